@@ -1,0 +1,1 @@
+"""Checks the simulators against Arm's reference model on the graphs of ExecuTorch's op tests."""
