@@ -20,6 +20,8 @@ from pydantic import BaseModel
 Array = NDArray[Any]
 Row = TypeVar("Row", bound=BaseModel)
 
+MODEL_PREFIX = "models::"
+
 
 class Delegate(BaseModel, frozen=True):
     graph: str
@@ -33,6 +35,24 @@ class Source(BaseModel, frozen=True):
     name: str
     delegates: tuple[Delegate, ...] = ()
     why_none: str | None = None
+
+
+@dataclass(frozen=True)
+class Model:
+    """A whole int8 model, for a square image of `size` pixels."""
+
+    architecture: str
+    size: int
+    target: str
+
+    @property
+    def name(self) -> str:
+        return f"{MODEL_PREFIX}{self.architecture}/{self.size}/{self.target}"
+
+    @classmethod
+    def named(cls, name: str) -> "Model":
+        architecture, size, target = name.removeprefix(MODEL_PREFIX).split("/")
+        return cls(architecture, int(size), target)
 
 
 @dataclass(frozen=True)
