@@ -1,0 +1,129 @@
+"""Clipping, and activation functions by lookup table."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from oprig_simulators.errors import Unsupported
+from oprig_simulators.ethosu.feature_map import FeatureMap
+from oprig_simulators.ethosu.integers import Values, require_fit, sign_extend
+from oprig_simulators.ethosu.machine import Machine
+from oprig_simulators.ethosu.memory import Span
+from oprig_simulators.ethosu.npu import LUT_SIZE
+
+_SLOT_SIZE = 256
+
+# A 16-bit input picks one of 512 (base, slope) pairs, and interpolates with its low 7 bits.
+_FRACTION_BITS = 7
+
+
+@dataclass(frozen=True)
+class _Table:
+    input_bits: int
+    output_bits: int
+    signed: bool = True
+
+    @property
+    def size(self) -> int:
+        return LUT_SIZE if self.input_bits == 16 else 256 * self.output_bits // 8
+
+
+_U85_TABLES = {
+    "LUT_U8_U8": _Table(8, 8, signed=False),
+    "LUT_S8_S8": _Table(8, 8),
+    "LUT_S8_S16": _Table(8, 16),
+    "LUT_S8_S32": _Table(8, 32),
+    "LUT_S16_S16": _Table(16, 16),
+    "LUT_S16_S32": _Table(16, 32),
+}
+
+_U55_SLOTS = [f"TABLE_{slot}" for slot in range(LUT_SIZE // _SLOT_SIZE)]
+
+
+def activate(machine: Machine, ofm: FeatureMap, values: Values) -> Values:
+    if machine.npu.is_u85:
+        return _activate_u85(machine, ofm, values)
+    return _activate_u55(machine, ofm, values)
+
+
+def _activate_u85(machine: Machine, ofm: FeatureMap, values: Values) -> Values:
+    registers = machine.registers
+    function = registers.require("ACTIVATION", "activation_function", "LUT_NONE", *_U85_TABLES)
+    if registers.choice("ACTIVATION", "activation_clip_range") == "B16":
+        values = np.clip(values, *_limits(machine, ofm))
+    else:
+        # Unclipped values lose their high bits in a narrow OFM, which is how Vela casts.
+        require_fit(values, 48 if ofm.bits == 64 else 32, "the OFM")
+    if function == "LUT_NONE":
+        return values
+    table = _U85_TABLES[function]
+    ofm.require_bits(table.output_bits)
+    return _look_up(machine, table, registers.number("ACTIVATION", "table") * table.size, values)
+
+
+def _activate_u55(machine: Machine, ofm: FeatureMap, values: Values) -> Values:
+    registers = machine.registers
+    ofm.require_bits(8, 16, 32)
+    function = registers.require("ACTIVATION", "activation_function", "RELU", *_U55_SLOTS)
+    if function == "RELU":
+        registers.require("ACTIVATION", "activation_clip_range", "OFM_PRECISION")
+        if machine.npu.shares_lut_banks:
+            machine.overlaid_tables.update(range(0, LUT_SIZE, _SLOT_SIZE))
+        if ofm.bits < 32:
+            return _clip_to_type(np.clip(values, *_limits(machine, ofm)), ofm.bits, ofm.signed)
+        # The 16-bit limits do not apply to a 32-bit OFM: Vela leaves them at their widest.
+        if _limits(machine, ofm) != (-32768, 32767):
+            raise Unsupported("ACTIVATION_MIN or ACTIVATION_MAX on a 32-bit OFM")
+        require_fit(values, 32, "the OFM")
+        return values
+
+    if ofm.bits == 32:
+        registers.require("ACTIVATION", "activation_clip_range", "FORCE_INT8")
+        table = _Table(8, 32)
+    else:
+        registers.require("ACTIVATION", "activation_clip_range", "OFM_PRECISION")
+        table = _Table(ofm.bits, ofm.bits, ofm.signed)
+    offset = _U55_SLOTS.index(function) * _SLOT_SIZE
+    if machine.overlaid_tables.intersection(range(offset, offset + table.size)):
+        raise Unsupported("a lookup table in banks that another operation may have overwritten")
+    return _look_up(machine, table, offset, np.clip(values, *_limits(machine, ofm)))
+
+
+def _limits(machine: Machine, ofm: FeatureMap) -> tuple[int, int]:
+    low = machine.registers.number("ACTIVATION_MIN")
+    high = machine.registers.number("ACTIVATION_MAX")
+    if ofm.signed:
+        low, high = sign_extend(low, 16), sign_extend(high, 16)
+    if low > high:
+        raise Unsupported(f"ACTIVATION_MIN {low} above ACTIVATION_MAX {high}")
+    return low, high
+
+
+def _clip_to_type(values: Values, bits: int, signed: bool) -> Values:
+    lowest = -(1 << (bits - 1)) if signed else 0
+    return np.clip(values, lowest, lowest + (1 << bits) - 1)
+
+
+def _look_up(machine: Machine, table: _Table, offset: int, values: Values) -> Values:
+    def entries(bits: int) -> Values:
+        size = bits // 8
+        dtype = np.dtype(f"<{'i' if table.signed else 'u'}{size}")
+        span = Span(machine.npu.lut_address + offset, (table.size // size,), (size,), dtype)
+        return machine.internal.read(span, "the lookup table").astype(np.int64)
+
+    index = _clip_to_type(values, table.input_bits, table.signed)
+    if table.signed:
+        index += 1 << (table.input_bits - 1)
+    if table.input_bits == 8:
+        return entries(table.output_bits)[index]
+    if not table.signed:
+        raise Unsupported("a lookup table for an unsigned 16-bit OFM")
+
+    base, slope = entries(16).reshape(-1, 2).T
+    segment, fraction = np.divmod(index, 1 << _FRACTION_BITS)
+    result: Values = (base[segment] << _FRACTION_BITS) + slope[segment] * fraction
+    if table.output_bits == 16:
+        # Inferred: Vela uses this for a TOSA TABLE and the rounding shift by 7 that follows it.
+        result = (result + (1 << (_FRACTION_BITS - 1))) >> _FRACTION_BITS
+        require_fit(result, 16, "the lookup table's result")
+    return result

@@ -1,0 +1,129 @@
+"""Reads and writes the IFM, IFM2 and OFM: height × width × channels, in up to four tiles."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from oprig_simulators.errors import Fault, Unsupported
+from oprig_simulators.ethosu.integers import Values, sign_extend
+from oprig_simulators.ethosu.machine import Machine, Shape
+from oprig_simulators.ethosu.memory import Span
+
+# The NHCWB16 format keeps channels in bricks of this many.
+_BRICK = 16
+
+_ELEMENT_SIZES = {"B8": 1, "B16": 2, "B32": 4, "B64": 8}
+
+_Part = tuple[slice, slice, slice]
+
+
+def ofm_shape(machine: Machine) -> Shape:
+    """The operation's output shape, before any transposition."""
+    size = machine.registers.size
+    shape = size("OFM_HEIGHT"), size("OFM_WIDTH"), size("OFM_DEPTH")
+    machine.check_size(shape, "the OFM")
+    return shape
+
+
+class FeatureMap:
+    """The feature map that the registers with this prefix describe."""
+
+    def __init__(self, machine: Machine, name: str) -> None:
+        self.machine = machine
+        self.registers = machine.registers
+        self.name = name
+        self.precision = f"{name}_PRECISION"
+        size = _ELEMENT_SIZES[self.registers.choice(self.precision, "activation_precision")]
+        self.signed = self.registers.choice(self.precision, "activation_type") == "SIGNED"
+        self.bits = 8 * size
+        self.dtype: np.dtype[Any] = np.dtype(f"<{'i' if self.signed else 'u'}{size}")
+
+    @property
+    def zero_point(self) -> int:
+        zero_point = self.registers.number(f"{self.name}_ZERO_POINT")
+        return sign_extend(zero_point, 16) if self.signed else zero_point
+
+    def require_bits(self, *modelled: int) -> None:
+        if self.bits not in modelled:
+            raise Unsupported(f"a {self.bits}-bit {self.name} in this operation")
+
+    def read(self, shape: Shape) -> Values:
+        """The elements, less the zero point."""
+        self.machine.check_size(shape, f"the {self.name}")
+        if self._is_chained():
+            values = self._read_chain_buffer(shape)
+        else:
+            region = self.machine.region(f"{self.name}_REGION")
+            views = [
+                (part, region.read(span, f"the {self.name}")) for part, span in self._spans(shape)
+            ]
+            values = np.empty(shape, np.int64)
+            for part, view in views:
+                values[part].reshape(view.shape)[...] = view
+        values -= self.zero_point
+        return values
+
+    def write(self, values: Values) -> None:
+        """Stores the low bits of each value."""
+        if self._is_chained():
+            buffer = self.registers.number(f"{self.name}_REGION")
+            self.machine.chain_buffers[buffer] = values.astype(self.dtype)
+            return
+        region = self.machine.region(f"{self.name}_REGION")
+        for part, span in self._spans(values.shape):
+            region.write(span, values[part].reshape(span.shape), f"the {self.name}")
+
+    def _is_chained(self) -> bool:
+        if not self.machine.npu.is_u85:
+            return False
+        storage = self.registers.require(self.precision, "activation_storage", "TILE2X2", "CHAINED")
+        return storage == "CHAINED"
+
+    def _read_chain_buffer(self, shape: Shape) -> Values:
+        buffer = self.registers.number(f"{self.name}_REGION")
+        held = self.machine.chain_buffers.get(buffer)
+        if held is None:
+            raise Fault(f"the {self.name} reads chaining buffer {buffer}, which nothing wrote")
+        if held.shape != shape or held.itemsize != self.dtype.itemsize:
+            raise Unsupported(
+                f"a chained {self.name} of {self.dtype} {shape} from {held.dtype} {held.shape}"
+            )
+        return held.view(self.dtype).astype(np.int64)
+
+    def _tiles(self, height: int, width: int) -> Iterator[tuple[int, range, range]]:
+        """The address, rows and columns of each tile in use. Tiles 1 and 3 are on the right."""
+        width0 = min(width, self.registers.size(f"{self.name}_WIDTH0"))
+        for side, columns in enumerate((range(width0), range(width0, width))):
+            if not columns:
+                continue
+            upper = min(height, self.registers.size(f"{self.name}_HEIGHT{side}"))
+            for tile, rows in ((side, range(upper)), (side + 2, range(upper, height))):
+                if rows:
+                    yield self.registers.number(f"{self.name}_BASE{tile}"), rows, columns
+
+    def _spans(self, shape: tuple[int, ...]) -> Iterator[tuple[_Part, Span]]:
+        height, width, depth = shape
+        size = self.dtype.itemsize
+        stride_y = self.registers.stride(f"{self.name}_STRIDE_Y")
+        stride_x = self.registers.stride(f"{self.name}_STRIDE_X")
+        in_bricks = self.registers.choice(self.precision, "activation_format") == "NHCWB16"
+        if in_bricks and stride_x != _BRICK * size:
+            raise Unsupported(f"{self.name}_STRIDE_X of {stride_x} in the NHCWB16 format")
+        # NHWC ignores the channel stride: it is one brick, as deep as the feature map.
+        stride_c = self.registers.stride(f"{self.name}_STRIDE_C") if in_bricks else 0
+        bricks, rest = divmod(depth, _BRICK) if in_bricks else (0, depth)
+
+        for address, rows, columns in self._tiles(height, width):
+            if in_bricks and address % 16:
+                raise Fault(f"the {self.name} is NHCWB16 at {address}, not a multiple of 16")
+            area = slice(rows.start, rows.stop), slice(columns.start, columns.stop)
+            if bricks:
+                counts = len(rows), len(columns), bricks, _BRICK
+                span = Span(address, counts, (stride_y, stride_x, stride_c, size), self.dtype)
+                yield (*area, slice(0, depth - rest)), span
+            if rest:
+                address += bricks * stride_c
+                strides = stride_y, stride_x, size
+                span = Span(address, (len(rows), len(columns), rest), strides, self.dtype)
+                yield (*area, slice(depth - rest, depth)), span

@@ -1,0 +1,34 @@
+"""Fixed-width integers, held in int64 arrays."""
+
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oprig_simulators.errors import Unsupported
+
+Values = NDArray[np.int64]
+Bytes = NDArray[np.uint8]
+
+_Integers = TypeVar("_Integers", int, Values)
+
+
+def sign_extend(value: _Integers, bits: int) -> _Integers:
+    """The low `bits` bits, read as two's complement."""
+    sign = 1 << (bits - 1)
+    return ((value & (2 * sign - 1)) ^ sign) - sign
+
+
+def divide_up(value: int, divisor: int) -> int:
+    return -(-value // divisor)
+
+
+def round_up(value: int, multiple: int) -> int:
+    return divide_up(value, multiple) * multiple
+
+
+def require_fit(values: Values, bits: int, what: str) -> None:
+    """Refuses an overflow where Vela's source does not say whether the NPU wraps or saturates."""
+    for extreme in (int(values.min()), int(values.max())):
+        if extreme != sign_extend(extreme, bits):
+            raise Unsupported(f"overflow of {what}: {extreme} does not fit in {bits} bits")

@@ -1,0 +1,110 @@
+"""The window that convolutions and pooling slide over the IFM."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from oprig_simulators.errors import Fault, Unsupported
+from oprig_simulators.ethosu.feature_map import FeatureMap, ofm_shape
+from oprig_simulators.ethosu.integers import Values, divide_up
+from oprig_simulators.ethosu.machine import Machine
+
+
+@dataclass(frozen=True)
+class Axis:
+    """The kernel along the height or the width."""
+
+    outputs: int
+    # From the first tap to the last, gaps included.
+    extent: int
+    stride: int
+    dilation: int
+    pad_before: int
+    pad_after: int
+
+    @property
+    def taps(self) -> int:
+        return divide_up(self.extent, self.dilation)
+
+    @property
+    def padded_inputs(self) -> int:
+        return (self.outputs - 1) * self.stride + self.extent
+
+    @property
+    def inputs(self) -> int:
+        """No register holds the IFM's size: the NPU works it out from the OFM's."""
+        return max(self.padded_inputs - self.pad_before - self.pad_after, 0)
+
+    def unpadded_taps(self) -> Values:
+        """For each output, how many taps of an undilated kernel fall on the IFM."""
+        first = np.arange(self.outputs) * self.stride - self.pad_before
+        bounds: Values = np.clip([first, first + self.extent], 0, self.inputs)
+        return np.diff(bounds, axis=0).ravel()
+
+
+@dataclass(frozen=True)
+class Kernel:
+    y: Axis
+    x: Axis
+
+    @classmethod
+    def of(cls, machine: Machine) -> "Kernel":
+        height, width, _ = ofm_shape(machine)
+        return cls(
+            _axis(machine, height, "y", "HEIGHT", "TOP", "BOTTOM"),
+            _axis(machine, width, "x", "WIDTH", "LEFT", "RIGHT"),
+        )
+
+    @property
+    def is_padded(self) -> bool:
+        return any(axis.pad_before or axis.pad_after for axis in (self.y, self.x))
+
+    def read_ifm(self, machine: Machine, depth: int, padding: int = 0) -> Values:
+        """The IFM less its zero point, upscaled and padded."""
+        y, x = self.y, self.x
+        values = _read_upscaled(machine, y.inputs, x.inputs, depth)
+        if not self.is_padded:
+            return values
+        shape = y.padded_inputs, x.padded_inputs, depth
+        # Padding may outweigh a small IFM, but not by more than its registers can count.
+        machine.check_size((divide_up(shape[0], 16), divide_up(shape[1], 16), depth), "the padding")
+        padded = np.full(shape, padding, np.int64)
+        padded[y.pad_before :, x.pad_before :][: y.inputs, : x.inputs] = values
+        return padded
+
+    def windows(self, ifm: NDArray[Any]) -> NDArray[Any]:
+        """A view with the axes OFM row, OFM column, kernel row, kernel column, channel."""
+        y, x = self.y, self.x
+        every = sliding_window_view(ifm, (y.extent, x.extent, ifm.shape[2]))
+        return every[:: y.stride, :: x.stride, 0, :: y.dilation, :: x.dilation]
+
+
+def _axis(machine: Machine, outputs: int, axis: str, size: str, before: str, after: str) -> Axis:
+    registers = machine.registers
+    low = registers.number("KERNEL_STRIDE", f"stride_{axis}_lsb")
+    high = registers.number("KERNEL_STRIDE", f"stride_{axis}_msb")
+    stride = 1 + low + 2 * high
+    dilation = 2 if registers.choice("KERNEL_STRIDE", f"dilation_{axis}") == "X2" else 1
+    extent = registers.size(f"KERNEL_{size}")
+    if stride > 3:
+        raise Unsupported(f"a kernel stride of {stride}")
+    if (extent - 1) % dilation:
+        raise Fault(f"a dilated kernel has an even {size.lower()} of {extent}")
+    padding = registers.number(f"IFM_PAD_{before}"), registers.number(f"IFM_PAD_{after}")
+    return Axis(outputs, extent, stride, dilation, *padding)
+
+
+def _read_upscaled(machine: Machine, height: int, width: int, depth: int) -> Values:
+    ifm = FeatureMap(machine, "IFM")
+    mode = machine.registers.choice("IFM_UPSCALE")
+    if mode == "NONE":
+        return ifm.read((height, width, depth))
+    stored = ifm.read((divide_up(height, 2), divide_up(width, 2), depth))
+    if mode == "NEAREST":
+        return stored.repeat(2, axis=0).repeat(2, axis=1)[:height, :width]
+    values = np.zeros((height, width, depth), np.int64)
+    values[::2, ::2] = stored
+    return values

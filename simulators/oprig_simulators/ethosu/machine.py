@@ -1,0 +1,62 @@
+"""The state of an NPU and its memory while a program runs."""
+
+import hashlib
+import math
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oprig_simulators.errors import Fault
+from oprig_simulators.ethosu.integers import Values
+from oprig_simulators.ethosu.memory import Region
+from oprig_simulators.ethosu.program import Program
+from oprig_simulators.ethosu.registers import Registers
+
+Shape = tuple[int, int, int]
+
+
+class Machine:
+    def __init__(self, program: Program, fast_scratch_size: int) -> None:
+        self.npu = program.hardware
+        self.registers = Registers()
+        self.scratch = Region.blank("scratch memory", program.scratch_size)
+        # The base addresses that ExecuTorch's runtime gives the driver.
+        self.regions = (
+            Region.constant("the constants", program.constants),
+            self.scratch,
+            Region.blank("fast scratch memory", fast_scratch_size),
+        )
+        self.internal = Region.blank("internal memory", self.npu.internal_kib * 1024)
+        # Internal addresses of the tables that an operation may have used as its buffers.
+        self.overlaid_tables: set[int] = set()
+
+        # The U85 can pass values from one operation to the next without memory.
+        self.chain_buffers: dict[int, NDArray[Any]] = {}
+        self.accumulators: Values | None = None
+        self.result_flag: bool | None = None
+
+        # The stripes of one layer share their weights, and decoding them is slow.
+        self.decoded_weights: dict[Hashable, NDArray[np.int16]] = {}
+
+    def region(self, register: str) -> Region:
+        index = self.registers.number(register, "region")
+        if index >= len(self.regions):
+            raise Fault(f"{register} names region {index}, which ExecuTorch does not map")
+        return self.regions[index]
+
+    def check_size(self, shape: tuple[int, ...], what: str) -> None:
+        """Stops a corrupt size before anything is allocated for it."""
+        if math.prod(shape) > sum(len(region.data) for region in self.regions):
+            raise Fault(f"{what} has shape {shape}, more elements than all memory has bytes")
+
+    def fingerprint(self) -> bytes:
+        """A digest of everything that decides what happens next."""
+        digest = hashlib.sha256(repr((self.registers.latest, self.result_flag)).encode())
+        for region in (*self.regions[1:], self.internal):
+            digest.update(region.data.data)
+        for values in (*self.chain_buffers.values(), self.accumulators):
+            if values is not None:
+                digest.update(values.tobytes())
+        return digest.digest()

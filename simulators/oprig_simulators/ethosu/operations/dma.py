@@ -1,0 +1,107 @@
+"""OP_DMA_START: copies rows of bytes, at regular strides or by a list of indices."""
+
+import numpy as np
+
+from oprig_simulators.errors import Fault, Unsupported
+from oprig_simulators.ethosu.integers import Values
+from oprig_simulators.ethosu.machine import Machine
+from oprig_simulators.ethosu.memory import Region, Span
+
+_INDEX = np.dtype("<i4")
+
+
+def transfer(machine: Machine) -> None:
+    registers = machine.registers
+    length = registers.number("DMA0_LEN")
+    if length == 0:
+        raise Unsupported("a DMA0_LEN of 0")
+    planes, rows = _counts(machine)
+    shape = planes, rows, length
+    machine.check_size(shape, "the transfer")
+    source, destination = _region(machine, "SRC"), _region(machine, "DST")
+    source_span, destination_span = _span(machine, "SRC", shape), _span(machine, "DST", shape)
+
+    if _is_indexed(machine, "SRC") or _is_indexed(machine, "DST"):
+        indices = _read_indices(machine, planes, rows)
+        source_rows = _row_addresses(machine, "SRC", source_span, indices)
+        destination_rows = _row_addresses(machine, "DST", destination_span, indices)
+        _copy_rows(source, source_rows, destination, destination_rows, length)
+    else:
+        destination.copy_from(source, source_span, destination_span)
+
+    if destination is machine.internal:
+        start, end = (address - machine.npu.lut_address for address in destination_span.bounds())
+        machine.overlaid_tables.difference_update(range(start, end))
+
+
+def _region(machine: Machine, side: str) -> Region:
+    register = f"DMA0_{side}_REGION"
+    if machine.registers.choice(register, "region_mode") == "INTERNAL":
+        return machine.internal
+    return machine.region(register)
+
+
+def _dimensions(machine: Machine) -> int:
+    if machine.npu.is_u85:
+        return int(machine.registers.choice("DMA0_SRC_REGION", "stride_mode").removeprefix("D"))
+    # The U65 has strided modes, but Vela never selects them.
+    machine.registers.require("DMA0_SRC_REGION", "stride_mode", "D1")
+    machine.registers.require("DMA0_DST_REGION", "stride_mode", "D1")
+    return 1
+
+
+def _counts(machine: Machine) -> tuple[int, int]:
+    dimensions = _dimensions(machine)
+    planes = machine.registers.number("DMA0_SIZE1") if dimensions > 2 else 1
+    rows = machine.registers.number("DMA0_SIZE0") if dimensions > 1 else 1
+    if planes * rows == 0:
+        raise Unsupported("a DMA0_SIZE0 or DMA0_SIZE1 of 0")
+    return planes, rows
+
+
+def _is_indexed(machine: Machine, side: str) -> bool:
+    register = f"DMA0_{side}_REGION"
+    return machine.npu.is_u85 and machine.registers.choice(register, "idx_mode") == "ENABLED"
+
+
+def _span(machine: Machine, side: str, shape: tuple[int, int, int]) -> Span:
+    registers = machine.registers
+    planes, rows, _ = shape
+    has_rows = rows > 1 or _is_indexed(machine, side)
+    plane_stride = registers.stride(f"DMA0_{side}_STRIDE1") if planes > 1 else 0
+    row_stride = registers.stride(f"DMA0_{side}_STRIDE0") if has_rows else 0
+    return Span(registers.number(f"DMA0_{side}"), shape, (plane_stride, row_stride, 1))
+
+
+def _read_indices(machine: Machine, planes: int, rows: int) -> Values:
+    registers = machine.registers
+    if _is_indexed(machine, "SRC") and _is_indexed(machine, "DST"):
+        raise Unsupported("indices for both the source and the destination")
+    skip = registers.stride("DMA0_IDX_SKIP1") if planes > 1 else 0
+    strides = rows * _INDEX.itemsize + skip, _INDEX.itemsize
+    span = Span(registers.number("DMA0_IDX"), (planes, rows), strides, _INDEX)
+    indices = machine.region("DMA0_IDX_REGION").read(span, "the index list").astype(np.int64)
+    limit = registers.number("DMA0_IDX_MAX")
+    for index in (indices.min(), indices.max()):
+        if not 0 <= index <= limit:
+            raise Fault(f"index {index} is outside 0 to {limit}")
+    return indices
+
+
+def _row_addresses(machine: Machine, side: str, span: Span, indices: Values) -> list[int]:
+    """Inferred from Vela's gather and scatter: an index takes the place of the row number."""
+    plane_stride, row_stride, _ = span.strides
+    planes, rows = np.indices(indices.shape)
+    if _is_indexed(machine, side):
+        rows = indices
+    return [
+        span.address + plane * plane_stride + row * row_stride
+        for plane, row in zip(planes.ravel().tolist(), rows.ravel().tolist(), strict=True)
+    ]
+
+
+def _copy_rows(
+    source: Region, sources: list[int], destination: Region, destinations: list[int], length: int
+) -> None:
+    for start, target in zip(sources, destinations, strict=True):
+        destination.copy_from(source, Span.of_bytes(start, length), Span.of_bytes(target, length))

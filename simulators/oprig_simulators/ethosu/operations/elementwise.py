@@ -1,0 +1,204 @@
+"""OP_ELEMENTWISE."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from oprig_simulators.errors import Fault, Unsupported
+from oprig_simulators.ethosu.feature_map import FeatureMap, ofm_shape
+from oprig_simulators.ethosu.integers import Values, require_fit, sign_extend
+from oprig_simulators.ethosu.machine import Machine
+from oprig_simulators.ethosu.output import global_scale, ofm_rounding, write_ofm
+from oprig_simulators.ethosu.scaling import Scale
+
+_SHIFTS = ("SHL", "SHR", "LSR")
+
+
+def _divide(a: Values, b: Values) -> Values:
+    if not b.all():
+        raise Fault("division by zero")
+    return np.asarray(np.sign(a) * np.sign(b) * (np.abs(a) // np.abs(b)))
+
+
+def _count_leading_zeros(a: Values) -> Values:
+    bit_length: Values = np.frexp(a & 0xFFFF_FFFF)[1].astype(np.int64)
+    return 32 - bit_length
+
+
+def _comparison(compare: np.ufunc) -> Callable[[Values, Values], Values]:
+    """True has every bit set, so that Vela can select with AND and OR."""
+    return lambda a, b: -compare(a, b).astype(np.int64)
+
+
+_UNARY: dict[str, Callable[[Values], Values]] = {
+    "ABS": np.abs,
+    "CLZ": _count_leading_zeros,
+    "NOT": np.invert,
+}
+
+_BINARY: dict[str, Callable[[Values, Values], Values]] = {
+    "ADD": np.add,
+    "SUB": np.subtract,
+    "MUL": np.multiply,
+    "DIV": _divide,
+    "MIN": np.minimum,
+    "MAX": np.maximum,
+    "AND": np.bitwise_and,
+    "OR": np.bitwise_or,
+    "XOR": np.bitwise_xor,
+    "AND_NOT": lambda a, b: a & ~b,
+    "CMP_EQ": _comparison(np.equal),
+    "CMP_NE": _comparison(np.not_equal),
+    "CMP_GE": _comparison(np.greater_equal),
+    "CMP_GT": _comparison(np.greater),
+}
+
+
+def elementwise(machine: Machine) -> None:
+    mode = machine.registers.choice("OP_ELEMENTWISE")
+    machine.registers.require("IFM_UPSCALE", "mode", "NONE")
+    ifm = FeatureMap(machine, "IFM")
+    ifm.require_bits(*((32,) if mode == "CLZ" else (8, 16, 32)))
+    if ifm.bits == 32 and not ifm.signed:
+        raise Unsupported("an unsigned 32-bit IFM")
+
+    if mode == "LRELU":
+        result = _leaky_relu(machine)
+    elif mode in _UNARY:
+        result = _scale_result(machine, mode, _UNARY[mode](_only_operand(machine, mode)))
+    else:
+        FeatureMap(machine, "IFM2").require_bits(ifm.bits)
+        a, b = (_u85_operands if machine.npu.is_u85 else _u55_operands)(machine, mode)
+        result = _shift(machine, mode, a, b) if mode in _SHIFTS else _BINARY[mode](a, b)
+        result = _scale_result(machine, mode, result)
+    write_ofm(machine, np.broadcast_to(result, ofm_shape(machine)))
+
+
+def _read(machine: Machine, name: str, broadcast_axes: str = "") -> Values:
+    height, width, depth = (
+        1 if axis in broadcast_axes else size
+        for axis, size in zip("HWC", ofm_shape(machine), strict=True)
+    )
+    return FeatureMap(machine, name).read((height, width, depth))
+
+
+def _scalar(machine: Machine, name: str, register: str) -> Values:
+    operand = FeatureMap(machine, name)
+    value = np.full((1, 1, 1), machine.registers.number(register)).astype(operand.dtype)
+    return value.astype(np.int64) - operand.zero_point
+
+
+def _only_operand(machine: Machine, mode: str) -> Values:
+    return _u85_operand(machine, mode, "IFM") if machine.npu.is_u85 else _read(machine, "IFM")
+
+
+def _u85_unscaled(machine: Machine, name: str) -> Values:
+    broadcast = machine.registers.choice(f"{name}_BROADCAST")
+    if broadcast == "SCALAR":
+        return _scalar(machine, name, "OP_SCALAR")
+    return _read(machine, name, "" if broadcast == "NONE" else broadcast)
+
+
+def _u85_operand(machine: Machine, mode: str, name: str) -> Values:
+    values = _u85_unscaled(machine, name)
+    scale = Scale.from_u85_register(machine.registers, f"{name}_SCALE")
+    if scale.is_identity:
+        return values
+    if mode in ("MUL", "DIV") or FeatureMap(machine, name).bits == 32:
+        raise Unsupported(f"{name}_SCALE for this operation and precision")
+    values = scale.apply(values)
+    require_fit(values, 32, f"the scaled {name}")
+    return values
+
+
+def _u85_operands(machine: Machine, mode: str) -> tuple[Values, Values]:
+    return _u85_operand(machine, mode, "IFM"), _u85_operand(machine, mode, "IFM2")
+
+
+def _u55_operands(machine: Machine, mode: str) -> tuple[Values, Values]:
+    """Only the IFM2 can be broadcast, so either feature map can be operand A."""
+    registers = machine.registers
+
+    def broadcasts(what: str) -> bool:
+        return registers.choice("IFM2_BROADCAST", f"broadcast_{what.lower()}") == "ENABLE"
+
+    a = _read(machine, "IFM")
+    if broadcasts("constant"):
+        FeatureMap(machine, "IFM2").require_bits(8, 16)
+        b = _scalar(machine, "IFM2", "IFM2_SCALAR")
+    else:
+        b = _read(machine, "IFM2", "".join(filter(broadcasts, "HWC")))
+    if registers.choice("IFM2_BROADCAST", "operand_order") == "ORDER_A":
+        a, b = b, a
+    return _u55_scale_operands(machine, a, b) if mode in ("ADD", "SUB") else (a, b)
+
+
+def _u55_scale_operands(machine: Machine, a: Values, b: Values) -> tuple[Values, Values]:
+    registers = machine.registers
+    bits = FeatureMap(machine, "IFM").bits
+    scale_mode = registers.choice("IFM_PRECISION", "scale_mode")
+    multiplier = registers.number("OPA_SCALE", "scale")
+    if scale_mode == "OPA_OPB_16":
+        scales = multiplier, registers.number("OPB_SCALE")
+        if multiplier > 0xFFFF or (bits == 32 and scales != (1, 1)):
+            raise Unsupported(f"operand scales {scales} for a {bits}-bit IFM")
+        return a * scales[0], b * scales[1]
+    if bits == 32:
+        raise Unsupported(f"scale mode {scale_mode} for a 32-bit IFM")
+
+    # Inferred from TFLite's addition, which this mode exists for: both operands gain fraction
+    # bits, one is scaled and the other halved. OPA_SCALE's shift already counts those bits.
+    input_shift = 20 if bits == 8 else 15
+    rounding = registers.require("IFM_PRECISION", "round_mode", "DBL", "NATURAL")
+    scale = Scale(multiplier, registers.number("OPA_SCALE", "shift"), rounding, input_shift)
+    if scale_mode == "OPA_32":
+        a, b = scale.apply(a), b << (input_shift - 1)
+    else:
+        a, b = a << (input_shift - 1), scale.apply(b)
+    for operand in (a, b):
+        require_fit(operand, 32, "a scaled operand")
+    return a, b
+
+
+def _shift(machine: Machine, mode: str, values: Values, amounts: Values) -> Values:
+    for amount in (amounts.min(), amounts.max()):
+        if not 0 <= amount < 32:
+            raise Unsupported(f"a shift by {amount}")
+    if mode == "SHL":
+        # Inferred: bits shifted out of the word are lost, as when Vela folds constants.
+        return sign_extend(values << amounts, 32)
+    if mode == "LSR":
+        return (values & ((1 << FeatureMap(machine, "IFM").bits) - 1)) >> amounts
+    values, amounts = np.broadcast_arrays(values, amounts)
+    return Scale(1, amounts, ofm_rounding(machine)).apply(values)
+
+
+def _leaky_relu(machine: Machine) -> Values:
+    """Inferred from the scales that Vela gives TFLite's LEAKY_RELU."""
+    FeatureMap(machine, "IFM").require_bits(8, 16)
+    if not machine.npu.is_u85:
+        values = _read(machine, "IFM")
+        return np.where(values < 0, global_scale(machine).apply(values), values)
+    values = _u85_unscaled(machine, "IFM")
+    positive = Scale.from_u85_register(machine.registers, "IFM_SCALE").apply(values)
+    negative = Scale.from_u85_register(machine.registers, "IFM2_SCALE").apply(values)
+    return _scale_result(machine, "LRELU", np.where(values < 0, negative, positive))
+
+
+def _scale_result(machine: Machine, mode: str, values: Values) -> Values:
+    """Applies the OFM scale, where Vela's constraints say that this operation has one."""
+    ifm_bits = FeatureMap(machine, "IFM").bits
+    if machine.npu.is_u85:
+        can_shift = mode not in ("DIV", *_SHIFTS)
+        can_multiply = can_shift and (mode != "MUL" or ifm_bits < 32)
+    else:
+        can_shift = mode in ("ADD", "SUB", "MUL", "ABS")
+        can_multiply = can_shift and max(ifm_bits, FeatureMap(machine, "OFM").bits) < 32
+        if not can_shift and machine.registers.choice("OFM_PRECISION", "scale_mode") != "GLOBAL":
+            return values
+    scale = global_scale(machine)
+    if (scale.shift != 0 and not can_shift) or (scale.multiplier != 1 and not can_multiply):
+        raise Unsupported(
+            f"an OFM scale of {scale.multiplier} >> {scale.shift} for this operation and precision"
+        )
+    return scale.apply(values)

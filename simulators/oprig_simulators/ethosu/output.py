@@ -1,0 +1,143 @@
+"""The way from an operation's result to the OFM: accumulators, bias, scale and layout."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from oprig_simulators.errors import Fault, Unsupported
+from oprig_simulators.ethosu.activation import activate
+from oprig_simulators.ethosu.feature_map import FeatureMap
+from oprig_simulators.ethosu.integers import Bytes, Values, require_fit, sign_extend
+from oprig_simulators.ethosu.machine import Machine
+from oprig_simulators.ethosu.scaling import Scale
+
+_ACCUMULATOR_BITS = {"I32": 32, "I40": 40, "I48": 48}
+
+# Each channel has a record: bias, scale and shift.
+_RECORD_SIZE = 10
+
+_AXES = "HWC"
+
+
+def accumulate(
+    machine: Machine, values: Values, combine: Callable[[Values, Values], Values] = np.add
+) -> None:
+    """Ends a convolution or pooling: the values go through the accumulators to the OFM."""
+    registers = machine.registers
+    if machine.npu.is_u85:
+        start = _initial_accumulators(machine, values)
+        if start is not None:
+            values = combine(start, values)
+        machine.accumulators = values
+    require_fit(values, _accumulator_bits(machine), "the accumulators")
+    if machine.npu.is_u85 and registers.choice("ACC_FORMAT", "acc_output") == "DISABLE":
+        return
+    if registers.choice("OFM_PRECISION", "scale_mode") == "GLOBAL":
+        write_ofm(machine, global_scale(machine).apply(values))
+    else:
+        bias, scale = _channel_scales(machine, values.shape[-1])
+        write_ofm(machine, scale.apply(values + bias))
+
+
+def require_plain_accumulators(machine: Machine) -> None:
+    """For operations whose accumulators we model only from reset to output."""
+    _accumulator_bits(machine)
+    if machine.npu.is_u85:
+        machine.registers.require("ACC_FORMAT", "acc_input", "RESET")
+        machine.registers.require("ACC_FORMAT", "acc_output", "ENABLE")
+        machine.accumulators = None
+
+
+def global_scale(machine: Machine) -> Scale:
+    registers = machine.registers
+    registers.require("OFM_PRECISION", "scale_mode", "GLOBAL")
+    if machine.npu.is_u85:
+        return Scale.from_u85_register(registers, "OFM_SCALE")
+    multiplier = registers.number("OFM_SCALE", "scale")
+    return Scale(multiplier, registers.number("OFM_SCALE", "shift"), ofm_rounding(machine))
+
+
+def ofm_rounding(machine: Machine) -> str:
+    register = "OFM_SCALE" if machine.npu.is_u85 else "OFM_PRECISION"
+    return machine.registers.choice(register, "round_mode")
+
+
+def write_ofm(machine: Machine, values: Values) -> None:
+    """Adds the zero point to scaled values, applies the activation and stores them."""
+    ofm = FeatureMap(machine, "OFM")
+    values = activate(machine, ofm, values + ofm.zero_point)
+    if machine.npu.is_u85:
+        values = _rearrange(machine, values)
+        # Inferred: Vela branches on a condition by making it the last OFM, a lone boolean.
+        is_boolean = values.size == 1 and abs(values.item()) <= 1
+        machine.result_flag = bool(values.item()) if is_boolean else None
+    ofm.write(values)
+
+
+def _accumulator_bits(machine: Machine) -> int:
+    return _ACCUMULATOR_BITS[
+        machine.registers.require("ACC_FORMAT", "acc_format", *_ACCUMULATOR_BITS)
+    ]
+
+
+def _initial_accumulators(machine: Machine, values: Values) -> Values | None:
+    source = machine.registers.choice("ACC_FORMAT", "acc_input")
+    if source == "RESET":
+        return None
+    height, width, depth = values.shape
+    if source == "IFM2":
+        return FeatureMap(machine, "IFM2").read((height, width, depth))
+    kept = machine.accumulators
+    if kept is None:
+        raise Fault("keeps accumulators that nothing wrote")
+    if kept.shape != values.shape:
+        raise Unsupported(f"keeping accumulators of shape {kept.shape} for {values.shape}")
+    return kept
+
+
+def _channel_scales(machine: Machine, depth: int) -> tuple[Values, Scale]:
+    records = _read_records(machine, depth).astype(np.int64)
+
+    def little_endian(start: int, stop: int) -> Values:
+        return np.asarray(records[:, start:stop] @ (256 ** np.arange(stop - start)))
+
+    # Where the scale and the shift start in a record.
+    input_shift = 0
+    if machine.npu.is_u85:
+        scale_at, shift_at = _accumulator_bits(machine) // 8, 8
+        input_shift = machine.registers.number("OFM_SCALE", "dbl_rnd")
+        if (records[:, 7] >> 7).any() or records[:, 9].any():
+            raise Unsupported("a bias and scale record with reserved bits set")
+    else:
+        scale_at, shift_at = 5, 9
+    shift = records[:, shift_at]
+    if shift.max() > 63:
+        raise Unsupported(f"a bias and scale record with shift {shift.max()}")
+    bias = sign_extend(little_endian(0, scale_at), 8 * scale_at)
+    return bias, Scale(little_endian(scale_at, shift_at), shift, ofm_rounding(machine), input_shift)
+
+
+def _read_records(machine: Machine, depth: int) -> Bytes:
+    """The U65's two cores take the channels in turn, each from a stream of its own."""
+    registers = machine.registers
+    region = machine.region("SCALE_REGION")
+    streams = ("SCALE", "SCALE1")[: 1 if machine.npu.is_u85 else machine.npu.weight_streams]
+    records = np.empty((depth, _RECORD_SIZE), np.uint8)
+    for core, stream in enumerate(streams[:depth]):
+        share = records[core :: len(streams)]
+        length = registers.number(f"{stream}_LENGTH")
+        if length < share.size:
+            raise Fault(f"{stream}_LENGTH is {length}, too short for {len(share)} channels")
+        data = region.read_bytes(registers.number(f"{stream}_BASE"), share.size, "the scale stream")
+        share[...] = data.reshape(share.shape)
+    return records
+
+
+def _rearrange(machine: Machine, values: Values) -> Values:
+    reverse = machine.registers.choice("OFM_PRECISION", "activation_reverse")
+    order = machine.registers.choice("OFM_PRECISION", "activation_transpose")
+    if reverse == "NONE":
+        return values.transpose([_AXES.index(axis) for axis in order])
+    if order != _AXES:
+        raise Unsupported("an OFM that is both reversed and transposed")
+    return np.flip(values, _AXES.index(reverse))
