@@ -1,0 +1,118 @@
+"""Runs a graph's blocks, one operator at a time."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from oprig_simulators.errors import Fault, SimulatorError, Unsupported
+from oprig_simulators.tosa.checks import check_size
+from oprig_simulators.tosa.control_flow import CONTROL_FLOW
+from oprig_simulators.tosa.dtypes import SHAPE, Array
+from oprig_simulators.tosa.graph import Block, Graph, Node, TensorSpec
+from oprig_simulators.tosa.operators import OPERATORS
+from oprig_simulators.tosa.reader import load
+from oprig_simulators.tosa.schedule import Step, schedule
+
+# Level 8K's limit, which the reference model has at every level.
+MAX_RANK = 6
+# Our own limits, so that a damaged graph can neither loop nor recurse for ever.
+MAX_BLOCK_CALLS = 200_000
+MAX_NESTING = 32
+
+
+def run(blob: bytes, inputs: Sequence[Array]) -> list[Array]:
+    """Run a TOSA flatbuffer. Inputs and outputs are in the graph's order."""
+    graph = load(blob)
+    _refuse_unsupported(graph)
+    graph.check_inputs(inputs)
+    # Infinities and NaNs are results like any other.
+    with np.errstate(all="ignore"):
+        outputs = Interpreter(graph).call(graph.main, inputs)
+    # An output can be a view of an input, of the blob or of another output.
+    return [np.array(output, order="C") for output in outputs]
+
+
+class Interpreter:
+    """The state of one run."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.blocks = graph.blocks
+        self._schedules: dict[Block, list[Step]] = {}
+        self._calls = 0
+        self._depth = 0
+
+    def call(self, block: Block, inputs: Sequence[Array]) -> list[Array]:
+        self._calls += 1
+        if self._calls > MAX_BLOCK_CALLS:
+            raise Unsupported(f"control flow calls more than {MAX_BLOCK_CALLS} blocks")
+        if self._depth > MAX_NESTING:
+            raise Unsupported(f"control flow nests more than {MAX_NESTING} deep")
+        # Like the reference model, this finds no fault in a block that never runs.
+        if block not in self._schedules:
+            _check_declarations(block)
+            self._schedules[block] = schedule(block)
+
+        self._depth += 1
+        values = dict(zip(block.inputs, inputs, strict=True))
+        for step in self._schedules[block]:
+            node = step.node
+            with _blaming(node):
+                results = self._evaluate(node, [values[tensor] for tensor in node.inputs])
+            values.update(zip(node.outputs, results, strict=True))
+            for tensor in step.last_uses:
+                del values[tensor]
+        self._depth -= 1
+        return [values[tensor] for tensor in block.outputs]
+
+    def _evaluate(self, node: Node, operands: list[Array]) -> list[Array]:
+        if node.operator in CONTROL_FLOW:
+            return CONTROL_FLOW[node.operator](self, node, operands)
+        return OPERATORS[node.operator].evaluate(node, operands)
+
+
+@contextmanager
+def _blaming(node: Node) -> Iterator[None]:
+    try:
+        yield
+    except SimulatorError as error:
+        raise type(error)(f"{node}: {error}") from None
+    except MemoryError:
+        raise Unsupported(f"{node}: it needs more memory than there is") from None
+
+
+def _refuse_unsupported(graph: Graph) -> None:
+    missing = {
+        f"{node.operator} {node.attributes.operator_name}".strip()
+        for block in graph.blocks.values()
+        for node in block.nodes
+        if node.operator not in OPERATORS and node.operator not in CONTROL_FLOW
+    }
+    if missing:
+        raise Unsupported(f"the TOSA simulator lacks {', '.join(sorted(missing))}")
+    # Later versions allow more, so 1.0's conditions would fault graphs that are right.
+    if graph.version != (1, 0):
+        major, minor = graph.version
+        raise Unsupported(f"TOSA version {major}.{minor} is not supported")
+
+
+def _check_declarations(block: Block) -> None:
+    for tensor in block.inputs:
+        _check_tensor(tensor)
+    for node in block.nodes:
+        with _blaming(node):
+            for tensor in node.outputs:
+                _check_tensor(tensor)
+            if node.operator in OPERATORS:
+                OPERATORS[node.operator].check_types(node)
+
+
+def _check_tensor(tensor: TensorSpec) -> None:
+    name = f"tensor '{tensor.name}'"
+    if len(tensor.shape) > MAX_RANK:
+        raise Fault(f"{name} has rank {len(tensor.shape)}, and MAX_RANK is {MAX_RANK}")
+    # The shape of a rank-0 tensor is the one value that may be empty.
+    least = 0 if tensor.type is SHAPE else 1
+    if any(size < least for size in tensor.shape):
+        raise Fault(f"{name} has shape {list(tensor.shape)}, but dimensions must be at least 1")
+    check_size(tensor.shape, name)
