@@ -1,0 +1,5 @@
+import sys
+
+from oprig.cli import main
+
+sys.exit(main())

@@ -1,0 +1,46 @@
+"""What a subcommand is. Other packages add theirs through the entry point `oprig.commands`."""
+
+import argparse
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+
+class Exit(IntEnum):
+    OK = 0
+    FAILURE = 1
+    USAGE = 2
+    NO_VERDICT = 3
+
+
+@dataclass(frozen=True)
+class Command:
+    summary: str
+    add_arguments: Callable[[argparse.ArgumentParser], None]
+    run: Callable[[argparse.Namespace], int]
+
+
+def add_setting(
+    parser: argparse.ArgumentParser, name: str, meaning: str, default: Any = None, **options: Any
+) -> None:
+    """Add a flag that is also an `OPRIG_…` environment variable."""
+    variable = f"OPRIG_{name.upper()}"
+    shown = "" if default is None else f"; default {default}"
+    parser.add_argument(
+        f"--{name.replace('_', '-')}",
+        default=os.environ.get(variable) or default,
+        help=f"{meaning} ({variable}{shown})",
+        **options,
+    )
+
+
+def whole_number(least: int, most: int = 2**63) -> Callable[[str], int]:
+    def read(text: str) -> int:
+        if not (text.isdecimal() and least <= int(text) <= most):
+            bounds = f"from {least}" + (f" to {most}" if most < 2**63 else " up")
+            raise argparse.ArgumentTypeError(f"expected a whole number {bounds}, not {text!r}")
+        return int(text)
+
+    return read

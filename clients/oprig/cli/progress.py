@@ -1,0 +1,41 @@
+"""Progress of a run, on standard error."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.live import Live
+from rich.spinner import Spinner
+
+from oprig.records import RunSummary
+
+LOG_EVERY_S = 10
+
+
+def describe(run: RunSummary) -> str:
+    finished = run.states["done"] + run.states["cancelled"]
+    counts = ", ".join(f"{count} {verdict}" for verdict, count in run.counts.items() if count)
+    detail = counts or run.waiting
+    return f"{finished}/{run.total} jobs" + (f": {detail}" if detail else "")
+
+
+@contextmanager
+def show_progress() -> Iterator[Callable[[RunSummary], None]]:
+    """A spinner on a terminal; in a CI log, a line now and then."""
+    console = Console(stderr=True)
+    if console.is_terminal:
+        spinner = Spinner("dots")
+        with Live(spinner, console=console, transient=True, redirect_stdout=False):
+            yield lambda run: spinner.update(text=describe(run))
+        return
+    due = 0.0
+
+    def log(run: RunSummary) -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            print(describe(run), file=sys.stderr, flush=True)
+            due = time.monotonic() + LOG_EVERY_S
+
+    yield log

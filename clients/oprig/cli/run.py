@@ -1,0 +1,73 @@
+"""`oprig run`: send suite files, and report their verdicts."""
+
+import argparse
+import re
+import signal
+from pathlib import Path
+
+from oprig.cli.command import Command, Exit, add_setting, whole_number
+from oprig.cli.connect import add_server, connect
+from oprig.cli.progress import show_progress
+from oprig.cli.report import print_report
+from oprig.cli.text import Terminal
+from oprig.client import Client
+from oprig.errors import SuiteError
+from oprig.local import usable_cores
+from oprig.records import RunRecord
+from oprig.suite import Suite, load_suite
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("files", nargs="+", metavar="FILE", help="JSON, JSON Lines or YAML")
+    add_server(parser)
+    parser.add_argument("--json", action="store_true", help="print only the run record")
+    add_setting(parser, "artifacts", "save each job's files here", type=Path, metavar="DIR")
+    add_setting(parser, "workers", "for the private service", type=whole_number(1), metavar="N")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    suite = load_suite(*arguments.files)
+    # CI stops a step with SIGTERM, which should cancel the run as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    workers = arguments.workers or min(usable_cores(), suite.run.size)
+    with connect(arguments.server, workers=workers) as client:
+        record = _finish(client, suite, quiet=arguments.json)
+        if arguments.json:
+            print(record.model_dump_json(indent=2, ensure_ascii=True))
+        else:
+            print_report(record, Terminal())
+        if arguments.artifacts:
+            _save_artifacts(client, record, arguments.artifacts)
+    return exit_code(record)
+
+
+def _finish(client: Client, suite: Suite, *, quiet: bool) -> RunRecord:
+    record = client.submit_run(suite)
+    try:
+        if quiet:
+            return client.wait_run(record)
+        with show_progress() as progress:
+            return client.wait_run(record, progress=progress)
+    except KeyboardInterrupt:
+        return client.get_run(client.cancel_run(record))
+
+
+def _save_artifacts(client: Client, run: RunRecord, folder: Path) -> None:
+    for number, job in enumerate(run.jobs, 1):
+        if job.result and job.result.artifacts:
+            name = re.sub(r"[^\w.+-]+", "_", f"{job.name[:50]}-{job.target}-{job.scheme}")
+            try:
+                client.artifacts(job, folder / f"{number}-{name}")
+            except OSError as error:
+                raise SuiteError(f"cannot save artifacts: {error}") from None
+
+
+def exit_code(run: RunRecord) -> Exit:
+    if any(job.failed for job in run.jobs):
+        return Exit.FAILURE
+    if any(job.result is None or job.result.verdict == "error" for job in run.jobs):
+        return Exit.NO_VERDICT
+    return Exit.OK
+
+
+RUN = Command("Run suite files, and explain each failure.", add_arguments, run)

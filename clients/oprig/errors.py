@@ -1,0 +1,82 @@
+"""Everything that oprig raises, typed by who has to act."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+Location = tuple[str | int, ...]
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One mistake in a job or a run, and where it is."""
+
+    location: Location
+    message: str
+
+    @property
+    def field(self) -> str:
+        parts = (f"[{part}]" if isinstance(part, int) else f".{part}" for part in self.location)
+        return "".join(parts).removeprefix(".")
+
+    def __str__(self) -> str:
+        return f"{self.field}: {self.message}" if self.location else self.message
+
+
+class OprigError(Exception):
+    """The root of oprig's errors. A verdict of `fail` is a result, not one of these."""
+
+
+class InvalidRequest(OprigError, ValueError):
+    """A job, a run or a query is malformed, or past a limit."""
+
+    def __init__(self, problems: Sequence[Problem]) -> None:
+        super().__init__("; ".join(map(str, problems)))
+        self.problems = list(problems)
+
+    @classmethod
+    def at(cls, location: Location, message: str) -> "InvalidRequest":
+        return cls([Problem(location, message)])
+
+    def under(self, *prefix: str | int) -> "InvalidRequest":
+        return InvalidRequest([Problem((*prefix, *p.location), p.message) for p in self.problems])
+
+
+class SuiteError(OprigError):
+    """A suite file cannot be read, or holds a mistake."""
+
+
+class TooLarge(OprigError):
+    """A request body or a blob is past its limit."""
+
+
+class NotFound(OprigError):
+    """The service has no such job, run or blob."""
+
+
+class Conflict(OprigError):
+    """The request contradicts an earlier one."""
+
+
+class Forbidden(OprigError):
+    """The service refuses this caller."""
+
+
+class Unreachable(OprigError):
+    """The service did not answer, even after retries."""
+
+
+class ServiceError(OprigError):
+    """The service failed, or what answered is not an oprig service."""
+
+
+class WaitTimeout(OprigError, TimeoutError):
+    """The caller's time ran out. The job or run itself carries on."""
+
+
+STATUS_CODES: dict[type[OprigError], int] = {
+    Forbidden: 403,
+    NotFound: 404,
+    Conflict: 409,
+    TooLarge: 413,
+    InvalidRequest: 422,
+}

@@ -1,0 +1,57 @@
+"""A private service, for callers that name no server."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from oprig.errors import ServiceError
+
+STOP_S = 15
+
+
+def usable_cores() -> int:
+    affinity = getattr(os, "sched_getaffinity", None)
+    return len(affinity(0)) if affinity else os.cpu_count() or 1
+
+
+@contextmanager
+def local_service(*, workers: int | None = None) -> Iterator[str]:
+    """Start a service that lasts as long as the `with` block, and give its URL.
+
+    It also stops, and removes its data, if this process is killed.
+    """
+    # -P keeps a user's own `oprig.py` or `torch.py` in the working directory from being imported.
+    command = [sys.executable, "-P", "-m", "oprig", "serve", "--private"]
+    command += [] if workers is None else [f"--workers={workers}"]
+    with (
+        tempfile.TemporaryFile("w+") as log,
+        subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            text=True,
+            # Ctrl-C is the caller's to handle: it may want to cancel and report first.
+            start_new_session=True,
+        ) as service,
+    ):
+        assert service.stdin is not None
+        assert service.stdout is not None
+        try:
+            url = re.search(r"http://\S+", service.stdout.readline())
+            if not url:
+                service.wait(STOP_S)
+                log.seek(0)
+                reason = log.read().strip().removeprefix("oprig: ")
+                raise ServiceError(f"could not start a private service: {reason}")
+            yield url[0]
+        finally:
+            service.stdin.close()
+            try:
+                service.wait(STOP_S)
+            except subprocess.TimeoutExpired:
+                service.kill()

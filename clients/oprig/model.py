@@ -1,0 +1,96 @@
+"""The two kinds of model: what a user writes is checked strictly, what a service answers is not."""
+
+from typing import Annotated, Any, Self, get_args
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    ValidationError,
+    model_validator,
+)
+from pydantic_core import ErrorDetails
+
+from oprig.errors import InvalidRequest, Problem
+from oprig.spelling import quote, unknown
+
+MOST_PROBLEMS = 10
+
+
+class Request(BaseModel):
+    """A part of a job or run. An unknown field is an error that suggests the near one."""
+
+    model_config = ConfigDict(
+        extra="forbid", strict=True, frozen=True, use_attribute_docstrings=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_fields(cls, fields: Any) -> Any:
+        if not isinstance(fields, dict | cls):
+            raise ValueError(f"expected an object, not {quote(fields)}")
+        for name in fields if isinstance(fields, dict) else ():
+            if name not in cls.model_fields:
+                raise ValueError(cls.explain_unknown_field(name))
+        return fields
+
+    @classmethod
+    def explain_unknown_field(cls, name: str) -> str:
+        return unknown("field", name, cls.model_fields)
+
+    @classmethod
+    def parse(cls, fields: Any) -> Self:
+        """Validate, and raise `InvalidRequest` in place of pydantic's error."""
+        try:
+            return cls.model_validate(fields)
+        except ValidationError as error:
+            raise InvalidRequest(problems_of(error.errors())) from None
+
+    def to_json(self) -> dict[str, Any]:
+        """Give the fields that were set, in a form that any JSON encoder can write."""
+        return self.model_dump(mode="json", exclude_unset=True)
+
+
+class Answer(BaseModel):
+    """A part of a record. Fields that a newer service adds are kept."""
+
+    model_config = ConfigDict(extra="allow", use_attribute_docstrings=True)
+
+
+def problems_of(details: list[ErrorDetails]) -> list[Problem]:
+    problems = []
+    for detail in details[:MOST_PROBLEMS]:
+        cause = detail.get("ctx", {}).get("error")
+        if isinstance(cause, InvalidRequest):
+            problems += cause.under(*detail["loc"]).problems
+        else:
+            problems.append(Problem(detail["loc"], str(cause or detail["msg"])))
+    return problems
+
+
+def one_of(kind: str, literal: Any) -> BeforeValidator:
+    """Check a `Literal` field with a message that suggests the near choice."""
+    choices = get_args(literal)
+
+    def check(value: Any) -> Any:
+        if value not in choices:
+            raise ValueError(unknown(kind, value, choices))
+        return value
+
+    return BeforeValidator(check)
+
+
+def _read_text(value: Any) -> Any:
+    # A build number reads back as it was typed; 1.10 and 12e3 would not.
+    if isinstance(value, float | bool):
+        raise ValueError(f"expected text, but this reads as {value}; put it in quotes")
+    return str(value) if isinstance(value, int) else value
+
+
+Name = Annotated[str, StringConstraints(min_length=1, max_length=1000), BeforeValidator(_read_text)]
+Text = Annotated[str, StringConstraints(max_length=4000), BeforeValidator(_read_text)]
+Labels = Annotated[dict[Name, Text], Field(max_length=100)]
+Count = Annotated[int, Field(ge=0, lt=2**63)]
+Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]

@@ -1,0 +1,122 @@
+"""What the service says of its jobs, runs, workers and targets."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import Field
+
+from oprig.job import Xfail
+from oprig.model import Answer
+from oprig.result import Result, Verdict
+from oprig.targets import Executed
+
+State = Literal["queued", "running", "done", "cancelled"]
+FINISHED: tuple[State, ...] = ("done", "cancelled")
+Outcome = Literal["reported", "lab", "interrupted", "cancelled"]
+
+
+class Attempt(Answer):
+    number: int
+    worker: str
+    started_at: datetime
+    finished_at: datetime | None = None
+    outcome: Outcome | None = None
+    """`lab` is a fault of ours that counts towards three; `interrupted`, a stop of the service."""
+    message: str | None = None
+
+
+class JobRecord(Answer):
+    id: str
+    name: str
+    labels: dict[str, str]
+    state: State
+    target: str
+    """The canonical target. With `name` and `scheme` it identifies a case across runs."""
+    scheme: str
+    run_id: str | None = None
+    created_at: datetime
+    finished_at: datetime | None = None
+    waiting: str | None = None
+    """Why a queued job cannot start, if no worker is live."""
+    job: dict[str, Any]
+    attempts: list[Attempt] = Field(default_factory=list)
+    result: Result | None = None
+
+    @property
+    def failed(self) -> bool:
+        """Whether this should fail a build: a `fail`, or a strict `xpass`."""
+        verdict = self.result.verdict if self.result else None
+        return verdict == "fail" or (verdict == "xpass" and Xfail.parse(self.job["xfail"]).strict)
+
+
+class JobPage(Answer):
+    jobs: list[JobRecord]
+    next_cursor: str | None = None
+
+
+class RunSummary(Answer):
+    id: str
+    name: str | None
+    labels: dict[str, str]
+    state: State
+    created_at: datetime
+    total: int
+    counts: dict[Verdict, int]
+    states: dict[State, int]
+    waiting: str | None = None
+
+
+class RunRecord(RunSummary):
+    jobs: list[JobRecord]
+    next_cursor: str | None = None
+
+
+class RunPage(Answer):
+    runs: list[RunSummary]
+    next_cursor: str | None = None
+
+
+class Offer(Answer):
+    """A runner that a worker has for a family of targets, or the reason why it has not."""
+
+    family: str
+    runner: str
+    reason: str | None = None
+
+
+class WorkerRecord(Answer):
+    id: str
+    pid: int
+    offers: list[Offer]
+    versions: dict[str, str]
+    job_id: str | None = None
+
+
+class WorkerList(Answer):
+    workers: list[WorkerRecord]
+
+
+class RunnerStatus(Answer):
+    name: str
+    executes: Executed
+    available: bool
+    reason: str | None = None
+
+
+class TargetRecord(Answer):
+    name: str
+    aliases: list[str]
+    macs: list[int]
+    integer_only: bool
+    runners: list[RunnerStatus]
+
+
+class TargetList(Answer):
+    targets: list[TargetRecord]
+
+
+class Health(Answer):
+    status: Literal["ok"] = "ok"
+    version: str
+    workers: int
+    """How many are live."""

@@ -1,0 +1,97 @@
+"""What came of a job."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from oprig.job import FailureCause, Tolerance
+from oprig.model import Answer
+from oprig.numbers import Number
+from oprig.targets import Executed
+
+Verdict = Literal["pass", "fail", "xfail", "xpass", "error"]
+ErrorCause = Literal["invalid_job", "no_runner", "unsupported", "lab", "internal"]
+Cause = Literal[FailureCause, ErrorCause]
+Blame = Literal["lowering", "after_lowering"]
+
+
+class Element(Answer):
+    index: list[int]
+    got: Number
+    want: Number
+
+
+class QuantizationError(Answer):
+    """The quantized model against the float one."""
+
+    frobenius: Number
+    cosine: Number
+    passed: bool
+
+
+class Output(Answer):
+    """One output against its reference. The error figures cover the finite elements."""
+
+    index: int
+    shape: list[int]
+    dtype: str
+    passed: bool | None = None
+    """Null where there was nothing to compare with."""
+    scale: float | None = None
+    """The size of one quantization step."""
+    mismatches: int | None = None
+    max_abs_error: Number | None = None
+    max_error_steps: Number | None = None
+    worst: Element | None = None
+    """The element that is furthest past its tolerance, or nearest to it."""
+    snr_db: Number | None = None
+    least_atol: Number | None = None
+    """The least `atol` that would pass, or null if none would."""
+    quantization: QuantizationError | None = None
+
+
+class HostOp(Answer):
+    op: str
+    reason: str
+
+
+class Delegation(Answer):
+    count: int
+    host_ops: list[HostOp] = Field(default_factory=list)
+    """What stayed on the CPU, apart from quantizing and dequantizing."""
+
+
+class Figure(Answer):
+    value: int
+    source: Literal["estimated", "measured"]
+
+
+class Performance(Answer):
+    cycles: Figure | None = None
+    npu_cycles: Figure | None = None
+    sram_bytes: Figure | None = None
+    dram_bytes: Figure | None = None
+    flash_bytes: Figure | None = None
+    scratch_bytes: Figure | None = None
+
+
+class Result(Answer):
+    verdict: Verdict
+    cause: Cause | None = None
+    message: str = ""
+    """The root cause, in one line."""
+    runner: str | None = None
+    executed: Executed = "nothing"
+    blame: Blame | None = None
+    """For an Ethos-U mismatch: whether the numbers were wrong before Vela, or only after."""
+    tolerance: Tolerance = Tolerance()
+    outputs: list[Output] = Field(default_factory=list)
+    delegation: Delegation | None = None
+    performance: Performance | None = None
+    timings: dict[str, float] = Field(default_factory=dict)
+    """Seconds by stage."""
+    versions: dict[str, str] = Field(default_factory=dict)
+    cached: bool = False
+    notes: list[str] = Field(default_factory=list)
+    artifacts: dict[str, str] = Field(default_factory=dict)
+    """The SHA-256 of a blob, by file name."""

@@ -1,0 +1,200 @@
+"""Suite files: JSON, JSON Lines or YAML that holds a run, a list of jobs, or one job."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.constructor import SafeConstructor
+
+from oprig.documents import read_json, write_json
+from oprig.dtypes import read_dtype
+from oprig.errors import InvalidRequest, Problem, SuiteError
+from oprig.limits import Limits
+from oprig.run import Entry, Run
+from oprig.spelling import quote
+
+
+@dataclass(frozen=True)
+class Suite:
+    """Checked jobs, ready to send."""
+
+    run: Run
+    blobs: dict[str, bytes]
+    """What the `file` tensors hold, by SHA-256."""
+    origins: list[str]
+    """The file and job that each of the run's entries came from."""
+
+    def explain(self, error: InvalidRequest) -> SuiteError:
+        """Put a refusal of the run in terms of its files."""
+        return SuiteError("\n".join(_describe(p, self.origins) for p in error.problems))
+
+
+def load_suite(*paths: Path | str, limits: Limits | None = None) -> Suite:
+    """Read and check suite files, and join them into one run."""
+    limits = limits or Limits.from_environment()
+    suites = [_load_file(Path(path), limits) for path in paths]
+    if len(suites) == 1:
+        return suites[0]
+    # Files can disagree about a label, so each file's labels go to its own jobs.
+    jobs = [
+        entry | {"labels": suite.run.labels | entry.get("labels", {})}
+        for suite in suites
+        for entry in suite.run.entries()
+    ]
+    shared = {k: v for k, v in suites[0].run.labels.items() if _all_say(suites, k, v)}
+    return Suite(
+        Run(
+            name=f"{suites[0].run.name} and {len(suites) - 1} more"[-1000:],
+            labels=shared,
+            jobs=jobs,
+        ),
+        {digest: data for suite in suites for digest, data in suite.blobs.items()},
+        [origin for suite in suites for origin in suite.origins],
+    )
+
+
+def _all_say(suites: Sequence[Suite], label: str, value: str) -> bool:
+    return all(suite.run.labels.get(label) == value for suite in suites)
+
+
+def _load_file(path: Path, limits: Limits) -> Suite:
+    origins: list[str] = []
+    try:
+        fields = _as_run(_read(path, limits))
+        if isinstance(fields.get("jobs"), list):
+            origins = [_origin(path, n, entry) for n, entry in enumerate(fields["jobs"], 1)]
+        files = _TensorFiles(path.parent, limits)
+        run = Run.parse({"name": path.stem} | files.replace(fields, ()))
+        for _ in run.expand(limits):
+            pass
+    except InvalidRequest as error:
+        lines = (_describe(problem, origins, str(path)) for problem in error.problems)
+        raise SuiteError("\n".join(lines)) from None
+    return Suite(run, files.blobs, origins)
+
+
+def _origin(path: Path, number: int, entry: Any) -> str:
+    name = (entry.get("name") or entry.get("op")) if isinstance(entry, dict) else None
+    return f"{path}: job {number}" + (f" ({quote(name)})" if name else "")
+
+
+def _describe(problem: Problem, origins: Sequence[str], otherwise: str = "the run") -> str:
+    match problem.location:
+        case ("jobs", int(index), *rest) if index < len(origins):
+            return f"{origins[index]}: {Problem(tuple(rest), problem.message)}"
+    return f"{otherwise}: {problem}"
+
+
+def _as_run(document: Any) -> Entry:
+    if not document or (isinstance(document, dict) and document.get("jobs", True) in ([], None)):
+        raise InvalidRequest.at((), "there are no jobs in this file")
+    if isinstance(document, list):
+        return {"jobs": document}
+    if not isinstance(document, dict):
+        raise InvalidRequest.at((), "expected a run, a list of jobs, or one job")
+    is_job = any(name in document for name in ("op", "graph", "program", "inputs", "target"))
+    return {"jobs": [document]} if is_job and "jobs" not in document else document
+
+
+def _read(path: Path, limits: Limits) -> Any:
+    try:
+        reader = READERS.get(path.suffix.lower())
+        if path.is_dir() or reader is None:
+            raise InvalidRequest.at((), f"expected a file that ends in {', '.join(READERS)}")
+        limits.check("max_body_bytes", path.stat().st_size)
+        return reader(path.read_bytes(), limits)
+    except OSError as error:
+        raise InvalidRequest.at((), str(error.strerror)) from None
+    except UnicodeDecodeError as error:
+        raise InvalidRequest.at((), f"save this file as UTF-8: {error}") from None
+
+
+def _read_lines(data: bytes, limits: Limits) -> list[Any]:
+    jobs = []
+    for number, line in enumerate(data.decode("utf-8-sig").split("\n"), 1):
+        try:
+            jobs += [read_json(line, limits)] if line.strip() else []
+        except InvalidRequest as error:
+            raise InvalidRequest.at((), f"line {number}: {error}") from None
+    return jobs
+
+
+class _Constructor(SafeConstructor):
+    """Reads a date as the text that was typed: no field of a job is a date."""
+
+
+_Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
+
+
+def _read_yaml(data: bytes, limits: Limits) -> Any:
+    # YAML 1.2, in which 1e-3 is a number and `no` is a word. The C parser knows only 1.1.
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = _Constructor
+    try:
+        document = yaml.load(data)
+    except RecursionError:
+        raise InvalidRequest.at((), str(limits.excess("max_nesting", float("inf")))) from None
+    except (YAMLError, ValueError, TypeError) as error:
+        raise InvalidRequest.at((), f"not valid YAML: {_yaml_problem(error)}") from None
+    limits.check_nesting(document)
+    try:
+        return read_json(write_json(document), limits)
+    except TypeError as error:
+        raise InvalidRequest.at((), f"not valid in a job: {error}") from None
+
+
+def _yaml_problem(error: Exception) -> str:
+    if mark := getattr(error, "problem_mark", None):
+        return f"line {mark.line + 1}, column {mark.column + 1}: {getattr(error, 'problem', '')}"
+    return " ".join(str(error).split())
+
+
+READERS: dict[str, Callable[[bytes, Limits], Any]] = {
+    ".json": read_json,
+    ".jsonl": _read_lines,
+    ".ndjson": _read_lines,
+    ".yaml": _read_yaml,
+    ".yml": _read_yaml,
+}
+
+
+@dataclass
+class _TensorFiles:
+    """Turns each `file: x.npy` into a blob."""
+
+    folder: Path
+    limits: Limits
+    blobs: dict[str, bytes] = field(default_factory=dict)
+
+    def replace(self, value: Any, at: tuple[str | int, ...]) -> Any:
+        if isinstance(value, list):
+            return [self.replace(item, (*at, index)) for index, item in enumerate(value)]
+        if not isinstance(value, dict) or at[-1:] == ("labels",):
+            return value
+        if "file" in value and len(at) > 2:
+            try:
+                return self._load(value)
+            except (OSError, ValueError, EOFError) as error:
+                raise InvalidRequest.at((*at, "file"), str(error)) from None
+        return {name: self.replace(item, (*at, name)) for name, item in value.items()}
+
+    def _load(self, tensor: Entry) -> Entry:
+        import numpy as np  # A tenth of a second that most suites need not spend.
+
+        path = self.folder / str(tensor["file"])
+        self.limits.check("max_blob_bytes", path.stat().st_size)
+        with path.open("rb") as file:
+            array = np.lib.format.read_array(file, allow_pickle=False)
+        dtype = read_dtype(array.dtype.name)
+        if read_dtype(tensor.get("dtype", dtype)) != dtype:
+            raise ValueError(f"{path} holds {dtype}, not {tensor['dtype']}")
+        if tensor.get("shape", list(array.shape)) != list(array.shape):
+            raise ValueError(f"{path} has the shape {list(array.shape)}, not {tensor['shape']}")
+        data = array.astype(array.dtype.newbyteorder("<")).tobytes()
+        digest = hashlib.sha256(data).hexdigest()
+        self.blobs[digest] = data
+        rest = {name: item for name, item in tensor.items() if name != "file"}
+        return rest | {"blob": digest, "shape": list(array.shape), "dtype": dtype}

@@ -1,0 +1,143 @@
+"""The targets that a job can name, and the runners that can execute each."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from oprig.spelling import unknown
+
+Family = Literal["tosa", "ethos-u", "vgf", "portable"]
+RunnerName = Literal[
+    "auto", "fvp", "numpy", "vulkan", "executorch", "tosa", "tosa-reference", "none"
+]
+Executed = Literal["firmware", "command_stream", "tosa", "vgf", "kernels", "nothing"]
+
+
+@dataclass(frozen=True)
+class Npu:
+    """An Ethos-U product. The defaults are those of the stock Corstone firmware."""
+
+    name: str
+    sizes: tuple[int, ...]
+    default_size: int
+    system_config: str
+    memory_mode: str
+
+
+NPUS = {
+    npu.name: npu
+    for npu in (
+        Npu("ethos-u55", (32, 64, 128, 256), 128, "Ethos_U55_High_End_Embedded", "Shared_Sram"),
+        Npu("ethos-u65", (256, 512), 256, "Ethos_U65_High_End", "Dedicated_Sram_384KB"),
+        Npu(
+            "ethos-u85",
+            (128, 256, 512, 1024, 2048),
+            128,
+            "Ethos_U85_SYS_DRAM_Mid",
+            "Dedicated_Sram_384KB",
+        ),
+    )
+}
+
+BOARDS = {"corstone-300": "ethos-u55", "corstone-300-u65": "ethos-u65", "corstone-320": "ethos-u85"}
+
+# The extensions that ExecuTorch accepts with each profile of TOSA 1.0.
+EXTENSIONS = {
+    "INT": ("int16", "int4", "var", "cf", "u55", "8k"),
+    "FP": ("bf16", "fp8e4m3", "fp8e5m2", "fft", "var", "cf", "8k"),
+}
+OLD_PROFILES = {"bi": "int", "mi": "fp"}
+
+# What each runner executes when something is delegated.
+RUNNERS: dict[Family, dict[RunnerName, Executed]] = {
+    "tosa": {"numpy": "tosa", "tosa": "tosa", "tosa-reference": "tosa", "none": "nothing"},
+    "ethos-u": {
+        "fvp": "firmware",
+        "numpy": "command_stream",
+        "tosa": "tosa",
+        "tosa-reference": "tosa",
+        "none": "nothing",
+    },
+    "vgf": {"vulkan": "vgf", "tosa": "tosa", "tosa-reference": "tosa", "none": "nothing"},
+    "portable": {"executorch": "kernels", "numpy": "kernels", "none": "nothing"},
+}
+
+# What `auto` may pick, the most faithful first. None of these skips a stage of the compiler.
+AUTO: dict[Family, tuple[RunnerName, ...]] = {
+    "tosa": ("numpy",),
+    "ethos-u": ("fvp", "numpy"),
+    "vgf": ("vulkan",),
+    "portable": ("executorch",),
+}
+
+
+@dataclass(frozen=True)
+class Target:
+    family: Family
+    npu: Npu | None = None
+    macs: int = 0
+    profiles: tuple[str, ...] = ()
+    """TOSA profiles. Empty for plain `tosa`, where quantization decides."""
+    extensions: tuple[str, ...] = ()
+    note: str | None = None
+
+    @property
+    def name(self) -> str:
+        """The canonical name: the same for every spelling of one target."""
+        if self.npu:
+            return f"{self.npu.name}-{self.macs}"
+        if self.profiles:
+            return "+".join(("TOSA-1.0", *self.profiles, *self.extensions))
+        return self.family
+
+    @property
+    def integer_only(self) -> bool:
+        return self.npu is not None or self.profiles == ("INT",)
+
+    def with_tosa(self, profiles: tuple[str, ...], extensions: tuple[str, ...]) -> "Target":
+        known = dict.fromkeys(name for profile in profiles for name in EXTENSIONS[profile])
+        for name in extensions:
+            if name not in known:
+                raise ValueError(unknown(f"TOSA {'+'.join(profiles)} extension", name, known))
+        ordered = tuple(name for name in known if name in extensions)
+        return replace(self, profiles=profiles, extensions=ordered)
+
+
+def _named_targets() -> dict[str, Target]:
+    targets = {"tosa": Target("tosa"), "vgf": Target("vgf"), "portable": Target("portable")}
+    for npu in NPUS.values():
+        for name in (npu.name, npu.name.removeprefix("ethos-")):
+            targets[name] = Target("ethos-u", npu, npu.default_size)
+            targets |= {f"{name}-{macs}": Target("ethos-u", npu, macs) for macs in npu.sizes}
+    return targets | {board: targets[npu] for board, npu in BOARDS.items()}
+
+
+NAMED_TARGETS = _named_targets()
+MAIN_TARGETS = ("tosa", *NPUS, "vgf", "portable")
+
+
+def read_target(text: str) -> Target:
+    name = text.strip().lower()
+    if name in NAMED_TARGETS:
+        return NAMED_TARGETS[name]
+    if specification := re.fullmatch(r"tosa-([\d.]+)\+(.+)", name):
+        return _read_tosa(specification[1], specification[2].split("+"))
+    sized = re.fullmatch(r"(.+)-\d+", name)
+    if sized and sized[1] in NAMED_TARGETS and (npu := NAMED_TARGETS[sized[1]].npu):
+        raise ValueError(f"{npu.name} comes with {', '.join(map(str, npu.sizes))} MACs")
+    message = unknown("target", text, [*NAMED_TARGETS, "TOSA-1.0+INT", "TOSA-1.0+FP"])
+    raise ValueError(f"{message} (the targets are {', '.join(MAIN_TARGETS)})")
+
+
+def _read_tosa(version: str, parts: list[str]) -> Target:
+    note = None
+    if re.fullmatch(r"0\.80(\.\d+)?", version):
+        parts = [OLD_PROFILES.get(part, part) for part in parts]
+        note = "ExecuTorch no longer emits TOSA 0.80, so this ran as TOSA 1.0."
+    elif not re.fullmatch(r"1\.0+(\.0)?", version):
+        raise ValueError(unknown("TOSA version", version, ["1.0"]))
+    profiles = tuple(profile for profile in EXTENSIONS if profile.lower() in parts)
+    if not profiles:
+        raise ValueError("a TOSA target needs a profile, as in TOSA-1.0+INT or TOSA-1.0+FP")
+    extensions = tuple(part for part in parts if part.upper() not in EXTENSIONS)
+    return Target("tosa", note=note).with_tosa(profiles, extensions)
