@@ -23,7 +23,8 @@ class DType:
 
     @property
     def minimum(self) -> int:
-        return -(1 << (self.bits - 1))
+        # TOSA's int4 is symmetric: it has no -8.
+        return -self.maximum if self is INT4 else -self.maximum - 1
 
     @property
     def maximum(self) -> int:
@@ -62,7 +63,10 @@ def decode(data: memoryview, type_: DType, count: int) -> Array:
         return raw.astype(BOOL.dtype)
     if type_ is INT4:
         pairs = raw.view(np.int8)
-        return np.stack([(pairs << 4) >> 4, pairs >> 4], axis=1).ravel()[:count]
+        nibbles: Array = np.stack([(pairs << 4) >> 4, pairs >> 4], axis=1).ravel()[:count]
+        if np.any(nibbles < INT4.minimum):
+            raise Corrupt("INT4 data holds -8, but that type runs from -7 to 7")
+        return nibbles
     if type_ is INT48:
         # Fill the upper six bytes, so that shifting down extends the sign.
         words = np.zeros((count, 8), np.uint8)

@@ -26,9 +26,18 @@ def run(blob: bytes, inputs: Sequence[Array]) -> list[Array]:
     graph = load(blob)
     _refuse_unsupported(graph)
     graph.check_inputs(inputs)
-    # Infinities and NaNs are results like any other.
-    with np.errstate(all="ignore"):
-        outputs = Interpreter(graph).call(graph.main, inputs)
+    try:
+        # Infinities and NaNs are results like any other.
+        with np.errstate(all="ignore"):
+            outputs = Interpreter(graph).call(graph.main, inputs)
+    except Fault as fault:
+        if graph.version == (1, 0):
+            raise
+        # A later minor version keeps the results of 1.0, but may allow what 1.0 forbids.
+        major, minor = graph.version
+        raise Unsupported(
+            f"only the 1.0 part of TOSA {major}.{minor} is supported: {fault}"
+        ) from None
     # An output can be a view of an input, of the blob or of another output.
     return [np.array(output, order="C") for output in outputs]
 
@@ -90,10 +99,6 @@ def _refuse_unsupported(graph: Graph) -> None:
     }
     if missing:
         raise Unsupported(f"the TOSA simulator lacks {', '.join(sorted(missing))}")
-    # Later versions allow more, so 1.0's conditions would fault graphs that are right.
-    if graph.version != (1, 0):
-        major, minor = graph.version
-        raise Unsupported(f"TOSA version {major}.{minor} is not supported")
 
 
 def _check_declarations(block: Block) -> None:
