@@ -21,7 +21,7 @@ from tqdm import tqdm
 
 from tools.conformance import shortcuts
 from tools.conformance.capture import store_delegates, without_vela
-from tools.conformance.corpus import Corpus, Delegate, Source
+from tools.conformance.corpus import NOTHING_DELEGATED, NOTHING_LOWERED, Corpus, Delegate, Source
 from tools.conformance.isolation import Lost, isolated
 
 UPSTREAM_TESTS = Path(common.__file__).parent
@@ -42,7 +42,7 @@ class Collector:
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         # VGF tests lower the same graphs as the TOSA tests, and then need another compiler.
         tests = {_name(item): item for item in session.items if "vgf" not in _function(item)}
-        (self.corpus.directory / "planned.txt").write_text("".join(f"{name}\n" for name in tests))
+        self.corpus.set_planned(tests)
         done = {source.name for source in self.corpus.sources()}
         todo = [tests[name] for name in widest_first(list(tests)) if name not in done]
 
@@ -79,7 +79,7 @@ class Collector:
             return Source(name=_name(item), delegates=delegates)
         if self.error is not None:
             return Source(name=_name(item), why_none=_root_cause(self.error))
-        why_none = "nothing is delegated" if self.lowered else "the test lowers nothing"
+        why_none = NOTHING_DELEGATED if self.lowered else NOTHING_LOWERED
         return Source(name=_name(item), why_none=why_none)
 
     def _lower(self, pipeline: Any) -> None:

@@ -1,14 +1,15 @@
 """The collected graphs on disk.
 
-    tests.jsonl            a line for each test: its graphs, or why it has none
-    graphs/DIGEST.tosa     a delegate's TOSA flatbuffer, from before Vela
-    graphs/DIGEST.npz      the bytes that a test feeds to that delegate, where known
+planned.txt            the names of the tests to collect
+tests.jsonl            a line for each test: its graphs, or why it has none
+graphs/DIGEST.tosa     a delegate's TOSA flatbuffer, from before Vela
+graphs/DIGEST.npz      the bytes that a test feeds to that delegate, where known
 """
 
 import hashlib
 import io
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -21,6 +22,8 @@ Array = NDArray[Any]
 Row = TypeVar("Row", bound=BaseModel)
 
 MODEL_PREFIX = "models::"
+NOTHING_DELEGATED = "nothing is delegated"
+NOTHING_LOWERED = "the test lowers nothing"
 
 
 class Delegate(BaseModel, frozen=True):
@@ -38,26 +41,15 @@ class Source(BaseModel, frozen=True):
 
 
 @dataclass(frozen=True)
-class Model:
-    """A whole int8 model, for a square image of `size` pixels."""
-
-    architecture: str
-    size: int
-    target: str
-
-    @property
-    def name(self) -> str:
-        return f"{MODEL_PREFIX}{self.architecture}/{self.size}/{self.target}"
-
-    @classmethod
-    def named(cls, name: str) -> "Model":
-        architecture, size, target = name.removeprefix(MODEL_PREFIX).split("/")
-        return cls(architecture, int(size), target)
-
-
-@dataclass(frozen=True)
 class Corpus:
     directory: Path
+
+    def planned(self) -> list[str]:
+        path = self.directory / "planned.txt"
+        return path.read_text().splitlines() if path.exists() else []
+
+    def set_planned(self, names: Iterable[str]) -> None:
+        write_whole(self.directory / "planned.txt", "\n".join(names).encode())
 
     def sources(self) -> list[Source]:
         return read_rows(self.directory / "tests.jsonl", Source)

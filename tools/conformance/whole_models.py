@@ -1,61 +1,45 @@
-"""Lower whole int8 models into the corpus.
+"""The whole models of the corpus. Lowering them needs PyTorch, so a child process does it."""
 
-python -m tools.conformance.whole_models DIRECTORY [NAME ...]
-"""
-
+import subprocess
 import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import torch
-from executorch.backends.arm.ethosu import EthosUCompileSpec, EthosUPartitioner
-from executorch.backends.arm.quantizer import (
-    EthosUQuantizer,
-    TOSAQuantizer,
-    get_symmetric_quantization_config,
-)
-from executorch.backends.arm.tosa.compile_spec import TosaCompileSpec
-from executorch.backends.arm.tosa.partitioner import TOSAPartitioner
-from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
-from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+from tools.conformance.corpus import MODEL_PREFIX, Corpus, Delegate
 
-from tools import models
-from tools.conformance import shortcuts, vela
-from tools.conformance.capture import store_delegates, without_vela
-from tools.conformance.corpus import Corpus, Model, Source
+ROOT = Path(__file__).parents[2]
+ARCHITECTURES = ("resnet18", "mobilenet_v2")
+TARGETS = ("tosa", "ethos-u55-128", "ethos-u85-128")
 
 
-def lower(corpus: Corpus, model: Model) -> Source:
-    module, image = models.seeded(model.architecture, model.size)
-    quantizer, partitioner = _back_end(model.target)
-    quantizer.set_global(get_symmetric_quantization_config(is_per_channel=True))
-    with shortcuts.applied(), without_vela():
-        exported = torch.export.export(module, (image,)).module(check_guards=False)
-        observed = prepare_pt2e(exported, quantizer)
-        observed(image)
-        edge = to_edge_transform_and_lower(
-            torch.export.export(convert_pt2e(observed), (image,)),
-            partitioner=[partitioner],
-            compile_config=EdgeCompileConfig(_check_ir_validity=False),
-        )
-    # One delegate, or the whole model is not what gets checked.
-    (delegate,) = store_delegates(corpus, edge.exported_program(), (image,))
-    return Source(name=model.name, delegates=(delegate,))
+@dataclass(frozen=True)
+class Model:
+    """A whole int8 model, for a square image of `size` pixels."""
+
+    architecture: str
+    size: int
+    target: str
+
+    @property
+    def name(self) -> str:
+        return f"{MODEL_PREFIX}{self.architecture}/{self.size}/{self.target}"
+
+    @classmethod
+    def named(cls, name: str) -> "Model":
+        architecture, size, target = name.removeprefix(MODEL_PREFIX).split("/")
+        return cls(architecture, int(size), target)
 
 
-def _back_end(target: str) -> tuple[Any, Any]:
-    if target == "tosa":
-        spec = TosaCompileSpec("TOSA-1.0+INT")
-        return TOSAQuantizer(spec), TOSAPartitioner(spec)
-    spec = EthosUCompileSpec(target, *vela.STOCK[target.rpartition("-")[0]])
-    return EthosUQuantizer(spec), EthosUPartitioner(spec)
+STANDARD = [Model(name, 224, target) for name in ARCHITECTURES for target in TARGETS]
 
 
-def main(directory: str, *names: str) -> None:
-    corpus = Corpus(Path(directory))
-    for name in names:
-        corpus.add_source(lower(corpus, Model.named(name)))
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+def ensure(corpus: Corpus, models: Sequence[Model]) -> dict[Model, Delegate]:
+    """Each model's delegate, after lowering those that the corpus lacks."""
+    present = {source.name for source in corpus.sources()}
+    if missing := [model.name for model in models if model.name not in present]:
+        program = "tools.conformance.lower_models"
+        command = [sys.executable, "-W", "ignore", "-m", program, str(corpus.directory), *missing]
+        subprocess.run(command, check=True, cwd=ROOT)
+    sources = {source.name: source for source in corpus.sources()}
+    return {model: sources[model.name].delegates[0] for model in models}
