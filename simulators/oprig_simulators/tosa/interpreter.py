@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from oprig_simulators.errors import Fault, SimulatorError, Unsupported
+from oprig_simulators.errors import Corrupt, Fault, SimulatorError, Unsupported
 from oprig_simulators.tosa.checks import check_size
 from oprig_simulators.tosa.control_flow import CONTROL_FLOW
 from oprig_simulators.tosa.dtypes import SHAPE, Array
@@ -14,8 +14,8 @@ from oprig_simulators.tosa.operators import OPERATORS
 from oprig_simulators.tosa.reader import load
 from oprig_simulators.tosa.schedule import Step, schedule
 
-# Level 8K's limit, which the reference model has at every level.
-MAX_RANK = 6
+# A flatbuffer does not state its level, so this is the limit of level "none".
+MAX_RANK = 32
 # Our own limits, so that a damaged graph can neither loop nor recurse for ever.
 MAX_BLOCK_CALLS = 200_000
 MAX_NESTING = 32
@@ -31,7 +31,7 @@ def run(blob: bytes, inputs: Sequence[Array]) -> list[Array]:
         with np.errstate(all="ignore"):
             outputs = Interpreter(graph).call(graph.main, inputs)
     except Fault as fault:
-        if graph.version == (1, 0):
+        if graph.version == (1, 0) or isinstance(fault, Corrupt):
             raise
         # A later minor version keeps the results of 1.0, but may allow what 1.0 forbids.
         major, minor = graph.version

@@ -48,6 +48,8 @@ def _read_version(root: Table) -> tuple[int, int]:
         raise Corrupt("the TOSA graph states no version")
     major = table.int32(_Version.MAJOR, default=-1)
     minor = table.int32(_Version.MINOR, default=-1)
+    if min(major, minor) < 0:
+        raise Corrupt("the TOSA graph states no version")
     # The schema is only compatible within a major version.
     if major != 1:
         raise Unsupported(f"TOSA version {major}.{minor} is not supported")
@@ -82,6 +84,8 @@ def _read_tensor(table: Table) -> TensorSpec:
     if type_name is None:
         raise Corrupt(f"TOSA tensor '{name}' has no known type")
     shape = table.int32s(_Tensor.SHAPE)
+    if any(size < _DYNAMIC for size in shape):
+        raise Corrupt(f"TOSA tensor '{name}' has a negative dimension: {list(shape)}")
     refusals = {
         f"has type {type_name}": type_name not in DTYPES,
         "is a variable": table.flag(_Tensor.VARIABLE),

@@ -4,6 +4,7 @@ from itertools import permutations, product
 
 import numpy as np
 
+from oprig_simulators.tosa.checks import require
 from oprig_simulators.tosa.dtypes import (
     BF16,
     BOOL,
@@ -38,10 +39,10 @@ def cast(node: Node, x: Array) -> Array:
 
 
 def _float_to_integer(x: Array, target: DType) -> Array:
-    rounded = np.clip(np.rint(x), target.minimum, target.maximum)
-    # The specification leaves NaN unpredictable, yet has no REQUIRE for it. The reference model
-    # calls the graph valid and, on x86, gives the low bits of INT32's minimum.
-    return np.where(np.isnan(x), INT32.minimum, rounded).astype(np.int64)
+    # This condition is in the specification's precision rules, not its pseudocode. The reference
+    # model lets NaN through, as whatever its host's processor makes of it.
+    require(~np.isnan(x), "input is not NaN", x)
+    return np.clip(np.rint(x), target.minimum, target.maximum)
 
 
 _ONE_WAY = (
