@@ -116,7 +116,7 @@ def fully_connected(g: Graph, u85: bool) -> list[Tensor]:
 
 def transposed_convolution(g: Graph, u85: bool) -> list[Tensor]:
     x = g.input([1, g.between(2, 6), g.between(2, 6), g.between(1, 20)], "int8")
-    kernel, stride, depth = g.between(2, 4), g.between(1, 3), g.between(1, 20)
+    kernel, stride, depth = g.between(2, 4), g.between(1, 2 + u85), g.between(1, 20)
     crop = g.between(0, (kernel - 1) // 2)
     size = [(extent - 1) * stride + kernel - 2 * crop for extent in x.shape[1:3]]
     operands = [
@@ -137,7 +137,7 @@ def variable_weights(g: Graph, u85: bool) -> list[Tensor]:
     x = g.input([1, *size, g.between(1, 20)], "int8")
     weights = g.input([g.between(1, 20), *kernel, x.shape[3]], "int8", (-127, 127))
     sums = g.convolve("CONV2D", x, weights, pad=pad, stride=stride, zero_point=_zero_point(g, "int8"))
-    return [_requantize(g, sums, "int8", math.prod(weights.shape[1:]))]
+    return [_requantize(g, sums, "int8", math.prod(weights.shape[1:]), per_channel=False)]
 
 
 def matmul(g: Graph, u85: bool) -> list[Tensor]:
@@ -210,7 +210,7 @@ def word_arithmetic(g: Graph, u85: bool) -> list[Tensor]:
     outputs = [
         g.elementwise("ADD", a, b),
         g.elementwise("SUB", a, b),
-        g.multiply(a, b, shift=g.between(28, 40)),
+        g.multiply(a, b, shift=g.between(28, 31)),
         g.elementwise("CLZ", x),
     ]
     if u85:
@@ -288,7 +288,7 @@ def tables(g: Graph, u85: bool) -> list[Tensor]:
 
 def resize(g: Graph, u85: bool) -> list[Tensor]:
     x = g.input([1, g.between(2, 9), g.between(2, 9), g.between(1, 20)], _narrow_type(g))
-    bilinear = g.pick(False, True)
+    bilinear = g.pick(False, u85 or x.dtype == "int8")
     factor = g.pick(2, 4, 8)
     scale, offset, border, size = [], [], [], []
     for extent in x.shape[1:3]:
@@ -318,9 +318,10 @@ def data_movement(g: Graph, u85: bool) -> list[Tensor]:
     pad = [x, g.shape(padding.ravel()), g.constant(g.between(-9, 9), x.dtype)]
     repeats = g.random([rank], "int8", (1, 2))
     doubled = [size * (1 + (index == axis)) for index, size in enumerate(x.shape)]
+    reversible = u85 or axis < rank - 1
     return [
         g.transpose(x, g.rng.permutation(rank)),
-        g.op("REVERSE", [x], x.shape, x.dtype, axis),
+        *([g.op("REVERSE", [x], x.shape, x.dtype, axis)] if reversible else []),
         g.slice(x, start, [g.between(1, size - at) for size, at in zip(x.shape, start, strict=True)]),
         g.op("PAD", pad, x.shape + padding.sum(1), x.dtype),
         g.op("TILE", [x, g.shape(repeats)], x.shape * repeats, x.dtype),

@@ -168,7 +168,8 @@ def _shift(machine: Machine, mode: str, values: Values, amounts: Values) -> Valu
         # Inferred: bits shifted out of the word are lost, as when Vela folds constants.
         return sign_extend(values << amounts, 32)
     if mode == "LSR":
-        return (values & ((1 << FeatureMap(machine, "IFM").bits) - 1)) >> amounts
+        unsigned = values & ((1 << FeatureMap(machine, "IFM").bits) - 1)
+        return sign_extend(unsigned >> amounts, 32)
     values, amounts = np.broadcast_arrays(values, amounts)
     return Scale(1, amounts, ofm_rounding(machine)).apply(values)
 
