@@ -7,6 +7,7 @@ from oprig.model import Answer
 from oprig.records import Offer
 
 HEARTBEAT_S = 1.0
+CLAIM_WAIT_S = 10.0
 
 
 class Registration(Answer):
@@ -19,5 +20,9 @@ class Assignment(Answer):
     job_id: str
     attempt: int
     job: dict[str, Any]
-    runner: str
     limits: Limits
+
+
+class Claim(Answer):
+    assignment: Assignment | None
+    """None if no job came within `CLAIM_WAIT_S`."""

@@ -14,14 +14,14 @@ from pydantic import (
     model_validator,
 )
 
-from oprig.errors import InvalidRequest
+from oprig.errors import InvalidRequest, Location
 from oprig.model import Count, Digest, Labels, Name, Request, Text, one_of
 from oprig.ops import check_graph_op, split_name
 from oprig.options import Options
 from oprig.plan import Plan, plan_job
 from oprig.spelling import quote, unknown
-from oprig.targets import AUTO, RUNNERS, Executed, RunnerName, Target, read_target
-from oprig.tensor import Argument, Tensor
+from oprig.targets import AUTO, RUNNERS, Executed, Target, check_runner, read_target
+from oprig.tensor import Argument, Tensor, tensors_in
 
 Scheme = Literal["int8", "16a8w"]
 Priority = Literal["low", "normal", "high"]
@@ -151,7 +151,8 @@ class Job(Request):
     quantize: Annotated[bool | Scheme | Quantize | None, BeforeValidator(_read_quantize)] = None
     """By default, true where the target is integer-only."""
     options: Options = Options()
-    runner: Annotated[RunnerName, one_of("runner", RunnerName)] = "auto"
+    runner: Annotated[str, AfterValidator(check_runner)] = "auto"
+    """`auto`, `numpy`, `fvp`, `vulkan`, `executorch`, `tosa`, `tosa-reference` or `none`."""
     tolerance: Tolerance = Tolerance()
     expect: Expect = Expect()
     out: Tensor | None = None
@@ -247,7 +248,13 @@ class Job(Request):
             raise InvalidRequest.at(("options", "tosa_extensions"), str(error)) from None
 
     @property
-    def acceptable_runners(self) -> tuple[RunnerName, ...]:
+    def blobs(self) -> dict[Location, str]:
+        """The digest of each blob that the job refers to, by where it does so."""
+        blobs = {at: tensor.blob for at, tensor in tensors_in(self) if tensor.blob}
+        return blobs | ({("program",): self.program.blob} if self.program else {})
+
+    @property
+    def acceptable_runners(self) -> tuple[str, ...]:
         """The runners that may take this job, the most faithful first."""
         family = self.canonical_target.family
         if self.runner != "auto":

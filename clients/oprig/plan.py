@@ -210,7 +210,8 @@ def _plan_calibration(job: "Job", operands: list[Operand]) -> list[dict[Location
             raise InvalidRequest.at(
                 at,
                 f"a sample has an entry for each of the {len(job.inputs)} inputs, or for each of "
-                f"the {len(positions)} that hold a tensor and are not constant; this has {len(sample)}",
+                f"the {len(positions)} that hold a tensor and are not constant; "
+                f"this has {len(sample)}",
             )
         entries = Given(at, sample).items()
         by_position = dict(

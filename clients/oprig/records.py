@@ -81,6 +81,7 @@ class Offer(Answer):
 
     family: str
     runner: str
+    executes: Executed
     reason: str | None = None
 
 

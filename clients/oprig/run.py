@@ -25,8 +25,8 @@ FANNED_OUT = ("target", "quantize")
 class Matrix(Request):
     """Each value fills the tensors that leave that field out, and joins the job's name."""
 
-    dtype: Annotated[list[Annotated[str, BeforeValidator(read_dtype)]], Field(min_length=1)] = []
-    shape: Annotated[list[Shape], Field(min_length=1)] = []
+    dtype: list[Annotated[str, BeforeValidator(read_dtype)]] = Field([], min_length=1)
+    shape: list[Shape] = Field([], min_length=1)
 
 
 def _as_entry(value: Any) -> Any:

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 from ruamel.yaml.constructor import SafeConstructor
 
 from oprig.documents import read_json, write_json
@@ -187,7 +188,7 @@ class _TensorFiles:
         path = self.folder / str(tensor["file"])
         self.limits.check("max_blob_bytes", path.stat().st_size)
         with path.open("rb") as file:
-            array = np.lib.format.read_array(file, allow_pickle=False)
+            array = np.lib.format.read_array(file, allow_pickle=False)  # type: ignore[no-untyped-call]
         dtype = read_dtype(array.dtype.name)
         if read_dtype(tensor.get("dtype", dtype)) != dtype:
             raise ValueError(f"{path} holds {dtype}, not {tensor['dtype']}")

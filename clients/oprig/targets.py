@@ -7,9 +7,6 @@ from typing import Literal
 from oprig.spelling import unknown
 
 Family = Literal["tosa", "ethos-u", "vgf", "portable"]
-RunnerName = Literal[
-    "auto", "fvp", "numpy", "vulkan", "executorch", "tosa", "tosa-reference", "none"
-]
 Executed = Literal["firmware", "command_stream", "tosa", "vgf", "kernels", "nothing"]
 
 
@@ -49,7 +46,7 @@ EXTENSIONS = {
 OLD_PROFILES = {"bi": "int", "mi": "fp"}
 
 # What each runner executes when something is delegated.
-RUNNERS: dict[Family, dict[RunnerName, Executed]] = {
+RUNNERS: dict[Family, dict[str, Executed]] = {
     "tosa": {"numpy": "tosa", "tosa": "tosa", "tosa-reference": "tosa", "none": "nothing"},
     "ethos-u": {
         "fvp": "firmware",
@@ -63,12 +60,23 @@ RUNNERS: dict[Family, dict[RunnerName, Executed]] = {
 }
 
 # What `auto` may pick, the most faithful first. None of these skips a stage of the compiler.
-AUTO: dict[Family, tuple[RunnerName, ...]] = {
+AUTO: dict[Family, tuple[str, ...]] = {
     "tosa": ("numpy",),
     "ethos-u": ("fvp", "numpy"),
     "vgf": ("vulkan",),
     "portable": ("executorch",),
 }
+
+
+# A lab's own runner has a dot in its name, so that a slip in one of ours is still caught at once.
+PLUG_IN = re.compile(r"[a-z0-9_-]{1,50}\.[a-z0-9_.-]{1,50}")
+
+
+def check_runner(name: str) -> str:
+    known = dict.fromkeys(["auto", *(runner for row in RUNNERS.values() for runner in row)])
+    if name not in known and not PLUG_IN.fullmatch(name):
+        raise ValueError(unknown("runner", name, known))
+    return name
 
 
 @dataclass(frozen=True)

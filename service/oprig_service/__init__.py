@@ -1,0 +1,1 @@
+"""The oprig service: the HTTP API, the store, and the queue."""

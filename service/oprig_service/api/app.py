@@ -1,0 +1,37 @@
+"""The routes, put together."""
+
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi.responses import RedirectResponse
+
+from oprig import __version__
+from oprig_service.api import blobs, jobs, runs, status, work
+from oprig_service.api.context import Context
+from oprig_service.api.guard import LoopbackGuard
+from oprig_service.api.openapi import request_schemas
+from oprig_service.api.refusals import Refusal, add_refusals
+
+
+class _App(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        document = super().openapi()
+        document["components"]["schemas"] |= request_schemas()
+        return document
+
+
+def create_app(context: Context) -> FastAPI:
+    app = _App(
+        title="oprig",
+        summary="Does this op or model give the right numbers on this Arm target?",
+        version=__version__,
+        redoc_url=None,
+        responses={"4XX": {"model": Refusal, "description": "Refused, with the reason"}},
+    )
+    app.state.context = context
+    app.add_middleware(LoopbackGuard)
+    add_refusals(app)
+    for module in (jobs, runs, blobs, status, work):
+        app.include_router(module.router)
+    app.add_api_route("/", lambda: RedirectResponse("/docs"), include_in_schema=False)
+    return app

@@ -1,0 +1,74 @@
+"""What the routes work with."""
+
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeVar
+
+from fastapi import Depends, Request
+from fastapi.concurrency import run_in_threadpool
+
+from oprig.limits import Limits
+from oprig.records import JobRecord, RunRecord, RunSummary
+from oprig_service.dispatcher import Dispatcher
+from oprig_service.roster import NO_WORKER
+from oprig_service.store.blobs import Blobs
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Context:
+    dispatcher: Dispatcher
+    blobs: Blobs
+    worker_secret: str
+
+    @property
+    def limits(self) -> Limits:
+        return self.dispatcher.limits
+
+    async def read(self, query: Callable[..., T], *arguments: Any) -> T:
+        """Call a function of `store.records`, off the event loop."""
+
+        def transaction() -> T:
+            with self.dispatcher.database.read() as sql:
+                return query(sql, *arguments)
+
+        return await run_in_threadpool(transaction)
+
+    async def wait(self, record_id: str, seconds: float) -> None:
+        if seconds:
+            await self.dispatcher.wakeups.until(
+                lambda: run_in_threadpool(self.dispatcher.is_finished, record_id), seconds
+            )
+
+    def say_why_waiting(self, *records: JobRecord | RunSummary) -> None:
+        if self.dispatcher.roster.live():
+            return
+        for record in records:
+            if record.state in ("queued", "running"):
+                record.waiting = NO_WORKER
+            if isinstance(record, RunRecord):
+                self.say_why_waiting(*record.jobs)
+
+
+async def _context(request: Request) -> Context:
+    context: Context = request.app.state.context
+    return context
+
+
+Service = Annotated[Context, Depends(_context)]
+
+
+async def chunks(request: Request, limits: Limits, limit: str) -> AsyncIterator[bytes]:
+    """Give a request's body, and refuse it as soon as it is known to be past the named limit."""
+    limits.check_size(limit, int(request.headers.get("content-length", 0)))
+    size = 0
+    async for chunk in request.stream():
+        size += len(chunk)
+        limits.check_size(limit, size)
+        yield chunk
+
+
+async def body_of(request: Request, limits: Limits) -> bytes:
+    """The content type is not looked at: `curl -d` calls everything a form."""
+    return b"".join([chunk async for chunk in chunks(request, limits, "max_body_bytes")])

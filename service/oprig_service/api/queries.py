@@ -1,0 +1,80 @@
+"""Query strings and headers."""
+
+from typing import Annotated, Any
+
+from fastapi import Header
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
+
+from oprig.errors import InvalidRequest
+from oprig.model import Count, one_of
+from oprig.records import State
+from oprig.result import Cause, Verdict
+from oprig.spelling import unknown
+from oprig.targets import read_target
+
+IdempotencyKey = Annotated[
+    str | None,
+    Header(max_length=255, description="A repeat with the same key returns the first record."),
+]
+
+
+class Parameters(BaseModel):
+    """A misspelt filter is refused: to ignore it would give a wrong list that looks right."""
+
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown(cls, given: Any) -> Any:
+        for name in given:
+            if name not in cls.model_fields:
+                raise ValueError(unknown("parameter", name, cls.model_fields))
+        return given
+
+
+class Wait(Parameters):
+    wait: Annotated[float, Field(ge=0, le=86_400)] = 0
+    """Answer as soon as it is finished, or after this many seconds."""
+
+
+class Paging(Parameters):
+    limit: Annotated[int, Field(ge=0, le=1000)] = 100
+    cursor: Count | None = None
+    """The `next_cursor` of the page before."""
+
+
+class RunView(Wait, Paging):
+    pass
+
+
+class RunFilter(Paging):
+    name: str | None = None
+    label: list[Annotated[str, StringConstraints(pattern="=")]] = Field([], max_length=100)
+    """`name=value`. Give it again to ask for several."""
+
+    def labelled(self) -> list[tuple[str, str]]:
+        return [(name, value) for name, _, value in (text.partition("=") for text in self.label)]
+
+    def having(self) -> dict[str, str]:
+        return self.model_dump(exclude={"limit", "cursor", "label"}, exclude_none=True)
+
+
+class JobFilter(RunFilter):
+    run_id: str | None = None
+    state: Annotated[State, one_of("state", State)] | None = None
+    verdict: Annotated[Verdict, one_of("verdict", Verdict)] | None = None
+    cause: Annotated[Cause, one_of("cause", Cause)] | None = None
+    scheme: str | None = None
+    target: str | None = None
+    """In any spelling. `tosa` stands for every TOSA target."""
+
+    def having(self) -> dict[str, str]:
+        having = super().having()
+        if self.target is not None:
+            try:
+                # An unescaped plus sign arrives as a space.
+                name = read_target(having.pop("target").replace(" ", "+")).name
+            except ValueError as error:
+                raise InvalidRequest.at(("target",), str(error)) from None
+            having["family" if name == "tosa" else "target"] = name
+        return having

@@ -1,0 +1,54 @@
+"""/v1/runs"""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request
+from fastapi.concurrency import run_in_threadpool
+
+from oprig.records import RunPage, RunRecord
+from oprig_service.api.context import Service, body_of
+from oprig_service.api.openapi import RUN_BODY
+from oprig_service.api.queries import IdempotencyKey, RunFilter, RunView
+from oprig_service.intake import read_run, receipt_for
+from oprig_service.store.records import run_page, run_record
+
+router = APIRouter(prefix="/v1/runs", tags=["runs"])
+
+
+@router.post("", status_code=202, openapi_extra=RUN_BODY)
+async def submit_run(
+    request: Request,
+    service: Service,
+    query: Annotated[RunView, Query()],
+    idempotency_key: IdempotencyKey = None,
+) -> RunRecord:
+    """Queue all of a run's jobs or, if one is malformed, none."""
+    body = await body_of(request, service.limits)
+    run, jobs = await run_in_threadpool(read_run, body, service.limits, service.blobs)
+    receipt = receipt_for(idempotency_key, "runs", body)
+    run_id = await run_in_threadpool(service.dispatcher.submit, jobs, run, receipt)
+    return await get_run(run_id, service, query)
+
+
+@router.get("")
+async def list_runs(service: Service, query: Annotated[RunFilter, Query()]) -> RunPage:
+    """The newest first, without their jobs."""
+    page = await service.read(run_page, query.having(), query.labelled(), query.cursor, query.limit)
+    service.say_why_waiting(*page.runs)
+    return page
+
+
+@router.get("/{run_id}")
+async def get_run(run_id: str, service: Service, query: Annotated[RunView, Query()]) -> RunRecord:
+    """The counts cover the whole run; `jobs` is one page of it."""
+    await service.wait(run_id, query.wait)
+    record = await service.read(run_record, run_id, query.cursor, query.limit)
+    service.say_why_waiting(record)
+    return record
+
+
+@router.post("/{run_id}/cancel")
+async def cancel_run(run_id: str, service: Service) -> RunRecord:
+    """Cancel the jobs that are not done yet."""
+    await run_in_threadpool(service.dispatcher.cancel_run, run_id)
+    return await get_run(run_id, service, RunView())
