@@ -12,84 +12,126 @@ from tools.conformance.cases import Case, plan
 from tools.conformance.corpus import Corpus
 from tools.conformance.report import Entry
 
+FAILURES_SHOWN = 20
+
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m tools.conformance", description=__doc__)
     add = parser.add_argument
     add("--directory", type=Path, default=Path("build/conformance"), help="keeps all the work")
+    add("--output", type=Path, help="where the reports go, if not into that directory")
     add("--stage", choices=["all", "collect", "compare", "report"], default="all")
-    add("--file", action="append", default=[], help="collect only this file, as test_add.py")
-    add("--target", type=re.compile, default="", help="a regular expression, as u85-512/Sram")
-    add("--name", type=re.compile, default="", help="one for a test's name or a graph's digest")
+    add("--file", action="append", default=[], help="only this file of tests, as test_add.py")
+    add("--target", type=_pattern, default="", help="a regular expression, as u85-512/Sram")
+    add("--name", type=_pattern, default="", help="one for a test's name or a graph's digest")
+    add("--operator", type=str.upper, help="only graphs that hold this TOSA operator")
     add("--samples", type=int, default=2, help="further NPU configurations for each graph")
-    add("--not-exact", action="store_true", help="run again only what did not agree last time")
+    add("--failed", action="store_true", help="only the cases that failed last time")
     return parser.parse_args(argv)
 
 
-def collect(corpus: Corpus, files: Sequence[str]) -> None:
+def _pattern(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except re.error as error:
+        raise argparse.ArgumentTypeError(f"not a regular expression: {error}") from None
+
+
+def collect(corpus: Corpus, files: Sequence[str]) -> bool:
     command = [sys.executable, "-m", "tools.conformance.collect", corpus.directory, *files]
-    subprocess.run(command, check=True, cwd=whole_models.ROOT)
+    if subprocess.run(command, cwd=whole_models.ROOT).returncode:
+        return False
     if not files:
         whole_models.ensure(corpus, whole_models.STANDARD)
+    return True
 
 
 def select(corpus: Corpus, options: argparse.Namespace) -> list[Case]:
-    return [
+    cases = [
         case
         for case in plan(corpus.sources(), options.samples)
         if options.target.search(case.target.label)
         and any(options.name.search(name) for name in (case.graph, *case.tests))
+        and any(_is_in(test, options.file) for test in case.tests)
+    ]
+    if options.failed:
+        cases = [entry.case for entry in entries(corpus, cases) if entry.failed]
+    if options.operator:
+        held = _operators(corpus, cases)
+        cases = [case for case in cases if options.operator in held[case.graph]]
+    return cases
+
+
+def _is_in(test: str, files: Sequence[str]) -> bool:
+    return not files or test.partition("::")[0] in files
+
+
+def _operators(corpus: Corpus, cases: Sequence[Case]) -> dict[str, frozenset[str]]:
+    digests = {case.graph for case in cases}
+    return {digest: graph.operators(corpus.graph(digest)) for digest in digests}
+
+
+def entries(corpus: Corpus, cases: Sequence[Case]) -> list[Entry]:
+    defects = known.load()
+    return [
+        Entry(
+            case,
+            result.finding,
+            *known.standing(case, result.finding, defects),
+            current=results.is_current(case, result),
+        )
+        for case, result in results.latest(corpus, cases).items()
     ]
 
 
-def compare(corpus: Corpus, cases: Sequence[Case], code: str, *, not_exact: bool) -> None:
-    before = results.latest(corpus)
-
-    def is_due(case: Case) -> bool:
-        last = before.get(case.key)
-        if not_exact:
-            return last is not None and last.finding.outcome not in report.AGREEING
-        return last is None or last.code != code
-
-    due = sorted(filter(is_due, cases), key=lambda case: case.sampled)
-    results.run(corpus, due, code)
+def compare(corpus: Corpus, cases: Sequence[Case]) -> None:
+    """New cases go first, and sampled ones last, so that a run cut short has told the most."""
+    before = results.latest(corpus, cases)
+    due = [c for c in cases if c not in before or not results.is_current(c, before[c])]
+    results.run(corpus, sorted(due, key=lambda case: (case.sampled, case in before)))
 
 
-def write_report(corpus: Corpus, cases: Sequence[Case], code: str) -> int:
-    latest, defects = results.latest(corpus), known.load()
-    found = [(case, latest[case.key]) for case in cases if case.key in latest]
-    entries = [
-        Entry(case, result.finding, *known.standing(case, result.finding, defects))
-        for case, result in found
-    ]
-    digests = {entry.case.graph for entry in entries}
-    operators = {digest: graph.operators(corpus.graph(digest)) for digest in digests}
-    stale = sum(result.code != code for _, result in found)
-    summary = report.summary(entries, not_run=len(cases) - len(found), stale=stale)
-    tests = report.by_test_family(corpus.planned(), corpus.sources())
+def write_report(corpus: Corpus, cases: Sequence[Case], output: Path, files: Sequence[str]) -> int:
+    found = entries(corpus, cases)
+    planned = [name for name in corpus.planned() if _is_in(name, files)]
+    sources = [source for source in corpus.sources() if _is_in(source.name, files)]
+    gaps = {
+        "tests were not collected": len({*planned} - {source.name for source in sources}),
+        "cases did not run": len(cases) - len(found),
+        "cases ran on other code": sum(not entry.current for entry in found),
+    }
+    tests, summary = report.by_test_family(planned, sources), report.summary(found, gaps)
 
-    tables, exceptions = corpus.directory / "report.md", corpus.directory / "not-exact.md"
-    tables.write_text(report.page(tests, summary, entries, operators))
-    exceptions.write_text(report.not_agreeing(entries))
-    print(f"{tests}\n{summary}\nTables: {tables}\nEach graph that is not exact: {exceptions}")
-    if any(entry.standing in known.FAILURES for entry in entries):
+    output.mkdir(parents=True, exist_ok=True)
+    tables, exceptions = output / "report.md", output / "not-exact.md"
+    tables.write_text(report.page(tests, summary, found, _operators(corpus, cases)))
+    exceptions.write_text(report.not_agreeing(found))
+    print(f"{tests}\n{summary}")
+    failures = [entry for entry in found if entry.failed]
+    if failures:
+        print(report.not_agreeing(failures[:FAILURES_SHOWN]))
+    print(f"Tables: {tables}\nEach case that does not agree: {exceptions}")
+    if failures:
         return 1
-    return 0 if entries and len(found) == len(cases) and not stale else 3
+    return 3 if any(gaps.values()) or not found else 0
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Exit 0: all is explained; 1: something is not; 3: nothing failed, but not all was run."""
+    """Exit 0: all is explained; 1: something is not; 2: bad usage; 3: not all was run."""
     options = parse(argv)
     corpus = Corpus(options.directory.resolve())
-    corpus.directory.mkdir(parents=True, exist_ok=True)
-    if options.stage in ("all", "collect"):
-        collect(corpus, options.file)
+    if options.stage in ("all", "collect") and not collect(corpus, options.file):
+        print("The tests could not be collected.", file=sys.stderr)
+        return 2
     if options.stage == "collect":
         return 0
-    cases, code = select(corpus, options), results.code_digest()
+    cases = select(corpus, options)
+    if not cases:
+        print(f"No case in {corpus.directory} fits these options.", file=sys.stderr)
+        return 3
     if options.stage != "report":
-        compare(corpus, cases, code, not_exact=options.not_exact)
-    return write_report(corpus, cases, code)
+        compare(corpus, cases)
+    return write_report(corpus, cases, options.output or corpus.directory, options.file)
 
 
 if __name__ == "__main__":

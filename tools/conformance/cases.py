@@ -21,6 +21,10 @@ class Target:
     vela_flags: tuple[str, ...] = ()
 
     @property
+    def simulator(self) -> str:
+        return "ethosu" if self.vela_flags else "tosa"
+
+    @property
     def memory_mode(self) -> str:
         return _flag(self.vela_flags, "memory-mode")
 

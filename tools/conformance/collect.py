@@ -25,7 +25,7 @@ from tools.conformance.corpus import NOTHING_DELEGATED, NOTHING_LOWERED, Corpus,
 from tools.conformance.isolation import Lost, isolated
 
 UPSTREAM_TESTS = Path(common.__file__).parent
-TIMEOUT_S = 300
+CPU_S = 300
 FINAL_STAGES = {"to_edge_transform_and_lower", "partition"}
 LOWERING_STAGES = {"quantize", "export", "run_passes", "to_edge", *FINAL_STAGES}
 FLOAT_DELAY = 8
@@ -40,16 +40,18 @@ class Collector:
         self.error: BaseException | None = None
 
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        if session.testsfailed:
+            raise session.Interrupted("a file of tests cannot be imported")
         # VGF tests lower the same graphs as the TOSA tests, and then need another compiler.
         tests = {_name(item): item for item in session.items if "vgf" not in _function(item)}
-        self.corpus.set_planned(tests)
+        self.corpus.add_planned(tests)
         done = {source.name for source in self.corpus.sources()}
         todo = [tests[name] for name in widest_first(list(tests)) if name not in done]
 
         BasePipeline.run = lambda pipeline: self._lower(pipeline)
         gc.freeze()
         log = self.corpus.directory / "collect.log"
-        answers = isolated(self._collect, todo, timeout_s=TIMEOUT_S, log=log)
+        answers = isolated(self._collect, todo, cpu_s=CPU_S, log=log)
         for item, answer in tqdm(answers, "collect", total=len(todo), disable=None):
             if isinstance(answer, Lost):
                 answer = Source(name=_name(item), why_none=answer.reason)

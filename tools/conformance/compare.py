@@ -28,7 +28,7 @@ Outcome = Literal[
 Simulator = Callable[[Sequence[Array]], Sequence[Array]]
 
 VELA_VERSION = version("ethos-u-vela")
-VELA_TIMEOUT_S = 120
+VELA_CPU_S = 120
 
 
 class Finding(BaseModel, frozen=True):
@@ -72,7 +72,7 @@ def compiled(corpus: Corpus, case: Case) -> Path:
 
     if not path.exists():
         log = corpus.directory / "compare.log"
-        ((_, blob),) = isolated(compile_, [case.graph], timeout_s=VELA_TIMEOUT_S, log=log)
+        ((_, blob),) = isolated(compile_, [case.graph], cpu_s=VELA_CPU_S, log=log)
         if isinstance(blob, Lost):
             raise vela.VelaError(blob.reason)
         write_whole(path, blob)

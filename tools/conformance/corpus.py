@@ -48,8 +48,9 @@ class Corpus:
         path = self.directory / "planned.txt"
         return path.read_text().splitlines() if path.exists() else []
 
-    def set_planned(self, names: Iterable[str]) -> None:
-        write_whole(self.directory / "planned.txt", "\n".join(names).encode())
+    def add_planned(self, names: Iterable[str]) -> None:
+        all_names = dict.fromkeys([*self.planned(), *names])
+        write_whole(self.directory / "planned.txt", "\n".join(all_names).encode())
 
     def sources(self) -> list[Source]:
         return read_rows(self.directory / "tests.jsonl", Source)

@@ -1,7 +1,9 @@
 """Run a function over many items in a child process that may crash, hang or leak."""
 
+import faulthandler
 import multiprocessing
 import os
+import resource
 import signal
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +17,8 @@ Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
 ITEMS_PER_CHILD = 400
+# Limits are in CPU time, so that a busy machine changes no answer. A deadlock uses none.
+WALL_TIME_FACTOR = 20
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,7 @@ class Lost:
 
 
 def isolated(
-    function: Callable[[Item], Answer], items: Sequence[Item], *, timeout_s: float, log: Path
+    function: Callable[[Item], Answer], items: Sequence[Item], *, cpu_s: float, log: Path
 ) -> Iterator[tuple[Item, Answer | Lost]]:
     """Yield each item with its answer, in order. What the children print goes to `log`."""
     # Forked, so that a new child starts with the imports done and items need not be picklable.
@@ -34,14 +38,15 @@ def isolated(
     while waiting:
         batch = list(islice(waiting, ITEMS_PER_CHILD))
         receiver, sender = context.Pipe(duplex=False)
-        child = context.Process(target=_serve, args=(function, batch, receiver, sender, log))
+        arguments = function, batch, cpu_s, receiver, sender, log
+        child = context.Process(target=_serve, args=arguments)
         child.start()
         sender.close()
         try:
             for item in batch:
                 waiting.popleft()
-                if not receiver.poll(timeout_s):
-                    yield item, Lost(f"no answer in {timeout_s:g} s")
+                if not receiver.poll(cpu_s * WALL_TIME_FACTOR):
+                    yield item, Lost("the process hung")
                     break
                 try:
                     answer = receiver.recv()
@@ -59,6 +64,7 @@ def isolated(
 def _serve(
     function: Callable[[Item], Answer],
     batch: list[Item],
+    cpu_s: float,
     receiver: Connection,
     sender: Connection,
     log: Path,
@@ -68,11 +74,16 @@ def _serve(
     with log.open("ab") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    faulthandler.disable()
     for item in batch:
+        signal.setitimer(signal.ITIMER_PROF, cpu_s)
         sender.send(function(item))
 
 
 def _describe_exit(code: int | None) -> str:
+    if code == -signal.SIGPROF:
+        return "the process used up its CPU time"
     if code is not None and code < 0:
         return f"the process died of {signal.Signals(-code).name}"
     return f"the process exited with status {code}"

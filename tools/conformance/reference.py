@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -24,9 +25,9 @@ STATUSES: dict[GraphStatus, Status] = {
     GraphStatus.TOSA_ERROR: "rejected",
 }
 VERSION = version("tosa-tools")
-TIMEOUT_S = 45
+CPU_S = 45
 # A loop may never end on random inputs.
-LOOP_TIMEOUT_S = 3
+LOOP_CPU_S = 1
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class Answer:
 
 def run(graph: Graph, inputs: Sequence[Array]) -> Answer:
     """Run in this process, which a bad index can crash."""
+    # Otherwise the model attaches gdb to itself at every error.
+    os.environ["TOSA_MODEL_NO_BACKTRACE"] = "1"
     # The binding takes bfloat16 and 8-bit floats only as their bits.
     bits = [x.view(f"u{x.itemsize}") if is_float(x.dtype) else x for x in inputs]
     try:
@@ -56,8 +59,9 @@ def answers(
     for name, answer in isolated(
         lambda name: run(graph, trials[name]),
         missing,
-        timeout_s=LOOP_TIMEOUT_S if "WHILE_LOOP" in graph.operators else TIMEOUT_S,
-        log=directory / "compare.log",
+        cpu_s=LOOP_CPU_S if "WHILE_LOOP" in graph.operators else CPU_S,
+        # The model logs a failed REQUIRE once for every element.
+        log=Path(os.devnull),
     ):
         _save(paths[name], Answer("lost") if isinstance(answer, Lost) else answer)
     return {name: _load(path, graph) for name, path in paths.items()}

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tools.conformance.cases import Case, Target
 from tools.conformance.compare import Finding
 from tools.conformance.corpus import MODEL_PREFIX, NOTHING_DELEGATED, NOTHING_LOWERED, Source
-from tools.conformance.known import Defect, Standing
+from tools.conformance.known import FAILURES, Defect, Standing
 
 COLUMNS: dict[Standing, str] = {
     "exact": "Exact",
@@ -36,9 +36,15 @@ class Entry:
     finding: Finding
     standing: Standing
     defect: Defect | None
+    # Whether the finding comes from the code as it is now.
+    current: bool
+
+    @property
+    def failed(self) -> bool:
+        return self.standing in FAILURES
 
 
-def summary(entries: Sequence[Entry], *, not_run: int, stale: int) -> str:
+def summary(entries: Sequence[Entry], gaps: Mapping[str, int]) -> str:
     in_full = [entry for entry in entries if not entry.case.sampled]
     sampled = [entry for entry in entries if entry.case.sampled]
     agreeing = [entry.finding for entry in entries if entry.standing in AGREEING]
@@ -50,8 +56,8 @@ def summary(entries: Sequence[Entry], *, not_run: int, stale: int) -> str:
         f"In {sum(not finding.varied for finding in agreeing):,} of them, "
         "the reference model gives one value throughout.\n"
     )
-    if not_run or stale:
-        text += f"\nIncomplete: {not_run:,} cases did not run, and {stale:,} ran on other code.\n"
+    if missing := [f"{count:,} {what}" for what, count in gaps.items() if count]:
+        text += f"\nIncomplete: {'; '.join(missing)}.\n"
     return text
 
 

@@ -1,7 +1,8 @@
 """Run the cases that need it, and keep what was found."""
 
+import functools
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -14,9 +15,10 @@ from tools.conformance.compare import Finding
 from tools.conformance.corpus import Corpus, append_row, read_rows
 from tools.conformance.isolation import Lost, isolated
 
-TIMEOUT_S = 420
+CPU_S = 300
 # The parts of this tool that decide a finding.
-DECIDING = ("compare", "difference", "float_bounds", "graph", "precise", "reference", "trials")
+DECIDING = ("compare", "difference", "graph", "reference", "trials")
+DECIDING_BY_SIMULATOR = {"tosa": ("float_bounds", "precise"), "ethosu": ("vela",)}
 
 
 class Result(BaseModel, frozen=True):
@@ -25,30 +27,47 @@ class Result(BaseModel, frozen=True):
     finding: Finding
 
 
-def code_digest() -> str:
+@functools.cache
+def code_digest(simulator: str) -> str:
     """Changes with anything that could change a finding, so that none is resumed wrongly."""
-    simulators = sorted(Path(oprig_simulators.__file__).parent.rglob("*"))
-    files = [path for path in simulators if path.is_file() and path.suffix != ".pyc"]
-    files += [Path(__file__).with_name(f"{name}.py") for name in DECIDING]
+    package = Path(oprig_simulators.__file__).parent
+    paths = [package / "errors.py", *sorted((package / simulator).rglob("*"))]
+    for name in (*DECIDING, *DECIDING_BY_SIMULATOR[simulator]):
+        paths.append(Path(__file__).with_name(f"{name}.py"))
     digest = hashlib.sha256(f"{compare.VELA_VERSION} {reference.VERSION}".encode())
-    for path in files:
-        digest.update(path.read_bytes())
+    for path in paths:
+        if path.is_file() and path.suffix != ".pyc":
+            digest.update(path.read_bytes())
     return digest.hexdigest()[:12]
 
 
-def latest(corpus: Corpus) -> Mapping[str, Result]:
-    return {row.case: row for row in read_rows(corpus.directory / "results.jsonl", Result)}
+def is_current(case: Case, result: Result) -> bool:
+    return result.code == code_digest(case.target.simulator)
 
 
-def run(corpus: Corpus, cases: Sequence[Case], code: str) -> None:
+def latest(corpus: Corpus, cases: Iterable[Case]) -> dict[Case, Result]:
+    """Each case's result on this code or, failing that, its last."""
+    by_key = {case.key: case for case in cases}
+    found: dict[Case, Result] = {}
+    for result in read_rows(corpus.directory / "results.jsonl", Result):
+        if (case := by_key.get(result.case)) and (
+            case not in found or is_current(case, result) or not is_current(case, found[case])
+        ):
+            found[case] = result
+    return found
+
+
+def run(corpus: Corpus, cases: Sequence[Case]) -> None:
+    # Before the first case, so that the digests are of the code that is loaded.
+    codes = {simulator: code_digest(simulator) for simulator in DECIDING_BY_SIMULATOR}
     answers = isolated(
         lambda case: compare.check(corpus, case),
         cases,
-        timeout_s=TIMEOUT_S,
+        cpu_s=CPU_S,
         log=corpus.directory / "compare.log",
     )
     for case, answer in tqdm(answers, "compare", total=len(cases), disable=None):
         if isinstance(answer, Lost):
             answer = Finding(outcome="differs", detail=answer.reason)
-        result = Result(case=case.key, code=code, finding=answer)
+        result = Result(case=case.key, code=codes[case.target.simulator], finding=answer)
         append_row(corpus.directory / "results.jsonl", result)

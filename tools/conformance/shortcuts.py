@@ -1,6 +1,7 @@
 """Patches that spare lowering its repeated work, since a sweep lowers thousands of tests."""
 
 import functools
+import operator
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -8,14 +9,17 @@ from unittest import mock
 
 import torch
 from executorch.backends.arm.tosa.backend import TOSABackend
+from executorch.exir.program._program import contains_any_call_fn_target_op
 from torch._C import DispatchKey
 from torch._export.utils import _collect_all_valid_cia_ops
-from torch._ops import OperatorBase
+from torch._ops import OperatorBase, OpOverload
+from torch.export import ExportedProgram
 from torch.fx import GraphModule
 from torchao.quantization.pt2e.observer import HistogramObserver
 
 _cached_composite_ops = functools.cache(_collect_all_valid_cia_ops)
 _cumsum = torch.cumsum
+_decompose = ExportedProgram.run_decompositions
 _py_impl = OperatorBase.py_impl
 _recompile = GraphModule.recompile
 _search_range = HistogramObserver._non_linear_param_search
@@ -25,6 +29,28 @@ _to_tosa = TOSABackend._preprocess
 def _composite_ops() -> set[OperatorBase]:
     """The original walks every op namespace, five times a test."""
     return set(_cached_composite_ops())
+
+
+def _decompose_if_needed(program: ExportedProgram, table: Any = None) -> ExportedProgram:
+    """Lowering traces a graph three times, though most have nothing to gain from two of them."""
+    module = program.graph_module
+    if table is None or not _is_functional(module) or contains_any_call_fn_target_op(module, table):
+        return _decompose(program, table)
+    return program
+
+
+def _is_functional(module: GraphModule) -> bool:
+    return all(
+        node.target is operator.getitem
+        or (isinstance(node.target, OpOverload) and not _aliases(node.target))
+        for node in module.graph.nodes
+        if node.op == "call_function"
+    )
+
+
+def _aliases(op: OpOverload) -> bool:
+    declared = any(arg.alias_info is not None for arg in op._schema.arguments)
+    return declared or torch.Tag.maybe_aliasing_or_mutating in op.tags
 
 
 def _export_without_dynamo(*args: Any, strict: bool, **kwargs: Any) -> Any:
@@ -74,6 +100,7 @@ PATCHES: dict[str, Any] = {
     "executorch.backends.arm.tosa.backend.TOSABackend._preprocess": _to_tosa_without_codegen,
     "executorch.backends.test.harness.stages.export.export": _export_without_dynamo,
     "torch._ops.OperatorBase.py_impl": _register_kernel,
+    "torch.export.ExportedProgram.run_decompositions": _decompose_if_needed,
     "torch.export.decomp_utils._collect_all_valid_cia_ops": _composite_ops,
     "torch.export.exported_program._collect_all_valid_cia_ops": _composite_ops,
     "torch.fx.GraphModule.recompile": _recompile_unless_empty,
