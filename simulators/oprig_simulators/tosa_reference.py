@@ -19,11 +19,13 @@ import numpy as np
 
 from oprig_simulators.errors import Fault, SimulatorError, Unsupported
 from oprig_simulators.tosa.dtypes import INT4, INT48, SHAPE, Array
-from oprig_simulators.tosa.graph import TensorSpec
+from oprig_simulators.tosa.graph import Graph, TensorSpec
 from oprig_simulators.tosa.reader import load
 
 # The child exits with the model's GraphStatus, or with one of our own.
 _VALID, _UNPREDICTABLE, _ERROR, _BROKEN = range(4)
+
+_MAX_RANK = 6
 
 # The model logs a failed REQUIRE once for every element.
 _LOG_BYTES_KEPT = 1 << 20
@@ -41,11 +43,7 @@ def run(blob: bytes, inputs: Sequence[Array]) -> list[Array]:
     """Run a TOSA flatbuffer on the reference model. Inputs and outputs are in the graph's order."""
     graph = load(blob)
     graph.check_inputs(inputs)
-    for spec in (*graph.inputs, *graph.outputs):
-        if spec.type in (INT4, INT48, SHAPE):
-            raise Unsupported(
-                f"the reference model cannot pass '{spec.name}' in or out: it is {spec.type}"
-            )
+    _refuse_unsupported(graph)
     # Loaded on demand, since it is a large library, but before the fork, so only once.
     import tosa_reference_model
 
@@ -67,6 +65,19 @@ def run(blob: bytes, inputs: Sequence[Array]) -> list[Array]:
             raise _explain(status, log)
         results.seek(0)
         return [_read_output(results, spec) for spec in graph.outputs]
+
+
+def _refuse_unsupported(graph: Graph) -> None:
+    """The model's own limits, which it would report as faults of the graph."""
+    for spec in (*graph.inputs, *graph.outputs):
+        if spec.type in (INT4, INT48, SHAPE):
+            raise Unsupported(
+                f"the reference model cannot pass '{spec.name}' in or out: it is {spec.type}"
+            )
+    for block in graph.blocks.values():
+        for node in block.nodes:
+            if any(len(spec.shape) > _MAX_RANK for spec in (*node.inputs, *node.outputs)):
+                raise Unsupported(f"{node}: the reference model has no rank above {_MAX_RANK}")
 
 
 def _read_output(results: IO[bytes], spec: TensorSpec) -> Array:

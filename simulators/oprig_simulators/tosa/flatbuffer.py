@@ -106,6 +106,9 @@ class Table:
     def tables(self, field: int) -> "list[Table]":
         return [Table(self._buffer, target) for target in self._targets(field)]
 
+    def has_fields_from(self, field: int) -> bool:
+        return any(self._field_offsets[2 * field :])
+
     def _locate(self, field: int) -> int | None:
         if 2 * field >= len(self._field_offsets):
             return None

@@ -41,7 +41,9 @@ class Attributes:
     body_graph: str = ""
     cond_graph: str = ""
     dilation: Shape = ()
+    domain_name: str = ""
     else_graph: str = ""
+    implementation_attrs: bytes = b""
     input_unsigned: bool = False
     inverse: bool = False
     kernel: Shape = ()

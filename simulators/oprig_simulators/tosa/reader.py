@@ -117,14 +117,17 @@ def _read_node(table: Table, tensors: Mapping[str, TensorSpec]) -> Node:
 
 
 def _read_attributes(node: Table, operator: str) -> Attributes:
-    fields = schema.ATTRIBUTE_FIELDS.get(operator)
-    if fields is None:
-        return _NO_ATTRIBUTES
+    fields = schema.ATTRIBUTE_FIELDS.get(operator, ())
+    table = node.table(_Operator.ATTRIBUTE)
     # The union of attributes is numbered like the operators.
     owner = schema.OPERATOR_NAMES.get(node.uint8(_Operator.ATTRIBUTE_TYPE))
-    table = node.table(_Operator.ATTRIBUTE)
     if table is None or owner != operator:
-        raise Corrupt(f"a TOSA {operator} lacks its attributes")
+        if fields:
+            raise Corrupt(f"a TOSA {operator} lacks its attributes")
+        return _NO_ATTRIBUTES
+    # A later schema can add one that changes the result, as the 1.1 draft does to CAST.
+    if table.has_fields_from(len(fields)):
+        raise Unsupported(f"the TOSA simulator lacks {operator} with attributes from after 1.0")
     values: dict[str, Any] = {
         name: schema.FIELD_READERS[name](table, field) for field, name in enumerate(fields)
     }

@@ -62,7 +62,7 @@ ATTRIBUTE_FIELDS: dict[str, tuple[str, ...]] = {
     "TRANSPOSE": ("perms",),
     "RESIZE": ("mode",),
     "RESCALE": ("scale32", "rounding_mode", "per_channel", "input_unsigned", "output_unsigned"),
-    "CUSTOM": ("operator_name",),
+    "CUSTOM": ("operator_name", "domain_name", "implementation_attrs"),
     "COND_IF": ("then_graph", "else_graph"),
     "WHILE_LOOP": ("cond_graph", "body_graph"),
 }
@@ -84,7 +84,9 @@ FIELD_READERS: dict[str, FieldReader] = {
     "body_graph": Table.string,
     "cond_graph": Table.string,
     "dilation": Table.int32s,
+    "domain_name": Table.string,
     "else_graph": Table.string,
+    "implementation_attrs": _bytes,
     "input_unsigned": Table.flag,
     "inverse": Table.flag,
     "kernel": Table.int32s,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -23,11 +24,10 @@ class Operator:
     types: Sequence[DType | Types]
     """What the signature's lower-case names may stand for, in the order they first appear."""
 
-    def forms(self, input_count: int) -> list[tuple[Types, Types]]:
-        """Each allowed pair of input types and output types."""
-        inputs, outputs = (side.split() for side in self.signature.split("->"))
-        if "..." in inputs:
-            inputs = inputs[:1] * max(input_count, 1)
+    @cached_property
+    def forms(self) -> list[tuple[Types, Types]]:
+        """Each allowed pair of input types and output types. A list counts as one input."""
+        inputs, outputs = (side.split() for side in self.signature.replace("...", "").split("->"))
         variables = dict.fromkeys(name for name in inputs + outputs if name not in DTYPES)
         forms = []
         for row in self.types:
@@ -39,7 +39,8 @@ class Operator:
     def check_types(self, node: Node) -> None:
         inputs = tuple(tensor.type for tensor in node.inputs)
         outputs = tuple(tensor.type for tensor in node.outputs)
-        if (inputs, outputs) not in self.forms(len(inputs)):
+        form = (tuple(set(inputs)) if "..." in self.signature else inputs, outputs)
+        if form not in self.forms:
             raise Fault(f"it is not defined from {list(inputs)} to {list(outputs)}")
 
     def evaluate(self, node: Node, operands: Sequence[Array]) -> list[Array]:

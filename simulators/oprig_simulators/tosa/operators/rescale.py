@@ -95,7 +95,6 @@ def _check_attributes(node: Node) -> None:
         raise Unsupported("INEXACT_ROUND has no one right result")
     error_if(rounding_mode == "UNKNOWN", "it has no rounding_mode")
     error_if(rounding_mode == "DOUBLE_ROUND" and not scale32, "DOUBLE_ROUND needs scale32")
-    error_if(scale32 and in_t is INT48, "scale32 cannot scale INT48")
     mul_t = INT32 if scale32 else INT16
     error_if(node.inputs[1].type is not mul_t, f"multiplier must be {mul_t}")
     error_if(attributes.per_channel and not node.input.shape, "per_channel needs rank 1 or more")
@@ -110,6 +109,6 @@ def _check_attributes(node: Node) -> None:
     )
 
 
-_TYPES = tuple(product((*INTEGERS, INT48), (INT16, INT32), INTEGERS))
+_TYPES = (*product(INTEGERS, (INT16, INT32), INTEGERS), *product([INT48], [INT16], INTEGERS))
 
 OPERATORS = {"RESCALE": Operator(rescale, "in mul INT8 in out -> out", _TYPES)}
