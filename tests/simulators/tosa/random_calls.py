@@ -14,11 +14,10 @@ from oprig_simulators.tosa.dtypes import (
     BOOL,
     FP8S,
     FP16,
-    FP32,
     INT8,
     INT16,
     INT32,
-    INT48,
+    INTEGERS,
     SHAPE,
     widen,
 )
@@ -26,8 +25,9 @@ from tests.simulators.tosa.graphs import Call, rescale_attributes, value
 
 
 class Draw:
-    def __init__(self, *seed):
+    def __init__(self, *seed, whole_terms=True):
         self.rng = np.random.default_rng(zlib.crc32(repr(seed).encode()))
+        self.whole_terms = whole_terms
 
     def integer(self, low, high):
         return int(self.rng.integers(low, high, endpoint=True))
@@ -73,10 +73,11 @@ class Draw:
         return value(type_, np.where(self.rng.random(shape) < 0.15, specials, values))
 
     def terms(self, type_, shape, bits=64):
-        """Like `tensor`, but floats are small and whole, so that no order of summing rounds."""
-        if type_.is_float:
-            return value(type_, self.rng.integers(-2, 3, shape))
-        return self.tensor(type_, shape, bits)
+        """Like `tensor`, but floats are small. If they are whole too, no order of sums rounds."""
+        if not type_.is_float:
+            return self.tensor(type_, shape, bits)
+        values = self.rng.uniform(-2.5, 2.5, shape)
+        return value(type_, np.rint(values) if self.whole_terms else values)
 
     def zero_point(self, type_):
         return self.tensor(INT8, (1,)) if type_ is INT8 else value(type_, [0])
@@ -117,6 +118,13 @@ def mul(draw, types, out_t):
     bits = 15 + amount // 2 if amount else 32
     operands, shape, _ = elementwise(bits)(draw, types[:2], out_t)
     return [*operands, value(types[2], [amount])], shape, {}
+
+
+def cast(draw, types, out_t):
+    x = draw.tensor(types[0], draw.shape())
+    if x.type.is_float and out_t in INTEGERS:
+        x = value(x.type, np.where(np.isnan(widen(x.array)), 3.5, widen(x.array)))
+    return [x], x.array.shape, {}
 
 
 def intdiv(draw, types, out_t):
@@ -304,9 +312,9 @@ def summands(draw, type_, shape):
 
 def concat(draw, types, out_t):
     shape = draw.shape(least_rank=1)
-    axis, sizes = draw.integer(0, len(shape) - 1), draw.integers(1, 3, len(types))
+    axis, sizes = draw.integer(0, len(shape) - 1), draw.integers(1, 3, draw.integer(1, 4))
     before, after = shape[:axis], shape[axis + 1 :]
-    operands = [draw.tensor(t, (*before, n, *after)) for t, n in zip(types, sizes, strict=True)]
+    operands = [draw.tensor(out_t, (*before, size, *after)) for size in sizes]
     return operands, (*before, sum(sizes), *after), {"axis": axis}
 
 
@@ -386,7 +394,7 @@ def resize(draw, types, out_t):
 
 
 _UNRESTRICTED = """
-    BITWISE_AND BITWISE_NOT BITWISE_OR BITWISE_XOR CAST CEIL CLZ COS EQUAL ERF EXP FLOOR GREATER
+    BITWISE_AND BITWISE_NOT BITWISE_OR BITWISE_XOR CEIL CLZ COS EQUAL ERF EXP FLOOR GREATER
     GREATER_EQUAL LOG LOGICAL_AND LOGICAL_NOT LOGICAL_OR LOGICAL_XOR RECIPROCAL RSQRT
     SELECT SIGMOID SIN TANH
 """
@@ -401,6 +409,7 @@ GENERATORS = dict.fromkeys(_UNRESTRICTED.split(), elementwise()) | {
     "ARITHMETIC_RIGHT_SHIFT": shift(lambda draw: {"round": draw.flag()}),
     "LOGICAL_LEFT_SHIFT": shift(),
     "LOGICAL_RIGHT_SHIFT": shift(),
+    "CAST": cast,
     "MUL": mul,
     "INTDIV": intdiv,
     "POW": pow_,
