@@ -201,10 +201,14 @@ class Job(Request):
         target = read_target(self.target)
         kernel = self.op is not None and target.family == "portable"
         compiled = "a program is already compiled"
+        direct = "a job with `out` calls its kernel directly, and has no graph"
         return [
             ("kwargs", self.kwargs and self.op is None, "only an op takes keyword arguments"),
             ("out", self.out and not kernel, "this is for an op on the target `portable`"),
             ("expect.refusal", self.expect.refusal and not self.out, "this needs `out`"),
+            ("expect.aten_ops", self.out and self.expect.aten_ops, direct),
+            ("expect.edge_ops", self.out and self.expect.edge_ops, direct),
+            ("expect.host_ops", self.out and self.expect.host_ops, direct),
             ("outputs", self.program and self.outputs, compiled),
             ("expect.aten_ops", self.program and self.expect.aten_ops, compiled),
             ("expect.edge_ops", self.program and self.expect.edge_ops, compiled),

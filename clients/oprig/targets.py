@@ -68,6 +68,10 @@ AUTO: dict[Family, tuple[str, ...]] = {
 }
 
 
+def served_by(runner: str) -> dict[Family, Executed]:
+    return {family: row[runner] for family, row in RUNNERS.items() if runner in row}
+
+
 # A lab's own runner has a dot in its name, so that a slip in one of ours is still caught at once.
 PLUG_IN = re.compile(r"[a-z0-9_-]{1,50}\.[a-z0-9_.-]{1,50}")
 

@@ -63,6 +63,8 @@ class Tensor(Request):
     constant: bool = False
     """Make it a weight, compiled into the program."""
     layout: Annotated[Layout, one_of("layout", Layout)] = "contiguous"
+    resizable: bool = False
+    """For `out`: the kernel may give it any shape of the same rank that fits."""
 
     @classmethod
     def explain_unknown_field(cls, name: str) -> str:

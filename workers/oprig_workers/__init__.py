@@ -1,0 +1,1 @@
+"""oprig's workers: take a job, isolate it, compile, run, judge, and report."""

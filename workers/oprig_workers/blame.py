@@ -1,0 +1,33 @@
+"""On which side of Vela an Ethos-U job's numbers first went wrong."""
+
+from oprig.result import Blame
+from oprig_simulators import Fault, Unsupported
+from oprig_workers.judging.compare import compare_all
+from oprig_workers.runners.protocol import Launch
+from oprig_workers.runners.simulated import TOSA
+from oprig_workers.subject import Subject
+
+LOWERING = "so the fault is in ExecuTorch's lowering, before Vela"
+SUSPECTS = {
+    "command_stream": "Vela or oprig's simulator",
+    "firmware": "Vela, the firmware or the board",
+}
+
+
+def assign_blame(launch: Launch, subject: Subject, executed: str) -> tuple[Blame | None, str]:
+    """Run the TOSA graph that Vela was given. Gives the side, and a sentence that says it."""
+    assert subject.want is not None
+    try:
+        got = TOSA.run(launch).outputs[-len(subject.scales) :]
+    except Fault as error:
+        return "lowering", f"The TOSA graph breaks the specification ({error}), {LOWERING}."
+    except Unsupported as error:
+        return None, f"The TOSA graph could not be run to find the fault: {error}."
+    if compare_all(got, subject.want, subject.scales, launch.job.tolerance)[1] is None:
+        suspects = SUSPECTS[executed]
+        return (
+            "after_lowering",
+            f"The TOSA graph from before Vela is right: the cause is {suspects}.",
+        )
+    doubt = ", or in `expect.outputs`" if launch.job.expect.outputs else ""
+    return "lowering", f"The TOSA graph is already wrong, {LOWERING}{doubt}."

@@ -1,0 +1,89 @@
+"""How ExecuTorch is set up for each family of targets."""
+
+import importlib
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import Any
+from unittest import mock
+
+from executorch.backends.arm.ethosu import EthosUPartitioner
+from executorch.backends.arm.quantizer import EthosUQuantizer, TOSAQuantizer, VgfQuantizer
+from executorch.backends.arm.tosa.compile_spec import TosaCompileSpec
+from executorch.backends.arm.tosa.partitioner import TOSAPartitioner
+from executorch.backends.arm.vgf import VgfCompileSpec, VgfPartitioner
+
+from oprig.job import Job
+from oprig.targets import Family
+from oprig_workers.compiling import vela
+from oprig_workers.compiling.build import Source
+
+Sources = dict[bytes, Source]
+
+
+@dataclass(frozen=True)
+class Backend:
+    spec: Callable[[Job], Any]
+    quantizer: Callable[[Any], Any]
+    partitioner: Callable[[Any], Any]
+    epsilon_16a8w: float
+    """The least activation scale in upstream's own 16-bit tests."""
+    options: frozenset[str]
+    """The fields of `options` that it reads."""
+    watch: Callable[[], AbstractContextManager[Sources]]
+    """Collects what each delegate's blob was made from."""
+
+
+@contextmanager
+def _watch_nothing() -> Iterator[Sources]:
+    yield {}
+
+
+@contextmanager
+def _watch_model_converter() -> Iterator[Sources]:
+    backend = importlib.import_module("executorch.backends.arm.vgf.backend")
+    convert, sources = backend.vgf_compile, {}
+
+    def watched(tosa: bytes, *args: Any, **kwargs: Any) -> bytes:
+        blob = bytes(convert(tosa, *args, **kwargs))
+        sources[blob] = Source(bytes(tosa))
+        return blob
+
+    with mock.patch.object(backend, "vgf_compile", watched):
+        yield sources
+
+
+def _vgf_spec(job: Job) -> Any:
+    # As in upstream's tests: integer-only where quantized, so that the VGF takes and gives int8.
+    profile = "INT" if job.quantization else "FP"
+    int16 = ["int16"] if job.scheme == "16a8w" else []
+    extensions = dict.fromkeys([*int16, *map(str.lower, job.options.tosa_extensions)])
+    return VgfCompileSpec("+".join(["TOSA-1.0", profile, *extensions]))
+
+
+BACKENDS: dict[Family, Backend] = {
+    "tosa": Backend(
+        lambda job: TosaCompileSpec(job.canonical_target.name),
+        TOSAQuantizer,
+        TOSAPartitioner,
+        2**-16,
+        frozenset({"tosa_extensions"}),
+        _watch_nothing,
+    ),
+    "ethos-u": Backend(
+        vela.compile_spec,
+        EthosUQuantizer,
+        EthosUPartitioner,
+        2**-12,
+        frozenset({"system_config", "memory_mode", "optimise", "arena_cache_size", "vela_ini"}),
+        vela.watch,
+    ),
+    "vgf": Backend(
+        _vgf_spec,
+        VgfQuantizer,
+        VgfPartitioner,
+        2**-16,
+        frozenset({"tosa_extensions"}),
+        _watch_model_converter,
+    ),
+}

@@ -1,0 +1,36 @@
+"""Finds the one useful line in a failure of the compiler."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from oprig_workers import transcript
+from oprig_workers.draft import Stop
+
+MOST_COMPLAINTS = 3
+
+
+@contextmanager
+def compiler_failures() -> Iterator[None]:
+    start = transcript.mark()
+    try:
+        yield
+    # Vela's command line exits, where a library would raise.
+    except (Exception, SystemExit) as error:
+        root = _root(error)
+        if isinstance(root, Stop) or _is_the_machines(root):
+            raise root from root.__cause__
+        printed = transcript.complaints(transcript.since(start))[:MOST_COMPLAINTS]
+        raised = f"{type(root).__name__}: {getattr(root, 'data', None) or root}"
+        # Vela prints its reason and writes nothing; ExecuTorch then misses the file.
+        said = printed if printed and isinstance(root, OSError | SystemExit) else [raised, *printed]
+        raise Stop("compile", "; ".join(line.partition("\n\n")[0] for line in said)) from error
+
+
+def _root(error: BaseException) -> BaseException:
+    while error.__cause__ and not isinstance(error, Stop):
+        error = error.__cause__
+    return error
+
+
+def _is_the_machines(error: BaseException) -> bool:
+    return isinstance(error, MemoryError | OSError) and not isinstance(error, FileNotFoundError)

@@ -1,0 +1,96 @@
+"""A job with `out`: one kernel, called with arguments that export would never let through."""
+
+import re
+from typing import Any
+
+import torch
+from executorch.exir import schema
+from executorch.exir.tensor import memory_format_enum, scalar_type_enum
+
+from oprig.arguments import Call, Operand, TorchName, is_out
+from oprig.result import Delegation
+from oprig_workers import arrays
+from oprig_workers.arrays import Array
+from oprig_workers.case import Case
+from oprig_workers.draft import Stop
+from oprig_workers.judging.compare import compare_all
+from oprig_workers.judging.expectations import check_budgets, check_delegation
+from oprig_workers.model import ask_pytorch, aten_op
+from oprig_workers.programs import runtime
+from oprig_workers.programs.kernel_call import Items, call_kernel
+from oprig_workers.programs.slot import Slot
+from oprig_workers.runners.host import optimized_notes
+from oprig_workers.work import Work
+
+LISTS = {
+    "int": schema.IntList,
+    "float": schema.DoubleList,
+    "bool": schema.BoolList,
+    "Tensor": schema.TensorList,
+    "Tensor?": schema.OptionalTensorList,
+}
+
+
+def call_directly(work: Work, case: Case) -> None:
+    job, draft = work.job, work.draft
+    call = job.plan.calls["op"]
+    kernel = f"aten::{call.overload}"
+    if job.expect.executed not in (None, "kernels") or job.runner == "none":
+        raise Stop("no_runner", "a job with `out` calls a CPU kernel, and compiles nothing")
+    if not runtime.has_kernel(kernel):
+        raise Stop("unsupported", f"ExecuTorch's runtime has no kernel {kernel}")
+    want = case.expected
+    if want is None and not job.expect.refusal:
+        with work.stage("reference"):
+            want = ask_pytorch(job.plan, case, work.limits)[1]
+    draft.runner, draft.executed = job.acceptable_runners[0], "kernels"
+    draft.delegation = Delegation(count=0)
+    draft.notes += optimized_notes([kernel])
+    draft.findings += [*check_delegation(job, 0, []), *check_budgets(job.expect, None)]
+    with work.stage("run"):
+        try:
+            got = _call(kernel, call, case)
+        except runtime.Refused as refusal:
+            if not job.expect.refusal:
+                raise
+            draft.success = f"as expected, {refusal}"
+            return
+    arrays.save(work.folder.artifacts, "output", got)
+    if want is None or job.expect.refusal:
+        raise Stop("accepted", f"the kernel {kernel} accepts a call that it should reject")
+    with work.stage("judge"):
+        draft.outputs, mismatch = compare_all(got, want, [None] * len(got), job.tolerance)
+        draft.findings += [mismatch] if mismatch else []
+        draft.success = f"the kernel {kernel} gives the expected result"
+
+
+def _call(kernel: str, call: Call, case: Case) -> list[Array]:
+    tensors = case.fed | case.constants
+
+    def convert(kind: str, value: Any) -> Any:
+        if isinstance(value, Operand):
+            return Slot.holding(tensors[value.location], resizable=value.tensor.resizable)
+        if isinstance(value, list):
+            item = re.sub(r"\[\d*\]\??$", "", kind)
+            return Items(LISTS[item], [convert(item, each) for each in value])
+        if kind.startswith("Tensor") and value is not None:
+            raise Stop("invalid_job", f"the kernel {kernel} takes a tensor here, not {value!r}")
+        return _encode(getattr(torch, value.name) if isinstance(value, TorchName) else value)
+
+    defaults = {
+        argument.name: argument.default_value for argument in aten_op(call)._schema.arguments
+    }
+    parameters = call.overload.parameters
+    values = [convert(p.type, (defaults | call.arguments)[p.name]) for p in parameters]
+    outs = [value for p, value in zip(parameters, values, strict=True) if is_out(p)]
+    call_kernel(kernel, [*values, outs[0] if len(outs) == 1 else Items(schema.TensorList, outs)])
+    return [out.array.copy() for out in outs]
+
+
+def _encode(value: Any) -> Any:
+    """A program holds dtypes and memory formats as numbers."""
+    if isinstance(value, torch.dtype):
+        return int(scalar_type_enum(value))
+    if isinstance(value, torch.memory_format):
+        return memory_format_enum(value)
+    return 0 if isinstance(value, torch.layout) else value

@@ -1,0 +1,32 @@
+"""A job's directory: how the supervisor and the toolchain hand each other files."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class JobFolder:
+    root: Path
+
+    @classmethod
+    def of_worker(cls, folder: Path) -> "JobFolder":
+        return cls(folder / "job")
+
+    @property
+    def blobs(self) -> Path:
+        """The blobs that the job refers to, each under its digest."""
+        return self.root / "blobs"
+
+    @property
+    def artifacts(self) -> Path:
+        """Every file here goes to the service, even after a crash."""
+        return self.root / "artifacts"
+
+    @property
+    def log(self) -> Path:
+        return self.artifacts / "log.txt"
+
+    def create(self) -> None:
+        self.blobs.mkdir(parents=True)
+        self.artifacts.mkdir()
+        self.log.touch()

@@ -1,0 +1,58 @@
+"""A job's `expect`, against the graphs and the figures."""
+
+from collections.abc import Iterator, Sequence
+
+from oprig.job import Expect, Job
+from oprig.ops import names_op, split_name
+from oprig.result import Delegation, HostOp, Performance
+from oprig.verdict import Finding
+
+BOUNDARY_OPS = ("quantize_per_", "dequantize_per_")
+BUDGETS = {"max_cycles": "cycles", "max_sram_bytes": "sram_bytes"}
+MOST_LISTED = 12
+
+
+def summarize(delegates: int, host_ops: Sequence[HostOp]) -> Delegation:
+    listed = [host_op for host_op in host_ops if not host_op.op.startswith(BOUNDARY_OPS)]
+    return Delegation(count=delegates, host_ops=listed)
+
+
+def check_graphs(expect: Expect, aten: Sequence[str], edge: Sequence[str]) -> Iterator[Finding]:
+    for wanted, found, when in (
+        (expect.aten_ops, aten, "after quantizing"),
+        (expect.edge_ops, edge, "before partitioning"),
+    ):
+        for op in wanted:
+            if not any(names_op(op, other) for other in found):
+                there = ", ".join(list(dict.fromkeys(found))[:MOST_LISTED]) or "nothing"
+                yield Finding("delegation", f"{op} is not in the graph {when}, which has {there}")
+
+
+def check_delegation(job: Job, delegates: int, host_ops: Sequence[HostOp]) -> Iterator[Finding]:
+    wanted = job.expect.delegates
+    if wanted is None:
+        wanted = 0 if job.canonical_target.family == "portable" else 1
+    if wanted not in ("any", delegates):
+        message = f"expected {wanted} delegate{'s' * (wanted != 1)}, but there are {delegates}"
+        left = summarize(delegates, host_ops).host_ops[:1]
+        why = "".join(f"; {op.op} stays on the CPU: {op.reason}" for op in left)
+        yield Finding("delegation", message + why)
+    for op, count in job.expect.host_ops.items():
+        # A program names out variants, from which the overload cannot be told.
+        name = split_name(op)[0] if job.program else op
+        if (found := sum(names_op(name, host_op.op) for host_op in host_ops)) != count:
+            yield Finding("delegation", f"expected {count} of {op} on the CPU, but found {found}")
+
+
+def check_budgets(expect: Expect, performance: Performance | None) -> Iterator[Finding]:
+    for budget, name in BUDGETS.items():
+        most, figure = getattr(expect, budget), getattr(performance, name, None)
+        if most is not None and figure is None:
+            yield Finding(
+                "unsupported",
+                f"{budget} cannot be checked: there is a figure only where Vela compiled a "
+                "delegate for this job, or a board measured it",
+            )
+        elif most is not None and figure and figure.value > most:
+            message = f"{figure.value:,} {name} ({figure.source}) is over {budget}, {most:,}"
+            yield Finding("budget", message)

@@ -1,0 +1,1 @@
+"""Reading a `.pte`, and executing it an instruction at a time."""

@@ -1,0 +1,48 @@
+"""The runner `executorch`: a whole program on ExecuTorch's own runtime."""
+
+from executorch.exir import schema
+
+from oprig.targets import Family, served_by
+from oprig_workers.arrays import to_numpy, to_torch
+from oprig_workers.programs import runtime
+from oprig_workers.programs.slot import Slot
+from oprig_workers.programs.walker import READERS
+from oprig_workers.runners.protocol import Execution, Launch
+
+# For these, the wheel's runtime has a vectorized kernel in place of the portable one.
+OPTIMIZED = (
+    "add", "sub", "mul", "div", "mm", "bmm", "linear", "elu", "exp", "gelu", "le", "_log_softmax",
+    "native_layer_norm", "sum", "where", "grid_sampler_2d", "_fft_c2r", "_fft_r2c",
+)  # fmt: skip
+
+
+def optimized_notes(kernels: list[str]) -> list[str]:
+    used = [k for k in dict.fromkeys(kernels) if k.partition(".")[0][len("aten::") :] in OPTIMIZED]
+    return [
+        f"{kernel} ran as the wheel's optimized kernel, not the portable one." for kernel in used
+    ]
+
+
+class Host:
+    executes = served_by("executorch")
+
+    def missing(self, family: Family) -> str | None:
+        return None
+
+    def objection(self, launch: Launch) -> str | None:
+        return None
+
+    def run(self, launch: Launch) -> Execution:
+        program, arrays = launch.program, iter(launch.inputs)
+        inputs = []
+        for spec in (program.plan.values[row].val for row in program.plan.inputs):
+            if isinstance(spec, schema.Tensor):
+                # The runtime copies bytes, so they must be in the program's dim order.
+                slot, array = Slot.on_its_own(spec), next(arrays)
+                slot.resize(array.shape)
+                slot.array[...] = array
+                inputs.append(to_torch(slot.array))
+            else:
+                inputs.append(READERS[type(spec)](spec))
+        outputs = runtime.execute(program.pte, program.plan.name, inputs)
+        return Execution(list(map(to_numpy, outputs)), notes=optimized_notes(program.kernels))

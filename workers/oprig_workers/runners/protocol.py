@@ -1,0 +1,52 @@
+"""What a runner is. A lab adds its own through the entry point `oprig.runners`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from oprig.job import Job
+from oprig.targets import Executed, Family
+from oprig_workers.arrays import Array
+from oprig_workers.compiling.vela import Memory
+from oprig_workers.programs.pte import Program
+
+
+@dataclass(frozen=True)
+class Launch:
+    job: Job
+    program: Program
+    inputs: list[Array]
+    """In the program's order, with the shapes that PyTorch sees."""
+    tosa: Mapping[bytes, bytes]
+    """By delegate blob, the TOSA graph that it was made from. A `program` job has none."""
+    memory: Memory | None
+    """The board's memory, on an Ethos-U target."""
+    artifacts: Path
+    """A file that is left here becomes an artifact."""
+    deadline: float
+    """When the job's time is up, on the clock of `time.monotonic`."""
+
+
+@dataclass(frozen=True)
+class Execution:
+    outputs: list[Array]
+    """All of the program's, with the shapes that PyTorch sees."""
+    measured: dict[str, int] = field(default_factory=dict)
+    """By the names of `Performance`."""
+    notes: list[str] = field(default_factory=list)
+
+
+class Runner(Protocol):
+    @property
+    def executes(self) -> Mapping[Family, Executed]:
+        """The families of targets that it serves, and what it executes for each."""
+
+    def missing(self, family: Family) -> str | None:
+        """Why it cannot work on this machine, and how to mend that. Asked once, at the start."""
+
+    def objection(self, launch: Launch) -> str | None:
+        """Why it cannot take this program. `auto` then goes on to the next runner."""
+
+    def run(self, launch: Launch) -> Execution:
+        """Raises `Fault` if the program is wrong, `Unsupported`, or `Stop` for any other cause."""

@@ -1,0 +1,67 @@
+"""Finding the runners on this machine, and choosing one for a job."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.metadata import entry_points
+from typing import get_args
+
+from oprig.records import Offer
+from oprig.targets import PLUG_IN, Family
+from oprig.verdict import one_line
+from oprig_workers.draft import Stop
+from oprig_workers.runners.compile_only import CompileOnly
+from oprig_workers.runners.host import Host
+from oprig_workers.runners.protocol import Launch, Runner
+from oprig_workers.runners.simulated import NUMPY, TOSA, TOSA_REFERENCE
+
+BUILT_IN: dict[str, Runner] = {
+    "numpy": NUMPY,
+    "executorch": Host(),
+    "tosa": TOSA,
+    "tosa-reference": TOSA_REFERENCE,
+    "none": CompileOnly(),
+}
+
+
+@dataclass(frozen=True)
+class Runners:
+    by_name: Mapping[str, Runner]
+    offers: list[Offer]
+
+    def choose(self, launch: Launch) -> tuple[str, list[str]]:
+        """Give the first acceptable runner that will take the program, and why not the others."""
+        family = launch.job.canonical_target.family
+        missing = {offer.runner: offer.reason for offer in self.offers if offer.family == family}
+        passed_over = []
+        for name in launch.job.acceptable_runners:
+            reason = missing.get(name, f"it does not serve {family} targets")
+            if (reason := reason or self.by_name[name].objection(launch)) is None:
+                return name, passed_over
+            passed_over.append(f"no runner `{name}`: {reason}")
+        raise Stop("no_runner", "; ".join(passed_over))
+
+
+def find_runners() -> Runners:
+    by_name = dict(BUILT_IN)
+    offers = [offer for name, runner in by_name.items() for offer in _offers(name, runner)]
+    for entry in entry_points(group="oprig.runners"):
+        try:
+            if not PLUG_IN.fullmatch(entry.name):
+                raise ValueError("its name needs a dot and no capitals, as in `acme.devkit`")
+            by_name[entry.name] = entry.load()()
+            offers += _offers(entry.name, by_name[entry.name])
+        except Exception as error:
+            # One lab's broken plug-in must not take the other runners with it.
+            reason = one_line(f"the plug-in does not load: {error!r}")
+            offers += [
+                Offer(family=family, runner=entry.name, executes="nothing", reason=reason)
+                for family in get_args(Family)
+            ]
+    return Runners(by_name, offers)
+
+
+def _offers(name: str, runner: Runner) -> list[Offer]:
+    return [
+        Offer(family=family, runner=name, executes=executes, reason=runner.missing(family))
+        for family, executes in runner.executes.items()
+    ]

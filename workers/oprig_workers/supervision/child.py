@@ -1,0 +1,72 @@
+"""The toolchain's process, seen from outside."""
+
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from multiprocessing import Pipe
+from pathlib import Path
+
+import psutil
+
+# There is a worker for each core, and a sum must not depend on how it was split between threads.
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+
+
+class Child:
+    """Messages are JSON, never pickles: the other end runs programs from anyone."""
+
+    def __init__(self, folder: Path) -> None:
+        self.log = folder / "start.log"
+        self._pipe, theirs = Pipe()
+        arguments = [str(theirs.fileno()), str(os.getpid()), str(folder)]
+        with theirs, self.log.open("wb") as log:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "oprig_workers.toolchain", *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=ONE_THREAD | os.environ,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def send(self, message: str) -> None:
+        # If the process is gone, `receive` will say so.
+        with suppress(ConnectionError):
+            self._pipe.send_bytes(message.encode())
+
+    def receive(self, timeout_s: float) -> bytes | None:
+        """Give the next message, or None if none came in time. Raises EOFError at its death."""
+        alive = self.alive
+        try:
+            if self._pipe.poll(timeout_s if alive else 0):
+                return self._pipe.recv_bytes()
+        except OSError as error:
+            raise EOFError from error
+        if not alive:
+            # A process that it forked still holds the pipe open.
+            raise EOFError
+        return None
+
+    def exit_status(self) -> int:
+        """How it ended, once `receive` has said that it did."""
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(5)
+        return self.kill()
+
+    def kill(self) -> int:
+        """End the process and all that it started, in whichever process groups."""
+        if not self._pipe.closed:
+            self._process.kill()
+            for pid in psutil.pids():
+                with suppress(OSError):
+                    if os.getsid(pid) == self._process.pid:
+                        os.kill(pid, signal.SIGKILL)
+            self._pipe.close()
+        return self._process.wait()

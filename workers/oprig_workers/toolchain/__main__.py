@@ -1,0 +1,36 @@
+"""Load the toolchain once, then do one job after another: `… DESCRIPTOR PARENT FOLDER`."""
+
+import ctypes
+import faulthandler
+import os
+import resource
+import signal
+import sys
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+PR_SET_PDEATHSIG = 1
+
+
+def _die_with(parent: int) -> None:
+    """Native code that hangs never looks at its pipe, so the kernel has to end it."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != parent:
+        sys.exit()
+
+
+def main(descriptor: str, parent: str, folder: str) -> None:
+    _die_with(int(parent))
+    os.set_inheritable(int(descriptor), False)
+    # A crash is an everyday result. Its Python stack goes to the job's log, and no core to disk.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    faulthandler.enable()
+
+    from oprig_workers.toolchain.loop import serve_jobs
+
+    serve_jobs(Connection(int(descriptor)), int(parent), Path(folder))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,92 @@
+"""The warm process between jobs."""
+
+import gc
+import os
+import traceback
+import warnings
+from contextlib import chdir, suppress
+from importlib.metadata import PackageNotFoundError, version
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import psutil
+
+from oprig.assignment import Assignment, Registration
+from oprig.job import Job
+from oprig.verdict import Finding
+from oprig_workers import transcript
+from oprig_workers.draft import Draft, Stop
+from oprig_workers.execute import execute
+from oprig_workers.folder import JobFolder
+from oprig_workers.runners.registry import find_runners
+from oprig_workers.toolchain import shortcuts
+from oprig_workers.work import Work
+
+MOST_RESIDENT_BYTES = 1100 * 2**20
+# A small job ends before the first collection; a large one still frees as it goes.
+ALLOCATIONS_PER_COLLECTION = 500_000
+TOOLS = (
+    "oprig",
+    "torch",
+    "torchao",
+    "executorch",
+    "ethos-u-vela",
+    "tosa-tools",
+    "numpy",
+    "ai-ml-sdk-model-converter",
+)
+
+
+def serve_jobs(pipe: Connection, worker_pid: int, worker_folder: Path) -> None:
+    # They concern the toolchain's authors, not the job's.
+    warnings.simplefilter("ignore", FutureWarning)
+    warnings.simplefilter("ignore", DeprecationWarning)
+    shortcuts.apply()
+    runners = find_runners()
+    registration = Registration(pid=worker_pid, offers=runners.offers, versions=_versions())
+    gc.freeze()
+    gc.set_threshold(ALLOCATIONS_PER_COLLECTION)
+    pipe.send_bytes(registration.model_dump_json().encode())
+
+    def publish(draft: Draft) -> None:
+        transcript.flush()
+        pipe.send_bytes(draft.model_dump_json().encode())
+
+    folder = JobFolder.of_worker(worker_folder)
+    with suppress(EOFError):
+        while True:
+            assignment = Assignment.model_validate_json(pipe.recv_bytes())
+            transcript.send_to(folder.log)
+            work = Work(Job.parse(assignment.job), assignment.limits, folder, runners, publish)
+            # Vela cannot take a path with a space in it, so it is given relative ones.
+            with chdir(folder.root):
+                publish(finish(work))
+            gc.collect()
+
+
+def finish(work: Work) -> Draft:
+    """Execute a job. Whatever it raises becomes a finding."""
+    draft = work.draft
+    try:
+        execute(work)
+    except Stop as stop:
+        if stop.__cause__:
+            traceback.print_exception(stop.__cause__)
+        draft.findings.append(stop.finding)
+    except Exception as error:
+        traceback.print_exc()
+        ours = not isinstance(error, OSError | MemoryError)
+        message = f"{type(error).__name__} in the stage {draft.stage}: {error}"
+        draft.findings.append(Finding("internal" if ours else "lab", message))
+        draft.spent = True
+    draft.finished = True
+    draft.spent |= psutil.Process(os.getpid()).memory_info().rss > MOST_RESIDENT_BYTES
+    return draft
+
+
+def _versions() -> dict[str, str]:
+    versions = {}
+    for tool in TOOLS:
+        with suppress(PackageNotFoundError):
+            versions[tool] = version(tool)
+    return versions
