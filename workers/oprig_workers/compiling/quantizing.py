@@ -36,21 +36,18 @@ def quantize(
 
 
 def make_quantizer(settings: Quantize, backend: Backend, spec: Any) -> Any:
-    def config(**ranges: int) -> Any:
-        if settings.scheme == "16a8w":
-            return get_symmetric_a16w8_quantization_config(
-                is_per_channel=settings.per_channel,
-                epsilon=settings.epsilon or backend.epsilon_16a8w,
-            )
-        epsilon = {"eps": settings.epsilon} if settings.epsilon else {}
-        return get_symmetric_quantization_config(
-            is_per_channel=settings.per_channel, **epsilon, **ranges
+    if settings.scheme == "16a8w":
+        config = get_symmetric_a16w8_quantization_config(
+            is_per_channel=settings.per_channel, epsilon=settings.epsilon or backend.epsilon_16a8w
         )
-
+    else:
+        epsilon = {"eps": settings.epsilon} if settings.epsilon else {}
+        config = get_symmetric_quantization_config(is_per_channel=settings.per_channel, **epsilon)
     quantizer = backend.quantizer(spec)
-    quantizer.set_global(config())
+    quantizer.set_global(config)
     if settings.symmetric_io:
-        quantizer.set_io(config(act_qmin=-127, act_qmax=127))
+        # This is all that upstream's `symmetric_io_quantization` does.
+        quantizer.set_io(config)
     return quantizer
 
 

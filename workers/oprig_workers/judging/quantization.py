@@ -57,6 +57,6 @@ def explain(index: int, error: QuantizationError, tolerance: Tolerance) -> Findi
     return Finding(
         "quantization",
         f"output {index} of the quantized model is far from the float one: "
-        f"relative Frobenius error {error.frobenius:.3g} (at most {tolerance.frobenius}), "
-        f"cosine {error.cosine:.3g} (at least {tolerance.cosine})",
+        f"relative Frobenius error {error.frobenius:.4g} (at most {tolerance.frobenius}), "
+        f"cosine {error.cosine:.4g} (at least {tolerance.cosine})",
     )

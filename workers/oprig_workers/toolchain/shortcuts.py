@@ -1,4 +1,4 @@
-"""Spares PyTorch work that it repeats for every export. A test shows that the `.pte` is the same."""
+"""Spares PyTorch work that it repeats for every export. The `.pte` stays the same."""
 
 import functools
 from collections.abc import Callable
