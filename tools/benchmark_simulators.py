@@ -119,9 +119,9 @@ def shortfalls(rows: Sequence[Row]) -> Iterator[str]:
         if row.size == GOAL_SIZE and row.peak_bytes >= MOST_BYTES:
             yield f"{where} takes {row.peak_bytes / 10**9:.1f} GB"
         if before := smaller.get(row.runner):
-            time_ratio, pixel_ratio = row.cpu_s / before.cpu_s, (row.size / before.size) ** 2
-            if time_ratio > pixel_ratio * MOST_GROWTH:
-                yield f"{where} takes {time_ratio:.1f} times the time for {pixel_ratio:.1f} the work"
+            cost, work = row.cpu_s / before.cpu_s, (row.size / before.size) ** 2
+            if cost > work * MOST_GROWTH:
+                yield f"{where} takes {cost:.1f} times the time for {work:.1f} times the pixels"
         smaller[row.runner] = row
 
 

@@ -27,6 +27,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--operator", type=str.upper, help="only graphs that hold this TOSA operator")
     add("--samples", type=int, default=2, help="further NPU configurations for each graph")
     add("--failed", action="store_true", help="only the cases that failed last time")
+    add("--no-shortcuts", action="store_true", help="lower the tests on an unpatched toolchain")
     return parser.parse_args(argv)
 
 
@@ -37,8 +38,9 @@ def _pattern(text: str) -> re.Pattern[str]:
         raise argparse.ArgumentTypeError(f"not a regular expression: {error}") from None
 
 
-def collect(corpus: Corpus, files: Sequence[str]) -> bool:
-    command = [sys.executable, "-m", "tools.conformance.collect", corpus.directory, *files]
+def collect(corpus: Corpus, files: Sequence[str], *, plain: bool) -> bool:
+    arguments = [*(["--no-shortcuts"] if plain else []), str(corpus.directory), *files]
+    command = [sys.executable, "-m", "tools.conformance.collect", *arguments]
     if subprocess.run(command, cwd=whole_models.ROOT).returncode:
         return False
     if not files:
@@ -120,7 +122,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Exit 0: all is explained; 1: something is not; 2: bad usage; 3: not all was run."""
     options = parse(argv)
     corpus = Corpus(options.directory.resolve())
-    if options.stage in ("all", "collect") and not collect(corpus, options.file):
+    collecting = options.stage in ("all", "collect")
+    if collecting and not collect(corpus, options.file, plain=options.no_shortcuts):
         print("The tests could not be collected.", file=sys.stderr)
         return 2
     if options.stage == "collect":

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from tools.conformance import vela
 from tools.conformance.corpus import Delegate, Source
 
+DRAFT = "tosa-1.1-draft"
 KIB = 1024
 FAST_SCRATCH_SIZES = {"Dedicated_Sram_256KB": 256 * KIB, "Dedicated_Sram_512KB": 512 * KIB}
 STOCK_FAST_SCRATCH_SIZE = 384 * KIB
@@ -114,7 +115,7 @@ def _targets(delegate: Delegate, samples: int) -> Iterator[tuple[Target, bool]]:
 
 def _profile(tosa_spec: str) -> str:
     if not tosa_spec.startswith("TOSA-1.0"):
-        return "tosa-1.1-draft"
+        return DRAFT
     return "tosa-fp" if "+FP" in tosa_spec else "tosa-int"
 
 

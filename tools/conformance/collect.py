@@ -2,14 +2,16 @@
 
 This changes PyTorch and ExecuTorch for the rest of the process, so it is a program of its own:
 
-    python -m tools.conformance.collect DIRECTORY [TEST_FILE ...]
+    python -m tools.conformance.collect [--no-shortcuts] DIRECTORY [TEST_FILE ...]
 """
 
+import argparse
 import gc
 import random
 import sys
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import nullcontext
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -34,8 +36,9 @@ FLOAT_DELAY = 8
 class Collector:
     """A pytest plugin that takes the place of the test loop and of `BasePipeline.run`."""
 
-    def __init__(self, corpus: Corpus) -> None:
+    def __init__(self, corpus: Corpus, *, take_shortcuts: bool) -> None:
         self.corpus = corpus
+        self.take_shortcuts = take_shortcuts
         self.lowered: list[list[Delegate]] = []
         self.error: BaseException | None = None
 
@@ -65,10 +68,10 @@ class Collector:
     def _collect(self, item: pytest.Item) -> Source:
         # One collection of the young objects after a test costs far less than many during it.
         gc.disable()
-        with shortcuts.applied():
+        with shortcuts.applied() if self.take_shortcuts else nullcontext():
             source = self._run_test(item)
         # A failure counts only if it happens without the shortcuts too.
-        if isinstance(self.error, Exception):
+        if self.take_shortcuts and isinstance(self.error, Exception):
             source = self._run_test(item)
         gc.collect(0)
         return source
@@ -124,10 +127,15 @@ def _root_cause(error: BaseException) -> str:
     return f"{type(error).__name__}: {first_line[:200]}"
 
 
-def main(directory: str, *files: str) -> int:
-    corpus = Corpus(Path(directory))
+def main() -> int:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--no-shortcuts", action="store_true")
+    parser.add_argument("directory", type=Path)
+    parser.add_argument("files", nargs="*", default=[""])
+    arguments = parser.parse_args()
+    corpus = Corpus(arguments.directory)
     corpus.directory.mkdir(parents=True, exist_ok=True)
-    paths = [UPSTREAM_TESTS / "ops" / file for file in files or [""]]
+    paths = [UPSTREAM_TESTS / "ops" / file for file in arguments.files]
     options = [
         "--config-file=/dev/null",
         f"--rootdir={UPSTREAM_TESTS}",
@@ -139,8 +147,9 @@ def main(directory: str, *files: str) -> int:
         "--disable-warnings",
         "--disable-plugin-autoload",
     ]
-    return pytest.main([*options, *map(str, paths)], plugins=[Collector(corpus)])
+    collector = Collector(corpus, take_shortcuts=not arguments.no_shortcuts)
+    return pytest.main([*options, *map(str, paths)], plugins=[collector])
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    sys.exit(main())

@@ -98,8 +98,8 @@ def judge(
                 if problem and not on_npu and graph.has_floats:
                     outcome = "within_bounds"
                     problem = float_bounds.violation(graph, inputs[name], got)
-            elif answer.status == "unpredictable" and not on_npu:
-                problem = _missing_fault(simulator, inputs[name])
+            elif answer.status != "lost" and not on_npu:
+                problem = _missing_fault(simulator, inputs[name], answer)
             else:
                 continue
         except Unsupported as error:
@@ -117,14 +117,15 @@ def judge(
     return found(outcome=outcome)
 
 
-def _missing_fault(simulator: Simulator, inputs: Sequence[Array]) -> str | None:
+def _missing_fault(simulator: Simulator, inputs: Sequence[Array], answer: Answer) -> str | None:
+    """Numbers from a graph that the reference model refuses would be a pass that nothing backs."""
     try:
         simulator(inputs)
     except Corrupt:
         raise
     except Fault:
         return None
-    return "unpredictable in the reference model, but no fault"
+    return f"{answer.status} in the reference model, but no fault"
 
 
 def _varied(answers: Sequence[Answer]) -> bool:

@@ -159,7 +159,7 @@ def _beyond_bound(
 
 
 def within(got: Array, exact: Array, bound: Array) -> Array:
-    """Stricter than the specification: no flushing to zero, and an infinite bound allows nothing."""
+    """Stricter than the specification: no flushing to zero, and no infinite bound."""
     wide = got.astype(np.float64)
     rounded = ~unequal(got, exact.astype(got.dtype))
     return np.asarray(

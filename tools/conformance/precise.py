@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import flatbuffers
+import ml_dtypes
 import numpy as np
 from tosa import TosaBasicBlock, TosaGraph, TosaRegion
 
@@ -105,7 +106,9 @@ def run(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
         (directory / "graph.tosa").write_bytes(graph.tosa)
         (directory / "test.json").write_text(json.dumps(description))
         for file, array in zip(description["ifm_file"], inputs, strict=True):
-            np.save(directory / file, array)
+            # The model takes this one type only as its bits.
+            is_e5m2 = array.dtype == ml_dtypes.float8_e5m2
+            np.save(directory / file, array.view(np.uint8) if is_e5m2 else array)
         options = ["--test_desc", str(directory / "test.json"), "--precise_mode", "1"]
         subprocess.run([REFERENCE_MODEL, *options, "--tosa_level", "NONE"], check=True)
         return [

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from tools.conformance.cases import Case, Target
+from tools.conformance.cases import DRAFT, Case, Target
 from tools.conformance.compare import Finding
 from tools.conformance.corpus import MODEL_PREFIX, NOTHING_DELEGATED, NOTHING_LOWERED, Source
 from tools.conformance.known import FAILURES, Defect, Standing
@@ -41,7 +41,9 @@ class Entry:
 
     @property
     def failed(self) -> bool:
-        return self.standing in FAILURES
+        # The simulator implements TOSA 1.0. It may refuse a later graph, but not get it wrong.
+        excused = self.standing == "unsupported" and self.case.target.name == DRAFT
+        return self.standing in FAILURES and not excused
 
 
 def summary(entries: Sequence[Entry], gaps: Mapping[str, int]) -> str:
