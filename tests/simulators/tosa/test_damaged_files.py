@@ -1,16 +1,18 @@
 """Whatever the bytes, a run ends in outputs or in one of our errors."""
 
+import struct
 from collections import Counter
 
 import numpy as np
 import pytest
+from tosa.TosaGraph import TosaGraph
 
 from oprig_simulators import Corrupt, Fault, SimulatorError, tosa, tosa_reference
 from oprig_simulators.tosa import interpreter
 from oprig_simulators.tosa.dtypes import INT4, INT8
 from oprig_simulators.tosa.operators import OPERATORS
 from tests.simulators.tosa.calls import convolution, ones
-from tests.simulators.tosa.graphs import build
+from tests.simulators.tosa.graphs import Builder, build
 from tests.simulators.tosa.programs import collatz
 from tests.simulators.tosa.random_calls import GENERATORS, Draw, random_call
 
@@ -73,6 +75,23 @@ def test_a_file_that_is_cut_short_is_corrupt(name):
 def test_other_bytes_are_corrupt(simulator, blob):
     with pytest.raises(Corrupt):
         simulator.run(blob, [])
+
+
+def test_vectors_that_overlap_many_times_are_corrupt():
+    """Otherwise a small file could describe a graph that takes hours to read."""
+    builder = Builder()
+    x = builder.input(INT8, [1])
+    builder.output(builder.apply("CONCAT", [x] * 500, INT8, [500], axis=0))
+    for _ in range(100):
+        builder.apply("IDENTITY", [x], INT8, [1])
+    blob = bytearray(builder.serialize())
+    block = TosaGraph.GetRootAs(blob).Regions(0).Blocks(0)
+    concat = block.Operators(0)._tab.Pos
+    slots = block._tab.Vector(block._tab.Offset(6))
+    for slot in range(slots, slots + 4 * block.OperatorsLength(), 4):
+        struct.pack_into("<I", blob, slot, concat - slot)
+    with pytest.raises(Corrupt, match="vectors overlap"):
+        tosa.load(bytes(blob))
 
 
 def test_int4_has_no_minus_eight():

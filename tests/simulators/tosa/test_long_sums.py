@@ -75,6 +75,19 @@ def test_an_overflow_midway_is_a_fault_though_the_total_fits(operator, sign):
         result(rise_and_fall(longest + 1))
 
 
+def test_a_depthwise_sum_can_overflow():
+    weights = np.full((182, 182, 1, 1), -128)
+    x = value(INT8, np.full((1, 182, 182, 1), -128))
+
+    def total(weight_zp):
+        operands = x, value(INT8, weights), (1, 1, 1, 1)
+        return result(convolution("DEPTHWISE_CONV2D", *operands, zps=(127, weight_zp))).item()
+
+    assert total(126) == 255 * 254 * 182**2
+    with pytest.raises(Fault, match=r"<= accumulator <="):
+        total(127)
+
+
 def test_a_large_pool_can_overflow():
     def pool(width):
         x = value(INT16, np.full((1, 256, width, 1), -32768))
