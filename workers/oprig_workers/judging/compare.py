@@ -29,7 +29,7 @@ def compare_all(
         return outputs, Finding("mismatch", f"got {len(got)} outputs, want {len(want)}")
     outputs = [compare(i, got[i], want[i], scales[i], tolerance) for i in range(len(got))]
     wrong = next((output for output in outputs if not output.passed), None)
-    return outputs, wrong and Finding("mismatch", _explain(wrong, want[wrong.index]))
+    return outputs, Finding("mismatch", _explain(wrong, want[wrong.index])) if wrong else None
 
 
 def compare(

@@ -32,7 +32,7 @@ class Runners:
         """Give the first acceptable runner that will take the program, and why not the others."""
         family = launch.job.canonical_target.family
         missing = {offer.runner: offer.reason for offer in self.offers if offer.family == family}
-        passed_over = []
+        passed_over: list[str] = []
         for name in launch.job.acceptable_runners:
             reason = missing.get(name, f"it does not serve {family} targets")
             if (reason := reason or self.by_name[name].objection(launch)) is None:

@@ -1,0 +1,23 @@
+import pytest
+
+from tests.serving import serving
+
+
+@pytest.fixture(scope="session")
+def service(tmp_path_factory):
+    """A real service with two warm workers, shared by every test that leaves it unharmed."""
+    # Vela cannot take a space in a path, and users' directories have them.
+    with serving(tmp_path_factory.mktemp("shared") / "the data", workers=2) as served:
+        yield served
+
+
+@pytest.fixture(scope="session")
+def client(service):
+    return service.client
+
+
+@pytest.fixture(scope="session")
+def idle_service(tmp_path_factory):
+    """A service with no worker: it checks and stores jobs, and never runs them."""
+    with serving(tmp_path_factory.mktemp("idle")) as served:
+        yield served
