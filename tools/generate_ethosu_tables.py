@@ -1,4 +1,4 @@
-"""Generates the Ethos-U opcode and field tables from the headers in an unpacked Vela sdist."""
+"""Generates the Ethos-U opcode, field and sigmoid tables from an unpacked Vela sdist."""
 
 import argparse
 import json
@@ -9,9 +9,10 @@ from pathlib import Path
 TABLES = Path(__file__).parents[1] / "simulators/oprig_simulators/ethosu/tables"
 
 # The U55 has no header of its own: it shares the U65's.
-HEADERS = {
+SOURCES = {
     "u55_u65": "ethosu/regor/architecture/ethosu65/ethos_u65_interface.hpp",
     "u85": "ethosu/regor/architecture/ethosu85/ethos_u85_interface.hpp",
+    "sigmoid": "ethosu/regor/compiler/tflite_graph_optimiser.cpp",
 }
 
 CONTROL_SHIFT = 14
@@ -62,23 +63,32 @@ def read_commands(header: str) -> dict[str, tuple[int, list[Field]]]:
     return commands
 
 
-def render(header: str, source: str) -> str:
-    """The table as JSON with one entry a line, so that a new Vela gives a readable diff."""
+def opcode_sections(header: str) -> dict[str, Mapping[str, object]]:
+    commands = read_commands(header)
+    used = {enum for _, fields in commands.values() for *_, enum in fields}
+    enums = {name: members for name, members in read_enums(header).items() if name in used}
+    return {"commands": commands, "enums": enums}
+
+
+def sigmoid_sections(code: str) -> dict[str, Mapping[str, object]]:
+    (body,) = re.findall(r"SIGMOID_TABLE\[256\] =\s*\{(.*?)\}", code, re.S)
+    return {"sigmoid": {"values": [int(value) for value in re.findall(r"\d+", body)]}}
+
+
+def render(code: str, source: str, sections: Mapping[str, Mapping[str, object]]) -> str:
+    """JSON with one entry a line, so that a new Vela gives a readable diff."""
 
     def rows(entries: Mapping[str, object]) -> str:
         lines = (f'    "{name}": {json.dumps(entry)}' for name, entry in entries.items())
         return "{\n" + ",\n".join(lines) + "\n  }"
 
-    commands = read_commands(header)
-    used = {enum for _, fields in commands.values() for *_, enum in fields}
-    enums = {name: members for name, members in read_enums(header).items() if name in used}
     about = {
         "generated_by": "tools/generate_ethosu_tables.py",
         "source": source,
-        **dict(re.findall(r"(SPDX-[\w-]+): (.*)", header)),
+        **dict(re.findall(r"(SPDX-[\w-]+): (.*)", code)),
     }
-    sections = {"about": rows(about), "commands": rows(commands), "enums": rows(enums)}
-    return "{\n" + ",\n".join(f'  "{name}": {text}' for name, text in sections.items()) + "\n}\n"
+    parts = (f'  "{name}": {rows(part)}' for name, part in {"about": about, **sections}.items())
+    return "{\n" + ",\n".join(parts) + "\n}\n"
 
 
 def main() -> None:
@@ -87,12 +97,14 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=TABLES, help="where the tables go")
     arguments = parser.parse_args()
 
-    for needed in ("PKG-INFO", *HEADERS.values()):
+    for needed in ("PKG-INFO", *SOURCES.values()):
         if not (arguments.sdist / needed).is_file():
             parser.error(f"{arguments.sdist} is not an unpacked Vela sdist: it has no {needed}")
     version = re.findall(r"^Version: (.*)", (arguments.sdist / "PKG-INFO").read_text(), re.M)[0]
-    for name, path in HEADERS.items():
-        table = render((arguments.sdist / path).read_text(), f"ethos-u-vela {version}, {path}")
+    for name, path in SOURCES.items():
+        code = (arguments.sdist / path).read_text()
+        sections = sigmoid_sections(code) if name == "sigmoid" else opcode_sections(code)
+        table = render(code, f"ethos-u-vela {version}, {path}", sections)
         (arguments.output / f"{name}.json").write_text(table)
 
 

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from oprig_simulators.errors import Unsupported
+from oprig_simulators.ethosu.curves import CURVES, Curve, built_in_table
 from oprig_simulators.ethosu.feature_map import FeatureMap
 from oprig_simulators.ethosu.integers import Values, require_fit, sign_extend
 from oprig_simulators.ethosu.machine import Machine
-from oprig_simulators.ethosu.memory import Span
 from oprig_simulators.ethosu.npu import LUT_SIZE
 
 _SLOT_SIZE = 256
+_WIDEST = (-32768, 32767)
 
 # A 16-bit input picks one of 512 (base, slope) pairs, and interpolates with its low 7 bits.
 _FRACTION_BITS = 7
@@ -48,7 +49,10 @@ def activate(machine: Machine, ofm: FeatureMap, values: Values) -> Values:
 
 def _activate_u85(machine: Machine, ofm: FeatureMap, values: Values) -> Values:
     registers = machine.registers
-    function = registers.require("ACTIVATION", "activation_function", "LUT_NONE", *_U85_TABLES)
+    function = registers.choice("ACTIVATION", "activation_function")
+    slot = registers.number("ACTIVATION", "table")
+    if curve := CURVES.get(function.removeprefix("LUT_")):
+        return _follow_curve(machine, ofm, curve, values, _segments(machine, slot * LUT_SIZE))
     if registers.choice("ACTIVATION", "activation_clip_range") == "B16":
         values = np.clip(values, *_limits(machine, ofm))
     else:
@@ -58,24 +62,20 @@ def _activate_u85(machine: Machine, ofm: FeatureMap, values: Values) -> Values:
         return values
     table = _U85_TABLES[function]
     ofm.require_bits(table.output_bits)
-    return _look_up(machine, table, registers.number("ACTIVATION", "table") * table.size, values)
+    return _look_up(machine, table, slot * table.size, values)
 
 
 def _activate_u55(machine: Machine, ofm: FeatureMap, values: Values) -> Values:
     registers = machine.registers
     ofm.require_bits(8, 16, 32)
-    function = registers.require("ACTIVATION", "activation_function", "RELU", *_U55_SLOTS)
-    if function == "RELU":
+    function = registers.choice("ACTIVATION", "activation_function")
+    if function not in _U55_SLOTS:
         registers.require("ACTIVATION", "activation_clip_range", "OFM_PRECISION")
         if machine.npu.shares_lut_banks:
             machine.overlaid_tables.update(range(0, LUT_SIZE, _SLOT_SIZE))
-        if ofm.bits < 32:
-            return _clip_to_type(np.clip(values, *_limits(machine, ofm)), ofm.bits, ofm.signed)
-        # The 16-bit limits do not apply to a 32-bit OFM: Vela leaves them at their widest.
-        if _limits(machine, ofm) != (-32768, 32767):
-            raise Unsupported("ACTIVATION_MIN or ACTIVATION_MAX on a 32-bit OFM")
-        require_fit(values, 32, "the OFM")
-        return values
+        if function == "RELU":
+            return _clip_u55(machine, ofm, values)
+        return _follow_curve(machine, ofm, CURVES[function], values, built_in_table())
 
     if ofm.bits == 32:
         registers.require("ACTIVATION", "activation_clip_range", "FORCE_INT8")
@@ -87,6 +87,25 @@ def _activate_u55(machine: Machine, ofm: FeatureMap, values: Values) -> Values:
     if machine.overlaid_tables.intersection(range(offset, offset + table.size)):
         raise Unsupported("a lookup table in banks that another operation may have overwritten")
     return _look_up(machine, table, offset, np.clip(values, *_limits(machine, ofm)))
+
+
+def _clip_u55(machine: Machine, ofm: FeatureMap, values: Values) -> Values:
+    if ofm.bits < 32:
+        return _clip_to_type(np.clip(values, *_limits(machine, ofm)), ofm.bits, ofm.signed)
+    # The 16-bit limits do not apply to a 32-bit OFM: Vela leaves them at their widest.
+    if _limits(machine, ofm) != _WIDEST:
+        raise Unsupported("ACTIVATION_MIN or ACTIVATION_MAX on a 32-bit OFM")
+    require_fit(values, 32, "the OFM")
+    return values
+
+
+def _follow_curve(
+    machine: Machine, ofm: FeatureMap, curve: Curve, values: Values, table: tuple[Values, Values]
+) -> Values:
+    ofm.require_bits(16)
+    if ofm.zero_point or _limits(machine, ofm) != _WIDEST:
+        raise Unsupported("TANH or SIGMOID with a zero point, with limits, or unsigned")
+    return curve.apply(values, *table)
 
 
 def _limits(machine: Machine, ofm: FeatureMap) -> tuple[int, int]:
@@ -104,22 +123,28 @@ def _clip_to_type(values: Values, bits: int, signed: bool) -> Values:
     return np.clip(values, lowest, lowest + (1 << bits) - 1)
 
 
-def _look_up(machine: Machine, table: _Table, offset: int, values: Values) -> Values:
-    def entries(bits: int) -> Values:
-        size = bits // 8
-        dtype = np.dtype(f"<{'i' if table.signed else 'u'}{size}")
-        span = Span(machine.npu.lut_address + offset, (table.size // size,), (size,), dtype)
-        return machine.internal.read(span, "the lookup table").astype(np.int64)
+def _entries(machine: Machine, offset: int, size: int, dtype: str) -> Values:
+    data = machine.internal.read_bytes(machine.npu.lut_address + offset, size, "the lookup table")
+    return data.view(dtype).astype(np.int64)
 
+
+def _segments(machine: Machine, offset: int) -> tuple[Values, Values]:
+    """The bases and slopes of a table for 16-bit inputs."""
+    entries = _entries(machine, offset, LUT_SIZE, "<i2")
+    return entries[::2], entries[1::2]
+
+
+def _look_up(machine: Machine, table: _Table, offset: int, values: Values) -> Values:
     index = _clip_to_type(values, table.input_bits, table.signed)
     if table.signed:
         index += 1 << (table.input_bits - 1)
     if table.input_bits == 8:
-        return entries(table.output_bits)[index]
+        dtype = f"<{'i' if table.signed else 'u'}{table.output_bits // 8}"
+        return _entries(machine, offset, table.size, dtype)[index]
     if not table.signed:
         raise Unsupported("a lookup table for an unsigned 16-bit OFM")
 
-    base, slope = entries(16).reshape(-1, 2).T
+    base, slope = _segments(machine, offset)
     segment, fraction = np.divmod(index, 1 << _FRACTION_BITS)
     result: Values = (base[segment] << _FRACTION_BITS) + slope[segment] * fraction
     if table.output_bits == 16:

@@ -7,8 +7,8 @@ import numpy as np
 
 from oprig_simulators.errors import Fault, Unsupported
 from oprig_simulators.ethosu.integers import Values, sign_extend
-from oprig_simulators.ethosu.machine import Machine, Shape
-from oprig_simulators.ethosu.memory import Span
+from oprig_simulators.ethosu.machine import Machine, Read, Shape
+from oprig_simulators.ethosu.memory import Region, Span
 
 # The NHCWB16 format keeps channels in bricks of this many.
 _BRICK = 16
@@ -48,31 +48,40 @@ class FeatureMap:
         if self.bits not in modelled:
             raise Unsupported(f"a {self.bits}-bit {self.name} in this operation")
 
-    def read(self, shape: Shape) -> Values:
+    def read(self, shape: Shape, *, pointwise: bool = False) -> Values:
         """The elements, less the zero point."""
         self.machine.check_size(shape, f"the {self.name}")
         if self._is_chained():
             values = self._read_chain_buffer(shape)
         else:
             region = self.machine.region(f"{self.name}_REGION")
-            views = [
-                (part, region.read(span, f"the {self.name}")) for part, span in self._spans(shape)
-            ]
             values = np.empty(shape, np.int64)
-            for part, view in views:
-                values[part].reshape(view.shape)[...] = view
+            for part, span in self._spans(shape):
+                values[part].reshape(span.shape)[...] = region.read(span, f"the {self.name}")
+                self.machine.reads.append(Read(region, span, pointwise))
         values -= self.zero_point
         return values
 
-    def write(self, values: Values) -> None:
+    def write(self, values: Values, *, rearranged: bool) -> None:
         """Stores the low bits of each value."""
         if self._is_chained():
+            if rearranged:
+                raise Unsupported("a chained OFM that is transposed or reversed")
             buffer = self.registers.number(f"{self.name}_REGION")
             self.machine.chain_buffers[buffer] = values.astype(self.dtype)
             return
         region = self.machine.region(f"{self.name}_REGION")
         for part, span in self._spans(values.shape):
             region.write(span, values[part].reshape(span.shape), f"the {self.name}")
+            self._check_in_place(region, span, rearranged)
+        self.machine.end_chain()
+
+    def _check_in_place(self, region: Region, span: Span, rearranged: bool) -> None:
+        """We read everything and then write. The NPU does both a block at a time."""
+        for read in self.machine.reads:
+            in_step = read.pointwise and not rearranged and span.addresses_like(read.span)
+            if read.region is region and not in_step and span.overlaps(read.span):
+                raise Unsupported("an OFM that overwrites inputs which other elements need")
 
     def _is_chained(self) -> bool:
         if not self.machine.npu.is_u85:
@@ -113,10 +122,14 @@ class FeatureMap:
         # NHWC ignores the channel stride: it is one brick, as deep as the feature map.
         stride_c = self.registers.stride(f"{self.name}_STRIDE_C") if in_bricks else 0
         bricks, rest = divmod(depth, _BRICK) if in_bricks else (0, depth)
+        alignment = 16 if in_bricks else size
+        for stride in (stride_y, stride_x, stride_c):
+            if stride % alignment:
+                raise Fault(f"the {self.name} has stride {stride}, not a multiple of {alignment}")
 
         for address, rows, columns in self._tiles(height, width):
-            if in_bricks and address % 16:
-                raise Fault(f"the {self.name} is NHCWB16 at {address}, not a multiple of 16")
+            if address % alignment:
+                raise Fault(f"the {self.name} starts at {address}, not a multiple of {alignment}")
             area = slice(rows.start, rows.stop), slice(columns.start, columns.stop)
             if bricks:
                 counts = len(rows), len(columns), bricks, _BRICK

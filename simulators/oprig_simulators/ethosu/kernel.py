@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from oprig_simulators.errors import Fault, Unsupported
 from oprig_simulators.ethosu.feature_map import FeatureMap, ofm_shape
 from oprig_simulators.ethosu.integers import Values, divide_up
-from oprig_simulators.ethosu.machine import Machine
+from oprig_simulators.ethosu.machine import Machine, Shape
 
 
 @dataclass(frozen=True)
@@ -62,10 +62,13 @@ class Kernel:
     def is_padded(self) -> bool:
         return any(axis.pad_before or axis.pad_after for axis in (self.y, self.x))
 
-    def read_ifm(self, machine: Machine, depth: int, padding: int = 0) -> Values:
+    def read_ifm(self, machine: Machine, *, channelwise: bool, padding: int = 0) -> Values:
         """The IFM less its zero point, upscaled and padded."""
         y, x = self.y, self.x
-        values = _read_upscaled(machine, y.inputs, x.inputs, depth)
+        # IFM_DEPTH counts only where channels are summed.
+        depth = machine.registers.size("OFM_DEPTH" if channelwise else "IFM_DEPTH")
+        pointwise = (channelwise or depth == 1) and y.extent == x.extent == 1 and not self.is_padded
+        values = _read_upscaled(machine, (y.inputs, x.inputs, depth), pointwise)
         if not self.is_padded:
             return values
         shape = y.padded_inputs, x.padded_inputs, depth
@@ -97,14 +100,15 @@ def _axis(machine: Machine, outputs: int, axis: str, size: str, before: str, aft
     return Axis(outputs, extent, stride, dilation, *padding)
 
 
-def _read_upscaled(machine: Machine, height: int, width: int, depth: int) -> Values:
+def _read_upscaled(machine: Machine, shape: Shape, pointwise: bool) -> Values:
+    height, width, depth = shape
     ifm = FeatureMap(machine, "IFM")
     mode = machine.registers.choice("IFM_UPSCALE")
     if mode == "NONE":
-        return ifm.read((height, width, depth))
+        return ifm.read(shape, pointwise=pointwise)
     stored = ifm.read((divide_up(height, 2), divide_up(width, 2), depth))
     if mode == "NEAREST":
         return stored.repeat(2, axis=0).repeat(2, axis=1)[:height, :width]
-    values = np.zeros((height, width, depth), np.int64)
+    values = np.zeros(shape, np.int64)
     values[::2, ::2] = stored
     return values

@@ -3,18 +3,25 @@
 import hashlib
 import math
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from oprig_simulators.errors import Fault
 from oprig_simulators.ethosu.integers import Values
-from oprig_simulators.ethosu.memory import Region
+from oprig_simulators.ethosu.memory import Region, Span
 from oprig_simulators.ethosu.program import Program
 from oprig_simulators.ethosu.registers import Registers
 
 Shape = tuple[int, int, int]
+
+
+class Read(NamedTuple):
+    region: Region
+    span: Span
+    # Each element is needed only for the OFM element at the same position.
+    pointwise: bool
 
 
 class Machine:
@@ -32,6 +39,9 @@ class Machine:
         # Internal addresses of the tables that an operation may have used as its buffers.
         self.overlaid_tables: set[int] = set()
 
+        # What the current operation has read, with those that are chained to it.
+        self.reads: list[Read] = []
+
         # The U85 can pass values from one operation to the next without memory.
         self.chain_buffers: dict[int, NDArray[Any]] = {}
         self.accumulators: Values | None = None
@@ -45,6 +55,10 @@ class Machine:
         if index >= len(self.regions):
             raise Fault(f"{register} names region {index}, which ExecuTorch does not map")
         return self.regions[index]
+
+    def end_chain(self) -> None:
+        self.reads.clear()
+        self.chain_buffers.clear()
 
     def check_size(self, shape: tuple[int, ...], what: str) -> None:
         """Stops a corrupt size before anything is allocated for it."""

@@ -1,6 +1,6 @@
 """Memory that knows its bounds, and which of its bytes hold a value."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -45,6 +45,25 @@ class Span:
                 return True
             extent += (count - 1) * stride
         return False
+
+    def overlaps(self, other: "Span") -> bool:
+        """Whether the two have a byte in common. Their bounds alone may just interleave."""
+        (start, end), (other_start, other_end) = self.bounds(), other.bounds()
+        if end <= other_start or other_end <= start:
+            return False
+        origin = min(start, other_start)
+        marks = np.zeros(max(end, other_end) - origin, np.uint8)
+        replace(self, address=self.address - origin).view(marks)[...] = ~self.dtype.type(0)
+        return bool(replace(other, address=other.address - origin).view(marks).any())
+
+    def addresses_like(self, other: "Span") -> bool:
+        """Whether each element of one is at the same bytes as that element of the other."""
+
+        def layout(span: Span) -> tuple[object, ...]:
+            steps = [step for step in zip(span.shape, span.strides, strict=True) if step[0] > 1]
+            return span.address, span.dtype.itemsize, steps
+
+        return layout(self) == layout(other)
 
     def view(self, buffer: Bytes) -> NDArray[Any]:
         return np.ndarray(self.shape, self.dtype, buffer.data, self.address, self.strides)
@@ -102,6 +121,8 @@ class Region:
         """
         source.check(source_span, "the source")
         written = self._writable(span, "the destination")
+        if source is self and not span.addresses_like(source_span) and span.overlaps(source_span):
+            raise Unsupported("a destination that overlaps the source")
         if source.written is None:
             span.view(written)[...] = _WRITTEN
         elif source_span.view(source.written).any():

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import NDArray
 
 from oprig_simulators.errors import Fault, Unsupported
 from oprig_simulators.ethosu.activation import activate
@@ -17,6 +18,10 @@ _ACCUMULATOR_BITS = {"I32": 32, "I40": 40, "I48": 48}
 _RECORD_SIZE = 10
 
 _AXES = "HWC"
+_SIZES = ("HEIGHT", "WIDTH", "DEPTH")
+
+# What an accumulator of a maximum or minimum holds, with either sign, until it meets an element.
+EMPTY = 1 << 60
 
 
 def accumulate(
@@ -29,14 +34,23 @@ def accumulate(
         if start is not None:
             values = combine(start, values)
         machine.accumulators = values
-    require_fit(values, _accumulator_bits(machine), "the accumulators")
+    if combine is np.add:
+        require_fit(values, _accumulator_bits(machine), "the accumulators")
     if machine.npu.is_u85 and registers.choice("ACC_FORMAT", "acc_output") == "DISABLE":
+        machine.end_chain()
         return
+    if combine is not np.add:
+        require_elements(np.abs(values) != EMPTY)
     if registers.choice("OFM_PRECISION", "scale_mode") == "GLOBAL":
         write_ofm(machine, global_scale(machine).apply(values))
     else:
         bias, scale = _channel_scales(machine, values.shape[-1])
         write_ofm(machine, scale.apply(values + bias))
+
+
+def require_elements(has_elements: NDArray[np.bool_]) -> None:
+    if not has_elements.all():
+        raise Fault("a pooling window holds only padding")
 
 
 def require_plain_accumulators(machine: Machine) -> None:
@@ -66,12 +80,13 @@ def write_ofm(machine: Machine, values: Values) -> None:
     """Adds the zero point to scaled values, applies the activation and stores them."""
     ofm = FeatureMap(machine, "OFM")
     values = activate(machine, ofm, values + ofm.zero_point)
+    stored = values
     if machine.npu.is_u85:
-        values = _rearrange(machine, values)
+        stored = _rearrange(machine, values)
         # Inferred: Vela branches on a condition by making it the last OFM, a lone boolean.
         is_boolean = values.size == 1 and abs(values.item()) <= 1
         machine.result_flag = bool(values.item()) if is_boolean else None
-    ofm.write(values)
+    ofm.write(stored, rearranged=stored is not values)
 
 
 def _accumulator_bits(machine: Machine) -> int:
@@ -86,12 +101,15 @@ def _initial_accumulators(machine: Machine, values: Values) -> Values | None:
         return None
     height, width, depth = values.shape
     if source == "IFM2":
-        return FeatureMap(machine, "IFM2").read((height, width, depth))
+        return FeatureMap(machine, "IFM2").read((height, width, depth), pointwise=True)
     kept = machine.accumulators
     if kept is None:
         raise Fault("keeps accumulators that nothing wrote")
     if kept.shape != values.shape:
         raise Unsupported(f"keeping accumulators of shape {kept.shape} for {values.shape}")
+    block = tuple(machine.registers.size(f"OFM_BLK_{axis}") for axis in _SIZES)
+    if any(size > held for size, held in zip(values.shape, block, strict=True)):
+        raise Fault(f"keeps accumulators for an OFM of {values.shape}, in a block of {block}")
     return kept
 
 
@@ -137,7 +155,7 @@ def _rearrange(machine: Machine, values: Values) -> Values:
     reverse = machine.registers.choice("OFM_PRECISION", "activation_reverse")
     order = machine.registers.choice("OFM_PRECISION", "activation_transpose")
     if reverse == "NONE":
-        return values.transpose([_AXES.index(axis) for axis in order])
+        return values if order == _AXES else values.transpose([_AXES.index(axis) for axis in order])
     if order != _AXES:
         raise Unsupported("an OFM that is both reversed and transposed")
     return np.flip(values, _AXES.index(reverse))

@@ -21,7 +21,7 @@ _BAND_ELEMENTS = 1 << 20
 def convolve(machine: Machine) -> None:
     FeatureMap(machine, "IFM").require_bits(8, 16)
     kernel = Kernel.of(machine)
-    ifm = kernel.read_ifm(machine, machine.registers.size("IFM_DEPTH"))
+    ifm = kernel.read_ifm(machine, channelwise=False)
     if machine.npu.is_u85 and machine.registers.number("OP_CONV", "weights_ifm2"):
         accumulate(machine, _multiply_by_ifm2(machine, kernel, ifm))
     else:
@@ -31,7 +31,7 @@ def convolve(machine: Machine) -> None:
 def convolve_depthwise(machine: Machine) -> None:
     FeatureMap(machine, "IFM").require_bits(8, 16)
     kernel = Kernel.of(machine)
-    ifm = kernel.read_ifm(machine, ofm_shape(machine)[2])
+    ifm = kernel.read_ifm(machine, channelwise=True)
     weights = read_weights(machine, kernel, depthwise=True)[:, :, 0].astype(np.int64)
     accumulate(machine, np.einsum("hwyxc,yxc->hwc", kernel.windows(ifm), weights))
 

@@ -21,6 +21,10 @@ def transfer(machine: Machine) -> None:
     source, destination = _region(machine, "SRC"), _region(machine, "DST")
     source_span, destination_span = _span(machine, "SRC", shape), _span(machine, "DST", shape)
 
+    _check_alignment(machine, source, source_span.address, "DMA0_SRC")
+    _check_alignment(machine, destination, destination_span.address, "DMA0_DST")
+    _check_alignment(machine, destination, length, "DMA0_LEN")
+
     if _is_indexed(machine, "SRC") or _is_indexed(machine, "DST"):
         indices = _read_indices(machine, planes, rows)
         source_rows = _row_addresses(machine, "SRC", source_span, indices)
@@ -39,6 +43,12 @@ def _region(machine: Machine, side: str) -> Region:
     if machine.registers.choice(register, "region_mode") == "INTERNAL":
         return machine.internal
     return machine.region(register)
+
+
+def _check_alignment(machine: Machine, region: Region, value: int, register: str) -> None:
+    """The U55 moves only whole 16-byte words. So do the others in their internal memory."""
+    if value % 16 and (machine.npu.family == "u55" or region is machine.internal):
+        raise Fault(f"{register} is {value}, not a multiple of 16")
 
 
 def _dimensions(machine: Machine) -> int:

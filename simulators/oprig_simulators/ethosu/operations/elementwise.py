@@ -1,6 +1,7 @@
 """OP_ELEMENTWISE."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -79,7 +80,7 @@ def _read(machine: Machine, name: str, broadcast_axes: str = "") -> Values:
         1 if axis in broadcast_axes else size
         for axis, size in zip("HWC", ofm_shape(machine), strict=True)
     )
-    return FeatureMap(machine, name).read((height, width, depth))
+    return FeatureMap(machine, name).read((height, width, depth), pointwise=not broadcast_axes)
 
 
 def _scalar(machine: Machine, name: str, register: str) -> Values:
@@ -165,8 +166,9 @@ def _shift(machine: Machine, mode: str, values: Values, amounts: Values) -> Valu
         if not 0 <= amount < 32:
             raise Unsupported(f"a shift by {amount}")
     if mode == "SHL":
-        # Inferred: bits shifted out of the word are lost, as when Vela folds constants.
-        return sign_extend(values << amounts, 32)
+        # Inferred: the U85 loses the bits that leave the word, as the TOSA operator does.
+        shifted = values << amounts
+        return sign_extend(shifted, 32) if machine.npu.is_u85 else shifted
     if mode == "LSR":
         unsigned = values & ((1 << FeatureMap(machine, "IFM").bits) - 1)
         return sign_extend(unsigned >> amounts, 32)
@@ -190,16 +192,26 @@ def _scale_result(machine: Machine, mode: str, values: Values) -> Values:
     """Applies the OFM scale, where Vela's constraints say that this operation has one."""
     ifm_bits = FeatureMap(machine, "IFM").bits
     if machine.npu.is_u85:
-        can_shift = mode not in ("DIV", *_SHIFTS)
-        can_multiply = can_shift and (mode != "MUL" or ifm_bits < 32)
+        can_shift = can_multiply = mode not in ("DIV", *_SHIFTS)
     else:
         can_shift = mode in ("ADD", "SUB", "MUL", "ABS")
         can_multiply = can_shift and max(ifm_bits, FeatureMap(machine, "OFM").bits) < 32
         if not can_shift and machine.registers.choice("OFM_PRECISION", "scale_mode") != "GLOBAL":
             return values
     scale = global_scale(machine)
+    if mode == "MUL" and ifm_bits == 32:
+        return _scale_wide_product(machine, scale, values)
     if (scale.shift != 0 and not can_shift) or (scale.multiplier != 1 and not can_multiply):
         raise Unsupported(
             f"an OFM scale of {scale.multiplier} >> {scale.shift} for this operation and precision"
         )
     return scale.apply(values)
+
+
+def _scale_wide_product(machine: Machine, scale: Scale, products: Values) -> Values:
+    # Inferred: the multiplier is ignored. Vela's softmax sets one, and is exact only without it.
+    values = replace(scale, multiplier=1).apply(products)
+    if machine.npu.is_u85 and scale.shift == 0 and FeatureMap(machine, "OFM").bits == 32:
+        # Inferred: with clipping off, the low word is stored, as the TOSA operator requires.
+        return sign_extend(values, 32)
+    return values

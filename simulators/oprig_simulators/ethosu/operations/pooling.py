@@ -10,17 +10,16 @@ from oprig_simulators.ethosu.integers import Values
 from oprig_simulators.ethosu.kernel import Kernel
 from oprig_simulators.ethosu.machine import Machine
 from oprig_simulators.ethosu.output import (
+    EMPTY,
     accumulate,
     global_scale,
+    require_elements,
     require_plain_accumulators,
     write_ofm,
 )
 from oprig_simulators.ethosu.scaling import Scale
 
 _KERNEL_AXES = (2, 3)
-
-# Padding for the largest and the smallest value, further out than any element.
-_FAR = 1 << 40
 
 
 def pool(machine: Machine) -> None:
@@ -34,30 +33,22 @@ def _windows(machine: Machine, kernel: Kernel, padding: int = 0) -> Values:
     FeatureMap(machine, "IFM").require_bits(8, 16, 32)
     if padding:
         machine.registers.require("IFM_UPSCALE", "mode", "NONE", "NEAREST")
-        _counts(kernel)
-    return kernel.windows(kernel.read_ifm(machine, ofm_shape(machine)[2], padding))
-
-
-def _counts(kernel: Kernel) -> Values:
-    """How many IFM elements each window holds."""
-    counts = np.outer(kernel.y.unpadded_taps(), kernel.x.unpadded_taps())
-    if not counts.all():
-        raise Unsupported("a pooling window that holds only padding")
-    return counts[:, :, np.newaxis]
+    return kernel.windows(kernel.read_ifm(machine, channelwise=True, padding=padding))
 
 
 def _max(machine: Machine, kernel: Kernel) -> None:
-    largest = _windows(machine, kernel, -_FAR).max(_KERNEL_AXES)
+    largest = _windows(machine, kernel, -EMPTY).max(_KERNEL_AXES)
     if machine.npu.is_u85:
         accumulate(machine, largest, np.maximum)
     else:
         # Inferred: the U55 and U65 do not scale a maximum.
         require_plain_accumulators(machine)
+        require_elements(largest != -EMPTY)
         write_ofm(machine, largest)
 
 
 def _min(machine: Machine, kernel: Kernel) -> None:
-    accumulate(machine, _windows(machine, kernel, _FAR).min(_KERNEL_AXES), np.minimum)
+    accumulate(machine, _windows(machine, kernel, EMPTY).min(_KERNEL_AXES), np.minimum)
 
 
 def _sum(machine: Machine, kernel: Kernel) -> None:
@@ -75,7 +66,8 @@ def _average(machine: Machine, kernel: Kernel) -> None:
     if not global_scale(machine).is_identity:
         raise Unsupported("an OFM scale after the NPU's own division")
     sums = _windows(machine, kernel).sum(_KERNEL_AXES)
-    counts = _counts(kernel)
+    counts = np.outer(kernel.y.unpadded_taps(), kernel.x.unpadded_taps())[:, :, np.newaxis]
+    require_elements(counts > 0)
     # Inferred: halves round away from zero, as in the TOSA and TFLite operators that use this.
     write_ofm(machine, np.sign(sums) * ((2 * np.abs(sums) + counts) // (2 * counts)))
 
@@ -84,7 +76,7 @@ def _reduce_sum(machine: Machine, kernel: Kernel) -> None:
     FeatureMap(machine, "IFM").require_bits(8, 16, 32)
     if ofm_shape(machine)[2] != 1:
         raise Unsupported("a sum over channels into more than one channel")
-    ifm = kernel.read_ifm(machine, machine.registers.size("IFM_DEPTH"))
+    ifm = kernel.read_ifm(machine, channelwise=False)
     accumulate(machine, kernel.windows(ifm.sum(2, keepdims=True)).sum(_KERNEL_AXES))
 
 
@@ -104,7 +96,7 @@ def _argmax(machine: Machine, kernel: Kernel) -> None:
     if global_scale(machine) != Scale(1, 16, "TRUNCATE_TO_LOWER"):
         raise Unsupported("an OFM scale that does more than extract the index")
     FeatureMap(machine, "IFM").require_bits(8, 16)
-    windows = _windows(machine, kernel, -_FAR)
+    windows = _windows(machine, kernel, -EMPTY)
     write_ofm(machine, windows.squeeze(2 if along_x else 3).argmax(2))
 
 
