@@ -153,6 +153,10 @@ class Job(Request):
     options: Options = Options()
     runner: Annotated[str, AfterValidator(check_runner)] = "auto"
     """`auto`, `numpy`, `fvp`, `vulkan`, `executorch`, `tosa`, `tosa-reference` or `none`."""
+    cross_check: bool = False
+    """Run on `numpy` as well, and report whether the two agree bit for bit."""
+    measure_cycles: bool = False
+    """Have an FVP count cycles, which is slower. `expect.max_cycles` implies it."""
     tolerance: Tolerance = Tolerance()
     expect: Expect = Expect()
     out: Tensor | None = None

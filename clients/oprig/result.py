@@ -75,6 +75,15 @@ class Performance(Answer):
     scratch_bytes: Figure | None = None
 
 
+class CrossCheck(Answer):
+    """The runner that gave the verdict, against `numpy`."""
+
+    agrees: bool | None
+    """Bit for bit. Null if the second run could not be made."""
+    differing_elements: int | None = None
+    message: str
+
+
 class Result(Answer):
     verdict: Verdict
     cause: Cause | None = None
@@ -84,6 +93,7 @@ class Result(Answer):
     executed: Executed = "nothing"
     blame: Blame | None = None
     """For an Ethos-U mismatch: whether the numbers were wrong before Vela, or only after."""
+    cross_check: CrossCheck | None = None
     tolerance: Tolerance = Tolerance()
     outputs: list[Output] = Field(default_factory=list)
     delegation: Delegation | None = None

@@ -1,4 +1,4 @@
-"""Messages for names that we do not know."""
+"""Users' words in our messages: quoted, made printable, or corrected."""
 
 import difflib
 from collections.abc import Collection
@@ -11,6 +11,11 @@ def quote(value: object) -> str:
     """Show a user's value in a message, cut short if it is long."""
     text = repr(value)
     return text if len(text) <= MOST_QUOTED else text[:MOST_QUOTED] + "..."
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a name cannot move the cursor or forge a line."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def unknown(kind: str, name: object, known: Collection[str]) -> str:

@@ -46,7 +46,7 @@ def serve(host: str, port: int, data_dir: Path, workers: int, limits: Limits) ->
         data_dir = stack.enter_context(_own(data_dir))
         database = stack.enter_context(closing(Database(data_dir / "oprig.db")))
         dispatcher = Dispatcher(database, limits)
-        context = Context(dispatcher, Blobs(data_dir / "blobs"), secrets.token_hex(16))
+        context = Context(dispatcher, Blobs(data_dir / "blobs"), secrets.token_hex(16), workers)
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         pool = Pool(dispatcher, url, context.worker_secret, data_dir / "oprig-work")
         pool.start(workers)

@@ -5,11 +5,13 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from oprig.job import Job
-from oprig.result import Blame, Cause, Delegation, Output, Performance, Result
+from oprig.result import Blame, Cause, CrossCheck, Delegation, Output, Performance, Result
 from oprig.targets import Executed
 from oprig.verdict import Finding, conclude
 
-Stage = Literal["prepare", "reference", "quantize", "compile", "load", "run", "judge", "blame"]
+Stage = Literal[
+    "prepare", "reference", "quantize", "compile", "load", "run", "judge", "second_opinion"
+]
 
 # Whose fault it is when the process dies in a stage.
 CRASH_CAUSES: dict[Stage, Cause] = {
@@ -20,7 +22,7 @@ CRASH_CAUSES: dict[Stage, Cause] = {
     "load": "run",
     "run": "run",
     "judge": "internal",
-    "blame": "internal",
+    "second_opinion": "internal",
 }
 
 
@@ -42,6 +44,7 @@ class Draft(BaseModel):
     runner: str | None = None
     executed: Executed = "nothing"
     blame: Blame | None = None
+    cross_check: CrossCheck | None = None
     outputs: list[Output] = Field(default_factory=list)
     delegation: Delegation | None = None
     performance: Performance | None = None

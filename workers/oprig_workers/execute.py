@@ -7,6 +7,7 @@ from oprig_workers.blame import SUSPECTS, assign_blame
 from oprig_workers.case import Case, build_case
 from oprig_workers.compiling import vela
 from oprig_workers.compiling.backends import BACKENDS
+from oprig_workers.cross_check import cross_check
 from oprig_workers.direct_call import call_directly
 from oprig_workers.draft import Stop
 from oprig_workers.judging import quantization
@@ -112,6 +113,10 @@ def _judge(work: Work, launch: Launch, subject: Subject, execution: Execution) -
             if error and not error.passed:
                 draft.findings.append(quantization.explain(output.index, error, job.tolerance))
     if mismatch and draft.executed in SUSPECTS and subject.sources:
-        with work.stage("blame"):
+        with work.stage("second_opinion"):
             draft.blame, sentence = assign_blame(launch, subject, draft.executed)
             draft.notes.append(sentence)
+    if job.cross_check:
+        with work.stage("second_opinion"):
+            draft.cross_check = cross_check(launch, str(draft.runner), execution.outputs)
+            draft.notes.append(f"Cross-check: {draft.cross_check.message}.")

@@ -9,8 +9,8 @@ from importlib.metadata import entry_points, version
 from oprig.cli.command import Command, Exit
 from oprig.cli.doctor import DOCTOR
 from oprig.cli.run import RUN
-from oprig.cli.text import printable
 from oprig.errors import InvalidRequest, OprigError, SuiteError, TooLarge
+from oprig.spelling import printable
 
 USAGE_ERRORS = (InvalidRequest, SuiteError, TooLarge)
 

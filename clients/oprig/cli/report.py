@@ -1,16 +1,12 @@
 """A finished run, for a person to read."""
 
-import math
-from collections import Counter
-from decimal import ROUND_CEILING, ROUND_FLOOR, Context
-
+from oprig.ci.comparison import Comparison
 from oprig.cli.text import Cell, Terminal
+from oprig.explanation import describe_error, explain, outcome, tally, worst_output
 from oprig.records import JobRecord, RunRecord
-from oprig.result import Output, Result
 
 STYLES = {"pass": "green", "xfail": "yellow", "xpass": "magenta", "fail": "bold red"}
 HEADER = ("Job", "Target", "Scheme", "Verdict", "Executed", "Max error")
-MOST_LISTED = 8
 
 
 def print_report(run: RunRecord, terminal: Terminal) -> None:
@@ -21,76 +17,42 @@ def print_report(run: RunRecord, terminal: Terminal) -> None:
             terminal.line(_verdict(record), f"  {record.name}  {record.target} {record.scheme}")
             for line in explain(record.result):
                 terminal.line(f"  {line}")
-    counts = Counter(job.result.verdict if job.result else job.state for job in run.jobs)
     terminal.line()
-    terminal.line((", ".join(f"{count} {word}" for word, count in counts.most_common()), "bold"))
+    terminal.line((tally(run), "bold"))
+
+
+def print_comparison(comparison: Comparison, terminal: Terminal) -> None:
+    verdict = "regressions" if comparison.regressed else "no regressions"
+    terminal.line()
+    terminal.line(
+        (f"against {comparison.base_id}: {verdict}", "bold"),
+        f" ({comparison.added} cases added, {comparison.removed} removed)",
+    )
+    for title, changes in (
+        (("new failure", "bold red"), comparison.new_failures),
+        (("new error", "red"), comparison.new_errors),
+        (("mended", "green"), comparison.mended),
+    ):
+        for c in changes:
+            step = f"{c.before or 'absent'} -> {c.after}" + " (flaky)" * c.flaky
+            terminal.line("  ", title, f"  {c.name}  {c.target} {c.scheme}: {step}")
+    for g in comparison.growth:
+        step = f"{g.figure} {g.before:.7g} -> {g.after:.7g}"
+        terminal.line("  ", ("growth", "yellow"), f"  {g.name}  {g.target} {g.scheme}: {step}")
 
 
 def _verdict(record: JobRecord) -> Cell:
-    if record.result is None:
-        return record.state
-    verdict, cause = record.result.verdict, record.result.cause
-    return f"{verdict}/{cause}" if cause else verdict, STYLES.get(verdict, "red")
+    return outcome(record), STYLES.get(record.result.verdict, "red") if record.result else "dim"
 
 
 def _row(record: JobRecord) -> list[Cell]:
     result = record.result
-    measured = [o for o in result.outputs if o.max_abs_error is not None] if result else []
-    worst = max(measured, key=lambda output: output.max_abs_error or 0, default=None)
+    worst = worst_output(result)
     return [
         record.name,
         record.target,
         record.scheme,
         _verdict(record),
         result.executed if result else "",
-        _error(worst) if worst else "",
+        describe_error(worst) if worst else "",
     ]
-
-
-def _error(output: Output) -> str:
-    steps = output.max_error_steps
-    in_steps = f" ({steps:.3g} step{'s' * (round(steps, 2) != 1)})" if steps else ""
-    return f"{output.max_abs_error:.3g}{in_steps}"
-
-
-def explain(result: Result) -> list[str]:
-    """Say what went wrong, where, and which tolerance would pass."""
-    lines = [result.message]
-    if result.cause == "delegation" and result.delegation:
-        host_ops = dict.fromkeys((op.op, op.reason) for op in result.delegation.host_ops)
-        lines += [f"on the CPU: {op}: {reason}" for op, reason in host_ops][:MOST_LISTED]
-    wrong = [output for output in result.outputs if output.passed is False]
-    lines += [_explain_output(output) for output in wrong[:MOST_LISTED] if output.worst]
-    if wrong:
-        lines.append(_passing_atol(result, wrong))
-    checked = [output.quantization for output in result.outputs if output.quantization]
-    if result.cause == "quantization" and checked:
-        frobenius = _rounded(max(error.frobenius for error in checked), ROUND_CEILING)
-        cosine = _rounded(min(error.cosine for error in checked), ROUND_FLOOR)
-        lines.append(f"would pass with tolerance: {{frobenius: {frobenius}, cosine: {cosine}}}")
-    return lines + [f"note: {note}" for note in result.notes]
-
-
-def _explain_output(output: Output) -> str:
-    assert output.worst is not None
-    return (
-        f"output {output.index} ({output.dtype}{output.shape}): {output.mismatches} of "
-        f"{math.prod(output.shape)} wrong, max error {_error(output)}; "
-        f"worst at {output.worst.index}: got {output.worst.got}, want {output.worst.want}"
-    )
-
-
-def _passing_atol(result: Result, wrong: list[Output]) -> str:
-    applied = result.tolerance
-    used = f"applied: atol {applied.atol:g}, rtol {applied.rtol:g}, qtol {applied.qtol:g}"
-    needed = [output.least_atol for output in wrong if output.least_atol is not None]
-    if len(needed) < len(wrong):
-        return f"no tolerance would pass: shapes, dtypes, integers, inf and nan are exact ({used})"
-    return f"would pass with tolerance: {{atol: {_rounded(max(needed), ROUND_CEILING)}}} ({used})"
-
-
-def _rounded(value: float, direction: str) -> str:
-    """Three digits, rounded to the side on which the figure still passes."""
-    if not math.isfinite(value):
-        return "null"
-    return f"{float(Context(prec=3, rounding=direction).create_decimal_from_float(value)):g}"

@@ -5,10 +5,12 @@ import re
 import signal
 from pathlib import Path
 
+from oprig.ci.comparison import Comparison, compare_runs
+from oprig.cli import ci
 from oprig.cli.command import Command, Exit, add_setting, whole_number
 from oprig.cli.connect import add_server, connect
 from oprig.cli.progress import show_progress
-from oprig.cli.report import print_report
+from oprig.cli.report import print_comparison, print_report
 from oprig.cli.text import Terminal
 from oprig.client import Client
 from oprig.errors import SuiteError
@@ -21,23 +23,34 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", nargs="+", metavar="FILE", help="JSON, JSON Lines or YAML")
     add_server(parser)
     parser.add_argument("--json", action="store_true", help="print only the run record")
+    ci.add_ci_arguments(parser)
     add_setting(parser, "artifacts", "save each job's files here", type=Path, metavar="DIR")
     add_setting(parser, "workers", "for the private service", type=whole_number(1), metavar="N")
 
 
 def run(arguments: argparse.Namespace) -> int:
     suite = load_suite(*arguments.files)
+    suite = ci.with_labels(suite, arguments.label)
+    ci.check_arguments(arguments)
     # CI stops a step with SIGTERM, which should cancel the run as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     workers = arguments.workers or min(usable_cores(), suite.run.size)
     with connect(arguments.server, workers=workers) as client:
+        base = arguments.baseline and ci.find_baseline(client, arguments.baseline, suite.run.name)
         record = _finish(client, suite, quiet=arguments.json)
+        comparison = compare_runs(record, base, arguments.allow_growth / 100) if base else None
+        ci.write_reports(arguments, record, comparison)
         if arguments.json:
-            print(record.model_dump_json(indent=2, ensure_ascii=True))
+            shown = record.model_copy(update={"comparison": comparison} if comparison else {})
+            print(shown.model_dump_json(indent=2, ensure_ascii=True))
         else:
             print_report(record, Terminal())
+            if comparison:
+                print_comparison(comparison, Terminal())
         if arguments.artifacts:
             _save_artifacts(client, record, arguments.artifacts)
+    if comparison and arguments.regressions_only:
+        return regression_exit_code(comparison)
     return exit_code(record)
 
 
@@ -68,6 +81,12 @@ def exit_code(run: RunRecord) -> Exit:
     if any(job.result is None or job.result.verdict == "error" for job in run.jobs):
         return Exit.NO_VERDICT
     return Exit.OK
+
+
+def regression_exit_code(comparison: Comparison) -> Exit:
+    if comparison.regressed:
+        return Exit.FAILURE
+    return Exit.NO_VERDICT if comparison.new_errors else Exit.OK
 
 
 RUN = Command("Run suite files, and explain each failure.", add_arguments, run)

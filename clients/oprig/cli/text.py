@@ -8,13 +8,10 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
+from oprig.spelling import printable
+
 Cell = str | tuple[str, str]
 """Text, or text and its style."""
-
-
-def printable(text: str) -> str:
-    """Spell out control characters, so that a name cannot move the cursor or forge a line."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 class Terminal:

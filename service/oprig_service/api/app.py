@@ -6,7 +6,7 @@ from fastapi import FastAPI
 from fastapi.responses import RedirectResponse
 
 from oprig import __version__
-from oprig_service.api import blobs, jobs, runs, status, work
+from oprig_service.api import blobs, jobs, reports, runs, status, work
 from oprig_service.api.context import Context
 from oprig_service.api.guard import LoopbackGuard
 from oprig_service.api.openapi import request_schemas
@@ -31,7 +31,7 @@ def create_app(context: Context) -> FastAPI:
     app.state.context = context
     app.add_middleware(LoopbackGuard)
     add_refusals(app)
-    for module in (jobs, runs, blobs, status, work):
+    for module in (jobs, runs, reports, blobs, status, work):
         app.include_router(module.router)
     app.add_api_route("/", lambda: RedirectResponse("/docs"), include_in_schema=False)
     return app

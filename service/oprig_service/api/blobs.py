@@ -24,6 +24,7 @@ async def put_blob(sha256: Digest, request: Request, service: Service) -> Stored
     return Stored(sha256=sha256)
 
 
+@router.head("/{sha256}", response_class=FileResponse, operation_id="has_blob")
 @router.get("/{sha256}", response_class=FileResponse)
 async def get_blob(sha256: Digest, service: Service) -> FileResponse:
     """Fetch a blob, such as one of a result's `artifacts`."""

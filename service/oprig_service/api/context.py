@@ -15,12 +15,15 @@ from oprig_service.store.blobs import Blobs
 
 T = TypeVar("T")
 
+LOADING = f"{NO_WORKER} yet: the toolchain is loading"
+
 
 @dataclass(frozen=True)
 class Context:
     dispatcher: Dispatcher
     blobs: Blobs
     worker_secret: str
+    local_workers: int
 
     @property
     def limits(self) -> Limits:
@@ -46,7 +49,7 @@ class Context:
             return
         for record in records:
             if record.state in ("queued", "running"):
-                record.waiting = NO_WORKER
+                record.waiting = LOADING if self.local_workers else NO_WORKER
             if isinstance(record, RunRecord):
                 self.say_why_waiting(*record.jobs)
 

@@ -11,6 +11,7 @@ from oprig.records import State
 from oprig.result import Cause, Verdict
 from oprig.spelling import unknown
 from oprig.targets import read_target
+from oprig_service.store.records import LONGEST_PAGE
 
 IdempotencyKey = Annotated[
     str | None,
@@ -38,7 +39,7 @@ class Wait(Parameters):
 
 
 class Paging(Parameters):
-    limit: Annotated[int, Field(ge=0, le=1000)] = 100
+    limit: Annotated[int, Field(ge=0, le=LONGEST_PAGE)] = 100
     cursor: Count | None = None
     """The `next_cursor` of the page before."""
 

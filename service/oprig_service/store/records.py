@@ -15,6 +15,7 @@ from oprig_service.store.tables import attempts, jobs, labels, runs
 
 # A job can hold megabytes of data, so a page ends early once it is this large.
 PAGE_BYTES = 16 * 2**20
+LONGEST_PAGE = 1000
 
 Labelled = Sequence[tuple[str, str]]
 
@@ -41,6 +42,20 @@ def run_record(sql: Connection, run_id: str, cursor: int | None, limit: int) -> 
     query = select(jobs).filter_by(run_id=run_id).where(jobs.c.serial >= (cursor or 0))
     page = _job_page(sql, query.order_by(jobs.c.serial), limit)
     return RunRecord(**dict(_run_summary(sql, row)), **dict(page))
+
+
+def whole_run(sql: Connection, run_id: str) -> RunRecord:
+    run = run_record(sql, run_id, None, LONGEST_PAGE)
+    while run.next_cursor:
+        page = run_record(sql, run_id, int(run.next_cursor), LONGEST_PAGE)
+        run.jobs += page.jobs
+        run.next_cursor = page.next_cursor
+    return run
+
+
+def runs_before(sql: Connection, run_id: str, labelled: Labelled) -> list[RunSummary]:
+    serial = sql.execute(select(runs.c.serial).filter_by(id=run_id)).scalar_one()
+    return run_page(sql, {}, labelled, serial - 1, 100).runs
 
 
 def run_page(

@@ -27,6 +27,10 @@ class Launch:
     deadline: float
     """When the job's time is up, on the clock of `time.monotonic`."""
 
+    @property
+    def wants_cycles(self) -> bool:
+        return self.job.measure_cycles or self.job.expect.max_cycles is not None
+
 
 @dataclass(frozen=True)
 class Execution:

@@ -102,8 +102,10 @@ class Worker:
         while not (draft.finished or over.is_set()):
             if (left := deadline - time.monotonic()) <= 0:
                 message = f"still in the stage {draft.stage} after {job.timeout_s:g} s (timeout_s)"
-                # The verdict is known by then, and a timeout must not outrank it.
-                if draft.stage != "blame":
+                if draft.stage == "second_opinion":
+                    # The verdict is known by then, and a timeout must not outrank it.
+                    draft.notes.append(f"No time was left for the second run: {message}.")
+                else:
                     draft.findings.append(Finding("timeout", message))
                 break
             try:

@@ -5,7 +5,6 @@ import os
 import traceback
 import warnings
 from contextlib import chdir, suppress
-from importlib.metadata import PackageNotFoundError, version
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -20,21 +19,12 @@ from oprig_workers.execute import execute
 from oprig_workers.folder import JobFolder
 from oprig_workers.runners.registry import find_runners
 from oprig_workers.toolchain import shortcuts
+from oprig_workers.toolchain.versions import versions
 from oprig_workers.work import Work
 
 MOST_RESIDENT_BYTES = 1100 * 2**20
 # A small job ends before the first collection; a large one still frees as it goes.
 ALLOCATIONS_PER_COLLECTION = 500_000
-TOOLS = (
-    "oprig",
-    "torch",
-    "torchao",
-    "executorch",
-    "ethos-u-vela",
-    "tosa-tools",
-    "numpy",
-    "ai-ml-sdk-model-converter",
-)
 
 
 def serve_jobs(pipe: Connection, worker_pid: int, worker_folder: Path) -> None:
@@ -43,7 +33,7 @@ def serve_jobs(pipe: Connection, worker_pid: int, worker_folder: Path) -> None:
     warnings.simplefilter("ignore", DeprecationWarning)
     shortcuts.apply()
     runners = find_runners()
-    registration = Registration(pid=worker_pid, offers=runners.offers, versions=_versions())
+    registration = Registration(pid=worker_pid, offers=runners.offers, versions=versions())
     gc.freeze()
     gc.set_threshold(ALLOCATIONS_PER_COLLECTION)
     pipe.send_bytes(registration.model_dump_json().encode())
@@ -82,11 +72,3 @@ def finish(work: Work) -> Draft:
     draft.finished = True
     draft.spent |= psutil.Process(os.getpid()).memory_info().rss > MOST_RESIDENT_BYTES
     return draft
-
-
-def _versions() -> dict[str, str]:
-    versions = {}
-    for tool in TOOLS:
-        with suppress(PackageNotFoundError):
-            versions[tool] = version(tool)
-    return versions

@@ -1,0 +1,56 @@
+"""A whole run at once: as JUnit XML, and against a baseline."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+from fastapi.concurrency import run_in_threadpool
+from pydantic import Field
+from sqlalchemy import Connection
+
+from oprig.ci.comparison import (
+    ALLOWED_GROWTH,
+    Comparison,
+    choose_baseline,
+    compare_runs,
+    read_label,
+)
+from oprig.ci.junit import junit_xml
+from oprig.errors import NotFound
+from oprig.spelling import quote
+from oprig_service.api.context import Service
+from oprig_service.api.queries import Wait
+from oprig_service.store.records import runs_before, whole_run
+
+router = APIRouter(prefix="/v1/runs/{run_id}", tags=["runs"])
+
+
+class Comparing(Wait):
+    allow_growth: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 100 * ALLOWED_GROWTH
+    """Growth in error, cycles or memory that is no regression, in percent."""
+
+
+@router.get("/junit.xml", response_class=Response)
+async def get_junit(run_id: str, service: Service, query: Annotated[Wait, Query()]) -> Response:
+    """An xfail is `skipped`. A job with no verdict yet is an `error`."""
+    await service.wait(run_id, query.wait)
+    xml = await run_in_threadpool(junit_xml, await service.read(whole_run, run_id))
+    return Response(xml, media_type="application/xml")
+
+
+@router.get("/compare/{base:path}")
+async def compare(
+    run_id: str, base: str, service: Service, query: Annotated[Comparing, Query()]
+) -> Comparison:
+    """`base` is a run's id, or a label such as `branch=main`: the last finished run before this."""
+    await service.wait(run_id, query.wait)
+    return await service.read(_compare, run_id, base, query.allow_growth / 100)
+
+
+def _compare(sql: Connection, run_id: str, base: str, allowed_growth: float) -> Comparison:
+    run = whole_run(sql, run_id)
+    if "=" in base:
+        found = choose_baseline(runs_before(sql, run_id, [read_label(base, "base")]), run.name)
+        if found is None:
+            raise NotFound(f"no earlier run that finished has the label {quote(base)}")
+        base = found.id
+    return compare_runs(run, whole_run(sql, base), allowed_growth)

@@ -1,0 +1,38 @@
+"""Which toolchain this is."""
+
+import hashlib
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
+from importlib.util import find_spec
+from pathlib import Path
+
+TOOLS = (
+    "oprig",
+    "torch",
+    "torchao",
+    "executorch",
+    "ethos-u-vela",
+    "tosa-tools",
+    "numpy",
+    "ai-ml-sdk-model-converter",
+)
+# People edit these in a checkout, and the version then stays the same.
+EDITED = ("executorch.backends.arm", "executorch.backends.transforms", "executorch.exir")
+
+
+def versions() -> dict[str, str]:
+    found = {}
+    for tool in TOOLS:
+        with suppress(PackageNotFoundError):
+            found[tool] = version(tool)
+    return found | {"executorch-sources": _digest_sources()}
+
+
+def _digest_sources() -> str:
+    digest = hashlib.sha256()
+    for spec in filter(None, map(find_spec, EDITED)):
+        for folder in map(Path, spec.submodule_search_locations or []):
+            for path in sorted(folder.rglob("*.py")):
+                if "test" not in path.relative_to(folder).parts:
+                    digest.update(path.read_bytes())
+    return digest.hexdigest()[:12]
