@@ -2,8 +2,12 @@
 
 from importlib.metadata import version
 
+from oprig.assertions import CheckFailed, NoVerdict
+from oprig.async_client import AsyncClient
+from oprig.check import check
 from oprig.client import Client
 from oprig.errors import (
+    CaptureError,
     Conflict,
     Forbidden,
     InvalidRequest,
@@ -27,6 +31,9 @@ from oprig.tensor import Tensor
 __version__ = version("oprig")
 
 __all__ = [
+    "AsyncClient",
+    "CaptureError",
+    "CheckFailed",
     "Client",
     "Conflict",
     "Expect",
@@ -34,6 +41,7 @@ __all__ = [
     "InvalidRequest",
     "Job",
     "JobRecord",
+    "NoVerdict",
     "NotFound",
     "OprigError",
     "Options",
@@ -51,6 +59,7 @@ __all__ = [
     "Unreachable",
     "WaitTimeout",
     "Xfail",
+    "check",
     "load_suite",
     "local_service",
 ]

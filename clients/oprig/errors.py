@@ -45,6 +45,10 @@ class SuiteError(OprigError):
     """A suite file cannot be read, or holds a mistake."""
 
 
+class CaptureError(OprigError):
+    """A module does not export, does not fit its inputs, or holds what a graph cannot say."""
+
+
 class TooLarge(OprigError):
     """A request body or a blob is past its limit."""
 

@@ -16,6 +16,7 @@ SOURCES = ("data", "arange", "fill", "uniform", "normal", "randint", "bernoulli"
 MAX_RANK = 32
 
 Layout = Literal["contiguous", "channels_last"]
+Role = Literal["frozen", "parameter", "buffer", "non_persistent_buffer", "attribute"]
 Shape = Annotated[list[Count], Field(max_length=MAX_RANK)]
 Finite = Annotated[float, Field(allow_inf_nan=False)]
 Pair = Field(min_length=2, max_length=2)
@@ -62,6 +63,8 @@ class Tensor(Request):
     dtype: Annotated[str, BeforeValidator(read_dtype)] | None = None
     constant: bool = False
     """Make it a weight, compiled into the program."""
+    role: Annotated[Role, one_of("role", Role)] = "frozen"
+    """How the module holds a constant. `frozen` is a parameter that needs no gradient."""
     layout: Annotated[Layout, one_of("layout", Layout)] = "contiguous"
     resizable: bool = False
     """For `out`: the kernel may give it any shape of the same rank that fits."""
@@ -116,6 +119,8 @@ class Tensor(Request):
         if len(given) != 1:
             found = " and ".join(given) or "none"
             raise ValueError(f"a tensor needs one of {', '.join(SOURCES)}; this has {found}")
+        if self.role != "frozen" and not self.constant:
+            raise InvalidRequest.at(("role",), "only a constant has a role")
         self._check_shape()
         self._check_range()
         self._check_integers()

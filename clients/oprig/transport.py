@@ -1,14 +1,16 @@
 """HTTP with retries, and the one place where its failures become oprig's errors."""
 
+import asyncio
 import time
-from collections.abc import Mapping
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 import httpx
 from pydantic import BaseModel, ValidationError
 
 from oprig.errors import STATUS_CODES, InvalidRequest, Problem, ServiceError, Unreachable
 
+T = TypeVar("T")
 ModelT = TypeVar("ModelT", bound=BaseModel)
 
 ERRORS = {status: error for error, status in STATUS_CODES.items()}
@@ -16,8 +18,17 @@ PASSING_FAULTS = (429, 502, 503, 504)
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
-class Transport:
-    """Every request sent through this must be safe to repeat."""
+class _Io(NamedTuple):
+    request: Callable[..., Awaitable[Any]]
+    sleep: Callable[[float], Awaitable[Any]]
+    close: Callable[[], Awaitable[Any]]
+
+
+class AsyncTransport:
+    """Every request sent through this must be safe to repeat.
+
+    With `blocking`, its coroutines block instead of suspending, so `finish` can run them.
+    """
 
     def __init__(
         self,
@@ -26,7 +37,8 @@ class Transport:
         token: str | None,
         timeout_s: float,
         retry_s: float,
-        transport: httpx.BaseTransport | None = None,
+        transport: httpx.BaseTransport | httpx.AsyncBaseTransport | None = None,
+        blocking: bool = False,
     ) -> None:
         try:
             url = httpx.URL(server if "://" in server else f"http://{server}")
@@ -36,52 +48,101 @@ class Transport:
             raise InvalidRequest.at(("server",), f"{server!r} is not an http or https URL")
         self.server = str(url).rstrip("/")
         self._retry_s = retry_s
-        self._http = httpx.Client(
-            base_url=url,
-            headers={"Authorization": f"Bearer {token}"} if token else {},
-            timeout=timeout_s,
-            transport=transport,
+        settings: dict[str, Any] = {
+            "base_url": url,
+            "headers": {"Authorization": f"Bearer {token}"} if token else {},
+            "timeout": timeout_s,
+            "transport": transport,
+            # Each waiting job holds a connection, and must not keep the next from being sent.
+            "limits": httpx.Limits(max_connections=None, max_keepalive_connections=20),
             # A company's HTTP_PROXY cannot reach this machine's loopback.
-            trust_env=url.host not in LOOPBACK,
-        )
+            "trust_env": url.host not in LOOPBACK,
+        }
+        if blocking:
+            http = httpx.Client(**settings)
+            self._io = _Io(*map(_as_coroutine, (http.request, time.sleep, http.close)))
+        else:
+            async_http = httpx.AsyncClient(**settings)
+            self._io = _Io(async_http.request, asyncio.sleep, async_http.aclose)
 
-    def close(self) -> None:
-        self._http.close()
+    async def close(self) -> None:
+        await self._io.close()
 
-    def send(
+    async def send(
         self,
         method: str,
         path: str,
         *,
         content: bytes | None = None,
         headers: Mapping[str, str] | None = None,
+        retry_s: float | None = None,
         **query: Any,
     ) -> httpx.Response:
         params = {name: value for name, value in query.items() if value is not None}
+        patience = self._retry_s if retry_s is None else retry_s
         give_up_at, pause = None, 0.05
         while True:
             try:
-                response = self._http.request(
+                response: httpx.Response = await self._io.request(
                     method, path, content=content, headers=headers, params=params
                 )
             except httpx.TransportError as error:
                 fault = str(error) or type(error).__name__
             else:
                 if response.status_code not in PASSING_FAULTS:
-                    return _checked(response)
+                    # The refusal of a HEAD has no body to explain it.
+                    return response if method == "HEAD" else _checked(response)
                 fault = f"HTTP {response.status_code}"
-            give_up_at = give_up_at or time.monotonic() + self._retry_s
-            if time.monotonic() + pause > give_up_at:
+            give_up_at = give_up_at or time.monotonic() + patience
+            if (left := give_up_at - time.monotonic()) <= 0:
                 raise Unreachable(f"no answer from {self.server}: {fault}")
-            time.sleep(pause)
+            await self._io.sleep(min(pause, left))
             pause = min(2 * pause, 1.0)
 
+    async def fetch(self, model: type[ModelT], method: str, path: str, **options: Any) -> ModelT:
+        return _parsed(model, await self.send(method, path, **options))
+
+
+class Transport:
+    """The same, for code that has no event loop."""
+
+    def __init__(self, server: str, **settings: Any) -> None:
+        self._inner = AsyncTransport(server, **settings, blocking=True)
+
+    def close(self) -> None:
+        finish(self._inner.close())
+
+    def send(self, method: str, path: str, **options: Any) -> httpx.Response:
+        return finish(self._inner.send(method, path, **options))
+
     def fetch(self, model: type[ModelT], method: str, path: str, **options: Any) -> ModelT:
-        response = self.send(method, path, **options)
-        try:
-            return model.model_validate_json(response.content)
-        except ValidationError as error:
-            raise ServiceError(f"{response.url} did not answer as oprig does") from error
+        return _parsed(model, self.send(method, path, **options))
+
+
+def finish(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that never suspends. That takes no event loop, and disturbs none."""
+    __tracebackhide__ = True
+    try:
+        coroutine.send(None)
+    except StopIteration as stop:
+        result: T = stop.value
+        return result
+    coroutine.close()
+    raise RuntimeError(f"{coroutine} waits for an event loop")
+
+
+def _as_coroutine(function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
+    async def call(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    return call
+
+
+def _parsed(model: type[ModelT], response: httpx.Response) -> ModelT:
+    try:
+        return model.model_validate_json(response.content)
+    except ValidationError as error:
+        raise ServiceError(f"{response.url} did not answer as oprig does") from error
 
 
 def _checked(response: httpx.Response) -> httpx.Response:

@@ -56,7 +56,10 @@ class Evaluation:
 
 
 class Model(torch.nn.Module):
-    """Constants are parameters, except those that a call writes to, which are state."""
+    """Holds each constant as its role says, as the Arm passes treat the roles differently.
+
+    One that a call writes to is state, and so a buffer.
+    """
 
     def __init__(self, plan: Plan, case: Case, written: Sequence[Location]) -> None:
         super().__init__()
@@ -64,12 +67,16 @@ class Model(torch.nn.Module):
         self._fed = list(case.fed)
         self._names = {at: f"constant{index}" for index, at in enumerate(case.constants)}
         self.initial_state = {self._names[at]: case.constants[at] for at in written}
+        roles = {operand.location: operand.tensor.role for operand in plan.operands}
         for at, name in self._names.items():
-            tensor = to_torch(case.constants[at])
-            if at in written:
-                self.register_buffer(name, tensor)
+            tensor, role = to_torch(case.constants[at]), roles[at]
+            if at in written or role in ("buffer", "non_persistent_buffer"):
+                self.register_buffer(name, tensor, persistent=role != "non_persistent_buffer")
+            elif role == "attribute":
+                setattr(self, name, tensor)
             else:
-                self.register_parameter(name, torch.nn.Parameter(tensor, requires_grad=False))
+                trains = role == "parameter" and tensor.is_floating_point()
+                self.register_parameter(name, torch.nn.Parameter(tensor, requires_grad=trains))
 
     def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
         constants = {at: getattr(self, name) for at, name in self._names.items()}

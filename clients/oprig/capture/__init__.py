@@ -1,0 +1,72 @@
+"""Turns a user's module, or a program that they compiled, into a job and its blobs.
+
+Only `exporting` and `graph` import torch, and only when a module is captured.
+"""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from oprig.capture.blobs import Blobs
+from oprig.capture.programs import program_fields, read_file
+from oprig.errors import CaptureError, InvalidRequest
+from oprig.job import Job
+from oprig.model import Request
+
+FROM_CAPTURE = ("op", "graph", "program", "outputs", "out")
+
+
+class Captured(NamedTuple):
+    job: Job
+    blobs: dict[str, bytes]
+    """The weights, inputs and program that the job refers to, by SHA-256."""
+
+
+def capture(module: Any, inputs: Any = None, **job_fields: Any) -> Captured:
+    """Make the job that checks `module` on `inputs`. Nothing is sent.
+
+    `module` is an `nn.Module`, a function, an `ExportedProgram`, a compiled ExecuTorch program
+    or its bytes, or the path of a `.pt2` or `.pte` file. `inputs` is a tensor, a tuple of
+    arguments or a dict of keyword arguments; for both kinds, give the keywords as `kwargs`.
+    """
+    blobs = Blobs()
+    fields = capture_fields(module, inputs, job_fields, blobs)
+    try:
+        return Captured(Job.parse(fields), dict(blobs))
+    except InvalidRequest as error:
+        if fields.get("graph"):
+            from oprig.capture.graph import explain_refusal
+
+            explain_refusal(error, fields["graph"])
+        raise
+
+
+def capture_fields(
+    module: Any, inputs: Any, job_fields: Mapping[str, Any], blobs: Blobs
+) -> dict[str, Any]:
+    fields = {name: _plain(value) for name, value in job_fields.items()}
+    for name in fields:
+        if name in FROM_CAPTURE:
+            raise InvalidRequest.at((name,), "capture fills this in from the module")
+        if name not in Job.model_fields:
+            raise InvalidRequest.at((), Job.explain_unknown_field(name))
+    expect = fields.get("expect")
+    if isinstance(expect, Mapping) and expect.get("outputs") is not None:
+        fields["expect"] = {**expect, "outputs": blobs.tensors_in(expect["outputs"], "an output")}
+    if isinstance(module, str | os.PathLike):
+        fields.setdefault("name", Path(module).stem)
+        module = read_file(Path(module))
+    # ExecuTorch's own program objects keep their bytes in `buffer`.
+    compiled = module if callable(module) else getattr(module, "buffer", module)
+    if isinstance(compiled, bytes | bytearray | memoryview):
+        return program_fields(bytes(compiled), inputs, fields, blobs)
+    try:
+        from oprig.capture.graph import graph_fields
+    except ImportError as error:
+        raise CaptureError(f"capturing a module needs PyTorch: {error}") from error
+    return graph_fields(module, inputs, fields, blobs)
+
+
+def _plain(value: Any) -> Any:
+    return value.to_json() if isinstance(value, Request) else value

@@ -1,0 +1,81 @@
+"""PyTorch tensors and numpy arrays as a job describes them, with their bytes set aside."""
+
+import hashlib
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from oprig.dtypes import read_dtype
+from oprig.errors import CaptureError
+from oprig.tensor import SOURCES, Tensor
+
+
+class Blobs(dict[str, bytes]):
+    """Bytes by their SHA-256."""
+
+    def add(self, data: bytes) -> str:
+        digest = hashlib.sha256(data).hexdigest()
+        self.setdefault(digest, data)
+        return digest
+
+    def tensor(self, value: Any, what: str) -> dict[str, Any]:
+        """`what` names the tensor in a message."""
+        try:
+            dtype = read_dtype(getattr(value.dtype, "name", value.dtype))
+        except ValueError:
+            raise CaptureError(f"{what} is {value.dtype}, which a job cannot hold") from None
+        data = _torch_bytes(value, what) if _is_torch(value) else _numpy_bytes(value)
+        fields = {"blob": self.add(data), "shape": list(value.shape), "dtype": dtype}
+        return fields | ({"layout": "channels_last"} if is_channels_last(value) else {})
+
+    def tensors_in(self, nested: Any, what: str) -> list[Any]:
+        """Each tensor of a nested value, in order. One in a job's own notation stays as it is."""
+        return [
+            leaf if _is_described(leaf) else self.tensor(leaf, what)
+            for leaf in leaves(nested)
+            if is_array(leaf) or _is_described(leaf)
+        ]
+
+
+def leaves(nested: Any) -> Iterator[Any]:
+    if isinstance(nested, Mapping | list | tuple) and not _is_described(nested):
+        for item in nested.values() if isinstance(nested, Mapping) else nested:
+            yield from leaves(item)
+    else:
+        yield nested
+
+
+def is_array(value: Any) -> bool:
+    return hasattr(value, "dtype") and hasattr(value, "shape") and not isinstance(value, Tensor)
+
+
+def is_channels_last(value: Any) -> bool:
+    """Strides count even where a dimension is 1 long: export tells the layouts apart by them."""
+    if not _is_torch(value) or value.ndim not in (4, 5):
+        return False
+    return bool(value.dim_order() == (0, *range(2, value.ndim), 1))
+
+
+def _is_described(value: Any) -> bool:
+    if not isinstance(value, Mapping):
+        return isinstance(value, Tensor)
+    return any(source in value for source in SOURCES) and not any(map(is_array, value.values()))
+
+
+def _is_torch(value: Any) -> bool:
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+
+
+def _torch_bytes(tensor: Any, what: str) -> bytes:
+    torch = sys.modules["torch"]
+    if tensor.is_meta or tensor.layout != torch.strided:
+        kind = "on the meta device" if tensor.is_meta else tensor.layout
+        raise CaptureError(f"{what} is {kind}, but a job needs a plain array of values")
+    flat = torch.empty(tensor.numel(), dtype=tensor.dtype)
+    flat.view(tensor.shape).copy_(tensor.detach())
+    # As bytes, since numpy has no bfloat16.
+    return bytes(flat.view(torch.uint8).numpy()) if flat.numel() else b""
+
+
+def _numpy_bytes(array: Any) -> bytes:
+    return bytes(array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes())

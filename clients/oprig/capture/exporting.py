@@ -1,0 +1,140 @@
+"""From what the user has to an `ExportedProgram`, and the tensors that a call feeds it."""
+
+import zipfile
+from collections.abc import Callable, Mapping
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import ConstantArgument, InputKind
+from torch.utils import _pytree as pytree
+
+from oprig.errors import CaptureError
+from oprig.spelling import quote
+
+MOST_REASON = 600
+
+
+class Arguments(NamedTuple):
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    @classmethod
+    def read(cls, inputs: Any, kwargs: Mapping[str, Any] | None = None) -> "Arguments":
+        """A tuple or list is the arguments, a dict the keywords, anything else the one argument."""
+        inputs, kwargs = pytree.tree_map_only(np.ndarray, _from_numpy, (inputs, dict(kwargs or {})))
+        if isinstance(inputs, Mapping):
+            return cls((), {**inputs, **kwargs})
+        if type(inputs) in (tuple, list):
+            return cls(tuple(inputs), kwargs)
+        return cls(() if inputs is None else (inputs,), kwargs)
+
+
+def _from_numpy(array: Any) -> torch.Tensor:
+    try:
+        return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C"))
+    except TypeError:
+        raise CaptureError(f"an input is {array.dtype}, which PyTorch cannot hold") from None
+
+
+class _Function(torch.nn.Module):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+        self.function = function
+        # A method's weights must be seen as its module's, not as loose tensors.
+        if isinstance(owner := getattr(function, "__self__", None), torch.nn.Module):
+            self.owner = owner
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+
+def name_of(module: Any) -> str:
+    return str(getattr(module, "__name__", type(module).__name__))
+
+
+def export(module: Any, call: Arguments) -> ExportedProgram:
+    if not callable(module) or isinstance(module, type):
+        raise CaptureError(
+            "expected a module, a function, an ExportedProgram or a compiled program, "
+            f"not {quote(module)}"
+        )
+    root = module if isinstance(module, torch.nn.Module) else _Function(module)
+    try:
+        return torch.export.export(root, call.args, call.kwargs, strict=False)
+    except Exception as error:
+        if rejection := _rejection(root, call):
+            raise CaptureError(
+                f"the inputs do not fit {name_of(module)}: {_reason(rejection)}"
+            ) from rejection
+        raise CaptureError(
+            f"{name_of(module)} runs, but torch.export cannot trace it: {_reason(error)}"
+        ) from error
+
+
+def _rejection(module: torch.nn.Module, call: Arguments) -> Exception | None:
+    """Why a plain call fails, if it does. It writes to copies of the inputs and buffers."""
+    args, kwargs = pytree.tree_map_only(torch.Tensor, torch.clone, tuple(call))
+    buffers = {name: buffer.clone() for name, buffer in module.named_buffers()}
+    try:
+        with torch.no_grad():
+            torch.func.functional_call(module, buffers, args, kwargs)
+    except Exception as error:
+        return error
+    return None
+
+
+def _reason(error: BaseException) -> str:
+    text = " ".join(str(error).strip().partition("\n\n")[0].split())
+    return f"{type(error).__name__}: {text[:MOST_REASON]}"
+
+
+def load(file: IO[bytes]) -> ExportedProgram:
+    problem = "this is not a program saved by torch.export.save"
+    if not zipfile.is_zipfile(file):
+        raise CaptureError(problem)
+    with zipfile.ZipFile(file) as archive:
+        if any(name.endswith("/data.pkl") for name in archive.namelist()):
+            raise CaptureError(f"{problem}: torch.save or torch.jit.save wrote it")
+    file.seek(0)
+    try:
+        return torch.export.load(file)
+    except Exception as error:
+        raise CaptureError(f"torch {torch.__version__} cannot load it: {_reason(error)}") from error
+
+
+def feed(program: ExportedProgram, call: Arguments, what: str) -> dict[str, torch.Tensor]:
+    """Give each input tensor by its placeholder, once it is seen to fit the program."""
+    specs = [s.arg for s in program.graph_signature.input_specs if s.kind is InputKind.USER_INPUT]
+    try:
+        values = program.call_spec.in_spec.flatten_up_to(tuple(call))
+    except ValueError:
+        traced = pytree.tree_unflatten([spec.name for spec in specs], program.call_spec.in_spec)
+        given = pytree.tree_map(_describe, tuple(call))
+        raise CaptureError(
+            f"{what} do not fit: the program takes {_show(*traced)}, but got {_show(*given)}"
+        ) from None
+    examples = {node.name: node.meta.get("val") for node in program.graph.nodes}
+    fed = {}
+    for spec, value in zip(specs, values, strict=True):
+        example = spec.value if isinstance(spec, ConstantArgument) else examples[spec.name]
+        if _describe(value) != _describe(example):
+            raise CaptureError(
+                f"{what} do not fit: {spec.name or 'an argument'} was exported as "
+                f"{_describe(example)}, but is {_describe(value)}"
+            )
+        if isinstance(value, torch.Tensor):
+            fed[spec.name] = value
+    return fed
+
+
+def _describe(value: Any) -> str:
+    if isinstance(value, torch.Tensor):
+        return f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}"
+    return repr(value)
+
+
+def _show(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+    listed = [*map(str, args), *(f"{name}={value}" for name, value in kwargs.items())]
+    return f"({', '.join(listed)})".replace("'", "")

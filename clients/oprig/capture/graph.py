@@ -1,0 +1,194 @@
+"""An exported program as the `graph`, `inputs` and `outputs` of a job.
+
+The worker calls each step as it stands, and exports again. What would then come out as another
+program than the user's own is refused here, never approximated.
+"""
+
+import operator
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, InputSpec, OutputKind
+from torch.fx import Node
+
+from oprig.capture.blobs import Blobs, is_channels_last
+from oprig.capture.exporting import Arguments, export, feed, name_of
+from oprig.errors import CaptureError, InvalidRequest
+from oprig.spelling import quote
+
+WAY_THROUGH = (
+    "Compile it yourself, and check the result: "
+    'oprig.check(executorch_program, inputs, target=..., expect={"outputs": ...})'
+)
+# Why a graph cannot hold an op, by the op's namespace or name.
+OBSTACLES = {
+    "quantized_decomposed": "the module is already quantized, and a graph holds ATen ops only",
+    "cond": "a graph has no control flow",
+    "while_loop": "a graph has no control flow",
+    "wrap_with_set_grad_enabled": (
+        "a torch.no_grad() block is exported as a subgraph, which the quantizer passes over. "
+        "There is none if you export, here and for the device, under torch.no_grad()"
+    ),
+}
+WRITES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION, OutputKind.USER_INPUT_MUTATION)
+
+
+def graph_fields(module: Any, inputs: Any, fields: dict[str, Any], blobs: Blobs) -> dict[str, Any]:
+    call = Arguments.read(inputs, fields.pop("kwargs", None))
+    if not isinstance(module, ExportedProgram):
+        program = export(module, call)
+        fields.setdefault("name", name_of(module))
+    else:
+        program = module
+        if inputs is None and not call.kwargs and program.example_inputs:
+            call = Arguments(*program.example_inputs)
+    _refuse_dynamic_shapes(program)
+    graph = _Graph(program, feed(program, call, "the inputs"), blobs)
+    quantize = fields.get("quantize")
+    if isinstance(quantize, Mapping) and "calibration" in quantize:
+        samples = _calibration(program, call, quantize["calibration"], blobs)
+        fields["quantize"] = {**quantize, "calibration": samples}
+    return fields | {"graph": graph.steps, "inputs": graph.inputs, "outputs": graph.outputs}
+
+
+def explain_refusal(error: InvalidRequest, steps: list[dict[str, Any]]) -> None:
+    """Raise in the user's terms if it is one of the module's steps that a job may not hold."""
+    problem = error.problems[0]
+    match problem.location:
+        case ("graph", int(index), *_):
+            if "random numbers" in problem.message:
+                raise CaptureError(f"{problem.message}. For dropout, call eval() first") from None
+            raise _cannot(steps[index]["op"], problem.message) from None
+
+
+def _cannot(what: object, why: str) -> CaptureError:
+    return CaptureError(f"cannot capture {what}: {why}. {WAY_THROUGH}")
+
+
+def _refuse_dynamic_shapes(program: ExportedProgram) -> None:
+    for node in program.graph.find_nodes(op="placeholder"):
+        value = node.meta.get("val")
+        if any(isinstance(size, torch.SymInt) for size in getattr(value, "shape", [value])):
+            raise _cannot(f"the input {node.name}", "it is dynamic, and a graph's shapes are fixed")
+
+
+def _calibration(
+    program: ExportedProgram, call: Arguments, samples: Any, blobs: Blobs
+) -> list[list[Any]]:
+    if isinstance(samples, torch.Tensor | Mapping | str) or not isinstance(samples, Iterable):
+        raise CaptureError("calibration is a list of samples, each like the inputs: batch.split(1)")
+    described = []
+    for number, sample in enumerate(samples):
+        paired = call.args and call.kwargs and type(sample) in (tuple, list) and len(sample) == 2
+        if paired and isinstance(sample[1], Mapping) and sample[1].keys() <= call.kwargs.keys():
+            given = Arguments.read(*sample)
+        else:
+            given = Arguments.read(sample)
+        # Keywords that a sample leaves out, such as a mask, are those of the inputs.
+        given = Arguments(given.args, call.kwargs | given.kwargs)
+        fed = feed(program, given, f"the inputs of calibration sample {number}")
+        described.append([blobs.tensor(tensor, name) for name, tensor in fed.items()])
+    if not described:
+        raise CaptureError("calibration has no samples; leave it out to calibrate on the inputs")
+    return described
+
+
+class _Graph:
+    def __init__(self, program: ExportedProgram, fed: dict[str, torch.Tensor], blobs: Blobs):
+        self.inputs: list[dict[str, Any]] = []
+        self.steps: list[dict[str, Any]] = []
+        self.outputs: list[str] = []
+        self._program = program
+        self._blobs = blobs
+        self._references: dict[str, Any] = {}
+        nodes = {node.name: node for node in program.graph.nodes}
+        for name, tensor in fed.items():
+            self._add_input(nodes[name], tensor, f"the input {name}", {})
+        for spec in program.graph_signature.input_specs:
+            if spec.kind is not InputKind.USER_INPUT:
+                self._add_constant(nodes[spec.arg.name], spec)
+        for node in program.graph.nodes:
+            if node.op == "call_function":
+                self._add_step(node)
+        self._add_outputs()
+
+    def _add_input(self, node: Node, tensor: torch.Tensor, what: str, more: dict[str, Any]) -> None:
+        fields = self._blobs.tensor(tensor, what)
+        # The program is compiled for the layout that it was exported with, whatever it is fed.
+        example = node.meta["val"]
+        fields.pop("layout", None)
+        if is_channels_last(example):
+            fields["layout"] = "channels_last"
+        elif not more and not example.is_contiguous():
+            raise CaptureError(
+                f"{what} has the strides {example.stride()}, which would be compiled into the "
+                "program; make it contiguous or channels_last"
+            )
+        self._references[node.name] = f"${len(self.inputs)}"
+        self.inputs.append(fields | more)
+
+    def _add_constant(self, node: Node, spec: InputSpec) -> None:
+        if spec.kind not in (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR):
+            raise _cannot(spec.target or node.name, "a graph's inputs are tensors")
+        target = str(spec.target)
+        state, constants = self._program.state_dict, self._program.constants
+        tensor: Any = state[target] if target in state else constants[target]
+        if type(tensor.data) is not torch.Tensor:
+            raise _cannot(target, f"it is a {type(tensor).__name__}, not a plain tensor")
+        if spec.kind is InputKind.PARAMETER:
+            role = "parameter" if tensor.requires_grad else "frozen"
+        elif spec.kind is InputKind.BUFFER:
+            role = "buffer" if spec.persistent else "non_persistent_buffer"
+        else:
+            role = "attribute"
+        self._add_input(node, tensor, target, {"constant": True, "role": role})
+
+    def _add_step(self, node: Node) -> None:
+        op = node.target
+        if op is operator.getitem:
+            self._references[node.name] = f"{self._argument(node.args[0], node)}[{node.args[1]}]"
+            return
+        if not isinstance(op, torch._ops.OpOverload) or op.namespace != "aten":
+            raise _obstacle(node)
+        self._references[node.name] = f"${node.name}"
+        step = {"name": node.name, "op": str(op), "args": self._argument(node.args, node)}
+        kwargs = {name: self._argument(value, node) for name, value in node.kwargs.items()}
+        self.steps.append(step | ({"kwargs": kwargs} if kwargs else {}))
+
+    def _argument(self, value: Any, node: Node) -> Any:
+        if isinstance(value, Node):
+            return self._references[value.name]
+        if isinstance(value, list | tuple):
+            return [self._argument(item, node) for item in value]
+        if isinstance(value, torch.dtype | torch.memory_format | torch.layout | torch.device):
+            return str(value)
+        if value is None or isinstance(value, int | float | str):
+            return value
+        raise _cannot(node.target, f"a graph cannot hold its argument {quote(value)}")
+
+    def _add_outputs(self) -> None:
+        signature = self._program.graph_signature
+        placeholders = {spec.target or spec.arg.name: spec.arg for spec in signature.input_specs}
+        values: Any = self._program.graph.output_node().args[0]
+        for spec, value in zip(signature.output_specs, values, strict=True):
+            if spec.kind in WRITES:
+                # A decomposed program returns what it would have written in place.
+                written = self._references[placeholders[str(spec.target)].name]
+                args = [written, self._references[value.name]]
+                self.steps.append({"op": "aten.copy_.default", "args": args})
+            elif isinstance(value, Node) and value.name in self._references:
+                self.outputs.append(self._references[value.name])
+        if not self.outputs or not self.steps:
+            lack = "calls no op" if self.outputs else "returns no tensor"
+            raise CaptureError(f"the module {lack}, so there is nothing to check")
+
+
+def _obstacle(node: Node) -> CaptureError:
+    op: Any = node.target
+    name = str(op) if isinstance(op, torch._ops.OpOverload) else name_of(op)
+    if not isinstance(op, torch._ops.OperatorBase):
+        return _cannot(name, "it computes with a number or size that depends on a tensor's values")
+    why = OBSTACLES.get(name) or OBSTACLES.get(name.partition(".")[0])
+    return _cannot(name, why or "a graph holds ATen ops only")

@@ -1,0 +1,40 @@
+"""A program that the user compiled, as a `program` job."""
+
+from pathlib import Path
+from typing import Any
+
+from oprig.capture.blobs import Blobs, is_array, leaves
+from oprig.errors import CaptureError
+from oprig.spelling import quote
+
+MODEL_SUFFIXES = (".pt2", ".pte")
+
+
+def read_file(path: Path) -> Any:
+    """Give the bytes of a `.pte`, or the `ExportedProgram` in a `.pt2`."""
+    try:
+        if path.suffix.lower() == ".pte":
+            return path.read_bytes()
+        if path.suffix.lower() != ".pt2":
+            raise CaptureError(f"expected a file that ends in {' or '.join(MODEL_SUFFIXES)}")
+        with path.open("rb") as file:
+            from oprig.capture.exporting import load
+
+            return load(file)
+    except OSError as error:
+        raise CaptureError(f"cannot read {path}: {error.strerror}") from None
+    except ImportError as error:
+        raise CaptureError(f"reading a .pt2 file needs PyTorch: {error}") from error
+
+
+def program_fields(pte: bytes, inputs: Any, fields: dict[str, Any], blobs: Blobs) -> dict[str, Any]:
+    if pte[4:6] != b"ET":
+        raise CaptureError("this is not an ExecuTorch program: it lacks the header of a .pte file")
+    given = [inputs, fields.pop("kwargs", None)]
+    for leaf in leaves(given):
+        if isinstance(leaf, str | bytes) or (hasattr(leaf, "__dict__") and not is_array(leaf)):
+            raise CaptureError(f"a program's inputs are tensors or arrays, not {quote(leaf)}")
+    return fields | {
+        "program": {"blob": blobs.add(pte)},
+        "inputs": blobs.tensors_in(given, "an input"),
+    }
