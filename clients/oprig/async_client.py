@@ -16,6 +16,7 @@ import httpx
 
 from oprig.assertions import require_reference, result_of
 from oprig.capture import capture
+from oprig.ci.comparison import Comparison
 from oprig.documents import write_json
 from oprig.errors import InvalidRequest, NotFound, OprigError, ServiceError, WaitTimeout
 from oprig.job import Job
@@ -23,6 +24,7 @@ from oprig.records import (
     FINISHED,
     Health,
     JobRecord,
+    RunPage,
     RunRecord,
     RunSummary,
     TargetList,
@@ -167,6 +169,16 @@ class AsyncClient:
 
     async def cancel_run(self, run: RunSummary | str) -> RunRecord:
         return await self._transport.fetch(RunRecord, "POST", _path("runs", run) + "/cancel")
+
+    async def runs(self, labels: Mapping[str, str] | None = None) -> list[RunSummary]:
+        """Give the hundred newest runs that have these labels."""
+        label = [f"{name}={value}" for name, value in (labels or {}).items()]
+        return (await self._transport.fetch(RunPage, "GET", "/v1/runs", label=label)).runs
+
+    async def compare(self, run: RunSummary | str, base: RunSummary | str) -> Comparison:
+        """`base` is a run, or a label such as `branch=main`."""
+        path = _path("runs", run) + _path("compare", base).removeprefix("/v1")
+        return await self._transport.fetch(Comparison, "GET", path)
 
     async def upload(self, data: bytes) -> str:
         """Store a blob, unless the service has it already, and give its SHA-256."""

@@ -62,6 +62,8 @@ class Client:
     get = _blocking(AsyncClient.get)
     get_run = _blocking(AsyncClient.get_run)
     cancel_run = _blocking(AsyncClient.cancel_run)
+    runs = _blocking(AsyncClient.runs)
+    compare = _blocking(AsyncClient.compare)
     upload = _blocking(AsyncClient.upload)
     download = _blocking(AsyncClient.download)
     artifact = _blocking(AsyncClient.artifact)
