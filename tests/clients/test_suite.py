@@ -1,0 +1,112 @@
+import hashlib
+import json
+
+import numpy as np
+import pytest
+
+from oprig import InvalidRequest, Run, SuiteError, load_suite
+from oprig.limits import Limits
+from tests.jobs import COSH
+
+YAML = """\
+name: 2024-01-01
+jobs:
+  - op: cosh
+    name: "no"
+    inputs: [{data: [1e-3, .inf]}]
+    target: tosa
+    tolerance: {atol: 1e-3}
+"""
+
+
+def jobs_of(run):
+    return [job for _, job in run.expand(Limits())]
+
+
+def load(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return load_suite(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("s.yaml", YAML),
+        ("s.json", json.dumps({"jobs": [COSH]}, indent=1)),
+        ("s.jsonl", f"{json.dumps(COSH)}\n\n{json.dumps(COSH)}\n"),
+    ],
+)
+def test_a_file_from_windows_reads_like_a_clean_one(tmp_path, name, text):
+    clean = load(tmp_path, name, text).run
+    assert load(tmp_path, name, text.replace("\n", "\r\n").encode("utf-8-sig")).run == clean
+
+
+def test_yaml_means_what_it_looks_like(tmp_path):
+    run = load(tmp_path, "s.yaml", YAML).run
+    (job,) = jobs_of(run)
+    assert (run.name, job.tolerance.atol, job.inputs[0].data) == ("2024-01-01", 1e-3, [1e-3, "inf"])
+
+
+@pytest.mark.parametrize("document", [COSH, [COSH], {"jobs": [COSH]}])
+def test_a_file_holds_a_job_a_list_or_a_run(tmp_path, document):
+    assert [job.op for job in jobs_of(load(tmp_path, "s.json", json.dumps(document)).run)] == [
+        "cosh"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "said"),
+    [
+        ("s.json", json.dumps([COSH, COSH | {"target": "u56"}]), "s.json: job 2 ('cosh'): target"),
+        ("s.json", '{"op": "cosh", "op": "sinh"}', "given twice"),
+        ("s.json", "[]", "no jobs"),
+        ("s.yaml", "# nothing yet\n", "no jobs"),
+        ("s.yaml", "jobs:\n\t- op: cosh", "line 2"),
+        ("s.yaml", "op: !!python/object/apply:os.getpid []", "not valid YAML"),
+        ("s.yaml", "a: &a [*a]", "max_nesting"),
+        ("s.jsonl", json.dumps(COSH) + "\n{", "line 2"),
+        ("s.jsonl", '{"name": "café"}'.encode("cp1252"), "UTF-8"),
+        ("s.txt", "", "ends in .json"),
+    ],
+)
+def test_a_mistake_is_reported_with_its_file(tmp_path, name, content, said):
+    with pytest.raises(SuiteError) as raised:
+        load(tmp_path, name, content)
+    assert name in str(raised.value)
+    assert said in str(raised.value)
+
+
+def test_a_tensor_file_becomes_a_little_endian_blob_in_c_order(tmp_path):
+    values = np.arange(6, dtype="<i2").reshape(2, 3)
+    np.save(tmp_path / "x.npy", np.asfortranarray(values.astype(">i2")))
+    suite = load(tmp_path, "s.json", json.dumps(COSH | {"inputs": [{"file": "x.npy"}]}))
+    tensor = jobs_of(suite.run)[0].inputs[0]
+    assert (tensor.shape, tensor.dtype) == ([2, 3], "int16")
+    assert suite.blobs == {hashlib.sha256(values.tobytes()).hexdigest(): values.tobytes()}
+
+
+def test_a_pickled_tensor_file_is_refused(tmp_path):
+    np.save(tmp_path / "x.npy", np.array([{}], dtype=object))
+    with pytest.raises(SuiteError, match="allow_pickle"):
+        load(tmp_path, "s.json", json.dumps(COSH | {"inputs": [{"file": "x.npy"}]}))
+
+
+def test_a_run_fans_out():
+    job = {
+        "name": "abs",
+        "op": "abs",
+        "inputs": [{"fill": 1}],
+        "matrix": {"dtype": ["int8", "float32"], "shape": [[2, 3], []]},
+        "tolerance": {"rtol": 0},
+    }
+    defaults = {"target": ["tosa", "u55"], "quantize": [True, "16a8w"], "tolerance": {"atol": 5}}
+    jobs = jobs_of(Run.parse({"defaults": defaults, "jobs": [job]}))
+    assert len({(j.name, j.canonical_target.name, j.scheme) for j in jobs}) == len(jobs) == 16
+    assert (jobs[0].name, jobs[0].inputs[0].dtype) == ("abs/int8/2x3", "int8")
+    assert (jobs[0].tolerance.atol, jobs[0].tolerance.rtol) == (5, 0)
+
+
+def test_fan_out_is_counted_before_it_is_made():
+    job = COSH | {"target": ["tosa"] * 10_000, "quantize": [True] * 10_000}
+    with pytest.raises(InvalidRequest, match="max_run_jobs"):
+        next(Run.parse({"jobs": [job]}).expand(Limits()))

@@ -1,0 +1,37 @@
+"""Short ways to write jobs."""
+
+COSH = {
+    "op": "cosh",
+    "inputs": [{"shape": [10, 10], "uniform": [-0.5, 0.5]}],
+    "target": "ethos-u55",
+    "quantize": True,
+}
+# ExecuTorch halves its result once it is quantized.
+NEG_OF_RELU = {
+    "graph": [{"name": "r", "op": "relu", "args": ["$0"]}, {"op": "neg", "args": ["$r"]}],
+    "inputs": [{"data": [-2, -1, 1, 2]}],
+    "target": "ethos-u55",
+}
+# The cheapest job that really runs: one kernel, and no compiler.
+FILL = {
+    "op": "fill.Scalar_out",
+    "inputs": [{"shape": [2], "fill": 0}, 3],
+    "out": {"shape": [2], "fill": 0},
+    "target": "portable",
+}
+
+
+def normal(*shape, **more):
+    return {"shape": list(shape), "normal": [0, 1], **more}
+
+
+def weight(*shape):
+    return {"shape": list(shape), "normal": [0, 0.2], "constant": True}
+
+
+def op(name, *inputs, target="tosa", **more):
+    return {"op": name, "inputs": list(inputs), "target": target, **more}
+
+
+def step(name, called, *args, **kwargs):
+    return {"name": name, "op": called, "args": list(args), "kwargs": kwargs}

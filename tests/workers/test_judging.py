@@ -1,0 +1,101 @@
+import math
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from oprig import Tolerance
+from oprig_workers.judging.compare import compare, compare_all
+from oprig_workers.judging.grid import Grid
+from oprig_workers.judging.quantization import quantization_error
+
+INF, NAN = math.inf, math.nan
+HUGE = Tolerance(atol=1e30, rtol=1e30)
+f32 = np.float32
+
+
+@pytest.mark.parametrize(
+    ("got", "want", "passed"),
+    [
+        (f32([NAN, INF, -INF]), f32([NAN, INF, -INF]), True),
+        (f32([NAN]), f32([1]), False),
+        (f32([1]), f32([NAN]), False),
+        (f32([1]), f32([INF]), False),
+        (f32([-INF]), f32([INF]), False),
+        (f32([NAN]), f32([INF]), False),
+        (f32([1, 1]), f32([1]), False),
+        (f32([1]), np.array(1, f32), False),
+        (f32([1]), np.float16([1]), False),
+        (np.int8([-128]), np.int8([127]), False),
+        (np.int64([2**63 - 1]), np.int64([2**63 - 2]), False),
+        (np.array([True]), np.array([False]), False),
+        (np.array(5), np.array(5), True),
+        (f32([]), f32([]), True),
+    ],
+)
+def test_what_no_tolerance_forgives(got, want, passed):
+    output = compare(0, got, want, None, HUGE)
+    assert output.passed == passed
+    assert (output.least_atol is None) == (not passed)
+    assert "NaN" not in output.model_dump_json()
+
+
+def test_a_missing_output_is_a_mismatch():
+    assert compare_all([f32([1])], [f32([1])] * 2, [None] * 2, HUGE)[1].cause == "mismatch"
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16, np.complex64])
+def test_the_least_atol_is_the_least(dtype):
+    rng = np.random.default_rng(0)
+    for _ in range(50):
+        got, want = rng.normal(size=(2, 3, 4)).astype(dtype)
+        scale, rtol = rng.uniform(0, 0.05, 2).tolist()
+        least = compare(0, got, want, scale, Tolerance(rtol=rtol)).least_atol
+        assert compare(0, got, want, scale, Tolerance(atol=least, rtol=rtol)).passed
+        assert not compare(0, got, want, scale, Tolerance(atol=least * 0.9999, rtol=rtol)).passed
+
+
+def test_mismatches_follow_the_formula():
+    got, want = np.random.default_rng(1).normal(size=(2, 20, 30))
+    output = compare(0, got, want, 0.3, Tolerance(atol=0.1, rtol=0.2, qtol=2))
+    excess = abs(got - want) - (0.1 + 2 * 0.3 + 0.2 * abs(want))
+    assert output.mismatches == (excess > 0).sum()
+    assert tuple(output.worst.index) == np.unravel_index(excess.argmax(), excess.shape)
+    assert output.max_abs_error == abs(got - want).max()
+
+
+def test_one_step_is_one_step_all_along_the_grid():
+    scale = float(f32(0.0123))
+    grid = np.arange(-255, 256, dtype=f32) * f32(scale)
+    exact = Tolerance(atol=0, rtol=0, qtol=1)
+    assert compare(0, grid[1:], grid[:-1], scale, exact).mismatches == 0
+    assert compare(0, grid[2:], grid[:-2], scale, exact).mismatches == grid.size - 2
+
+
+def test_the_quantization_check_agrees_with_upstreams():
+    import torch
+    from executorch.backends.arm.test.runner_utils import QuantizationParams
+    from executorch.backends.arm.test.tester.analyze_output_utils import (
+        compare_rel_frobenius_and_cosine_similarity as upstream,
+    )
+
+    rng, verdicts = np.random.default_rng(2), []
+    for _ in range(400):
+        grid = Grid(float(rng.choice([0.01, 0.3, 1.5, 9])), 3, -128, 127)
+        original = rng.normal(size=20).astype(f32)
+        quantized = (original * rng.uniform(0.8, 1.1) + rng.normal(0, 0.1, 20)).astype(f32)
+        original[0] = rng.choice([original[0]] * 9 + [NAN, INF])
+        parameters = QuantizationParams("x", grid.zero_point, grid.scale, -128, 127, torch.int8)
+        try:
+            upstream(torch.tensor(original), torch.tensor(quantized), parameters, 0.15, 0.9)
+            verdicts.append(True)
+        except AssertionError:
+            verdicts.append(False)
+        ours = quantization_error(quantized, original, grid, Tolerance())
+        assert (ours is None or ours.passed) == verdicts[-1]
+    assert 100 < sum(verdicts) < 300
+
+
+def test_a_nan_that_quantizing_brought_in_fails():
+    assert not quantization_error(f32([NAN, 1]), f32([1, 1]), None, Tolerance()).passed
+    assert quantization_error(f32([NAN, INF, 1]), f32([NAN, INF, 1]), None, Tolerance()).passed
