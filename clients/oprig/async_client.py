@@ -88,7 +88,7 @@ class AsyncClient:
     async def close(self) -> None:
         await self._transport.close()
 
-    async def check(self, module: Any, inputs: Any = None, **job_fields: Any) -> Result:
+    async def check(self, /, module: Any, inputs: Any = None, **job_fields: Any) -> Result:
         """As `oprig.check`. Capture holds up the event loop: export is not safe in a thread."""
         __tracebackhide__ = True
         job, blobs = capture(module, inputs, **job_fields)

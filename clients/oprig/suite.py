@@ -36,7 +36,10 @@ class Suite:
 def load_suite(*paths: Path | str, limits: Limits | None = None) -> Suite:
     """Read and check suite files, and join them into one run."""
     limits = limits or Limits.from_environment()
-    suites = [_load_file(Path(path), limits) for path in paths]
+    return join_suites([_load_file(Path(path), limits) for path in paths])
+
+
+def join_suites(suites: Sequence[Suite]) -> Suite:
     if len(suites) == 1:
         return suites[0]
     # Files can disagree about a label, so each file's labels go to its own jobs.
@@ -162,6 +165,15 @@ READERS: dict[str, Callable[[bytes, Limits], Any]] = {
 }
 
 
+def read_array(path: Path, limits: Limits) -> Any:
+    """Read a `.npy` file. Raises `OSError`, `ValueError` or `EOFError`."""
+    import numpy as np  # A tenth of a second that most suites need not spend.
+
+    limits.check("max_blob_bytes", path.stat().st_size)
+    with path.open("rb") as file:
+        return np.lib.format.read_array(file, allow_pickle=False)  # type: ignore[no-untyped-call]
+
+
 @dataclass
 class _TensorFiles:
     """Turns each `file: x.npy` into a blob."""
@@ -183,12 +195,8 @@ class _TensorFiles:
         return {name: self.replace(item, (*at, name)) for name, item in value.items()}
 
     def _load(self, tensor: Entry) -> Entry:
-        import numpy as np  # A tenth of a second that most suites need not spend.
-
         path = self.folder / str(tensor["file"])
-        self.limits.check("max_blob_bytes", path.stat().st_size)
-        with path.open("rb") as file:
-            array = np.lib.format.read_array(file, allow_pickle=False)  # type: ignore[no-untyped-call]
+        array = read_array(path, self.limits)
         dtype = read_dtype(array.dtype.name)
         if read_dtype(tensor.get("dtype", dtype)) != dtype:
             raise ValueError(f"{path} holds {dtype}, not {tensor['dtype']}")

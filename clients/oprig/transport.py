@@ -60,7 +60,8 @@ class AsyncTransport:
         }
         if blocking:
             http = httpx.Client(**settings)
-            self._io = _Io(*map(_as_coroutine, (http.request, time.sleep, http.close)))
+            calls: list[Callable[..., Any]] = [http.request, time.sleep, http.close]
+            self._io = _Io(*map(_as_coroutine, calls))
         else:
             async_http = httpx.AsyncClient(**settings)
             self._io = _Io(async_http.request, asyncio.sleep, async_http.aclose)

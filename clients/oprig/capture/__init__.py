@@ -31,7 +31,7 @@ def capture(module: Any, inputs: Any = None, **job_fields: Any) -> Captured:
     arguments or a dict of keyword arguments; for both kinds, give the keywords as `kwargs`.
     """
     blobs = Blobs()
-    fields = capture_fields(module, inputs, job_fields, blobs)
+    fields = _fields(module, inputs, job_fields, blobs)
     try:
         return Captured(Job.parse(fields), dict(blobs))
     except InvalidRequest as error:
@@ -42,7 +42,7 @@ def capture(module: Any, inputs: Any = None, **job_fields: Any) -> Captured:
         raise
 
 
-def capture_fields(
+def _fields(
     module: Any, inputs: Any, job_fields: Mapping[str, Any], blobs: Blobs
 ) -> dict[str, Any]:
     fields = {name: _plain(value) for name, value in job_fields.items()}

@@ -10,6 +10,10 @@ from oprig.errors import CaptureError
 from oprig.tensor import SOURCES, Tensor
 
 
+class Flat(list[Any]):
+    """A program's input tensors in order, without the nesting, keywords and plain values."""
+
+
 class Blobs(dict[str, bytes]):
     """Bytes by their SHA-256."""
 

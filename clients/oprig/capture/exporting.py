@@ -2,6 +2,7 @@
 
 import zipfile
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind
 from torch.utils import _pytree as pytree
 
+from oprig.capture.blobs import Flat
 from oprig.errors import CaptureError
 from oprig.spelling import quote
 
@@ -106,18 +108,9 @@ def load(file: IO[bytes]) -> ExportedProgram:
 
 def feed(program: ExportedProgram, call: Arguments, what: str) -> dict[str, torch.Tensor]:
     """Give each input tensor by its placeholder, once it is seen to fit the program."""
-    specs = [s.arg for s in program.graph_signature.input_specs if s.kind is InputKind.USER_INPUT]
-    try:
-        values = program.call_spec.in_spec.flatten_up_to(tuple(call))
-    except ValueError:
-        traced = pytree.tree_unflatten([spec.name for spec in specs], program.call_spec.in_spec)
-        given = pytree.tree_map(_describe, tuple(call))
-        raise CaptureError(
-            f"{what} do not fit: the program takes {_show(*traced)}, but got {_show(*given)}"
-        ) from None
     examples = {node.name: node.meta.get("val") for node in program.graph.nodes}
     fed = {}
-    for spec, value in zip(specs, values, strict=True):
+    for spec, value in _match(program, call, what):
         example = spec.value if isinstance(spec, ConstantArgument) else examples[spec.name]
         if _describe(value) != _describe(example):
             raise CaptureError(
@@ -127,6 +120,22 @@ def feed(program: ExportedProgram, call: Arguments, what: str) -> dict[str, torc
         if isinstance(value, torch.Tensor):
             fed[spec.name] = value
     return fed
+
+
+def _match(program: ExportedProgram, call: Arguments, what: str) -> list[tuple[Any, Any]]:
+    specs = [s.arg for s in program.graph_signature.input_specs if s.kind is InputKind.USER_INPUT]
+    if call.args and isinstance(call.args[0], Flat):
+        tensors = [spec for spec in specs if not isinstance(spec, ConstantArgument)]
+        if len(tensors) == len(call.args[0]):
+            return list(zip(tensors, map(_from_numpy, call.args[0]), strict=True))
+        takes, got = f"({', '.join(spec.name for spec in tensors)})", str(len(call.args[0]))
+    else:
+        structure = program.call_spec.in_spec
+        with suppress(ValueError):
+            return list(zip(specs, structure.flatten_up_to(tuple(call)), strict=True))
+        takes = _show(*pytree.tree_unflatten([spec.name for spec in specs], structure))
+        got = _show(*pytree.tree_map(_describe, tuple(call)))
+    raise CaptureError(f"{what} do not fit: the program takes {takes}, but got {got}")
 
 
 def _describe(value: Any) -> str:

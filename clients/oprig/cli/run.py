@@ -6,7 +6,7 @@ import signal
 from pathlib import Path
 
 from oprig.ci.comparison import Comparison, compare_runs
-from oprig.cli import ci
+from oprig.cli import ci, models
 from oprig.cli.command import Command, Exit, add_setting, whole_number
 from oprig.cli.connect import add_server, connect
 from oprig.cli.progress import show_progress
@@ -16,11 +16,12 @@ from oprig.client import Client
 from oprig.errors import SuiteError
 from oprig.local import usable_cores
 from oprig.records import RunRecord
-from oprig.suite import Suite, load_suite
+from oprig.suite import Suite
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("files", nargs="+", metavar="FILE", help="JSON, JSON Lines or YAML")
+    parser.add_argument("files", nargs="+", metavar="FILE", help="a suite, a .pt2 or a .pte")
+    models.add_model_arguments(parser)
     add_server(parser)
     parser.add_argument("--json", action="store_true", help="print only the run record")
     ci.add_ci_arguments(parser)
@@ -29,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    suite = load_suite(*arguments.files)
+    suite = models.load_files(arguments)
     suite = ci.with_labels(suite, arguments.label)
     ci.check_arguments(arguments)
     # CI stops a step with SIGTERM, which should cancel the run as Ctrl-C does.
