@@ -33,10 +33,12 @@ class Suite:
         return SuiteError("\n".join(_describe(p, self.origins) for p in error.problems))
 
 
-def load_suite(*paths: Path | str, limits: Limits | None = None) -> Suite:
-    """Read and check suite files, and join them into one run."""
+def load_suite(
+    *paths: Path | str, limits: Limits | None = None, defaults: Entry | None = None
+) -> Suite:
+    """Read and check suite files, and join them into one run. A file's own defaults come first."""
     limits = limits or Limits.from_environment()
-    return join_suites([_load_file(Path(path), limits) for path in paths])
+    return join_suites([_load_file(Path(path), limits, defaults or {}) for path in paths])
 
 
 def join_suites(suites: Sequence[Suite]) -> Suite:
@@ -64,7 +66,7 @@ def _all_say(suites: Sequence[Suite], label: str, value: str) -> bool:
     return all(suite.run.labels.get(label) == value for suite in suites)
 
 
-def _load_file(path: Path, limits: Limits) -> Suite:
+def _load_file(path: Path, limits: Limits, defaults: Entry) -> Suite:
     origins: list[str] = []
     try:
         fields = _as_run(_read(path, limits))
@@ -72,6 +74,8 @@ def _load_file(path: Path, limits: Limits) -> Suite:
             origins = [_origin(path, n, entry) for n, entry in enumerate(fields["jobs"], 1)]
         files = _TensorFiles(path.parent, limits)
         run = Run.parse({"name": path.stem} | files.replace(fields, ()))
+        if defaults:
+            run = run.model_copy(update={"defaults": defaults | run.defaults})
         for _ in run.expand(limits):
             pass
     except InvalidRequest as error:
