@@ -1,0 +1,84 @@
+"""What an FVP does for upstream's harness, done as a `program` job."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from executorch.exir.tensor import get_scalar_type
+from torch.utils._pytree import tree_leaves
+
+from oprig import Client, JobRecord
+from oprig.capture import Captured, capture
+
+STOCK_INI = "Arm/vela.ini"
+# In these modes the NPU has no cache of its own, so the stock firmware runs the program as it is.
+CACHELESS_MODES = ("Shared_Sram", "Sram_Only")
+QUANTIZED_KERNELS = ("quantized_decomposed::", "cortex_m::")
+
+
+def missing_kernels(stage: Any) -> list[str]:
+    """The program's CPU kernels that the firmware which the test asks for is built without.
+
+    Upstream's tests count on this to notice an op that was not delegated.
+    """
+    if stage.use_portable_ops:
+        return []
+    return [
+        f"{op.name}.{op.overload}"
+        for op in _plan(stage).operators
+        if not op.name.startswith(QUANTIZED_KERNELS) and not _is_built_in(op.name)
+    ]
+
+
+def _is_built_in(kernel: str) -> bool:
+    return kernel.startswith(("executorch_prim::", "aten::sym_", "aten::_local_scalar_dense"))
+
+
+def program_job(stage: Any, inputs: Any, name: str | None) -> Captured:
+    """`stage` is a `Serialize` stage of upstream's, which holds the `.pte`."""
+    return capture(
+        stage.executorch_program_manager,
+        tuple(leaf for leaf in tree_leaves(inputs) if isinstance(leaf, torch.Tensor)),
+        name=name,
+        target=stage.compile_spec.target,
+        options=memory_options(stage.compile_spec.compiler_flags),
+        # The test has checked the partition itself, and compares the outputs itself.
+        expect={"delegates": "any"},
+        timeout_s=stage.timeout,
+    )
+
+
+def memory_options(compiler_flags: list[str]) -> dict[str, Any]:
+    """The stock board, unless the program is compiled for memory that only another one has."""
+    words = " ".join(compiler_flags).split()
+    flags = {name: value for name, _, value in (word.partition("=") for word in words)}
+    own_ini = flags["--config"] != STOCK_INI
+    if flags["--memory-mode"] in CACHELESS_MODES and not own_ini:
+        return {}
+    options: dict[str, Any] = {
+        "system_config": flags["--system-config"],
+        "memory_mode": flags["--memory-mode"],
+    }
+    if size := flags.get("--arena-cache-size"):
+        options["arena_cache_size"] = int(size)
+    if own_ini:
+        options["vela_ini"] = Path(flags["--config"]).read_text(encoding="utf-8")
+    return options
+
+
+def outputs_of(client: Client, stage: Any, record: JobRecord) -> tuple[torch.Tensor, ...]:
+    plan = _plan(stage)
+    outputs = []
+    for index, row in enumerate(plan.outputs):
+        array = np.load(io.BytesIO(client.artifact(record, f"output{index}.npy")))
+        # A `.npy` file holds the small floats as float32.
+        dtype = get_scalar_type(plan.values[row].val.scalar_type)
+        outputs.append(torch.from_numpy(array).to(dtype))
+    return tuple(outputs)
+
+
+def _plan(stage: Any) -> Any:
+    plans = stage.executorch_program_manager.executorch_program.execution_plan
+    return next(plan for plan in plans if plan.name == "forward")

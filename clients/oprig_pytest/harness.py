@@ -1,0 +1,90 @@
+"""Where ExecuTorch's Arm test harness looks for an FVP and launches it, and how to stand in."""
+
+import importlib
+import inspect
+import sys
+from collections.abc import Callable
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any
+
+import pytest
+
+SERIES = "1.5"
+PACKAGE = "executorch.backends.arm.test"
+PROBES = ("corstone300_installed", "corstone300_u65_installed", "corstone320_installed")
+# What the hook replaces or reads, with the parameters that it counts on.
+SEAMS: dict[tuple[str, str], tuple[str, ...]] = {
+    **{("runner_utils", probe): () for probe in PROBES},
+    ("runner_utils", "arm_executor_runner_exists"): ("target_board",),
+    ("runner_utils", "get_target_board"): ("compile_spec",),
+    ("tester.serialize", "Serialize.run_artifact"): ("inputs",),
+    ("tester.serialize", "Serialize.__init__"): (
+        "compile_spec",
+        "use_portable_ops",
+        "timeout",
+        "build_dir_suffix",
+    ),
+}
+
+Launch = Callable[[Any, Any], Any]
+"""Takes a `Serialize` stage and the inputs, and gives the outputs."""
+
+
+def check_fit() -> None:
+    """A hook that half fits would let tests pass without running, so it is all or nothing."""
+    wanted = f"--oprig fits the Arm test harness of ExecuTorch {SERIES}.x"
+    try:
+        found = version("executorch")
+    except PackageNotFoundError:
+        raise pytest.UsageError(
+            f"{wanted}, and ExecuTorch is not installed; oprig's extra [worker] brings it"
+        ) from None
+    if not found.startswith(f"{SERIES}."):
+        raise pytest.UsageError(f"{wanted}, but this is ExecuTorch {found}")
+    if f"{PACKAGE}.common" in sys.modules:
+        raise pytest.UsageError(
+            f"--oprig comes too late: {PACKAGE}.common was imported before pytest read its "
+            "options, and has already found no FVP; import it from a conftest.py or a test"
+        )
+    for (module, name), parameters in SEAMS.items():
+        if misfit := _misfit(f"{PACKAGE}.{module}", name, parameters):
+            raise pytest.UsageError(f"{wanted}, but in this ExecuTorch {found}, {misfit}")
+
+
+def _misfit(module: str, name: str, parameters: tuple[str, ...]) -> str | None:
+    try:
+        found: Any = importlib.import_module(module)
+    except ImportError as error:
+        return f"{module} does not import: {error}"
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    if not callable(found):
+        return f"{module} has no {name}"
+    absent = [wanted for wanted in parameters if wanted not in inspect.signature(found).parameters]
+    return f"{module}.{name} takes no {', '.join(absent)}" if absent else None
+
+
+def stand_in(patch: pytest.MonkeyPatch, launch: Launch) -> None:
+    """Make every Corstone FVP look installed, and have `launch` called in its place."""
+    runner_utils = importlib.import_module(f"{PACKAGE}.runner_utils")
+    serialize = importlib.import_module(f"{PACKAGE}.tester.serialize").Serialize
+    firmware_exists, run_artifact = runner_utils.arm_executor_runner_exists, serialize.run_artifact
+
+    def exists(target_board: str, *args: Any, **kwargs: Any) -> bool:
+        return _is_corstone(target_board) or bool(firmware_exists(target_board, *args, **kwargs))
+
+    def run(stage: Any, inputs: Any) -> Any:
+        __tracebackhide__ = True
+        # A suffix names firmware of another back end's, such as Cortex-M's.
+        board = runner_utils.get_target_board(stage.compile_spec)
+        ours = _is_corstone(board) and not stage.build_dir_suffix
+        return (launch if ours else run_artifact)(stage, inputs)
+
+    for probe in PROBES:
+        patch.setattr(runner_utils, probe, lambda: True)
+    patch.setattr(runner_utils, "arm_executor_runner_exists", exists)
+    patch.setattr(serialize, "run_artifact", run)
+
+
+def _is_corstone(board: str | None) -> bool:
+    return board is not None and board.startswith("corstone-")

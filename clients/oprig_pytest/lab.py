@@ -1,0 +1,110 @@
+"""The service that a pytest run talks to: the one named, or one private service for the run."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from oprig import Client, Job, JobRecord, OprigError
+
+CHANNEL = "oprig_channel"
+
+
+class Lab:
+    """Nothing starts, and nothing connects, until the first job."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._exits = ExitStack()
+        self._starting = threading.Lock()
+        self._private_url: str | None = None
+        self._client: Client | None = None
+        self._fault: OprigError | None = None
+        config.add_cleanup(self._exits.close)
+
+    @property
+    def client(self) -> Client:
+        from oprig import Client, OprigError
+
+        # Each test would otherwise wait out its own retries for a service that was never there.
+        if self._fault:
+            raise self._fault.with_traceback(None)
+        if self._client is None:
+            try:
+                client = self._exits.enter_context(Client(self._find_server()))
+                client.health()
+            except OprigError as error:
+                self._fault = error
+                raise
+            self._client = client
+        return self._client
+
+    def run(self, job: Job, blobs: Mapping[str, bytes]) -> JobRecord:
+        """Send a job with what it needs of `blobs`, and wait for its end."""
+        from oprig import OprigError
+        from oprig.ci.labels import ci_labels
+
+        for digest in blobs.keys() & job.blobs.values():
+            self.client.upload(blobs[digest])
+        record = self.client.submit(job.model_copy(update={"labels": ci_labels() | job.labels}))
+        try:
+            return self.client.wait(record)
+        except OprigError:
+            raise
+        except BaseException:
+            # Ctrl-C, or a time limit on the test: nobody will read this job's result.
+            with suppress(OprigError):
+                self.client.cancel(record)
+            raise
+
+    def share_with(self, node: Any) -> None:
+        """Let an xdist worker ask for the private service, which must outlast every worker."""
+        channel = node.workerinput[CHANNEL] = node.gateway.newchannel()
+
+        def answer(_request: None) -> None:
+            try:
+                channel.send((self._start_private(), None))
+            except Exception as error:
+                channel.send((None, str(error)))
+
+        channel.setcallback(answer)
+
+    def _find_server(self) -> str:
+        from oprig import ServiceError
+
+        if named := self._config.getoption("oprig_server") or os.environ.get("OPRIG_SERVER"):
+            return str(named)
+        channel = getattr(self._config, "workerinput", {}).get(CHANNEL)
+        if channel is None:
+            return self._start_private()
+        channel.send(None)
+        url, fault = channel.receive()
+        if url is None:
+            raise ServiceError(fault)
+        return str(url)
+
+    def _start_private(self) -> str:
+        from oprig.local import local_service, usable_cores
+
+        with self._starting:
+            if self._private_url is None:
+                # Each pytest process has one job in flight at most.
+                processes = len(self._config.getoption("tx", None) or [None])
+                workers = None if os.getenv("OPRIG_WORKERS") else min(processes, usable_cores())
+                self._private_url = self._exits.enter_context(local_service(workers=workers))
+            return self._private_url
+
+
+KEY = pytest.StashKey[Lab]()
+
+
+def lab_of(config: pytest.Config) -> Lab:
+    if KEY not in config.stash:
+        config.stash[KEY] = Lab(config)
+    return config.stash[KEY]

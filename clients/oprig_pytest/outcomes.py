@@ -1,0 +1,103 @@
+"""From the verdicts of a test's jobs to pytest's own outcomes."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from oprig import JobRecord
+
+LONGEST_NAME = 1000
+
+Line = dict[str, str | None]
+"""What a report says of one job. Plain data, as xdist sends reports between processes."""
+
+
+@dataclass
+class _Notes:
+    records: list[JobRecord] = field(default_factory=list)
+    reported: int = 0
+    error: BaseException | None = None
+
+
+NOTES = pytest.StashKey[_Notes]()
+
+
+def next_name(item: pytest.Item) -> str:
+    """The test's id, which tells a case from run to run. Jobs after its first are numbered."""
+    earlier = len(item.stash.get(NOTES, _Notes()).records)
+    return (item.nodeid + f" #{earlier + 1}" * bool(earlier))[-LONGEST_NAME:]
+
+
+def note_job(item: pytest.Item, record: JobRecord) -> None:
+    item.stash.setdefault(NOTES, _Notes()).records.append(record)
+    item.user_properties.append(("oprig_job", record.id))
+    if record.result:
+        item.user_properties.append(("oprig_executed", record.result.executed))
+
+
+def note_error(item: pytest.Item, error: Exception) -> None:
+    """Make the test an error, whatever it does with the exception."""
+    item.stash.setdefault(NOTES, _Notes()).error = error
+
+
+def jobs_in(report: object) -> list[Line]:
+    return list(getattr(report, "oprig_jobs", ()))
+
+
+def amend(report: pytest.TestReport, item: pytest.Item, raised: BaseException | None) -> None:
+    notes = item.stash.get(NOTES, _Notes())
+    error, notes.error = notes.error or _lack_of_verdict(raised), None
+    if error:
+        _make_error(report, error)
+    elif report.when == "call" and report.passed:
+        _apply_xfails(report, notes.records)
+    if fresh := notes.records[notes.reported :]:
+        vars(report)["oprig_jobs"] = [_line(record) for record in fresh]
+        notes.reported += len(fresh)
+    if report.when == "teardown" and NOTES in item.stash:
+        del item.stash[NOTES]
+
+
+def _lack_of_verdict(raised: BaseException | None) -> BaseException | None:
+    errors = sys.modules.get("oprig.errors")
+    ours = errors is not None and isinstance(raised, errors.OprigError)
+    return raised if ours and not isinstance(raised, AssertionError) else None
+
+
+def _make_error(report: pytest.TestReport, error: BaseException) -> None:
+    """No verdict was reached, so this is no failure, and not the one that an xfail mark expects."""
+    report.outcome = "failed"
+    vars(report).pop("wasxfail", None)
+    report.longrepr = f"{type(error).__name__}: {error}"
+    # pytest, and its JUnit XML, call a failure an error only outside the test's own body.
+    if report.when == "call":
+        report.when = "setup"
+
+
+def _apply_xfails(report: pytest.TestReport, records: list[JobRecord]) -> None:
+    """This waits for the end of the test, so that an xfail hides no later failure."""
+    for verdict in ("xfail", "xpass"):
+        for record in records:
+            if record.result and record.result.verdict == verdict and not record.failed:
+                from oprig import Xfail
+
+                report.outcome = "skipped" if verdict == "xfail" else "passed"
+                report.wasxfail = Xfail.parse(record.job["xfail"]).reason
+                return
+
+
+def _line(record: JobRecord) -> Line:
+    result = record.result
+    return {
+        "id": record.id,
+        "target": record.target,
+        "verdict": result.verdict if result else record.state,
+        "cause": result.cause if result else None,
+        "runner": result.runner if result else None,
+        "executed": result.executed if result else "nothing",
+    }

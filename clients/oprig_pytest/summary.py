@@ -1,0 +1,41 @@
+"""The lines that end a run, and say what executed its tests."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from oprig_pytest.outcomes import jobs_in
+
+MEANINGS = {
+    "firmware": "Arm's firmware",
+    "command_stream": "Vela's command stream, simulated",
+    "tosa": "the TOSA graph, simulated",
+    "vgf": "the VGF, on Vulkan",
+    "kernels": "ExecuTorch's CPU kernels alone",
+    "nothing": "nothing ran",
+}
+
+
+def summarize(stats: Mapping[str, Sequence[object]], *, hooked: bool) -> list[str]:
+    """`stats` holds pytest's reports by outcome. Under the hook, there is always a line."""
+    reports = [report for group in stats.values() for report in group]
+    kinds = Counter(
+        (str(job["target"]), str(job["executed"]), job["runner"] or "")
+        for report in reports
+        for job in jobs_in(report)
+    )
+    lines = [
+        f"{_count(count, 'job')} on {target}: executed {executed} "
+        f"({MEANINGS.get(executed, executed)})" + (f", runner {runner}" if runner else "")
+        for (target, executed, runner), count in sorted(kinds.items())
+    ]
+    if hooked:
+        with_jobs = {getattr(report, "nodeid", None) for report in reports if jobs_in(report)}
+        passed = {getattr(report, "nodeid", None) for report in stats.get("passed", ())}
+        if without := len(passed - with_jobs):
+            lines.append(f"{_count(without, 'test')} passed without sending a program to oprig")
+        return lines or ["no test sent a program to oprig"]
+    return lines
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
