@@ -64,13 +64,17 @@ def _weights(g: Graph, shape: list[int]) -> np.ndarray:
     return weights
 
 
-def _requantize(g: Graph, sums: Tensor, dtype: str, terms: int, *, per_channel=True) -> Tensor:
+def _requantize(
+    g: Graph, sums: Tensor, dtype: str, terms: int, *, per_channel=True, clamp=True
+) -> Tensor:
     """Scales sums of products so that few of them saturate."""
     channels = g.pick(1, sums.shape[-1]) if per_channel else 1
     scales = g.rng.uniform(0.5, 1, channels) / (100 * math.sqrt(terms))
     rounding = "SINGLE_ROUND" if sums.dtype == "int48" else _rounding(g)
-    result = g.rescale(sums, dtype, scales, zero_points=(0, _zero_point(g, dtype) // 4), rounding=rounding)
-    return g.pick(lambda: result, lambda: g.clamp(result, -60, 100))()
+    result = g.rescale(
+        sums, dtype, scales, zero_points=(0, _zero_point(g, dtype) // 4), rounding=rounding
+    )
+    return g.clamp(result, -60, 100) if clamp and g.pick(False, True) else result
 
 
 def _window(g: Graph, kernel: list[int], stride: list[int], dilation=(1, 1), *, padded=True):
@@ -84,13 +88,23 @@ def _window(g: Graph, kernel: list[int], stride: list[int], dilation=(1, 1), *, 
     return size, pad
 
 
-def _convolve(g: Graph, name: str, weight_shape: list[int], kernel: list[int], depth: int):
-    stride, dilation = ([g.pick(1, 1, 2, 3) for _ in kernel] for _ in range(2))
+def _convolve(
+    g: Graph,
+    name: str,
+    weight_shape: list[int],
+    kernel: list[int],
+    depth: int,
+    strides=(1, 1, 2, 3),
+):
+    stride = [g.pick(*strides) for _ in kernel]
+    dilation = [g.pick(1, 1, 2, 3) for _ in kernel]
     size, pad = _window(g, kernel, stride, dilation)
     x = g.input([1, *size, depth], _narrow_type(g))
     weights = g.constant(_weights(g, weight_shape), "int8")
     zero_point = _zero_point(g, x.dtype)
-    sums = g.convolve(name, x, weights, pad=pad, stride=stride, dilation=dilation, zero_point=zero_point)
+    sums = g.convolve(
+        name, x, weights, pad=pad, stride=stride, dilation=dilation, zero_point=zero_point
+    )
     return [_requantize(g, sums, x.dtype, math.prod(weight_shape) // sums.shape[-1])]
 
 
@@ -106,12 +120,25 @@ def depthwise(g: Graph, u85: bool) -> list[Tensor]:
     return _convolve(g, "DEPTHWISE_CONV2D", [*kernel, depth, multiplier], kernel, depth)
 
 
+def large_kernel(g: Graph, u85: bool) -> list[Tensor]:
+    kernel, depth = list(g.rng.permutation([g.pick(1, 3), g.pick(17, 33, 70)])), g.pick(1, 3, 20)
+    name, shape = g.pick(
+        ("CONV2D", [g.between(1, 20), *kernel, depth]), ("DEPTHWISE_CONV2D", [*kernel, depth, 1])
+    )
+    return _convolve(g, name, shape, kernel, depth)
+
+
+def convolution_3d(g: Graph, u85: bool) -> list[Tensor]:
+    kernel, depth = [g.between(1, 3) for _ in range(3)], g.between(1, 12)
+    return _convolve(g, "CONV3D", [g.between(1, 12), *kernel, depth], kernel, depth)
+
+
 def fully_connected(g: Graph, u85: bool) -> list[Tensor]:
     depth = g.between(1, 300)
     x = g.input([g.pick(1, 1, 3, 16), 1, 1, depth], _narrow_type(g))
     weights = g.constant(_weights(g, [g.between(1, 300), 1, 1, depth]), "int8")
     sums = g.convolve("CONV2D", x, weights, zero_point=_zero_point(g, x.dtype))
-    return [_requantize(g, sums, x.dtype, depth)]
+    return [_requantize(g, sums, x.dtype, depth, clamp=x.shape[0] == 1)]
 
 
 def transposed_convolution(g: Graph, u85: bool) -> list[Tensor]:
@@ -136,7 +163,9 @@ def variable_weights(g: Graph, u85: bool) -> list[Tensor]:
     size, pad = _window(g, kernel, stride)
     x = g.input([1, *size, g.between(1, 20)], "int8")
     weights = g.input([g.between(1, 20), *kernel, x.shape[3]], "int8", (-127, 127))
-    sums = g.convolve("CONV2D", x, weights, pad=pad, stride=stride, zero_point=_zero_point(g, "int8"))
+    sums = g.convolve(
+        "CONV2D", x, weights, pad=pad, stride=stride, zero_point=_zero_point(g, "int8")
+    )
     return [_requantize(g, sums, "int8", math.prod(weights.shape[1:]), per_channel=False)]
 
 
@@ -152,16 +181,24 @@ def matmul(g: Graph, u85: bool) -> list[Tensor]:
 
 def pooling(g: Graph, u85: bool) -> list[Tensor]:
     kernel = [g.pick(1, 2, 3, 3, 8, 11) for _ in range(2)]
-    stride = [g.between(1, 3) for _ in range(2)]
-    size, pad = _window(g, kernel, stride, padded=g.pick(False, u85 or max(kernel) <= 8))
+    return _pool(g, kernel, [g.between(1, 3) for _ in kernel], u85 or max(kernel) <= 8)
+
+
+def long_strides(g: Graph, u85: bool) -> list[Tensor]:
+    """Vela splits these into passes that keep the accumulators, and some see only padding."""
+    kernel = [g.between(3, 9) for _ in range(2)]
+    if g.pick(False, True):
+        return _convolve(g, "CONV2D", [g.between(1, 20), *kernel, 5], kernel, 5, strides=(4, 5))
+    return _pool(g, kernel, [g.between(4, 7) for _ in kernel], may_pad=True)
+
+
+def _pool(g: Graph, kernel: list[int], stride: list[int], may_pad: bool) -> list[Tensor]:
+    size, pad = _window(g, kernel, stride, padded=may_pad and g.pick(False, True, True))
     x = g.input([1, *size, g.between(1, 40)], _narrow_type(g))
-    outputs = [(size[i] + sum(pad[2 * i :][:2]) - kernel[i]) // stride[i] + 1 for i in (0, 1)]
-    shape = [1, *outputs, x.shape[3]]
-    zero_points = [g.constant(_zero_point(g, x.dtype), x.dtype) for _ in range(2)]
-    window = kernel, stride, pad
+    zero_points = _zero_point(g, x.dtype), _zero_point(g, x.dtype)
     return [
-        g.op("MAX_POOL2D", [x], shape, x.dtype, *window, PROPAGATE),
-        g.op("AVG_POOL2D", [x, *zero_points], shape, x.dtype, *window, tosa_type("int32")),
+        g.pool(name, x, kernel, stride=stride, pad=pad, zero_points=zero_points)
+        for name in ("MAX_POOL2D", "AVG_POOL2D")
     ]
 
 
@@ -191,7 +228,11 @@ def quantized_arithmetic(g: Graph, u85: bool) -> list[Tensor]:
     """Rescale, operate, rescale: what ExecuTorch emits, and Vela fuses into one operation."""
     dtype, name = _narrow_type(g), g.pick("ADD", "SUB", "MUL", *["MAXIMUM"] * u85)
     gain = 2.0 ** (19 if dtype == "int8" else 14)
-    scales = [1, 1] if name == "MUL" else g.rng.permutation([gain, gain * g.pick(1, g.rng.uniform(0.1, 1))])
+    scales = (
+        [1, 1]
+        if name == "MUL"
+        else g.rng.permutation([gain, gain * g.pick(1, g.rng.uniform(0.1, 1))])
+    )
     a, b = (
         g.rescale(x, "int32", scale, zero_points=(_zero_point(g, dtype), 0))
         for x, scale in zip(_operands(g, dtype), scales, strict=True)
@@ -218,6 +259,7 @@ def word_arithmetic(g: Graph, u85: bool) -> list[Tensor]:
         outputs += [
             g.elementwise("MINIMUM", a, b, attributes=[PROPAGATE]),
             g.elementwise("ABS", x),
+            g.multiply(a, b),
             g.elementwise("INTDIV", *_operands(g, "int32", WORD_LIMITS, divisors)),
         ]
     return outputs
@@ -229,9 +271,13 @@ def shifts(g: Graph, u85: bool) -> list[Tensor]:
     rounds = g.pick(True, not u85)
     outputs = [
         g.elementwise("ARITHMETIC_RIGHT_SHIFT", *operands, attributes=[rounds]),
-        g.elementwise("LOGICAL_LEFT_SHIFT", *operands),
     ]
-    return outputs + ([g.elementwise("LOGICAL_RIGHT_SHIFT", *operands)] if u85 else [])
+    if not u85:
+        small = _operands(g, dtype, (-(2**15), 2**15 - 1), (0, 16))
+        return [*outputs, g.elementwise("LOGICAL_LEFT_SHIFT", *small)]
+    return outputs + [
+        g.elementwise(f"LOGICAL_{side}_SHIFT", *operands) for side in ("LEFT", "RIGHT")
+    ]
 
 
 def logic(g: Graph, u85: bool) -> list[Tensor]:
@@ -268,27 +314,20 @@ def conversion(g: Graph, u85: bool) -> list[Tensor]:
     return [*outputs, g.elementwise("CAST", g.input(x.shape, source), dtype=target)]
 
 
-def _table(g: Graph, x: Tensor) -> Tensor:
-    if x.dtype == "int8":
-        return g.op("TABLE", [x, g.constant(g.random([256], "int8"), "int8")], x.shape, "int8")
-    entries = g.constant(g.random([513], "int16", (-16000, 16000)), "int16")
-    return g.op("TABLE", [x, entries], x.shape, "int32")
-
-
 def tables(g: Graph, u85: bool) -> list[Tensor]:
     """More tables than the NPU has room for."""
     x = g.input(_shape(g), _narrow_type(g))
     if x.dtype == "int16":
-        return [_table(g, x), g.rescale(_table(g, x), "int16", 2.0**-7)]
+        return [g.table(x), g.rescale(g.table(x), "int16", 2.0**-7)]
     outputs = [x]
     for _ in range(g.between(1, 10)):
-        outputs.append(_table(g, outputs[-1]))
+        outputs.append(g.table(outputs[-1]))
     return outputs[1:]
 
 
 def resize(g: Graph, u85: bool) -> list[Tensor]:
     x = g.input([1, g.between(2, 9), g.between(2, 9), g.between(1, 20)], _narrow_type(g))
-    bilinear = g.pick(False, u85 or x.dtype == "int8")
+    bilinear = g.pick(False, u85)
     factor = g.pick(2, 4, 8)
     scale, offset, border, size = [], [], [], []
     for extent in x.shape[1:3]:
@@ -317,15 +356,16 @@ def data_movement(g: Graph, u85: bool) -> list[Tensor]:
     padding = g.random([rank, 2], "int8", (0, 2))
     pad = [x, g.shape(padding.ravel()), g.constant(g.between(-9, 9), x.dtype)]
     repeats = g.random([rank], "int8", (1, 2))
-    doubled = [size * (1 + (index == axis)) for index, size in enumerate(x.shape)]
     reversible = u85 or axis < rank - 1
     return [
         g.transpose(x, g.rng.permutation(rank)),
         *([g.op("REVERSE", [x], x.shape, x.dtype, axis)] if reversible else []),
-        g.slice(x, start, [g.between(1, size - at) for size, at in zip(x.shape, start, strict=True)]),
+        g.slice(
+            x, start, [g.between(1, size - at) for size, at in zip(x.shape, start, strict=True)]
+        ),
         g.op("PAD", pad, x.shape + padding.sum(1), x.dtype),
         g.op("TILE", [x, g.shape(repeats)], x.shape * repeats, x.dtype),
-        g.op("CONCAT", [x, g.input(x.shape, x.dtype)], doubled, x.dtype, axis),
+        g.concatenate(x, g.input(x.shape, x.dtype), axis),
     ]
 
 
@@ -381,13 +421,14 @@ def network(g: Graph, u85: bool) -> list[Tensor]:
         if y.shape == x.shape:
             terms = (g.rescale(term, "int32", gain) for term, gain in ((x, 2**19), (y, 400_000)))
             y = g.rescale(g.elementwise("ADD", *terms), "int8", 0.6 / 2**19)
-        x = _table(g, y) if g.pick(False, True) else y
+        x = g.table(y) if g.pick(False, True) else y
     return [x]
 
 
 EVERY_NPU = (
     convolution,
     depthwise,
+    large_kernel,
     fully_connected,
     transposed_convolution,
     matmul,
@@ -403,4 +444,12 @@ EVERY_NPU = (
     data_movement,
     network,
 )
-U85_ONLY = (variable_weights, logic, gather_and_scatter, condition, loop)
+U85_ONLY = (
+    variable_weights,
+    convolution_3d,
+    long_strides,
+    logic,
+    gather_and_scatter,
+    condition,
+    loop,
+)

@@ -33,6 +33,11 @@ def tosa_type(dtype: str) -> Any:
     return getattr(ts.DType, dtype.upper())
 
 
+def _output_size(x: Tensor, kernel, pad, stride, dilation) -> list[int]:
+    padded = np.add(x.shape[1:-1], np.reshape(pad, (-1, 2)).sum(1))
+    return list((padded - np.subtract(kernel, 1) * dilation - 1) // stride + 1)
+
+
 class Graph:
     def __init__(self, seed: int | Sequence[int] = 0) -> None:
         self.rng = np.random.default_rng(seed)
@@ -109,7 +114,9 @@ class Graph:
         ]
         mode = getattr(ts.RoundingMode, rounding)
         per_channel = len(fractions) > 1
-        return self.op("RESCALE", operands, x.shape, dtype, bits == 32, mode, per_channel, *unsigned)
+        return self.op(
+            "RESCALE", operands, x.shape, dtype, bits == 32, mode, per_channel, *unsigned
+        )
 
     def clamp(self, x: Tensor, low: int, high: int) -> Tensor:
         limits = (list(np.array(limit, x.dtype).tobytes()) for limit in (low, high))
@@ -117,6 +124,39 @@ class Graph:
 
     def slice(self, x: Tensor, start: Sequence[int], size: Sequence[int]) -> Tensor:
         return self.op("SLICE", [x, self.shape(start), self.shape(size)], size, x.dtype)
+
+    def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+        return self.op("RESHAPE", [x, self.shape(shape)], shape, x.dtype)
+
+    def concatenate(self, a: Tensor, b: Tensor, axis: int) -> Tensor:
+        shape = list(a.shape)
+        shape[axis] += b.shape[axis]
+        return self.op("CONCAT", [a, b], shape, a.dtype, axis)
+
+    def table(self, x: Tensor, entries: np.ndarray | None = None) -> Tensor:
+        if entries is None:
+            limits = None if x.dtype == "int8" else (-16000, 16000)
+            entries = self.random([256 if x.dtype == "int8" else 513], x.dtype, limits)
+        dtype = "int8" if x.dtype == "int8" else "int32"
+        return self.op("TABLE", [x, self.constant(entries, x.dtype)], x.shape, dtype)
+
+    def pool(
+        self,
+        name: str,
+        x: Tensor,
+        kernel: Sequence[int],
+        *,
+        stride: Sequence[int] = (1, 1),
+        pad: Sequence[int] = (0, 0, 0, 0),
+        zero_points: tuple[int, int] = (0, 0),
+    ) -> Tensor:
+        """MAX_POOL2D or AVG_POOL2D."""
+        shape = x.shape[0], *_output_size(x, kernel, pad, stride, (1, 1)), x.shape[3]
+        window = list(kernel), list(stride), list(pad)
+        if name == "MAX_POOL2D":
+            return self.op(name, [x], shape, x.dtype, *window, PROPAGATE)
+        operands = [x, *(self.constant(value, x.dtype) for value in zero_points)]
+        return self.op(name, operands, shape, x.dtype, *window, tosa_type("int32"))
 
     def transpose(self, x: Tensor, order: Sequence[int]) -> Tensor:
         shape = [x.shape[axis] for axis in order]
@@ -138,17 +178,12 @@ class Graph:
         dilation: Sequence[int] = (1, 1),
         zero_point: int = 0,
     ) -> Tensor:
-        """CONV2D or DEPTHWISE_CONV2D, with a random bias."""
-        if name == "CONV2D":
+        """CONV2D, CONV3D or DEPTHWISE_CONV2D, with a random bias."""
+        if name != "DEPTHWISE_CONV2D":
             depth, *kernel, _ = weights.shape
         else:
             kernel, depth = weights.shape[:2], math.prod(weights.shape[2:])
-        size = [
-            (x.shape[1 + axis] + sum(pad[2 * axis :][:2]) - (kernel[axis] - 1) * dilation[axis] - 1)
-            // stride[axis]
-            + 1
-            for axis in (0, 1)
-        ]
+        size = _output_size(x, kernel, pad, stride, dilation)
         accumulator = "int32" if x.dtype == "int8" else "int48"
         operands = [
             x,
