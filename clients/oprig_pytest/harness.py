@@ -11,6 +11,7 @@ import pytest
 
 SERIES = "1.5"
 PACKAGE = "executorch.backends.arm.test"
+PLAIN_FIRMWARE = "upstream's plain firmware"
 PROBES = ("corstone300_installed", "corstone300_u65_installed", "corstone320_installed")
 # What the hook replaces or reads, with the parameters that it counts on.
 SEAMS: dict[tuple[str, str], tuple[str, ...]] = {

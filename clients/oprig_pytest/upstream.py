@@ -45,8 +45,9 @@ class UpstreamHook:
 
         if missing := board.missing_kernels(stage):
             raise RuntimeError(
-                f"the program calls {', '.join(missing)} on the CPU, which upstream's plain "
-                "firmware cannot; if that is meant, set `pipeline.tester.use_portable_ops = True`"
+                f"the program calls {', '.join(missing)} on the CPU, which "
+                f"{harness.PLAIN_FIRMWARE} cannot; if that is meant, set "
+                "`pipeline.tester.use_portable_ops = True`"
             )
         name = outcomes.next_name(self._item) if self._item else None
         record = self._lab.run(*board.program_job(stage, inputs, name))

@@ -1,0 +1,1 @@
+"""Runs ExecuTorch's U55 and U85 op tests through `pytest --oprig`, and tabulates them."""
