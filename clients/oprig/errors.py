@@ -65,6 +65,14 @@ class Forbidden(OprigError):
     """The service refuses this caller."""
 
 
+class Unauthorized(Forbidden):
+    """The service needs a token, and got none that it knows."""
+
+
+class NoSpace(OprigError):
+    """The service's disk is full. Nothing of the request was kept."""
+
+
 class Unreachable(OprigError):
     """The service did not answer, even after retries."""
 
@@ -78,9 +86,12 @@ class WaitTimeout(OprigError, TimeoutError):
 
 
 STATUS_CODES: dict[type[OprigError], int] = {
+    Unauthorized: 401,
     Forbidden: 403,
     NotFound: 404,
     Conflict: 409,
     TooLarge: 413,
     InvalidRequest: 422,
+    Unreachable: 503,
+    NoSpace: 507,
 }

@@ -255,7 +255,7 @@ class Job(Request):
         except ValueError as error:
             raise InvalidRequest.at(("options", "tosa_extensions"), str(error)) from None
 
-    @property
+    @cached_property
     def blobs(self) -> dict[Location, str]:
         """The digest of each blob that the job refers to, by where it does so."""
         blobs = {at: tensor.blob for at, tensor in tensors_in(self) if tensor.blob}

@@ -37,7 +37,7 @@ class JobRecord(Answer):
     created_at: datetime
     finished_at: datetime | None = None
     waiting: str | None = None
-    """Why a queued job cannot start, if no worker is live."""
+    """Why a queued job cannot start: no worker is live, or none has its runner."""
     job: dict[str, Any]
     attempts: list[Attempt] = Field(default_factory=list)
     result: Result | None = None
@@ -60,6 +60,7 @@ class RunSummary(Answer):
     labels: dict[str, str]
     state: State
     created_at: datetime
+    finished_at: datetime | None = None
     total: int
     counts: dict[Verdict, int]
     states: dict[State, int]
@@ -83,18 +84,33 @@ class Offer(Answer):
     runner: str
     executes: Executed
     reason: str | None = None
+    configurations: list[str] | None = None
+    """The only ones that it takes, each like `ethos-u55-128/Shared_Sram`."""
 
 
 class WorkerRecord(Answer):
     id: str
+    host: str = ""
     pid: int
     offers: list[Offer]
     versions: dict[str, str]
     job_id: str | None = None
 
 
+class Line(Answer):
+    """The queued jobs that ask the same of a worker."""
+
+    family: str
+    configuration: str
+    runners: list[str]
+    queued: int
+    waiting: str | None = None
+    """Why no live worker can take them."""
+
+
 class WorkerList(Answer):
     workers: list[WorkerRecord]
+    queue: list[Line] = Field(default_factory=list)
 
 
 class RunnerStatus(Answer):

@@ -1,34 +1,56 @@
-"""`oprig serve`. Every `oprig` command loads this, so the server itself is imported late."""
+"""`oprig serve`, `token` and `prune`. Every command loads this, so the service is imported late."""
 
 import argparse
-import ipaddress
+import dataclasses
+from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 
-from oprig.cli.command import Command, Exit, add_setting, whole_number
-from oprig.errors import ServiceError
+from oprig.cli.command import (
+    Command,
+    Exit,
+    add_setting,
+    needs_extra,
+    positive_number,
+    whole_number,
+)
+from oprig.cli.logs import add_log_level, start_logging
 from oprig.limits import Limits
 from oprig.local import usable_cores
+from oprig_service.roles import GRANTS
+from oprig_service.settings import Settings
 
 
-def _loopback(host: str) -> str:
-    address = "127.0.0.1" if host.lower() == "localhost" else host.strip("[]")
-    try:
-        if ipaddress.ip_address(address).is_loopback:
-            return address
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(
-        f"{host!r} is not a loopback address, and the service has no way to tell who is calling; "
-        "reach it from other machines through an SSH tunnel"
-    )
+def _folder(text: str) -> Path:
+    return Path(text).expanduser().resolve()
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_setting(parser, "host", "a loopback address", "127.0.0.1", type=_loopback)
-    add_setting(parser, "port", "0 takes a free one", 8000, type=whole_number(0, 65535))
-    add_setting(parser, "data_dir", "for jobs and blobs", "oprig-data", type=Path, metavar="DIR")
+def _add_store(parser: argparse.ArgumentParser) -> None:
+    add_setting(parser, "data_dir", "for jobs and blobs", "oprig-data", type=_folder, metavar="DIR")
+    add_setting(parser, "database", "postgresql://…, in place of SQLite", metavar="URL")
+
+
+def _add_keep_days(parser: argparse.ArgumentParser) -> None:
+    meaning = "delete what finished longer ago than this"
+    add_setting(parser, "keep_days", meaning, type=positive_number, metavar="DAYS")
+
+
+def _add_serve(parser: argparse.ArgumentParser) -> None:
+    meaning = "beyond loopback, tokens are required"
+    add_setting(parser, "host", meaning, Settings.host, type=lambda text: text.strip("[]"))
+    add_setting(parser, "port", "0 takes a free one", Settings.port, type=whole_number(0, 65535))
+    _add_store(parser)
     workers = whole_number(0, 1024)
     add_setting(parser, "workers", "local workers", usable_cores(), type=workers, metavar="N")
+    add_setting(parser, "redis", "the queue for `oprig worker`", metavar="URL")
+    _add_keep_days(parser)
+    add_log_level(parser)
+    for name, meaning, read in (
+        ("memory_limit_mib", "for a job on a local worker", whole_number(1)),
+        ("lease_s", "how long a worker may be silent", positive_number),
+        ("no_runner_s", "how long a job waits for a runner that nobody offers", positive_number),
+    ):
+        add_setting(parser, name, meaning, getattr(Settings, name), type=read, metavar="N")
     for name, field in Limits.model_fields.items():
         meaning = "most " + str(field.description).lower().rstrip(".")
         add_setting(parser, name, meaning, field.default, type=whole_number(1), metavar="N")
@@ -36,20 +58,43 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--private", action="store_true", help=argparse.SUPPRESS)
 
 
-def run(arguments: argparse.Namespace) -> int:
-    try:
+def _serve(arguments: argparse.Namespace) -> int:
+    with needs_extra("all", otherwise="give --server URL"):
         from oprig_service.server import serve, serve_privately
-    except ModuleNotFoundError as error:
-        raise ServiceError(
-            f"this install is the client alone (it has no {error.name}); "
-            "give --server URL, or install oprig with the extra [all]"
-        ) from None
-    limits = Limits(**{name: getattr(arguments, name) for name in Limits.model_fields})
-    if arguments.private:
-        serve_privately(arguments.workers, limits)
-    else:
-        serve(arguments.host, arguments.port, arguments.data_dir, arguments.workers, limits)
+    given = vars(arguments)
+    given["limits"] = Limits(**{name: given[name] for name in Limits.model_fields})
+    settings = Settings(**{field.name: given[field.name] for field in dataclasses.fields(Settings)})
+    start_logging("warning" if arguments.private else arguments.log_level)
+    (serve_privately if arguments.private else serve)(settings)
     return Exit.OK
 
 
-SERVE = Command("Start the service, with local workers.", add_arguments, run)
+def _add_token(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(required=True, dest="action")
+    create = actions.add_parser("create", help="make a token, and print it this once")
+    create.add_argument("name")
+    create.add_argument("--role", action="append", choices=GRANTS, required=True, dest="roles")
+    revoke = actions.add_parser("revoke", help="refuse a token from now on")
+    revoke.add_argument("name")
+    for action in (create, revoke, actions.add_parser("list", help="show names and roles")):
+        _add_store(action)
+
+
+def _add_prune(parser: argparse.ArgumentParser) -> None:
+    _add_store(parser)
+    _add_keep_days(parser)
+
+
+def _from_admin(name: str) -> Callable[[argparse.Namespace], int]:
+    def run(arguments: argparse.Namespace) -> int:
+        with needs_extra("service"):
+            admin = import_module("oprig_service.admin")
+        getattr(admin, name)(arguments)
+        return Exit.OK
+
+    return run
+
+
+SERVE = Command("Start the service, with local workers.", _add_serve, _serve)
+TOKEN = Command("Create, list and revoke access tokens.", _add_token, _from_admin("manage_tokens"))
+PRUNE = Command("Delete old runs, and unused blobs.", _add_prune, _from_admin("prune_store"))

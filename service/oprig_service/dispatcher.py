@@ -1,141 +1,192 @@
 """Who runs which job, and what happens when that goes wrong."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 
 from sqlalchemy import Connection
 
 from oprig.assignment import Assignment, Registration
-from oprig.errors import Conflict
+from oprig.errors import Conflict, NoSpace
 from oprig.job import Job
 from oprig.limits import Limits
-from oprig.records import WorkerRecord
+from oprig.need import Need
+from oprig.records import Offer, Outcome
 from oprig.result import Result
 from oprig.run import Run
 from oprig.verdict import Finding, conclude
-from oprig_service.roster import Roster, objection
-from oprig_service.store import queue, submissions
+from oprig_service.store import progress, roster, submissions, turns
 from oprig_service.store.database import Database
-from oprig_service.store.queue import Held, Need
+from oprig_service.store.progress import Held
+from oprig_service.store.roster import Identity
 from oprig_service.store.submissions import NewJob, Receipt
-from oprig_service.wakeups import Wakeups
+from oprig_service.wakeups import QUEUE, Wakeups
 
 MOST_ATTEMPTS = 3
+REFUSED_AT_ONCE = 200
+
+log = logging.getLogger("oprig")
+
+
+@dataclass
+class _Change:
+    """A transaction, and what to tell others once it is committed."""
+
+    sql: Connection
+    topics: list[str] = field(default_factory=list)
+    ended: list[tuple[Held, Outcome, str]] = field(default_factory=list)
+    results: list[tuple[str, Result]] = field(default_factory=list)
+
+    def finish(self, job_id: str, result: Result) -> None:
+        self.topics += progress.finish(self.sql, job_id, result)
+        self.results.append((job_id, result))
+
+    def conclude(self, job_id: str, finding: Finding) -> Result:
+        return conclude(Job.parse(progress.document(self.sql, job_id)), [finding])
+
+    def retry(self, attempt: Held, outcome: Outcome, message: str) -> None:
+        progress.end_attempt(self.sql, attempt, outcome, message)
+        progress.requeue(self.sql, attempt.job_id)
+        self.ended.append((attempt, outcome, message))
+        self.topics.append(QUEUE)
+
+    def settle(self, attempt: Held, result: Result) -> None:
+        if result.cause != "lab":
+            progress.end_attempt(self.sql, attempt, "reported", None)
+        elif progress.outcomes(self.sql, attempt.job_id).count("lab") + 1 < MOST_ATTEMPTS:
+            self.retry(attempt, "lab", result.message)
+            return
+        else:
+            progress.end_attempt(self.sql, attempt, "lab", result.message)
+        self.finish(attempt.job_id, result)
 
 
 class Dispatcher:
     def __init__(self, database: Database, limits: Limits) -> None:
         self.database = database
         self.limits = limits
-        self.roster = Roster()
         self.wakeups = Wakeups()
-        with self._change() as sql:
-            # Local workers end with the service. That is no fault of a job's, so it is not counted.
-            for attempt in queue.held(sql):
-                queue.end_attempt(sql, attempt, "interrupted", "the service stopped")
-                queue.requeue(sql, attempt.job_id)
+        self.on_queue: list[Callable[[], None]] = []
+        """Called when jobs have joined the queue, or the workers have changed."""
+        self.on_result: list[Callable[[Result], None]] = []
+        self.on_retry: list[Callable[[Outcome], None]] = []
 
-    def submit(self, new: Sequence[NewJob], run: Run | None, receipt: Receipt | None) -> str:
+    def submit(
+        self, new: Sequence[NewJob], run: Run | None, caller: str, receipt: Receipt | None
+    ) -> str:
         """Queue a run's jobs, or one job, and give the id of the run or the job."""
-        with self._change() as sql:
-            if receipt and (first := submissions.find_receipt(sql, receipt)):
+        with self._change() as change:
+            if receipt and (first := submissions.find_receipt(change.sql, receipt)):
                 return first
-            run_id = submissions.add_run(sql, run.name, run.labels) if run else None
-            submissions.add_jobs(sql, new, run_id)
+            run_id = submissions.add_run(change.sql, run.name, run.labels) if run else None
+            submissions.add_jobs(change.sql, new, run_id, caller)
+            record_id = run_id or new[0].id
             if receipt:
-                submissions.add_receipt(sql, receipt, run_id or new[0].id)
-            self._refuse_unmet(sql, {Need(j.columns["family"], j.columns["runners"]) for j in new})
-        return run_id or new[0].id
+                submissions.add_receipt(change.sql, receipt, record_id)
+            change.topics.append(QUEUE)
+        log.info("%s accepted from %s%s", record_id, caller, f": {len(new)} jobs" if run else "")
+        return record_id
 
-    def cancel_job(self, job_id: str) -> None:
-        with self._change() as sql:
-            queue.cancel_job(sql, job_id)
+    def cancel(self, record_id: str, how: Callable[[Connection, str], list[str]]) -> None:
+        with self._change() as change:
+            change.topics += how(change.sql, record_id)
+        if change.topics:
+            log.info("%s cancelled", record_id)
 
-    def cancel_run(self, run_id: str) -> None:
-        with self._change() as sql:
-            queue.cancel_run(sql, run_id)
+    def register(self, who: Identity, registration: Registration) -> None:
+        with self._change() as change:
+            roster.enrol(change.sql, who, registration)
+            change.topics.append(QUEUE)
 
-    def is_finished(self, record_id: str) -> bool:
-        with self.database.read() as sql:
-            return queue.is_finished(sql, record_id)
-
-    def workers(self) -> list[WorkerRecord]:
-        with self.database.read() as sql:
-            return [
-                WorkerRecord(
-                    id=worker,
-                    job_id=next((attempt.job_id for attempt in queue.held(sql, worker)), None),
-                    **dict(registration),
-                )
-                for worker, registration in self.roster.live().items()
-            ]
-
-    def register(self, worker: str, registration: Registration) -> None:
-        with self._change() as sql:
-            self.roster.add(worker, registration)
-            self._refuse_unmet(sql, queue.queued_needs(sql))
-
-    def claim(self, worker: str) -> Assignment | None:
+    def claim(self, who: Identity) -> Assignment | None:
         """Start the next attempt. A worker that asks twice missed the answer, and gets it again."""
         with self.database.write() as sql:
-            offers = self.roster.touch(worker).offers
-            attempt = next(iter(queue.held(sql, worker)), None)
+            standing = roster.standing(sql, who)
+            if standing.due:
+                roster.renew(sql, who.id)
+            attempt = progress.held_by(sql, who.id)
             if attempt is None:
-                job_id = queue.next_queued(sql, lambda need: objection(offers, need) is None)
-                if job_id is None:
+                if (job_id := _next_for(sql, standing.offers)) is None:
                     return None
-                attempt = queue.start_attempt(sql, job_id, worker)
-            job = queue.document(sql, attempt.job_id)
+                attempt = progress.start_attempt(sql, job_id, who.id)
+            job = progress.document(sql, attempt.job_id)
+        log.info("%s attempt %d started on %s", *attempt)
         return Assignment(
             job_id=attempt.job_id, attempt=attempt.number, job=job, limits=self.limits
         )
 
-    def heartbeat(self, worker: str, attempt: Held) -> None:
+    def heartbeat(self, who: Identity, attempt: Held | None) -> None:
         with self.database.read() as sql:
-            self._check_holds(sql, worker, attempt)
+            due = roster.standing(sql, who).due
+            if attempt:
+                _check_holds(sql, attempt)
+        if due:
+            # With a full disk, nobody's lease can be ended either.
+            with suppress(NoSpace), self.database.write() as sql:
+                roster.renew(sql, who.id)
 
-    def report(self, worker: str, attempt: Held, result: Result) -> None:
-        with self._change() as sql:
-            self._check_holds(sql, worker, attempt)
-            _settle(sql, attempt, result)
+    def report(self, who: Identity, attempt: Held, result: Result) -> None:
+        with self._change() as change:
+            roster.standing(change.sql, who)
+            _check_holds(change.sql, attempt)
+            change.settle(attempt, result)
 
-    def lose(self, worker: str, reason: str) -> None:
-        """Strike a worker off, and give what it was running to another."""
-        with self._change() as sql:
-            self.roster.remove(worker)
-            for attempt in queue.held(sql, worker):
-                _settle(sql, attempt, _conclude(sql, attempt.job_id, Finding("lab", reason)))
+    def leave(self, who: Identity) -> None:
+        with self.database.read() as sql:
+            roster.standing(sql, who)
+        self.strike_off(who.id, "interrupted", "the worker was stopped")
 
-    def _check_holds(self, sql: Connection, worker: str, attempt: Held) -> None:
-        if attempt not in queue.held(sql, worker):
-            raise Conflict(f"attempt {attempt.number} of {attempt.job_id} is over")
-        self.roster.touch(worker)
+    def strike_off(self, worker: str, outcome: Outcome, reason: str) -> None:
+        """Give what a worker was running to another. Only `lab` counts against the job."""
+        with self._change() as change:
+            roster.remove(change.sql, worker)
+            change.topics.append(QUEUE)
+            if attempt := progress.held_by(change.sql, worker):
+                if outcome == "lab":
+                    change.settle(attempt, change.conclude(attempt.job_id, Finding("lab", reason)))
+                else:
+                    change.retry(attempt, outcome, reason)
 
-    def _refuse_unmet(self, sql: Connection, needs: Iterable[Need]) -> None:
-        # Local workers are all alike, so what one lacks, none will bring later.
-        offers = self.roster.offers()
-        for need in needs if offers else ():
-            if reason := objection(offers, need):
-                for job_id in queue.queued_with(sql, need):
-                    queue.finish(sql, job_id, _conclude(sql, job_id, Finding("no_runner", reason)))
+    def refuse(self, need: str) -> bool:
+        """End some of the jobs with a need that nothing meets, and say whether there were any."""
+        with self._change() as change:
+            offers = roster.all_offers(change.sql)
+            if offers and (reason := Need.parse(need).objection(offers)):
+                for job_id in turns.first_with(change.sql, need, REFUSED_AT_ONCE):
+                    change.finish(job_id, change.conclude(job_id, Finding("no_runner", reason)))
+        return bool(change.results)
 
     @contextmanager
-    def _change(self) -> Iterator[Connection]:
+    def _change(self) -> Iterator[_Change]:
         with self.database.write() as sql:
-            yield sql
-        self.wakeups.notify()
+            yield (change := _Change(sql))
+        self.wakeups.notify(change.topics)
+        for listener in self.on_queue if QUEUE in change.topics else ():
+            listener()
+        for attempt, outcome, message in change.ended:
+            log.warning("%s attempt %d on %s ended as %s: %r", *attempt, outcome, message)
+            for count in self.on_retry:
+                count(outcome)
+        for job_id, result in change.results:
+            log.info("%s done: %s", job_id, "/".join(filter(None, [result.verdict, result.cause])))
+            for observe in self.on_result:
+                observe(result)
 
 
-def _conclude(sql: Connection, job_id: str, finding: Finding) -> Result:
-    return conclude(Job.parse(queue.document(sql, job_id)), [finding])
+def _next_for(sql: Connection, own: Sequence[Offer]) -> str | None:
+    """A job goes only to a worker with the best runner that any live worker has for it."""
+    heads = turns.heads(sql)
+    offers = roster.all_offers(sql) if heads else []
+    for head in heads:
+        need = Need.parse(head.need)
+        if (runner := need.best_runner(own)) and runner == need.best_runner(offers):
+            return head.job_id
+    return None
 
 
-def _settle(sql: Connection, attempt: Held, result: Result) -> None:
-    if result.cause != "lab":
-        queue.end_attempt(sql, attempt, "reported", None)
-    else:
-        queue.end_attempt(sql, attempt, "lab", result.message)
-        if queue.count_attempts(sql, attempt.job_id, outcome="lab") < MOST_ATTEMPTS:
-            queue.requeue(sql, attempt.job_id)
-            return
-    queue.finish(sql, attempt.job_id, result)
+def _check_holds(sql: Connection, attempt: Held) -> None:
+    if progress.held_by(sql, attempt.worker) != attempt:
+        raise Conflict(
+            f"{attempt.worker} does not hold attempt {attempt.number} of {attempt.job_id}"
+        )

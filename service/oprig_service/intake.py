@@ -1,6 +1,7 @@
 """From a request body to checked jobs."""
 
 import hashlib
+from collections.abc import Callable
 
 from oprig.documents import read_json
 from oprig.errors import InvalidRequest, NotFound
@@ -10,31 +11,43 @@ from oprig.run import Run
 from oprig.tensor import tensors_in
 from oprig_service.store.blobs import Blobs
 from oprig_service.store.submissions import NewJob, Receipt
+from oprig_service.store.tables import key_of
+
+Require = Callable[[str], None]
+"""Raises unless the caller may do the named thing."""
 
 
-def receipt_for(key: str | None, route: str, body: bytes) -> Receipt | None:
-    return Receipt(key, hashlib.sha256(route.encode() + body).hexdigest()) if key else None
+def receipt_for(key: str | None, caller: str, route: str, body: bytes) -> Receipt | None:
+    if not key:
+        return None
+    return Receipt(key_of(caller, key), hashlib.sha256(route.encode() + body).hexdigest())
 
 
-def read_job(body: bytes, limits: Limits, blobs: Blobs) -> NewJob:
+def read_job(body: bytes, limits: Limits, blobs: Blobs, require: Require) -> NewJob:
     job = limits.parse_job(read_json(body, limits))
-    _check_blobs(job, blobs)
+    _check(job, blobs, require)
     return NewJob.of(job)
 
 
-def read_run(body: bytes, limits: Limits, blobs: Blobs) -> tuple[Run, list[NewJob]]:
+def read_run(
+    body: bytes, limits: Limits, blobs: Blobs, require: Require
+) -> tuple[Run, list[NewJob]]:
     run = Run.parse(read_json(body, limits))
     new = []
     for index, job in run.expand(limits):
         try:
-            _check_blobs(job, blobs)
+            _check(job, blobs, require)
         except InvalidRequest as error:
             raise error.under("jobs", index) from None
         new.append(NewJob.of(job))
     return run, new
 
 
-def _check_blobs(job: Job, blobs: Blobs) -> None:
+def _check(job: Job, blobs: Blobs, require: Require) -> None:
+    if job.program:
+        require("program")
+    if not job.blobs:
+        return
     for location, digest in job.blobs.items():
         try:
             blobs.find(digest)

@@ -1,16 +1,17 @@
-"""Local worker processes, replaced when they die or fall silent."""
+"""Local worker processes, replaced when they die."""
 
 import logging
 import secrets
 import shutil
 import subprocess
 import sys
-import threading
+from contextlib import suppress
 from pathlib import Path
 
+from oprig.assignment import without_secrets
+from oprig.errors import OprigError
 from oprig.exits import describe_exit
 from oprig_service.dispatcher import Dispatcher
-from oprig_service.roster import LEASE_S
 
 WATCH_S = 0.5
 STOP_S = 5
@@ -19,46 +20,60 @@ log = logging.getLogger("oprig")
 
 
 class Pool:
-    def __init__(self, dispatcher: Dispatcher, url: str, secret: str, folder: Path) -> None:
+    def __init__(
+        self, dispatcher: Dispatcher, url: str, folder: Path, size: int, memory_limit_mib: int
+    ) -> None:
+        self.secret = secrets.token_hex(16)
+        """What its workers give in place of a token."""
         self._dispatcher = dispatcher
-        self._url = url
-        self._secret = secret
+        self._command = [sys.executable, "-P", "-m", "oprig_workers", url, str(memory_limit_mib)]
         self._folder = folder
+        self._size = size
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
-        self._stopping = threading.Event()
-        self._watcher = threading.Thread(target=self._watch, daemon=True)
 
-    def start(self, size: int) -> None:
-        shutil.rmtree(self._folder, ignore_errors=True)
-        for _ in range(size):
+    def tend(self) -> None:
+        for worker, process in list(self._processes.items()):
+            if process.poll() is not None:
+                reason = f"the worker {worker} {describe_exit(process.returncode)}"
+                self._dispatcher.strike_off(worker, "lab", reason)
+                log.warning("%s; starting another", reason)
+                self._reap(worker)
+        while len(self._processes) < self._size:
             self._spawn()
-        self._watcher.start()
+
+    def kill(self, worker: str) -> bool:
+        """Say whether the worker was one of this pool's."""
+        if process := self._processes.get(worker):
+            process.kill()
+        return process is not None
 
     def stop(self) -> None:
-        self._stopping.set()
-        self._watcher.join()
         for process in self._processes.values():
             process.terminate()
         for worker in list(self._processes):
             self._reap(worker)
+            # If the database is away, the worker's lease will run out.
+            with suppress(OprigError):
+                self._dispatcher.strike_off(worker, "interrupted", "its service stopped")
 
     def _spawn(self) -> None:
         worker = f"local-{secrets.token_hex(4)}"
         folder = self._folder / worker
         folder.mkdir(parents=True)
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "oprig_workers", self._url, worker, folder],
+            [*self._command, worker, folder],
             # The pipe carries the secret, out of sight of `ps`. It closes when this process
             # ends, however it ends, and the worker then stops.
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             bufsize=0,
+            env=without_secrets(),
             # Ctrl-C is for the service, which then stops its workers without blaming their jobs.
             start_new_session=True,
         )
-        assert process.stdin is not None
-        process.stdin.write(f"{self._secret}\n".encode())
         self._processes[worker] = process
+        assert process.stdin is not None
+        process.stdin.write(f"{self.secret}\n".encode())
 
     def _reap(self, worker: str) -> None:
         with self._processes.pop(worker) as process:
@@ -67,26 +82,3 @@ class Pool:
             except subprocess.TimeoutExpired:
                 process.kill()
         shutil.rmtree(self._folder / worker, ignore_errors=True)
-
-    def _watch(self) -> None:
-        while not self._stopping.wait(WATCH_S):
-            try:
-                self._replace_lost()
-            except Exception:
-                # A full disk may pass, and nothing else would ever replace a worker.
-                log.exception("could not replace a worker")
-
-    def _replace_lost(self) -> None:
-        silent = self._dispatcher.roster.silent()
-        for worker, process in list(self._processes.items()):
-            if process.poll() is not None:
-                reason = f"the worker {describe_exit(process.returncode)}"
-            elif worker in silent:
-                reason = f"the worker was silent for {LEASE_S:g} s"
-                process.kill()
-            else:
-                continue
-            log.warning("%s: %s; starting another", worker, reason)
-            self._dispatcher.lose(worker, reason)
-            self._spawn()
-            self._reap(worker)

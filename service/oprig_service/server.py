@@ -1,8 +1,8 @@
-"""The service as a process: its data directory, its socket, its workers, and its end."""
+"""The service as a process: its data directory, its socket, its chores, and its end."""
 
 import logging
 import os
-import secrets
+import shutil
 import signal
 import socket
 import sys
@@ -10,21 +10,31 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import uvicorn
 from filelock import FileLock, Timeout
 
-from oprig.errors import ServiceError
-from oprig.limits import Limits
+from oprig.errors import InvalidRequest, ServiceError
+from oprig_service import janitor, pool
 from oprig_service.api.app import create_app
 from oprig_service.api.context import Context
+from oprig_service.chore import Chore
 from oprig_service.dispatcher import Dispatcher
-from oprig_service.pool import Pool
+from oprig_service.metrics import collect_metrics
+from oprig_service.settings import Settings, is_loopback
+from oprig_service.store import roster, tokens
 from oprig_service.store.blobs import Blobs
-from oprig_service.store.database import Database
+from oprig_service.store.database import Database, database_url
+from oprig_service.store.retention import prune
 
 DRAIN_S = 5
+PRUNE_EVERY_S = 3600
+WORK = "oprig-work"
+EVERY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+log = logging.getLogger("oprig")
 
 
 class _Server(uvicorn.Server):
@@ -37,25 +47,22 @@ class _Server(uvicorn.Server):
         await super().shutdown(sockets)
 
 
-def serve(host: str, port: int, data_dir: Path, workers: int, limits: Limits) -> None:
-    logging.basicConfig(format="oprig: %(message)s")
+def serve(settings: Settings) -> None:
     # uvicorn raises the signal again once it has stopped, and the cleaning up must still happen.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
-        listener = stack.enter_context(_listen(host, port))
-        data_dir = stack.enter_context(_own(data_dir))
-        database = stack.enter_context(closing(Database(data_dir / "oprig.db")))
-        dispatcher = Dispatcher(database, limits)
-        context = Context(dispatcher, Blobs(data_dir / "blobs"), secrets.token_hex(16), workers)
-        url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-        pool = Pool(dispatcher, url, context.worker_secret, data_dir / "oprig-work")
-        pool.start(workers)
-        stack.callback(pool.stop)
-
-        def before_shutdown() -> None:
-            pool.stop()
-            dispatcher.wakeups.close()
-
+        dispatcher, blobs = stack.enter_context(_open_store(settings))
+        listener = stack.enter_context(_listen(settings.host, settings.port))
+        host, port = listener.getsockname()[:2]
+        own_url = _url(EVERY_ADDRESS.get(host, host), port)
+        work = settings.data_dir / WORK
+        workers = pool.Pool(dispatcher, own_url, work, settings.workers, settings.memory_limit_mib)
+        running = stack.enter_context(ExitStack())
+        running.callback(dispatcher.wakeups.close)
+        running.callback(workers.stop)
+        for chore in _chores(settings, dispatcher, blobs, workers):
+            running.enter_context(chore)
+        context = Context(settings, dispatcher, blobs, workers.secret, collect_metrics(dispatcher))
         config = uvicorn.Config(
             create_app(context),
             log_level="warning",
@@ -63,18 +70,83 @@ def serve(host: str, port: int, data_dir: Path, workers: int, limits: Limits) ->
             ws="none",
             timeout_graceful_shutdown=DRAIN_S,
         )
-        print(f"oprig is serving on {url} (workers: {workers}, data: {data_dir})", flush=True)
-        _Server(config, before_shutdown).run([listener])
+        details = f"workers: {settings.workers}, data: {settings.data_dir}"
+        print(f"oprig is serving on {_url(host, port)} ({details})", flush=True)
+        _Server(config, running.close).run([listener])
 
 
-def serve_privately(workers: int, limits: Limits) -> None:
+def serve_privately(settings: Settings) -> None:
     def stop_with_parent() -> None:
         os.read(sys.stdin.fileno(), 1)
         os.kill(os.getpid(), signal.SIGTERM)
 
     with tempfile.TemporaryDirectory(prefix="oprig-", ignore_cleanup_errors=True) as folder:
         threading.Thread(target=stop_with_parent, daemon=True).start()
-        serve("127.0.0.1", 0, Path(folder), workers, limits)
+        # The caller's environment may name a lab's database, which this must not join.
+        private = {"host": "127.0.0.1", "port": 0, "database": None, "redis": None}
+        serve(replace(settings, data_dir=Path(folder), **private))  # type: ignore[arg-type]
+
+
+def _chores(
+    settings: Settings, dispatcher: Dispatcher, blobs: Blobs, workers: pool.Pool
+) -> list[Chore]:
+    rounds = janitor.Janitor(dispatcher, settings, workers.kill)
+    chores = [
+        Chore("keep the local workers running", workers.tend, pool.WATCH_S),
+        Chore("watch the queue", rounds.make_round, janitor.ROUND_S),
+    ]
+    if settings.redis:
+        from oprig_service.feeder import REFILL_S, Feeder
+
+        chores.append(
+            Chore("feed Redis", Feeder(dispatcher.database, settings.redis).refill, REFILL_S)
+        )
+        dispatcher.on_queue.append(chores[-1].hurry)
+    if (days := settings.keep_days) is not None:
+        chores.append(
+            Chore(
+                "delete old runs",
+                lambda: log.info("deleted %s", dict(prune(dispatcher.database, blobs, days))),
+                PRUNE_EVERY_S,
+            )
+        )
+    return chores
+
+
+@contextmanager
+def _open_store(settings: Settings) -> Iterator[tuple[Dispatcher, Blobs]]:
+    data_dir = settings.data_dir
+    url = database_url(settings.database, data_dir)
+    with ExitStack() as stack:
+        try:
+            blobs = Blobs(data_dir / "blobs")
+            if url.get_backend_name() == "sqlite":
+                stack.enter_context(FileLock(f"{url.database}.lock", blocking=False))
+        except Timeout:
+            message = f"another oprig is serving from {url.database}; several need PostgreSQL"
+            raise ServiceError(message) from None
+        except OSError as error:
+            raise ServiceError(f"cannot keep data in {error.filename}: {error.strerror}") from None
+        database = stack.enter_context(closing(Database(url)))
+        with database.read() as sql:
+            if not (is_loopback(settings.host) or tokens.active_names(sql)):
+                message = (
+                    "serving beyond loopback needs a token; make one with `oprig token create`"
+                )
+                raise InvalidRequest.at(("--host",), message)
+            left_over = [worker for worker, local, _ in roster.last_seen(sql) if local]
+        dispatcher = Dispatcher(database, settings.limits)
+        if not database.shared:
+            # This is the only API process, so whatever an earlier one left is dead.
+            blobs.drop_incoming()
+            shutil.rmtree(data_dir / WORK, ignore_errors=True)
+            for worker in left_over:
+                dispatcher.strike_off(worker, "interrupted", "its service stopped")
+        yield dispatcher, blobs
+
+
+def _url(host: str, port: int) -> str:
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -82,26 +154,8 @@ def _listen(host: str, port: int) -> socket.socket:
     try:
         listener = socket.create_server((host, port), family=family, backlog=2048)
     except OSError as error:
-        reason = os.strerror(error.errno or 0)
-        raise ServiceError(f"cannot listen on port {port}: {reason}; try --port") from None
+        reason = str(error.strerror).partition(" (while")[0]
+        raise ServiceError(f"cannot listen on {host}, port {port}: {reason}") from None
     # asyncio sets this only on sockets that it made. Without it each answer waits 40 ms.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
-
-
-@contextmanager
-def _own(data_dir: Path) -> Iterator[Path]:
-    """Keep a second service out: it would take this one's running jobs for interrupted."""
-    data_dir = data_dir.expanduser().resolve()
-    lock = FileLock(data_dir / "oprig.lock", blocking=False)
-    try:
-        data_dir.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except Timeout:
-        raise ServiceError(f"another oprig is serving from {data_dir}") from None
-    except OSError as error:
-        raise ServiceError(f"cannot keep data in {data_dir}: {error.strerror}") from None
-    try:
-        yield data_dir
-    finally:
-        lock.release()

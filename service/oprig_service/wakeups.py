@@ -1,33 +1,45 @@
-"""Lets a request sleep until something that it waits for may have changed."""
+"""Lets a request sleep until what it waits for has happened."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import threading
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from typing import TypeVar
 
 T = TypeVar("T")
 
+QUEUE = "queue"
+"""The topic for new work. Every other topic is the id of a job or run, for its end."""
+
 
 class Wakeups:
     def __init__(self) -> None:
-        self._sleepers: dict[asyncio.Event, asyncio.AbstractEventLoop] = {}
+        self._sleepers: dict[str, dict[asyncio.Event, asyncio.AbstractEventLoop]] = {}
+        self._lock = threading.Lock()
         self._closed = False
 
-    def notify(self) -> None:
-        """Wake every sleeper. Any thread may call this."""
-        for event, loop in self._sleepers.copy().items():
-            loop.call_soon_threadsafe(event.set)
+    def topics(self) -> set[str]:
+        with self._lock:
+            return set(self._sleepers)
+
+    def notify(self, topics: Iterable[str]) -> None:
+        """Any thread may call this."""
+        with self._lock:
+            for topic in topics:
+                for event, loop in self._sleepers.get(topic, {}).items():
+                    loop.call_soon_threadsafe(event.set)
 
     def close(self) -> None:
         """End all waiting, so that the server need not sit out its long polls."""
         self._closed = True
-        self.notify()
+        self.notify(self.topics())
 
-    async def until(self, check: Callable[[], Awaitable[T]], timeout_s: float) -> T:
+    async def until(self, topic: str, check: Callable[[], Awaitable[T]], timeout_s: float) -> T:
         """Give the first true answer of `check`, or its last one if the time runs out."""
         loop, event = asyncio.get_running_loop(), asyncio.Event()
         deadline = loop.time() + timeout_s
-        self._sleepers[event] = loop
+        with self._lock:
+            self._sleepers.setdefault(topic, {})[event] = loop
         try:
             while not (answer := await check()) and loop.time() < deadline and not self._closed:
                 with suppress(TimeoutError):
@@ -35,4 +47,7 @@ class Wakeups:
                 event.clear()
             return answer
         finally:
-            del self._sleepers[event]
+            with self._lock:
+                del self._sleepers[topic][event]
+                if not self._sleepers[topic]:
+                    del self._sleepers[topic]

@@ -1,20 +1,21 @@
-"""A local worker, as `oprig serve` starts it: `python -m oprig_workers URL ID FOLDER`."""
+"""A local worker, as `oprig serve` starts it: `python -m oprig_workers URL MIB ID FOLDER`."""
 
 import os
+import shutil
 import signal
 import sys
 import threading
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
-from oprig.errors import Unreachable
 from oprig_workers.supervision.link import Link
+from oprig_workers.supervision.toolchain import Toolchain
 from oprig_workers.supervision.worker import Worker
 
 
 def _stop_with_service() -> None:
     os.read(sys.stdin.fileno(), 1)
-    os.kill(os.getpid(), signal.SIGTERM)
+    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
 
 
 def _stop(*_: object) -> None:
@@ -23,12 +24,15 @@ def _stop(*_: object) -> None:
     sys.exit()
 
 
-def main(url: str, name: str, folder: str) -> None:
+def main(url: str, memory_limit_mib: str, name: str, folder: str) -> None:
     secret = sys.stdin.readline().strip()
     signal.signal(signal.SIGTERM, _stop)
     threading.Thread(target=_stop_with_service, daemon=True).start()
-    with suppress(Unreachable), closing(Worker(Link(url, name, secret), Path(folder))) as worker:
-        worker.work()
+    try:
+        with closing(Toolchain(Path(folder), int(memory_limit_mib))) as toolchain:
+            Worker(Link(url, name, secret), toolchain).work()
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,12 @@
 """A result in the making. The supervisor holds the latest, so a crash loses only its own stage."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
 from oprig.job import Job
+from oprig.limits import Limits
+from oprig.records import Offer
 from oprig.result import Blame, Cause, CrossCheck, Delegation, Output, Performance, Result
 from oprig.targets import Executed
 from oprig.verdict import Finding, conclude
@@ -34,6 +36,15 @@ class Stop(Exception):
         self.finding = Finding(cause, message)
 
 
+class Order(BaseModel):
+    """What the supervisor sends the toolchain."""
+
+    job: dict[str, Any]
+    limits: Limits
+    offers: list[Offer]
+    """Without the runners that are withdrawn."""
+
+
 class Draft(BaseModel):
     stage: Stage = "prepare"
     finished: bool = False
@@ -50,6 +61,13 @@ class Draft(BaseModel):
     performance: Performance | None = None
     timings: dict[str, float] = Field(default_factory=dict)
     notes: list[str] = Field(default_factory=list)
+
+    def cut_short(self, reason: Finding) -> None:
+        if self.stage == "second_opinion":
+            # The verdict is known by then, and nothing may outrank it.
+            self.notes.append(f"The second run did not finish: {reason.message}.")
+        else:
+            self.findings.append(reason)
 
     def conclude(self, job: Job, versions: dict[str, str], artifacts: dict[str, str]) -> Result:
         if not (self.findings or self.success):

@@ -1,5 +1,8 @@
 """A job's directory: how the supervisor and the toolchain hand each other files."""
 
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,7 +29,12 @@ class JobFolder:
     def log(self) -> Path:
         return self.artifacts / "log.txt"
 
-    def create(self) -> None:
-        self.blobs.mkdir(parents=True)
-        self.artifacts.mkdir()
-        self.log.touch()
+    @contextmanager
+    def in_use(self) -> Iterator["JobFolder"]:
+        try:
+            self.blobs.mkdir(parents=True)
+            self.artifacts.mkdir()
+            self.log.touch()
+            yield self
+        finally:
+            shutil.rmtree(self.root, ignore_errors=True)

@@ -2,10 +2,14 @@
 
 import argparse
 import os
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
+
+from oprig.errors import ServiceError
 
 
 class Exit(IntEnum):
@@ -44,3 +48,19 @@ def whole_number(least: int, most: int = 2**63) -> Callable[[str], int]:
         return int(text)
 
     return read
+
+
+def positive_number(text: str) -> float:
+    if not (re.fullmatch(r"[0-9]{0,5}\.?[0-9]{1,5}", text) and 0 < float(text) < 10**5):
+        raise argparse.ArgumentTypeError(f"expected a number above 0, not {text!r}")
+    return float(text)
+
+
+@contextmanager
+def needs_extra(extra: str, otherwise: str | None = None) -> Iterator[None]:
+    """Put around the import of a part that the bare install cannot load."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        ways = filter(None, [otherwise, f"install oprig with the extra [{extra}]"])
+        raise ServiceError(f"this install has no {error.name}; {', or '.join(ways)}") from None

@@ -3,12 +3,11 @@
 from typing import Any
 
 from fastapi import FastAPI
-from fastapi.responses import RedirectResponse
 
 from oprig import __version__
 from oprig_service.api import blobs, jobs, reports, runs, status, work
+from oprig_service.api.access import OPEN
 from oprig_service.api.context import Context
-from oprig_service.api.guard import LoopbackGuard
 from oprig_service.api.openapi import request_schemas
 from oprig_service.api.refusals import Refusal, add_refusals
 
@@ -25,13 +24,13 @@ def create_app(context: Context) -> FastAPI:
         title="oprig",
         summary="Does this op or model give the right numbers on this Arm target?",
         version=__version__,
-        redoc_url=None,
+        # Its pages load scripts from a CDN, and its own route would skip the guard.
+        openapi_url=None,
         responses={"4XX": {"model": Refusal, "description": "Refused, with the reason"}},
     )
     app.state.context = context
-    app.add_middleware(LoopbackGuard)
     add_refusals(app)
     for module in (jobs, runs, reports, blobs, status, work):
         app.include_router(module.router)
-    app.add_api_route("/", lambda: RedirectResponse("/docs"), include_in_schema=False)
+    app.add_api_route("/openapi.json", app.openapi, dependencies=[OPEN], include_in_schema=False)
     return app

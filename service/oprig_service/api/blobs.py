@@ -5,17 +5,18 @@ from fastapi.concurrency import contextmanager_in_threadpool
 from fastapi.responses import FileResponse
 
 from oprig.model import Answer, Digest
+from oprig_service.api.access import may
 from oprig_service.api.context import Service, chunks
 from oprig_service.api.openapi import BLOB_BODY
 
-router = APIRouter(prefix="/v1/blobs", tags=["blobs"])
+router = APIRouter(prefix="/v1/blobs", tags=["blobs"], dependencies=[may("fetch")])
 
 
 class Stored(Answer):
     sha256: str
 
 
-@router.put("/{sha256}", openapi_extra=BLOB_BODY)
+@router.put("/{sha256}", openapi_extra=BLOB_BODY, dependencies=[may("upload")])
 async def put_blob(sha256: Digest, request: Request, service: Service) -> Stored:
     """Store a tensor's raw bytes, or a program. The digest is checked."""
     async with contextmanager_in_threadpool(service.blobs.receive(sha256)) as write:

@@ -6,31 +6,33 @@ from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, Request
 from fastapi.concurrency import run_in_threadpool
+from prometheus_client import CollectorRegistry
 
 from oprig.limits import Limits
+from oprig.need import NO_WORKER
 from oprig.records import JobRecord, RunRecord, RunSummary
 from oprig_service.dispatcher import Dispatcher
-from oprig_service.roster import NO_WORKER
+from oprig_service.settings import Settings
 from oprig_service.store.blobs import Blobs
+from oprig_service.store.progress import unfinished_among
 
 T = TypeVar("T")
-
-LOADING = f"{NO_WORKER} yet: the toolchain is loading"
 
 
 @dataclass(frozen=True)
 class Context:
+    settings: Settings
     dispatcher: Dispatcher
     blobs: Blobs
     worker_secret: str
-    local_workers: int
+    metrics: CollectorRegistry
 
     @property
     def limits(self) -> Limits:
         return self.dispatcher.limits
 
     async def read(self, query: Callable[..., T], *arguments: Any) -> T:
-        """Call a function of `store.records`, off the event loop."""
+        """Call a function of the store, off the event loop."""
 
         def transaction() -> T:
             with self.dispatcher.database.read() as sql:
@@ -39,19 +41,18 @@ class Context:
         return await run_in_threadpool(transaction)
 
     async def wait(self, record_id: str, seconds: float) -> None:
-        if seconds:
-            await self.dispatcher.wakeups.until(
-                lambda: run_in_threadpool(self.dispatcher.is_finished, record_id), seconds
-            )
+        async def finished() -> bool:
+            return not await self.read(unfinished_among, [record_id])
 
-    def say_why_waiting(self, *records: JobRecord | RunSummary) -> None:
-        if self.dispatcher.roster.live():
-            return
-        for record in records:
-            if record.state in ("queued", "running"):
-                record.waiting = LOADING if self.local_workers else NO_WORKER
+        if seconds:
+            await self.dispatcher.wakeups.until(record_id, finished, seconds)
+
+    def mention_loading(self, *records: JobRecord | RunSummary) -> None:
+        for record in records if self.settings.workers else ():
+            if record.waiting == NO_WORKER:
+                record.waiting += " yet: the toolchain is loading"
             if isinstance(record, RunRecord):
-                self.say_why_waiting(*record.jobs)
+                self.mention_loading(*record.jobs)
 
 
 async def _context(request: Request) -> Context:

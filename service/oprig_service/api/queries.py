@@ -12,6 +12,7 @@ from oprig.result import Cause, Verdict
 from oprig.spelling import unknown
 from oprig.targets import read_target
 from oprig_service.store.records import LONGEST_PAGE
+from oprig_service.store.tables import key_of
 
 IdempotencyKey = Annotated[
     str | None,
@@ -57,11 +58,14 @@ class RunFilter(Paging):
         return [(name, value) for name, _, value in (text.partition("=") for text in self.label)]
 
     def having(self) -> dict[str, str]:
-        return self.model_dump(exclude={"limit", "cursor", "label"}, exclude_none=True)
+        having = self.model_dump(exclude={"limit", "cursor", "label", "name"}, exclude_none=True)
+        return having if self.name is None else having | {"name_key": key_of(self.name)}
 
 
 class JobFilter(RunFilter):
     run_id: str | None = None
+    op: str | None = None
+    """For jobs that are one op: its name, without an overload."""
     state: Annotated[State, one_of("state", State)] | None = None
     verdict: Annotated[Verdict, one_of("verdict", Verdict)] | None = None
     cause: Annotated[Cause, one_of("cause", Cause)] | None = None

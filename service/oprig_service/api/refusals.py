@@ -11,6 +11,8 @@ from starlette.requests import ClientDisconnect
 from oprig.errors import STATUS_CODES, InvalidRequest, OprigError, Problem
 from oprig.model import Answer, problems_of
 
+HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+
 
 class Mistake(Answer):
     location: list[str | int]
@@ -37,7 +39,8 @@ def add_refusals(app: FastAPI) -> None:
     @app.exception_handler(OprigError)
     async def ours(_: Request, error: OprigError) -> JSONResponse:
         problems = error.problems if isinstance(error, InvalidRequest) else []
-        return refusal(STATUS_CODES.get(type(error), 500), str(error), problems)
+        status = STATUS_CODES.get(type(error), 500)
+        return refusal(status, str(error), problems, HEADERS.get(status))
 
     @app.exception_handler(RequestValidationError)
     async def parameters(request: Request, error: RequestValidationError) -> JSONResponse:

@@ -17,11 +17,12 @@ from oprig.ci.comparison import (
 from oprig.ci.junit import junit_xml
 from oprig.errors import NotFound
 from oprig.spelling import quote
+from oprig_service.api.access import may
 from oprig_service.api.context import Service
 from oprig_service.api.queries import Wait
 from oprig_service.store.records import runs_before, whole_run
 
-router = APIRouter(prefix="/v1/runs/{run_id}", tags=["runs"])
+router = APIRouter(prefix="/v1/runs/{run_id}", tags=["runs"], dependencies=[may("read")])
 
 
 class Comparing(Wait):

@@ -6,27 +6,32 @@ from fastapi import APIRouter, Query, Request
 from fastapi.concurrency import run_in_threadpool
 
 from oprig.records import RunPage, RunRecord
+from oprig_service.api.access import Calling, may
 from oprig_service.api.context import Service, body_of
 from oprig_service.api.openapi import RUN_BODY
 from oprig_service.api.queries import IdempotencyKey, RunFilter, RunView
 from oprig_service.intake import read_run, receipt_for
+from oprig_service.store import progress
 from oprig_service.store.records import run_page, run_record
 
-router = APIRouter(prefix="/v1/runs", tags=["runs"])
+router = APIRouter(prefix="/v1/runs", tags=["runs"], dependencies=[may("read")])
 
 
-@router.post("", status_code=202, openapi_extra=RUN_BODY)
+@router.post("", status_code=202, openapi_extra=RUN_BODY, dependencies=[may("submit")])
 async def submit_run(
     request: Request,
     service: Service,
+    caller: Calling,
     query: Annotated[RunView, Query()],
     idempotency_key: IdempotencyKey = None,
 ) -> RunRecord:
     """Queue all of a run's jobs or, if one is malformed, none."""
     body = await body_of(request, service.limits)
-    run, jobs = await run_in_threadpool(read_run, body, service.limits, service.blobs)
-    receipt = receipt_for(idempotency_key, "runs", body)
-    run_id = await run_in_threadpool(service.dispatcher.submit, jobs, run, receipt)
+    run, jobs = await run_in_threadpool(
+        read_run, body, service.limits, service.blobs, caller.require
+    )
+    receipt = receipt_for(idempotency_key, caller.name, "runs", body)
+    run_id = await run_in_threadpool(service.dispatcher.submit, jobs, run, caller.name, receipt)
     return await get_run(run_id, service, query)
 
 
@@ -34,7 +39,7 @@ async def submit_run(
 async def list_runs(service: Service, query: Annotated[RunFilter, Query()]) -> RunPage:
     """The newest first, without their jobs."""
     page = await service.read(run_page, query.having(), query.labelled(), query.cursor, query.limit)
-    service.say_why_waiting(*page.runs)
+    service.mention_loading(*page.runs)
     return page
 
 
@@ -43,12 +48,12 @@ async def get_run(run_id: str, service: Service, query: Annotated[RunView, Query
     """The counts cover the whole run; `jobs` is one page of it."""
     await service.wait(run_id, query.wait)
     record = await service.read(run_record, run_id, query.cursor, query.limit)
-    service.say_why_waiting(record)
+    service.mention_loading(record)
     return record
 
 
-@router.post("/{run_id}/cancel")
+@router.post("/{run_id}/cancel", dependencies=[may("submit")])
 async def cancel_run(run_id: str, service: Service) -> RunRecord:
     """Cancel the jobs that are not done yet."""
-    await run_in_threadpool(service.dispatcher.cancel_run, run_id)
+    await run_in_threadpool(service.dispatcher.cancel, run_id, progress.cancel_run)
     return await get_run(run_id, service, RunView())

@@ -1,27 +1,72 @@
 """What the service can do just now."""
 
-from fastapi import APIRouter
+from collections.abc import Sequence
+
+from fastapi import APIRouter, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from sqlalchemy import Connection
 
 from oprig import __version__
-from oprig.records import Health, TargetList, WorkerList
+from oprig.need import Need, configuration
+from oprig.records import Health, Line, Offer, RunnerStatus, TargetList, TargetRecord, WorkerList
+from oprig.targets import MAIN_TARGETS, NAMED_TARGETS, RUNNERS
+from oprig_service.api.access import OPEN, may
 from oprig_service.api.context import Service
-from oprig_service.roster import describe_targets
+from oprig_service.store import roster, turns
 
 router = APIRouter(tags=["status"])
 
 
-@router.get("/v1/targets")
+@router.get("/v1/targets", dependencies=[may("read")])
 async def list_targets(service: Service) -> TargetList:
     """Each target with its runners, and for each that is missing, how to get it."""
-    return TargetList(targets=describe_targets(service.dispatcher.roster.offers()))
+    offers = await service.read(roster.all_offers)
+    return TargetList(targets=[_describe_target(name, offers) for name in MAIN_TARGETS])
 
 
-@router.get("/v1/workers")
-def list_workers(service: Service) -> WorkerList:
-    """The live workers. One appears once it has loaded its toolchain."""
-    return WorkerList(workers=service.dispatcher.workers())
+@router.get("/v1/workers", dependencies=[may("read")])
+async def list_workers(service: Service) -> WorkerList:
+    """The live workers, and the queue. A worker appears once it has loaded its toolchain."""
+    return await service.read(_workers_and_queue)
 
 
-@router.get("/healthz")
+@router.get("/healthz", dependencies=[OPEN])
 async def health(service: Service) -> Health:
-    return Health(version=__version__, workers=len(service.dispatcher.roster.live()))
+    """Needs no token. Answers 503 while the database is away."""
+    return Health(version=__version__, workers=len(await service.read(roster.last_seen)))
+
+
+@router.get("/metrics", dependencies=[may("read")], response_class=Response)
+def metrics(service: Service) -> Response:
+    """For Prometheus."""
+    return Response(generate_latest(service.metrics), media_type=CONTENT_TYPE_LATEST)
+
+
+def _workers_and_queue(sql: Connection) -> WorkerList:
+    offers = roster.all_offers(sql)
+    depths = {Need.parse(need): depth for need, depth in turns.depths(sql).items()}
+    lines = [
+        Line(**need._asdict(), queued=depth, waiting=need.objection(offers))
+        for need, depth in depths.items()
+    ]
+    return WorkerList(workers=roster.worker_records(sql), queue=lines)
+
+
+def _describe_target(name: str, offers: Sequence[Offer]) -> TargetRecord:
+    target = NAMED_TARGETS[name]
+    need = Need(target.family, configuration(target, None), ())
+    offered = {offer.runner: offer.executes for offer in offers if offer.family == target.family}
+    runners = [
+        RunnerStatus(name=runner, executes=executes, available=reason is None, reason=reason)
+        for runner, executes in (RUNNERS[target.family] | offered).items()
+        for reason in [need.why_not(runner, offers)]
+    ]
+    return TargetRecord(
+        name=name,
+        aliases=[
+            alias for alias, same in NAMED_TARGETS.items() if same == target and alias != name
+        ],
+        macs=list(target.npu.sizes) if target.npu else [],
+        integer_only=target.integer_only,
+        runners=runners,
+    )

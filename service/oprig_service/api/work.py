@@ -1,72 +1,95 @@
 """The routes that workers call. Each is safe to repeat."""
 
-import secrets
 from collections.abc import Awaitable, Callable
 from typing import Annotated, TypeVar
 
-from fastapi import APIRouter, Depends, Header, Request
+from fastapi import APIRouter, Depends, Header, Path, Query, Request
 from fastapi.concurrency import run_in_threadpool
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
-from oprig.assignment import CLAIM_WAIT_S, Claim, Registration
-from oprig.errors import Forbidden
+from oprig.assignment import CLAIM_WAIT_S, KEY_HEADER, Assignment, Claim, Registration
+from oprig.errors import InvalidRequest
+from oprig.limits import Limits
+from oprig.model import problems_of
 from oprig.result import Result
-from oprig_service.api.context import Service
-from oprig_service.store.queue import Held
+from oprig_service.api.access import OWN_WORKER, Calling, may
+from oprig_service.api.context import Service, body_of
+from oprig_service.store.progress import Held
+from oprig_service.store.roster import Identity
+from oprig_service.store.tables import key_of
+from oprig_service.wakeups import QUEUE
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
 
+router = APIRouter(
+    prefix="/v1/workers/{worker}", dependencies=[may("work")], include_in_schema=False
+)
 
-async def _require_worker(service: Service, authorization: Annotated[str, Header()] = "") -> None:
-    """Anything that could report could make up a verdict."""
-    expected = f"Bearer {service.worker_secret}"
-    if not secrets.compare_digest(authorization.encode(), expected.encode()):
-        raise Forbidden("this route is for the service's own workers")
+
+async def _identity(
+    worker: Annotated[str, Path(pattern=r"^[\w.-]{1,100}$")],
+    caller: Calling,
+    key: Annotated[str, Header(alias=KEY_HEADER)],
+) -> Identity:
+    """Many workers share one token, so each also has a key that it made up."""
+    return Identity(worker, key_of(caller.name, key), local=caller is OWN_WORKER)
+
+
+Who = Annotated[Identity, Depends(_identity)]
 
 
 def _body(model: type[ModelT]) -> Callable[[Request], Awaitable[ModelT]]:
     """FastAPI would read a declared body, of any size, before it knew the caller."""
 
     async def read(request: Request) -> ModelT:
-        return model.model_validate_json(await request.body())
+        try:
+            # The default limit: one that is set low for users must not refuse a result.
+            return model.model_validate_json(await body_of(request, Limits()))
+        except ValidationError as error:
+            raise InvalidRequest(problems_of(error.errors())) from None
 
     return read
 
 
-router = APIRouter(
-    prefix="/v1/workers/{worker}", dependencies=[Depends(_require_worker)], include_in_schema=False
-)
-
-
 @router.put("")
 def register(
-    worker: str,
-    service: Service,
-    registration: Annotated[Registration, Depends(_body(Registration))],
+    who: Who, service: Service, registration: Annotated[Registration, Depends(_body(Registration))]
 ) -> None:
-    service.dispatcher.register(worker, registration)
+    service.dispatcher.register(who, registration)
+
+
+@router.delete("")
+def leave(who: Who, service: Service) -> None:
+    service.dispatcher.leave(who)
 
 
 @router.post("/claim")
-async def claim(worker: str, service: Service) -> Claim:
-    dispatcher = service.dispatcher
-    assignment = await dispatcher.wakeups.until(
-        lambda: run_in_threadpool(dispatcher.claim, worker), CLAIM_WAIT_S
-    )
-    return Claim(assignment=assignment)
+async def claim(
+    request: Request,
+    who: Who,
+    service: Service,
+    wait: Annotated[float, Query(ge=0, le=CLAIM_WAIT_S)] = 0,
+) -> Claim:
+    async def next_job() -> Assignment | None:
+        # A job that is given to a dead worker loses one of its three attempts.
+        if wait and await request.is_disconnected():
+            return None
+        return await run_in_threadpool(service.dispatcher.claim, who)
+
+    return Claim(assignment=await service.dispatcher.wakeups.until(QUEUE, next_job, wait))
 
 
-@router.post("/attempts/{job_id}/{number}/heartbeat")
-def heartbeat(worker: str, job_id: str, number: int, service: Service) -> None:
-    service.dispatcher.heartbeat(worker, Held(job_id, number))
+@router.post("/heartbeat")
+def heartbeat(who: Who, service: Service, job_id: str | None = None, attempt: int = 0) -> None:
+    service.dispatcher.heartbeat(who, Held(job_id, attempt, who.id) if job_id else None)
 
 
 @router.put("/attempts/{job_id}/{number}/result")
 def report(
-    worker: str,
+    who: Who,
     job_id: str,
     number: int,
     service: Service,
     result: Annotated[Result, Depends(_body(Result))],
 ) -> None:
-    service.dispatcher.report(worker, Held(job_id, number), result)
+    service.dispatcher.report(who, Held(job_id, number, who.id), result)

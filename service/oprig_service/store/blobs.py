@@ -1,35 +1,40 @@
 """Files named by their SHA-256."""
 
+import errno
 import hashlib
 import os
-import shutil
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from oprig.errors import InvalidRequest, NotFound
+from oprig.errors import InvalidRequest, NoSpace, NotFound
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class Blobs:
+    """A file's time says when it was last wanted, which keeps it from being pruned just then."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._incoming = folder / "incoming"
-        # Whatever is there was half written when the service last stopped.
-        shutil.rmtree(self._incoming, ignore_errors=True)
-        self._incoming.mkdir(parents=True)
+        self._incoming.mkdir(parents=True, exist_ok=True)
 
     def find(self, digest: str) -> Path:
         path = self._path(digest)
-        if not path.is_file():
-            raise NotFound(f"there is no blob {digest}; upload it with PUT /v1/blobs/{digest}")
+        try:
+            os.utime(path)
+        except FileNotFoundError:
+            message = f"there is no blob {digest}; upload it with PUT /v1/blobs/{digest}"
+            raise NotFound(message) from None
         return path
 
     @contextmanager
     def receive(self, digest: str) -> Iterator[Callable[[bytes], None]]:
         """Give a function that takes the next chunk. The blob appears whole or not at all."""
         sha256 = hashlib.sha256()
-        with tempfile.NamedTemporaryFile(dir=self._incoming, delete=False) as file:
+        with _room_needed(), tempfile.NamedTemporaryFile(dir=self._incoming, delete=False) as file:
 
             def write(chunk: bytes) -> None:
                 sha256.update(chunk)
@@ -40,14 +45,36 @@ class Blobs:
                 if sha256.hexdigest() != digest:
                     message = f"the SHA-256 of the body is {sha256.hexdigest()}"
                     raise InvalidRequest.at(("sha256",), message)
-                path = self._path(digest)
-                if not path.exists():
+                try:
+                    self.find(digest)
+                except NotFound:
                     file.flush()
                     os.fsync(file.fileno())
-                    path.parent.mkdir(exist_ok=True)
-                    Path(file.name).replace(path)
+                    self._path(digest).parent.mkdir(exist_ok=True)
+                    Path(file.name).replace(self._path(digest))
             finally:
                 Path(file.name).unlink(missing_ok=True)
 
+    def unwanted_since(self, timestamp: float) -> Iterator[Path]:
+        """Blobs, and what a killed process left half written."""
+        for path in self._folder.glob("*/*"):
+            with suppress(FileNotFoundError):
+                if path.stat().st_mtime < timestamp:
+                    yield path
+
+    def drop_incoming(self) -> None:
+        for path in self._incoming.iterdir():
+            path.unlink()
+
     def _path(self, digest: str) -> Path:
         return self._folder / digest[:2] / digest
+
+
+@contextmanager
+def _room_needed() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        raise NoSpace(f"the service has no room for this blob: {error.strerror}") from None

@@ -5,13 +5,15 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
-from sqlalchemy import ColumnElement, Connection, Row, Select, Table, exists, func, select
+from sqlalchemy import Connection, Row, Select, Table, select
 
 from oprig.errors import NotFound
+from oprig.need import Need
 from oprig.records import Attempt, JobPage, JobRecord, RunPage, RunRecord, RunSummary, State
 from oprig.result import Result, Verdict
 from oprig.spelling import quote
-from oprig_service.store.tables import attempts, jobs, labels, runs
+from oprig_service.store import progress, roster
+from oprig_service.store.tables import attempts, job_labels, jobs, key_of, run_labels, runs
 
 # A job can hold megabytes of data, so a page ends early once it is this large.
 PAGE_BYTES = 16 * 2**20
@@ -79,12 +81,15 @@ def run_state(states: Mapping[State, int], *, cancelled: bool) -> State:
 def _newest(
     table: Table, having: Mapping[str, str], labelled: Labelled, cursor: int | None
 ) -> Select[Any]:
-    conditions: list[ColumnElement[bool]] = [
-        exists().where(labels.c.owner == table.c.id, labels.c.name == name, labels.c.value == value)
-        for name, value in labelled
-    ]
-    conditions += [] if cursor is None else [table.c.serial <= cursor]
-    return select(table).filter_by(**having).where(*conditions).order_by(table.c.serial.desc())
+    query, serial = select(table).filter_by(**having), table.c.serial
+    for label in labelled:
+        found = (job_labels if table is jobs else run_labels).alias()
+        query = query.join(found, found.c.owner == table.c.serial).where(
+            found.c.key == key_of(*label)
+        )
+        # The label's index is then in order already, whether the label is rare or common.
+        serial = found.c.owner
+    return (query if cursor is None else query.where(serial <= cursor)).order_by(serial.desc())
 
 
 def _job_page(sql: Connection, query: Select[Any], limit: int) -> JobPage:
@@ -102,10 +107,17 @@ def _job_page(sql: Connection, query: Select[Any], limit: int) -> JobPage:
     in_order = select(attempts).where(attempts.c.job_id.in_(ids)).order_by(attempts.c.number)
     for fields in map(dict, sql.execute(in_order).mappings()):
         tried[fields.pop("job_id")].append(Attempt.model_validate(fields))
-    return JobPage(jobs=[_job_record(row, tried[row.id]) for row in rows], next_cursor=next_cursor)
+    why = _objections(sql, {row.need for row in rows if row.state == "queued"})
+    records = [_job_record(row, tried[row.id], why) for row in rows]
+    return JobPage(jobs=records, next_cursor=next_cursor)
 
 
-def _job_record(row: Row[Any], tried: list[Attempt]) -> JobRecord:
+def _objections(sql: Connection, needs: set[str]) -> dict[str, str | None]:
+    offers = roster.all_offers(sql) if needs else []
+    return {need: Need.parse(need).objection(offers) for need in needs}
+
+
+def _job_record(row: Row[Any], tried: list[Attempt], why: Mapping[str, str | None]) -> JobRecord:
     job = json.loads(row.job)
     return JobRecord(
         id=row.id,
@@ -117,6 +129,7 @@ def _job_record(row: Row[Any], tried: list[Attempt]) -> JobRecord:
         run_id=row.run_id,
         created_at=row.created_at,
         finished_at=row.finished_at,
+        waiting=why[row.need] if row.state == "queued" else None,
         job=job,
         attempts=tried,
         result=row.result and Result.model_validate_json(row.result),
@@ -124,19 +137,25 @@ def _job_record(row: Row[Any], tried: list[Attempt]) -> JobRecord:
 
 
 def _run_summary(sql: Connection, row: Row[Any]) -> RunSummary:
-    states: Counter[State] = Counter()
-    verdicts: Counter[Verdict] = Counter()
-    outcomes = select(jobs.c.state, jobs.c.verdict, func.count()).filter_by(run_id=row.id)
-    for state, verdict, count in sql.execute(outcomes.group_by(jobs.c.state, jobs.c.verdict)):
+    tally = json.loads(row.tally) if row.tally else progress.tally(sql, row.id)
+    states: Counter[Any] = Counter()
+    verdicts: Counter[Any] = Counter()
+    for state, verdict, count in tally:
         states[state] += count
         verdicts[verdict] += count
-    own = select(labels.c.name, labels.c.value).filter_by(owner=row.id).order_by(labels.c.serial)
+    waiting = None
+    # While any of its jobs runs, the run is not held up.
+    if states["queued"] and not states["running"]:
+        first = select(jobs.c.need).filter_by(run_id=row.id, state="queued").limit(1)
+        (waiting,) = _objections(sql, set(sql.scalars(first))).values()
     return RunSummary(
         id=row.id,
         name=row.name,
-        labels={label.name: label.value for label in sql.execute(own)},
+        labels=json.loads(row.labels),
         state=run_state(states, cancelled=row.cancelled),
         created_at=row.created_at,
+        finished_at=row.finished_at,
+        waiting=waiting,
         total=states.total(),
         counts={verdict: verdicts[verdict] for verdict in get_args(Verdict)},
         states={state: states[state] for state in get_args(State)},

@@ -2,18 +2,26 @@
 
 import json
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import Connection, insert, select
+from sqlalchemy import Connection, Table, func, insert, select
 
 from oprig.errors import Conflict
 from oprig.job import Job
-from oprig_service.store.tables import idempotency_keys, jobs, labels, runs
-
-RANKS = {"high": 0, "normal": 1, "low": 2}
+from oprig.need import Need
+from oprig_service.store.tables import (
+    idempotency_keys,
+    job_blobs,
+    job_labels,
+    jobs,
+    key_of,
+    now,
+    run_labels,
+    runs,
+)
+from oprig_service.store.turns import RANKS, next_turns
 
 
 @dataclass(frozen=True)
@@ -31,48 +39,66 @@ class NewJob:
     id: str
     columns: dict[str, Any]
     labels: Mapping[str, str]
+    blobs: frozenset[str]
 
     @classmethod
     def of(cls, job: Job) -> "NewJob":
-        target = job.canonical_target
+        target, name = job.canonical_target, job.case_name
         columns = {
-            "name": job.case_name,
+            "name": name,
+            "name_key": key_of(name),
+            "op": job.plan.calls["op"].overload.op if job.op else None,
+            "family": target.family,
             "target": target.name,
             "scheme": job.scheme,
-            "family": target.family,
-            "runners": " ".join(job.acceptable_runners),
+            "need": str(Need.of(job)),
             "rank": RANKS[job.priority],
             "job": json.dumps(job.to_json(), separators=(",", ":")),
         }
-        return cls(_new_id("job"), columns, job.labels)
+        return cls(_new_id("job"), columns, job.labels, frozenset(job.blobs.values()))
 
 
 def _new_id(kind: str) -> str:
     return f"{kind}-{secrets.token_hex(8)}"
 
 
-def add_run(sql: Connection, name: str | None, run_labels: Mapping[str, str]) -> str:
-    run_id = _new_id("run")
-    row = {"id": run_id, "name": name, "created_at": datetime.now(UTC), "cancelled": False}
-    sql.execute(insert(runs), row)
-    _add_labels(sql, {run_id: run_labels})
+def add_run(sql: Connection, name: str | None, labels: Mapping[str, str]) -> str:
+    run_id, serial = _new_id("run"), _next_serial(sql, runs)
+    named = {"name": name, "name_key": name and key_of(name), "labels": json.dumps(labels)}
+    row = {"serial": serial, "id": run_id, "created_at": now(), "cancelled": False}
+    sql.execute(insert(runs), row | named)
+    _insert(sql, run_labels, _label_rows(serial, labels))
     return run_id
 
 
-def add_jobs(sql: Connection, new: Sequence[NewJob], run_id: str | None) -> None:
-    common = {"run_id": run_id, "state": "queued", "created_at": datetime.now(UTC)}
-    sql.execute(insert(jobs), [{"id": job.id, **job.columns, **common} for job in new])
-    _add_labels(sql, {job.id: job.labels for job in new})
+def add_jobs(sql: Connection, new: Sequence[NewJob], run_id: str | None, caller: str) -> None:
+    lane = run_id or f"by {caller}"
+    common = {"run_id": run_id, "lane": lane, "state": "queued", "created_at": now()}
+    numbered = list(enumerate(new, _next_serial(sql, jobs)))
+    turns: dict[int, Iterator[int]] = {}
+    rows = []
+    for serial, job in numbered:
+        rank = job.columns["rank"]
+        if rank not in turns:
+            turns[rank] = next_turns(sql, lane, rank, job.columns["need"])
+        place = {"serial": serial, "id": job.id, "turn": next(turns[rank])}
+        rows.append(job.columns | common | place)
+    _insert(sql, jobs, rows)
+    _insert(sql, job_labels, (row for n, job in numbered for row in _label_rows(n, job.labels)))
+    _insert(sql, job_blobs, ({"job_id": job.id, "digest": d} for job in new for d in job.blobs))
 
 
-def _add_labels(sql: Connection, by_owner: Mapping[str, Mapping[str, str]]) -> None:
-    rows = [
-        {"owner": owner, "name": name, "value": value}
-        for owner, own in by_owner.items()
-        for name, value in own.items()
-    ]
-    if rows:
-        sql.execute(insert(labels), rows)
+def _next_serial(sql: Connection, table: Table) -> int:
+    return int(sql.scalar(select(func.max(table.c.serial))) or 0) + 1
+
+
+def _label_rows(owner: int, labels: Mapping[str, str]) -> Iterator[dict[str, Any]]:
+    return ({"key": key_of(*label), "owner": owner} for label in labels.items())
+
+
+def _insert(sql: Connection, table: Table, rows: Iterable[dict[str, Any]]) -> None:
+    if listed := list(rows):
+        sql.execute(insert(table), listed)
 
 
 def find_receipt(sql: Connection, receipt: Receipt) -> str | None:

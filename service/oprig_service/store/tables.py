@@ -1,5 +1,8 @@
 """The schema. A change here needs a migration, and a test holds the two together."""
 
+import hashlib
+import json
+import re
 from datetime import UTC, datetime
 
 from sqlalchemy import (
@@ -31,7 +34,29 @@ class Moment(TypeDecorator[datetime]):
         return value and value.replace(tzinfo=UTC)
 
 
-# SQLite numbers rows by itself only where the key is a plain INTEGER.
+class Words(TypeDecorator[str]):
+    """Text from a user. PostgreSQL cannot hold a NUL, so that is escaped."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and value.replace("\\", "\\\\").replace("\0", "\\0")
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and re.sub(r"\\(.)", lambda escape: escape[1].replace("0", "\0"), value)
+
+
+def key_of(*words: str) -> str:
+    """Stands for text in an index, as PostgreSQL indexes no more than 2,704 bytes."""
+    return hashlib.sha256(json.dumps(words).encode()).hexdigest()[:32]
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+# SQLite keeps rows in the order of their key only where that is a plain INTEGER.
 Serial = BigInteger().with_variant(Integer(), "sqlite")
 
 metadata = MetaData()
@@ -39,28 +64,38 @@ metadata = MetaData()
 runs = Table(
     "runs",
     metadata,
-    Column("serial", Serial, primary_key=True),
-    Column("id", Text, nullable=False),
-    Column("name", Text),
+    Column("serial", Serial, primary_key=True, autoincrement=False),
+    Column("id", Words, nullable=False),
+    Column("name", Words),
+    Column("name_key", Text),
+    Column("labels", Text, nullable=False),
     Column("created_at", Moment, nullable=False),
+    Column("finished_at", Moment),
     Column("cancelled", Boolean, nullable=False),
+    # The counts of a finished run, as JSON, so that a list of runs need not count their jobs.
+    Column("tally", Text),
     Index("runs_by_id", "id", unique=True),
+    Index("runs_by_name", "name_key", "serial"),
 )
 
 jobs = Table(
     "jobs",
     metadata,
-    Column("serial", Serial, primary_key=True),
-    Column("id", Text, nullable=False),
-    Column("run_id", Text, ForeignKey("runs.id")),
-    Column("name", Text, nullable=False),
-    Column("target", Text, nullable=False),
-    Column("scheme", Text, nullable=False),
+    Column("serial", Serial, primary_key=True, autoincrement=False),
+    Column("id", Words, nullable=False),
+    Column("run_id", Words),
+    Column("name", Words, nullable=False),
+    Column("name_key", Text, nullable=False),
+    # For a job that is one op, its name without an overload.
+    Column("op", Words),
     Column("family", Text, nullable=False),
-    # The runners that may take it, with a space between them.
-    Column("runners", Text, nullable=False),
-    # The lowest rank goes first.
+    Column("target", Text, nullable=False),
+    Column("scheme", Words, nullable=False),
+    # Its place in the queue: see `store.turns`.
+    Column("need", Text, nullable=False),
     Column("rank", Integer, nullable=False),
+    Column("lane", Words, nullable=False),
+    Column("turn", BigInteger, nullable=False),
     Column("state", Text, nullable=False),
     Column("verdict", Text),
     Column("cause", Text),
@@ -70,34 +105,56 @@ jobs = Table(
     Column("result", Text),
     Column("job", Text, nullable=False),
     Index("jobs_by_id", "id", unique=True),
-    Index("jobs_in_queue_order", "state", "rank", "serial"),
-    Index("jobs_in_run_order", "run_id", "serial"),
+    Index("jobs_in_queue_order", "state", "need", "rank", "turn", "serial"),
+    Index("jobs_by_lane", "state", "lane", "rank", "turn"),
+    Index("jobs_by_run", "run_id", "serial"),
     Index("jobs_by_run_outcome", "run_id", "state", "verdict"),
-    Index("jobs_by_case", "name", "target", "scheme"),
+    Index("jobs_by_name", "name_key", "serial"),
+    Index("jobs_by_op", "op", "target", "scheme", "serial"),
+    Index("jobs_by_state", "state", "serial"),
+    Index("jobs_by_verdict", "verdict", "serial"),
+    Index("jobs_by_cause", "cause", "serial"),
+    Index("jobs_by_target", "target", "serial"),
 )
 
 attempts = Table(
     "attempts",
     metadata,
-    Column("job_id", Text, ForeignKey("jobs.id"), primary_key=True),
+    Column("job_id", Words, ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True),
     Column("number", Integer, primary_key=True),
-    Column("worker", Text, nullable=False),
+    Column("worker", Words, nullable=False),
     Column("started_at", Moment, nullable=False),
     Column("finished_at", Moment),
     Column("outcome", Text),
-    Column("message", Text),
+    Column("message", Words),
     Index("attempts_by_outcome", "outcome", "worker"),
 )
 
-labels = Table(
-    "labels",
+# These two are for searching. A label's text is in the row that it belongs to.
+job_labels = Table(
+    "job_labels",
     metadata,
-    Column("serial", Serial, primary_key=True),
-    # The id of a job or of a run.
-    Column("owner", Text, nullable=False),
-    Column("name", Text, nullable=False),
-    Column("value", Text, nullable=False),
-    Index("labels_by_owner", "owner"),
+    Column("key", Text, primary_key=True),
+    Column("owner", Serial, ForeignKey("jobs.serial", ondelete="CASCADE"), primary_key=True),
+    Index("job_labels_by_owner", "owner"),
+)
+
+run_labels = Table(
+    "run_labels",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("owner", Serial, ForeignKey("runs.serial", ondelete="CASCADE"), primary_key=True),
+    Index("run_labels_by_owner", "owner"),
+)
+
+# The blobs that a job or its result refers to.
+job_blobs = Table(
+    "job_blobs",
+    metadata,
+    Column("job_id", Words, ForeignKey("jobs.id", ondelete="CASCADE"), nullable=False),
+    Column("digest", Text, nullable=False),
+    Index("job_blobs_by_job", "job_id"),
+    Index("job_blobs_by_digest", "digest"),
 )
 
 idempotency_keys = Table(
@@ -106,4 +163,27 @@ idempotency_keys = Table(
     Column("key", Text, primary_key=True),
     Column("request_digest", Text, nullable=False),
     Column("record_id", Text, nullable=False),
+    Index("idempotency_keys_by_record", "record_id"),
+)
+
+workers = Table(
+    "workers",
+    metadata,
+    Column("id", Words, primary_key=True),
+    # A digest of what it proves itself with, so that no other can speak in its name.
+    Column("key", Text, nullable=False),
+    Column("local", Boolean, nullable=False),
+    Column("last_seen", Moment, nullable=False),
+    Column("offers", Text, nullable=False),
+    Column("details", Text, nullable=False),
+)
+
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("name", Words, nullable=False),
+    Column("roles", Text, nullable=False),
+    Column("created_at", Moment, nullable=False),
+    Column("revoked_at", Moment),
 )

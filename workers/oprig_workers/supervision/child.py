@@ -17,7 +17,7 @@ ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THRE
 class Child:
     """Messages are JSON, never pickles: the other end runs programs from anyone."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, environment: dict[str, str]) -> None:
         self.log = folder / "start.log"
         self._pipe, theirs = Pipe()
         arguments = [str(theirs.fileno()), str(os.getpid()), str(folder)]
@@ -27,7 +27,7 @@ class Child:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                env=ONE_THREAD | os.environ,
+                env=ONE_THREAD | environment,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
@@ -35,6 +35,15 @@ class Child:
     @property
     def alive(self) -> bool:
         return self._process.poll() is None
+
+    def resident_bytes(self) -> int:
+        """With the tools that it has started."""
+        total = 0
+        with suppress(psutil.Error):
+            process = psutil.Process(self._process.pid)
+            for member in (process, *process.children(recursive=True)):
+                total += member.memory_info().rss
+        return total
 
     def send(self, message: str) -> None:
         # If the process is gone, `receive` will say so.

@@ -1,38 +1,73 @@
-"""The service, as a worker sees it."""
+"""The service, as a worker sees it. It may be away for any length of time."""
 
 import hashlib
+import logging
+import secrets
+import time
+from contextlib import suppress
+from typing import Any
 
-from oprig.assignment import CLAIM_WAIT_S, Assignment, Claim, Registration
+import httpx
+
+from oprig.assignment import KEY_HEADER, Assignment, Claim, Registration
+from oprig.errors import NoSpace, OprigError, ServiceError, Unreachable
 from oprig.result import Result
 from oprig.transport import Transport
 
+RETRY_PAUSE_S = 1.0
+
+log = logging.getLogger("oprig")
+
 
 class Link:
-    def __init__(self, url: str, worker: str, secret: str) -> None:
-        self._http = Transport(url, token=secret, timeout_s=CLAIM_WAIT_S + 110, retry_s=30)
+    def __init__(self, url: str, worker: str, token: str | None) -> None:
+        self._http = Transport(url, token=token, timeout_s=60, retry_s=0)
         self._path = f"/v1/workers/{worker}"
+        self._headers = {KEY_HEADER: secrets.token_hex(16)}
 
     def register(self, registration: Registration) -> None:
-        self._http.send("PUT", self._path, content=registration.model_dump_json().encode())
+        self._insist("PUT", self._path, content=registration.model_dump_json().encode())
 
-    def claim(self) -> Assignment | None:
-        return self._http.fetch(Claim, "POST", f"{self._path}/claim").assignment
+    def leave(self) -> None:
+        # If this is lost, the lease runs out.
+        with suppress(OprigError):
+            self._http.send("DELETE", self._path, headers=self._headers)
 
-    def heartbeat(self, assignment: Assignment) -> None:
-        """Raises `Conflict` once the attempt is cancelled or superseded."""
-        self._http.send("POST", f"{self._attempt(assignment)}/heartbeat")
+    def claim(self, wait_s: float) -> Assignment | None:
+        """Raises `NotFound` if the service has given this worker up."""
+        answer = self._insist("POST", f"{self._path}/claim", wait=wait_s)
+        return Claim.model_validate_json(answer.content).assignment
+
+    def heartbeat(self, assignment: Assignment | None) -> None:
+        """Raises `Conflict` or `NotFound` once the attempt is cancelled or superseded."""
+        which = {"job_id": assignment.job_id, "attempt": assignment.attempt} if assignment else {}
+        self._http.send("POST", f"{self._path}/heartbeat", headers=self._headers, **which)
 
     def report(self, assignment: Assignment, result: Result) -> None:
-        body = result.model_dump_json().encode()
-        self._http.send("PUT", f"{self._attempt(assignment)}/result", content=body)
+        path = f"{self._path}/attempts/{assignment.job_id}/{assignment.attempt}/result"
+        self._insist("PUT", path, content=result.model_dump_json().encode())
 
     def download(self, digest: str) -> bytes:
-        return self._http.send("GET", f"/v1/blobs/{digest}").content
+        return self._insist("GET", f"/v1/blobs/{digest}").content
 
     def upload(self, data: bytes) -> str:
         digest = hashlib.sha256(data).hexdigest()
-        self._http.send("PUT", f"/v1/blobs/{digest}", content=data)
+        self._insist("PUT", f"/v1/blobs/{digest}", content=data, passing=(Unreachable,))
         return digest
 
-    def _attempt(self, assignment: Assignment) -> str:
-        return f"{self._path}/attempts/{assignment.job_id}/{assignment.attempt}"
+    def _insist(
+        self,
+        method: str,
+        path: str,
+        passing: tuple[type[OprigError], ...] = (Unreachable, NoSpace, ServiceError),
+        **options: Any,
+    ) -> httpx.Response:
+        warned = False
+        while True:
+            try:
+                return self._http.send(method, path, headers=self._headers, **options)
+            except passing as error:
+                if not warned:
+                    log.warning("%s; trying again until it works", error)
+                warned = True
+                time.sleep(RETRY_PAUSE_S)

@@ -5,16 +5,17 @@ import os
 import traceback
 import warnings
 from contextlib import chdir, suppress
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 
 import psutil
 
-from oprig.assignment import Assignment, Registration
+from oprig.assignment import Registration
 from oprig.job import Job
 from oprig.verdict import Finding
 from oprig_workers import transcript
-from oprig_workers.draft import Draft, Stop
+from oprig_workers.draft import Draft, Order, Stop
 from oprig_workers.execute import execute
 from oprig_workers.folder import JobFolder
 from oprig_workers.runners.registry import find_runners
@@ -45,9 +46,10 @@ def serve_jobs(pipe: Connection, worker_pid: int, worker_folder: Path) -> None:
     folder = JobFolder.of_worker(worker_folder)
     with suppress(EOFError):
         while True:
-            assignment = Assignment.model_validate_json(pipe.recv_bytes())
+            order = Order.model_validate_json(pipe.recv_bytes())
             transcript.send_to(folder.log)
-            work = Work(Job.parse(assignment.job), assignment.limits, folder, runners, publish)
+            offered = replace(runners, offers=order.offers)
+            work = Work(Job.parse(order.job), order.limits, folder, offered, publish)
             # Vela cannot take a path with a space in it, so it is given relative ones.
             with chdir(folder.root):
                 publish(finish(work))

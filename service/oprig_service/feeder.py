@@ -1,0 +1,48 @@
+"""Keeps the first jobs of the queue in Redis, where idle workers wait for them.
+
+A message only tells a worker to ask. Which job it gets is decided in SQL, so a message that is
+lost, late or doubled costs nothing.
+"""
+
+from redis import RedisError
+from rq import Queue
+from rq.serializers import JSONSerializer
+
+from oprig.errors import Unreachable
+from oprig.need import Need, queue_name
+from oprig.redis_url import connect_redis
+from oprig_service.store import turns
+from oprig_service.store.database import Database
+
+REFILL_S = 1.0
+WINDOW = 32
+MESSAGE_LIFE_S = 3600
+
+
+class Feeder:
+    def __init__(self, database: Database, redis_url: str) -> None:
+        self._database = database
+        self._redis = connect_redis(redis_url, timeout_s=2)
+
+    def refill(self) -> None:
+        with self._database.read() as sql:
+            firsts = {
+                head.need: turns.first_with(sql, head.need, WINDOW) for head in turns.heads(sql)
+            }
+        try:
+            for text, job_ids in firsts.items():
+                need = Need.parse(text)
+                for runner in need.runners:
+                    self._top_up(queue_name(need.family, runner), job_ids)
+        except RedisError as error:
+            raise Unreachable(f"{error} Workers ask by themselves meanwhile.") from None
+
+    def _top_up(self, name: str, job_ids: list[str]) -> None:
+        queue = Queue(name, connection=self._redis, serializer=JSONSerializer)
+        waiting = queue.count
+        messages = [
+            Queue.prepare_data("oprig.take", [job_id], ttl=MESSAGE_LIFE_S)
+            for job_id in job_ids[waiting:]
+        ]
+        if messages:
+            queue.enqueue_many(messages)

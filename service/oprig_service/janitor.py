@@ -1,0 +1,61 @@
+"""Notices what has not happened: a worker that stopped calling, a job that nobody can take."""
+
+import time
+from collections.abc import Callable
+from datetime import timedelta
+
+from oprig.need import Need
+from oprig_service.dispatcher import Dispatcher
+from oprig_service.settings import Settings
+from oprig_service.store import progress, roster, turns
+from oprig_service.store.tables import now
+from oprig_service.wakeups import QUEUE
+
+ROUND_S = 0.25
+
+
+class Janitor:
+    def __init__(
+        self, dispatcher: Dispatcher, settings: Settings, kill_local: Callable[[str], bool]
+    ) -> None:
+        self._dispatcher = dispatcher
+        self._settings = settings
+        self._kill_local = kill_local
+        self._unmet_since: dict[str, float] = {}
+        self._up_since = self._last_round = time.monotonic()
+
+    def make_round(self) -> None:
+        dispatcher = self._dispatcher
+        waited_for = dispatcher.wakeups.topics() if dispatcher.database.shared else set()
+        with dispatcher.database.read() as sql:
+            seen = roster.last_seen(sql)
+            offers = roster.all_offers(sql)
+            needs = [head.need for head in turns.heads(sql)]
+            going = progress.unfinished_among(sql, waited_for)
+        # What another API process did wakes nobody here.
+        dispatcher.wakeups.notify(waited_for - going - (set() if needs else {QUEUE}))
+
+        moment, lease_s = time.monotonic(), self._settings.lease_s
+        if moment - self._last_round > lease_s / 3:
+            # The service or its database was away, so nobody could call. Every clock starts again.
+            self._up_since, self._unmet_since = moment, {}
+        for worker, local, last_seen in seen if moment - self._up_since > lease_s else ():
+            if now() - last_seen > timedelta(seconds=lease_s):
+                self._lose(worker, local)
+
+        unmet = [need for need in needs if offers and Need.parse(need).objection(offers)]
+        self._unmet_since = {need: self._unmet_since.get(need, moment) for need in unmet}
+        # Local workers are all alike, so what one lacks, none will bring later.
+        alone = not self._settings.redis and all(local for _, local, _ in seen)
+        for need, since in self._unmet_since.items():
+            if alone or moment - since >= self._settings.no_runner_s:
+                while dispatcher.refuse(need) and time.monotonic() < moment + 1:
+                    pass
+        self._last_round = time.monotonic()
+
+    def _lose(self, worker: str, local: bool) -> None:
+        if local and not self._kill_local(worker):
+            self._dispatcher.strike_off(worker, "interrupted", "its service stopped")
+        else:
+            reason = f"the worker {worker} was silent for {self._settings.lease_s:g} s"
+            self._dispatcher.strike_off(worker, "lab", reason)

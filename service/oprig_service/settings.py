@@ -1,0 +1,32 @@
+"""How one API process is set up."""
+
+import ipaddress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from oprig.assignment import MEMORY_LIMIT_MIB
+from oprig.limits import Limits
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+@dataclass(frozen=True)
+class Settings:
+    data_dir: Path
+    workers: int
+    host: str = "127.0.0.1"
+    port: int = 8000
+    limits: Limits = field(default_factory=Limits)
+    database: str | None = field(default=None, repr=False)
+    redis: str | None = field(default=None, repr=False)
+    keep_days: float | None = None
+    memory_limit_mib: int = MEMORY_LIMIT_MIB
+    lease_s: float = 15
+    """How long a worker may be silent. It calls at least every five seconds."""
+    no_runner_s: float = 60
+    """How long a job waits for a runner that no live worker offers."""

@@ -1,0 +1,92 @@
+"""The workers that are live, and what they offer."""
+
+import functools
+import json
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from pydantic import TypeAdapter
+from sqlalchemy import Connection, bindparam, delete, insert, select, update
+
+from oprig.assignment import Registration
+from oprig.errors import Forbidden, NotFound
+from oprig.records import Offer, WorkerRecord
+from oprig_service.store.progress import all_held
+from oprig_service.store.tables import now, workers
+
+# A lease is renewed no more often than this, to spare the disk.
+RENEWAL = timedelta(seconds=2)
+
+_OFFERS = TypeAdapter(tuple[Offer, ...])
+_ONE = select(workers.c.key, workers.c.last_seen, workers.c.offers).filter_by(id=bindparam("id"))
+_KINDS = select(workers.c.offers).distinct()
+
+
+@dataclass(frozen=True)
+class Identity:
+    """Who is calling as a worker."""
+
+    id: str
+    key: str
+    local: bool
+
+
+@dataclass(frozen=True)
+class Standing:
+    offers: tuple[Offer, ...]
+    due: bool
+    """Its lease wants renewing."""
+
+
+@functools.lru_cache(maxsize=256)
+def _read_offers(text: str) -> tuple[Offer, ...]:
+    return _OFFERS.validate_json(text)
+
+
+def enrol(sql: Connection, who: Identity, registration: Registration) -> None:
+    if sql.scalar(select(workers.c.key).filter_by(id=who.id)) not in (None, who.key):
+        raise Forbidden(f"another worker is live under the name {who.id}")
+    remove(sql, who.id)
+    row = {
+        "offers": _OFFERS.dump_json(tuple(registration.offers), ensure_ascii=True).decode(),
+        "details": registration.model_dump_json(exclude={"offers"}, ensure_ascii=True),
+    }
+    sql.execute(insert(workers), vars(who) | row | {"last_seen": now()})
+
+
+def standing(sql: Connection, who: Identity) -> Standing:
+    row = sql.execute(_ONE, {"id": who.id}).first()
+    if row is None:
+        raise NotFound(f"the worker {who.id} is not registered")
+    if row.key != who.key:
+        raise Forbidden(f"{who.id} is another worker")
+    return Standing(_read_offers(row.offers), now() - row.last_seen > RENEWAL)
+
+
+def renew(sql: Connection, worker: str) -> None:
+    sql.execute(update(workers).filter_by(id=worker).values(last_seen=now()))
+
+
+def remove(sql: Connection, worker: str) -> None:
+    sql.execute(delete(workers).filter_by(id=worker))
+
+
+def all_offers(sql: Connection) -> list[Offer]:
+    return [offer for text in sql.scalars(_KINDS) for offer in _read_offers(text)]
+
+
+def last_seen(sql: Connection) -> list[tuple[str, bool, datetime]]:
+    """For each worker: its id, whether it is local, and when it last called."""
+    rows = sql.execute(select(workers.c.id, workers.c.local, workers.c.last_seen))
+    return [(worker, local, seen) for worker, local, seen in rows]
+
+
+def worker_records(sql: Connection) -> list[WorkerRecord]:
+    doing = {attempt.worker: attempt.job_id for attempt in all_held(sql)}
+    return [
+        WorkerRecord.model_validate(
+            json.loads(row.details)
+            | {"id": row.id, "offers": _read_offers(row.offers), "job_id": doing.get(row.id)}
+        )
+        for row in sql.execute(select(workers).order_by(workers.c.id))
+    ]

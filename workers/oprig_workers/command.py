@@ -1,0 +1,30 @@
+"""`oprig worker`. Every command loads this, so the worker itself is imported late."""
+
+import argparse
+
+from oprig.assignment import MEMORY_LIMIT_MIB
+from oprig.cli.command import Command, Exit, add_setting, needs_extra, whole_number
+from oprig.cli.logs import add_log_level, start_logging
+from oprig.errors import InvalidRequest
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_setting(parser, "server", "the service to work for", metavar="URL")
+    add_setting(parser, "redis", "its queue; without one, wait on the service", metavar="URL")
+    add_setting(parser, "token", "with the role `worker`; safer in the environment")
+    limit = whole_number(1)
+    add_setting(parser, "memory_limit_mib", "for a job", MEMORY_LIMIT_MIB, type=limit, metavar="N")
+    add_log_level(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if not arguments.server:
+        raise InvalidRequest.at(("--server",), "say which service to work for")
+    with needs_extra("worker"):
+        from oprig_workers.supervision.remote import join_lab
+    start_logging(arguments.log_level)
+    join_lab(arguments.server, arguments.redis, arguments.token, arguments.memory_limit_mib)
+    return Exit.OK
+
+
+WORKER = Command("Take jobs from a service, one at a time.", add_arguments, run)

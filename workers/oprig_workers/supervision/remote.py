@@ -1,0 +1,59 @@
+"""A worker that joins a service from any machine."""
+
+import ctypes
+import logging
+import re
+import secrets
+import signal
+import socket
+import sys
+import tempfile
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+
+from oprig.errors import NotFound, Unreachable
+from oprig.records import Offer
+from oprig_workers.supervision.doorbell import Doorbell
+from oprig_workers.supervision.link import Link
+from oprig_workers.supervision.toolchain import Toolchain
+from oprig_workers.supervision.worker import Worker
+
+PR_SET_DUMPABLE = 4
+
+log = logging.getLogger("oprig")
+
+
+def join_lab(url: str, redis_url: str | None, token: str | None, memory_limit_mib: int) -> None:
+    if sys.platform == "linux":
+        # The child has the same user, and could otherwise read the token from /proc.
+        ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, 0)
+    host = re.sub(r"[^\w-]", "-", socket.gethostname().partition(".")[0])[:60]
+    name = f"{host}-{secrets.token_hex(3)}"
+    link, doorbell = Link(url, name, token), Doorbell(redis_url) if redis_url else None
+
+    def idle(offers: Sequence[Offer]) -> bool:
+        return doorbell is not None and doorbell.wait(offers)
+
+    # A wrong token should be said now, and not after the toolchain has loaded.
+    with suppress(NotFound, Unreachable):
+        link.heartbeat(None)
+    log.info("worker %s is loading the toolchain", name)
+    with (
+        tempfile.TemporaryDirectory(prefix="oprig-worker-", ignore_cleanup_errors=True) as folder,
+        closing(Toolchain(Path(folder), memory_limit_mib, secret=token)) as toolchain,
+    ):
+        worker = Worker(link, toolchain, idle)
+
+        def drain(*_: object) -> None:
+            if worker.draining or not worker.busy:
+                sys.exit()
+            worker.draining = True
+            log.info("finishing the job in hand; a second signal gives it back")
+
+        for stop in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(stop, drain)
+        try:
+            worker.work()
+        finally:
+            link.leave()

@@ -1,0 +1,128 @@
+"""A warm toolchain, replaced whenever it is lost, and one job on it."""
+
+import os
+import shutil
+import signal
+import socket
+import threading
+import time
+from pathlib import Path
+
+from oprig.assignment import Registration, without_secrets
+from oprig.exits import describe_exit
+from oprig.records import Offer
+from oprig.targets import RUNNERS
+from oprig.verdict import Finding, one_line
+from oprig_workers import transcript
+from oprig_workers.draft import CRASH_CAUSES, Draft, Order, Stage
+from oprig_workers.folder import JobFolder
+from oprig_workers.supervision.child import Child
+
+START_S = 600
+POLL_S = 0.1
+LEAST_FREE_BYTES = 2**20
+# These come from outside, as when memory runs out, and say nothing of the job.
+OUTSIDE_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+
+
+class Toolchain:
+    def __init__(self, folder: Path, memory_limit_mib: int, secret: str | None = None) -> None:
+        self._environment = without_secrets(secret)
+        self.job_folder = JobFolder.of_worker(folder)
+        self._folder = folder
+        self._memory_limit_mib = memory_limit_mib
+        self._child: Child | None = None
+        self._registration: Registration | None = None
+
+    def warm_up(self) -> Registration:
+        """Have a process ready, and say what it offers."""
+        known = self._registration
+        if self._child and known and (self._child.alive or not known.versions):
+            return known
+        while (registration := self._start()) is None:
+            time.sleep(1)
+        self._registration = registration.model_copy(
+            update={"host": socket.gethostname(), "pid": os.getpid()}
+        )
+        return self._registration
+
+    def run(self, order: Order, timeout_s: float, over: threading.Event) -> Draft:
+        """Do the job whose files are in `job_folder`, unless `over` is set first."""
+        self.warm_up()
+        assert self._child is not None
+        started = time.monotonic()
+        self._child.send(order.model_dump_json())
+        draft = self._watch(self._child, timeout_s, over)
+        if draft.spent or not draft.finished:
+            self.close()
+        if draft.findings and shutil.disk_usage(self._folder).free < LEAST_FREE_BYTES:
+            # A tool that cannot write fails in ways that look like its own.
+            draft.findings = [Finding("lab", "the worker's disk is full")]
+        draft.timings["total"] = round(time.monotonic() - started, 4)
+        return draft
+
+    def close(self) -> None:
+        if self._child:
+            self._child.kill()
+
+    def _start(self) -> Registration | None:
+        self.close()
+        self._child = child = Child(self._folder, self._environment)
+        try:
+            if message := child.receive(START_S):
+                return Registration.model_validate_json(message)
+        except EOFError:
+            if -child.exit_status() in OUTSIDE_SIGNALS:
+                return None
+        child.kill()
+        return _without_toolchain(child.log)
+
+    def _watch(self, child: Child, timeout_s: float, over: threading.Event) -> Draft:
+        draft = Draft()
+        deadline = time.monotonic() + timeout_s
+        while not (draft.finished or over.is_set()):
+            try:
+                if update := child.receive(max(0, min(POLL_S, deadline - time.monotonic()))):
+                    draft = Draft.model_validate_json(update)
+                elif reason := self._reason_to_stop(child, draft.stage, deadline, timeout_s):
+                    draft.cut_short(reason)
+                    break
+            except EOFError:
+                log = transcript.tail(self.job_folder.log)
+                draft.cut_short(explain_death(child.exit_status(), draft.stage, log))
+                break
+        return draft
+
+    def _reason_to_stop(
+        self, child: Child, stage: Stage, deadline: float, timeout_s: float
+    ) -> Finding | None:
+        if time.monotonic() >= deadline:
+            return Finding(
+                "timeout", f"still in the stage {stage} after {timeout_s:g} s (timeout_s)"
+            )
+        if child.resident_bytes() > self._memory_limit_mib * 2**20:
+            limit = f"{self._memory_limit_mib} MiB (--memory-limit-mib)"
+            return Finding("lab", f"the stage {stage} needs more than this worker's {limit}")
+        return None
+
+
+def explain_death(status: int, stage: Stage, log: str) -> Finding:
+    message = f"the toolchain {describe_exit(status)} in the stage {stage}"
+    if -status in OUTSIDE_SIGNALS:
+        return Finding("lab", f"{message}; the machine may be short of memory")
+    last_words = [line for line in transcript.complaints(log) if "Fatal Python" not in line][-1:]
+    return Finding(CRASH_CAUSES[stage], ": ".join([message, *last_words]))
+
+
+def _without_toolchain(log: Path) -> Registration:
+    """Register all the same: jobs then learn what is wrong, and do not wait for ever."""
+    last_line = transcript.tail(log).strip().rpartition("\n")[2]
+    reason = one_line(
+        f"the toolchain does not load ({last_line}); install oprig with the extra [worker]"
+    )
+    offers = [
+        Offer(family=family, runner=runner, executes=executes, reason=reason)
+        for family, row in RUNNERS.items()
+        for runner, executes in row.items()
+    ]
+    return Registration(pid=os.getpid(), offers=offers, versions={})
