@@ -7,7 +7,7 @@ import pytest
 
 from oprig_simulators import tosa
 from oprig_simulators.errors import Corrupt, Fault, Unsupported
-from oprig_simulators.tosa.dtypes import FP32, INT8, INT32
+from oprig_simulators.tosa.dtypes import BOOL, FP32, INT8, INT32
 from tests.simulators.tosa.graphs import Builder
 from tools.conformance import compare, float_bounds, graph, known, reference
 from tools.conformance.cases import DRAFT, Case, Target
@@ -97,6 +97,37 @@ def test_floats_are_held_to_their_operators_bound(monkeypatch, name, ulps, allow
     moved = [(right.view(np.int32) + ulps).view(np.float32)]
     monkeypatch.setattr(tosa, "run", lambda _blob, _inputs: moved)
     assert (float_bounds.violation(subject, inputs, moved) is None) == allowed
+
+
+def test_the_operators_inside_a_branch_are_held_to_their_bounds(monkeypatch):
+    builder = Builder()
+    operands = [builder.input(BOOL, (1,)), builder.input(FP32, (8,))]
+    builder.output(builder.apply("COND_IF", operands, FP32, (8,), then="exp", otherwise="abs"))
+    for name in ("exp", "abs"):
+        builder.start_block(name)
+        builder.output(builder.apply(name.upper(), [builder.input(FP32, (8,))], FP32, (8,)))
+    subject, x = graph.read(builder.serialize()), np.linspace(-1, 1, 8, dtype=np.float32)
+
+    def off_by_an_ulp(blob, inputs, run=tosa.run):
+        return [np.nextafter(output, np.float32(9)) for output in run(blob, inputs)]
+
+    def violation(condition):
+        inputs = [np.array([condition]), x]
+        return float_bounds.violation(subject, inputs, off_by_an_ulp(subject.tosa, inputs))
+
+    monkeypatch.setattr(tosa, "run", off_by_an_ulp)
+    assert violation(True) is None
+    assert violation(False).startswith("ABS")
+
+
+def test_a_nan_that_reaches_a_cast_to_integers_is_found():
+    builder = Builder()
+    x = builder.input(FP32, (1,))
+    zero_or_nan = builder.apply("SUB", [x, x], FP32, (1,))
+    builder.output(builder.apply("CAST", [zero_or_nan], INT8, (1,)))
+    subject = graph.read(builder.serialize())
+    assert float_bounds.casts_nan_to_integer(subject, [np.float32([np.inf])])
+    assert not float_bounds.casts_nan_to_integer(subject, [np.float32([1])])
 
 
 def test_right_operators_do_not_excuse_a_wrong_graph(judge):

@@ -30,7 +30,6 @@ UPSTREAM_TESTS = Path(common.__file__).parent
 CPU_S = 300
 FINAL_STAGES = {"to_edge_transform_and_lower", "partition"}
 LOWERING_STAGES = {"quantize", "export", "run_passes", "to_edge", *FINAL_STAGES}
-FLOAT_DELAY = 8
 
 
 class Collector:
@@ -98,7 +97,10 @@ class Collector:
 
 
 def widest_first(names: Sequence[str]) -> list[str]:
-    """Order tests so that any prefix samples every test function, and integer tests end first."""
+    """One case of every test function, and then the rest, with the functions taking turns.
+
+    Of the rest, the NPUs' cases go first: their graphs check both simulators.
+    """
     by_function = defaultdict(list)
     for name in names:
         by_function[name.partition("[")[0]].append(name)
@@ -106,9 +108,9 @@ def widest_first(names: Sequence[str]) -> list[str]:
     turns = {}
     for function, cases in by_function.items():
         rng.shuffle(cases)
-        delay = FLOAT_DELAY if "tosa_fp" in function.lower() else 1
         for position, name in enumerate(cases):
-            turns[name] = position * delay + rng.random()
+            stage = 0 if position == 0 else 2 if "_tosa_" in function else 1
+            turns[name] = stage, position, rng.random()
     return sorted(names, key=turns.__getitem__)
 
 

@@ -55,6 +55,10 @@ def check(corpus: Corpus, case: Case) -> Finding:
         return Finding(outcome="no_valid_input", detail=str(error))
     inputs = trials(graph, corpus.own_inputs(case.graph))
     answers = reference.answers(graph, inputs, corpus.directory)
+    if graph.has_floats and "CAST" in graph.operators:
+        for name, answer in answers.items():
+            if answer.status == "valid" and float_bounds.casts_nan_to_integer(graph, inputs[name]):
+                answers[name] = Answer("unpredictable")
     return judge(graph, inputs, answers, simulator, on_npu=bool(target.vela_flags))
 
 

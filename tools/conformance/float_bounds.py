@@ -13,11 +13,11 @@ import ml_dtypes
 import numpy as np
 
 from oprig_simulators import tosa
-from tools.conformance import precise, reference
+from tools.conformance import precise, reference, steps
 from tools.conformance.corpus import Array
 from tools.conformance.difference import describe, difference, unequal
 from tools.conformance.graph import Graph, is_float
-from tools.conformance.precise import Cutter, Operator
+from tools.conformance.steps import Block, Operator
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def _product(step: Step) -> Array:
 
 
 def _resize(step: Step) -> Array:
-    largest = abs(step.x).max()
+    largest = abs(step.x).max(where=np.isfinite(step.x), initial=0)
     return np.asarray(np.maximum(step.error(largest, 20), 0.006 * largest))
 
 
@@ -82,6 +82,13 @@ def _dot_product(step: Step) -> Array:
     return np.asarray(2 * np.maximum(rounding, step.normal_min))
 
 
+def _transform(step: Step) -> Array:
+    """A dot product of the whole plane with weights of at most 1."""
+    magnitude = sum(abs(part).sum(axis=(1, 2), keepdims=True) for part in step.operands)
+    return np.asarray(step.error(magnitude, 1))
+
+
+TWO_OPERANDS = ("FFT2D", "MATMUL", "POW")
 DOT_PRODUCTS = (
     *("AVG_POOL2D", "CONV2D", "CONV3D", "DEPTHWISE_CONV2D", "MATMUL", "REDUCE_SUM"),
     "TRANSPOSE_CONV2D",
@@ -89,6 +96,7 @@ DOT_PRODUCTS = (
 BOUNDS: dict[str, Callable[[Step], Array]] = {
     **dict.fromkeys(("ADD", "CAST", "MUL", "SUB"), lambda s: s.ulps(0.5)),
     **dict.fromkeys(DOT_PRODUCTS, _dot_product),
+    **dict.fromkeys(("FFT2D", "RFFT2D"), _transform),
     # A bound of zero still lets a zero have either sign.
     **dict.fromkeys(
         ("CLAMP", "MAX_POOL2D", "MAXIMUM", "MINIMUM", "REDUCE_MAX", "REDUCE_MIN"),
@@ -109,53 +117,54 @@ BOUNDS: dict[str, Callable[[Step], Array]] = {
 }
 
 
+class _Violation(Exception):
+    pass
+
+
 def violation(graph: Graph, inputs: Sequence[Array], outputs: Sequence[Array]) -> str | None:
     """Why `outputs` are not what operators within their bounds give, if they are not."""
-    cutter = Cutter(graph.tosa)
-    values = {spec.name: array for spec, array in zip(graph.inputs, inputs, strict=True)}
-    for operator in cutter.steps():
-        alone = cutter.alone(operator)
-        operands = [values[spec.name] for spec in alone.inputs]
-        got = tosa.run(alone.tosa, operands)
-        values.update(zip(operator.outputs, got, strict=True))
-        want = reference.run(alone, operands)
-        if want.status != "valid":
-            return f"{operator.name} is {want.status} in the reference model"
-        problem = difference(alone.outputs, got, want.outputs)
-        if problem and operator.name in BOUNDS and is_float(alone.outputs[0].dtype):
-            problem = _beyond_bound(cutter, operator, values, want.outputs[0])
-        if problem:
-            return f"{operator.name} {operator.outputs[0]}: {problem}"
-    stepwise = [_value(cutter, spec.name, values) for spec in graph.outputs]
+    try:
+        stepwise = steps.walk(graph.tosa, inputs, _run_checked)
+    except _Violation as error:
+        return str(error)
     problem = difference(graph.outputs, outputs, stepwise)
     return problem and f"against its operators run one by one: {problem}"
 
 
-def _value(cutter: Cutter, name: str, values: dict[str, Array]) -> Array:
-    if name not in values:
-        (values[name],) = reference.run(cutter.alone(cutter.constants[name]), []).outputs
-    return values[name]
+def _run_checked(block: Block, operator: Operator) -> list[Array]:
+    alone = block.alone(operator)
+    operands = block.inputs_of(alone)
+    got, want = tosa.run(alone.tosa, operands), reference.run(alone, operands)
+    if want.status != "valid":
+        raise _Violation(f"{operator.name} is {want.status} in the reference model")
+    problem = difference(alone.outputs, got, want.outputs)
+    if problem and operator.name in BOUNDS and is_float(alone.outputs[0].dtype):
+        problem = _beyond_bound(block, operator, got, want.outputs)
+    if problem:
+        raise _Violation(f"{operator.name} {operator.outputs[0]}: {problem}")
+    return got
 
 
 def _beyond_bound(
-    cutter: Cutter, operator: Operator, values: dict[str, Array], want: Array
+    block: Block, operator: Operator, got: Sequence[Array], want: Sequence[Array]
 ) -> str | None:
     # What follows a convolution's input, weights and bias is zero points, which stay zero.
-    count = 3 if "CONV" in operator.name else 2 if operator.name in ("MATMUL", "POW") else 1
+    count = 3 if "CONV" in operator.name else 2 if operator.name in TWO_OPERANDS else 1
     names = operator.inputs[:count]
-    operands = [_value(cutter, name, values) for name in names]
-    alone = cutter.alone(operator, feeding=names)
-    inputs = [values[spec.name] for spec in alone.inputs]
-    got = values[operator.outputs[0]]
-    with np.errstate(all="ignore"):
-        step = Step(
-            [operand.astype(np.float64) for operand in operands],
-            precise.run(alone, inputs)[0],
-            got.dtype,
-            lambda: precise.run(alone, [np.abs(array) for array in inputs])[0],
-        )
-        allowed = within(got, step.exact, BOUNDS[operator.name](step))
-    return describe(unequal(got, want) & ~allowed, got.astype(np.float64), step.exact)
+    alone = block.alone(operator, feeding=names)
+    inputs = block.inputs_of(alone)
+    for ours, theirs, exact in zip(got, want, precise.run(alone, inputs), strict=True):
+        with np.errstate(all="ignore"):
+            step = Step(
+                [block.value(name).astype(np.float64) for name in names],
+                exact,
+                theirs.dtype,
+                lambda: precise.run(alone, [np.abs(array) for array in inputs])[0],
+            )
+            allowed = within(ours, exact, BOUNDS[operator.name](step))
+        if problem := describe(unequal(ours, theirs) & ~allowed, ours.astype(np.float64), exact):
+            return problem
+    return None
 
 
 def within(got: Array, exact: Array, bound: Array) -> Array:
@@ -165,3 +174,20 @@ def within(got: Array, exact: Array, bound: Array) -> Array:
     return np.asarray(
         rounded | (wide == exact) | (np.isfinite(bound) & (abs(wide - exact) <= bound))
     )
+
+
+def casts_nan_to_integer(graph: Graph, inputs: Sequence[Array]) -> bool:
+    """TOSA makes the result of that unpredictable, but the reference model gives a number."""
+
+    def run_on_reference(block: Block, operator: Operator) -> Sequence[Array]:
+        alone = block.alone(operator)
+        to_integer = operator.name == "CAST" and alone.outputs[0].dtype.kind == "i"
+        if to_integer and np.isnan(block.value(operator.inputs[0])).any():
+            raise _Violation
+        return reference.run(alone, block.inputs_of(alone)).outputs
+
+    try:
+        steps.walk(graph.tosa, inputs, run_on_reference)
+    except _Violation:
+        return True
+    return False

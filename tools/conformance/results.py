@@ -18,7 +18,7 @@ from tools.conformance.isolation import Lost, isolated
 CPU_S = 300
 # The parts of this tool that decide a finding.
 DECIDING = ("compare", "difference", "graph", "reference", "trials")
-DECIDING_BY_SIMULATOR = {"tosa": ("float_bounds", "precise"), "ethosu": ("vela",)}
+DECIDING_BY_SIMULATOR = {"tosa": ("float_bounds", "precise", "steps"), "ethosu": ("vela",)}
 
 
 class Result(BaseModel, frozen=True):
