@@ -34,7 +34,8 @@ def run(arguments: argparse.Namespace) -> int:
     suite = ci.with_labels(suite, arguments.label)
     ci.check_arguments(arguments)
     # CI stops a step with SIGTERM, which should cancel the run as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stop in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(stop, signal.default_int_handler)
     workers = arguments.workers or min(usable_cores(), suite.run.size)
     with connect(arguments.server, workers=workers) as client:
         base = arguments.baseline and ci.find_baseline(client, arguments.baseline, suite.run.name)
