@@ -1,32 +1,18 @@
 """Real services for tests."""
 
-import os
 import re
 import subprocess
 import sys
-import time
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
 from oprig import Client
+from oprig.explanation import outcome
+from tools.lab.processes import PATIENCE_S, ROOT, clean_environment, until
 
-ROOT = Path(__file__).parent.parent
+__all__ = ["OPRIG", "PATIENCE_S", "ROOT", "clean_environment", "outcome", "until"]
+
 OPRIG = [sys.executable, "-m", "oprig"]
-PATIENCE_S = 300
-
-
-def clean_environment(**settings):
-    """The developer's own OPRIG_ settings must not reach what is under test."""
-    return {k: v for k, v in os.environ.items() if not k.startswith("OPRIG_")} | settings
-
-
-def until(condition, what="the condition"):
-    deadline = time.monotonic() + PATIENCE_S
-    while not (answer := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.05)
-    return answer
 
 
 @dataclass
@@ -40,6 +26,7 @@ class Served:
 def serving(data_dir, *flags, workers=0, port=0, **settings):
     """Run `oprig serve`. Keywords in capitals are environment variables."""
     command = [*OPRIG, "serve", f"--port={port}", f"--data-dir={data_dir}", f"--workers={workers}"]
+    command.append("--log-level=warning")
     with subprocess.Popen(
         [*command, *flags], stdout=subprocess.PIPE, text=True, env=clean_environment(**settings)
     ) as process:
@@ -61,12 +48,6 @@ def oprig(*arguments, cwd=ROOT, **settings):
         env=clean_environment(**settings),
         timeout=3 * PATIENCE_S,
     )
-
-
-def outcome(record):
-    """Such as `pass` or `fail/mismatch`."""
-    result = record.result
-    return "/".join(filter(None, [result.verdict, result.cause])) if result else record.state
 
 
 def run_all(client, jobs):

@@ -47,7 +47,7 @@ def _add_serve(parser: argparse.ArgumentParser) -> None:
     add_log_level(parser)
     for name, meaning, read in (
         ("memory_limit_mib", "for a job on a local worker", whole_number(1)),
-        ("lease_s", "how long a worker may be silent", positive_number),
+        ("lease_s", "how long a worker may be silent", whole_number(5)),
         ("no_runner_s", "how long a job waits for a runner that nobody offers", positive_number),
     ):
         add_setting(parser, name, meaning, getattr(Settings, name), type=read, metavar="N")

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from oprig.ci.comparison import Change, Comparison
 from oprig.explanation import outcome, tally
-from oprig.records import RunRecord
+from oprig.records import JobRecord, RunRecord
 from oprig.spelling import printable
 
 # GitHub refuses a comment of more than 65,536 characters.
@@ -25,9 +25,13 @@ def markdown_summary(run: RunRecord, comparison: Comparison | None = None) -> st
     parts += _table(
         "Failures and errors",
         (*CASE, "Verdict", "Why"),
-        ((j.name, j.target, j.scheme, outcome(j), j.result and j.result.message) for j in troubled),
+        ((j.name, j.target, j.scheme, outcome(j), _why(j)) for j in troubled),
     )
     return "\n\n".join(parts) + "\n"
+
+
+def _why(job: JobRecord) -> str | None:
+    return job.result.message if job.result else job.waiting
 
 
 def _changes(comparison: Comparison) -> list[str]:

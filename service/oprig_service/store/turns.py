@@ -50,7 +50,7 @@ def first_with(sql: Connection, need: str, most: int) -> list[str]:
 
 def depths(sql: Connection) -> dict[str, int]:
     query = select(jobs.c.need, func.count()).where(_QUEUED).group_by(jobs.c.need)
-    return {need: depth for need, depth in sql.execute(query)}
+    return dict(sql.execute(query).all())
 
 
 def next_turns(sql: Connection, lane: str, rank: int, need: str) -> Iterator[int]:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import psutil
 
+MODULE = "oprig_workers.toolchain"
 # There is a worker for each core, and a sum must not depend on how it was split between threads.
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 
@@ -23,7 +24,7 @@ class Child:
         arguments = [str(theirs.fileno()), str(os.getpid()), str(folder)]
         with theirs, self.log.open("wb") as log:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "oprig_workers.toolchain", *arguments],
+                [sys.executable, "-P", "-m", MODULE, *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

@@ -12,7 +12,7 @@ from pathlib import Path
 PR_SET_PDEATHSIG = 1
 
 
-def _die_with(parent: int) -> None:
+def die_with(parent: int) -> None:
     """Native code that hangs never looks at its pipe, so the kernel has to end it."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
@@ -21,7 +21,7 @@ def _die_with(parent: int) -> None:
 
 
 def main(descriptor: str, parent: str, folder: str) -> None:
-    _die_with(int(parent))
+    die_with(int(parent))
     os.set_inheritable(int(descriptor), False)
     # A crash is an everyday result. Its Python stack goes to the job's log, and no core to disk.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

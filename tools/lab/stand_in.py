@@ -1,0 +1,74 @@
+"""Takes the toolchain's place under a real worker, and checks no number.
+
+It loads in a fraction of a second, where the toolchain takes ten, so workers can be killed by the
+hundred. A job's labels tell it what to do: `sleep` (seconds), `until` (a file to wait for),
+`hoard` (MiB), `env` (log the environment), and `kill` (the worker).
+"""
+
+import os
+import secrets
+import signal
+import sys
+import time
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from oprig.assignment import Registration
+from oprig.job import Job
+from oprig.need import Need
+from oprig.records import Offer
+from oprig.verdict import Finding
+from oprig_workers.draft import Draft, Order
+from oprig_workers.folder import JobFolder
+from oprig_workers.toolchain.__main__ import die_with
+
+
+def offers() -> list[Offer]:
+    """STAND_IN_BOARD, a configuration, adds the runner `fvp` for it."""
+    board = os.environ.get("STAND_IN_BOARD")
+    return [
+        Offer(family="portable", runner="executorch", executes="nothing"),
+        Offer(family="ethos-u", runner="numpy", executes="nothing"),
+        Offer(
+            family="ethos-u",
+            runner="fvp",
+            executes="nothing",
+            reason=None if board else "there is no board here",
+            configurations=[board] if board else None,
+        ),
+    ]
+
+
+def act(order: Order, folder: JobFolder) -> Draft:
+    job = Job.parse(order.job)
+    time.sleep(float(job.labels.get("sleep", 0)))
+    hoard = b"x" * (int(job.labels.get("hoard", 0)) * 2**20)
+    while "until" in job.labels and not Path(job.labels["until"]).exists():
+        time.sleep(0.02)
+    del hoard
+    if "kill" in job.labels:
+        os.kill(os.getppid(), signal.SIGKILL)
+    nonce = secrets.token_hex(8)
+    folder.log.write_text(
+        "\n".join([nonce, *os.environ.values()]) if "env" in job.labels else nonce
+    )
+    runner = Need.of(job).best_runner(order.offers)
+    draft = Draft(finished=True, runner=runner, success=f"stand-in {nonce}")
+    # While the file STAND_IN_BROKEN exists, the board gives wrong numbers.
+    if runner == "fvp" and Path(os.environ.get("STAND_IN_BROKEN", "/nonexistent")).exists():
+        draft.findings.append(Finding("mismatch", "the board gives only zeros"))
+    return draft
+
+
+def main(descriptor: str, parent: str, folder: str) -> None:
+    die_with(int(parent))
+    pipe = Connection(int(descriptor))
+    ready = Registration(pid=0, offers=offers(), versions={"stand-in": "1"})
+    pipe.send_bytes(ready.model_dump_json().encode())
+    while True:
+        draft = act(Order.model_validate_json(pipe.recv_bytes()), JobFolder.of_worker(Path(folder)))
+        pipe.send_bytes(draft.model_dump_json().encode())
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
