@@ -142,7 +142,7 @@ def test_blobs_are_held_to_their_digest_and_size(idle_service, http):
         client.submit(job)
     assert client.download(client.upload(b"12345678")) == b"12345678"
     assert client.submit(job).state == "queued"
-    with pytest.raises(InvalidRequest, match="has 8 bytes, but float32.3. takes 12"):
+    with pytest.raises(InvalidRequest, match=r"has 8 bytes, but float32\[3\] takes 12"):
         client.submit(job | {"inputs": [{"shape": [3], "blob": digest}]})
 
 

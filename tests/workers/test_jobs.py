@@ -40,7 +40,10 @@ CASES = {
     "cosh": (COSH, "pass"),
     "conv": (CONV, "pass"),
     "conv 16a8w": (CONV | {"quantize": "16a8w"}, "pass"),
-    "linear 16a8w": (op("linear", normal(2, 8), weight(4, 8), target="u55", quantize="16a8w"), "pass"),
+    "linear 16a8w": (
+        op("linear", normal(2, 8), weight(4, 8), target="u55", quantize="16a8w"),
+        "pass",
+    ),
     "per tensor": (CONV | {"quantize": {"per_channel": False, "symmetric_io": True}}, "pass"),
     "pool": (op("avg_pool2d", IMAGE, 2, target="u55"), "pass"),
     "softmax": (op("softmax", normal(2, 8), -1, target="u85"), "pass"),
@@ -51,7 +54,10 @@ CASES = {
     "integers": (op("mul", INTEGERS, INTEGERS, target="TOSA-1.0+INT", quantize=False), "pass"),
     "bfloat16": (op("add", *[normal(8, dtype="bf16")] * 2, target="TOSA-1.0+FP+bf16"), "pass"),
     "in place": (op("relu_", normal(8), expect={"delegates": "any"}), "pass"),
-    "channels last": (CONV | {"inputs": [IMAGE | {"layout": "channels_last"}, weight(8, 4, 3, 3)]}, "pass"),
+    "channels last": (
+        CONV | {"inputs": [IMAGE | {"layout": "channels_last"}, weight(8, 4, 3, 3)]},
+        "pass",
+    ),
     "channels last 5-D": (op("relu", normal(1, 2, 3, 4, 5, layout="channels_last")), "pass"),
     "two delegates": (TWO_DELEGATES, "pass"),
     "state": (STATE | {"target": "tosa"}, "pass"),
@@ -64,14 +70,30 @@ CASES = {
     "u85-2048": (CONV | {"target": "u85-2048", "options": {"memory_mode": "Shared_Sram"}}, "pass"),
     "stock board": (CONV | {"target": "u55"}, "pass"),
     "vendor's board": (
-        CONV | {"target": "u55", "options": {"vela_ini": VENDOR_INI, "system_config": "Acme", "memory_mode": "Acme_Small"}},
+        CONV
+        | {
+            "target": "u55",
+            "options": {
+                "vela_ini": VENDOR_INI,
+                "system_config": "Acme",
+                "memory_mode": "Acme_Small",
+            },
+        },
         "pass",
     ),
-    "impossible board": (COSH | {"options": {"memory_mode": "Dedicated_Sram_384KB"}}, "error/invalid_job"),
+    "impossible board": (
+        COSH | {"options": {"memory_mode": "Dedicated_Sram_384KB"}},
+        "error/invalid_job",
+    ),
     # Calibration.
-    "wide calibration": (COSH | {"quantize": {"calibration": [[{"shape": [10, 10], "uniform": [-2, 2]}]]}}, "pass"),
+    "wide calibration": (
+        COSH | {"quantize": {"calibration": [[{"shape": [10, 10], "uniform": [-2, 2]}]]}},
+        "pass",
+    ),
     "narrow calibration": (
-        op("abs", normal(64), quantize={"calibration": [[{"shape": [64], "uniform": [-0.1, 0.1]}]]}),
+        op(
+            "abs", normal(64), quantize={"calibration": [[{"shape": [64], "uniform": [-0.1, 0.1]}]]}
+        ),
         "fail/quantization",
     ),
     # Expectations.
@@ -85,21 +107,30 @@ CASES = {
     "too slow": (COSH | {"expect": {"max_cycles": 1}}, "fail/budget"),
     "too large": (COSH | {"expect": {"max_sram_bytes": 1}}, "fail/budget"),
     "no cycles on TOSA": (op("neg", [1], expect={"max_cycles": 10**9}), "error/unsupported"),
-    "past the pool": (op("add", normal(1200, 1024), normal(1200, 1024), target="u55", runner="none"), "fail/budget"),
+    "past the pool": (
+        op("add", normal(1200, 1024), normal(1200, 1024), target="u55", runner="none"),
+        "fail/budget",
+    ),
     "other execution": (op("neg", [1], expect={"executed": "firmware"}), "error/no_runner"),
     # Runners.
     "miscompile": (NEG_OF_RELU, "fail/mismatch"),
     "compile only": (NEG_OF_RELU | {"runner": "none"}, "pass"),
     "before Vela": (NEG_OF_RELU | {"runner": "tosa"}, "fail/mismatch"),
     "reference model": (CONV | {"runner": "tosa-reference", "cross_check": True}, "pass"),
-    "not for this target": (COSH | {"runner": "executorch", "xfail": "any failure"}, "error/no_runner"),
-    "declared missing": (COSH | {"runner": "no.such", "xfail": {"cause": "no_runner"}}, "xfail/no_runner"),
+    "not for this target": (
+        COSH | {"runner": "executorch", "xfail": "any failure"},
+        "error/no_runner",
+    ),
+    "declared missing": (
+        COSH | {"runner": "no.such", "xfail": {"cause": "no_runner"}},
+        "xfail/no_runner",
+    ),
     # Jobs that PyTorch rejects.
     "bad shapes": (op("mm", normal(2, 3), normal(2, 3), xfail="any failure"), "error/invalid_job"),
     "bad index": (op("unbind", normal(2), outputs=[5]), "error/invalid_job"),
     "huge result": (op("repeat", normal(8), [10**6, 10**6]), "error/invalid_job"),
     "huge from nothing": (op("zeros", [10**6, 10**6]), "error/invalid_job"),
-}  # fmt: skip
+}
 
 
 @pytest.fixture(scope="module")

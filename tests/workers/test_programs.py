@@ -89,7 +89,7 @@ def test_both_branches_run_on_the_u85(client):
     spec = EthosUCompileSpec("ethos-u85-128", memory_mode="Dedicated_Sram_384KB")
     quantizer = EthosUQuantizer(spec).set_global(get_symmetric_quantization_config())
     module = torch.export.export(Branching(), (X,)).module(check_guards=False)
-    quantized = quantizer.quantize_with_submodules(module, [(X,), (-X,)])
+    quantized = quantizer._quantize_with_submodules(module, [(X,), (-X,)])
     pte = lowered(quantized, X, EthosUPartitioner(spec))
     jobs = {str(sign): job_for(client, pte, quantized, sign * X, "u85") for sign in (1, -1)}
     for record in run_all(client, jobs).values():

@@ -16,14 +16,14 @@ from oprig_service.store.tables import attempts, job_blobs, jobs, now, runs
 
 UNFINISHED = jobs.c.state.in_(("queued", "running"))
 
-_THIS_JOB = jobs.c.id == bindparam("job")
+_THIS_JOB = jobs.c.id == bindparam("which")
 _DOCUMENT = select(jobs.c.job).where(_THIS_JOB)
 _CHANGE_JOB = update(jobs).where(_THIS_JOB).returning(jobs.c.run_id)
 _OPEN = select(attempts.c.job_id, attempts.c.number, attempts.c.worker).filter_by(outcome=None)
 _HELD = _OPEN.where(attempts.c.worker == bindparam("worker"))
-_OUTCOMES = select(attempts.c.outcome).where(attempts.c.job_id == bindparam("job"))
+_OUTCOMES = select(attempts.c.outcome).where(attempts.c.job_id == bindparam("which"))
 _END_ATTEMPT = update(attempts).where(
-    attempts.c.job_id == bindparam("job"), attempts.c.number == bindparam("attempt")
+    attempts.c.job_id == bindparam("which"), attempts.c.number == bindparam("attempt")
 )
 _RUN_GOES_ON = select(exists().where(jobs.c.run_id == bindparam("run"), UNFINISHED))
 
@@ -40,7 +40,7 @@ class Held(NamedTuple):
 
 
 def document(sql: Connection, job_id: str) -> dict[str, Any]:
-    return dict(json.loads(sql.execute(_DOCUMENT, {"job": job_id}).scalar_one()))
+    return dict(json.loads(sql.execute(_DOCUMENT, {"which": job_id}).scalar_one()))
 
 
 def held_by(sql: Connection, worker: str) -> Held | None:
@@ -53,25 +53,25 @@ def all_held(sql: Connection) -> list[Held]:
 
 
 def outcomes(sql: Connection, job_id: str) -> list[Outcome | None]:
-    return list(sql.scalars(_OUTCOMES, {"job": job_id}))
+    return list(sql.scalars(_OUTCOMES, {"which": job_id}))
 
 
 def start_attempt(sql: Connection, job_id: str, worker: str) -> Held:
     attempt = Held(job_id, len(outcomes(sql, job_id)) + 1, worker)
     sql.execute(insert(attempts), {**attempt._asdict(), "started_at": now()})
-    sql.scalar(_CHANGE_JOB, {"job": job_id, "state": "running"})
+    sql.scalar(_CHANGE_JOB, {"which": job_id, "state": "running"})
     return attempt
 
 
 def end_attempt(sql: Connection, attempt: Held, outcome: Outcome, message: str | None) -> None:
-    which = {"job": attempt.job_id, "attempt": attempt.number}
+    which = {"which": attempt.job_id, "attempt": attempt.number}
     sql.execute(
         _END_ATTEMPT, which | {"outcome": outcome, "message": message, "finished_at": now()}
     )
 
 
 def requeue(sql: Connection, job_id: str) -> None:
-    sql.scalar(_CHANGE_JOB, {"job": job_id, "state": "queued"})
+    sql.scalar(_CHANGE_JOB, {"which": job_id, "state": "queued"})
 
 
 def finish(sql: Connection, job_id: str, result: Result) -> list[str]:
@@ -82,7 +82,7 @@ def finish(sql: Connection, job_id: str, result: Result) -> list[str]:
         "result": result.model_dump_json(ensure_ascii=True),
         "finished_at": now(),
     }
-    run_id = sql.scalar(_CHANGE_JOB, {"job": job_id, **ending})
+    run_id = sql.scalar(_CHANGE_JOB, {"which": job_id, **ending})
     if digests := set(result.artifacts.values()):
         sql.execute(insert(job_blobs), [{"job_id": job_id, "digest": d} for d in digests])
     return [job_id, *_close_run(sql, run_id)]
