@@ -36,13 +36,29 @@ class FeatureMap:
         self.precision = f"{name}_PRECISION"
         size = _ELEMENT_SIZES[self.registers.choice(self.precision, "activation_precision")]
         self.signed = self.registers.choice(self.precision, "activation_type") == "SIGNED"
+        self.in_bricks = self.registers.choice(self.precision, "activation_format") == "NHCWB16"
         self.bits = 8 * size
         self.dtype: np.dtype[Any] = np.dtype(f"<{'i' if self.signed else 'u'}{size}")
 
     @property
     def zero_point(self) -> int:
         zero_point = self.registers.number(f"{self.name}_ZERO_POINT")
-        return sign_extend(zero_point, 16) if self.signed else zero_point
+        if self.signed:
+            zero_point = sign_extend(zero_point, 16)
+        if zero_point and not self._allows_zero_point(zero_point):
+            raise Unsupported(f"a zero point of {zero_point} for an {self.name} of {self.dtype}")
+        return zero_point
+
+    def _allows_zero_point(self, value: int) -> bool:
+        """By Vela's constraints. What the NPU does with any other is unknown."""
+        if not self.machine.npu.is_u85:
+            # The zero point of a 32-bit OFM can still shift the index into a table.
+            looks_up = self.registers.choice("ACTIVATION", "activation_function") != "RELU"
+            return self.bits < 32 or (self.name == "OFM" and looks_up)
+        if value == 1 << 15:
+            return self.bits == 16
+        is_byte = value in (range(-128, 128) if self.signed else range(256))
+        return is_byte and (self.bits == 8 or self.name == "OFM")
 
     def require_bits(self, *modelled: int) -> None:
         if self.bits not in modelled:
@@ -55,6 +71,7 @@ class FeatureMap:
             values = self._read_chain_buffer(shape)
         else:
             region = self.machine.region(f"{self.name}_REGION")
+            self._check_blocks()
             values = np.empty(shape, np.int64)
             for part, span in self._spans(shape):
                 values[part].reshape(span.shape)[...] = region.read(span, f"the {self.name}")
@@ -75,6 +92,13 @@ class FeatureMap:
             region.write(span, values[part].reshape(span.shape), f"the {self.name}")
             self._check_in_place(region, span, rearranged)
         self.machine.end_chain()
+
+    def _check_blocks(self) -> None:
+        """Vela 5.2.0 stopped making such blocks, to mend failures on the U85."""
+        if self.machine.npu.is_u85 and self.in_bricks:
+            block = self.registers.size("OFM_BLK_DEPTH")
+            if block % _BRICK and block < self.registers.size("OFM_DEPTH"):
+                raise Unsupported(f"blocks of depth {block}, which split the {self.name}'s bricks")
 
     def _check_in_place(self, region: Region, span: Span, rearranged: bool) -> None:
         """We read everything and then write. The NPU does both a block at a time."""
@@ -116,13 +140,12 @@ class FeatureMap:
         size = self.dtype.itemsize
         stride_y = self.registers.stride(f"{self.name}_STRIDE_Y")
         stride_x = self.registers.stride(f"{self.name}_STRIDE_X")
-        in_bricks = self.registers.choice(self.precision, "activation_format") == "NHCWB16"
-        if in_bricks and stride_x != _BRICK * size:
+        if self.in_bricks and stride_x != _BRICK * size:
             raise Unsupported(f"{self.name}_STRIDE_X of {stride_x} in the NHCWB16 format")
         # NHWC ignores the channel stride: it is one brick, as deep as the feature map.
-        stride_c = self.registers.stride(f"{self.name}_STRIDE_C") if in_bricks else 0
-        bricks, rest = divmod(depth, _BRICK) if in_bricks else (0, depth)
-        alignment = 16 if in_bricks else size
+        stride_c = self.registers.stride(f"{self.name}_STRIDE_C") if self.in_bricks else 0
+        bricks, rest = divmod(depth, _BRICK) if self.in_bricks else (0, depth)
+        alignment = 16 if self.in_bricks else size
         for stride in (stride_y, stride_x, stride_c):
             if stride % alignment:
                 raise Fault(f"the {self.name} has stride {stride}, not a multiple of {alignment}")

@@ -65,8 +65,6 @@ def _execute(machine: Machine, commands: Mapping[int, Command]) -> None:
         try:
             if name in _OPERATIONS:
                 _check_cores(machine)
-                if name != "OP_DMA_START":
-                    _check_block(machine)
                 _OPERATIONS[name](machine)
             elif name == "OP_BRANCH":
                 following = branches.follow(following)
@@ -77,13 +75,6 @@ def _execute(machine: Machine, commands: Mapping[int, Command]) -> None:
             raise type(error)(f"{label} at byte {offset} of the command stream: {error}") from None
         offset = following
     raise Fault("the command stream ends without OP_STOP")
-
-
-def _check_block(machine: Machine) -> None:
-    """Vela 5.2.0 stopped making such blocks, to mend failures on the U85."""
-    block = machine.registers.size("OFM_BLK_DEPTH")
-    if machine.npu.is_u85 and block % 16 and block < machine.registers.size("OFM_DEPTH"):
-        raise Unsupported(f"OFM blocks of depth {block}, which split a brick of 16 channels")
 
 
 def _check_cores(machine: Machine) -> None:

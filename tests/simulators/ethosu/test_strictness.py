@@ -71,6 +71,7 @@ def test_an_edit_that_changes_nothing_is_accepted(npu):
         ({"SCALE_LENGTH": 16}, Fault, "too short for 16 channels"),
         ({"KERNEL_STRIDE": {"decomposition": "D4X4"}}, Unsupported, "decomposition D4X4"),
         ({"KERNEL_STRIDE": {"stride_x_lsb": 1, "stride_x_msb": 1}}, Unsupported, "stride of 4"),
+        ({"OFM_PRECISION": {"scale_mode": "GLOBAL"}}, Unsupported, "scale_mode GLOBAL"),
         ({"IFM_UPSCALE": 3}, Unsupported, "IFM_UPSCALE with mode 3"),
         ({"ACTIVATION_MIN": 9, "ACTIVATION_MAX": 8}, Unsupported, "MIN 9 above ACTIVATION_MAX 8"),
         ({"IFM_PRECISION": {"activation_precision": "B32"}}, Unsupported, "a 32-bit IFM"),
@@ -182,7 +183,10 @@ def test_kept_accumulators_must_fit_one_block():
 
 
 def test_blocks_that_split_a_brick():
-    refused(pooling(U85).set("OP_POOL", OFM_BLK_DEPTH_M1=23), Unsupported, "blocks of depth 24")
+    program = pooling(U85).set("OP_POOL", OFM_BLK_DEPTH_M1=23)
+    assert (program.run() == pooling(U85).run()).all()
+    program.set("OP_POOL", IFM_PRECISION={"activation_format": "NHCWB16"})
+    refused(program, Unsupported, "blocks of depth 24, which split the IFM's bricks")
 
 
 def test_a_chaining_buffer_that_nothing_wrote():
@@ -216,6 +220,21 @@ def test_two_cores_must_be_switched_on():
 )
 def test_bad_operands(npu, name, a, b, error, message):
     refused(words(npu, name, a, b), error, message)
+
+
+@pytest.mark.parametrize(
+    ("npu", "register", "value"),
+    [(U55, "IFM", 1), (U55, "OFM", 1), (U85, "IFM2", 1), (U85, "OFM", 200)],
+)
+def test_a_zero_point_that_the_type_cannot_have(npu, register, value):
+    program = words(npu, "ADD", 1, 1).set("OP_ELEMENTWISE", **{f"{register}_ZERO_POINT": value})
+    refused(program, Unsupported, f"zero point of {value} for an {register} of int32")
+
+
+@pytest.mark.parametrize(("npu", "name"), [(U55, "MAX_POOL2D"), (U85, "AVG_POOL2D")])
+def test_pooling_of_words(npu, name):
+    program = pooling(npu, name).set("OP_POOL", IFM_PRECISION={"activation_precision": "B32"})
+    refused(program, Unsupported, "a 32-bit IFM")
 
 
 @pytest.mark.parametrize("index", [-1, 5])

@@ -59,7 +59,8 @@ def elementwise(machine: Machine) -> None:
     mode = machine.registers.choice("OP_ELEMENTWISE")
     machine.registers.require("IFM_UPSCALE", "mode", "NONE")
     ifm = FeatureMap(machine, "IFM")
-    ifm.require_bits(*((32,) if mode == "CLZ" else (8, 16, 32)))
+    only_words = mode == "CLZ" or (mode in _SHIFTS and not machine.npu.is_u85)
+    ifm.require_bits(*((32,) if only_words else (8, 16, 32)))
     if ifm.bits == 32 and not ifm.signed:
         raise Unsupported("an unsigned 32-bit IFM")
 

@@ -30,7 +30,9 @@ def pool(machine: Machine) -> None:
 
 
 def _windows(machine: Machine, kernel: Kernel, padding: int = 0) -> Values:
-    FeatureMap(machine, "IFM").require_bits(8, 16, 32)
+    # Only the U85's minimum and maximum take words.
+    widths = (8, 16, 32) if padding and machine.npu.is_u85 else (8, 16)
+    FeatureMap(machine, "IFM").require_bits(*widths)
     if padding:
         machine.registers.require("IFM_UPSCALE", "mode", "NONE", "NEAREST")
     return kernel.windows(kernel.read_ifm(machine, channelwise=True, padding=padding))

@@ -18,6 +18,8 @@ _U85_INTERLEAVE = 4
 def read_weights(machine: Machine, kernel: Kernel, *, depthwise: bool) -> Weights:
     """The weights, with the axes kernel row, kernel column, IFM channel, OFM channel."""
     npu = machine.npu
+    # Whether a global scale comes with the stream's biases is unknown: Vela never asks for one.
+    machine.registers.require("OFM_PRECISION", "scale_mode", "PER_CHANNEL")
     order = weight_order(machine, kernel, depthwise=depthwise)
     fast = npu.is_u85 and machine.registers.choice("WEIGHT_FORMAT", "weight_format") == "FWD"
     streams = tuple(_fetch(machine, name) for name in _STREAMS[: 1 if fast else npu.weight_streams])
