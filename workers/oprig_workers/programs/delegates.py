@@ -14,7 +14,9 @@ RunTosa = Callable[[bytes, Sequence[Array]], list[Array]]
 ETHOS_U_INPUTS = ("int8", "uint8", "int16", "int32", "bool")
 
 
-def _split(arguments: list[Slot], inputs: int, outputs: int) -> tuple[list[Slot], list[Slot]]:
+def split_arguments(
+    arguments: list[Slot], inputs: int, outputs: int
+) -> tuple[list[Slot], list[Slot]]:
     if len(arguments) != inputs + outputs:
         raise Fault(
             f"the delegate has {inputs} inputs and {outputs} outputs, "
@@ -25,7 +27,7 @@ def _split(arguments: list[Slot], inputs: int, outputs: int) -> tuple[list[Slot]
 
 def run_tosa(simulator: RunTosa, blob: bytes, arguments: list[Slot]) -> None:
     graph = tosa.load(blob)
-    sources, sinks = _split(arguments, len(graph.inputs), len(graph.outputs))
+    sources, sinks = split_arguments(arguments, len(graph.inputs), len(graph.outputs))
     for index, (slot, spec) in enumerate(zip(arguments, graph.inputs + graph.outputs, strict=True)):
         if slot.dtype != spec.dtype or math.prod(slot.shape) != spec.size:
             raise Fault(
@@ -42,7 +44,7 @@ def run_tosa(simulator: RunTosa, blob: bytes, arguments: list[Slot]) -> None:
 
 def run_ethos_u(blob: bytes, arguments: list[Slot], fast_scratch: int) -> None:
     stream = ethosu.load(blob)
-    sources, sinks = _split(arguments, len(stream.inputs), len(stream.outputs))
+    sources, sinks = split_arguments(arguments, len(stream.inputs), len(stream.outputs))
     for index, (slot, wanted) in enumerate(zip(sources, stream.inputs, strict=True)):
         if slot.dtype.name not in ETHOS_U_INPUTS:
             raise Fault(f"the Ethos-U runtime takes no {slot.dtype} input (input {index})")
