@@ -15,3 +15,15 @@ class Fault(SimulatorError):
 
 class Corrupt(Fault):
     """The bytes are not a well-formed program."""
+
+
+class Exhausted(SimulatorError):
+    """The program needs more memory than the board has."""
+
+
+class TimedOut(SimulatorError):
+    """The program was still running when its time was up."""
+
+
+class Broken(SimulatorError):
+    """A tool is missing or does not work. This says nothing about the program."""
