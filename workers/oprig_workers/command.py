@@ -1,6 +1,7 @@
 """`oprig worker`. Every command loads this, so the worker itself is imported late."""
 
 import argparse
+from pathlib import Path
 
 from oprig.assignment import MEMORY_LIMIT_MIB
 from oprig.cli.command import Command, Exit, add_setting, needs_extra, whole_number
@@ -14,6 +15,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_setting(parser, "token", "with the role `worker`; safer in the environment")
     limit = whole_number(1)
     add_setting(parser, "memory_limit_mib", "for a job", MEMORY_LIMIT_MIB, type=limit, metavar="N")
+    meaning = "touched whenever the service answers, for a health check"
+    add_setting(parser, "alive_file", meaning, type=Path, metavar="FILE")
     add_log_level(parser)
 
 
@@ -23,7 +26,13 @@ def run(arguments: argparse.Namespace) -> int:
     with needs_extra("worker"):
         from oprig_workers.supervision.remote import join_lab
     start_logging(arguments.log_level)
-    join_lab(arguments.server, arguments.redis, arguments.token, arguments.memory_limit_mib)
+    join_lab(
+        arguments.server,
+        arguments.redis,
+        arguments.token,
+        arguments.memory_limit_mib,
+        arguments.alive_file,
+    )
     return Exit.OK
 
 

@@ -5,6 +5,7 @@ import logging
 import secrets
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import httpx
@@ -20,7 +21,10 @@ log = logging.getLogger("oprig")
 
 
 class Link:
-    def __init__(self, url: str, worker: str, token: str | None) -> None:
+    def __init__(
+        self, url: str, worker: str, token: str | None, alive_file: Path | None = None
+    ) -> None:
+        self._alive_file = alive_file
         self._http = Transport(url, token=token, timeout_s=60, retry_s=0)
         self._path = f"/v1/workers/{worker}"
         self._headers = {KEY_HEADER: secrets.token_hex(16)}
@@ -42,6 +46,9 @@ class Link:
         """Raises `Conflict` or `NotFound` once the attempt is cancelled or superseded."""
         which = {"job_id": assignment.job_id, "attempt": assignment.attempt} if assignment else {}
         self._http.send("POST", f"{self._path}/heartbeat", headers=self._headers, **which)
+        if self._alive_file:
+            with suppress(OSError):
+                self._alive_file.touch()
 
     def report(self, assignment: Assignment, result: Result) -> None:
         path = f"{self._path}/attempts/{assignment.job_id}/{assignment.attempt}/result"

@@ -24,13 +24,19 @@ PR_SET_DUMPABLE = 4
 log = logging.getLogger("oprig")
 
 
-def join_lab(url: str, redis_url: str | None, token: str | None, memory_limit_mib: int) -> None:
+def join_lab(
+    url: str,
+    redis_url: str | None,
+    token: str | None,
+    memory_limit_mib: int,
+    alive_file: Path | None,
+) -> None:
     if sys.platform == "linux":
         # The child has the same user, and could otherwise read the token from /proc.
         ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, 0)
     host = re.sub(r"[^\w-]", "-", socket.gethostname().partition(".")[0])[:60]
     name = f"{host}-{secrets.token_hex(3)}"
-    link, doorbell = Link(url, name, token), Doorbell(redis_url) if redis_url else None
+    link, doorbell = Link(url, name, token, alive_file), Doorbell(redis_url) if redis_url else None
 
     def idle(offers: Sequence[Offer]) -> bool:
         return doorbell is not None and doorbell.wait(offers)
