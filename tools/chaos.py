@@ -30,6 +30,8 @@ from tools.lab.processes import PATIENCE_S, Lab, Process, new_database
 LEASE_S = 5
 WORKERS = 4
 MOST_OUTSTANDING = 6
+# Faults overlap, but a lab that is down altogether has nothing more to show.
+MOST_AT_A_STANDSTILL = 4
 JOB = {"op": "neg", "inputs": [[1]], "target": "portable"}
 
 
@@ -141,13 +143,16 @@ def play(folder: Path, seed: str, faults: int, gap_s: float) -> dict[str, Counte
     with Lab(folder) as lab, ThreadPoolExecutor(MOST_OUTSTANDING) as pool:
         game = Round(lab, seed)
         users = [pool.submit(game.load, number) for number in range(MOST_OUTSTANDING)]
+        ended = allowed = 0
         while not all(user.done() for user in users):
             time.sleep(gap_s)
             game.revive(time.monotonic())
-            if inflicted.total() < faults:
-                inflicted.update(filter(None, [game.inflict()]))
-            else:
+            if len(game.first_seen) > ended:
+                ended, allowed = len(game.first_seen), inflicted.total() + MOST_AT_A_STANDSTILL
+            if inflicted.total() == faults:
                 game.calm.set()
+            elif inflicted.total() < allowed:
+                inflicted.update(filter(None, [game.inflict()]))
         for user in users:
             user.result()
         game.revive(float("inf"))

@@ -42,6 +42,8 @@ class Execution:
 
 
 class Runner(Protocol):
+    """One that fits only some boards also has `configurations`, as in `oprig.records.Offer`."""
+
     @property
     def executes(self) -> Mapping[Family, Executed]:
         """The families of targets that it serves, and what it executes for each."""
