@@ -1,9 +1,11 @@
 """How ExecuTorch is set up for each family of targets."""
 
 import importlib
+import signal
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from subprocess import CalledProcessError
 from typing import Any
 from unittest import mock
 
@@ -13,10 +15,12 @@ from executorch.backends.arm.tosa.compile_spec import TosaCompileSpec
 from executorch.backends.arm.tosa.partitioner import TOSAPartitioner
 from executorch.backends.arm.vgf import VgfCompileSpec, VgfPartitioner
 
+from oprig.exits import describe_exit
 from oprig.job import Job
 from oprig.targets import Family
 from oprig_workers.compiling import vela
 from oprig_workers.compiling.build import Source
+from oprig_workers.draft import Stop
 
 Sources = dict[bytes, Source]
 
@@ -45,7 +49,12 @@ def _watch_model_converter() -> Iterator[Sources]:
     convert, sources = backend.vgf_compile, {}
 
     def watched(tosa: bytes, *args: Any, **kwargs: Any) -> bytes:
-        blob = bytes(convert(tosa, *args, **kwargs))
+        try:
+            blob = bytes(convert(tosa, *args, **kwargs))
+        except RuntimeError as error:
+            if isinstance(error.__context__, CalledProcessError):
+                raise _converter_failure(error.__context__) from error
+            raise
         sources[blob] = Source(bytes(tosa))
         return blob
 
@@ -53,12 +62,19 @@ def _watch_model_converter() -> Iterator[Sources]:
         yield sources
 
 
+def _converter_failure(error: CalledProcessError) -> Stop:
+    said = error.stderr.decode(errors="replace").strip().partition("\n")[0]
+    message = f"the model converter {describe_exit(error.returncode)}"
+    # These signals come from outside, as when memory runs out.
+    outside = -error.returncode in (signal.SIGKILL, signal.SIGTERM)
+    return Stop("lab" if outside else "compile", f"{message}: {said}" if said else message)
+
+
 def _vgf_spec(job: Job) -> Any:
-    # As in upstream's tests: integer-only where quantized, so that the VGF takes and gives int8.
-    profile = "INT" if job.quantization else "FP"
-    int16 = ["int16"] if job.scheme == "16a8w" else []
-    extensions = dict.fromkeys([*int16, *map(str.lower, job.options.tosa_extensions)])
-    return VgfCompileSpec("+".join(["TOSA-1.0", profile, *extensions]))
+    # ExecuTorch's default, with the bf16 that its tests add. Quantizing is then part of the VGF.
+    own = map(str.lower, job.options.tosa_extensions)
+    extensions = dict.fromkeys(["int4", "int16", "bf16", *own])
+    return VgfCompileSpec("+".join(["TOSA-1.0+FP+INT", *extensions]))
 
 
 BACKENDS: dict[Family, Backend] = {

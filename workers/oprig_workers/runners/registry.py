@@ -10,12 +10,16 @@ from oprig.targets import PLUG_IN, Family
 from oprig.verdict import one_line
 from oprig_workers.draft import Stop
 from oprig_workers.runners.compile_only import CompileOnly
+from oprig_workers.runners.fvp import Fvp
 from oprig_workers.runners.host import Host
 from oprig_workers.runners.protocol import Launch, Runner
 from oprig_workers.runners.simulated import NUMPY, TOSA, TOSA_REFERENCE
+from oprig_workers.runners.vulkan import Vulkan
 
 BUILT_IN: dict[str, Runner] = {
+    "fvp": Fvp(),
     "numpy": NUMPY,
+    "vulkan": Vulkan(),
     "executorch": Host(),
     "tosa": TOSA,
     "tosa-reference": TOSA_REFERENCE,

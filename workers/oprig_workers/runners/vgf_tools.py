@@ -2,16 +2,48 @@
 
 import os
 import shutil
-import sysconfig
+import subprocess
+from functools import cache
+from pathlib import Path
 
-INSTALL = "install oprig with the extra [vgf]"
+from executorch.backends.arm.vgf.model_converter import model_converter_env
+
+from oprig.exits import describe_exit
+from oprig_simulators import vulkan
+from oprig_simulators.errors import Broken
+
+SETTING = "MODEL_CONVERTER_PATH"
+PROBE_S = 120
 
 
+@cache
 def converter_missing() -> str | None:
-    # An environment that was never activated is not on PATH, which is where ExecuTorch looks.
-    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
-    found = shutil.which(os.environ.get("MODEL_CONVERTER_PATH") or "model-converter", path=path)
-    if found is None:
-        return f"Arm's model converter is not installed; {INSTALL}"
-    os.environ["MODEL_CONVERTER_PATH"] = found
+    """Try the converter, or one that cannot start would fail every job as the compiler's fault."""
+    try:
+        # ExecuTorch reads this. Otherwise it looks on PATH, where a virtual environment may not be.
+        os.environ[SETTING] = converter = _find_converter()
+        done = subprocess.run(
+            [converter, "--version"],
+            env=model_converter_env(),
+            capture_output=True,
+            errors="replace",
+            timeout=PROBE_S,
+        )
+    except Broken as error:
+        return str(error)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return f"Arm's model converter does not start: {error}"
+    if done.returncode:
+        ending = f"{describe_exit(done.returncode)} ({done.stderr.strip()[-300:]})"
+        return f"{converter} {ending}; {vulkan.INSTALL_TOOLS}"
     return None
+
+
+def _find_converter() -> str:
+    if not (own := os.environ.get(SETTING)):
+        return str(vulkan.packaged("model_converter", "binaries/bin/model-converter"))
+    if found := shutil.which(own):
+        return str(Path(found).absolute())
+    raise Broken(
+        f"{SETTING} is {own}, which is not a program; unset it, and {vulkan.INSTALL_TOOLS}"
+    )

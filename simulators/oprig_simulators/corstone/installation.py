@@ -1,0 +1,136 @@
+"""Finding the FVPs and the firmware on this machine."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from oprig_simulators.corstone import firmware
+from oprig_simulators.corstone.boards import BOARDS, Board
+from oprig_simulators.corstone.firmware import Firmware
+from oprig_simulators.errors import Broken
+
+FVP_PATH = "OPRIG_FVP_PATH"
+FIRMWARE_PATH = "OPRIG_FIRMWARE_PATH"
+CHECKOUT = "EXECUTORCH_ROOT"
+
+_PROBE_S = 60
+_NO_FVP = f"put it on PATH, or set {FVP_PATH} or {CHECKOUT} (see docs/fvp.md)"
+_NO_FIRMWARE = (
+    "build it with ExecuTorch's backends/arm/test/setup_testing.sh, "
+    f"and set {CHECKOUT} or {FIRMWARE_PATH}"
+)
+
+
+@dataclass(frozen=True)
+class Rig:
+    """An FVP that starts, with firmware for it."""
+
+    executable: Path
+    firmware: Firmware
+    environment: Mapping[str, str] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Installation:
+    rigs: list[Rig]
+    problems: dict[str, str]
+    """For each NPU product that has no rig, why not and how to mend that."""
+
+    @property
+    def problem(self) -> str | None:
+        """Why there is no rig at all."""
+        return None if self.rigs else "; ".join(dict.fromkeys(self.problems.values()))
+
+
+def find(environment: Mapping[str, str]) -> Installation:
+    checkout = _checkout(environment)
+    executables = {board: _executable(board, environment, checkout) for board in BOARDS}
+    if not any(executables.values()):
+        return Installation([], {b.product: f"no Corstone FVP is here; {_NO_FVP}" for b in BOARDS})
+    builds, unreadable = _builds(environment, checkout)
+    rigs, problems = [], {}
+    for board, executable in executables.items():
+        own = [build for build in builds if build.board == board]
+        if executable is None:
+            problems[board.product] = f"{board.executable} is not here; {_NO_FVP}"
+        elif not own:
+            reasons = [f"{board.name} has no firmware", *unreadable, _NO_FIRMWARE]
+            problems[board.product] = "; ".join(reasons)
+        elif problem := _probe(executable, needed := _environment(executable, environment)):
+            problems[board.product] = problem
+        else:
+            rigs += [Rig(executable, build, needed) for build in own]
+    return Installation(rigs, problems)
+
+
+def _paths(environment: Mapping[str, str], setting: str) -> list[Path]:
+    parts = environment.get(setting, "").split(os.pathsep)
+    return [Path(part).expanduser().absolute() for part in parts if part]
+
+
+def _checkout(environment: Mapping[str, str]) -> list[Path]:
+    """The ExecuTorch checkout that is named, or else the one that we were started in."""
+    around = (path for path in (Path.cwd(), *Path.cwd().parents) if (path / "arm_test").is_dir())
+    return _paths(environment, CHECKOUT) or list(around)[:1]
+
+
+def _executable(board: Board, environment: Mapping[str, str], checkout: list[Path]) -> Path | None:
+    # Arm's installer puts the executables in models/<platform>.
+    named = _paths(environment, FVP_PATH)
+    folders = [
+        *named,
+        *(folder for root in named for folder in sorted(root.glob("models/*"))),
+        *_paths(environment, "PATH"),
+        *(f for root in checkout for f in sorted(root.glob("examples/arm/*-scratch/*/models/*"))),
+    ]
+    found = shutil.which(board.executable, path=os.pathsep.join(map(str, folders)))
+    return Path(found) if found else None
+
+
+def _builds(
+    environment: Mapping[str, str], checkout: list[Path]
+) -> tuple[list[Firmware], list[str]]:
+    builds, unreadable = [], []
+    for build in _build_folders(environment, checkout):
+        try:
+            if elf := firmware.elf_in(build):
+                builds.append(firmware.read(build, elf))
+        except (Broken, OSError) as error:
+            unreadable.append(str(error))
+    return builds, unreadable
+
+
+def _build_folders(environment: Mapping[str, str], checkout: list[Path]) -> Iterator[Path]:
+    for path in _paths(environment, FIRMWARE_PATH):
+        folder = path.parent if path.name == firmware.ELF_NAME else path
+        yield from [folder] if firmware.elf_in(folder) else sorted(folder.glob("*/"))
+    for root in checkout:
+        yield from sorted(root.glob(f"arm_test/{firmware.STOCK_BUILD}*"))
+
+
+def _environment(executable: Path, environment: Mapping[str, str]) -> dict[str, str]:
+    """The Corstone-320 links against a Python of its own, which only it may see."""
+    libraries = executable.resolve().parent.parent.parent / "python/lib"
+    if not libraries.is_dir():
+        return dict(environment)
+    path = filter(None, [str(libraries), environment.get("LD_LIBRARY_PATH")])
+    return {**environment, "LD_LIBRARY_PATH": os.pathsep.join(path)}
+
+
+def _probe(executable: Path, environment: Mapping[str, str]) -> str | None:
+    try:
+        done = subprocess.run(
+            [executable, "--version"],
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+            timeout=_PROBE_S,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return f"{executable} does not start: {error}"
+    said = (done.stderr or done.stdout).strip().rpartition("\n")[2]
+    return f"{executable} does not start: {said or done.returncode}" if done.returncode else None

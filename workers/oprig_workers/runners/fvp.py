@@ -1,0 +1,94 @@
+"""The runner `fvp`: a whole program on ExecuTorch's firmware, on a Corstone FVP."""
+
+import os
+from collections.abc import Iterator
+from functools import cached_property
+
+from executorch.exir._serialize._program import deserialize_pte_binary
+
+from oprig.targets import Family, served_by
+from oprig_simulators import corstone
+from oprig_workers.draft import Stop
+from oprig_workers.programs.slot import STATIC, capacity_of
+from oprig_workers.runners.outside import from_raw, raw_inputs, time_left, tool_failures
+from oprig_workers.runners.protocol import Execution, Launch
+
+
+class Fvp:
+    executes = served_by("fvp")
+
+    @cached_property
+    def _installation(self) -> corstone.Installation:
+        return corstone.find(os.environ)
+
+    def missing(self, family: Family) -> str | None:
+        return self._installation.problem
+
+    def objection(self, launch: Launch) -> str | None:
+        npu = launch.job.canonical_target.npu
+        assert npu is not None
+        if problem := self._installation.problems.get(npu.name) or _beyond_any_firmware(launch):
+            return problem
+        misfits = [list(_misfits(rig.firmware, launch)) for rig in self._rigs(launch)]
+        return " and ".join(min(misfits, key=len)) or None
+
+    def run(self, launch: Launch) -> Execution:
+        rig = next(rig for rig in self._rigs(launch) if not any(_misfits(rig.firmware, launch)))
+        try:
+            with tool_failures():
+                outcome = corstone.run(
+                    rig,
+                    launch.program.pte,
+                    raw_inputs(launch),
+                    list(map(capacity_of, launch.program.output_specs)),
+                    log=launch.artifacts / "uart.txt",
+                    timeout_s=time_left(launch),
+                    # The counters are the NPU's, and a budget must not pass on their zero.
+                    count_cycles=launch.wants_cycles and bool(launch.program.delegates),
+                    workspace=launch.artifacts.parent,
+                )
+        except corstone.MissingKernel as error:
+            raise Stop("no_runner", f"{error}, which its build should have had") from None
+        notes = [f"Ran on {rig.executable}, with the firmware {rig.firmware.elf}."]
+        measured = {}
+        if counters := outcome.counters:
+            measured["cycles"] = counters.cycles
+            if "NPU_IDLE" in counters.events:
+                measured["npu_cycles"] = counters.cycles - counters.events["NPU_IDLE"]
+            notes += [f"PMU {name}: {count:,}." for name, count in counters.events.items()]
+        return Execution(from_raw(launch, outcome.outputs), measured, notes)
+
+    def _rigs(self, launch: Launch) -> list[corstone.Rig]:
+        npu = launch.job.canonical_target.npu
+        rigs = self._installation.rigs
+        return [rig for rig in rigs if npu and rig.firmware.board.product == npu.name]
+
+
+def _beyond_any_firmware(launch: Launch) -> str | None:
+    program = launch.program
+    if not 1 <= (inputs := len(program.plan.inputs)) <= corstone.MOST_INPUTS:
+        return f"the firmware takes 1 to {corstone.MOST_INPUTS} inputs, not {inputs}"
+    if any(spec.shape_dynamism != STATIC for spec in program.input_specs + program.output_specs):
+        return "the firmware's files hold no shapes, and the program's are dynamic"
+    if launch.job.program:
+        first = deserialize_pte_binary(program.pte).program.execution_plan[0].name
+        if first != program.plan.name:
+            return f"the firmware runs a program's first method, which is `{first}`"
+    return None
+
+
+def _misfits(firmware: corstone.Firmware, launch: Launch) -> Iterator[str]:
+    """How the firmware differs from the board that the job describes."""
+    memory, npu = launch.memory, launch.job.canonical_target.name
+    assert memory is not None
+    if firmware.npu != npu:
+        yield f"the firmware is for {firmware.npu}, not {npu}"
+    if firmware.memory_mode != memory.memory_mode:
+        yield f"the firmware's memory mode is {firmware.memory_mode}, not {memory.memory_mode}"
+    elif firmware.scratch_pool < memory.scratch_pool or firmware.fast_scratch < memory.fast_scratch:
+        yield "the firmware has less scratch memory than the job's options allow"
+    # A system configuration sets the speed of memory, which changes cycles and no output.
+    if launch.wants_cycles and firmware.system_config != memory.system_config:
+        yield f"the firmware has the timing of {firmware.system_config}, not {memory.system_config}"
+    if lacking := sorted({k for k in launch.program.kernels if not firmware.has_kernel(k)}):
+        yield f"the firmware has no kernel {', '.join(lacking)}"

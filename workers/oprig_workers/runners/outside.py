@@ -1,0 +1,64 @@
+"""What the runners that start another program have in common. Plug-ins may use it too."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+from executorch.exir import schema
+
+from oprig.result import Cause
+from oprig_simulators.errors import Broken, Exhausted, SimulatorError, TimedOut
+from oprig_workers.arrays import Array
+from oprig_workers.draft import Stop
+from oprig_workers.programs.slot import Slot
+from oprig_workers.runners.protocol import Launch
+
+CAUSES: dict[type[SimulatorError], Cause] = {
+    Exhausted: "budget",
+    TimedOut: "timeout",
+    Broken: "lab",
+}
+# A tool is stopped before the supervisor would kill the toolchain, which takes long to load again.
+MARGIN_S = 1.0
+# ExecuTorch's firmware wants a file for every input, even one that is not a tensor.
+PLACEHOLDER = bytes(8)
+
+
+def time_left(launch: Launch) -> float:
+    left = launch.deadline - time.monotonic() - MARGIN_S
+    if left <= 0:
+        raise Stop(
+            "timeout", f"nothing was left of {launch.job.timeout_s:g} s (timeout_s) to run in"
+        )
+    return left
+
+
+@contextmanager
+def tool_failures() -> Iterator[None]:
+    try:
+        yield
+    except tuple(CAUSES) as error:
+        raise Stop(CAUSES[type(error)], str(error)) from None
+
+
+def raw_inputs(launch: Launch) -> list[bytes]:
+    """Each of the program's inputs as it lies in a board's memory."""
+    plan, arrays = launch.program.plan, iter(launch.inputs)
+    return [
+        next(arrays).transpose(spec.dim_order).tobytes()
+        if isinstance(spec, schema.Tensor)
+        else PLACEHOLDER
+        for spec in (plan.values[row].val for row in plan.inputs)
+    ]
+
+
+def from_raw(launch: Launch, outputs: Sequence[bytes]) -> list[Array]:
+    """The program's outputs, from their bytes in a board's memory."""
+    slots = [Slot.on_its_own(spec) for spec in launch.program.output_specs]
+    got, want = list(map(len, outputs)), [slot.raw.size for slot in slots]
+    if got != want:
+        raise Stop("lab", f"the board gave outputs of {got} bytes, but the program has {want}")
+    for slot, data in zip(slots, outputs, strict=True):
+        slot.raw[:] = np.frombuffer(data, np.uint8)
+    return [slot.array.copy() for slot in slots]
