@@ -49,16 +49,18 @@ def find_runners() -> Runners:
     by_name = dict(BUILT_IN)
     offers = [offer for name, runner in by_name.items() for offer in _offers(name, runner)]
     for entry in entry_points(group="oprig.runners"):
+        free = PLUG_IN.fullmatch(entry.name) and entry.name not in by_name
         try:
-            if not PLUG_IN.fullmatch(entry.name):
-                raise ValueError("its name needs a dot and no capitals, as in `acme.devkit`")
+            if not free:
+                raise ValueError("it needs a name of its own, with a dot, as in `acme.devkit`")
             by_name[entry.name] = entry.load()()
             offers += _offers(entry.name, by_name[entry.name])
-        except Exception as error:
-            # One lab's broken plug-in must not take the other runners with it.
+        except (Exception, SystemExit) as error:
+            # A broken plug-in must not take other runners with it, even one whose name it claims.
+            name = entry.name if free else f"{entry.module}.{entry.name}"
             reason = one_line(f"the plug-in does not load: {error!r}")
             offers += [
-                Offer(family=family, runner=entry.name, executes="nothing", reason=reason)
+                Offer(family=family, runner=name, executes="nothing", reason=reason)
                 for family in get_args(Family)
             ]
     return Runners(by_name, offers)
