@@ -5,10 +5,21 @@ import time
 
 from oprig.cli.command import Command, Exit
 from oprig.cli.connect import add_server, connect
+from oprig.cli.known_jobs import known_job
+from oprig.cli.progress import show_progress
 from oprig.cli.text import Cell, Terminal
-from oprig.records import RunnerStatus
+from oprig.client import Client
+from oprig.records import JobRecord, RunnerStatus, TargetRecord
 
 STARTUP_S = 120
+
+Trials = dict[tuple[str, str], JobRecord]
+"""The known job's record, by target and runner."""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_server(parser)
+    parser.add_argument("--run", action="store_true", help="put a known job through each runner")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -18,24 +29,66 @@ def run(arguments: argparse.Namespace) -> int:
         while not (workers := client.workers()) and time.monotonic() < deadline:
             time.sleep(0.2)
         targets = client.targets()
+        trials = _try_each(client, targets) if arguments.run else {}
     terminal = Terminal()
     terminal.table(
         ("Target", "Runner", "Executes", "Status"),
         (
-            (target.name, runner.name, runner.executes, _status(runner))
+            (target.name, r.name, r.executes, _status(r, trials.get((target.name, r.name))))
             for target in targets
-            for runner in target.runners
+            for r in target.runners
         ),
     )
     if workers:
         terminal.line()
         terminal.line(", ".join(f"{name} {number}" for name, number in workers[0].versions.items()))
     usable = any(runner.available for target in targets for runner in target.runners)
-    return Exit.OK if usable else Exit.NO_VERDICT
+    exits = {_exit(record) for record in trials.values()} - {Exit.OK}
+    return min(exits, default=Exit.OK if usable else Exit.NO_VERDICT)
 
 
-def _status(runner: RunnerStatus) -> Cell:
-    return ("works", "green") if runner.available else (f"no: {runner.reason}", "yellow")
+def _try_each(client: Client, targets: list[TargetRecord]) -> Trials:
+    jobs = {
+        (target.name, runner.name): known_job(target.name, runner)
+        for target in targets
+        for runner in target.runners
+        if runner.available
+    }
+    if not jobs:
+        return {}
+    submitted = client.submit_run({"name": "doctor", "jobs": list(jobs.values())})
+    try:
+        with show_progress() as progress:
+            records = {job.name: job for job in client.wait_run(submitted, progress=progress).jobs}
+    except KeyboardInterrupt:
+        client.cancel_run(submitted)
+        raise
+    return {key: records[job["name"]] for key, job in jobs.items()}
 
 
-DOCTOR = Command("Say which targets and runners work, and how to mend the rest.", add_server, run)
+def _exit(record: JobRecord) -> Exit:
+    result = record.result
+    if record.failed or (result and result.cross_check and result.cross_check.agrees is False):
+        return Exit.FAILURE
+    # A board that is only there for some NPUs is as absent for the others as one that is not there.
+    sound = result and (result.verdict == "pass" or result.cause == "no_runner")
+    return Exit.OK if sound else Exit.NO_VERDICT
+
+
+def _status(runner: RunnerStatus, trial: JobRecord | None) -> Cell:
+    if not runner.available:
+        return f"no: {runner.reason}", "yellow"
+    if trial is None:
+        return "works", "green"
+    if (result := trial.result) is None:
+        return trial.state, "yellow"
+    if result.cause == "no_runner":
+        return "no: " + result.message.removeprefix(f"no runner `{runner.name}`: "), "yellow"
+    words = f"{result.verdict}/{result.cause}: {result.message}" if result.cause else "passes"
+    words += f"; {result.cross_check.message}" if result.cross_check else ""
+    return words, "green" if _exit(trial) == Exit.OK else "red"
+
+
+DOCTOR = Command(
+    "Say which targets and runners work, and how to mend the rest.", add_arguments, run
+)
