@@ -1,0 +1,73 @@
+"""A lab: stand-in FVPs, the example plug-in with its board, two broken plug-ins, and no Vulkan."""
+
+import os
+import tomllib
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from oprig import Client
+from tests.serving import ROOT, serving
+from tests.simulators.corstone.checkout import STOCK, Checkout, python_script, write_script
+
+EXAMPLE = ROOT / "examples/plug-in"
+BROKEN_PLUG_INS = {"acme.unfinished": "acme_unfinished:Runner", "numpy": "acme_devkit:Devkit"}
+ACME_RUN = """
+import sys
+from pathlib import Path
+from tests.simulators.corstone.stand_in_program import Program
+
+pte, *inputs = (Path(name).read_bytes() for name in sys.argv[1:])
+for index, data in enumerate(Program(pte).execute(inputs, 0)):
+    Path(f"out-{index}.bin").write_bytes(data)
+print("the devkit says hello")
+"""
+
+
+@dataclass
+class Lab:
+    url: str
+    client: Client
+    checkout: Checkout
+    board_script: Path
+
+    @contextmanager
+    def board_exits_with(self, status):
+        before = self.board_script.read_text()
+        write_script(self.board_script, f"exit {status}")
+        try:
+            yield
+        finally:
+            self.board_script.write_text(before)
+
+
+def register_plug_ins(site):
+    """Leave what `pip install` would, without a build or a package index."""
+    project = tomllib.loads((EXAMPLE / "pyproject.toml").read_text())["project"]
+    entries = project["entry-points"]["oprig.runners"] | BROKEN_PLUG_INS
+    info = site / "acme_devkit-1.0.dist-info"
+    info.mkdir(parents=True)
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: acme-devkit\nVersion: 1.0\n")
+    lines = ["[oprig.runners]", *(f"{name} = {value}" for name, value in entries.items())]
+    (info / "entry_points.txt").write_text("\n".join(lines))
+
+
+@contextmanager
+def open_lab(folder):
+    checkout = Checkout(folder / "executorch")
+    for model in ("FVP_Corstone_SSE-300_Ethos-U55", "FVP_Corstone_SSE-320"):
+        checkout.install(model)
+    for board in ("corstone-300", "corstone-320"):
+        checkout.build(board, *STOCK[board])
+    checkout.build("portable-ops_corstone-300", *STOCK["corstone-300"], ["aten::relu.out"])
+    register_plug_ins(folder / "site")
+    script = python_script(folder / "bin/acme-run", "-c", ACME_RUN)
+    with serving(
+        folder / "the data",
+        workers=1,
+        EXECUTORCH_ROOT=str(checkout.root),
+        PATH=f"{script.parent}{os.pathsep}{os.defpath}",
+        PYTHONPATH=f"{folder / 'site'}{os.pathsep}{EXAMPLE}",
+        VK_DRIVER_FILES=str(folder / "no driver.json"),
+    ) as served:
+        yield Lab(served.url, served.client, checkout, script)
