@@ -1,11 +1,13 @@
 """What an FVP does for upstream's harness, done as a `program` job."""
 
+import argparse
 import io
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from ethosu.vela.architecture_features import CONFIG_FILES_PATH
 from executorch.exir.tensor import get_scalar_type
 from torch.utils._pytree import tree_leaves
 
@@ -43,29 +45,26 @@ def program_job(stage: Any, inputs: Any, name: str | None) -> Captured:
         tuple(leaf for leaf in tree_leaves(inputs) if isinstance(leaf, torch.Tensor)),
         name=name,
         target=stage.compile_spec.target,
-        options=memory_options(stage.compile_spec.compiler_flags),
+        options=_memory_options(stage.compile_spec.compiler_flags),
         # The test has checked the partition itself, and compares the outputs itself.
         expect={"delegates": "any"},
         timeout_s=stage.timeout,
     )
 
 
-def memory_options(compiler_flags: list[str]) -> dict[str, Any]:
+def _memory_options(compiler_flags: list[str]) -> dict[str, Any]:
     """The stock board, unless the program is compiled for memory that only another one has."""
-    words = " ".join(compiler_flags).split()
-    flags = {name: value for name, _, value in (word.partition("=") for word in words)}
-    own_ini = flags["--config"] != STOCK_INI
-    if flags["--memory-mode"] in CACHELESS_MODES and not own_ini:
-        return {}
-    options: dict[str, Any] = {
-        "system_config": flags["--system-config"],
-        "memory_mode": flags["--memory-mode"],
-    }
-    if size := flags.get("--arena-cache-size"):
-        options["arena_cache_size"] = int(size)
-    if own_ini:
-        options["vela_ini"] = Path(flags["--config"]).read_text(encoding="utf-8")
-    return options
+    parser = argparse.ArgumentParser(allow_abbrev=False)
+    for flag in ("--config", "--system-config", "--memory-mode"):
+        parser.add_argument(flag)
+    parser.add_argument("--arena-cache-size", type=int)
+    options = vars(parser.parse_known_args(" ".join(compiler_flags).split())[0])
+    ini = options.pop("config")
+    if ini == STOCK_INI:
+        return {} if options["memory_mode"] in CACHELESS_MODES else options
+    # Vela looks among its own files first.
+    shipped = Path(CONFIG_FILES_PATH, ini)
+    return options | {"vela_ini": (shipped if shipped.exists() else Path(ini)).read_text("utf-8")}
 
 
 def outputs_of(client: Client, stage: Any, record: JobRecord) -> tuple[torch.Tensor, ...]:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from oprig import Client, Job, JobRecord, OprigError
 
 CHANNEL = "oprig_channel"
+QUIET_S = 60
 
 
 class Lab:
@@ -54,7 +56,7 @@ class Lab:
             self.client.upload(blobs[digest])
         record = self.client.submit(job.model_copy(update={"labels": ci_labels() | job.labels}))
         try:
-            return self.client.wait(record)
+            return self._wait(record)
         except OprigError:
             raise
         except BaseException:
@@ -74,6 +76,19 @@ class Lab:
                 channel.send((None, str(error)))
 
         channel.setcallback(answer)
+
+    def _wait(self, record: JobRecord) -> JobRecord:
+        """A job waits for as long as the service has no worker, which must not look like a hang."""
+        from oprig import Unreachable, WaitTimeout
+
+        try:
+            return self.client.wait(record, timeout_s=QUIET_S)
+        except (WaitTimeout, Unreachable) as delay:
+            capture: Any = self._config.pluginmanager.get_plugin("capturemanager")
+            with capture.global_and_fixture_disabled() if capture else nullcontext():
+                print(f"\noprig: {delay}", file=sys.stderr, flush=True)
+        # Only a wait with no time limit rides out a whole restart of the service.
+        return self.client.wait(record)
 
     def _find_server(self) -> str:
         from oprig import ServiceError

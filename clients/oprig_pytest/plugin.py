@@ -15,6 +15,7 @@ from oprig_pytest.targets import targets_of
 
 pytest_plugins = ["oprig_pytest.fixtures"]
 
+HOOK = "oprig-upstream"
 DEFAULT_TARGETS = ["ethos-u55", "ethos-u85"]
 DEFAULT_SUITES = ["*.oprig.*"]
 SUITE_SUFFIXES = (".json", ".jsonl", ".ndjson", ".yaml", ".yml")
@@ -47,12 +48,20 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     # Upstream looks for its FVPs on import, and a conftest.py may be what imports it.
     if early_config.known_args_namespace.oprig:
-        from oprig_pytest.upstream import UpstreamHook
+        _hook_upstream(early_config)
 
-        early_config.pluginmanager.register(UpstreamHook(early_config), "oprig-upstream")
+
+def _hook_upstream(config: pytest.Config) -> None:
+    from oprig_pytest.upstream import UpstreamHook
+
+    if not config.pluginmanager.has_plugin(HOOK):
+        config.pluginmanager.register(UpstreamHook(config), HOOK)
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    # Where a conftest.py is what loads this plugin, the call above never came.
+    if config.getoption("oprig"):
+        _hook_upstream(config)
     if config.getoption("oprig_target"):
         # A slip is refused here, once, and not for each file that is collected.
         targets_of(config)

@@ -9,8 +9,8 @@ import pytest
 
 from oprig import CheckFailed, Job, SuiteError, load_suite
 from oprig.assertions import result_of
-from oprig.cli.text import printable
 from oprig.limits import Limits
+from oprig.spelling import printable
 from oprig_pytest import outcomes
 from oprig_pytest.lab import lab_of
 from oprig_pytest.targets import targets_of

@@ -10,7 +10,8 @@ from tests.serving import PATIENCE_S, ROOT, clean_environment
 
 EXAMPLES = ROOT / "examples" / "pytest"
 # Whatever other plugins are installed take seconds to load. `oprig` is the entry point's name.
-PYTEST = [sys.executable, "-m", "pytest", "--disable-plugin-autoload", "-p", "oprig"]
+NO_PLUGINS = [sys.executable, "-m", "pytest", "--disable-plugin-autoload"]
+PYTEST = [*NO_PLUGINS, "-p", "oprig"]
 
 
 @dataclass
@@ -45,12 +46,12 @@ def write(folder, files):
         (folder / name).write_text(textwrap.dedent(text))
 
 
-def run_pytest(folder, *arguments, files=None, **settings):
+def run_pytest(folder, *arguments, files=None, command=PYTEST, **settings):
     write(folder, files or {})
     report = folder / "junit.xml"
     report.unlink(missing_ok=True)
     done = subprocess.run(
-        [*PYTEST, f"--junitxml={report}", "-ra", *map(str, arguments)],
+        [*command, f"--junitxml={report}", "-ra", *map(str, arguments)],
         capture_output=True,
         text=True,
         cwd=folder,

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from tests.clients.pytest_runs import EXAMPLES, PYTEST, run_pytest, write
-from tests.serving import PATIENCE_S, clean_environment, until
+from tests.serving import PATIENCE_S, clean_environment
 
 RIGHT = {"op": "abs", "inputs": [{"data": [-1, 2]}], "target": "portable"}
 WRONG = RIGHT | {"expect": {"outputs": [{"data": [1, 3]}]}}
@@ -278,24 +278,17 @@ def test_xdist_workers_share_one_private_service_that_ends_with_the_run(tmp_path
     assert not psutil.pid_exists(int(service))
 
 
-def test_ctrl_c_cancels_the_job(tmp_path, idle_service):
-    # Says when pytest is waiting, which is later than when the service has the job.
-    conftest = """
-        import pathlib
-        import oprig
-
-        wait = oprig.Client.wait
-
-        def announced(client, record):
-            pathlib.Path("job").write_text(record.id)
-            return wait(client, record)
-
-        oprig.Client.wait = announced
-    """
-    write(tmp_path, {"conftest.py": conftest, "a.oprig.json": suite(RIGHT)})
+def test_a_job_with_no_worker_says_so_and_ctrl_c_cancels_it(tmp_path, idle_service):
+    impatient = "from oprig_pytest import lab\nlab.QUIET_S = 0.1"
+    write(tmp_path, {"conftest.py": impatient, "a.oprig.json": suite(RIGHT)})
     environment = clean_environment(OPRIG_SERVER=idle_service.url)
-    with subprocess.Popen(PYTEST, cwd=tmp_path, env=environment) as process:
-        job = until(lambda: (tmp_path / "job").exists() and (tmp_path / "job").read_text())
+    with subprocess.Popen(
+        PYTEST, cwd=tmp_path, env=environment, stderr=subprocess.PIPE, text=True
+    ) as process:
+        said = next(line for line in process.stderr if line.startswith("oprig: "))
         process.send_signal(signal.SIGINT)
-        assert process.wait(PATIENCE_S) == pytest.ExitCode.INTERRUPTED
-    assert idle_service.client.get(job).state == "cancelled"
+        process.communicate(timeout=PATIENCE_S)
+    assert process.returncode == pytest.ExitCode.INTERRUPTED
+    assert "still queued" in said
+    assert "worker" in said
+    assert idle_service.client.get(said.split()[1]).state == "cancelled"

@@ -5,7 +5,7 @@ from importlib.metadata import distribution
 
 import pytest
 
-from tests.clients.pytest_runs import EXAMPLES, run_pytest
+from tests.clients.pytest_runs import EXAMPLES, NO_PLUGINS, run_pytest
 
 # It imports upstream's marks as early as a user can.
 CONFTEST = "from executorch.backends.arm.test import common"
@@ -51,6 +51,13 @@ TESTS = """
 
     def test_cpu_kernels(lookup):
         torch.testing.assert_close(lookup([1]), (TABLE[1:], torch.tensor(1)), atol=0, rtol=0)
+
+    def test_own_vela_ini(lowered, lookup, monkeypatch, tmp_path):
+        (tmp_path / "board.ini").write_text("[Memory_Mode.Own]\\ninherit=Memory_Mode.Shared_Sram")
+        flags = ["--arena-cache-size 4000000"]
+        spec = EthosUCompileSpec("ethos-u55-64", None, "Own", flags, str(tmp_path / "board.ini"))
+        monkeypatch.setattr(lowered, "compile_spec", spec)
+        lookup([1])
 
     def test_cpu_kernels_on_plain_firmware(lowered, lookup):
         lowered.use_portable_ops = False
@@ -116,6 +123,10 @@ def test_the_board_follows_the_compile_spec(hooked, client):
     record = client.get(hooked.jobs("test_cpu_kernels")[0])
     assert record.target == "ethos-u85-256"
     assert record.job["options"]["memory_mode"] == "Dedicated_Sram_512KB"
+    assert hooked.outcomes["test_own_vela_ini"] == "pass"
+    options = client.get(hooked.jobs("test_own_vela_ini")[0]).job["options"]
+    assert (options["memory_mode"], options["arena_cache_size"]) == ("Own", 4_000_000)
+    assert options["vela_ini"].startswith("[Memory_Mode.Own]")
 
 
 def test_cpu_kernels_need_the_firmware_that_has_them(hooked):
@@ -151,6 +162,15 @@ PROBES = """
 INSTALLED = distribution("executorch").version
 
 
+def executorch(version):
+    """pytest runs in the folder of these files, so they come before the real one on its path."""
+    return {
+        f"executorch-{version}.dist-info/METADATA": f"Name: executorch\nVersion: {version}\n",
+        "executorch/__init__.py": "",
+        "test_a.py": "def test_passes(): ...",
+    }
+
+
 @pytest.mark.parametrize(
     ("version", "harness", "arguments", "said"),
     [
@@ -167,14 +187,14 @@ INSTALLED = distribution("executorch").version
     ],
 )
 def test_an_executorch_that_does_not_fit_is_refused(tmp_path, version, harness, arguments, said):
-    # pytest runs in this folder, so these come before the real ExecuTorch on its path.
-    files = {
-        f"executorch-{version}.dist-info/METADATA": f"Name: executorch\nVersion: {version}\n",
-        "executorch/__init__.py": "",
-        "test_a.py": "def test_passes(): ...",
-        **{f"{HARNESS}/{name}": text for name, text in harness.items()},
-    }
+    files = executorch(version) | {f"{HARNESS}/{name}": text for name, text in harness.items()}
     done = run_pytest(tmp_path, "--oprig", *arguments, files=files)
     assert done.code == pytest.ExitCode.USAGE_ERROR
     assert said in done.output
     assert "Traceback" not in done.output
+
+
+def test_the_flag_counts_where_a_conftest_loads_the_plugin(tmp_path):
+    files = executorch("0.7.0") | {"conftest.py": "pytest_plugins = ['oprig_pytest.plugin']"}
+    done = run_pytest(tmp_path, "--oprig", files=files, command=NO_PLUGINS)
+    assert "but this is ExecuTorch 0.7.0" in done.output

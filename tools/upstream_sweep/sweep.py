@@ -104,7 +104,9 @@ class Sweep:
             row.outcome not in ("passed", "skipped") or _lot(row.test) % self.audit_every == 0
         ):
             quick, row = row, self._run(item, take_shortcuts=False)
-            row.same_without_shortcuts = row.agrees_with(quick)
+            # A shortcut that stops a test before it has a program has misled nobody.
+            if quick.outcome == "passed" or quick.launches:
+                row.same_without_shortcuts = row.agrees_with(quick)
         if row.outcome in UNEXPECTED and row.launches:
             _keep_evidence(lab_of(item.config).client, row, self.journal.directory / "evidence")
         gc.collect(0)
