@@ -49,7 +49,7 @@ def test_one_wrong_bit_differs(judge):
 
     finding = judge(one_operator("BITWISE_NOT", INT8), simulator)
     assert finding.outcome == "differs"
-    assert "1 of 32 differ, by up to 1; element 31" in finding.detail
+    assert "1 of 32 differ, by up to 1; element 31" in finding.problems[0]
 
 
 def test_an_overflow_has_to_be_a_fault(judge):
@@ -57,7 +57,7 @@ def test_an_overflow_has_to_be_a_fault(judge):
     assert judge(subject).outcome == "exact"
     wrapping = judge(subject, lambda inputs: [inputs[0] + inputs[1]])
     assert wrapping.outcome == "differs"
-    assert "unpredictable in the reference model, but no fault" in wrapping.detail
+    assert "unpredictable in the reference model, but no fault" in wrapping.problems[0]
 
 
 def test_an_illegal_graph_has_to_be_a_fault_and_never_counts_as_exact(judge):
@@ -83,7 +83,7 @@ def test_a_simulator_that_stops_does_not_agree(judge, error, outcome):
 
     finding = judge(one_operator("BITWISE_NOT", INT8), simulator)
     assert finding.outcome == outcome
-    assert error.args[0] in finding.detail
+    assert error.args[0] in finding.problems[0]
 
 
 @pytest.mark.parametrize(
@@ -133,7 +133,7 @@ def test_a_nan_that_reaches_a_cast_to_integers_is_found():
 def test_right_operators_do_not_excuse_a_wrong_graph(judge):
     finding = judge(one_operator("EXP", FP32), lambda inputs: [np.abs(inputs[0])])
     assert finding.outcome == "differs"
-    assert "operators run one by one" in finding.detail
+    assert "operators run one by one" in finding.problems[0]
 
 
 @pytest.mark.parametrize(
@@ -168,24 +168,37 @@ def test_trials_start_with_the_tests_own_inputs_and_repeat():
     np.testing.assert_equal(first, second)
 
 
-DEFECT = known.Defect(
-    name="lost-padding", cause="…", symptom="differ", targets=("ethos-u85-*",), tests={"a"}
-)
+def test_a_refusal_of_some_inputs_hides_no_difference_on_others(judge):
+    def simulator(inputs):
+        if inputs[0].min() < 0:
+            raise Unsupported("negative numbers")
+        return inputs
+
+    finding = judge(one_operator("BITWISE_NOT", INT8), simulator)
+    assert finding.outcome == "differs"
+    assert finding.problems[0] == "whole range inputs: negative numbers"
+    assert "32 of 32 differ" in finding.problems[-1]
+
+
+DEFECT = known.Cause(name="lost-padding", symptom="differ", targets=("ethos-u85-*",), tests={"a"})
 
 
 @pytest.mark.parametrize(
-    ("test", "target", "finding", "standing"),
+    ("test", "target", "outcome", "problems", "standing"),
     [
-        ("a", "ethos-u85-128", Finding(outcome="differs", detail="3 differ"), "known_defect"),
-        ("a", "ethos-u85-128", Finding(outcome="exact"), "unexpectedly_exact"),
-        ("a", "ethos-u85-128", Finding(outcome="differs", detail="crash"), "differs"),
-        ("a", "ethos-u55-128", Finding(outcome="differs", detail="3 differ"), "differs"),
-        ("b", "ethos-u85-128", Finding(outcome="differs", detail="3 differ"), "differs"),
+        ("a", "ethos-u85-128", "differs", ["3 differ"], "known_defect"),
+        ("a", "ethos-u85-128", "exact", [], "unexpectedly_exact"),
+        ("a", "ethos-u85-128", "differs", ["3 differ", "crash"], "differs"),
+        ("a", "ethos-u85-128", "unsupported", ["a different opcode"], "unsupported"),
+        ("a", "ethos-u55-128", "differs", ["3 differ"], "differs"),
+        ("b", "ethos-u85-128", "differs", ["3 differ"], "differs"),
     ],
 )
-def test_a_known_defect_is_expected_strictly(test, target, finding, standing):
+def test_a_known_defect_is_expected_strictly(test, target, outcome, problems, standing):
     case = Case("digest", Target(target), (test,), sampled=False)
-    assert known.standing(case, finding, [DEFECT])[0] == standing
+    finding = Finding(outcome=outcome, problems=problems)
+    cause = DEFECT if standing in ("known_defect", "unexpectedly_exact") else None
+    assert known.standing(case, finding, [DEFECT]) == (standing, cause)
 
 
 def entry(standing, target="tosa-int"):

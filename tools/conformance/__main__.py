@@ -74,12 +74,12 @@ def _operators(corpus: Corpus, cases: Sequence[Case]) -> dict[str, frozenset[str
 
 
 def entries(corpus: Corpus, cases: Sequence[Case]) -> list[Entry]:
-    defects = known.load()
+    causes = known.load()
     return [
         Entry(
             case,
             result.finding,
-            *known.standing(case, result.finding, defects),
+            *known.standing(case, result.finding, causes),
             current=results.is_current(case, result),
         )
         for case, result in results.latest(corpus, cases).items()

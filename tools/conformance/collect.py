@@ -19,12 +19,12 @@ from typing import Any
 import pytest
 from executorch.backends.arm.test import common
 from executorch.backends.arm.test.tester.test_pipeline import BasePipeline
-from tqdm import tqdm
 
 from tools.conformance import shortcuts
 from tools.conformance.capture import store_delegates, without_vela
 from tools.conformance.corpus import NOTHING_DELEGATED, NOTHING_LOWERED, Corpus, Delegate, Source
 from tools.conformance.isolation import Lost, isolated
+from tools.conformance.progress import counted
 
 UPSTREAM_TESTS = Path(common.__file__).parent
 CPU_S = 300
@@ -54,7 +54,7 @@ class Collector:
         gc.freeze()
         log = self.corpus.directory / "collect.log"
         answers = isolated(self._collect, todo, cpu_s=CPU_S, log=log)
-        for item, answer in tqdm(answers, "collect", total=len(todo), disable=None):
+        for item, answer in counted(answers, "collect", len(todo)):
             if isinstance(answer, Lost):
                 answer = Source(name=_name(item), why_none=answer.reason)
             self.corpus.add_source(answer)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 from pydantic import BaseModel
@@ -22,8 +22,9 @@ from tools.conformance.isolation import Lost, isolated
 from tools.conformance.reference import Answer
 from tools.conformance.trials import trials
 
+# From best to worst. A case has the worst outcome of its sets of inputs.
 Outcome = Literal[
-    "exact", "within_bounds", "differs", "unsupported", "no_valid_input", "not_compiled"
+    "exact", "within_bounds", "no_valid_input", "unsupported", "differs", "not_compiled"
 ]
 Simulator = Callable[[Sequence[Array]], Sequence[Array]]
 
@@ -33,7 +34,7 @@ VELA_CPU_S = 120
 
 class Finding(BaseModel, frozen=True):
     outcome: Outcome
-    detail: str = ""
+    problems: tuple[str, ...] = ()
     valid_inputs: int = 0
     # Whether the reference's outputs hold more than one value: a constant proves little.
     varied: bool = False
@@ -47,12 +48,12 @@ def check(corpus: Corpus, case: Case) -> Finding:
         try:
             blob = compiled(corpus, case).read_bytes()
         except vela.VelaError as error:
-            return Finding(outcome="not_compiled", detail=str(error))
+            return Finding(outcome="not_compiled", problems=(str(error),))
         simulator = partial(ethosu.run, blob, fast_scratch_size=target.fast_scratch_size)
     try:
         graph = read(flatbuffer)
     except NoArrayType as error:
-        return Finding(outcome="no_valid_input", detail=str(error))
+        return Finding(outcome="no_valid_input", problems=(str(error),))
     inputs = trials(graph, corpus.own_inputs(case.graph))
     answers = reference.answers(graph, inputs, corpus.directory)
     if graph.has_floats and "CAST" in graph.operators:
@@ -91,34 +92,49 @@ def judge(
     *,
     on_npu: bool,
 ) -> Finding:
+    """Try every set of inputs, so that a known problem with one hides none with another."""
+    results = {
+        name: _try(graph, inputs[name], answer, simulator, on_npu=on_npu)
+        for name, answer in answers.items()
+        # An NPU need not notice what TOSA forbids.
+        if answer.status == "valid" or (answer.status != "lost" and not on_npu)
+    }
     valid = [answer for answer in answers.values() if answer.status == "valid"]
-    found = partial(Finding, valid_inputs=len(valid), varied=_varied(valid))
-    outcome: Outcome = "exact"
-    for name, answer in answers.items():
-        try:
-            if answer.status == "valid":
-                got = simulator([array.copy() for array in inputs[name]])
-                problem = difference(graph.outputs, got, answer.outputs, as_bytes=on_npu)
-                if problem and not on_npu and graph.has_floats:
-                    outcome = "within_bounds"
-                    problem = float_bounds.violation(graph, inputs[name], got)
-            elif answer.status != "lost" and not on_npu:
-                problem = _missing_fault(simulator, inputs[name], answer)
-            else:
-                continue
-        except Unsupported as error:
-            return found(outcome="unsupported", detail=str(error))
-        except Fault as error:
-            problem = f"{type(error).__name__}: {error}"
-        except Exception as error:
-            traceback.print_exc()
-            problem = f"crash: {error!r}"
-        if problem:
-            return found(outcome="differs", detail=f"{name} inputs: {problem}")
+    outcomes = {outcome for outcome, _ in results.values()}
+    problems = [f"{name} inputs: {problem}" for name, (_, problem) in results.items() if problem]
     if not valid:
+        outcomes.add("no_valid_input")
         statuses = ", ".join(sorted({answer.status for answer in answers.values()}))
-        return found(outcome="no_valid_input", detail=f"reference model: {statuses}")
-    return found(outcome=outcome)
+        problems = problems or [f"reference model: {statuses}"]
+    return Finding(
+        outcome=max(outcomes, key=get_args(Outcome).index),
+        problems=tuple(problems),
+        valid_inputs=len(valid),
+        varied=_varied(valid),
+    )
+
+
+def _try(
+    graph: Graph, inputs: Sequence[Array], answer: Answer, simulator: Simulator, *, on_npu: bool
+) -> tuple[Outcome, str | None]:
+    outcome: Outcome = "exact"
+    try:
+        if answer.status == "valid":
+            got = simulator([array.copy() for array in inputs])
+            problem = difference(graph.outputs, got, answer.outputs, as_bytes=on_npu)
+            if problem and not on_npu and graph.has_floats:
+                outcome = "within_bounds"
+                problem = float_bounds.violation(graph, inputs, got)
+        else:
+            problem = _missing_fault(simulator, inputs, answer)
+    except Unsupported as error:
+        return "unsupported", str(error)
+    except Fault as error:
+        problem = f"{type(error).__name__}: {error}"
+    except Exception as error:
+        traceback.print_exc()
+        problem = f"crash: {error!r}"
+    return "differs" if problem else outcome, problem
 
 
 def _missing_fault(simulator: Simulator, inputs: Sequence[Array], answer: Answer) -> str | None:

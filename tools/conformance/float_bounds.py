@@ -19,6 +19,9 @@ from tools.conformance.difference import describe, difference, unequal
 from tools.conformance.graph import Graph, is_float
 from tools.conformance.steps import Block, Operator
 
+# Unlike numpy's, it knows bfloat16 and the 8-bit floats.
+_finfo: Callable[[np.dtype[Any]], Any] = ml_dtypes.finfo
+
 
 @dataclass(frozen=True)
 class Step:
@@ -36,11 +39,11 @@ class Step:
 
     @property
     def fraction_bits(self) -> int:
-        return int(ml_dtypes.finfo(self.dtype).nmant)
+        return int(_finfo(self.dtype).nmant)
 
     @property
     def normal_min(self) -> float:
-        return float(ml_dtypes.finfo(self.dtype).smallest_normal)
+        return float(_finfo(self.dtype).smallest_normal)
 
     @property
     def exp_error(self) -> int:

@@ -1,4 +1,4 @@
-"""Differences whose cause is known and is not ours. Each is expected strictly."""
+"""Vela's defects and the simulators' deliberate refusals. Each is expected strictly."""
 
 import re
 import tomllib
@@ -14,13 +14,11 @@ from tools.conformance.compare import Finding, Outcome
 
 Standing = Literal[Outcome, "known_defect", "unexpectedly_exact"]
 
-FAILURES: tuple[Standing, ...] = ("differs", "unsupported", "unexpectedly_exact")
 
-
-class Defect(BaseModel, frozen=True, extra="forbid"):
+class Cause(BaseModel, frozen=True, extra="forbid"):
     name: str
-    cause: str
-    # A regular expression, so that another kind of difference in the same graph still shows.
+    outcome: Literal["differs", "unsupported"] = "differs"
+    # A regular expression, so that another kind of problem in the same graph still shows.
     symptom: str
     # Patterns for a target's label.
     targets: tuple[str, ...]
@@ -31,19 +29,24 @@ class Defect(BaseModel, frozen=True, extra="forbid"):
             fnmatchcase(case.target.label, pattern) for pattern in self.targets
         )
 
+    def explains(self, finding: Finding) -> bool:
+        return finding.outcome == self.outcome and all(
+            re.search(self.symptom, problem) for problem in finding.problems
+        )
 
-def load() -> list[Defect]:
-    with Path(__file__).with_name("known_defects.toml").open("rb") as file:
-        return [Defect(name=name, **fields) for name, fields in tomllib.load(file).items()]
+
+def load() -> list[Cause]:
+    with Path(__file__).with_name("known.toml").open("rb") as file:
+        return [Cause(name=name, **fields) for name, fields in tomllib.load(file).items()]
 
 
 def standing(
-    case: Case, finding: Finding, defects: Sequence[Defect]
-) -> tuple[Standing, Defect | None]:
-    expected = [defect for defect in defects if defect.covers(case)]
+    case: Case, finding: Finding, causes: Sequence[Cause]
+) -> tuple[Standing, Cause | None]:
+    expected = [cause for cause in causes if cause.covers(case)]
     if expected and finding.outcome in ("exact", "within_bounds"):
         return "unexpectedly_exact", expected[0]
-    for defect in expected:
-        if finding.outcome == "differs" and re.search(defect.symptom, finding.detail):
-            return "known_defect", defect
+    for cause in expected:
+        if cause.explains(finding):
+            return "known_defect" if cause.outcome == "differs" else cause.outcome, cause
     return finding.outcome, None

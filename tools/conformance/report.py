@@ -8,16 +8,16 @@ from dataclasses import dataclass
 from tools.conformance.cases import DRAFT, Case, Target
 from tools.conformance.compare import Finding
 from tools.conformance.corpus import MODEL_PREFIX, NOTHING_DELEGATED, NOTHING_LOWERED, Source
-from tools.conformance.known import FAILURES, Defect, Standing
+from tools.conformance.known import Cause, Standing
 
 COLUMNS: dict[Standing, str] = {
     "exact": "Exact",
     "within_bounds": "Within bounds",
-    "known_defect": "Known defect",
+    "known_defect": "Vela defect",
     "no_valid_input": "No valid input",
-    "unsupported": "Unsupported",
+    "unsupported": "Refused",
     "differs": "Unexplained",
-    "unexpectedly_exact": "Stale defect",
+    "unexpectedly_exact": "Stale cause",
 }
 AGREEING: tuple[Standing, ...] = ("exact", "within_bounds")
 # Upstream names each test function for its target.
@@ -35,15 +35,16 @@ class Entry:
     case: Case
     finding: Finding
     standing: Standing
-    defect: Defect | None
+    cause: Cause | None
     # Whether the finding comes from the code as it is now.
     current: bool
 
     @property
     def failed(self) -> bool:
         # The simulator implements TOSA 1.0. It may refuse a later graph, but not get it wrong.
-        excused = self.standing == "unsupported" and self.case.target.name == DRAFT
-        return self.standing in FAILURES and not excused
+        if self.standing == "unsupported":
+            return self.cause is None and self.case.target.name != DRAFT
+        return self.standing in ("differs", "unexpectedly_exact")
 
 
 def summary(entries: Sequence[Entry], gaps: Mapping[str, int]) -> str:
@@ -166,17 +167,19 @@ def by_operator(entries: Iterable[Entry], operators: Mapping[str, frozenset[str]
 def not_agreeing(entries: Iterable[Entry]) -> str:
     rows = [
         [
-            entry.defect.name if entry.standing == "known_defect" and entry.defect else "",
+            entry.cause.name if entry.cause else "",
             entry.standing,
             entry.case.target.label,
             entry.case.graph,
             f"`{entry.case.tests[0]}`",
-            entry.finding.detail,
+            next(iter(entry.finding.problems), ""),
         ]
         for entry in entries
         if entry.standing not in AGREEING
     ]
-    return table(["Defect", "Standing", "Target", "Graph", "Test", "Detail"], sorted(rows))
+    return table(
+        ["Known cause", "Standing", "Target", "Graph", "Test", "First problem"], sorted(rows)
+    )
 
 
 def _naturally(label: str) -> str:

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from pydantic import BaseModel
-from tqdm import tqdm
 
 import oprig_simulators
 from tools.conformance import compare, reference
@@ -14,6 +13,7 @@ from tools.conformance.cases import Case
 from tools.conformance.compare import Finding
 from tools.conformance.corpus import Corpus, append_row, read_rows
 from tools.conformance.isolation import Lost, isolated
+from tools.conformance.progress import counted
 
 CPU_S = 300
 # The parts of this tool that decide a finding.
@@ -66,8 +66,8 @@ def run(corpus: Corpus, cases: Sequence[Case]) -> None:
         cpu_s=CPU_S,
         log=corpus.directory / "compare.log",
     )
-    for case, answer in tqdm(answers, "compare", total=len(cases), disable=None):
+    for case, answer in counted(answers, "compare", len(cases)):
         if isinstance(answer, Lost):
-            answer = Finding(outcome="differs", detail=answer.reason)
+            answer = Finding(outcome="differs", problems=(answer.reason,))
         result = Result(case=case.key, code=codes[case.target.simulator], finding=answer)
         append_row(corpus.directory / "results.jsonl", result)

@@ -35,7 +35,7 @@ def _decompose_if_needed(program: ExportedProgram, table: Any = None) -> Exporte
     """Lowering traces a graph three times, though most have nothing to gain from two of them."""
     module = program.graph_module
     if table is None or not _is_functional(module) or contains_any_call_fn_target_op(module, table):
-        return _decompose(program, table)
+        program = _decompose(program, table)
     return program
 
 
