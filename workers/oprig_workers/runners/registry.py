@@ -10,12 +10,16 @@ from oprig.targets import PLUG_IN, Family
 from oprig.verdict import one_line
 from oprig_workers.draft import Stop
 from oprig_workers.runners.compile_only import CompileOnly
+from oprig_workers.runners.fvp import Fvp
 from oprig_workers.runners.host import Host
 from oprig_workers.runners.protocol import Launch, Runner
 from oprig_workers.runners.simulated import NUMPY, TOSA, TOSA_REFERENCE
+from oprig_workers.runners.vulkan import Vulkan
 
 BUILT_IN: dict[str, Runner] = {
+    "fvp": Fvp(),
     "numpy": NUMPY,
+    "vulkan": Vulkan(),
     "executorch": Host(),
     "tosa": TOSA,
     "tosa-reference": TOSA_REFERENCE,
@@ -45,16 +49,18 @@ def find_runners() -> Runners:
     by_name = dict(BUILT_IN)
     offers = [offer for name, runner in by_name.items() for offer in _offers(name, runner)]
     for entry in entry_points(group="oprig.runners"):
+        free = PLUG_IN.fullmatch(entry.name) and entry.name not in by_name
         try:
-            if not PLUG_IN.fullmatch(entry.name):
-                raise ValueError("its name needs a dot and no capitals, as in `acme.devkit`")
+            if not free:
+                raise ValueError("it needs a name of its own, with a dot, as in `acme.devkit`")
             by_name[entry.name] = entry.load()()
             offers += _offers(entry.name, by_name[entry.name])
-        except Exception as error:
-            # One lab's broken plug-in must not take the other runners with it.
+        except (Exception, SystemExit) as error:
+            # A broken plug-in must not take other runners with it, even one whose name it claims.
+            name = entry.name if free else f"{entry.module}.{entry.name}"
             reason = one_line(f"the plug-in does not load: {error!r}")
             offers += [
-                Offer(family=family, runner=entry.name, executes="nothing", reason=reason)
+                Offer(family=family, runner=name, executes="nothing", reason=reason)
                 for family in get_args(Family)
             ]
     return Runners(by_name, offers)
