@@ -57,10 +57,11 @@ class Need(NamedTuple):
         if not named:
             others = ", ".join(dict.fromkeys(offer.runner for offer in for_family))
             return f"the runners for {self.family} targets are {others}" if offers else NO_WORKER
-        working = [offer.configurations for offer in named if offer.reason is None]
-        if not working:
-            return named[0].reason
-        if any(not (only and self.configuration) or self.configuration in only for only in working):
-            return None
-        there = ", ".join(sorted({board for only in working for board in only or []}))
-        return f"it is there for {there}, but not for {self.configuration}"
+        reasons = [offer.reason or self._misfit(offer) for offer in named]
+        return None if None in reasons else reasons[0]
+
+    def _misfit(self, offer: Offer) -> str | None:
+        only = offer.configurations
+        if only and self.configuration and self.configuration not in only:
+            return f"it is there for {', '.join(only)}, but not for {self.configuration}"
+        return offer.withdrawn.get(self.configuration)

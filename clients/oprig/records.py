@@ -86,6 +86,8 @@ class Offer(Answer):
     reason: str | None = None
     configurations: list[str] | None = None
     """The only ones that it takes, each like `ethos-u55-128/Shared_Sram`."""
+    withdrawn: dict[str, str] = Field(default_factory=dict)
+    """Those that it has stopped taking, each with the reason."""
 
 
 class WorkerRecord(Answer):

@@ -1,13 +1,14 @@
 """A lab: stand-in FVPs, the example plug-in with its board, two broken plug-ins, and no Vulkan."""
 
 import os
+import shutil
 import tomllib
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from oprig import Client
-from tests.serving import ROOT, serving
+from tests.serving import ROOT, serving, until
 from tests.simulators.corstone.checkout import STOCK, Checkout, python_script, write_script
 
 EXAMPLE = ROOT / "examples/plug-in"
@@ -31,14 +32,20 @@ class Lab:
     checkout: Checkout
     board_script: Path
 
+    def wait_until_mended(self):
+        until(lambda: "withdrawn, as" not in str(self.client.workers()), "the runners to be back")
+
     @contextmanager
-    def board_exits_with(self, status):
+    def board_exits_with(self, status, *, once):
         before = self.board_script.read_text()
-        write_script(self.board_script, f"exit {status}")
+        sound = shutil.copy(self.board_script, self.board_script.with_name("sound"))
+        mend = f"mv '{sound}' '{self.board_script}'; " if once else ""
+        write_script(self.board_script, f"{mend}exit {status}")
         try:
             yield
         finally:
             self.board_script.write_text(before)
+            self.wait_until_mended()
 
 
 def register_plug_ins(site):

@@ -18,14 +18,19 @@ def test_a_known_job_shows_what_merely_starting_a_tool_does_not(lab):
     with lab.checkout.told("corstone-320", trouble="npu_error"):
         before = oprig("doctor", "--server", lab.url)
         after = oprig("doctor", "--server", lab.url, "--run")
+    lab.wait_until_mended()
     assert (before.returncode, statuses(before)["ethos-u85", "fvp"]) == (0, "works")
-    assert after.returncode == 1
+    assert after.returncode == 3
     found = statuses(after)
     assert found.keys() == statuses(before).keys()
-    assert found.pop(("ethos-u85", "fvp")) == "fail/run: the NPU stopped with error -1"
+    assert found.pop(("ethos-u85", "fvp")) == (
+        "error/lab: the runner `fvp` fails its known job too: the NPU stopped with error -1"
+    )
     assert found.pop(("ethos-u55", "fvp")) == "passes; fvp and numpy agree bit for bit"
     assert found.pop(("ethos-u55", "acme.devkit")).startswith("passes; acme.devkit and numpy agree")
-    assert found.pop(("ethos-u65", "fvp")).startswith("no: FVP_Corstone_SSE-300_Ethos-U65 is not")
+    assert found.pop(("ethos-u65", "fvp")).endswith(
+        "but not for ethos-u65-256/Dedicated_Sram_384KB"
+    )
     assert "apt-get install mesa-vulkan-drivers" in found.pop(("vgf", "vulkan"))
     assert {status for (_, runner), status in found.items() if "." not in runner} == {"passes"}
 

@@ -96,7 +96,7 @@ def test_a_cross_check_finds_one_bit_that_the_tolerance_lets_through(lab, record
 
 
 def test_the_verdict_is_on_what_the_board_gave(lab):
-    with lab.checkout.told(BOARD, trouble="zeros"):
+    with lab.checkout.told(BOARD, trouble="zeros", once=True):
         record = lab.client.run(SUB)
     assert (outcome(record), record.result.blame) == ("fail/mismatch", "after_lowering")
 
@@ -105,16 +105,18 @@ def test_the_verdict_is_on_what_the_board_gave(lab):
     ("orders", "expected", "attempts"),
     [
         ({"scratch_pool": 16}, "xfail/budget", 1),
-        ({"trouble": "npu_error"}, "xfail/run", 1),
-        ({"trouble": "time_limit"}, "xfail/timeout", 1),
+        ({"trouble": "npu_error", "once": True}, "xfail/run", 1),
+        ({"trouble": "time_limit", "once": True}, "xfail/timeout", 1),
         ({"kernels": []}, "error/no_runner", 1),
         ({"trouble": "no_launch"}, "error/lab", 3),
+        ({"trouble": "npu_error"}, "error/lab", 3),
     ],
     ids=str,
 )
 def test_only_the_programs_faults_count_as_failures(lab, compiled, orders, expected, attempts):
     with lab.checkout.told(BOARD, **orders):
         record = lab.client.run(compiled | {"xfail": "any failure"})
+    lab.wait_until_mended()
     assert (outcome(record), len(record.attempts)) == (expected, attempts)
     assert "uart.txt" in record.result.artifacts
 

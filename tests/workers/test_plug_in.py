@@ -14,9 +14,11 @@ def test_the_example_runs_a_job_on_the_labs_board(lab):
     assert lab.client.artifact(record, "console.txt") == b"the devkit says hello\n"
 
 
-@pytest.mark.parametrize(("status", "expected"), [(3, "fail/run"), (1, "error/lab")])
-def test_it_tells_the_programs_faults_from_the_labs(lab, status, expected):
-    with lab.board_exits_with(status):
+@pytest.mark.parametrize(
+    ("status", "once", "expected"), [(3, True, "fail/run"), (1, False, "error/lab")]
+)
+def test_it_tells_the_programs_faults_from_the_labs(lab, status, once, expected):
+    with lab.board_exits_with(status, once=once):
         assert outcome(lab.client.run(JOB)) == expected
 
 

@@ -2,13 +2,14 @@
 
 import argparse
 import time
+from typing import Any
 
 from oprig.cli.command import Command, Exit
 from oprig.cli.connect import add_server, connect
-from oprig.cli.known_jobs import known_job
 from oprig.cli.progress import show_progress
 from oprig.cli.text import Cell, Terminal
 from oprig.client import Client
+from oprig.known_job import KNOWN_JOB
 from oprig.records import JobRecord, RunnerStatus, TargetRecord
 
 STARTUP_S = 120
@@ -47,9 +48,18 @@ def run(arguments: argparse.Namespace) -> int:
     return min(exits, default=Exit.OK if usable else Exit.NO_VERDICT)
 
 
+def _known_job(target: str, runner: RunnerStatus) -> dict[str, Any]:
+    return KNOWN_JOB | {
+        "name": f"doctor/{target}/{runner.name}",
+        "target": target,
+        "runner": runner.name,
+        "cross_check": target.startswith("ethos-u") and runner.executes == "firmware",
+    }
+
+
 def _try_each(client: Client, targets: list[TargetRecord]) -> Trials:
     jobs = {
-        (target.name, runner.name): known_job(target.name, runner)
+        (target.name, runner.name): _known_job(target.name, runner)
         for target in targets
         for runner in target.runners
         if runner.available

@@ -110,6 +110,8 @@ def main(model, *words):
     parameters = read_parameters(model, arguments.C)
     build = json.loads(arguments.a.read_text())
     trouble = build.get("trouble")
+    if build.get("once"):
+        arguments.a.write_text(json.dumps(build | {"trouble": None}))
     if trouble == "no_launch":
         sys.exit(
             f"{model}: error while loading shared libraries: libarmctmodel.so: "

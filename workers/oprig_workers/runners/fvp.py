@@ -6,7 +6,8 @@ from functools import cached_property
 
 from executorch.exir._serialize._program import deserialize_pte_binary
 
-from oprig.targets import Family, served_by
+from oprig.need import configuration
+from oprig.targets import Family, read_target, served_by
 from oprig_simulators import corstone
 from oprig_workers.draft import Stop
 from oprig_workers.programs.slot import STATIC, capacity_of
@@ -20,6 +21,11 @@ class Fvp:
     @cached_property
     def _installation(self) -> corstone.Installation:
         return corstone.find(os.environ)
+
+    @property
+    def configurations(self) -> list[str]:
+        builds = (rig.firmware for rig in self._installation.rigs)
+        return sorted({configuration(read_target(b.npu), b.memory_mode) for b in builds})
 
     def missing(self, family: Family) -> str | None:
         return self._installation.problem

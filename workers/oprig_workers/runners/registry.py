@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from importlib.metadata import entry_points
 from typing import get_args
 
+from oprig.need import Need
 from oprig.records import Offer
 from oprig.targets import PLUG_IN, Family
 from oprig.verdict import one_line
@@ -35,7 +36,12 @@ class Runners:
     def choose(self, launch: Launch) -> tuple[str, list[str]]:
         """Give the first acceptable runner that will take the program, and why not the others."""
         family = launch.job.canonical_target.family
-        missing = {offer.runner: offer.reason for offer in self.offers if offer.family == family}
+        configuration = Need.of(launch.job).configuration
+        missing = {
+            offer.runner: offer.reason or offer.withdrawn.get(configuration)
+            for offer in self.offers
+            if offer.family == family
+        }
         passed_over: list[str] = []
         for name in launch.job.acceptable_runners:
             reason = missing.get(name, f"it does not serve {family} targets")
@@ -68,6 +74,12 @@ def find_runners() -> Runners:
 
 def _offers(name: str, runner: Runner) -> list[Offer]:
     return [
-        Offer(family=family, runner=name, executes=executes, reason=runner.missing(family))
+        Offer(
+            family=family,
+            runner=name,
+            executes=executes,
+            reason=runner.missing(family),
+            configurations=getattr(runner, "configurations", None),
+        )
         for family, executes in runner.executes.items()
     ]

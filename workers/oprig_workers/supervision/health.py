@@ -1,98 +1,88 @@
 """Runners that depend on something outside can break, and must not then fail users' jobs."""
 
 import logging
-import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from oprig.job import Job
+from oprig.known_job import KNOWN_JOB
+from oprig.need import Need
 from oprig.records import Offer
 from oprig.result import Result
 
 # These are all within the toolchain's process, and work as well as they did at the start.
 SELF_CONTAINED = ("numpy", "tosa", "tosa-reference", "executorch", "none")
 # What a broken board looks like.
-SUSPICIOUS = ("lab", "internal", "run", "timeout", "mismatch")
-TRIES = 2
-TRUSTED_FOR_S = 10
-FIRST_RECHECK_S = 5
+SUSPICIOUS = ("lab", "run", "timeout", "mismatch")
+STRIKES = 3
+FIRST_RECHECK_S = 2
 LAST_RECHECK_S = 60
 
 log = logging.getLogger("oprig")
 
 
 def known_job(like: Job, runner: str) -> Job:
-    """A job that every working runner passes, for the board that `like` ran on."""
+    """The known job, for the board that `like` ran on."""
     target = like.canonical_target
-    own_ini = like.options.vela_ini is not None
-    return Job.parse(
-        {
-            "op": "add",
-            "inputs": [{"shape": [4, 8], "uniform": [-1, 1]}] * 2,
-            "target": target.name if target.npu else target.family,
-            "quantize": like.quantization is not None,
-            "options": {"memory_mode": None if own_ini else like.options.memory_mode},
-            "runner": runner,
-            "timeout_s": 120,
-        }
-    )
+    memory_mode = None if like.options.vela_ini else like.options.memory_mode
+    board = {"target": target.name if target.npu else target.family, "runner": runner}
+    return Job.parse(KNOWN_JOB | board | {"options": {"memory_mode": memory_mode}})
 
 
 @dataclass
-class _Withdrawal:
+class _Trouble:
     job: Job
-    reason: str
-    pause_s: float
-    due: float
+    message: str = ""
+    strikes: int = 0
+    due: float = 0
 
 
 class Health:
     def __init__(self, try_job: Callable[[Job], Result]) -> None:
         self._try_job = try_job
-        self._passed_at: dict[str, float] = {}
-        self._withdrawn: dict[str, _Withdrawal] = {}
+        self._troubles: dict[Need, _Trouble] = {}
 
     def applied_to(self, offers: Sequence[Offer]) -> list[Offer]:
-        return [
-            offer.model_copy(update={"reason": offer.reason or withdrawal.reason})
-            if (withdrawal := self._withdrawn.get(offer.runner))
-            else offer
-            for offer in offers
-        ]
+        return [self._applied_to(offer) for offer in offers]
 
     def doubt(self, job: Job, result: Result) -> str | None:
-        """If the runner is to blame for this result, withdraw it, and say why."""
+        """If the runner is to blame for this result, say why."""
         runner = result.runner
         if runner is None or runner in SELF_CONTAINED or result.cause not in SUSPICIOUS:
             return None
-        trusted = time.monotonic() - self._passed_at.get(runner, -math.inf) < TRUSTED_FOR_S
-        if trusted and result.cause != "lab":
-            return None
-        check = known_job(job, runner)
-        for _ in range(TRIES):
-            if (trouble := self._trouble_with(check)) is None:
-                return None
-        reason = f"withdrawn, as it fails its known job: {trouble}"
-        due = time.monotonic() + FIRST_RECHECK_S
-        self._withdrawn[runner] = _Withdrawal(check, reason, FIRST_RECHECK_S, due)
-        log.warning("the runner %s is %s", runner, reason)
-        return f"the runner `{runner}` is {reason}"
+        trouble = self._check(known_job(job, runner))
+        return trouble and f"the runner `{runner}` fails its known job too: {trouble}"
 
     def recheck(self) -> None:
-        for runner, withdrawal in list(self._withdrawn.items()):
-            if time.monotonic() < withdrawal.due:
-                continue
-            if self._trouble_with(withdrawal.job) is None:
-                del self._withdrawn[runner]
-                log.warning("the runner %s passes its known job, and is offered again", runner)
-            withdrawal.pause_s = min(2 * withdrawal.pause_s, LAST_RECHECK_S)
-            withdrawal.due = time.monotonic() + withdrawal.pause_s
+        for trouble in list(self._troubles.values()):
+            if trouble.strikes >= STRIKES and time.monotonic() >= trouble.due:
+                self._check(trouble.job)
 
-    def _trouble_with(self, job: Job) -> str | None:
-        result = self._try_job(job)
+    def _check(self, job: Job) -> str | None:
+        need, result = Need.of(job), self._try_job(job)
         # A job that never reached the runner says nothing against it.
-        if result.verdict != "pass" and result.runner == job.runner:
-            return result.message
-        self._passed_at[job.runner] = time.monotonic()
-        return None
+        if result.verdict == "pass" or result.runner is None:
+            if self._troubles.pop(need, None):
+                log.warning("%s passes its known job again", need)
+            return None
+        trouble = self._troubles.setdefault(need, _Trouble(job))
+        trouble.message, trouble.strikes = result.message, trouble.strikes + 1
+        pause_s = FIRST_RECHECK_S * 2 ** min(trouble.strikes - STRIKES, 10)
+        trouble.due = time.monotonic() + min(pause_s, LAST_RECHECK_S)
+        log.warning(
+            "%s fails its known job (%d in a row): %s", need, trouble.strikes, result.message
+        )
+        return result.message
+
+    def _applied_to(self, offer: Offer) -> Offer:
+        withdrawn = {
+            need.configuration: f"withdrawn, as it fails its known job: {trouble.message}"
+            for need, trouble in self._troubles.items()
+            if (need.family, need.runners) == (offer.family, (offer.runner,))
+            and trouble.strikes >= STRIKES
+        }
+        # One broken board leaves a runner its others.
+        if offer.reason or not withdrawn or set(offer.configurations or []) - set(withdrawn):
+            return offer.model_copy(update={"withdrawn": withdrawn})
+        return offer.model_copy(update={"reason": next(iter(withdrawn.values()))})
