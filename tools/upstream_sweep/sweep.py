@@ -15,7 +15,6 @@ from typing import Any
 from unittest import mock
 
 import pytest
-from tqdm import tqdm
 
 from oprig import Client, JobRecord
 from oprig.explanation import outcome
@@ -74,12 +73,11 @@ class Sweep:
         todo = [tests[name] for name in in_order(tests) if name not in done]
         gc.freeze()
         answers = isolated(self._settle, todo, cpu_s=self.cpu_s, log=self.journal.directory / "log")
-        for item, answer in tqdm(answers, "sweep", total=len(todo), disable=None):
+        for number, (item, answer) in enumerate(answers, len(tests) - len(todo) + 1):
             if isinstance(answer, Lost):
                 answer = Row(test=item.nodeid, outcome="error", message=answer.reason)
             self.journal.add(answer)
-            if answer.outcome in UNEXPECTED:
-                tqdm.write(f"{answer.outcome}: {answer.test}", sys.stderr)
+            print(f"{number}/{len(tests)} {answer.outcome}: {answer.test}", file=sys.stderr)
         return True
 
     @pytest.hookimpl(wrapper=True)
