@@ -27,6 +27,6 @@ class Settings:
     keep_days: float | None = None
     memory_limit_mib: int = MEMORY_LIMIT_MIB
     lease_s: float = 15
-    """How long a worker may be silent. It calls every second, and each third call is written down."""
+    """How long a worker may be silent. It calls every second."""
     no_runner_s: float = 60
     """How long a job waits for a runner that no live worker offers."""

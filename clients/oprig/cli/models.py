@@ -9,11 +9,10 @@ from typing import Any
 from oprig.capture import capture
 from oprig.capture.blobs import Flat
 from oprig.capture.programs import MODEL_SUFFIXES
-from oprig.cli.text import printable
 from oprig.errors import CaptureError, InvalidRequest, SuiteError
 from oprig.limits import Limits
 from oprig.run import Run
-from oprig.spelling import quote
+from oprig.spelling import printable, quote
 from oprig.suite import Suite, join_suites, load_suite, read_array
 
 FLAGS = ("target", "quantize", "input", "calibration", "expect", "set")

@@ -1,0 +1,72 @@
+"""The manual's examples, run as they are written."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from ruamel.yaml import YAML
+
+from tests.jobs import FILL
+from tests.serving import ROOT, clean_environment
+
+README = (ROOT / "README.md").read_text()
+
+
+def blocks(language):
+    return re.findall(rf"```{language}\n(.*?)```", README, re.DOTALL)
+
+
+def shell(script, cwd, **settings):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = clean_environment(PATH=path, **settings)
+    command = ["bash", "-e", "-c", script]
+    return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+
+
+def test_the_curl_example(service, tmp_path):
+    (script,) = [block for block in blocks("sh") if block.startswith("curl")]
+    done = shell(script.replace("http://127.0.0.1:8000", service.url), tmp_path)
+    result = json.loads(done.stdout)["result"]
+    assert (result["verdict"], result["executed"]) == ("pass", "command_stream")
+
+
+def test_the_python_examples(service, tmp_path):
+    script = "\n".join(blocks("python"))
+    (tmp_path / "example.py").write_text(script)
+    done = shell("python example.py", tmp_path, OPRIG_SERVER=service.url)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.splitlines() == re.findall(r"print\(.*\)  # (.*)", script) != []
+
+
+def test_every_link_in_the_manual_leads_somewhere():
+    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    links = [(p, link) for p in pages for link in re.findall(r"\]\(([^)#:]+)[)#]", p.read_text())]
+    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+    assert {page.name for page in pages[1:]} <= {Path(link).name for _, link in links}
+
+
+def ci_commands(name):
+    """What an example runs, without the step that installs oprig."""
+    if name.endswith(".sh"):
+        return f"sh '{ROOT}/examples/ci/{name}' tests/ops.json"
+    document = YAML(typ="safe").load(ROOT / "examples/ci" / name)
+    steps = document.get("jobs", {}).get("oprig", {}).get("steps", [])
+    lines = [step["run"] for step in steps if "run" in step] or document["oprig"]["script"]
+    return "\n".join(line for line in lines if not line.startswith("pip install"))
+
+
+@pytest.mark.parametrize("name", ["github.yml", "gitlab.yml", "curl.sh"])
+def test_a_ci_example_follows_the_verdicts(service, tmp_path, name):
+    (tmp_path / "tests").mkdir()
+    settings = {"OPRIG_SERVER": service.url, "GITHUB_STEP_SUMMARY": str(tmp_path / "summary.md")}
+    for want, status in (([3, 3], 0), ([0, 0], 1)):
+        job = FILL | {"expect": {"outputs": [{"data": want}]}}
+        (tmp_path / "tests/ops.json").write_text(json.dumps({"jobs": [job]}))
+        done = shell(ci_commands(name), tmp_path, **settings)
+        assert done.returncode == status, done.stderr
+        assert ElementTree.parse(tmp_path / "oprig.xml").getroot().get("failures") == str(status)
