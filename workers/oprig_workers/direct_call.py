@@ -59,6 +59,7 @@ def call_directly(work: Work, case: Case) -> None:
     if want is None or job.expect.refusal:
         raise Stop("accepted", f"the kernel {kernel} accepts a call that it should reject")
     with work.stage("judge"):
+        arrays.save(work.folder.artifacts, "reference", want)
         draft.outputs, mismatch = compare_all(got, want, [None] * len(got), job.tolerance)
         draft.findings += [mismatch] if mismatch else []
         draft.success = f"the kernel {kernel} gives the expected result"
