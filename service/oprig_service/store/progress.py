@@ -13,11 +13,13 @@ from sqlalchemy import ColumnElement, Connection, bindparam, exists, func, inser
 from oprig.records import Outcome
 from oprig.result import Result
 from oprig_service.store.tables import attempts, job_blobs, jobs, now, runs
+from oprig_service.support import support_shown
 
 UNFINISHED = jobs.c.state.in_(("queued", "running"))
 
 _THIS_JOB = jobs.c.id == bindparam("which")
 _DOCUMENT = select(jobs.c.job).where(_THIS_JOB)
+_SINGLE_OP = select(jobs.c.job, jobs.c.family).where(_THIS_JOB, jobs.c.op.is_not(None))
 _CHANGE_JOB = update(jobs).where(_THIS_JOB).returning(jobs.c.run_id)
 _OPEN = select(attempts.c.job_id, attempts.c.number, attempts.c.worker).filter_by(outcome=None)
 _HELD = _OPEN.where(attempts.c.worker == bindparam("worker"))
@@ -75,10 +77,12 @@ def requeue(sql: Connection, job_id: str) -> None:
 
 
 def finish(sql: Connection, job_id: str, result: Result) -> list[str]:
+    single = sql.execute(_SINGLE_OP, {"which": job_id}).first()
     ending = {
         "state": "done",
         "verdict": result.verdict,
         "cause": result.cause,
+        "support": single and support_shown(json.loads(single.job), single.family, result),
         "result": result.model_dump_json(ensure_ascii=True),
         "finished_at": now(),
     }

@@ -99,6 +99,8 @@ jobs = Table(
     Column("state", Text, nullable=False),
     Column("verdict", Text),
     Column("cause", Text),
+    # What its result shows about that op: see `support`.
+    Column("support", Text),
     Column("created_at", Moment, nullable=False),
     Column("finished_at", Moment),
     # JSON, and last, so that reading the columns above never walks through it.
@@ -111,6 +113,7 @@ jobs = Table(
     Index("jobs_by_run_outcome", "run_id", "state", "verdict"),
     Index("jobs_by_name", "name_key", "serial"),
     Index("jobs_by_op", "op", "target", "scheme", "serial"),
+    Index("jobs_by_support", "support", "op", "target", "scheme", "serial"),
     Index("jobs_by_state", "state", "serial"),
     Index("jobs_by_verdict", "verdict", "serial"),
     Index("jobs_by_cause", "cause", "serial"),

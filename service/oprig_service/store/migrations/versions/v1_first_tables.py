@@ -42,6 +42,7 @@ def upgrade() -> None:
         Column("state", Text, nullable=False),
         Column("verdict", Text),
         Column("cause", Text),
+        Column("support", Text),
         Column("created_at", DateTime, nullable=False),
         Column("finished_at", DateTime),
         Column("result", Text),
@@ -54,6 +55,7 @@ def upgrade() -> None:
     op.create_index("jobs_by_run_outcome", "jobs", ["run_id", "state", "verdict"])
     op.create_index("jobs_by_name", "jobs", ["name_key", "serial"])
     op.create_index("jobs_by_op", "jobs", ["op", "target", "scheme", "serial"])
+    op.create_index("jobs_by_support", "jobs", ["support", "op", "target", "scheme", "serial"])
     op.create_index("jobs_by_state", "jobs", ["state", "serial"])
     op.create_index("jobs_by_verdict", "jobs", ["verdict", "serial"])
     op.create_index("jobs_by_cause", "jobs", ["cause", "serial"])

@@ -1,0 +1,36 @@
+"""What a finished job shows about its op on its target, for the support matrix."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from oprig.job import Tolerance
+from oprig.result import Result
+
+# The worst first.
+Support = Literal["wrong", "not_compiling", "cpu", "right"]
+
+USUAL_TOLERANCE = Tolerance().model_dump()
+
+
+def support_shown(job: Mapping[str, Any], family: str, result: Result) -> Support | None:
+    """None where the job proves nothing, or proves it only on terms of its own."""
+    expect = job.get("expect", {})
+    own_terms = expect.get("outputs") or expect.get("refusal") or job.get("options")
+    if own_terms or result.tolerance.model_dump() != USUAL_TOLERANCE:
+        return None
+    if result.verdict == "error" or result.cause in ("timeout", "no_runner"):
+        return None
+    if result.cause == "compile":
+        return "not_compiling"
+    # On other targets, the TOSA graph is not yet what the compiler produces.
+    final = result.executed != "tosa" or family == "tosa"
+    # The cause alone will not do, as `delegation` and `budget` outrank wrong numbers.
+    checks = [output.passed for output in result.outputs]
+    checks += [output.quantization.passed for output in result.outputs if output.quantization]
+    if final and (False in checks or result.cause == "run"):
+        return "wrong"
+    split = result.delegation
+    if family != "portable" and split and (split.host_ops or not split.count):
+        return "cpu"
+    compared = any(output.worst for output in result.outputs)
+    return "right" if final and compared and all(checks) else None
