@@ -1,6 +1,7 @@
 """A job's calls as a PyTorch module."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -66,7 +67,7 @@ class Model(torch.nn.Module):
         self._plan = plan
         self._fed = list(case.fed)
         self._names = {at: f"constant{index}" for index, at in enumerate(case.constants)}
-        self.initial_state = {self._names[at]: case.constants[at] for at in written}
+        self.has_state = bool(written)
         roles = {operand.location: operand.tensor.role for operand in plan.operands}
         for at, name in self._names.items():
             tensor, role = to_torch(case.constants[at]), roles[at]
@@ -87,12 +88,18 @@ class Model(torch.nn.Module):
 
     def call(self, module: torch.nn.Module, inputs: Sequence[Array]) -> list[Array]:
         """Run a module that was made from this one, and leave its state as it was."""
+        with self.keeping_state(module):
+            return [to_numpy(output) for output in module(*map(to_torch, inputs))]
+
+    @contextmanager
+    def keeping_state(self, module: torch.nn.Module) -> Iterator[None]:
+        # Not by name, which the quantizer changes; not in submodules, which are its observers.
+        buffers = list(module.buffers(recurse=False)) if self.has_state else []
+        before = [buffer.clone() for buffer in buffers]
         with torch.no_grad():
-            outputs = [to_numpy(output) for output in module(*map(to_torch, inputs))]
-            for name, buffer in module.named_buffers():
-                if name in self.initial_state:
-                    buffer.copy_(to_torch(self.initial_state[name]))
-        return outputs
+            yield
+            for buffer, values in zip(buffers, before, strict=True):
+                buffer.copy_(values)
 
 
 def ask_pytorch(plan: Plan, case: Case, limits: Limits) -> tuple[Model, list[Array]]:

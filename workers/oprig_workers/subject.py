@@ -60,7 +60,9 @@ def compile_subject(work: Work, case: Case) -> Subject:
             for outputs in zip(want, original, grids, strict=True)
         ]
     with work.stage("compile"), compiler_failures():
-        build = lower(export(module, case.inputs), backend, spec, list(model.initial_state))
+        exported = export(module, case.inputs)
+        state = list(exported.graph_signature.buffers) if model.has_state else []
+        build = lower(exported, backend, spec, state)
     work.draft.findings += check_graphs(job.expect, build.aten_ops, build.edge_ops)
     (work.folder.artifacts / "program.pte").write_bytes(build.pte)
     with work.stage("load"):

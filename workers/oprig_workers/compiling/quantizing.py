@@ -29,8 +29,10 @@ def quantize(
 ) -> torch.fx.GraphModule:
     # With guards in the graph, the Arm passes fail on masked_fill and avg_pool2d.
     prepared = prepare_pt2e(export(model, inputs).module(check_guards=False), quantizer)
-    for sample in samples:
-        model.call(prepared, sample)
+    # State carries from one sample to the next, as in a user's own loop.
+    with model.keeping_state(prepared):
+        for sample in samples:
+            prepared(*map(to_torch, sample))
     converted: torch.fx.GraphModule = convert_pt2e(prepared)
     return converted
 
