@@ -75,15 +75,14 @@ class Call:
 class _Reader:
     """Reads arguments for one overload, and counts the liberties that this took."""
 
-    def __init__(self, overload: Overload) -> None:
+    def __init__(self, overload: Overload, named: bool) -> None:
         self.overload = overload
+        self.named = named
         self.liberties = 0
         self.read_so_far = 0
 
-    def read_call(
-        self, at: Location, args: Sequence[Given], kwargs: Mapping[str, Given], named: bool
-    ) -> Call:
-        placed = self._place(args, kwargs, named)
+    def read_call(self, at: Location, args: Sequence[Given], kwargs: Mapping[str, Given]) -> Call:
+        placed = self._place(args, kwargs)
         arguments = {}
         for parameter in self.overload.parameters:
             if parameter.name in placed:
@@ -96,11 +95,9 @@ class _Reader:
                 raise InvalidRequest.at(at, f"the argument {parameter.name!r} is missing")
         return Call(self.overload, arguments)
 
-    def _place(
-        self, args: Sequence[Given], kwargs: Mapping[str, Given], named: bool
-    ) -> dict[str, Given]:
+    def _place(self, args: Sequence[Given], kwargs: Mapping[str, Given]) -> dict[str, Given]:
         # One input too many must not turn `cosh` into `cosh.out`.
-        places = [p for p in self.overload.parameters if named or not is_out(p)]
+        places = [p for p in self.overload.parameters if self.named or not is_out(p)]
         if len(args) > len(places):
             raise InvalidRequest.at(args[len(places)].location, "one argument too many")
         self.liberties += sum(parameter.keyword_only for parameter in places[: len(args)])
@@ -146,7 +143,9 @@ class _Reader:
             return Operand(given.location, given.value)
         number = is_number(given.value)
         # PyTorch's own `x + 1` calls add.Tensor with a plain 1.
-        if number and self.overload.takes_numbers and self.read_so_far:
+        # So does `torch.div(2, x)`, in first place, which only a graph can mean as a number.
+        may_be_plain = self.read_so_far or (self.named and given.location[0] == "graph")
+        if number and self.overload.takes_numbers and may_be_plain:
             return read_number(given.value)
         if not number and not (isinstance(given.value, list) and _all_plain(given.value)):
             raise _misfit("Tensor", given)
@@ -222,9 +221,9 @@ def choose_overload(
     fits: list[tuple[int, Call]] = []
     misfits: list[tuple[int, Overload, InvalidRequest]] = []
     for overload in overloads:
-        reader = _Reader(overload)
+        reader = _Reader(overload, named)
         try:
-            call = reader.read_call(at, args, kwargs, named)
+            call = reader.read_call(at, args, kwargs)
         except InvalidRequest as error:
             misfits.append((reader.read_so_far, overload, error))
             continue

@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from oprig.capture.blobs import Blobs
-from oprig.capture.programs import program_fields, read_file
+from oprig.capture.programs import needs_program, program_fields, read_file
 from oprig.errors import CaptureError, InvalidRequest
 from oprig.job import Job
 from oprig.model import Request
 
 FROM_CAPTURE = ("op", "graph", "program", "outputs", "out")
+# Keywords of ExecuTorch's own calls, which take code.
+OWN_TOOLS = ("quantizer", "partitioner", "passes", "transform_passes", "compile_spec")
 
 
 class Captured(NamedTuple):
@@ -46,7 +48,11 @@ def _fields(
     module: Any, inputs: Any, job_fields: Mapping[str, Any], blobs: Blobs
 ) -> dict[str, Any]:
     fields = {name: _plain(value) for name, value in job_fields.items()}
+    if not isinstance(fields.get("quantize"), bool | str | Mapping | list | None):
+        raise needs_program("your own quantizer", "a job is data, and holds no code")
     for name in fields:
+        if name in OWN_TOOLS:
+            raise needs_program(f"your own {name}", "a job is data, and holds no code")
         if name in FROM_CAPTURE:
             raise InvalidRequest.at((name,), "capture fills this in from the module")
         if name not in Job.model_fields:

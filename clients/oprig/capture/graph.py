@@ -15,13 +15,10 @@ from torch.fx import Node
 
 from oprig.capture.blobs import Blobs, is_channels_last
 from oprig.capture.exporting import Arguments, export, feed, name_of
+from oprig.capture.programs import needs_program
 from oprig.errors import CaptureError, InvalidRequest
 from oprig.spelling import quote
 
-WAY_THROUGH = (
-    "Compile it yourself, and check the result: "
-    'oprig.check(executorch_program, inputs, target=..., expect={"outputs": ...})'
-)
 # Why a graph cannot hold an op, by the op's namespace or name.
 OBSTACLES = {
     "quantized_decomposed": "the module is already quantized, and a graph holds ATen ops only",
@@ -60,18 +57,16 @@ def explain_refusal(error: InvalidRequest, steps: list[dict[str, Any]]) -> None:
         case ("graph", int(index), *_):
             if "random numbers" in problem.message:
                 raise CaptureError(f"{problem.message}. For dropout, call eval() first") from None
-            raise _cannot(steps[index]["op"], problem.message) from None
-
-
-def _cannot(what: object, why: str) -> CaptureError:
-    return CaptureError(f"cannot capture {what}: {why}. {WAY_THROUGH}")
+            raise needs_program(steps[index]["op"], problem.message) from None
 
 
 def _refuse_dynamic_shapes(program: ExportedProgram) -> None:
     for node in program.graph.find_nodes(op="placeholder"):
         value = node.meta.get("val")
         if any(isinstance(size, torch.SymInt) for size in getattr(value, "shape", [value])):
-            raise _cannot(f"the input {node.name}", "it is dynamic, and a graph's shapes are fixed")
+            raise needs_program(
+                f"the input {node.name}", "it is dynamic, and a graph's shapes are fixed"
+            )
 
 
 def _calibration(
@@ -121,7 +116,7 @@ class _Graph:
         fields.pop("layout", None)
         if is_channels_last(example):
             fields["layout"] = "channels_last"
-        elif not more and not example.is_contiguous():
+        elif node.users and not example.is_contiguous():
             raise CaptureError(
                 f"{what} has the strides {example.stride()}, which would be compiled into the "
                 "program; make it contiguous or channels_last"
@@ -131,12 +126,12 @@ class _Graph:
 
     def _add_constant(self, node: Node, spec: InputSpec) -> None:
         if spec.kind not in (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR):
-            raise _cannot(spec.target or node.name, "a graph's inputs are tensors")
+            raise needs_program(spec.target or node.name, "a graph's inputs are tensors")
         target = str(spec.target)
         state, constants = self._program.state_dict, self._program.constants
         tensor: Any = state[target] if target in state else constants[target]
         if type(tensor.data) is not torch.Tensor:
-            raise _cannot(target, f"it is a {type(tensor).__name__}, not a plain tensor")
+            raise needs_program(target, f"it is a {type(tensor).__name__}, not a plain tensor")
         if spec.kind is InputKind.PARAMETER:
             role = "parameter" if tensor.requires_grad else "frozen"
         elif spec.kind is InputKind.BUFFER:
@@ -166,7 +161,7 @@ class _Graph:
             return str(value)
         if value is None or isinstance(value, int | float | str):
             return value
-        raise _cannot(node.target, f"a graph cannot hold its argument {quote(value)}")
+        raise needs_program(node.target, f"a graph cannot hold its argument {quote(value)}")
 
     def _add_outputs(self) -> None:
         signature = self._program.graph_signature
@@ -189,6 +184,8 @@ def _obstacle(node: Node) -> CaptureError:
     op: Any = node.target
     name = str(op) if isinstance(op, torch._ops.OpOverload) else name_of(op)
     if not isinstance(op, torch._ops.OperatorBase):
-        return _cannot(name, "it computes with a number or size that depends on a tensor's values")
+        return needs_program(
+            name, "it computes with a number or size that depends on a tensor's values"
+        )
     why = OBSTACLES.get(name) or OBSTACLES.get(name.partition(".")[0])
-    return _cannot(name, why or "a graph holds ATen ops only")
+    return needs_program(name, why or "a graph holds ATen ops only")

@@ -8,6 +8,14 @@ from oprig.errors import CaptureError
 from oprig.spelling import quote
 
 MODEL_SUFFIXES = (".pt2", ".pte")
+WAY_THROUGH = (
+    "Compile it yourself, and check the result: "
+    'oprig.check(executorch_program, inputs, target=..., expect={"outputs": ...})'
+)
+
+
+def needs_program(what: object, why: str) -> CaptureError:
+    return CaptureError(f"cannot capture {what}: {why}. {WAY_THROUGH}")
 
 
 def read_file(path: Path) -> Any:
