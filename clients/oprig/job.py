@@ -157,6 +157,8 @@ class Job(Request):
     """Run on `numpy` as well, and report whether the two agree bit for bit."""
     measure_cycles: bool = False
     """Have an FVP count cycles, which is slower. `expect.max_cycles` implies it."""
+    cache: bool = True
+    """Take the compiled program from the worker's cache, if it is there."""
     tolerance: Tolerance = Tolerance()
     expect: Expect = Expect()
     out: Tensor | None = None

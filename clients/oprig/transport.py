@@ -93,7 +93,7 @@ class AsyncTransport:
                 if response.status_code not in PASSING_FAULTS:
                     # The refusal of a HEAD has no body to explain it.
                     return response if method == "HEAD" else _checked(response)
-                fault = f"HTTP {response.status_code}"
+                fault = f"HTTP {response.status_code} {response.text[:200]}".strip()
             give_up_at = give_up_at or time.monotonic() + patience
             if (left := give_up_at - time.monotonic()) <= 0:
                 raise Unreachable(f"no answer from {self.server}: {fault}")

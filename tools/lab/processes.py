@@ -22,6 +22,8 @@ T = TypeVar("T")
 ROOT = Path(__file__).parent.parent.parent
 PATIENCE_S = 300
 
+_CACHE = tempfile.TemporaryDirectory(prefix="oprig-cache-")
+
 
 def until(condition: Callable[[], T | None], what: str = "the condition") -> T:
     deadline = time.monotonic() + PATIENCE_S
@@ -33,8 +35,9 @@ def until(condition: Callable[[], T | None], what: str = "the condition") -> T:
 
 
 def clean_environment(**settings: str) -> dict[str, str]:
-    """The developer's own OPRIG_ settings must not reach what is under test."""
-    return {k: v for k, v in os.environ.items() if not k.startswith("OPRIG_")} | settings
+    """The developer's own OPRIG_ settings and cache must not reach what is under test."""
+    kept = {k: v for k, v in os.environ.items() if not k.startswith("OPRIG_")}
+    return kept | {"OPRIG_CACHE_DIR": _CACHE.name} | settings
 
 
 def free_port() -> int:

@@ -50,6 +50,9 @@ class Draft(BaseModel):
     finished: bool = False
     spent: bool = False
     """The process has grown too large, or is in doubt, and should take no other job."""
+    stale: bool = False
+    """The toolchain was edited since the process loaded it, so the job was not begun."""
+    cached: bool = False
     findings: list[Finding] = Field(default_factory=list)
     success: str = ""
     runner: str | None = None
@@ -73,6 +76,6 @@ class Draft(BaseModel):
         if not (self.findings or self.success):
             # A pass has to be earned: it is never what is left when nothing was said.
             self.findings.append(Finding("internal", f"the job stopped in the stage {self.stage}"))
-        own = {"stage", "finished", "spent"}
+        own = {"stage", "finished", "spent", "stale"}
         details = {name: value for name, value in self if name not in own}
         return conclude(job, **details, versions=versions, artifacts=artifacts)

@@ -10,12 +10,13 @@ from oprig_simulators import ethosu
 from oprig_workers.arrays import Array
 from oprig_workers.case import Case
 from oprig_workers.compiling.backends import BACKENDS
-from oprig_workers.compiling.build import Source
+from oprig_workers.compiling.build import Compiled, Source
 from oprig_workers.compiling.failures import compiler_failures
 from oprig_workers.compiling.lowering import lower
 from oprig_workers.compiling.quantizing import export, make_quantizer, output_grids, quantize
 from oprig_workers.draft import Stop
 from oprig_workers.judging.expectations import check_graphs
+from oprig_workers.judging.grid import Grid
 from oprig_workers.judging.quantization import quantization_error
 from oprig_workers.model import ask_pytorch
 from oprig_workers.programs import pte
@@ -39,35 +40,45 @@ class Subject:
 
 
 def compile_subject(work: Work, case: Case) -> Subject:
+    job, draft = work.job, work.draft
+    compiled = work.cache.get(job)
+    draft.cached = compiled is not None
+    if compiled is None:
+        compiled = _compile(work, case)
+        work.cache.put(job, compiled)
+    build = compiled.build
+    draft.findings += check_graphs(job.expect, build.aten_ops, build.edge_ops)
+    (work.folder.artifacts / "program.pte").write_bytes(build.pte)
+    with work.stage("load"):
+        program = pte.load(build.pte)
+    want = case.expected or compiled.quantized or compiled.original
+    scales = [grid and grid.scale for grid in compiled.grids]
+    errors = [
+        quantization_error(*outputs, job.tolerance)
+        for outputs in zip(compiled.quantized, compiled.original, compiled.grids, strict=False)
+    ]
+    return Subject(program, build.host_ops, want, scales, errors, build.sources)
+
+
+def _compile(work: Work, case: Case) -> Compiled:
     job = work.job
     backend = BACKENDS.get(job.canonical_target.family)
     with work.stage("reference"):
         model, original = ask_pytorch(job.plan, case, work.limits)
     module: torch.nn.Module = model
-    want = original
-    scales: list[float | None] = [None] * len(original)
-    errors = []
+    outputs: list[Array] = []
+    grids: list[Grid | None] = [None] * len(original)
     with work.stage("compile"), compiler_failures():
         spec = backend and backend.spec(job)
     if backend and job.quantization:
         with work.stage("quantize"), compiler_failures():
             quantizer = make_quantizer(job.quantization, backend, spec)
             module = quantized = quantize(model, case.inputs, case.calibration, quantizer)
-            want, grids = model.call(quantized, case.inputs), output_grids(quantized)
-        scales = [grid and grid.scale for grid in grids]
-        errors = [
-            quantization_error(*outputs, job.tolerance)
-            for outputs in zip(want, original, grids, strict=True)
-        ]
+            outputs, grids = model.call(quantized, case.inputs), output_grids(quantized)
     with work.stage("compile"), compiler_failures():
         exported = export(module, case.inputs)
         state = list(exported.graph_signature.buffers) if model.has_state else []
-        build = lower(exported, backend, spec, state)
-    work.draft.findings += check_graphs(job.expect, build.aten_ops, build.edge_ops)
-    (work.folder.artifacts / "program.pte").write_bytes(build.pte)
-    with work.stage("load"):
-        program = pte.load(build.pte)
-    return Subject(program, build.host_ops, case.expected or want, scales, errors, build.sources)
+        return Compiled(lower(exported, backend, spec, state), original, outputs, grids)
 
 
 def load_subject(work: Work, case: Case) -> Subject:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from oprig.job import Job
 from oprig.limits import Limits
 from oprig_simulators import Fault, Unsupported
+from oprig_workers.cache import Cache
 from oprig_workers.draft import Draft, Stage, Stop
 from oprig_workers.folder import JobFolder
 from oprig_workers.runners.registry import Runners
@@ -19,6 +20,7 @@ class Work:
     limits: Limits
     folder: JobFolder
     runners: Runners
+    cache: Cache
     publish: Callable[[Draft], None]
     draft: Draft = field(default_factory=Draft)
     started: float = field(default_factory=time.monotonic)

@@ -16,7 +16,7 @@ from oprig.spelling import quote
 ALLOWED_GROWTH = 0.05
 FIGURES = ("cycles", "sram_bytes", "dram_bytes", "flash_bytes", "scratch_bytes")
 # These have no bearing on a verdict.
-INCIDENTAL = ("name", "labels", "priority")
+INCIDENTAL = ("name", "labels", "priority", "cache")
 
 
 class Change(Answer):

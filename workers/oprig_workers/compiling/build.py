@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 
 from oprig.result import HostOp
+from oprig_workers.arrays import Array
+from oprig_workers.judging.grid import Grid
 
 
 @dataclass(frozen=True)
@@ -25,3 +27,15 @@ class Build:
     """After partitioning, with quantizing and dequantizing."""
     sources: dict[bytes, Source]
     """By delegate blob."""
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """A program and its reference outputs: all of a job that is worth keeping for a repeat."""
+
+    build: Build
+    original: list[Array]
+    """PyTorch's outputs."""
+    quantized: list[Array]
+    """The quantized model's outputs, if there is one."""
+    grids: list[Grid | None]

@@ -34,6 +34,10 @@ class Toolchain:
         self._child: Child | None = None
         self._registration: Registration | None = None
 
+    @property
+    def versions(self) -> dict[str, str]:
+        return self._registration.versions if self._registration else {}
+
     def warm_up(self) -> Registration:
         """Have a process ready, and say what it offers."""
         known = self._registration
@@ -55,6 +59,8 @@ class Toolchain:
         draft = self._watch(self._child, timeout_s, over)
         if draft.spent or not draft.finished:
             self.close()
+        if draft.stale:
+            return self.run(order, timeout_s, over)
         if draft.findings and shutil.disk_usage(self._folder).free < LEAST_FREE_BYTES:
             # A tool that cannot write fails in ways that look like its own.
             draft.findings = [Finding("lab", "the worker's disk is full")]

@@ -2,12 +2,15 @@
 
 import ctypes
 import faulthandler
+import gc
 import os
 import resource
 import signal
 import sys
 from multiprocessing.connection import Connection
 from pathlib import Path
+
+from oprig_workers.toolchain.files import Files
 
 PR_SET_PDEATHSIG = 1
 
@@ -27,9 +30,12 @@ def main(descriptor: str, parent: str, folder: str) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     faulthandler.enable()
 
+    files = Files()
+    # Imports make objects that last, so collecting among them is wasted.
+    gc.disable()
     from oprig_workers.toolchain.loop import serve_jobs
 
-    serve_jobs(Connection(int(descriptor)), int(parent), Path(folder))
+    serve_jobs(Connection(int(descriptor)), Path(folder), files)
 
 
 if __name__ == "__main__":

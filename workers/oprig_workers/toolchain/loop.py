@@ -15,11 +15,13 @@ from oprig.assignment import Registration
 from oprig.job import Job
 from oprig.verdict import Finding
 from oprig_workers import transcript
+from oprig_workers.cache import Cache
 from oprig_workers.draft import Draft, Order, Stop
 from oprig_workers.execute import execute
 from oprig_workers.folder import JobFolder
 from oprig_workers.runners.registry import find_runners
 from oprig_workers.toolchain import shortcuts
+from oprig_workers.toolchain.files import Files
 from oprig_workers.toolchain.versions import versions
 from oprig_workers.work import Work
 
@@ -28,15 +30,17 @@ MOST_RESIDENT_BYTES = 1100 * 2**20
 ALLOCATIONS_PER_COLLECTION = 500_000
 
 
-def serve_jobs(pipe: Connection, worker_pid: int, worker_folder: Path) -> None:
+def serve_jobs(pipe: Connection, worker_folder: Path, files: Files) -> None:
     # They concern the toolchain's authors, not the job's.
     warnings.simplefilter("ignore", FutureWarning)
     warnings.simplefilter("ignore", DeprecationWarning)
     shortcuts.apply()
     runners = find_runners()
-    registration = Registration(pid=worker_pid, offers=runners.offers, versions=versions())
+    cache = Cache.from_environment(f"{files.digest} {shortcuts.wanted()}")
+    registration = Registration(pid=os.getpid(), offers=runners.offers, versions=versions())
     gc.freeze()
     gc.set_threshold(ALLOCATIONS_PER_COLLECTION)
+    gc.enable()
     pipe.send_bytes(registration.model_dump_json().encode())
 
     def publish(draft: Draft) -> None:
@@ -47,13 +51,17 @@ def serve_jobs(pipe: Connection, worker_pid: int, worker_folder: Path) -> None:
     with suppress(EOFError):
         while True:
             order = Order.model_validate_json(pipe.recv_bytes())
+            if files.edited():
+                publish(Draft(stale=True, finished=True, spent=True))
+                return
             transcript.send_to(folder.log)
             offered = replace(runners, offers=order.offers)
-            work = Work(Job.parse(order.job), order.limits, folder, offered, publish)
+            work = Work(Job.parse(order.job), order.limits, folder, offered, cache, publish)
             # Vela cannot take a path with a space in it, so it is given relative ones.
             with chdir(folder.root):
                 publish(finish(work))
-            gc.collect()
+            if not work.draft.cached:
+                gc.collect()
 
 
 def finish(work: Work) -> Draft:

@@ -1,0 +1,1 @@
+"""oprig beside ExecuTorch's own test pipelines, on the same jobs."""
