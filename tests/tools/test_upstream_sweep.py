@@ -1,5 +1,6 @@
 """The sweep of upstream's tests: its loop on a small folder, and its table on made-up rows."""
 
+import re
 import subprocess
 import sys
 
@@ -13,7 +14,9 @@ from tools.upstream_sweep.table import Cause, Tally, load_causes, markdown
 
 TESTS = """
     import os
+    from pathlib import Path
 
+    import oprig
     import pytest
     import torch
     from executorch.backends.arm.test.tester.test_pipeline import EthosU85PipelineINT
@@ -38,6 +41,13 @@ TESTS = """
 
     def test_redone_u55(): ...
 
+    # The only function with a second turn, so the service goes at the very end.
+    @pytest.mark.parametrize("case", "ab")
+    def test_service_goes_u55(case):
+        Path(__file__).with_suffix(f".{case}").touch()
+        if len(list(Path(__file__).parent.glob("*.[ab]"))) == 2:
+            raise oprig.Unreachable("no answer")
+
     @pytest.mark.parametrize("name", ["u55"])
     def test_tosa(name): ...
 """
@@ -59,7 +69,8 @@ def swept(service, tmp_path_factory):
         env=clean_environment(),
         timeout=3 * PATIENCE_S,
     )
-    return done.returncode, journal, {t.partition("::")[2]: r for t, r in journal.rows().items()}
+    rows = {re.split(r"::|\[", test)[1]: row for test, row in journal.rows().items()}
+    return done.returncode, journal, rows
 
 
 def test_the_sweep_resumes_and_outlives_a_crash(swept):
@@ -71,8 +82,15 @@ def test_the_sweep_resumes_and_outlives_a_crash(swept):
         "test_needs_shortcuts_u55": "failed",
         "test_done_u55": "skipped",
         "test_redone_u55": "passed",
+        "test_service_goes_u55": "passed",
     }
     assert code == 1
+
+
+def test_a_test_that_found_no_service_is_left_for_next_time(swept):
+    _, journal, _ = swept
+    (left,) = set(journal.planned()) - set(journal.rows())
+    assert "test_service_goes_u55" in left
 
 
 def test_the_shortcuts_are_audited(swept):

@@ -16,7 +16,7 @@ from unittest import mock
 
 import pytest
 
-from oprig import Client, JobRecord
+from oprig import Client, JobRecord, OprigError, Unreachable
 from oprig.explanation import outcome
 from oprig.verdict import one_line
 from oprig_pytest import harness
@@ -76,6 +76,9 @@ class Sweep:
         for number, (item, answer) in enumerate(answers, len(tests) - len(todo) + 1):
             if isinstance(answer, Lost):
                 answer = Row(test=item.nodeid, outcome="error", message=answer.reason)
+            if answer.message.startswith(f"{Unreachable.__name__}: "):
+                # That says nothing of the test, and every test after it would end the same way.
+                pytest.exit(answer.message)
             self.journal.add(answer)
             print(f"{number}/{len(tests)} {answer.outcome}: {answer.test}", file=sys.stderr)
         return True
@@ -152,7 +155,7 @@ def outcome_of(reports: Sequence[pytest.TestReport]) -> Outcome:
 def _message(seen: _Seen) -> str:
     if (error := seen.error) is None:
         return one_line(" ".join(str(r.longrepr) for r in seen.reports if r.longrepr))
-    while error.__cause__ is not None:
+    while error.__cause__ is not None and not isinstance(error, OprigError):
         error = error.__cause__
     return one_line(f"{type(error).__name__}: {error}")
 
