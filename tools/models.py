@@ -86,6 +86,10 @@ def seeded(name: str, size: int) -> tuple[nn.Module, Tensor]:
     with torch.random.fork_rng(), torch.no_grad():
         torch.manual_seed(0)
         model = ARCHITECTURES[name]()
+        # Trained weights are bell-shaped, and take longer to decode than the default uniform ones.
+        for weights in model.parameters():
+            if weights.dim() > 1:
+                nn.init.kaiming_normal_(weights)
         images = _images(4, size)
         model.train()(images)
     return model.eval().requires_grad_(False), images[:1].clone()

@@ -76,6 +76,14 @@ def test_a_wrong_simulator_fails_the_sweep(corpus, monkeypatch, capsys, wrong, d
     assert "tosa-int" not in capsys.readouterr().out
 
 
+def test_a_case_that_runs_out_of_time_is_no_success_and_is_tried_again(corpus, monkeypatch, capsys):
+    with monkeypatch.context() as patch:
+        patch.setattr(ethosu, "run", lambda *_, **__: any(iter(bool, True)))
+        assert sweep(corpus, "--samples", "0", "--cpu-seconds", "0.3") == 3
+    assert "1 cases ran out of time" in capsys.readouterr().out
+    assert sweep(corpus, "--samples", "0") == 0
+
+
 def test_a_sweep_of_part_or_of_nothing_is_no_success(corpus, capsys):
     assert sweep(corpus, "--operator", "conv2d") == 3
     assert sweep(corpus, "--operator", "transpose") == 0

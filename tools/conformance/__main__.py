@@ -26,6 +26,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--name", type=_pattern, default="", help="one for a test's name or a graph's digest")
     add("--operator", type=str.upper, help="only graphs that hold this TOSA operator")
     add("--samples", type=int, default=2, help="further NPU configurations for each graph")
+    add("--cpu-seconds", type=float, default=1800, help="the most that one case may take")
     add("--failed", action="store_true", help="only the cases that failed last time")
     add("--no-shortcuts", action="store_true", help="lower the tests on an unpatched toolchain")
     return parser.parse_args(argv)
@@ -86,11 +87,14 @@ def entries(corpus: Corpus, cases: Sequence[Case]) -> list[Entry]:
     ]
 
 
-def compare(corpus: Corpus, cases: Sequence[Case]) -> None:
-    """New cases go first, and sampled ones last, so that a run cut short has told the most."""
+def compare(corpus: Corpus, cases: Sequence[Case], cpu_s: float) -> None:
+    """Slow and sampled cases go last, so that a run cut short has told the most."""
     before = results.latest(corpus, cases)
-    due = [c for c in cases if c not in before or not results.is_current(c, before[c])]
-    results.run(corpus, sorted(due, key=lambda case: (case.sampled, case in before)))
+    slow = {case for case, result in before.items() if result.finding.outcome == "out_of_time"}
+    done = {case for case, result in before.items() if results.is_current(case, result)} - slow
+    due = [case for case in cases if case not in done]
+    due.sort(key=lambda case: (case in slow, case.sampled, case in before))
+    results.run(corpus, due, cpu_s)
 
 
 def write_report(corpus: Corpus, cases: Sequence[Case], output: Path, files: Sequence[str]) -> int:
@@ -100,6 +104,7 @@ def write_report(corpus: Corpus, cases: Sequence[Case], output: Path, files: Seq
     gaps = {
         "tests were not collected": len({*planned} - {source.name for source in sources}),
         "cases did not run": len(cases) - len(found),
+        "cases ran out of time": sum(entry.standing == "out_of_time" for entry in found),
         "cases ran on other code": sum(not entry.current for entry in found),
     }
     tests, summary = report.by_test_family(planned, sources), report.summary(found, gaps)
@@ -133,7 +138,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"No case in {corpus.directory} fits these options.", file=sys.stderr)
         return 3
     if options.stage != "report":
-        compare(corpus, cases)
+        compare(corpus, cases, options.cpu_seconds)
     return write_report(corpus, cases, options.output or corpus.directory, options.file)
 
 

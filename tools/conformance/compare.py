@@ -24,7 +24,13 @@ from tools.conformance.trials import trials
 
 # From best to worst. A case has the worst outcome of its sets of inputs.
 Outcome = Literal[
-    "exact", "within_bounds", "no_valid_input", "unsupported", "differs", "not_compiled"
+    "exact",
+    "within_bounds",
+    "no_valid_input",
+    "unsupported",
+    "differs",
+    "out_of_time",
+    "not_compiled",
 ]
 Simulator = Callable[[Sequence[Array]], Sequence[Array]]
 

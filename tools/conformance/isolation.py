@@ -28,6 +28,9 @@ class Lost:
     reason: str
 
 
+OUT_OF_TIME = Lost("the process used up its CPU time")
+
+
 def isolated(
     function: Callable[[Item], Answer], items: Sequence[Item], *, cpu_s: float, log: Path
 ) -> Iterator[tuple[Item, Answer | Lost]]:
@@ -83,7 +86,7 @@ def _serve(
 
 def _describe_exit(code: int | None) -> str:
     if code == -signal.SIGPROF:
-        return "the process used up its CPU time"
+        return OUT_OF_TIME.reason
     if code is not None and code < 0:
         return f"the process died of {signal.Signals(-code).name}"
     return f"the process exited with status {code}"

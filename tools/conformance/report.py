@@ -16,6 +16,7 @@ COLUMNS: dict[Standing, str] = {
     "known_defect": "Vela defect",
     "no_valid_input": "No valid input",
     "unsupported": "Refused",
+    "out_of_time": "Out of time",
     "differs": "Unexplained",
     "unexpectedly_exact": "Stale cause",
 }

@@ -12,10 +12,9 @@ from tools.conformance import compare, reference
 from tools.conformance.cases import Case
 from tools.conformance.compare import Finding
 from tools.conformance.corpus import Corpus, append_row, read_rows
-from tools.conformance.isolation import Lost, isolated
+from tools.conformance.isolation import OUT_OF_TIME, Lost, isolated
 from tools.conformance.progress import counted
 
-CPU_S = 300
 # The parts of this tool that decide a finding.
 DECIDING = ("compare", "difference", "graph", "reference", "trials")
 DECIDING_BY_SIMULATOR = {"tosa": ("float_bounds", "precise", "steps"), "ethosu": ("vela",)}
@@ -57,17 +56,19 @@ def latest(corpus: Corpus, cases: Iterable[Case]) -> dict[Case, Result]:
     return found
 
 
-def run(corpus: Corpus, cases: Sequence[Case]) -> None:
+def run(corpus: Corpus, cases: Sequence[Case], cpu_s: float) -> None:
     # Before the first case, so that the digests are of the code that is loaded.
     codes = {simulator: code_digest(simulator) for simulator in DECIDING_BY_SIMULATOR}
     answers = isolated(
         lambda case: compare.check(corpus, case),
         cases,
-        cpu_s=CPU_S,
+        cpu_s=cpu_s,
         log=corpus.directory / "compare.log",
     )
     for case, answer in counted(answers, "compare", len(cases)):
-        if isinstance(answer, Lost):
+        if answer == OUT_OF_TIME:
+            answer = Finding(outcome="out_of_time", problems=(f"over {cpu_s:g} CPU seconds",))
+        elif isinstance(answer, Lost):
             answer = Finding(outcome="differs", problems=(answer.reason,))
         result = Result(case=case.key, code=codes[case.target.simulator], finding=answer)
         append_row(corpus.directory / "results.jsonl", result)

@@ -10,7 +10,8 @@ from tools.conformance.corpus import MODEL_PREFIX, Corpus, Delegate
 
 ROOT = Path(__file__).parents[2]
 ARCHITECTURES = ("resnet18", "mobilenet_v2")
-TARGETS = ("tosa", "ethos-u55-128", "ethos-u85-128")
+# Their graphs are checked on the TOSA simulator too.
+TARGETS = ("ethos-u55-128", "ethos-u85-128")
 
 
 @dataclass(frozen=True)
