@@ -1,4 +1,4 @@
-"""A lab: stand-in FVPs, the example plug-in with its board, two broken plug-ins, and no Vulkan."""
+"""A lab: stand-in FVPs, the example plug-in with its board, three other plug-ins, and no Vulkan."""
 
 import os
 import shutil
@@ -12,7 +12,11 @@ from tests.serving import ROOT, serving, until
 from tests.simulators.corstone.checkout import STOCK, Checkout, python_script, write_script
 
 EXAMPLE = ROOT / "examples/plug-in"
-BROKEN_PLUG_INS = {"acme.unfinished": "acme_unfinished:Runner", "numpy": "acme_devkit:Devkit"}
+OTHER_PLUG_INS = {
+    "acme.cpu": "oprig_workers.runners.host:Host",
+    "acme.unfinished": "acme_unfinished:Runner",
+    "numpy": "acme_devkit:Devkit",
+}
 ACME_RUN = """
 import sys
 from pathlib import Path
@@ -51,7 +55,7 @@ class Lab:
 def register_plug_ins(site):
     """Leave what `pip install` would, without a build or a package index."""
     project = tomllib.loads((EXAMPLE / "pyproject.toml").read_text())["project"]
-    entries = project["entry-points"]["oprig.runners"] | BROKEN_PLUG_INS
+    entries = project["entry-points"]["oprig.runners"] | OTHER_PLUG_INS
     info = site / "acme_devkit-1.0.dist-info"
     info.mkdir(parents=True)
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: acme-devkit\nVersion: 1.0\n")

@@ -3,7 +3,7 @@ import pytest
 from oprig import load_suite
 from tests.serving import ROOT, outcome, run_all
 
-MATRIX = {"data": [[1, 5, 2], [7, 0, 3]]}
+MATRIX = {"data": [[1, 5, 2], [7, 4, 3]]}
 AMAX = {"op": "amax.out", "inputs": [MATRIX, [1], False], "target": "portable"}
 ADD = {"op": "add.out", "inputs": [MATRIX, MATRIX], "target": "portable"}
 REFUSAL = {"expect": {"refusal": True}}
@@ -32,6 +32,14 @@ CALLS = {
     ),
     "optimized": (ADD | {"out": zeros(2, 3), "kwargs": {"alpha": 2}}, "pass"),
     "optimized in a program": (ADD | {"op": "add.Tensor"}, "pass"),
+    "portable overload": (
+        ADD | {"op": "div.out_mode", "kwargs": {"rounding_mode": "floor"}, "out": zeros(2, 3)},
+        "pass",
+    ),
+    "a number for a tensor": (
+        ADD | {"inputs": [MATRIX, 2], "out": zeros(2, 3)} | REFUSAL,
+        "error/invalid_job",
+    ),
     "tensor list": (
         {"op": "cat.out", "inputs": [[MATRIX, MATRIX]], "out": zeros(4, 3), "target": "portable"},
         "pass",

@@ -39,3 +39,10 @@ def test_a_job_that_it_cannot_take_is_told_why(lab, changes, reason):
 def test_a_plug_in_cannot_take_the_name_of_one_of_ours(lab):
     result = lab.client.run(JOB | {"runner": "numpy"}).result
     assert (result.verdict, result.executed) == ("pass", "command_stream")
+
+
+def test_a_direct_call_on_the_host_is_not_credited_to_a_plug_in(lab):
+    job = JOB | {"op": "sub.out", "out": X, "target": "portable", "runner": "acme.cpu"}
+    record = lab.client.run(job)
+    assert outcome(record) == "error/no_runner"
+    assert "runs on the host" in record.result.message

@@ -10,7 +10,6 @@ from executorch.exir.tensor import memory_format_enum, scalar_type_enum
 from oprig.arguments import Call, Operand, TorchName, is_out
 from oprig.result import Delegation
 from oprig_workers import arrays
-from oprig_workers.arrays import Array
 from oprig_workers.case import Case
 from oprig_workers.draft import Stop
 from oprig_workers.judging.compare import compare_all
@@ -22,6 +21,7 @@ from oprig_workers.programs.slot import Slot
 from oprig_workers.runners.host import optimized_notes
 from oprig_workers.work import Work
 
+ON_THE_HOST = ("executorch", "numpy")
 LISTS = {
     "int": schema.IntList,
     "float": schema.DoubleList,
@@ -37,24 +37,28 @@ def call_directly(work: Work, case: Case) -> None:
     kernel = f"aten::{call.overload}"
     if job.expect.executed not in (None, "kernels") or job.runner == "none":
         raise Stop("no_runner", "a job with `out` calls a CPU kernel, and compiles nothing")
+    if (runner := job.acceptable_runners[0]) not in ON_THE_HOST:
+        raise Stop("no_runner", f"a job with `out` runs on the host, and cannot go to `{runner}`")
     if not runtime.has_kernel(kernel):
         raise Stop("unsupported", f"ExecuTorch's runtime has no kernel {kernel}")
     want = case.expected
     if want is None and not job.expect.refusal:
         with work.stage("reference"):
             want = ask_pytorch(job.plan, case, work.limits)[1]
-    draft.runner, draft.executed = job.acceptable_runners[0], "kernels"
+    draft.runner, draft.executed = runner, "kernels"
     draft.delegation = Delegation(count=0)
-    draft.notes += optimized_notes([kernel])
     draft.findings += [*check_delegation(job, 0, []), *check_budgets(job.expect, None)]
+    arguments, outs = _arguments(kernel, call, case)
+    draft.notes += optimized_notes([kernel])
     with work.stage("run"):
         try:
-            got = _call(kernel, call, case)
+            call_kernel(kernel, arguments)
         except runtime.Refused as refusal:
             if not job.expect.refusal:
                 raise
             draft.success = f"as expected, {refusal}"
             return
+    got = [out.array.copy() for out in outs]
     arrays.save(work.folder.artifacts, "output", got)
     if want is None or job.expect.refusal:
         raise Stop("accepted", f"the kernel {kernel} accepts a call that it should reject")
@@ -65,7 +69,8 @@ def call_directly(work: Work, case: Case) -> None:
         draft.success = f"the kernel {kernel} gives the expected result"
 
 
-def _call(kernel: str, call: Call, case: Case) -> list[Array]:
+def _arguments(kernel: str, call: Call, case: Case) -> tuple[list[Any], list[Slot]]:
+    """The kernel's arguments as a program would hold them, and the out tensors among them."""
     tensors = case.fed | case.constants
 
     def convert(kind: str, value: Any) -> Any:
@@ -84,8 +89,7 @@ def _call(kernel: str, call: Call, case: Case) -> list[Array]:
     parameters = call.overload.parameters
     values = [convert(p.type, (defaults | call.arguments)[p.name]) for p in parameters]
     outs = [value for p, value in zip(parameters, values, strict=True) if is_out(p)]
-    call_kernel(kernel, [*values, outs[0] if len(outs) == 1 else Items(schema.TensorList, outs)])
-    return [out.array.copy() for out in outs]
+    return [*values, outs[0] if len(outs) == 1 else Items(schema.TensorList, outs)], outs
 
 
 def _encode(value: Any) -> Any:

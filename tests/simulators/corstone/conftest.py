@@ -11,7 +11,11 @@ from tests.simulators.corstone.checkout import Checkout
 
 NPUS = ("ethos-u55-128", "ethos-u65-256", "ethos-u85-128")
 # Where real FVPs are installed, each also takes the tests that need no trouble made to order.
-REAL_RIGS = corstone.find(os.environ).rigs
+REAL_RIGS = [
+    rig
+    for rig in corstone.find(os.environ).rigs
+    if rig.firmware.npu in NPUS and rig.firmware.memory_mode == rig.firmware.board.stock_memory_mode
+]
 
 
 @dataclass
@@ -62,7 +66,7 @@ def stand_ins(checkout):
 
 
 @pytest.fixture(
-    params=[*NPUS, *(rig for rig in REAL_RIGS if rig.firmware.npu in NPUS)],
+    params=[*NPUS, *REAL_RIGS],
     ids=lambda rig: f"stand-in-{rig}" if isinstance(rig, str) else f"real-{rig.firmware.npu}",
 )
 def rig(request, stand_ins):

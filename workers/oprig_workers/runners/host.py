@@ -10,14 +10,17 @@ from oprig_workers.programs.walker import READERS
 from oprig_workers.runners.protocol import Execution, Launch
 
 # For these, the wheel's runtime has a vectorized kernel in place of the portable one.
+# The list is that of ExecuTorch's kernels/optimized/optimized.yaml.
 OPTIMIZED = (
-    "add", "sub", "mul", "div", "mm", "bmm", "linear", "elu", "exp", "gelu", "le", "_log_softmax",
-    "native_layer_norm", "sum", "where", "grid_sampler_2d", "_fft_c2r", "_fft_r2c",
+    "_fft_c2r.out", "_fft_r2c.out", "_log_softmax.out", "add.out", "add.Scalar_out", "bmm.out",
+    "div.out", "div.Scalar_out", "elu.out", "exp.out", "gelu.out", "grid_sampler_2d.out",
+    "le.Scalar_out", "le.Tensor_out", "linear.out", "mm.out", "mul.out", "mul.Scalar_out",
+    "native_layer_norm.out", "sub.out", "sub.Scalar_out", "sum.IntList_out", "where.self_out",
 )  # fmt: skip
 
 
 def optimized_notes(kernels: list[str]) -> list[str]:
-    used = [k for k in dict.fromkeys(kernels) if k.partition(".")[0][len("aten::") :] in OPTIMIZED]
+    used = [k for k in dict.fromkeys(kernels) if k.removeprefix("aten::") in OPTIMIZED]
     return [
         f"{kernel} ran as the wheel's optimized kernel, not the portable one." for kernel in used
     ]
