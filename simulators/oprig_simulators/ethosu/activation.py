@@ -54,7 +54,7 @@ def _activate_u85(machine: Machine, ofm: FeatureMap, values: Values) -> Values:
     if curve := CURVES.get(function.removeprefix("LUT_")):
         return _follow_curve(machine, ofm, curve, values, _segments(machine, slot * LUT_SIZE))
     if registers.choice("ACTIVATION", "activation_clip_range") == "B16":
-        values = np.clip(values, *_limits(machine, ofm))
+        values = _clip(values, *_limits(machine, ofm))
     else:
         # Unclipped values lose their high bits in a narrow OFM, which is how Vela casts.
         require_fit(values, 48 if ofm.bits == 64 else 32, "the OFM")
@@ -86,12 +86,12 @@ def _activate_u55(machine: Machine, ofm: FeatureMap, values: Values) -> Values:
     offset = _U55_SLOTS.index(function) * _SLOT_SIZE
     if machine.overlaid_tables.intersection(range(offset, offset + table.size)):
         raise Unsupported("a lookup table in banks that another operation may have overwritten")
-    return _look_up(machine, table, offset, np.clip(values, *_limits(machine, ofm)))
+    return _look_up(machine, table, offset, _clip(values, *_limits(machine, ofm)))
 
 
 def _clip_u55(machine: Machine, ofm: FeatureMap, values: Values) -> Values:
     if ofm.bits < 32:
-        return _clip_to_type(np.clip(values, *_limits(machine, ofm)), ofm.bits, ofm.signed)
+        return _clip_to_type(_clip(values, *_limits(machine, ofm)), ofm.bits, ofm.signed)
     # The 16-bit limits do not apply to a 32-bit OFM: Vela leaves them at their widest.
     if _limits(machine, ofm) != _WIDEST:
         raise Unsupported("ACTIVATION_MIN or ACTIVATION_MAX on a 32-bit OFM")
@@ -120,7 +120,13 @@ def _limits(machine: Machine, ofm: FeatureMap) -> tuple[int, int]:
 
 def _clip_to_type(values: Values, bits: int, signed: bool) -> Values:
     lowest = -(1 << (bits - 1)) if signed else 0
-    return np.clip(values, lowest, lowest + (1 << bits) - 1)
+    return _clip(values, lowest, lowest + (1 << bits) - 1)
+
+
+def _clip(values: Values, low: int, high: int) -> Values:
+    """np.clip is slow to call, and a U55 transposition can be half a million tiny operations."""
+    clipped: Values = np.maximum(values, low)
+    return np.minimum(clipped, high, out=clipped)
 
 
 def _entries(machine: Machine, offset: int, size: int, dtype: str) -> Values:

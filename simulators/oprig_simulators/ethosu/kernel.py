@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from oprig_simulators.errors import Fault, Unsupported
@@ -81,8 +80,11 @@ class Kernel:
     def windows(self, ifm: NDArray[Any]) -> NDArray[Any]:
         """A view with the axes OFM row, OFM column, kernel row, kernel column, channel."""
         y, x = self.y, self.x
-        every = sliding_window_view(ifm, (y.extent, x.extent, ifm.shape[2]))
-        return every[:: y.stride, :: x.stride, 0, :: y.dilation, :: x.dilation]
+        ifm = np.ascontiguousarray(ifm)
+        row, column, channel = ifm.strides
+        shape = y.outputs, x.outputs, y.taps, x.taps, ifm.shape[2]
+        strides = row * y.stride, column * x.stride, row * y.dilation, column * x.dilation, channel
+        return np.ndarray(shape, ifm.dtype, ifm.data, strides=strides)
 
 
 def _axis(machine: Machine, outputs: int, axis: str, size: str, before: str, after: str) -> Axis:

@@ -31,6 +31,10 @@ _U55_NAMES = {"DBL": "DOUBLE_SYMMETRIC", "TRUNCATE": "TRUNCATE_TO_ZERO"}
 _HEADROOM = 1 << 62
 
 
+def _largest(factor: Values | int) -> int:
+    return factor if isinstance(factor, int) else int(factor.max())
+
+
 @dataclass(frozen=True)
 class Scale:
     multiplier: Values | int
@@ -57,14 +61,14 @@ class Scale:
         """Exact, except that results beyond 62 bits saturate."""
         if self.is_identity and self.input_shift == 0:
             return values
-        largest = max(int(values.max()), -int(values.min())) * int(np.max(self.multiplier))
-        fits = largest < _HEADROOM and np.max(self.shift) <= 62
+        largest = max(int(values.max()), -int(values.min())) * _largest(self.multiplier)
+        fits = largest < _HEADROOM and _largest(self.shift) <= 62
         dtype = np.dtype(np.int64 if fits else object)
-        shift = np.atleast_1d(self.shift).astype(dtype)
+        shift = np.array(self.shift, dtype, ndmin=1)
         double = (shift > 31 - self.input_shift) * ((1 << 30) >> self.input_shift)
         rounding = _ROUNDING[_U55_NAMES.get(self.rounding, self.rounding)]
 
-        product = values.astype(dtype, copy=False) * np.asarray(self.multiplier).astype(dtype)
+        product = values.astype(dtype, copy=False) * np.asarray(self.multiplier, dtype)
         product += rounding(product, 1 << shift, double)
         product >>= shift
         if not fits:
