@@ -16,6 +16,7 @@ SMALL_FLOATS = {
     "float8_e4m3fn": (ml_dtypes.float8_e4m3fn, "int8"),
     "float8_e5m2": (ml_dtypes.float8_e5m2, "int8"),
 }
+CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
 def numpy_dtype(dtype: torch.dtype | str) -> np.dtype[Any]:
@@ -33,7 +34,13 @@ def to_torch(array: Array) -> torch.Tensor:
     bits = SMALL_FLOATS[array.dtype.name][1] if array.dtype.name in SMALL_FLOATS else array.dtype
     if array.size == 0:
         return torch.empty(array.shape, dtype=torch_dtype(array.dtype))
-    return torch.from_numpy(array.view(bits).copy(order="K")).view(torch_dtype(array.dtype))
+    tensor = torch.from_numpy(array.view(bits).copy(order="K")).view(torch_dtype(array.dtype))
+    # numpy forgets the stride of an axis of length 1, by which PyTorch tells the layouts apart.
+    if array.ndim in CHANNELS_LAST:
+        other = torch.empty(array.shape, device="meta", memory_format=CHANNELS_LAST[array.ndim])
+        if array.strides == tuple(stride * array.itemsize for stride in other.stride()):
+            return tensor.as_strided(array.shape, other.stride())
+    return tensor
 
 
 def to_numpy(tensor: torch.Tensor) -> Array:

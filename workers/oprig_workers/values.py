@@ -53,7 +53,7 @@ def materialize(tensor: Tensor, entropy: Sequence[int], blobs: Path) -> Array:
         flat = _stated(tensor)
     array = _cast(flat, dtype).reshape(tensor.dimensions)
     if tensor.layout == "channels_last":
-        return np.moveaxis(np.ascontiguousarray(np.moveaxis(array, 1, -1)), -1, 1)
+        return np.moveaxis(np.moveaxis(array, 1, -1).copy(), -1, 1)
     return array
 
 
