@@ -1,65 +1,11 @@
-"""The oprig client: say what to check, send it to a service, and read the verdict."""
+"""The oprig client: say what to check, send it to a service, and read the verdict.
+
+Its names are in `__init__.pyi`. Each is loaded on first use, so that `oprig --help` is quick.
+"""
 
 from importlib.metadata import version
 
-from oprig.assertions import CheckFailed, NoVerdict
-from oprig.async_client import AsyncClient
-from oprig.check import check
-from oprig.client import Client
-from oprig.errors import (
-    CaptureError,
-    Conflict,
-    Forbidden,
-    InvalidRequest,
-    NotFound,
-    OprigError,
-    ServiceError,
-    SuiteError,
-    TooLarge,
-    Unreachable,
-    WaitTimeout,
-)
-from oprig.job import Expect, Job, Quantize, Step, Tolerance, Xfail
-from oprig.local import local_service
-from oprig.options import Options
-from oprig.records import JobRecord, RunRecord
-from oprig.result import Result
-from oprig.run import Run
-from oprig.suite import Suite, load_suite
-from oprig.tensor import Tensor
+import lazy_loader
 
 __version__ = version("oprig")
-
-__all__ = [
-    "AsyncClient",
-    "CaptureError",
-    "CheckFailed",
-    "Client",
-    "Conflict",
-    "Expect",
-    "Forbidden",
-    "InvalidRequest",
-    "Job",
-    "JobRecord",
-    "NoVerdict",
-    "NotFound",
-    "OprigError",
-    "Options",
-    "Quantize",
-    "Result",
-    "Run",
-    "RunRecord",
-    "ServiceError",
-    "Step",
-    "Suite",
-    "SuiteError",
-    "Tensor",
-    "Tolerance",
-    "TooLarge",
-    "Unreachable",
-    "WaitTimeout",
-    "Xfail",
-    "check",
-    "load_suite",
-    "local_service",
-]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

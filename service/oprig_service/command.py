@@ -95,6 +95,6 @@ def _from_admin(name: str) -> Callable[[argparse.Namespace], int]:
     return run
 
 
-SERVE = Command("Start the service, with local workers.", _add_serve, _serve)
-TOKEN = Command("Create, list and revoke access tokens.", _add_token, _from_admin("manage_tokens"))
-PRUNE = Command("Delete old runs, and unused blobs.", _add_prune, _from_admin("prune_store"))
+SERVE = Command(_add_serve, _serve)
+TOKEN = Command(_add_token, _from_admin("manage_tokens"))
+PRUNE = Command(_add_prune, _from_admin("prune_store"))

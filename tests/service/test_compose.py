@@ -66,7 +66,11 @@ def test_the_files_commands_make_a_lab_that_gives_a_verdict(lab, postgresql, tmp
 
     def environment(service):
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-        return clean_environment(PATH=path, TMPDIR=str(tmp_path), **{k: v or "" for k, v in service["environment"].items()})
+        return clean_environment(
+            PATH=path,
+            TMPDIR=str(tmp_path),
+            **{k: v or "" for k, v in service["environment"].items()},
+        )
 
     def is_healthy(service):
         kind, *words = service["healthcheck"]["test"]

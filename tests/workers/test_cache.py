@@ -16,7 +16,9 @@ from tests.jobs import COSH, NEG_OF_RELU, normal
 from tests.serving import outcome, serving
 
 JOB = Job.parse(COSH)
-BUILD = Build(b"pte" * 300, ["a"], ["b"], [HostOp(op="c", reason="d")], {b"x": Source(b"y", {"n": 1})})
+BUILD = Build(
+    b"pte" * 300, ["a"], ["b"], [HostOp(op="c", reason="d")], {b"x": Source(b"y", {"n": 1})}
+)
 COMPILED = Compiled(
     BUILD,
     [np.array(1.5, ml_dtypes.bfloat16), np.zeros((0, 2), bool)],
@@ -54,7 +56,9 @@ def test_another_job_misses(cache, change):
 
 
 def test_numbers_that_are_equal_in_python_are_not_the_same_job(cache):
-    jobs = [Job.parse(COSH | {"op": "add", "inputs": [normal(2), n]}) for n in (0, 0.0, -0.0, False)]
+    jobs = [
+        Job.parse(COSH | {"op": "add", "inputs": [normal(2), n]}) for n in (0, 0.0, -0.0, False)
+    ]
     for job in jobs:
         assert cache.get(job) is None
         cache.put(job, COMPILED)
@@ -101,7 +105,12 @@ def test_a_repeat_is_run_and_judged_again(client):
     first, again, lenient, bypassed = (
         client.run(job | more) for more in ({}, {}, {"tolerance": {"atol": 1}}, {"cache": False})
     )
-    assert [r.result.cached for r in (first, again, lenient, bypassed)] == [False, True, True, False]
+    assert [r.result.cached for r in (first, again, lenient, bypassed)] == [
+        False,
+        True,
+        True,
+        False,
+    ]
     assert (outcome(again), outcome(lenient)) == ("fail/mismatch", "pass")
     same = {"timings", "cached", "artifacts"}
     assert again.result.model_dump(exclude=same) == first.result.model_dump(exclude=same)
@@ -111,7 +120,9 @@ def test_an_edit_to_an_arm_pass_takes_effect_at_the_next_job(tmp_path):
     # ExecuTorch is a namespace package, so a checkout's `backends` comes before the wheel's.
     installed = importlib.util.find_spec("executorch.backends").submodule_search_locations[0]
     backends = tmp_path / "checkout/executorch/backends"
-    shutil.copytree(installed, backends, copy_function=os.symlink, ignore=lambda *_: ["__pycache__"])
+    shutil.copytree(
+        installed, backends, copy_function=os.symlink, ignore=lambda *_: ["__pycache__"]
+    )
     edited = backends / "arm/arm_vela.py"
     source = edited.read_text()
     edited.unlink()

@@ -36,4 +36,4 @@ def run(arguments: argparse.Namespace) -> int:
     return Exit.OK
 
 
-WORKER = Command("Take jobs from a service, one at a time.", add_arguments, run)
+WORKER = Command(add_arguments, run)

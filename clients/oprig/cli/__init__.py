@@ -4,34 +4,50 @@ import argparse
 import signal
 import sys
 from collections.abc import Sequence
-from importlib.metadata import entry_points, version
+from importlib.metadata import EntryPoint, entry_points
 
+from oprig import __version__
 from oprig.cli.command import Command, Exit
-from oprig.cli.doctor import DOCTOR
-from oprig.cli.run import RUN
 from oprig.errors import InvalidRequest, OprigError, SuiteError, TooLarge
 from oprig.spelling import printable
 
 USAGE_ERRORS = (InvalidRequest, SuiteError, TooLarge)
+# Here and not with each command, since to load one takes longer than `--help` may.
+SUMMARIES = {
+    "run": "Run suites or model files, and explain each failure.",
+    "doctor": "Say which targets and runners work, and how to mend the rest.",
+    "serve": "Start the service, with local workers.",
+    "worker": "Take jobs from a service, one at a time.",
+    "token": "Create, list and revoke access tokens.",
+    "prune": "Delete old runs, and unused blobs.",
+}
+GROUP = "oprig.commands"
+OWN = [
+    EntryPoint("run", "oprig.cli.run:RUN", GROUP),
+    EntryPoint("doctor", "oprig.cli.doctor:DOCTOR", GROUP),
+]
 
 
-def build_parser() -> argparse.ArgumentParser:
+def build_parser(chosen: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="oprig", description="Check PyTorch ops and models on Arm's Ethos-U NPUs."
     )
-    parser.add_argument("--version", action="version", version=f"oprig {version('oprig')}")
-    commands: dict[str, Command] = {"run": RUN, "doctor": DOCTOR}
-    commands |= {entry.name: entry.load() for entry in entry_points(group="oprig.commands")}
+    parser.add_argument("--version", action="version", version=f"oprig {__version__}")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, command in commands.items():
-        subparser = subparsers.add_parser(name, help=command.summary, description=command.summary)
-        command.add_arguments(subparser)
-        subparser.set_defaults(command=command)
+    for name, entry in {entry.name: entry for entry in (*OWN, *entry_points(group=GROUP))}.items():
+        summary = SUMMARIES.get(name, "")
+        subparser = subparsers.add_parser(name, help=summary, description=summary)
+        if name == chosen:
+            command: Command = entry.load()
+            command.add_arguments(subparser)
+            subparser.set_defaults(command=command)
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = build_parser().parse_args(argv)
+    words = sys.argv[1:] if argv is None else argv
+    chosen = next((word for word in words if not word.startswith("-")), None)
+    arguments = build_parser(chosen).parse_args(words)
     command: Command = arguments.command
     try:
         return command.run(arguments)

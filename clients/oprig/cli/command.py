@@ -21,7 +21,6 @@ class Exit(IntEnum):
 
 @dataclass(frozen=True)
 class Command:
-    summary: str
     add_arguments: Callable[[argparse.ArgumentParser], None]
     run: Callable[[argparse.Namespace], int]
 

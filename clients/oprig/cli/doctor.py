@@ -99,6 +99,4 @@ def _status(runner: RunnerStatus, trial: JobRecord | None) -> Cell:
     return words, "green" if _exit(trial) == Exit.OK else "red"
 
 
-DOCTOR = Command(
-    "Say which targets and runners work, and how to mend the rest.", add_arguments, run
-)
+DOCTOR = Command(add_arguments, run)

@@ -3,6 +3,7 @@
 import argparse
 import re
 import signal
+from dataclasses import replace
 from pathlib import Path
 
 from oprig.ci.comparison import Comparison, compare_runs
@@ -24,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     models.add_model_arguments(parser)
     add_server(parser)
     parser.add_argument("--json", action="store_true", help="print only the run record")
+    parser.add_argument("--no-cache", action="store_true", help="compile every job afresh")
     ci.add_ci_arguments(parser)
     add_setting(parser, "artifacts", "save each job's files here", type=Path, metavar="DIR")
     add_setting(parser, "workers", "for the private service", type=whole_number(1), metavar="N")
@@ -32,6 +34,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     suite = models.load_files(arguments)
     suite = ci.with_labels(suite, arguments.label)
+    if arguments.no_cache:
+        fresh = [entry | {"cache": False} for entry in suite.run.jobs]
+        suite = replace(suite, run=suite.run.model_copy(update={"jobs": fresh}))
     ci.check_arguments(arguments)
     # CI stops a step with SIGTERM, which should cancel the run as Ctrl-C does.
     for stop in (signal.SIGTERM, signal.SIGINT):
@@ -91,4 +96,4 @@ def regression_exit_code(comparison: Comparison) -> Exit:
     return Exit.NO_VERDICT if comparison.new_errors else Exit.OK
 
 
-RUN = Command("Run suite files, and explain each failure.", add_arguments, run)
+RUN = Command(add_arguments, run)

@@ -83,7 +83,9 @@ class Worker:
                 draft = self._toolchain.run(order, job.timeout_s, over)
                 if over.is_set():
                     return None
-                result = draft.conclude(job, self._toolchain.versions, self._upload_artifacts(draft))
+                result = draft.conclude(
+                    job, self._toolchain.versions, self._upload_artifacts(draft)
+                )
             if reason := self._health.doubt(job, result):
                 # Before the report, so that the next attempt is not sent to the same runner.
                 self._announce()

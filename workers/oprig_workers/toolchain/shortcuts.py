@@ -68,7 +68,9 @@ def _decompose_if_needed(program: ExportedProgram, table: Any = None) -> Exporte
     settled = (
         table is not None
         and program.graph_module in _retraced
-        and all(spec.kind == OutputKind.USER_OUTPUT for spec in program.graph_signature.output_specs)
+        and all(
+            spec.kind == OutputKind.USER_OUTPUT for spec in program.graph_signature.output_specs
+        )
         and all(_traces_to_itself(node, table) for node in program.graph.nodes)
     )
     if not settled:
