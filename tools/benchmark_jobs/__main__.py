@@ -19,7 +19,8 @@ from typing import Any
 
 import psutil
 
-from oprig import CheckFailed, Client, JobRecord, local_service
+from oprig import Client, JobRecord, local_service
+from oprig.capture import capture
 from tools import models
 from tools.benchmark_jobs import upstream
 from tools.lab.processes import until
@@ -90,12 +91,12 @@ def resnet(arguments: argparse.Namespace) -> None:
     module, image = models.seeded("resnet18", 224)
     with warm_oprig(1) as client:
         start = time.perf_counter()
-        try:
-            result = client.check(module, image, target="ethos-u55")
-        except CheckFailed as failure:
-            assert failure.record.result is not None
-            result = failure.record.result
+        job, blobs = capture(module, image, target="ethos-u55")
+        for blob in blobs.values():
+            client.upload(blob)
+        result = client.run(job).result
         seconds = time.perf_counter() - start
+    assert result is not None
     print(f"ResNet-18 on U55, oprig: {seconds:.1f} s with capture and upload")
     print(f"  {result.verdict} on {result.executed}; seconds by stage: {result.timings}")
 
