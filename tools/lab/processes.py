@@ -33,8 +33,9 @@ def until(condition: Callable[[], T | None], what: str = "the condition") -> T:
 
 
 def clean_environment(**settings: str) -> dict[str, str]:
-    """The developer's own OPRIG_ settings must not reach what is under test."""
-    return {k: v for k, v in os.environ.items() if not k.startswith("OPRIG_")} | settings
+    """The developer's own settings and FVP firmware must not reach what is under test."""
+    own = ("OPRIG_", "EXECUTORCH_ROOT")
+    return {k: v for k, v in os.environ.items() if not k.startswith(own)} | settings
 
 
 def free_port() -> int:
