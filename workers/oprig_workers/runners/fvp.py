@@ -36,7 +36,8 @@ class Fvp:
         if problem := self._installation.problems.get(npu.name) or _beyond_any_firmware(launch):
             return problem
         misfits = [list(_misfits(rig.firmware, launch)) for rig in self._rigs(launch)]
-        return " and ".join(min(misfits, key=len)) or None
+        nearest = min(misfits, key=len)
+        return " and ".join(nearest) or None
 
     def run(self, launch: Launch) -> Execution:
         rig = next(rig for rig in self._rigs(launch) if not any(_misfits(rig.firmware, launch)))
