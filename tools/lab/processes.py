@@ -35,8 +35,8 @@ def until(condition: Callable[[], T | None], what: str = "the condition") -> T:
 
 
 def clean_environment(**settings: str) -> dict[str, str]:
-    """The developer's own OPRIG_ settings and cache must not reach what is under test."""
-    kept = {k: v for k, v in os.environ.items() if not k.startswith("OPRIG_")}
+    """The developer's own settings, cache and firmware must not reach what is under test."""
+    kept = {k: v for k, v in os.environ.items() if not k.startswith(("OPRIG_", "EXECUTORCH_ROOT"))}
     return kept | {"OPRIG_CACHE_DIR": _CACHE.name} | settings
 
 
