@@ -11,7 +11,7 @@ demo: install
 
 test: install
 	tools/install-system-packages.sh
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,6 +1,14 @@
 import pytest
 
-from tests.serving import serving
+from tests.serving import clean_environment, serving
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache():
+    """A private service that a test starts must not use the developer's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OPRIG_CACHE_DIR", clean_environment()["OPRIG_CACHE_DIR"])
+        yield
 
 
 @pytest.fixture(scope="session")
