@@ -15,7 +15,7 @@ from tests.simulators.corstone.checkout import write_script
 X = {"shape": [2, 3], "uniform": [-1, 1]}
 SUB = {"op": "sub.Tensor", "inputs": [X, X], "target": "vgf"}
 IMAGE = {"shape": [1, 4, 5, 6], "uniform": [-1, 1]}
-# The whole example takes a minute, nearly all of it in compiling shaders.
+# The whole example is slow: each job has its shaders compiled.
 SAMPLED = ("cosh/rand", "cosh/biggest", "masked_fill/inf")
 
 JOBS = {
