@@ -2,12 +2,14 @@
 
 import argparse
 import resource
-import statistics
 import sys
 import time
 
 import httpx
+import numpy as np
+import psutil
 import torch
+from numpy.typing import NDArray
 
 import oprig
 from oprig.capture import capture
@@ -30,26 +32,31 @@ class Meter(httpx.HTTPTransport):
         return response
 
 
+def clocks() -> NDArray[np.float64]:
+    """Wall time, and CPU time in this process and in the service's, in milliseconds."""
+    service = sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children())
+    return 1000 * np.array([time.perf_counter(), time.process_time(), service])
+
+
 def small_job(client: oprig.Client, meter: Meter, repeats: int) -> dict[str, float]:
     """Medians. Each check has a new input, so it uploads one blob and no result is reused."""
     model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.ReLU()).eval()
     rows = []
     for _ in range(WARM_UP + repeats):
         x = torch.randn(4, 8)
-        start = time.perf_counter()
+        # Exported beforehand, so that export's own spread stays out of the difference.
         program = torch.export.export(model, (x,))
-        exported = time.perf_counter()
+        start = clocks()
         capture(program, x, target=TARGET)
-        captured = time.perf_counter()
-        # Given the exported program, so that export's own spread stays out of the difference.
+        captured = clocks()
         oprig.check(program, x, target=TARGET, client=client)
-        checked = time.perf_counter()
+        wall, own, service = clocks() - captured - (captured - start)
         record = oprig.JobRecord.model_validate_json(meter.answer)
         assert record.finished_at is not None
-        job = (record.finished_at - record.created_at).total_seconds()
-        rows.append((captured - start, job, checked - captured - (captured - exported) - job))
-    medians = (1000 * statistics.median(column) for column in zip(*rows[WARM_UP:], strict=True))
-    return dict(zip(("capture_ms", "job_ms", "added_ms"), medians, strict=True))
+        job = 1000 * (record.finished_at - record.created_at).total_seconds()
+        rows.append((job, wall - job, own, service))
+    names = ("job_ms", "added_ms", "added_client_cpu_ms", "service_cpu_ms")
+    return dict(zip(names, np.median(rows[WARM_UP:], axis=0), strict=True))
 
 
 def whole_model(client: oprig.Client, meter: Meter) -> dict[str, float]:
