@@ -35,7 +35,7 @@ class Meter(httpx.HTTPTransport):
 def clocks() -> NDArray[np.float64]:
     """Wall time, and CPU time in this process and in the service's, in milliseconds."""
     service = sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children())
-    return 1000 * np.array([time.perf_counter(), time.process_time(), service])
+    return np.array([1000 * s for s in (time.perf_counter(), time.process_time(), service)])
 
 
 def small_job(client: oprig.Client, meter: Meter, repeats: int) -> dict[str, float]:

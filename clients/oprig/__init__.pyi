@@ -1,3 +1,4 @@
+from . import capture as capture
 from .assertions import CheckFailed, NoVerdict
 from .async_client import AsyncClient
 from .checking import check
