@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import logging
 import sys
 from collections.abc import Callable
 from importlib.metadata import PackageNotFoundError, version
@@ -54,7 +55,7 @@ def check_fit() -> None:
 
 def _misfit(module: str, name: str, parameters: tuple[str, ...]) -> str | None:
     try:
-        found: Any = importlib.import_module(module)
+        found: Any = _import_quietly(module)
     except ImportError as error:
         return f"{module} does not import: {error}"
     for part in name.split("."):
@@ -63,6 +64,16 @@ def _misfit(module: str, name: str, parameters: tuple[str, ...]) -> str | None:
         return f"{module} has no {name}"
     absent = [wanted for wanted in parameters if wanted not in inspect.signature(found).parameters]
     return f"{module}.{name} takes no {', '.join(absent)}" if absent else None
+
+
+def _import_quietly(module: str) -> Any:
+    """torchao logs warnings on import, about CUDA and its own code, that no user can act on."""
+    disabled = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        return importlib.import_module(module)
+    finally:
+        logging.disable(disabled)
 
 
 def stand_in(patch: pytest.MonkeyPatch, launch: Launch) -> None:
