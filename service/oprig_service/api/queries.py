@@ -53,6 +53,8 @@ class RunFilter(Paging):
     name: str | None = None
     label: list[Annotated[str, StringConstraints(pattern="=")]] = Field([], max_length=100)
     """`name=value`. Give it again to ask for several."""
+    verdict: Annotated[Verdict, one_of("verdict", Verdict)] | None = None
+    """For runs: one of its jobs has it. With `pass`, all of them."""
 
     def labelled(self) -> list[tuple[str, str]]:
         return [(name, value) for name, _, value in (text.partition("=") for text in self.label)]
@@ -67,7 +69,6 @@ class JobFilter(RunFilter):
     op: str | None = None
     """For jobs that are one op: its name, without an overload."""
     state: Annotated[State, one_of("state", State)] | None = None
-    verdict: Annotated[Verdict, one_of("verdict", Verdict)] | None = None
     cause: Annotated[Cause, one_of("cause", Cause)] | None = None
     scheme: str | None = None
     target: str | None = None

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
-from sqlalchemy import Connection, Row, Select, Table, select
+from sqlalchemy import ColumnElement, Connection, Row, Select, Table, exists, select
 
 from oprig.errors import NotFound
 from oprig.need import Need
@@ -33,17 +33,22 @@ def job_page(
     sql: Connection, having: Mapping[str, str], labelled: Labelled, cursor: int | None, limit: int
 ) -> JobPage:
     """The newest jobs first."""
-    return _job_page(sql, _newest(jobs, having, labelled, cursor), limit)
+    return _job_page(sql, newest(jobs, having, labelled, cursor), limit)
 
 
 def run_record(sql: Connection, run_id: str, cursor: int | None, limit: int) -> RunRecord:
     """A run, with a page of its jobs in the order in which they were written."""
+    summary = run_summary(sql, run_id)
+    query = select(jobs).filter_by(run_id=run_id).where(jobs.c.serial >= (cursor or 0))
+    page = _job_page(sql, query.order_by(jobs.c.serial), limit)
+    return RunRecord(**dict(summary), **dict(page))
+
+
+def run_summary(sql: Connection, run_id: str) -> RunSummary:
     row = sql.execute(select(runs).filter_by(id=run_id)).first()
     if row is None:
         raise NotFound(f"there is no run {quote(run_id)}")
-    query = select(jobs).filter_by(run_id=run_id).where(jobs.c.serial >= (cursor or 0))
-    page = _job_page(sql, query.order_by(jobs.c.serial), limit)
-    return RunRecord(**dict(_run_summary(sql, row)), **dict(page))
+    return _run_summary(sql, row)
 
 
 def whole_run(sql: Connection, run_id: str) -> RunRecord:
@@ -64,7 +69,10 @@ def run_page(
     sql: Connection, having: Mapping[str, str], labelled: Labelled, cursor: int | None, limit: int
 ) -> RunPage:
     """The newest runs first."""
-    rows = sql.execute(_newest(runs, having, labelled, cursor).limit(limit + 1)).all()
+    query = newest(runs, {k: v for k, v in having.items() if k != "verdict"}, labelled, cursor)
+    if verdict := having.get("verdict"):
+        query = query.where(_with_verdict(verdict))
+    rows = sql.execute(query.limit(limit + 1)).all()
     return RunPage(
         runs=[_run_summary(sql, row) for row in rows[:limit]],
         next_cursor=str(rows[limit].serial) if rows[limit:] else None,
@@ -78,7 +86,7 @@ def run_state(states: Mapping[State, int], *, cancelled: bool) -> State:
     return "cancelled" if cancelled or states["cancelled"] == total else "done"
 
 
-def _newest(
+def newest(
     table: Table, having: Mapping[str, str], labelled: Labelled, cursor: int | None
 ) -> Select[Any]:
     query, serial = select(table).filter_by(**having), table.c.serial
@@ -90,6 +98,16 @@ def _newest(
         # The label's index is then in order already, whether the label is rare or common.
         serial = found.c.owner
     return (query if cursor is None else query.where(serial <= cursor)).order_by(serial.desc())
+
+
+def _with_verdict(verdict: str) -> ColumnElement[bool]:
+    """One job is enough to make a run fail, but it passes only if all do."""
+    own, done = exists().where(jobs.c.run_id == runs.c.id), jobs.c.state == "done"
+    if verdict == "pass":
+        others = [other for other in get_args(Verdict) if other != verdict]
+        undone = jobs.c.state.in_([state for state in get_args(State) if state != "done"])
+        return ~own.where(undone) & ~own.where(done, jobs.c.verdict.in_(others))
+    return own.where(done, jobs.c.verdict == verdict)
 
 
 def _job_page(sql: Connection, query: Select[Any], limit: int) -> JobPage:

@@ -1,0 +1,138 @@
+"""/v1/views: what the dashboard's pages show. These change with the pages."""
+
+import json
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from fastapi.concurrency import run_in_threadpool
+from pydantic import Field
+from sqlalchemy import Connection
+
+from oprig.errors import Conflict, NotFound
+from oprig.explanation import explain
+from oprig.model import Answer, Count, one_of
+from oprig.records import JobRecord, RunSummary
+from oprig_service.api.access import Calling, may
+from oprig_service.api.context import Service
+from oprig_service.api.queries import JobFilter, Parameters
+from oprig_service.intake import read_run
+from oprig_service.plots import Plots, summarize
+from oprig_service.store.briefs import Brief, BriefPage, brief_page, earlier
+from oprig_service.store.grid import Grid, Shown, run_grid, troubled_jobs
+from oprig_service.store.matrix import Matrix, support_matrix
+from oprig_service.store.records import job_record, run_summary
+
+EARLIER_SHOWN = 12
+LONGEST_NAME = 1000
+
+router = APIRouter(prefix="/v1/views", tags=["dashboard"], dependencies=[may("read")])
+
+
+class GridView(Parameters):
+    base: str | None = None
+    """A run's id, or `none`. By default the last run of the same name, on this branch if any."""
+    show: Annotated[Shown, one_of("value", Shown)] = "all"
+    search: str = ""
+    offset: Count = 0
+    limit: Annotated[int, Field(ge=1, le=200)] = 100
+
+
+class JobView(Answer):
+    record: JobRecord
+    """Its `job` is empty, as that can be megabytes."""
+    failed: bool
+    run: RunSummary | None
+    advice: list[str]
+    """Which tolerance would pass."""
+    earlier: list[Brief]
+
+
+class Source(Answer):
+    """A job's fields as text: a browser would read 1.0 as 1, and round a large integer."""
+
+    as_json: dict[str, str]
+    as_python: dict[str, str]
+
+
+@router.get("/runs/{run_id}")
+async def view_run(run_id: str, service: Service, query: Annotated[GridView, Query()]) -> Grid:
+    """Cases by target, failures first."""
+    page = slice(query.offset, query.offset + query.limit)
+    grid = await service.read(run_grid, run_id, query.base, query.show, query.search, page)
+    service.mention_loading(grid.run)
+    return grid
+
+
+@router.post("/runs/{run_id}/again", status_code=202, dependencies=[may("submit")])
+async def run_failures_again(run_id: str, service: Service, caller: Calling) -> RunSummary:
+    """Queue a new run of the jobs that failed or ended in an error."""
+    run = await service.read(run_summary, run_id)
+    if not (troubled := await service.read(troubled_jobs, run_id)):
+        raise Conflict(f"no job of {run_id} has failed")
+    # With the run's own name or labels, this part of it could be picked as a baseline for CI.
+    name = json.dumps(f"Failures of {run.name or run_id}"[:LONGEST_NAME])
+    labels = json.dumps({"rerun_of": run_id})
+    body = f'{{"name": {name}, "labels": {labels}, "jobs": [{",".join(troubled)}]}}'.encode()
+    again, jobs = await run_in_threadpool(
+        read_run, body, service.limits, service.blobs, caller.require
+    )
+    new_id = await run_in_threadpool(service.dispatcher.submit, jobs, again, caller.name, None)
+    return await service.read(run_summary, new_id)
+
+
+@router.get("/jobs")
+async def view_jobs(service: Service, query: Annotated[JobFilter, Query()]) -> BriefPage:
+    """As `/v1/jobs`, in short."""
+    having, labelled = query.having(), query.labelled()
+    return await service.read(brief_page, having, labelled, query.cursor, query.limit)
+
+
+@router.get("/jobs/{job_id}")
+async def view_job(job_id: str, service: Service) -> JobView:
+    view = await service.read(_job_view, job_id)
+    service.mention_loading(view.record)
+    return view
+
+
+@router.get("/jobs/{job_id}/source")
+async def view_source(job_id: str, service: Service) -> Source:
+    """The job without its labels, which speak of the build that sent it."""
+    return await service.read(_source, job_id)
+
+
+@router.get("/jobs/{job_id}/plots/{index}")
+async def view_plots(job_id: str, index: Count, service: Service) -> Plots:
+    """One output against its reference."""
+    result = (await service.read(job_record, job_id)).result
+    names = f"output{index}.npy", f"reference{index}.npy"
+    if not (result and result.outputs[index:] and set(names) <= result.artifacts.keys()):
+        raise NotFound(f"{job_id} has no output {index} with a reference")
+    got, want = (service.blobs.find(result.artifacts[name]) for name in names)
+    scale = result.outputs[index].scale
+    return await run_in_threadpool(summarize, got, want, scale, result.tolerance)
+
+
+@router.get("/support")
+async def view_support(service: Service) -> Matrix:
+    """Op by target and scheme, from the latest jobs that were one op."""
+    return await service.read(support_matrix)
+
+
+def _job_view(sql: Connection, job_id: str) -> JobView:
+    record = job_record(sql, job_id)
+    explanation = explain(record.result)[1:] if record.result else []
+    return JobView(
+        record=record.model_copy(update={"job": {}}),
+        failed=record.failed,
+        run=run_summary(sql, record.run_id) if record.run_id else None,
+        advice=[line for line in explanation if line.startswith(("would pass", "no tolerance"))],
+        earlier=earlier(sql, record, EARLIER_SHOWN),
+    )
+
+
+def _source(sql: Connection, job_id: str) -> Source:
+    job = {name: value for name, value in job_record(sql, job_id).job.items() if name != "labels"}
+    return Source(
+        as_json={name: json.dumps(value) for name, value in job.items()},
+        as_python={name: repr(value) for name, value in job.items()},
+    )

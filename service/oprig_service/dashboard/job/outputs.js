@@ -1,0 +1,66 @@
+// A job's outputs against their references.
+
+import { get } from "../api.js";
+import { h } from "../dom.js";
+import { error, number, sentence, whole } from "../format.js";
+import { card, tabs } from "../widgets.js";
+import { errorMaps, histogram, scatter } from "./plots.js";
+
+export function outputs(visit, { record, advice }) {
+  const { outputs: all, tolerance } = record.result;
+  if (!all.length) return null;
+  const isWrong = (output) => output.passed === false || output.quantization?.passed === false;
+  const output = all[visit.query.output] ?? all.find(isWrong) ?? all[0];
+  const choices = all.map((o) => [String(o.index), `Output ${o.index}${isWrong(o) ? ": wrong" : ""}`]);
+  const reference = record.scheme === "float" ? "" : " With quantizing, want is the quantized model's.";
+  return card(`Output ${output.index}: ${output.dtype}[${output.shape.join(", ")}]`,
+    all.length > 1 && tabs("output", String(output.index), choices),
+    output.worst
+      ? [
+        figures(output, tolerance),
+        plots(visit, record, output),
+        h("p.footnote", rule(output, tolerance), output.quantization && reference,
+          advice.map((line) => [" ", h("strong", sentence(line.replace(/ \(applied.*/, "")), ".")])),
+      ]
+      : h("p.quiet", whyNoFigures(output)));
+}
+
+function whyNoFigures({ passed }) {
+  if (passed === null) return "This output was not compared with a reference.";
+  return passed ? "It has no elements." : "Its shape or dtype is not that of the reference.";
+}
+
+const isExact = ({ dtype }) => /^(bool|u?int)/.test(dtype);
+
+function rule(output, { atol, rtol, qtol }) {
+  if (isExact(output)) return "Booleans and integers must be exact.";
+  const steps = output.scale ? ` + ${qtol} × step ${number(output.scale)}` : "";
+  return `Each element may be off by atol ${atol}${steps} + rtol ${rtol} × |want|.`;
+}
+
+function figures(output, tolerance) {
+  const { worst, quantization, mismatches, passed } = output;
+  const elements = output.shape.reduce((a, b) => a * b, /^complex/.test(output.dtype) ? 2 : 1);
+  const allowed = isExact(output) || typeof worst.want !== "number" ? 0
+    : tolerance.atol + tolerance.qtol * (output.scale ?? 0) + tolerance.rtol * Math.abs(worst.want);
+  const tile = (name, value, detail, wrong) =>
+    h("div", { class: wrong && "fail" }, h("dt", name), h("dd", value, h("small", detail)));
+  const snr = output.snr_db === null ? "" : `; SNR ${number(output.snr_db)} dB`;
+  return h("dl.tiles",
+    tile("Wrong elements", whole(mismatches), `of ${whole(elements)}${snr}`, !passed),
+    tile("Largest finite error", error(output), `${number(allowed)} allowed at the worst element`,
+      !passed),
+    tile(`Worst element [${worst.index.join(", ")}]`, `got ${number(worst.got, 6)}`,
+      `want ${number(worst.want, 6)}`),
+    quantization && tile("Quantized against float", number(quantization.frobenius),
+      `relative error, limit ${tolerance.frobenius ?? "off"}; ` +
+        `cosine ${number(quantization.cosine)}, least ${tolerance.cosine ?? "off"}`,
+      !quantization.passed));
+}
+
+function plots(visit, record, output) {
+  const path = `views/jobs/${record.id}/plots/${output.index}`;
+  const { value, error: fault } = visit.extra(path, () => get(path));
+  if (fault) return h("p.quiet", `There are no plots: ${fault.message}`);
+  return h("div.plots", value && [scatter(value), histogram(value), errorMaps(value)]);
+}

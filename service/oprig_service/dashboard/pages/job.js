@@ -1,0 +1,78 @@
+// A job: what came of it, by how much, whether that is new, and how to reproduce it.
+
+import { get, post } from "../api.js";
+import { h } from "../dom.js";
+import { sentence } from "../format.js";
+import { attempts, figures, files, hostOps, log, toolchain } from "../job/details.js";
+import { novelty } from "../job/novelty.js";
+import { outputs } from "../job/outputs.js";
+import { reproduce } from "../job/reproduce.js";
+import { to } from "../links.js";
+import { CAUSES, EXECUTED, isFinished, jobBadge, kindOf } from "../verdicts.js";
+import { heading, labels, runLink, time } from "../widgets.js";
+
+const HEADLINES = {
+  pass: "The numbers are right",
+  unchecked: "It passed, but no number was compared",
+  xpass: "It was expected to fail, and did not",
+  queued: "It is waiting for a worker",
+  running: "It is running",
+  cancelled: "It was cancelled, and has no verdict",
+};
+
+export default (visit) => ({
+  load: () => get(`views/jobs/${visit.id}`),
+  settled: ({ record }) => isFinished(record),
+  title: ({ record }) => `${record.name} on ${record.target}`,
+  view(view) {
+    const { record, record: { result } } = view;
+    return [
+      top(visit, view),
+      verdict(view),
+      result && outputs(visit, view),
+      h("div.columns",
+        h("div", reproduce(visit), result && [hostOps(record), log(visit, result)], attempts(record)),
+        result && h("div", figures(result), files(visit, result), toolchain(result))),
+    ];
+  },
+});
+
+function top(visit, { record, run }) {
+  const cancel = visit.action(() => post(`jobs/${record.id}/cancel`));
+  return heading(
+    [record.name, " ", h("span.quiet", `on ${record.target}, ${record.scheme}`)],
+    [
+      h("span", "Sent ", time(record.created_at), run && [" in ", runLink(run)]),
+      run && labels(run.labels),
+      labels(record.labels, to.jobs),
+    ],
+    h("a.button", { href: to.form({ from: record.id }) }, "Edit and run"),
+    !isFinished(record) && h("button.button", { onclick: cancel }, "Cancel"));
+}
+
+function verdict({ record, earlier }) {
+  const { result } = record;
+  const compared = result?.outputs.some((output) => output.passed !== null);
+  const job = { ...record, ...result, compared };
+  const headline = CAUSES[job.cause] ?? HEADLINES[kindOf(job)];
+  const reason = result?.message ?? record.waiting;
+  return h("section.card.verdict", { class: kindOf(job), "data-key": "verdict" },
+    h("div.line", h("h2", headline, job.verdict === "xfail" && ", as expected"), jobBadge(job)),
+    reason && h("p.message", reason),
+    record.state === "queued" && h("p", h("a", { href: to.workers() }, "See the workers")),
+    result && [
+      result.notes.length > 0 && h("ul.notes", result.notes.map((note) => h("li", note))),
+      h("div.answers", executed(record), novelty(job, earlier)),
+    ]);
+}
+
+function executed({ target, result }) {
+  const early = result.executed === "tosa" && !target.startsWith("TOSA");
+  const spared = result.executed === "kernels" && target !== "portable";
+  return h("div", h("h3", "What executed it"),
+    h("p", sentence(EXECUTED[result.executed][1]),
+      result.runner && [" (runner ", h("code", result.runner), ")"], ".",
+      early && h("strong", ` That is the graph from before the back end for ${target}.`),
+      spared && h("strong", ` Nothing ran on ${target}.`),
+      result.cached && " The result came from the cache."));
+}

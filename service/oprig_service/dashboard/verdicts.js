@@ -1,0 +1,77 @@
+// Verdicts, and what executed a job, in words and badges.
+
+import { h, svg } from "./dom.js";
+import { error, sum, whole } from "./format.js";
+import { icon } from "./icons.js";
+
+export const EXECUTED = {
+  firmware: ["firmware", "Arm's firmware, on an FVP or a board"],
+  command_stream: ["simulated NPU", "Vela's command stream, on oprig's simulator"],
+  tosa: ["simulated TOSA", "the TOSA graph, on a simulator"],
+  vgf: ["Vulkan", "the VGF, on Vulkan"],
+  kernels: ["CPU kernels", "ExecuTorch's CPU kernels alone"],
+  nothing: ["nothing ran", "nothing"],
+};
+export const CAUSES = {
+  compile: "It does not compile",
+  delegation: "It is not delegated as expected",
+  budget: "It is over its budget",
+  run: "The program faults when it runs",
+  timeout: "It ran out of time",
+  mismatch: "The numbers are wrong",
+  quantization: "The quantized model is too far from the float one",
+  accepted: "The kernel accepts a call that it should refuse",
+  invalid_job: "No verdict: the job is not valid",
+  no_runner: "No verdict: no worker has a runner for it",
+  unsupported: "No verdict: oprig lacks something that it needs",
+  lab: "No verdict: a tool or a worker broke",
+  internal: "No verdict: oprig itself went wrong",
+};
+export const VERDICTS = ["fail", "xpass", "error", "xfail", "pass"];
+
+export const badge = (kind, words = kind) => h("span.badge", { class: kind }, icon(kind), words);
+export const isFinished = ({ state }) => state === "done" || state === "cancelled";
+
+/** A pass in which no number was compared must not look like one in which all were right. */
+export const kindOf = ({ verdict, state, compared }) =>
+  verdict === "pass" && !compared ? "unchecked" : (verdict ?? state);
+
+export function outcome(job) {
+  if (kindOf(job) === "unchecked") return "pass, unchecked";
+  return [job.verdict ?? job.state, job.cause].filter(Boolean).join(" · ");
+}
+
+export const jobBadge = (job) => badge(kindOf(job), outcome(job));
+export const executedBy = (job) => EXECUTED[job.executed]?.[0] ?? "";
+
+export function evidence(job) {
+  const off = job.max_abs_error ? `off by ${error({ max_abs_error: job.max_abs_error })}` : null;
+  return [executedBy(job), off].filter(Boolean).join(" · ");
+}
+
+export function runBadge(run) {
+  const trouble = ["fail", "xpass", "error"].find((verdict) => run.counts[verdict]);
+  if (!isFinished(run)) return badge(run.state);
+  return badge(trouble ?? (run.states.cancelled ? "cancelled" : run.counts.pass ? "pass" : "xfail"));
+}
+
+const shares = (run) =>
+  [
+    ...VERDICTS.map((verdict) => [verdict, run.counts[verdict]]),
+    ...["cancelled", "running", "queued"].map((state) => [state, run.states[state]]),
+  ].filter(([, jobs]) => jobs);
+
+export const counts = (run) =>
+  h("span.counts", shares(run).map(([kind, jobs]) =>
+    h("span", { class: kind, "data-key": kind }, icon(kind), `${whole(jobs)} ${kind}`)));
+
+export function progress(run) {
+  // One failure among thousands still gets a part that can be seen.
+  const parts = shares(run).map(([kind, jobs]) => [kind, Math.max(jobs / run.total, 0.015)]);
+  const widths = parts.map(([, width]) => width);
+  const label = `${whole(run.states.done)} of ${whole(run.total)} jobs done`;
+  const box = { viewBox: `0 0 ${sum(widths)} 1`, preserveAspectRatio: "none" };
+  return svg("svg.progress", { ...box, role: "img", "aria-label": label },
+    parts.map(([kind, width], n) =>
+      svg("rect", { class: kind, x: sum(widths.slice(0, n)), width, height: 1 })));
+}

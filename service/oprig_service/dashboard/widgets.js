@@ -1,0 +1,94 @@
+// Small parts that several pages use.
+
+import { h } from "./dom.js";
+import { ago } from "./format.js";
+import { changed, to } from "./links.js";
+
+export const heading = (title, lead, ...actions) =>
+  h("div.heading", h("div", h("h1", title), h("div.lead", lead)), h("div.actions", actions));
+
+export const card = (title, ...content) =>
+  h("section.card", { "data-key": title }, h("h2", title), content);
+
+export const empty = (title, ...content) => h("section.card.empty", h("h2", title), content);
+
+export const time = (moment) =>
+  h("time", { datetime: moment, title: new Date(moment).toLocaleString() }, ago(moment));
+
+export const runLink = (run) => h("a", { href: to.run(run.id) }, run.name ?? run.id);
+
+export const facts = (pairs) =>
+  h("dl.facts", pairs.filter(Boolean).map(([name, value]) => [h("dt", name), h("dd", value)]));
+
+export const row = (key, ...cells) =>
+  h("tr", { "data-key": key }, cells.map((cell) => h("td", [cell])));
+
+/** A wide table scrolls by itself, so that the page does not. */
+export const table = (headings, rows, kind) =>
+  h("div.scroller", { "data-key": "table" },
+    h("table", { class: kind },
+      h("thead", h("tr", headings.map((name) => h("th", { scope: "col" }, name)))),
+      h("tbody", rows)));
+
+export const targetHeading = ({ target, scheme }) => [target, " ", h("span.quiet", scheme)];
+
+/** Each label leads to the list that it filters. */
+export function labels(given, list = to.runs) {
+  const chip = ([name, value]) => {
+    const shown = name === "commit" ? value.slice(0, 10) : value;
+    const query = name === "branch" ? { branch: value } : { label: `${name}=${value}` };
+    return h("a.label", { href: list(query), title: value }, h("span.quiet", name), " ", shown);
+  };
+  return h("span.labels", Object.entries(given).map(chip));
+}
+
+export function textFilter(visit, name, title, placeholder) {
+  const oninput = (event) => visit.filter({ [name]: event.target.value });
+  const value = visit.query[name] ?? "";
+  return h("label", title, h("input", { type: "search", value, placeholder, oninput }));
+}
+
+export function choiceFilter(visit, name, title, choices, fallback = "") {
+  const onchange = (event) => visit.filter({ [name]: event.target.value });
+  return h("label", title, select(choices, { value: visit.query[name] ?? fallback, onchange }));
+}
+
+export const select = (choices, attributes) =>
+  h("select", attributes, choices.map(([value, words]) => h("option", { value }, words)));
+
+export const tabs = (name, chosen, choices) =>
+  h("nav.tabs", { "aria-label": name }, choices.map(([value, words]) => {
+    const href = changed({ [name]: value, offset: null });
+    return h("a", { href, "data-key": value, "aria-current": value === chosen && "true" }, words);
+  }));
+
+/** `links` are pairs of words and a change to the query. */
+export const pager = (words, ...links) =>
+  h("div.pager", h("span.quiet", words), links.filter(Boolean).map(([name, query]) =>
+    h("a.button", { href: changed(query), onclick: () => scrollTo(0, 0) }, name)));
+
+export const cursorPager = (visit, next) =>
+  pager("", visit.query.cursor && ["Newest", { cursor: null }], next && ["Older", { cursor: next }]);
+
+const LONGEST_SHOWN = 4000;
+
+export function code(text) {
+  const cut = text.length > LONGEST_SHOWN;
+  const shown = cut ? `${text.slice(0, LONGEST_SHOWN)}\n… (Copy takes all of it)` : text;
+  async function onclick({ currentTarget: button }) {
+    await copy(text);
+    button.focus();
+    button.textContent = "Copied";
+    setTimeout(() => (button.textContent = "Copy"), 1500);
+  }
+  return h("div.code", h("button.button", { onclick }, "Copy"), h("pre", { tabindex: 0 }, shown));
+}
+
+async function copy(text) {
+  if (navigator.clipboard) return navigator.clipboard.writeText(text);
+  // A lab's service is often on plain HTTP, where there is no clipboard API.
+  const holder = document.body.appendChild(h("textarea.unseen", { value: text }));
+  holder.select();
+  document.execCommand("copy");
+  holder.remove();
+}
