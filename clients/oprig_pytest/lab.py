@@ -93,8 +93,8 @@ class Lab:
     def _find_server(self) -> str:
         from oprig import ServiceError
 
-        if named := self._config.getoption("oprig_server") or os.environ.get("OPRIG_SERVER"):
-            return str(named)
+        if named := named_server(self._config):
+            return named
         channel = getattr(self._config, "workerinput", {}).get(CHANNEL)
         if channel is None:
             return self._start_private()
@@ -117,6 +117,10 @@ class Lab:
 
 
 KEY = pytest.StashKey[Lab]()
+
+
+def named_server(config: pytest.Config) -> str | None:
+    return config.getoption("oprig_server") or os.environ.get("OPRIG_SERVER") or None
 
 
 def lab_of(config: pytest.Config) -> Lab:

@@ -9,8 +9,8 @@ from typing import Any
 import pytest
 
 from oprig_pytest import outcomes
-from oprig_pytest.lab import lab_of
-from oprig_pytest.summary import summarize
+from oprig_pytest.lab import lab_of, named_server
+from oprig_pytest.summary import links, summarize
 from oprig_pytest.targets import targets_of
 
 pytest_plugins = ["oprig_pytest.fixtures"]
@@ -102,5 +102,8 @@ def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> Non
     hooked = config.getoption("oprig") and not config.getoption("collectonly")
     if lines := summarize(terminalreporter.stats, hooked=hooked):
         terminalreporter.section("oprig")
+        # A private service ends with pytest, so a link to it would be dead.
+        if server := named_server(config):
+            lines += links(terminalreporter.stats, server)
         for line in lines:
             terminalreporter.line(line)

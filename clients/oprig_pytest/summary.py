@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from oprig_pytest.outcomes import jobs_in
 
+MOST_LINKS = 20
 MEANINGS = {
     "firmware": "Arm's firmware",
     "command_stream": "Vela's command stream, simulated",
@@ -35,6 +36,20 @@ def summarize(stats: Mapping[str, Sequence[object]], *, hooked: bool) -> list[st
             lines.append(f"{_count(without, 'test')} passed without sending a program to oprig")
         return lines or ["no test sent a program to oprig"]
     return lines
+
+
+def links(stats: Mapping[str, Sequence[object]], server: str) -> list[str]:
+    """The page of the last job of each test that failed, and the list of all jobs."""
+    if not any(jobs_in(report) for group in stats.values() for report in group):
+        return []
+    from oprig.links import job_link
+
+    lines = [
+        f"{getattr(report, 'nodeid', '')}: {job_link(server, str(job['id']))}"
+        for report in (*stats.get("failed", ()), *stats.get("error", ()))
+        for job in jobs_in(report)[-1:]
+    ]
+    return [*lines[:MOST_LINKS], f"all jobs: {job_link(server, '').rstrip('/')}"]
 
 
 def _count(number: int, noun: str) -> str:

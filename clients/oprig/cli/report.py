@@ -3,13 +3,15 @@
 from oprig.ci.comparison import Comparison
 from oprig.cli.text import Cell, Terminal
 from oprig.explanation import describe_error, explain, outcome, tally, worst_output
+from oprig.links import job_link
 from oprig.records import JobRecord, RunRecord
 
 STYLES = {"pass": "green", "xfail": "yellow", "xpass": "magenta", "fail": "bold red"}
 HEADER = ("Job", "Target", "Scheme", "Verdict", "Executed", "Max error")
 
 
-def print_report(run: RunRecord, terminal: Terminal) -> None:
+def print_report(run: RunRecord, terminal: Terminal, server: str | None = None) -> None:
+    """With a `server`, each failure links to its page there."""
     terminal.table(HEADER, map(_row, run.jobs))
     for record in run.jobs:
         if record.result and (record.failed or record.result.verdict == "error"):
@@ -17,6 +19,8 @@ def print_report(run: RunRecord, terminal: Terminal) -> None:
             terminal.line(_verdict(record), f"  {record.name}  {record.target} {record.scheme}")
             for line in explain(record.result):
                 terminal.line(f"  {line}")
+            if server:
+                terminal.line(f"  {job_link(server, record.id)}")
     terminal.line()
     terminal.line((tally(run), "bold"))
 

@@ -15,6 +15,7 @@ from oprig.cli.report import print_comparison, print_report
 from oprig.cli.text import Terminal
 from oprig.client import Client
 from oprig.errors import SuiteError
+from oprig.links import run_link
 from oprig.local import usable_cores
 from oprig.records import RunRecord
 from oprig.suite import Suite
@@ -51,9 +52,13 @@ def run(arguments: argparse.Namespace) -> int:
             shown = record.model_copy(update={"comparison": comparison} if comparison else {})
             print(shown.model_dump_json(indent=2, ensure_ascii=True))
         else:
-            print_report(record, Terminal())
+            print_report(record, Terminal(), arguments.server)
             if comparison:
                 print_comparison(comparison, Terminal())
+            # A private service ends with this command, and a baseline from a file may be on none.
+            if arguments.server:
+                stored = base and not arguments.baseline.lower().endswith(".json")
+                Terminal().line(run_link(arguments.server, record.id, base.id if stored else None))
         if arguments.artifacts:
             _save_artifacts(client, record, arguments.artifacts)
     if comparison and arguments.regressions_only:
