@@ -80,10 +80,10 @@ jobs:
   # Comparisons, logic and bits
   - {name: eq, op: eq.Tensor, inputs: [&whole {shape: [4, 16], randint: [0, 5]}, *whole]}
   - {name: ne, op: ne.Tensor, inputs: [*whole, *whole]}
-  - {name: ge, op: ge.Tensor, inputs: [*x, *x]}
-  - {name: gt, op: gt.Tensor, inputs: [*x, *x]}
-  - {name: le, op: le.Tensor, inputs: [*x, *x]}
-  - {name: lt, op: lt.Tensor, inputs: [*x, *x]}
+  - {name: ge, op: ge.Tensor, inputs: [*whole, *whole]}
+  - {name: gt, op: gt.Tensor, inputs: [*whole, *whole]}
+  - {name: le, op: le.Tensor, inputs: [*whole, *whole]}
+  - {name: lt, op: lt.Tensor, inputs: [*whole, *whole]}
   - {name: logical_not, op: logical_not, inputs: [&mask {shape: [4, 16], bernoulli: 0.5}]}
   - {name: logical_and, op: logical_and, inputs: [*mask, *mask]}
   - {name: logical_or, op: logical_or, inputs: [*mask, *mask]}

@@ -15,6 +15,9 @@ export const empty = (title, ...content) => h("section.card.empty", h("h2", titl
 export const time = (moment) =>
   h("time", { datetime: moment, title: new Date(moment).toLocaleString() }, ago(moment));
 
+/** The service puts names between backticks. */
+export const prose = (text) => text.split(/`([^`]+)`/).map((part, n) => (n % 2 ? h("code", part) : part));
+
 export const runLink = (run) => h("a", { href: to.run(run.id) }, run.name ?? run.id);
 
 export const facts = (pairs) =>

@@ -54,7 +54,7 @@ export function histogram({ within, beyond, max_error: most }) {
 
 export function errorMaps({ maps: [plane, ...strips], max_error: most, wrong }) {
   const shown = strips.slice(-MOST_STRIPS);
-  const height = 250 - 52 * Math.min(shown.length, 1);
+  const height = shown.length ? 190 : 250;
   const maps = [map(plane, most, height), shown.map((strip) => map(strip, most, 60))];
   return figure("Where it lies", maps,
     wrong || most

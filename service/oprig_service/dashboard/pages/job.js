@@ -9,7 +9,7 @@ import { outputs } from "../job/outputs.js";
 import { reproduce } from "../job/reproduce.js";
 import { to } from "../links.js";
 import { CAUSES, EXECUTED, isFinished, jobBadge, kindOf } from "../verdicts.js";
-import { heading, labels, runLink, time } from "../widgets.js";
+import { heading, labels, prose, runLink, time } from "../widgets.js";
 
 const HEADLINES = {
   pass: "The numbers are right",
@@ -61,7 +61,7 @@ function verdict({ record, earlier }) {
     reason && h("p.message", reason),
     record.state === "queued" && h("p", h("a", { href: to.workers() }, "See the workers")),
     result && [
-      result.notes.length > 0 && h("ul.notes", result.notes.map((note) => h("li", note))),
+      result.notes.length > 0 && h("ul.notes", result.notes.map((note) => h("li", prose(note)))),
       h("div.answers", executed(record), novelty(job, earlier)),
     ]);
 }
