@@ -1,0 +1,117 @@
+"""The dashboard in Chromium, against real services."""
+
+import json
+import re
+import subprocess
+
+import pytest
+from playwright.sync_api import expect
+
+from oprig.links import job_link, run_link
+from tests.jobs import COSH, FILL, NEG_OF_RELU
+from tests.serving import PATIENCE_S, clean_environment, oprig, serving
+from tools.browser import chromium
+
+MARKUP = "<img src=x><b>bold</b>"
+WRONG_FILL = FILL | {"expect": {"outputs": [{"data": [3, 4]}]}}
+
+expect.set_options(timeout=1000 * PATIENCE_S / 5)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser):
+    faults = []
+    with browser.new_page() as page:
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("console", lambda line: "Security Policy" in line.text and faults.append(line))
+        yield page
+    assert faults == []
+
+
+def test_the_printed_link_leads_to_a_failure_and_its_reproduction(page, service, tmp_path):
+    suite = {"name": MARKUP, "jobs": [FILL | {"name": "steady"}, NEG_OF_RELU | {"name": MARKUP}]}
+    right = [suite["jobs"][0], COSH | {"name": MARKUP}]
+    service.client.wait(service.client.submit_run(suite | {"jobs": right}))
+    (tmp_path / "suite.json").write_text(json.dumps(suite))
+    printed = oprig("run", tmp_path / "suite.json", "--server", service.url).stdout
+    page.goto(printed.split()[-1])
+    expect(page.locator(".summary")).to_contain_text("1 new failure, 0 mended")
+    expect(page.locator("tbody th").first).to_contain_text(MARKUP)
+    page.locator(".cell.fail").press("Enter")
+    expect(page.locator(".verdict")).to_contain_text("Vela's command stream")
+    expect(page.locator(".verdict")).to_contain_text("Yes. The result before it was pass")
+    expect(page.get_by_role("img", name="2 of 4 elements wrong")).to_be_visible()
+    assert page.url in printed
+    assert page.locator("main img, main b").count() == 0
+    curl = page.locator(".code pre").inner_text()
+    again = subprocess.check_output(["sh", "-c", curl], env=clean_environment(no_proxy="*"))
+    assert json.loads(again)["result"]["cause"] == "mismatch"
+    page.set_viewport_size({"width": 360, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    page.get_by_role("link", name="This case over time").click()
+    expect(page.locator("tbody .badge")).to_have_text(["fail · mismatch"] * 2 + ["pass"])
+
+
+def test_only_the_failures_run_again(page, service):
+    run = service.client.wait(service.client.submit_run([FILL, WRONG_FILL | {"name": "off"}]))
+    page.goto(run_link(service.url, run.id))
+    page.get_by_role("button", name="Run the failures again").click()
+    expect(page.locator("h1")).to_contain_text("Failures of")
+    expect(page.locator(".cell")).to_have_text([re.compile("fail · mismatch.*as before")])
+
+
+def test_a_job_that_ran_nothing_is_not_shown_as_right(page, service):
+    page.goto(job_link(service.url, service.client.run(COSH | {"runner": "none"}).id))
+    expect(page.locator(".verdict h2")).to_have_text("It passed, but no number was compared")
+
+
+def test_a_mistake_shows_beside_its_field_and_the_mended_job_fills_the_matrix(page, service):
+    page.goto(f"{service.url}/#/try")
+    page.locator("#op").fill("log1pp")
+    page.locator("#op").press("Enter")
+    expect(page.locator("#op-note")).to_contain_text("unknown op")
+    page.locator("#op").fill("log1p")
+    page.locator("#op").press("Enter")
+    expect(page.locator(".verdict h2")).to_have_text("The numbers are right")
+    job = page.url
+    page.goto(f"{service.url}/#/support?op=log1p")
+    page.locator(".cell.pass").first.click()
+    expect(page).to_have_url(job)
+
+
+def test_polling_keeps_the_readers_place_and_cancel_ends_the_run(page, idle_service):
+    run = idle_service.client.submit_run([FILL | {"name": f"case {n}"} for n in range(60)])
+    page.goto(run_link(idle_service.url, run.id))
+    expect(page.locator(".summary")).to_contain_text("no worker is live")
+    cell = page.locator(".cell").nth(50)
+    cell.focus()
+    cell.evaluate("(a) => getSelection().selectAllChildren(a.closest('tr').firstChild)")
+    scrolled = page.evaluate("scrollY")
+    idle_service.client.cancel(run.jobs[0])
+    expect(page.locator(".counts")).to_contain_text("1 cancelled")
+    expect(cell).to_be_focused()
+    assert page.evaluate("[scrollY, `${getSelection()}`.trim()]") == [scrolled, "case 50"]
+    page.on("dialog", lambda dialog: dialog.accept())
+    page.get_by_role("button", name="Cancel").click()
+    expect(page.locator(".counts")).to_have_text("60 cancelled")
+
+
+def test_sign_in_and_a_service_that_goes_away(page, tmp_path):
+    token = oprig("token", "create", "me", "--role=read", "--data-dir", tmp_path).stdout.strip()
+    with serving(tmp_path) as served:
+        answer = page.goto(f"{served.url}/#/workers")
+        assert "default-src 'none'" in answer.headers["content-security-policy"]
+        page.get_by_label("Token").fill("oprig_wrong")
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("status")).to_contain_text("unknown or revoked")
+        page.get_by_label("Token").fill(token)
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("heading", name="No worker is live")).to_be_visible()
+        assert page.context.cookies() == []
+    expect(page.get_by_role("alert")).to_contain_text("unreachable")
