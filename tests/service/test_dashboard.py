@@ -63,7 +63,7 @@ def test_only_the_failures_run_again(page, service):
     page.goto(run_link(service.url, run.id))
     page.get_by_role("button", name="Run the failures again").click()
     expect(page.locator("h1")).to_contain_text("Failures of")
-    expect(page.locator(".cell")).to_have_text([re.compile("fail · mismatch.*as before")])
+    expect(page.locator(".cell")).to_have_text([re.compile("fail · mismatch.*not new")])
 
 
 def test_a_job_that_ran_nothing_is_not_shown_as_right(page, service):

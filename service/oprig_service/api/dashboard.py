@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from fastapi import APIRouter
-from fastapi.responses import FileResponse
+from fastapi import APIRouter, Response
 
 from oprig.errors import NotFound
 from oprig.spelling import quote
@@ -18,7 +17,9 @@ TYPES = {
     ".svg": "image/svg+xml",
 }
 FILES = {
-    path.relative_to(FOLDER).as_posix(): path for path in FOLDER.rglob("*") if path.suffix in TYPES
+    path.relative_to(FOLDER).as_posix(): path.read_bytes()
+    for path in FOLDER.rglob("*")
+    if path.suffix in TYPES
 }
 POLICY = (
     "default-src 'none'",
@@ -39,12 +40,12 @@ router = APIRouter(dependencies=[OPEN], include_in_schema=False)
 
 
 @router.api_route("/", methods=["GET", "HEAD"])
-async def get_page() -> FileResponse:
+async def get_page() -> Response:
     return await get_file("index.html")
 
 
 @router.get("/dashboard/{name:path}")
-async def get_file(name: str) -> FileResponse:
+async def get_file(name: str) -> Response:
     if name not in FILES:
         raise NotFound(f"the dashboard has no file {quote(name)}")
-    return FileResponse(FILES[name], media_type=TYPES[FILES[name].suffix], headers=HEADERS)
+    return Response(FILES[name], media_type=TYPES[Path(name).suffix], headers=HEADERS)

@@ -85,7 +85,7 @@ def run_grid(
     wanted = set()
     for at, job in now.items():
         case, change = at[0], changes.get(at)
-        urgency[case] = min(urgency.get(case, 9), URGENCY.get(change, _urgency(job)))
+        urgency[case] = min(urgency.get(case, 9), URGENCY.get(change, 9), _urgency(job))
         if shown in ("all", change) or (shown == "failures" and job.troubled):
             wanted.add(case)
     search = search.casefold()
@@ -161,12 +161,14 @@ def _standings(sql: Connection, run_id: str) -> dict[tuple[Case, Heading], Stand
 
 
 def _change(job: Standing, old: Standing | None) -> Change | None:
-    if job.failed:
-        return "still_failing" if old and old.failed else "new_failure"
+    if job.failed and not (old and old.failed):
+        return "new_failure"
     if job.verdict == "error":
         return None if old and (old.verdict, old.cause) == ("error", job.cause) else "new_error"
     was_wrong = old and old.cause and old.verdict != "error"
-    return "mended" if was_wrong and job.verdict and not job.cause else None
+    if was_wrong and job.verdict and not job.cause:
+        return "mended"
+    return "still_failing" if job.failed else None
 
 
 def _urgency(job: Standing) -> int:

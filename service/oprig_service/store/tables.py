@@ -44,7 +44,9 @@ class Words(TypeDecorator[str]):
         return value and value.replace("\\", "\\\\").replace("\0", "\\0")
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> str | None:
-        return value and re.sub(r"\\(.)", lambda escape: escape[1].replace("0", "\0"), value)
+        if not value or "\\" not in value:
+            return value
+        return re.sub(r"\\(.)", lambda escape: escape[1].replace("0", "\0"), value)
 
 
 def key_of(*words: str) -> str:

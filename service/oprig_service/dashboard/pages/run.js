@@ -14,7 +14,7 @@ const PAGE = 100;
 const CHANGES = {
   new_failure: ["New failures", "new"],
   new_error: ["New errors", "new"],
-  still_failing: ["Failed before", "as before"],
+  still_failing: ["Failed before", "not new"],
   mended: ["Mended", "mended"],
 };
 

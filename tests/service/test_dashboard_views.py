@@ -1,0 +1,96 @@
+"""What the dashboard says must agree with the judge, and with the comparison that CI uses."""
+
+import itertools
+import uuid
+
+import httpx
+import numpy as np
+import pytest
+
+from oprig.job import Tolerance
+from oprig.result import Result
+from oprig_pytest.summary import links
+from oprig_service.plots import summarize
+from oprig_service.support import support_shown
+from oprig_workers.judging.compare import compare
+from tests.jobs import FILL
+
+WRONG = FILL | {"expect": {"outputs": [{"data": [3, 4]}]}}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int64", "bool", "complex64"])
+@pytest.mark.parametrize("shape", [(), (3, 50, 500)])
+def test_the_plots_count_what_the_judge_counts(tmp_path, dtype, shape):
+    rng, scale, tolerance = np.random.default_rng(0), 0.1, Tolerance(atol=0, rtol=0)
+    steps = rng.integers(-100, 100, shape)
+    want = np.array(steps * scale).astype(dtype)
+    got = np.array((steps + rng.integers(-2, 3, shape)) * scale).astype(dtype, order="F")
+    if shape and dtype.startswith("float"):
+        got[0, 0, :3], want[0, 0, :3] = [np.nan, np.inf, np.nan], [np.nan, -np.inf, 1]
+    np.save(tmp_path / "got", got)
+    np.save(tmp_path / "want", want)
+    plots = summarize(tmp_path / "got.npy", tmp_path / "want.npy", scale, tolerance)
+    judged = compare(0, got, want, scale, tolerance)
+    assert (plots.wrong, plots.max_error) == (judged.mismatches, judged.max_abs_error)
+    assert sum(plots.within.histogram + plots.beyond.histogram) + plots.not_finite == plots.elements
+
+
+def test_one_wrong_element_shows_where_it_is(tmp_path):
+    array = np.zeros((100, 30, 40), np.float32)
+    np.save(tmp_path / "want", array)
+    array[99, 7, 11] = 5
+    np.save(tmp_path / "got", array)
+    plots = summarize(tmp_path / "got.npy", tmp_path / "want.npy", None, Tolerance())
+    assert plots.beyond.points == [(0, 5)]
+    assert [np.argwhere(each.wrong).tolist() for each in plots.maps] == [[[7, 11]], [[0, 47]]]
+
+
+OUTPUT = {"index": 0, "shape": [], "dtype": "int8", "worst": {"index": [], "got": 1, "want": 1}}
+RIGHT = {"verdict": "pass", "executed": "command_stream", "delegation": {"count": 1}}
+RIGHT["outputs"] = [OUTPUT | {"passed": True}]
+
+
+@pytest.mark.parametrize(
+    ("change", "support"),
+    [
+        ({}, "right"),
+        ({"executed": "tosa"}, None),
+        ({"executed": "nothing", "outputs": []}, None),
+        ({"tolerance": {"atol": 9}}, None),
+        ({"verdict": "error", "cause": "lab"}, None),
+        ({"delegation": {"count": 1, "host_ops": [{"op": "abs", "reason": ""}]}}, "cpu"),
+        ({"verdict": "xfail", "cause": "compile"}, "not_compiling"),
+        ({"cause": "delegation", "outputs": [OUTPUT | {"passed": False}]}, "wrong"),
+    ],
+)
+def test_an_op_is_right_only_where_that_was_checked(change, support):
+    assert support_shown({}, "ethos-u", Result.model_validate(RIGHT | change)) == support
+
+
+def test_the_grid_finds_the_changes_that_ci_finds(service):
+    kinds = [FILL, WRONG, WRONG | {"xfail": "known"}, FILL | {"xfail": "stale"}]
+    kinds += [FILL | {"xfail": {"strict": False}}, FILL | {"expect": {"executed": "firmware"}}]
+    pairs, client, name = list(itertools.product(kinds, kinds)), service.client, uuid.uuid4().hex
+    base, run = (
+        client.wait(client.submit_run({"name": name, "jobs": [p[side] for p in pairs]}))
+        for side in (0, 1)
+    )
+    grid = httpx.get(f"{service.url}/v1/views/runs/{run.id}").json()
+    cells = [cell for row in grid["rows"] for cell in row["cells"]]
+    ci = client.compare(run, base)
+    lists = {"new_failure": ci.new_failures, "new_error": ci.new_errors, "mended": ci.mended}
+    for change, listed in lists.items():
+        assert listed
+        assert [c["job"]["id"] for c in cells if c["change"] == change] == [
+            c.job_id for c in listed
+        ]
+    client.wait(good := client.submit_run({"name": name, "jobs": [FILL]}))
+    for verdict, wanted in (("pass", [good]), ("fail", [run, base])):
+        found = httpx.get(f"{service.url}/v1/runs", params={"name": name, "verdict": verdict})
+        assert [each["id"] for each in found.json()["runs"]] == [each.id for each in wanted]
+
+
+def test_pytest_links_to_a_failed_job_without_the_password():
+    report = type("Report", (), {"nodeid": "test_a", "oprig_jobs": [{"id": "job-1"}]})
+    lines = links({"failed": [report]}, "https://me:secret@lab/rig/")
+    assert lines == ["test_a: https://lab/rig/#/jobs/job-1", "all jobs: https://lab/rig/#/jobs"]
