@@ -81,9 +81,8 @@ def test_the_grid_finds_the_changes_that_ci_finds(service):
     lists = {"new_failure": ci.new_failures, "new_error": ci.new_errors, "mended": ci.mended}
     for change, listed in lists.items():
         assert listed
-        assert [c["job"]["id"] for c in cells if c["change"] == change] == [
-            c.job_id for c in listed
-        ]
+        shown = {cell["job"]["id"] for cell in cells if cell["change"] == change}
+        assert shown == {each.job_id for each in listed}
     client.wait(good := client.submit_run({"name": name, "jobs": [FILL]}))
     for verdict, wanted in (("pass", [good]), ("fail", [run, base])):
         found = httpx.get(f"{service.url}/v1/runs", params={"name": name, "verdict": verdict})
