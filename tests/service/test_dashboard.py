@@ -115,3 +115,20 @@ def test_sign_in_and_a_service_that_goes_away(page, tmp_path):
         expect(page.get_by_role("heading", name="No worker is live")).to_be_visible()
         assert page.context.cookies() == []
     expect(page.get_by_role("alert")).to_contain_text("unreachable")
+
+
+def test_a_lone_job_is_listed_with_its_workers_and_can_be_edited(page, service):
+    service.client.run(WRONG_FILL | {"name": "lone", "labels": {"branch": "lone"}})
+    page.goto(f"{service.url}/#/workers")
+    expect(page.locator(".offers").first).to_contain_text("simulated NPU")
+    page.goto(f"{service.url}/#/jobs?branch=lone&verdict=fail")
+    page.get_by_role("link", name="lone").click()
+    page.get_by_role("link", name="Python").click()
+    expect(page.locator(".code pre")).to_contain_text("'name': 'lone'")
+    with page.expect_download() as saved:
+        page.get_by_role("button", name="output0.npy").click()
+    assert saved.value.path().read_bytes().startswith(b"\x93NUMPY")
+    page.get_by_role("link", name="Edit and run").click()
+    page.locator("#inputs").fill('[{"shape": [2], "fill": 0}, 3.5]')
+    page.get_by_role("button", name="Run the job").click()
+    expect(page.locator(".message")).to_contain_text("got 3.5")
