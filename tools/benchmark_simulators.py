@@ -68,15 +68,21 @@ def runners(corpus: Corpus, digest: str) -> dict[str, Runner]:
     return found
 
 
+def _peak_bytes() -> int:
+    status = Path("/proc/self/status")
+    if not status.exists():
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # On Linux, getrusage would count the peak of the process that started this one.
+    return 1024 * int(status.read_text().partition("VmHWM:")[2].split()[0])
+
+
 def _sample_here(runner: Runner, inputs: Sequence[Array]) -> Sample:
     # The reference model prints warnings about versions.
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     start = time.process_time()
     outputs = runner(inputs)
     cpu_s = time.process_time() - start
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    peak_bytes = peak if sys.platform == "darwin" else peak * 1024
-    return Sample(cpu_s, peak_bytes, tuple(raw_bytes(output).tobytes() for output in outputs))
+    return Sample(cpu_s, _peak_bytes(), tuple(raw_bytes(output).tobytes() for output in outputs))
 
 
 def sample(runner: Runner, inputs: Sequence[Array]) -> Sample:

@@ -130,15 +130,16 @@ def test_a_crash_or_an_endless_loop_costs_one_item(tmp_path):
         "crash": Lost("the process died of SIGSEGV"),
         "b": "B",
         "exit": Lost("the process exited with status 7"),
-        "loop": Lost("the process used up its CPU time"),
+        "loop": Lost("the process used up its time"),
         "c": "C",
     }
 
 
 def test_upstream_tests_become_graphs_that_run_exactly(tmp_path, capsys):
-    assert main(["--directory", str(tmp_path), "--file", "test_fill_scalar.py"]) == 0
+    corpus, tests = Corpus(tmp_path), "test_fill_scalar.py::test_fill_scalar_u55_INT"
+    assert sweep(corpus, "--stage", "collect", "--file", tests) == 0
+    assert sweep(corpus, "--samples", "0") == 0
     printed = capsys.readouterr().out
-    for target in ("ethos-u55-128/Shared_Sram", "ethos-u85-128/Dedicated_Sram_384KB", "tosa-int"):
-        assert f"| {target} |" in printed
-    corpus = Corpus(tmp_path)
+    assert "| U55 | 2 | 2 |" in printed
+    assert "| ethos-u55-128/Shared_Sram |" in printed
     assert all(corpus.own_inputs(source.delegates[0].graph) for source in corpus.sources())

@@ -28,7 +28,7 @@ class Lost:
     reason: str
 
 
-OUT_OF_TIME = Lost("the process used up its CPU time")
+OUT_OF_TIME = Lost("the process used up its time")
 
 
 def isolated(
@@ -49,7 +49,7 @@ def isolated(
             for item in batch:
                 waiting.popleft()
                 if not receiver.poll(cpu_s * WALL_TIME_FACTOR):
-                    yield item, Lost("the process hung")
+                    yield item, OUT_OF_TIME
                     break
                 try:
                     answer = receiver.recv()

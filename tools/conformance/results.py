@@ -66,9 +66,14 @@ def run(corpus: Corpus, cases: Sequence[Case], cpu_s: float) -> None:
         log=corpus.directory / "compare.log",
     )
     for case, answer in counted(answers, "compare", len(cases)):
-        if answer == OUT_OF_TIME:
-            answer = Finding(outcome="out_of_time", problems=(f"over {cpu_s:g} CPU seconds",))
-        elif isinstance(answer, Lost):
-            answer = Finding(outcome="differs", problems=(answer.reason,))
-        result = Result(case=case.key, code=codes[case.target.simulator], finding=answer)
+        result = Result(case=case.key, code=codes[case.target.simulator], finding=_finding(answer))
         append_row(corpus.directory / "results.jsonl", result)
+
+
+def _finding(answer: Finding | Lost) -> Finding:
+    if isinstance(answer, Lost):
+        answer = Finding(outcome="differs", problems=(answer.reason,))
+    # That goes for Vela too: a graph that it is slow to compile stays in the count.
+    if answer.problems == (OUT_OF_TIME.reason,):
+        return answer.model_copy(update={"outcome": "out_of_time"})
+    return answer
