@@ -72,7 +72,7 @@ def _plan_op(job: "Job", name: str, inputs: list[Given]) -> Call:
     kwargs = {key: Given(("kwargs", key), value) for key, value in job.kwargs.items()}
     if job.out is not None:
         kwargs["out"] = Given(("out",), job.out)
-    if named:
+    if named and job.out is None:
         overloads += _functional_forms(overloads[0])
     return choose_overload(overloads, ("inputs",), inputs, kwargs, named=named)
 

@@ -1,5 +1,6 @@
 """Redis, PostgreSQL, API processes and workers, each of which can be killed and started again."""
 
+import functools
 import os
 import shutil
 import signal
@@ -71,11 +72,10 @@ class Process:
         self.url = url
         self.log = log
         self._crash = crash
-        self._start = lambda output: subprocess.Popen(
+        self._start = functools.partial(
+            subprocess.Popen,
             command,
             stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
             env=environment,
             user=user,
             cwd=tempfile.gettempdir(),
@@ -84,7 +84,7 @@ class Process:
 
     def start(self) -> None:
         with self.log.open("ab") as output:
-            self.popen: subprocess.Popen[bytes] = self._start(output)
+            self.popen: subprocess.Popen[bytes] = self._start(stdout=output, stderr=output)
 
     def kill(self) -> None:
         self.popen.send_signal(self._crash)

@@ -23,6 +23,7 @@ _UNCOMPRESSED = 7
 _SYMBOLS = 12
 _SYMBOLS_MASK = (1 << _SYMBOLS) - 1
 _INDICES = 512
+_HAS_WEIGHTS, _HAS_RUNS = 1, 2
 
 
 def unfold(codes: Values) -> NDArray[np.int16]:
@@ -192,44 +193,77 @@ def _read_weights(bits: _Bits, code: _Code) -> Values:
 
 
 def _read_weights_and_runs(bits: _Bits, weights: _Code, runs: _Code) -> tuple[Values, Values]:
-    """A slice with zero runs. Whichever kind is too far ahead sits a chunk out."""
-    weight_rows: list[list[int]] = []
-    run_rows: list[list[int]] = []
-    weights_seen = runs_seen = 0
-    # The rows that await their remainders, and how many bits those take.
-    pending: list[tuple[list[int], int]] = []
-    while True:
-        lead = weights_seen - runs_seen
-        has_weights = lead < 8 and weights_seen < weights.count
-        has_runs = lead >= 0 and runs_seen < runs.count
-        first = bits.take(_SYMBOLS) if has_weights and weights.has_quotients else 0
-        zeros = bits.take(runs.symbols) if has_runs else 0
-        second = bits.take(first.bit_count())
-        for row, length in pending:
-            row.append(bits.position)
-            bits.skip(length)
+    """A slice with zero runs. A chunk is its weights' first word, its runs' word, the second word,
+    and then the previous chunk's remainders: those of the weights, and those of the runs."""
+    marks, last_remainders = _find_mixed_chunks(bits, weights, runs)
+    at, has_weights, has_runs = marks >> 2, marks & _HAS_WEIGHTS > 0, marks & _HAS_RUNS > 0
+    first_bits = _SYMBOLS * weights.has_quotients
+    first = bits.gather(at, first_bits) * has_weights
+    zeros_at = at + first_bits * has_weights
+    second_at = zeros_at + runs.symbols * has_runs
+    lengths = np.bitwise_count(first).astype(np.int64)
+    second = bits.gather(second_at, _SYMBOLS) & ((1 << lengths) - 1)
+    remainders_at = np.append((second_at + lengths)[1:], last_remainders)
 
-        pending = []
-        if has_weights:
-            ended = weights.symbols - (0 if weights.truncated else second.bit_count())
-            weight_rows.append([first, second, ended])
-            used = min(ended, weights.count - weights_seen)
-            pending.append((weight_rows[-1], used * weights.remainder_bits))
-            weights_seen += ended
-        if has_runs:
-            ended = runs.symbols - zeros.bit_count()
-            run_rows.append([zeros, 0, ended])
-            used = min(ended, runs.count - runs_seen)
-            pending.append((run_rows[-1], used * runs.remainder_bits))
-            runs_seen += ended
-        if not pending:
-            break
+    continued = np.bitwise_count(second).astype(np.int64) * (not weights.truncated)
+    ended = (weights.symbols - continued) * has_weights
+    weight_chunks = _Chunks(*(a[has_weights] for a in (first, second, ended, remainders_at)))
 
-    weight_chunks, run_chunks = (_Chunks(*np.array(rows).T) for rows in (weight_rows, run_rows))
+    used = np.diff(np.minimum(ended.cumsum(), weights.count), prepend=0)
+    zeros = bits.gather(zeros_at[has_runs], runs.symbols)
+    run_chunks = _Chunks(
+        zeros,
+        np.zeros_like(zeros),
+        runs.symbols - np.bitwise_count(zeros).astype(np.int64),
+        (remainders_at + used * weights.remainder_bits)[has_runs],
+    )
     return (
         weight_chunks.values(bits, weights, _weight_quotients(weight_chunks, weights)),
         run_chunks.values(bits, runs, _run_quotients(run_chunks, runs)),
     )
+
+
+def _find_mixed_chunks(bits: _Bits, weights: _Code, runs: _Code) -> tuple[Values, int]:
+    """Give each chunk's start, above two bits for what it holds, and where the last one ends.
+
+    Whichever kind is too far ahead sits a chunk out. This loop is lean too.
+    """
+    first_bits, run_bits, symbols = _SYMBOLS * weights.has_quotients, runs.symbols, weights.symbols
+    first_mask, run_mask = (1 << first_bits) - 1, (1 << run_bits) - 1
+    weight_width, run_width = weights.remainder_bits, runs.remainder_bits
+    continues = [0 if weights.truncated else (1 << length) - 1 for length in range(_SYMBOLS + 1)]
+    words, position, owed = bits.words, bits.position, 0
+    weights_left, runs_left = weights.count, runs.count
+    extra_runs = runs.count - weights.count
+    marks = []
+    try:
+        while weights_left > 0 or runs_left > 0:
+            lead = runs_left - weights_left - extra_runs
+            word, mark = words[position >> 3] >> (position & 7), position << 2
+            earlier, owed = owed, 0
+            if has_weights := lead < 8 and weights_left > 0:
+                length = (word & first_mask).bit_count()
+                word >>= first_bits
+                position += first_bits
+            if lead >= 0 and runs_left > 0:
+                mark += _HAS_RUNS
+                position += run_bits
+                ended = run_bits - (word & run_mask).bit_count()
+                owed = (ended if ended < runs_left else runs_left) * run_width
+                runs_left -= ended
+            if has_weights:
+                mark += _HAS_WEIGHTS
+                second = words[position >> 3] >> (position & 7)
+                position += length
+                ended = symbols - (second & continues[length]).bit_count()
+                owed += (ended if ended < weights_left else weights_left) * weight_width
+                weights_left -= ended
+            position += earlier
+            marks.append(mark)
+    except IndexError:
+        raise Corrupt("a weight stream is cut short") from None
+    bits.skip(position - bits.position + owed)
+    return np.array(marks), position
 
 
 def _symbol_table() -> NDArray[np.uint8]:
