@@ -49,6 +49,10 @@ class CaptureError(OprigError):
     """A module does not export, does not fit its inputs, or holds what a graph cannot say."""
 
 
+class NotFailing(OprigError):
+    """A job was to be shrunk, explained or reproduced, but has no failure that could be."""
+
+
 class TooLarge(OprigError):
     """A request body or a blob is past its limit."""
 

@@ -5,7 +5,7 @@ from collections import Counter
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 
 from oprig.records import JobRecord, RunRecord
-from oprig.result import Output, Result
+from oprig.result import Explanation, Output, Result
 
 MOST_LISTED = 8
 
@@ -47,7 +47,16 @@ def explain(result: Result) -> list[str]:
         frobenius = _rounded(max(error.frobenius for error in checked), ROUND_CEILING)
         cosine = _rounded(min(error.cosine for error in checked), ROUND_FLOOR)
         lines.append(f"would pass with tolerance: {{frobenius: {frobenius}, cosine: {cosine}}}")
+    lines += describe_explanation(result.explanation) if result.explanation else []
     return lines + [f"note: {note}" for note in result.notes]
+
+
+def describe_explanation(explanation: Explanation) -> list[str]:
+    ranked = [
+        f"{rank}. {layer.step} ({layer.op}) adds a relative error of {layer.error:.3g}"
+        for rank, layer in enumerate(explanation.layers[:MOST_LISTED], 1)
+    ]
+    return [explanation.summary, *ranked, *explanation.notes]
 
 
 def _explain_output(output: Output) -> str:

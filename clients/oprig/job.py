@@ -157,6 +157,12 @@ class Job(Request):
     """Run on `numpy` as well, and report whether the two agree bit for bit."""
     measure_cycles: bool = False
     """Have an FVP count cycles, which is slower. `expect.max_cycles` implies it."""
+    measure_noise: bool = False
+    """On a mismatch, say how much of it rounding inside the graph could account for."""
+    explain: bool = False
+    """On a failure, find the first step that goes wrong. This compiles the job many times."""
+    keep_values: bool = False
+    """Keep every input, and PyTorch's result of every step, in the artifact `values.npz`."""
     cache: bool = True
     """Take the compiled program from the worker's cache, if it is there."""
     tolerance: Tolerance = Tolerance()
@@ -208,6 +214,7 @@ class Job(Request):
         kernel = self.op is not None and target.family == "portable"
         compiled = "a program is already compiled"
         direct = "a job with `out` calls its kernel directly, and has no graph"
+        opaque = "this needs an op or a graph that oprig compiles"
         return [
             ("kwargs", self.kwargs and self.op is None, "only an op takes keyword arguments"),
             ("out", self.out and not kernel, "this is for an op on the target `portable`"),
@@ -215,6 +222,10 @@ class Job(Request):
             ("expect.aten_ops", self.out and self.expect.aten_ops, direct),
             ("expect.edge_ops", self.out and self.expect.edge_ops, direct),
             ("expect.host_ops", self.out and self.expect.host_ops, direct),
+            *(
+                (name, getattr(self, name) and (self.program or self.out), opaque)
+                for name in ("measure_noise", "explain", "keep_values")
+            ),
             ("outputs", self.program and self.outputs, compiled),
             ("expect.aten_ops", self.program and self.expect.aten_ops, compiled),
             ("expect.edge_ops", self.program and self.expect.edge_ops, compiled),

@@ -13,6 +13,7 @@ Verdict = Literal["pass", "fail", "xfail", "xpass", "error"]
 ErrorCause = Literal["invalid_job", "no_runner", "unsupported", "lab", "internal"]
 Cause = Literal[FailureCause, ErrorCause]
 Blame = Literal["lowering", "after_lowering"]
+FaultyStage = Literal["quantization", Blame, "kernels"]
 
 
 class Element(Answer):
@@ -47,6 +48,10 @@ class Output(Answer):
     snr_db: Number | None = None
     least_atol: Number | None = None
     """The least `atol` that would pass, or null if none would."""
+    noise: Number | None = None
+    """With `measure_noise`: the most that rounding inside the graph moves an element."""
+    beyond_noise: int | None = None
+    """With `measure_noise`: how many mismatches that cannot account for."""
     quantization: QuantizationError | None = None
 
 
@@ -84,6 +89,28 @@ class CrossCheck(Answer):
     message: str
 
 
+class LayerError(Answer):
+    step: str
+    op: str
+    error: Number
+    """How far quantizing it moves the outputs, as a share of their length."""
+
+
+class Explanation(Answer):
+    """Where a failure begins."""
+
+    summary: str
+    step: str | None = None
+    """The first that goes wrong or, for a quantization failure, the one that adds most error."""
+    op: str | None = None
+    stage: FaultyStage | None = None
+    hidden_by: list[str] = Field(default_factory=list)
+    """Steps whose values, once they are outputs too, make the failure go away."""
+    layers: list[LayerError] = Field(default_factory=list)
+    """For a quantization failure, the worst first."""
+    notes: list[str] = Field(default_factory=list)
+
+
 class Result(Answer):
     verdict: Verdict
     cause: Cause | None = None
@@ -94,6 +121,7 @@ class Result(Answer):
     blame: Blame | None = None
     """For an Ethos-U mismatch: whether the numbers were wrong before Vela, or only after."""
     cross_check: CrossCheck | None = None
+    explanation: Explanation | None = None
     tolerance: Tolerance = Tolerance()
     outputs: list[Output] = Field(default_factory=list)
     delegation: Delegation | None = None

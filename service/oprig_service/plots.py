@@ -138,7 +138,7 @@ def summarize(got: Path, want: Path, scale: float | None, tolerance: Tolerance) 
 
 def _open(path: Path) -> Array:
     try:
-        array = np.lib.format.open_memmap(path, mode="r")
+        array: Array = np.lib.format.open_memmap(path, mode="r")  # type: ignore[no-untyped-call]
     except ValueError as error:
         raise NotFound(f"an artifact is not an array of numbers: {error}") from None
     if array.dtype.kind not in "biufc":

@@ -84,7 +84,7 @@ class Process:
 
     def start(self) -> None:
         with self.log.open("ab") as output:
-            self.popen: subprocess.Popen[bytes] = self._start(stdout=output, stderr=output)
+            self.popen = self._start(stdout=output, stderr=output)
 
     def kill(self) -> None:
         self.popen.send_signal(self._crash)

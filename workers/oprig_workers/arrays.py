@@ -51,8 +51,11 @@ def to_numpy(tensor: torch.Tensor) -> Array:
     return tensor.numpy(force=True).copy().view(dtype)
 
 
-def save(folder: Path, stem: str, arrays: list[Array]) -> None:
+def savable(array: Array) -> Array:
     """The `.npy` format has no small floats, so they go as float32, which holds them exactly."""
+    return array.astype(np.float32) if array.dtype.name in SMALL_FLOATS else array
+
+
+def save(folder: Path, stem: str, arrays: list[Array]) -> None:
     for index, array in enumerate(arrays):
-        plain = array.astype(np.float32) if array.dtype.name in SMALL_FLOATS else array
-        np.save(folder / f"{stem}{index}.npy", plain, allow_pickle=False)
+        np.save(folder / f"{stem}{index}.npy", savable(array), allow_pickle=False)

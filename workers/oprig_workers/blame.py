@@ -1,6 +1,6 @@
 """On which side of Vela an Ethos-U job's numbers first went wrong."""
 
-from oprig.result import Blame
+from oprig.result import Blame, Output
 from oprig_simulators import Fault, Unsupported
 from oprig_workers.judging.compare import compare_all
 from oprig_workers.runners.protocol import Launch
@@ -8,6 +8,8 @@ from oprig_workers.runners.simulated import TOSA
 from oprig_workers.subject import Subject
 
 LOWERING = "so the fault is in ExecuTorch's lowering, before Vela"
+# An error of under a tenth of the signal can be the rounding of many layers.
+DRIFT_SNR_DB = 20
 SUSPECTS = {
     "command_stream": "Vela or oprig's simulator",
     "firmware": "Vela, the firmware or the board",
@@ -23,11 +25,18 @@ def assign_blame(launch: Launch, subject: Subject, executed: str) -> tuple[Blame
         return "lowering", f"The TOSA graph breaks the specification ({error}), {LOWERING}."
     except Unsupported as error:
         return None, f"The TOSA graph could not be run to find the fault: {error}."
-    if compare_all(got, subject.want, subject.scales, launch.job.tolerance)[1] is None:
+    outputs, mismatch = compare_all(got, subject.want, subject.scales, launch.job.tolerance)
+    if mismatch is None:
         suspects = SUSPECTS[executed]
         return (
             "after_lowering",
             f"The TOSA graph from before Vela is right: the cause is {suspects}.",
         )
     doubt = ", or in `expect.outputs`" if launch.job.expect.outputs else ""
+    if len(launch.job.plan.calls) > 1 and all(map(_may_be_drift, outputs)):
+        doubt += ", unless rounding has added up from step to step: `oprig explain` tells which"
     return "lowering", f"The TOSA graph is already wrong, {LOWERING}{doubt}."
+
+
+def _may_be_drift(output: Output) -> bool:
+    return output.passed or (output.snr_db or 0) > DRIFT_SNR_DB

@@ -26,6 +26,7 @@ DEFAULT_MIB = 2048
 NO_BEARING = {
     *("name", "labels", "priority", "timeout_s", "cache", "xfail"),
     *("runner", "cross_check", "measure_cycles", "tolerance", "expect"),
+    *("measure_noise", "explain", "keep_values"),
 }
 # The folder is looked through once this share of its size has been written.
 TRIM_AFTER = 0.05

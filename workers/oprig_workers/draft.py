@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 from oprig.job import Job
 from oprig.limits import Limits
 from oprig.records import Offer
-from oprig.result import Blame, Cause, CrossCheck, Delegation, Output, Performance, Result
+from oprig.result import Blame, Cause, CrossCheck, Delegation, Explanation, Output, Performance, Result
 from oprig.targets import Executed
 from oprig.verdict import Finding, conclude
 
@@ -59,6 +59,7 @@ class Draft(BaseModel):
     executed: Executed = "nothing"
     blame: Blame | None = None
     cross_check: CrossCheck | None = None
+    explanation: Explanation | None = None
     outputs: list[Output] = Field(default_factory=list)
     delegation: Delegation | None = None
     performance: Performance | None = None

@@ -10,7 +10,8 @@ from oprig_workers.compiling.backends import BACKENDS
 from oprig_workers.cross_check import cross_check
 from oprig_workers.direct_call import call_directly
 from oprig_workers.draft import Stop
-from oprig_workers.judging import quantization
+from oprig_workers.explaining.step_values import save_values
+from oprig_workers.judging import noise, quantization
 from oprig_workers.judging.compare import compare_all, describe
 from oprig_workers.judging.expectations import check_budgets, check_delegation, summarize
 from oprig_workers.runners.protocol import Execution, Launch
@@ -24,6 +25,9 @@ def execute(work: Work) -> None:
         draft.notes += _notes_on(job)
         case = build_case(job, work.folder.blobs)
         arrays.save(work.folder.artifacts, "input", case.inputs)
+    if job.keep_values:
+        with work.stage("reference"):
+            save_values(job, case, work.limits, work.folder.artifacts)
     if job.out is not None:
         call_directly(work, case)
         return
@@ -112,6 +116,10 @@ def _judge(work: Work, launch: Launch, subject: Subject, execution: Execution) -
             output.quantization = error
             if error and not error.passed:
                 draft.findings.append(quantization.explain(output.index, error, job.tolerance))
+    if mismatch and job.measure_noise and subject.reference and subject.want:
+        with work.stage("second_opinion"):
+            spreads = noise.spread(subject.reference, launch.inputs)
+            draft.notes += noise.weigh(draft.outputs, got, subject.want, spreads, job.tolerance)
     if mismatch and draft.executed in SUSPECTS and subject.sources:
         with work.stage("second_opinion"):
             draft.blame, sentence = assign_blame(launch, subject, draft.executed)

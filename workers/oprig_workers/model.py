@@ -1,10 +1,11 @@
 """A job's calls as a PyTorch module."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, nullcontext
+from typing import Any, NamedTuple
 
 import torch
+from torch.fx.traceback import annotate
 from torch.utils._pytree import tree_leaves
 
 from oprig.arguments import Call, Operand, StepResult, TorchName
@@ -14,6 +15,9 @@ from oprig.plan import Plan
 from oprig_workers.arrays import Array, to_numpy, to_torch
 from oprig_workers.case import Case
 from oprig_workers.draft import Stop
+
+# With `Model.marks_steps`, an exported node has its step's name under this key of `meta["custom"]`.
+STEP = "oprig_step"
 
 
 def aten_op(call: Call) -> Any:
@@ -68,6 +72,7 @@ class Model(torch.nn.Module):
         self._fed = list(case.fed)
         self._names = {at: f"constant{index}" for index, at in enumerate(case.constants)}
         self.has_state = bool(written)
+        self.marks_steps = False
         roles = {operand.location: operand.tensor.role for operand in plan.operands}
         for at, name in self._names.items():
             tensor, role = to_torch(case.constants[at]), roles[at]
@@ -83,13 +88,19 @@ class Model(torch.nn.Module):
         constants = {at: getattr(self, name) for at, name in self._names.items()}
         evaluation = Evaluation(dict(zip(self._fed, inputs, strict=True)) | constants)
         for name, call in self._plan.calls.items():
-            evaluation.step(name, call)
+            with annotate({STEP: name}) if self.marks_steps else nullcontext():
+                evaluation.step(name, call)
         return evaluation.outputs(self._plan)
 
-    def call(self, module: torch.nn.Module, inputs: Sequence[Array]) -> list[Array]:
+    def call(
+        self,
+        module: torch.nn.Module,
+        inputs: Sequence[Array],
+        through: Callable[..., Any] | None = None,
+    ) -> list[Array]:
         """Run a module that was made from this one, and leave its state as it was."""
         with self.keeping_state(module):
-            return [to_numpy(output) for output in module(*map(to_torch, inputs))]
+            return [to_numpy(output) for output in (through or module)(*map(to_torch, inputs))]
 
     @contextmanager
     def keeping_state(self, module: torch.nn.Module) -> Iterator[None]:
@@ -100,6 +111,12 @@ class Model(torch.nn.Module):
             yield
             for buffer, values in zip(buffers, before, strict=True):
                 buffer.copy_(values)
+
+
+class Reference(NamedTuple):
+    model: Model
+    module: torch.nn.Module
+    """What gives the right outputs: the model itself, or its quantized form."""
 
 
 def ask_pytorch(plan: Plan, case: Case, limits: Limits) -> tuple[Model, list[Array]]:

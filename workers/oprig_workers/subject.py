@@ -18,7 +18,7 @@ from oprig_workers.draft import Stop
 from oprig_workers.judging.expectations import check_graphs
 from oprig_workers.judging.grid import Grid
 from oprig_workers.judging.quantization import quantization_error
-from oprig_workers.model import ask_pytorch
+from oprig_workers.model import Reference, ask_pytorch
 from oprig_workers.programs import pte
 from oprig_workers.programs.pte import Program
 from oprig_workers.programs.slot import STATIC, dtype_of
@@ -37,11 +37,12 @@ class Subject:
     """One for each output that counts. Those are the last: a program puts what it mutates first."""
     quantization: list[QuantizationError | None] = field(default_factory=list)
     sources: dict[bytes, Source] = field(default_factory=dict)
+    reference: Reference | None = None
 
 
 def compile_subject(work: Work, case: Case) -> Subject:
     job, draft = work.job, work.draft
-    compiled = work.cache.get(job)
+    compiled = None if job.measure_noise else work.cache.get(job)
     draft.cached = compiled is not None
     if compiled is None:
         compiled = _compile(work, case)
@@ -57,7 +58,7 @@ def compile_subject(work: Work, case: Case) -> Subject:
         quantization_error(*outputs, job.tolerance)
         for outputs in zip(compiled.quantized, compiled.original, compiled.grids, strict=False)
     ]
-    return Subject(program, build.host_ops, want, scales, errors, build.sources)
+    return Subject(program, build.host_ops, want, scales, errors, build.sources, compiled.reference)
 
 
 def _compile(work: Work, case: Case) -> Compiled:
@@ -78,7 +79,8 @@ def _compile(work: Work, case: Case) -> Compiled:
     with work.stage("compile"), compiler_failures():
         exported = export(module, case.inputs)
         state = list(exported.graph_signature.buffers) if model.has_state else []
-        return Compiled(lower(exported, backend, spec, state), original, outputs, grids)
+        build = lower(exported, backend, spec, state)
+    return Compiled(build, original, outputs, grids, Reference(model, module))
 
 
 def load_subject(work: Work, case: Case) -> Subject:

@@ -18,7 +18,7 @@ CASE = ("Job", "Target", "Scheme")
 def markdown_summary(run: RunRecord, comparison: Comparison | None = None) -> str:
     executed = Counter(job.result.executed for job in run.jobs if job.result)
     ran = ", ".join(f"{count} on `{what}`" for what, count in executed.most_common())
-    parts = [f"## oprig: {_text(run.name or run.id)}", f"**{tally(run)}**. Executed: {ran or 0}."]
+    parts = [f"## oprig: {code_span(run.name or run.id)}", f"**{tally(run)}**. Executed: {ran or 0}."]
     if comparison:
         parts += _changes(comparison)
     troubled = (j for j in run.jobs if j.failed or not j.result or j.result.verdict == "error")
@@ -37,7 +37,7 @@ def _why(job: JobRecord) -> str | None:
 def _changes(comparison: Comparison) -> list[str]:
     verdict = "regressions" if comparison.regressed else "no regressions"
     counts = f"{comparison.added} cases added, {comparison.removed} removed"
-    parts = [f"Against {_text(comparison.base_id)}: **{verdict}**; {counts}."]
+    parts = [f"Against {code_span(comparison.base_id)}: **{verdict}**; {counts}."]
     for title, changes in (
         ("New failures", comparison.new_failures),
         ("New errors", comparison.new_errors),
@@ -59,13 +59,13 @@ def _change_row(change: Change) -> Sequence[str | None]:
 def _table(title: str, header: Sequence[str], rows: Iterable[Sequence[str | None]]) -> list[str]:
     if not (listed := list(rows)):
         return []
-    cells = [header, ["---"] * len(header), *([*map(_text, row)] for row in listed[:MOST_ROWS])]
+    cells = [header, ["---"] * len(header), *([*map(code_span, row)] for row in listed[:MOST_ROWS])]
     table = "\n".join(f"| {' | '.join(row)} |" for row in cells)
     more = [f"And {len(listed) - MOST_ROWS} more."] if listed[MOST_ROWS:] else []
     return [f"### {title} ({len(listed)})", table, *more]
 
 
-def _text(text: str | None) -> str:
+def code_span(text: str | None) -> str:
     """A code span: only there does a forge leave links, mentions and markup alone."""
     if not text:
         return ""

@@ -8,14 +8,18 @@ from importlib.metadata import EntryPoint, entry_points
 
 from oprig import __version__
 from oprig.cli.command import Command, Exit
-from oprig.errors import InvalidRequest, OprigError, SuiteError, TooLarge
+from oprig.errors import InvalidRequest, NotFailing, OprigError, SuiteError, TooLarge
 from oprig.spelling import printable
 
-USAGE_ERRORS = (InvalidRequest, SuiteError, TooLarge)
+USAGE_ERRORS = (InvalidRequest, NotFailing, SuiteError, TooLarge)
 # Here and not with each command, since to load one takes longer than `--help` may.
 SUMMARIES = {
     "run": "Run suites or model files, and explain each failure.",
     "doctor": "Say which targets and runners work, and how to mend the rest.",
+    "hunt": "Search a target for miscompiles with generated graphs.",
+    "shrink": "Cut a failing job down to its core.",
+    "explain": "Name the first step of a failing job that goes wrong, and the stage to blame.",
+    "repro": "Write a script and a bug report for a failing job.",
     "serve": "Start the service, with local workers.",
     "worker": "Take jobs from a service, one at a time.",
     "token": "Create, list and revoke access tokens.",
@@ -25,6 +29,10 @@ GROUP = "oprig.commands"
 OWN = [
     EntryPoint("run", "oprig.cli.run:RUN", GROUP),
     EntryPoint("doctor", "oprig.cli.doctor:DOCTOR", GROUP),
+    EntryPoint("hunt", "oprig.cli.hunt:HUNT", GROUP),
+    EntryPoint("shrink", "oprig.cli.shrink:SHRINK", GROUP),
+    EntryPoint("explain", "oprig.cli.explain:EXPLAIN", GROUP),
+    EntryPoint("repro", "oprig.cli.repro:REPRO", GROUP),
 ]
 
 

@@ -1,16 +1,40 @@
 """The service that a command talks to: the one named, or a private one."""
 
 import argparse
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+import asyncio
+import signal
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from typing import TypeVar
 
+from oprig.async_client import AsyncClient
 from oprig.cli.command import add_setting
 from oprig.client import Client
 from oprig.local import local_service
 
+T = TypeVar("T")
+
 
 def add_server(parser: argparse.ArgumentParser) -> None:
     add_setting(parser, "server", "the service to use, instead of a private one", metavar="URL")
+
+
+def converse(server: str | None, workers: int, talk: Callable[[AsyncClient], Awaitable[T]]) -> T:
+    """For a command that has several jobs in hand. Ctrl-C or SIGTERM cancels `talk`."""
+
+    async def main(url: str) -> T:
+        task = asyncio.current_task()
+        assert task is not None
+        for stop in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(stop, task.cancel)
+        async with AsyncClient(url) as client:
+            return await talk(client)
+
+    with nullcontext(server) if server else local_service(workers=workers) as url:
+        try:
+            return asyncio.run(main(url))
+        except asyncio.CancelledError:
+            raise KeyboardInterrupt from None
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Progress of a run, on standard error."""
+"""Progress of a command, on standard error."""
 
 import sys
 import time
@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.live import Live
 from rich.spinner import Spinner
+from rich.text import Text
 
 from oprig.records import RunSummary
 
@@ -23,19 +24,25 @@ def describe(run: RunSummary) -> str:
 
 @contextmanager
 def show_progress() -> Iterator[Callable[[RunSummary], None]]:
+    with show_status() as status:
+        yield lambda run: status(describe(run))
+
+
+@contextmanager
+def show_status() -> Iterator[Callable[[str], None]]:
     """A spinner on a terminal; in a CI log, a line now and then."""
     console = Console(stderr=True)
     if console.is_terminal:
         spinner = Spinner("dots")
         with Live(spinner, console=console, transient=True, redirect_stdout=False):
-            yield lambda run: spinner.update(text=describe(run))
+            yield lambda words: spinner.update(text=Text(words))
         return
     due = 0.0
 
-    def log(run: RunSummary) -> None:
+    def log(words: str) -> None:
         nonlocal due
         if time.monotonic() >= due:
-            print(describe(run), file=sys.stderr, flush=True)
+            print(words, file=sys.stderr, flush=True)
             due = time.monotonic() + LOG_EVERY_S
 
     yield log

@@ -71,7 +71,8 @@ def earlier(sql: Connection, record: JobRecord, limit: int) -> list[Brief]:
 
 
 def briefs_of(sql: Connection, serials: Collection[int]) -> dict[int, Brief]:
-    listed, found = list(serials), {}
+    listed = list(serials)
+    found: dict[int, Brief] = {}
     for start in range(0, len(listed), AT_ONCE):
         query = select(jobs).where(jobs.c.serial.in_(listed[start : start + AT_ONCE]))
         found |= _briefs(sql, query, versions=False)

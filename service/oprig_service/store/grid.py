@@ -96,13 +96,13 @@ def run_grid(
     briefs = briefs_of(sql, [now[at].serial for at in places if at in now])
     cells = {
         at: Cell(
-            job=briefs[job.serial],
-            failed=job.failed,
+            job=briefs[now[at].serial],
+            failed=now[at].failed,
             change=changes.get(at),
             in_baseline=at in then,
         )
         for at in places
-        if (job := now.get(at))
+        if at in now
     }
     return Grid(
         run=run,
@@ -137,7 +137,7 @@ def _baselines(sql: Connection, run: RunSummary) -> list[RunSummary]:
 
 def _usual_baseline(sql: Connection, run: RunSummary, baselines: list[RunSummary]) -> str | None:
     if original := run.labels.get("rerun_of"):
-        return sql.scalar(select(runs.c.id).filter_by(id=original))
+        return original if sql.scalar(select(runs.c.id).filter_by(id=original)) else None
     named = [other for other in baselines if other.name == run.name]
     near = [other for other in named if other.labels.get("branch") == run.labels.get("branch")]
     return next((other.id for other in near + named), None)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from oprig.result import HostOp
 from oprig_workers.arrays import Array
 from oprig_workers.judging.grid import Grid
+from oprig_workers.model import Reference
 
 
 @dataclass(frozen=True)
@@ -39,3 +40,5 @@ class Compiled:
     quantized: list[Array]
     """The quantized model's outputs, if there is one."""
     grids: list[Grid | None]
+    reference: Reference | None = None
+    """The cache does not keep this."""

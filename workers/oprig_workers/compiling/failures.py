@@ -1,7 +1,9 @@
 """Finds the one useful line in a failure of the compiler."""
 
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from oprig_workers import transcript
 from oprig_workers.draft import Stop
@@ -20,7 +22,8 @@ def compiler_failures() -> Iterator[None]:
         if isinstance(root, Stop) or _is_the_machines(root):
             raise root from root.__cause__
         printed = transcript.complaints(transcript.since(start))[:MOST_COMPLAINTS]
-        raised = f"{type(root).__name__}: {getattr(root, 'data', None) or root}"
+        place = Path(traceback.extract_tb(root.__traceback__ or error.__traceback__)[-1].filename)
+        raised = f"{type(root).__name__} in {place.name}: {getattr(root, 'data', None) or root}"
         # Vela prints its reason and writes nothing; ExecuTorch then misses the file.
         said = printed if printed and isinstance(root, OSError | SystemExit) else [raised, *printed]
         raise Stop("compile", "; ".join(line.partition("\n\n")[0] for line in said)) from error

@@ -26,6 +26,8 @@ def quantize(
     inputs: Sequence[Array],
     samples: Sequence[Sequence[Array]],
     quantizer: Any,
+    *,
+    fold_weights: bool = True,
 ) -> torch.fx.GraphModule:
     # With guards in the graph, the Arm passes fail on masked_fill and avg_pool2d.
     prepared = prepare_pt2e(export(model, inputs).module(check_guards=False), quantizer)
@@ -33,7 +35,7 @@ def quantize(
     with model.keeping_state(prepared):
         for sample in samples:
             prepared(*map(to_torch, sample))
-    converted: torch.fx.GraphModule = convert_pt2e(prepared)
+    converted: torch.fx.GraphModule = convert_pt2e(prepared, fold_quantize=fold_weights)
     return converted
 
 

@@ -65,6 +65,16 @@ def compare(
     )
 
 
+def past_tolerance(got: Array, want: Array, scale: float | None, tolerance: Tolerance) -> Array:
+    """By how much each element is wrong: above 0 only for a mismatch."""
+    exact = got.dtype.kind in "biu"
+    got, want = _as_real(got), _as_real(want)
+    with np.errstate(all="ignore"):
+        if exact:
+            return _integer_errors(got, want)[0]
+        return _float_errors(got, want, scale, tolerance)[1] - tolerance.atol
+
+
 def _as_real(array: Array) -> Array:
     """Integers as they are, and the rest as float64. A complex number is a pair."""
     if array.dtype.kind == "c":

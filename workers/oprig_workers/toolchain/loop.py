@@ -18,6 +18,7 @@ from oprig_workers import transcript
 from oprig_workers.cache import Cache
 from oprig_workers.draft import Draft, Order, Stop
 from oprig_workers.execute import execute
+from oprig_workers.explaining.explain import explain
 from oprig_workers.folder import JobFolder
 from oprig_workers.runners.registry import find_runners
 from oprig_workers.toolchain import shortcuts
@@ -68,16 +69,20 @@ def finish(work: Work) -> Draft:
     """Execute a job. Whatever it raises becomes a finding."""
     draft = work.draft
     try:
-        execute(work)
-    except Stop as stop:
-        if stop.__cause__:
-            traceback.print_exception(stop.__cause__)
-        draft.findings.append(stop.finding)
+        try:
+            execute(work)
+        except Stop as stop:
+            if stop.__cause__:
+                traceback.print_exception(stop.__cause__)
+            draft.findings.append(stop.finding)
+        if work.job.explain:
+            with work.stage("second_opinion"):
+                draft.explanation = explain(work)
     except Exception as error:
         traceback.print_exc()
         ours = not isinstance(error, OSError | MemoryError)
         message = f"{type(error).__name__} in the stage {draft.stage}: {error}"
-        draft.findings.append(Finding("internal" if ours else "lab", message))
+        draft.cut_short(Finding("internal" if ours else "lab", message))
         draft.spent = True
     draft.finished = True
     draft.spent |= psutil.Process(os.getpid()).memory_info().rss > MOST_RESIDENT_BYTES

@@ -1,0 +1,47 @@
+"""`oprig explain`: the first step of a failing job that goes wrong, and the stage to blame."""
+
+import argparse
+
+from oprig.async_client import AsyncClient
+from oprig.cli.command import Command, Exit
+from oprig.cli.failing_job import Subject, add_job_arguments, work_on
+from oprig.cli.progress import show_status
+from oprig.cli.text import Terminal
+from oprig.diagnosis.trials import explaining, require_failure, verdict_on
+from oprig.errors import ServiceError
+from oprig.explanation import describe_explanation, outcome
+from oprig.links import job_link
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_job_arguments(parser)
+    parser.add_argument("--json", action="store_true", help="print only the explanation, as JSON")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    async def explain(client: AsyncClient, subject: Subject) -> int:
+        with show_status() as status:
+            status("compiling and running parts of the job")
+            record = await verdict_on(client, explaining(subject.job, subject.job_id))
+        result, _ = require_failure(record)
+        terminal, explanation = Terminal(), result.explanation
+        if explanation is None:
+            why = "; ".join([result.message, *result.notes])
+            advice = "`oprig shrink` still works, as it tries each part in a job of its own"
+            raise ServiceError(f"the job ended before it was explained ({why}); {advice}")
+        if arguments.json:
+            print(explanation.model_dump_json(indent=2, ensure_ascii=True))
+            return Exit.OK
+        terminal.line((outcome(record), "bold red"), f"  {record.target} {record.scheme}")
+        terminal.line(f"  {result.message}")
+        terminal.line()
+        for line in describe_explanation(explanation):
+            terminal.line(line)
+        if arguments.server:
+            terminal.line(job_link(arguments.server, subject.job_id or record.id))
+        return Exit.OK
+
+    return work_on(arguments, explain)
+
+
+EXPLAIN = Command(add_arguments, run)

@@ -1,0 +1,96 @@
+"""`oprig hunt`: search a target for miscompiles."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from oprig.async_client import AsyncClient
+from oprig.cli.command import Command, Exit, add_setting, whole_number
+from oprig.cli.connect import add_server, converse
+from oprig.cli.progress import show_status
+from oprig.cli.text import Terminal
+from oprig.errors import InvalidRequest, SuiteError
+from oprig.hunting.brief import Brief
+from oprig.hunting.findings import KINDS
+from oprig.hunting.hunt import NOT_KEPT, Catch, Hunt
+from oprig.hunting.journal import Journal
+from oprig.hunting.report import name_of, write_folder
+from oprig.job import Job
+from oprig.links import run_link
+from oprig.local import usable_cores
+from oprig.targets import read_target
+
+MOST_JOBS = 10**6
+SCHEMES = {"int8": "int8", "16a8w": "16a8w", "false": "float"}
+LONGEST_CELL = 90
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--target", required=True, help="such as ethos-u85, or tosa")
+    add("--jobs", type=whole_number(1, MOST_JOBS), default=800, metavar="N", help="default 800")
+    add("--seed", type=whole_number(0), default=0, metavar="S", help="default 0")
+    add("--out", type=Path, required=True, metavar="DIR", help="name it again to carry on")
+    add("--quantize", type=str.lower, choices=SCHEMES, help="by default, what the target takes")
+    add_server(parser)
+    add_setting(parser, "workers", "for the private service", type=whole_number(1), metavar="N")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    brief = _read_brief(arguments)
+    try:
+        journal = Journal(arguments.out, brief)
+        catch = _hunt(arguments, brief, journal)
+        report = write_folder(arguments.out, brief, catch, journal.facts("versions"))
+    except OSError as error:
+        raise SuiteError(f"cannot write to {arguments.out}: {error.strerror}") from None
+    except KeyboardInterrupt:
+        print("oprig: stopped; the same command carries on from here", file=sys.stderr)
+        raise
+    _print_catch(catch, report)
+    if catch.groups:
+        return Exit.FAILURE
+    unjudged = any(outcome.kind in NOT_KEPT for outcome in catch.outcomes.values())
+    return Exit.NO_VERDICT if unjudged else Exit.OK
+
+
+def _read_brief(arguments: argparse.Namespace) -> Brief:
+    try:
+        target = read_target(arguments.target)
+    except ValueError as error:
+        raise InvalidRequest.at(("--target",), str(error)) from None
+    scheme = SCHEMES.get(arguments.quantize)
+    brief = Brief.model_validate({"target": target.name, "seed": arguments.seed, "scheme": scheme})
+    try:
+        Job.parse(brief.job(0))
+    except InvalidRequest as error:
+        raise InvalidRequest.at(("--quantize",), error.problems[0].message) from None
+    return brief
+
+
+def _hunt(arguments: argparse.Namespace, brief: Brief, journal: Journal) -> Catch:
+    def announce(run_id: str) -> None:
+        if arguments.server:
+            Terminal().line(run_link(arguments.server, run_id))
+
+    async def talk(client: AsyncClient) -> Catch:
+        with show_status() as status:
+            return await Hunt(client, brief, journal, status, announce).run(arguments.jobs)
+
+    return converse(arguments.server, arguments.workers or usable_cores(), talk)
+
+
+def _print_catch(catch: Catch, report: Path) -> None:
+    terminal = Terminal()
+    rows = [
+        (name_of(place, f), KINDS[f.symptom.cause], str(len(numbers)), f.message[:LONGEST_CELL])
+        for place, (f, numbers) in enumerate(catch.groups, 1)
+    ]
+    if rows:
+        terminal.table(("Finding", "Kind", "Jobs", "What happens"), rows)
+        terminal.line()
+    tally = f"{len(catch.outcomes)} jobs, {len(rows)} group{'s' * (len(rows) != 1)} of findings"
+    terminal.line((tally, "bold"), f": {report}")
+
+
+HUNT = Command(add_arguments, run)

@@ -1,0 +1,1 @@
+"""From a failing job to its cause: shrinking it, and a script that reproduces it."""

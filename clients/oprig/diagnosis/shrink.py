@@ -1,0 +1,133 @@
+"""Cutting a failing job down for as long as it fails in the same way."""
+
+import hashlib
+import json
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from oprig.async_client import AsyncClient
+from oprig.capture.blobs import Blobs
+from oprig.diagnosis import step_cuts, tensor_cuts
+from oprig.diagnosis.specimen import Specimen, Values, read_values
+from oprig.diagnosis.symptom import Symptom
+from oprig.diagnosis.trials import Failure, verdict_on
+from oprig.errors import InvalidRequest, ServiceError
+from oprig.job import Job
+
+Cuts = Callable[[Specimen, Values], Iterator[Specimen]]
+
+STEP_CUTS: tuple[Cuts, ...] = (
+    step_cuts.single_outputs,
+    step_cuts.tails,
+    step_cuts.heads,
+    step_cuts.single_steps,
+)
+TENSOR_CUTS: tuple[Cuts, ...] = (
+    tensor_cuts.plain_settings,
+    tensor_cuts.shorter_axes,
+    step_cuts.fewer_arguments,
+    tensor_cuts.fewer_axes,
+)
+# These say nothing of the cut that was tried.
+NO_ANSWER = ("lab", "no_runner")
+
+
+@dataclass
+class Shrinker:
+    """Tries one cut at a time, so the same job always shrinks to the same core."""
+
+    client: AsyncClient
+    best: Failure
+    labels: dict[str, str]
+    on_try: Callable[["Shrinker"], None] = lambda _: None
+    tries: int = 0
+    """Cuts that PyTorch rejects cost next to nothing, and do not count."""
+    _most_tries: float = math.inf
+    _seen: set[bytes] = field(default_factory=set)
+    _uploaded: set[str] = field(default_factory=set)
+
+    async def cut_steps(self) -> None:
+        self._seen.add(_digest(self.best.specimen.to_job(Blobs())))
+        await self._try(self.best.specimen.pruned())
+        # Any few steps may show noise, so only a real fault may be traced to a window.
+        await self._first_of(step_cuts.windows, beyond_noise=True)
+        await self._exhaust(STEP_CUTS)
+
+    async def cut_everything(self, *, tensor_tries: float = math.inf) -> None:
+        await self._first_of(tensor_cuts.plain_settings)
+        await self.cut_steps()
+        self._most_tries = self.tries + tensor_tries
+        while await self._exhaust(TENSOR_CUTS) and await self._exhaust(STEP_CUTS):
+            pass
+        # Round numbers are most of what makes a job easy to read, so they are always tried.
+        self._most_tries = math.inf
+        await self._first_of(tensor_cuts.rounder_values)
+
+    async def _exhaust(self, kinds: Sequence[Cuts]) -> bool:
+        """Say whether any cut held."""
+        start = self.best
+        while True:
+            before = self.best
+            for cuts in kinds:
+                while await self._first_of(cuts):
+                    pass
+            if self.best is before:
+                return before is not start
+
+    async def _first_of(self, cuts: Cuts, *, beyond_noise: bool = False) -> bool:
+        for candidate in cuts(self.best.specimen, self.best.values):
+            if self.tries >= self._most_tries:
+                break
+            if await self._try(candidate, beyond_noise=beyond_noise):
+                return True
+        return False
+
+    async def _try(self, candidate: Specimen, *, beyond_noise: bool = False) -> bool:
+        job = await self._sendable(candidate)
+        if job is None:
+            return False
+        record = await verdict_on(self.client, job)
+        result = record.result
+        assert result is not None
+        if result.cause in NO_ANSWER:
+            raise ServiceError(f"a try ended in error/{result.cause}: {result.message}")
+        self.tries += result.cause != "invalid_job"
+        symptom = Symptom.of(result)
+        if symptom and beyond_noise and symptom.noise:
+            symptom = None
+        held = self.best.symptom.shown_by(symptom)
+        if held and symptom:
+            values = self.best.values
+            if "values.npz" in result.artifacts:
+                values = read_values(await self.client.artifact(record, "values.npz"))
+            self.best = Failure(candidate, values, result, symptom)
+        self.on_try(self)
+        return held
+
+    async def _sendable(self, candidate: Specimen) -> dict[str, Any] | None:
+        """None for what was tried before, or is no job at all."""
+        blobs = Blobs()
+        job = candidate.to_job(blobs)
+        if (digest := _digest(job)) in self._seen:
+            return None
+        self._seen.add(digest)
+        try:
+            Job.parse(job)
+        except InvalidRequest:
+            return None
+        # With nothing to feed it, a graph is folded into a constant: another matter altogether.
+        if all(tensor.get("constant") for tensor in job["inputs"]) and self._is_fed():
+            return None
+        for name in blobs.keys() - self._uploaded:
+            self._uploaded.add(await self.client.upload(blobs[name]))
+        job.pop("name", None)
+        return job | {"labels": self.labels, "measure_noise": True, "keep_values": True}
+
+    def _is_fed(self) -> bool:
+        return not all(o.traits.get("constant") for o in self.best.specimen.operands.values())
+
+
+def _digest(job: dict[str, Any]) -> bytes:
+    return hashlib.sha256(json.dumps(job).encode()).digest()

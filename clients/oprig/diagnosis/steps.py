@@ -1,0 +1,132 @@
+"""A job's steps as plain data, to be cut and rewired."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import Any
+
+from oprig.job import Job
+from oprig.ops import split_name
+from oprig.plan import REFERENCE
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    op: str
+    args: list[Any]
+    kwargs: dict[str, Any]
+
+    @property
+    def reference(self) -> str:
+        return f"${self.name}"
+
+    @property
+    def uses(self) -> list[str]:
+        """The references among its arguments, in order."""
+        return list(dict.fromkeys(references_in([self.args, list(self.kwargs.values())])))
+
+    @property
+    def writes(self) -> bool:
+        op, overload = split_name(self.op)
+        return (op.endswith("_") and not op.endswith("__")) or "out" in (overload, *self.kwargs)
+
+    def rewired(self, change: Callable[[str], Any]) -> "Step":
+        kwargs = {name: rewire(value, change) for name, value in self.kwargs.items()}
+        return replace(self, args=rewire(self.args, change), kwargs=kwargs)
+
+    def to_json(self) -> dict[str, Any]:
+        fields = {"name": self.name, "op": self.op, "args": self.args}
+        return fields | ({"kwargs": self.kwargs} if self.kwargs else {})
+
+
+def is_reference(value: Any) -> bool:
+    return isinstance(value, str) and value.startswith("$")
+
+
+def references_in(value: Any) -> Iterator[str]:
+    if is_reference(value):
+        yield value
+    elif isinstance(value, list):
+        for item in value:
+            yield from references_in(item)
+
+
+def rewire(value: Any, change: Callable[[str], Any]) -> Any:
+    if isinstance(value, list):
+        return [rewire(item, change) for item in value]
+    return change(value) if is_reference(value) else value
+
+
+def split_reference(reference: str) -> tuple[str, int | None]:
+    found = REFERENCE.fullmatch(reference)
+    assert found is not None
+    return found[1], None if found[2] is None else int(found[2])
+
+
+def source_of(reference: str) -> str:
+    """The name of the step, or the position of the input."""
+    return split_reference(reference)[0]
+
+
+def as_graph(job: Job) -> Job:
+    """The same job with the same values, as a graph in which all steps and outputs are named."""
+    fields = job.to_json()
+    if job.op is not None:
+        name, keywords = split_name(job.op)[0].strip("_"), sorted(job.kwargs)
+        # In this order, the keywords' tensors are drawn as they were.
+        inputs = [*fields.get("inputs", []), *(fields["kwargs"][key] for key in keywords)]
+        slots = [f"${position}" for position in range(len(inputs))]
+        args, kwargs = slots[: len(job.inputs)], slots[len(job.inputs) :]
+        op = str(job.plan.calls["op"].overload)
+        steps = [Step(name, op, args, dict(zip(keywords, kwargs, strict=True)))]
+        outputs = [f"${name}[{index}]" for index in job.outputs or ()]
+        fields = {k: v for k, v in fields.items() if k not in ("op", "kwargs")} | {"inputs": inputs}
+        if samples := job.plan.calibration:
+            calibration = [_sample(inputs, ("inputs",), sample) for sample in samples]
+            fields["quantize"] = fields["quantize"] | {"calibration": calibration}
+    else:
+        steps, outputs = _named(job), fields.get("outputs") or []
+    graph = [step.to_json() for step in steps]
+    return Job.parse(fields | {"graph": graph, "outputs": outputs or [steps[-1].reference]})
+
+
+def _sample(value: Any, at: tuple[str | int, ...], tensors: dict[Any, Any]) -> Any:
+    if at in tensors:
+        return tensors[at].to_json()
+    if isinstance(value, list):
+        return [_sample(item, (*at, index), tensors) for index, item in enumerate(value)]
+    return value
+
+
+def _named(job: Job) -> list[Step]:
+    given = job.graph or []
+    taken = {step.name for step in given}
+    steps = []
+    for index, step in enumerate(given):
+        spare = (f"step{index}{'_' * length}" for length in count())
+        name = step.name or next(name for name in spare if name not in taken)
+        steps.append(Step(name, step.op, step.args, step.kwargs))
+    return steps
+
+
+def steps_of(graph: Job) -> list[Step]:
+    return _named(graph)
+
+
+def needed(steps: Sequence[Step], outputs: Iterable[str]) -> list[Step]:
+    """The steps that the outputs depend on, counting those that may write to what they read."""
+    wanted = set(map(source_of, outputs))
+    last = max((n for n, step in enumerate(steps) if step.name in wanted), default=-1)
+    # A view shares its memory, so a write can reach anything that comes from the same source.
+    origins: dict[str, set[str]] = {}
+    for step in steps[: last + 1]:
+        sources = map(source_of, step.uses)
+        origins[step.name] = {step.name}.union(*(origins.get(s, {s}) for s in sources))
+    touched = wanted.union(*(origins.get(name, ()) for name in wanted))
+    kept = []
+    for step in reversed(steps[: last + 1]):
+        if step.name in wanted or (step.writes and origins[step.name] & touched):
+            wanted |= set(map(source_of, step.uses))
+            kept.append(step)
+    return kept[::-1]

@@ -1,0 +1,88 @@
+"""Sending a job again, changed for the sake of a diagnosis."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from oprig.async_client import AsyncClient
+from oprig.diagnosis.specimen import Specimen, Values, read_values
+from oprig.diagnosis.steps import as_graph
+from oprig.diagnosis.symptom import Symptom
+from oprig.errors import NotFailing, OprigError, ServiceError
+from oprig.job import Job
+from oprig.records import JobRecord
+from oprig.result import Result
+
+# A diagnosis takes a failure as it comes, and belongs to no build.
+DROPPED = ("xfail", "labels", "explain", "keep_values", "measure_noise", "cross_check")
+EXPLAINS = "explains"
+ABOUT_EXPECTATIONS = ("delegation", "budget")
+
+
+@dataclass(frozen=True)
+class Failure:
+    specimen: Specimen
+    values: Values
+    result: Result
+    symptom: Symptom
+
+
+async def verdict_on(client: AsyncClient, job: dict[str, Any]) -> JobRecord:
+    """Run a job to its end, and cancel it if the caller is interrupted."""
+    record = await client.submit(job)
+    try:
+        record = await client.wait(record)
+    except asyncio.CancelledError:
+        with suppress(OprigError):
+            await client.cancel(record)
+        raise
+    if record.result is None:
+        raise ServiceError(f"the job {record.id} was cancelled")
+    return record
+
+
+def require_failure(record: JobRecord) -> tuple[Result, Symptom]:
+    result = record.result
+    if result is None:
+        raise NotFailing(f"the job {record.id} is {record.state}, so it has no verdict")
+    if symptom := Symptom.of(result):
+        return result, symptom
+    if result.cause is None:
+        raise NotFailing(f"the job does not fail: {result.message}")
+    error = NotFailing if result.cause == "invalid_job" else ServiceError
+    raise error(f"the job does not fail, but ends in error/{result.cause}: {result.message}")
+
+
+def plain_fields(job: Job) -> dict[str, Any]:
+    if job.program or job.out:
+        what = "a compiled program" if job.program else "a direct call of one kernel"
+        raise NotFailing(f"this needs an op or a graph that oprig compiles, and the job is {what}")
+    return {name: value for name, value in job.to_json().items() if name not in DROPPED}
+
+
+def explaining(job: Job, job_id: str | None) -> dict[str, Any]:
+    """The job that explains this one. By its label, the other's page on the dashboard finds it."""
+    labels = {EXPLAINS: job_id} if job_id else {}
+    return plain_fields(job) | {"explain": True, "labels": labels}
+
+
+async def examine(client: AsyncClient, job: Job, labels: dict[str, str]) -> Failure:
+    """See the job fail, and take its tensors."""
+    graph = as_graph(Job.parse(plain_fields(job)))
+    asked = {"labels": labels, "measure_noise": True, "keep_values": True}
+    record = await verdict_on(client, graph.to_json() | asked)
+    result, symptom = require_failure(record)
+    if symptom.cause not in ABOUT_EXPECTATIONS:
+        # A part of the graph has other outputs, and other delegates.
+        against_expected = graph.expect.outputs and symptom.cause == "mismatch"
+        graph = Job.parse(graph.to_json() | {"expect": {"delegates": "any"}})
+        if against_expected:
+            record = await verdict_on(client, graph.to_json() | asked)
+            if record.result and record.result.verdict == "pass":
+                raise NotFailing("the job agrees with PyTorch, and fails only by `expect.outputs`")
+            result, symptom = require_failure(record)
+    if "values.npz" not in result.artifacts:
+        raise NotFailing(f"the job fails before PyTorch has evaluated it: {result.message}")
+    values = read_values(await client.artifact(record, "values.npz"))
+    return Failure(Specimen.of(graph, values), values, result, symptom)

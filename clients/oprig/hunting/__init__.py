@@ -1,0 +1,1 @@
+"""Searching a target for miscompiles with generated graphs."""

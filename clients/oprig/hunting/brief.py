@@ -1,0 +1,44 @@
+"""What a hunt is for, and the jobs that follow from that."""
+
+from typing import Any, Literal
+
+from oprig.hunting.generate import generate
+from oprig.job import Scheme
+from oprig.model import Answer
+from oprig.targets import read_target
+
+# A hunt is after gross faults. These are about 1% of an output's range, and rounding inside the
+# graph is allowed for besides. A poor quantization is no compiler's fault.
+TOLERANCES: dict[str, dict[str, Any]] = {
+    "int8": {"qtol": 3, "frobenius": None, "cosine": None},
+    "16a8w": {"qtol": 768, "frobenius": None, "cosine": None},
+    "float": {"atol": 0.01, "rtol": 0.01},
+}
+TIMEOUT_S = 120
+
+
+class Brief(Answer):
+    target: str
+    seed: int
+    scheme: Literal[Scheme, "float"] | None = None
+    """By default int8, with every other job in floats where the target has both."""
+
+    def job(self, number: int) -> dict[str, Any]:
+        scheme = self._scheme(number)
+        return {
+            "name": f"hunt-{self.seed}-{number}",
+            **generate(self.seed, number),
+            "target": self.target,
+            "quantize": scheme != "float" and scheme,
+            "tolerance": TOLERANCES[scheme],
+            "expect": {"delegates": "any"},
+            "timeout_s": TIMEOUT_S,
+        }
+
+    def _scheme(self, number: int) -> str:
+        if self.scheme:
+            return self.scheme
+        target = read_target(self.target)
+        if target.profiles == ("FP",) or target.family == "portable":
+            return "float"
+        return "int8" if target.integer_only or number % 2 == 0 else "float"

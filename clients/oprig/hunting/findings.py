@@ -1,0 +1,73 @@
+"""Which outcomes are findings, and which findings have one cause. Nothing here runs a job."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+from oprig.diagnosis.symptom import Symptom
+from oprig.hunting.ops import OPS
+from oprig.model import Answer
+from oprig.ops import split_name
+from oprig.result import Result
+
+FAMILIES = {op.name: op.family for op in OPS}
+KINDS = {"mismatch": "wrong number", "run": "fault at run time", "compile": "compiler crash"}
+OTHER_KINDS = {
+    "timeout": "out of time",
+    "budget": "too large for the board",
+    "unsupported": "beyond oprig's simulator",
+}
+# Steps further back than these mostly just set the scene.
+TELLING_STEPS = 2
+
+
+class Outcome(Answer):
+    kind: str
+    symptom: Symptom | None = None
+    """Only for a finding."""
+    message: str = ""
+
+    @classmethod
+    def of(cls, result: Result, *, delegating: bool) -> "Outcome":
+        symptom, message = Symptom.of(result), result.message
+        if result.cause is None:
+            on_cpu = delegating and result.executed == "kernels"
+            return cls(kind="right, all on the CPU" if on_cpu else "right")
+        if symptom is None or result.cause not in KINDS:
+            return cls(kind=OTHER_KINDS.get(result.cause, result.cause), message=message)
+        if symptom.noise:
+            return cls(kind="rounding noise")
+        if delegating and not symptom.delegated:
+            return cls(kind="failed on the CPU", message=message)
+        return cls(kind=KINDS[result.cause], symptom=symptom, message=message)
+
+
+class Finding(Answer):
+    number: int
+    """Of the generated job that showed it."""
+    job: dict[str, Any]
+    symptom: Symptom
+    message: str
+    executed: str = "nothing"
+
+    @property
+    def ops(self) -> list[str]:
+        return [split_name(step["op"])[0] for step in self.job["graph"]]
+
+    @property
+    def cause(self) -> Hashable:
+        """A crash is known by where it happened and what it said; the rest by their last steps."""
+        symptom = self.symptom
+        if symptom.cause == "compile":
+            return symptom.cause, symptom.wording
+        families = [FAMILIES[step["op"]] for step in self.job["graph"]][-TELLING_STEPS:]
+        return symptom.cause, symptom.blame, self.job["quantize"], *families
+
+
+def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
+    """Wrong numbers come first, and in each group the shortest graph."""
+    groups: dict[Hashable, list[Finding]] = defaultdict(list)
+    for finding in sorted(findings, key=lambda finding: (len(finding.ops), finding.number)):
+        groups[finding.cause].append(finding)
+    order = list(KINDS)
+    return sorted(groups.values(), key=lambda group: order.index(group[0].symptom.cause))

@@ -1,0 +1,67 @@
+"""What a hunt has done so far, kept in its folder so that it can carry on."""
+
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel, JsonValue, ValidationError
+
+from oprig.errors import SuiteError
+from oprig.hunting.brief import Brief
+
+# Out of the way of `*.json` and `*`, which are for the findings.
+NAME = ".journal"
+
+ModelT = TypeVar("ModelT", bound=BaseModel)
+
+
+class _Line(BaseModel):
+    key: str
+    value: JsonValue
+
+
+class Journal:
+    """A line is appended for each entry. One that a kill cut short is done again."""
+
+    def __init__(self, folder: Path, brief: Brief) -> None:
+        self.folder = folder
+        self._path = folder / NAME
+        self._entries: dict[str, JsonValue] = {}
+        if self._path.exists():
+            for text in self._path.read_bytes().splitlines():
+                try:
+                    line = _Line.model_validate_json(text)
+                except ValidationError:
+                    continue
+                self._entries[line.key] = line.value
+        elif any(folder.glob("*.json")) or (folder / "report.md").exists():
+            raise SuiteError(f"{folder} has files that a hunt would replace; name another folder")
+        folder.mkdir(parents=True, exist_ok=True)
+        if other := self.differs("brief", brief.model_dump()):
+            raise SuiteError(f"{folder} holds another hunt ({other}); name another folder")
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._entries
+
+    def get(self, key: str, model: type[ModelT]) -> ModelT | None:
+        value = self._entries.get(key)
+        return None if value is None else model.model_validate(value)
+
+    def put(self, key: str, value: BaseModel | JsonValue) -> None:
+        plain = value.model_dump(mode="json") if isinstance(value, BaseModel) else value
+        self._entries[key] = plain
+        with self._path.open("a", encoding="utf-8") as file:
+            # The line break comes first, so that it also ends a line that was cut short.
+            file.write("\n" + _Line(key=key, value=plain).model_dump_json())
+
+    def facts(self, key: str) -> dict[str, JsonValue]:
+        known = self._entries.get(key)
+        return known if isinstance(known, dict) else {}
+
+    def differs(self, key: str, facts: dict[str, JsonValue]) -> str | None:
+        """Keep these facts, or say how the ones that were kept are different."""
+        known = self.facts(key)
+        if changed := [name for name in facts if known.get(name, facts[name]) != facts[name]]:
+            return ", ".join(f"{name} {known[name]}" for name in changed)
+        if facts.keys() - known.keys():
+            self.put(key, known | facts)
+        return None

@@ -1,0 +1,183 @@
+"""The first step of a failing job that goes wrong, and the stage to blame."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from oprig.diagnosis.steps import Step, as_graph, needed, source_of
+from oprig.diagnosis.symptom import Symptom
+from oprig.job import Job
+from oprig.ops import split_name
+from oprig.result import Explanation, FaultyStage
+from oprig.verdict import FAILURES, root_cause
+from oprig_workers.explaining.layers import rank_layers
+from oprig_workers.explaining.probes import Probe, Prober
+from oprig_workers.explaining.search import first_wrong
+from oprig_workers.work import Work
+
+GOES_WRONG = {
+    "mismatch": "whose numbers go wrong",
+    "compile": "that does not compile",
+    "run": "that faults when it runs",
+}
+BACK_ENDS = {"ethos-u": "Vela", "vgf": "the model converter"}
+MOST_LAYERS = 20
+
+
+def explain(work: Work) -> Explanation | None:
+    """None for a job that did not fail."""
+    root = root_cause(work.draft.findings)
+    if root is None or root.cause not in FAILURES:
+        return None
+    if root.cause == "quantization":
+        return _explain_quantization(work)
+    if root.cause not in GOES_WRONG:
+        return Explanation(summary=f"No step's numbers are to blame: {root.message}")
+    prober = Prober(work)
+    symptom = prober.run(prober.outputs).symptom
+    if symptom is None or symptom.cause != root.cause:
+        return Explanation(summary=_not_repeated(work.job))
+    return _Inquiry(work.job, prober, symptom).explain()
+
+
+def _not_repeated(job: Job) -> str:
+    if job.expect.outputs:
+        return "The target agrees with PyTorch. It is `expect.outputs` that differs from both."
+    return "The failure goes away without the steps that no output needs, or it comes and goes."
+
+
+def _explain_quantization(work: Work) -> Explanation:
+    layers = rank_layers(work, as_graph(work.job))
+    worst = layers[0]
+    return Explanation(
+        summary=f"Quantization is to blame: the target agrees with the quantized model, but that "
+        f"is far from the float one. The step `{worst.step}` ({worst.op}) adds the most error.",
+        step=worst.step,
+        op=worst.op,
+        stage="quantization",
+        layers=layers[:MOST_LAYERS],
+    )
+
+
+@dataclass
+class _Inquiry:
+    job: Job
+    prober: Prober
+    symptom: Symptom
+
+    def explain(self) -> Explanation:
+        # Later steps can bury a real fault in their noise.
+        strict = replace(self, symptom=self.symptom.model_copy(update={"noise": False}))
+        if self.symptom.noise and strict._alone():
+            return strict.explain()
+        found = self._alone() or self._beside_the_outputs()
+        step, outputs = found or (None, self.prober.outputs)
+        probe = self.prober.run(outputs)
+        stage = self._stage(probe, outputs)
+        op = step and split_name(step.op)[0]
+        hidden_by = self._hidden_by(step, outputs) if step else []
+        notes = [f"With that step as the output: {probe.result.message}"] if step else []
+        if hidden_by:
+            notes.append(
+                f"Making {' and '.join(f'`{name}`' for name in hidden_by)} an output as well "
+                "changes what the compiler fuses, and hides the fault. So it lies in how the "
+                "steps are joined, and may be the earlier step's."
+            )
+        if outputs[1:] and len(self.prober.steps) > 1:
+            notes.append(
+                "Cutting the graph after any one step hides the fault: it shows only with the "
+                "job's other outputs, which change what the compiler fuses and shares."
+            )
+        where = "No single step goes wrong."
+        if step:
+            where = f"`{step.name}` ({op}) is the first step {GOES_WRONG[self.symptom.cause]}."
+        return Explanation(
+            summary=f"{where} {self._blame(stage, probe)}",
+            step=step and step.name,
+            op=op,
+            stage=stage,
+            hidden_by=hidden_by,
+            notes=notes,
+        )
+
+    def _shows(self, outputs: Sequence[str]) -> bool:
+        other = self.prober.run(outputs).symptom
+        if other is None or other.cause != self.symptom.cause:
+            return False
+        return other.wording == self.symptom.wording and (self.symptom.noise or not other.noise)
+
+    def _values(self, step: Step) -> list[str]:
+        """The results of a step that the job uses: one that it drops may not be supported."""
+        used = [r for later in self.prober.steps for r in later.uses] + self.prober.outputs
+        return list(dict.fromkeys(r for r in used if source_of(r) == step.name))
+
+    def _suspects(self) -> list[Step]:
+        calls = as_graph(self.job).plan.calls
+        return [
+            step
+            for step in needed(self.prober.steps, self.prober.outputs)
+            if self._values(step)
+            and all(kind.startswith("Tensor") for kind in calls[step.name].overload.returns)
+        ]
+
+    def _alone(self) -> tuple[Step, list[str]] | None:
+        """Cut the graph after a step. Only its own value is new, so little else changes."""
+        steps, suspects = self.prober.steps, self._suspects()
+        step = first_wrong(steps, suspects, lambda step: self._shows(self._values(step)))
+        return step and (step, self._values(step))
+
+    def _beside_the_outputs(self) -> tuple[Step, list[str]] | None:
+        """For a fault that needs the other outputs: the first of them that is wrong."""
+        outputs = self.prober.outputs
+        judged = self.prober.run(outputs).result.outputs
+        if len(judged) != len(outputs):
+            return None
+        wrong = {
+            source_of(reference)
+            for reference, output in zip(outputs, judged, strict=True)
+            if not output.passed and (self.symptom.noise or output.beyond_noise != 0)
+        }
+        return next(((step, outputs) for step in self.prober.steps if step.name in wrong), None)
+
+    def _hidden_by(self, step: Step, outputs: list[str]) -> list[str]:
+        names = {earlier.name for earlier in self.prober.steps}
+        feeding = [r for r in step.uses if source_of(r) in names and r not in outputs]
+        return [
+            source_of(reference)
+            for reference in feeding
+            if self.prober.run([*outputs, reference]).result.verdict == "pass"
+        ]
+
+    def _stage(self, probe: Probe, outputs: Sequence[str]) -> FaultyStage:
+        if self.symptom.cause == "compile":
+            if probe.stage == "quantize":
+                return "quantization"
+            return "after_lowering" if probe.in_back_end else "lowering"
+        if probe.result.executed == "kernels":
+            return "kernels"
+        if probe.symptom and probe.symptom.noise:
+            return "quantization" if self.job.quantization else "lowering"
+        if probe.result.executed == "tosa":
+            return "lowering"
+        before = self.prober.run(outputs, runner="tosa").symptom
+        return "lowering" if before and not before.noise else "after_lowering"
+
+    def _blame(self, stage: FaultyStage, probe: Probe) -> str:
+        result = probe.result
+        back_end = BACK_ENDS.get(self.job.canonical_target.family)
+        if probe.symptom and probe.symptom.noise:
+            return "Rounding that adds up could account for that: it need be no compiler's fault."
+        if stage == "quantization":
+            return "It fails in quantization."
+        if stage == "kernels":
+            return "Nothing is delegated, so ExecuTorch's own passes or CPU kernels are to blame."
+        if stage == "lowering":
+            on_cpu = result.delegation and result.delegation.host_ops
+            return (
+                "The stage to blame is ExecuTorch's lowering"
+                + (f", before {back_end}" if back_end else "")
+                + (", or a kernel that stays on the CPU." if on_cpu else ".")
+            )
+        if self.symptom.cause == "compile":
+            return f"The stage to blame is {back_end}."
+        after = "oprig's simulator" if result.runner == "numpy" else f"the runner `{result.runner}`"
+        return f"The TOSA graph is right, so the stage to blame is {back_end} or after: {after}."
