@@ -7,7 +7,16 @@ from pydantic import BaseModel, Field
 from oprig.job import Job
 from oprig.limits import Limits
 from oprig.records import Offer
-from oprig.result import Blame, Cause, CrossCheck, Delegation, Explanation, Output, Performance, Result
+from oprig.result import (
+    Blame,
+    Cause,
+    CrossCheck,
+    Delegation,
+    Explanation,
+    Output,
+    Performance,
+    Result,
+)
 from oprig.targets import Executed
 from oprig.verdict import Finding, conclude
 

@@ -18,7 +18,10 @@ CASE = ("Job", "Target", "Scheme")
 def markdown_summary(run: RunRecord, comparison: Comparison | None = None) -> str:
     executed = Counter(job.result.executed for job in run.jobs if job.result)
     ran = ", ".join(f"{count} on `{what}`" for what, count in executed.most_common())
-    parts = [f"## oprig: {code_span(run.name or run.id)}", f"**{tally(run)}**. Executed: {ran or 0}."]
+    parts = [
+        f"## oprig: {code_span(run.name or run.id)}",
+        f"**{tally(run)}**. Executed: {ran or 0}.",
+    ]
     if comparison:
         parts += _changes(comparison)
     troubled = (j for j in run.jobs if j.failed or not j.result or j.result.verdict == "error")

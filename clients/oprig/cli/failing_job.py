@@ -50,7 +50,9 @@ def work_on(
 
         return converse(arguments.server, 1, fetch)
     if not Path(given).suffix and not Path(given).exists():
-        raise SuiteError(f"{quote(given)} is neither a file nor a job's id, as in job-1f0c2a9e7b3d4c55")
+        raise SuiteError(
+            f"{quote(given)} is neither a file nor a job's id, as in job-1f0c2a9e7b3d4c55"
+        )
     only_target = arguments.target and Path(given).suffix.lower() not in models.MODEL_SUFFIXES
     suite = models.load_files(
         argparse.Namespace(**vars(arguments) | {"target": None}) if only_target else arguments

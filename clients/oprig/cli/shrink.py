@@ -23,7 +23,9 @@ from oprig.job import Job
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_job_arguments(parser)
-    parser.add_argument("--out", "-o", type=Path, metavar="FILE", help="a .json; else it is printed")
+    parser.add_argument(
+        "--out", "-o", type=Path, metavar="FILE", help="a .json; else it is printed"
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:

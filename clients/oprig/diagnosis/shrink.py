@@ -5,6 +5,7 @@ import json
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from oprig.async_client import AsyncClient
@@ -71,18 +72,24 @@ class Shrinker:
         while True:
             before = self.best
             for cuts in kinds:
-                while await self._first_of(cuts):
-                    pass
+                # What failed before a cut mostly fails after it, so that waits for the next round.
+                skipped: int | None = 0
+                while skipped is not None:
+                    skipped = await self._first_of(cuts, skipped)
             if self.best is before:
                 return before is not start
 
-    async def _first_of(self, cuts: Cuts, *, beyond_noise: bool = False) -> bool:
-        for candidate in cuts(self.best.specimen, self.best.values):
+    async def _first_of(
+        self, cuts: Cuts, start: int = 0, *, beyond_noise: bool = False
+    ) -> int | None:
+        """Take the first cut that holds, and give its place among them."""
+        candidates = enumerate(cuts(self.best.specimen, self.best.values))
+        for place, candidate in islice(candidates, start, None):
             if self.tries >= self._most_tries:
                 break
             if await self._try(candidate, beyond_noise=beyond_noise):
-                return True
-        return False
+                return place
+        return None
 
     async def _try(self, candidate: Specimen, *, beyond_noise: bool = False) -> bool:
         job = await self._sendable(candidate)

@@ -9,7 +9,7 @@ from oprig.diagnosis.steps import Step
 from oprig.hunting.ops import OPS
 from oprig.hunting.sketch import MOST_ELEMENTS, Call, Op, Role, Sketch, Unfit, Value, require
 
-STEP_COUNTS = (2, 3, 3, 4, 4, 5)
+STEP_COUNTS = (2, 2, 3, 3, 3, 3, 4, 5)
 MOST_RANK = 5
 SIZES = (0.005, 2000)
 ROLES: tuple[Role, ...] = ("activation", "movement", "layer", "arithmetic", "reduction", "logic")

@@ -74,7 +74,9 @@ def _left_aside(catch: Catch) -> list[str]:
         for number, o in catch.outcomes.items()
         if o.message and number not in grouped
     ]
-    return ["## Neither right nor findings", _table(("Job", "Outcome", "Why"), rows)] if rows else []
+    return (
+        ["## Neither right nor findings", _table(("Job", "Outcome", "Why"), rows)] if rows else []
+    )
 
 
 def _table(header: tuple[str, ...], rows: Sequence[tuple[object, ...]]) -> str:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.fx.traceback import preserve_node_meta
 
 from oprig.job import Job
 from oprig.result import LayerError
@@ -44,7 +45,8 @@ def rank_layers(work: Work, graph: Job) -> list[LayerError]:
     model.marks_steps = True
     backend = BACKENDS[graph.canonical_target.family]
     quantizer = make_quantizer(graph.quantization, backend, backend.spec(graph))
-    module = quantize(model, case.inputs, case.calibration, quantizer, fold_weights=False)
+    with preserve_node_meta():
+        module = quantize(model, case.inputs, case.calibration, quantizer, fold_weights=False)
     owners = _owners(module)
     layers, before, steps = [], original, set()
     for name, call in graph.plan.calls.items():

@@ -54,7 +54,9 @@ class Prober:
         key = (runner, *outputs)
         if key not in self._seen:
             graph = [step.to_json() for step in needed(self.steps, outputs) or self.steps[:1]]
-            fields = {"graph": graph, "outputs": [*outputs]} | ({"runner": runner} if runner else {})
+            fields = {"graph": graph, "outputs": [*outputs]} | (
+                {"runner": runner} if runner else {}
+            )
             self._seen[key] = self._execute(Job.parse(self._fields | fields))
             gc.collect()
         return self._seen[key]
@@ -66,7 +68,11 @@ class Prober:
             shutil.copytree(own.blobs, folder.blobs, copy_function=os.link, dirs_exist_ok=True)
             try:
                 cache = replace(self._work.cache, most_bytes=0)
-                execute(replace(self._work, job=job, folder=folder, cache=cache, draft=draft, publish=_mute))
+                execute(
+                    replace(
+                        self._work, job=job, folder=folder, cache=cache, draft=draft, publish=_mute
+                    )
+                )
             except Stop as stop:
                 draft.findings.append(stop.finding)
                 in_back_end = _passed_through(stop, BACK_END_CALLS)

@@ -42,7 +42,9 @@ def _permute(sketch: Sketch, x: Value) -> Call:
 def _transpose(sketch: Sketch, x: Value) -> Call:
     require(x.rank >= 2)
     one, other = sketch.rng.sample(range(x.rank), 2)
-    return Call([x, one, other], x.with_length(one, x.shape[other]).with_length(other, x.shape[one]))
+    return Call(
+        [x, one, other], x.with_length(one, x.shape[other]).with_length(other, x.shape[one])
+    )
 
 
 def _long_axis(sketch: Sketch, x: Value) -> tuple[int, int]:
@@ -128,7 +130,9 @@ def _expand(sketch: Sketch, x: Value) -> Call:
 def _repeat(sketch: Sketch, x: Value) -> Call:
     require(x.rank)
     times = [sketch.one_of(1, 1, 2, 3) for _ in x.shape]
-    return Call([x, times], x.shaped([n * length for n, length in zip(times, x.shape, strict=True)]))
+    return Call(
+        [x, times], x.shaped([n * length for n, length in zip(times, x.shape, strict=True)])
+    )
 
 
 def _flip(sketch: Sketch, x: Value) -> Call:
