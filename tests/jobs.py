@@ -35,3 +35,28 @@ def op(name, *inputs, target="tosa", **more):
 
 def step(name, called, *args, **kwargs):
     return {"name": name, "op": called, "args": list(args), "kwargs": kwargs}
+
+
+def buried(before, after):
+    """`neg(relu(x))`, named `r` and `y`, among steps that are compiled rightly."""
+    harmless = [
+        ("tanh",),
+        ("transpose", 0, 1),
+        ("mul", 1.5),
+        ("flip", [0]),
+        ("add", "$1"),
+        ("reshape", [6, 6]),
+        ("sub", 0.25),
+    ]
+    calls = [(f"a{n}", *harmless[n % len(harmless)]) for n in range(before)]
+    calls += [("r", "relu"), ("y", "neg")]
+    calls += [(f"b{n}", *harmless[n % len(harmless)]) for n in range(after)]
+    sources = ["$0", *(f"${name}" for name, *_ in calls)]
+    return {
+        "graph": [
+            step(name, called, source, *rest)
+            for (name, called, *rest), source in zip(calls, sources, strict=False)
+        ],
+        "inputs": [normal(6, 6), normal(6, 6)],
+        "target": "ethos-u85",
+    }

@@ -3,6 +3,8 @@
 import os
 from typing import Any
 
+from pydantic import ConfigDict
+
 from oprig.limits import Limits
 from oprig.model import Answer
 from oprig.records import Offer
@@ -33,6 +35,14 @@ class Assignment(Answer):
     attempt: int
     job: dict[str, Any]
     limits: Limits
+
+
+class Parcel(Answer):
+    """Small blobs, in one request: a request costs more than a small job's run."""
+
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    blobs: list[bytes]
 
 
 class Claim(Answer):

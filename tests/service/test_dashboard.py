@@ -132,3 +132,14 @@ def test_a_lone_job_is_listed_with_its_workers_and_can_be_edited(page, service):
     page.locator("#inputs").fill('[{"shape": [2], "fill": 0}, 3.5]')
     page.get_by_role("button", name="Run the job").click()
     expect(page.locator(".message")).to_contain_text("got 3.5")
+
+
+def test_a_failure_is_explained_on_its_own_page(page, service):
+    first, second = (service.client.run(NEG_OF_RELU).id for _ in range(2))
+    oprig("explain", first, "--server", service.url)
+    page.goto(job_link(service.url, first))
+    card = page.locator("[data-key='Where it begins']")
+    expect(card).to_contain_text("(neg) is the first step whose numbers go wrong")
+    page.goto(job_link(service.url, second))
+    page.get_by_role("button", name="Explain").click()
+    expect(card).to_contain_text("The stage to blame is ExecuTorch's lowering")

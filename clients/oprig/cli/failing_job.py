@@ -10,7 +10,8 @@ from typing import TypeVar
 from oprig.async_client import AsyncClient
 from oprig.cli import models
 from oprig.cli.connect import add_server, converse
-from oprig.diagnosis.trials import plain_fields, require_failure
+from oprig.diagnosis.requests import plain_fields
+from oprig.diagnosis.trials import require_failure
 from oprig.errors import NotFailing, NotFound, SuiteError
 from oprig.job import Job
 from oprig.limits import Limits

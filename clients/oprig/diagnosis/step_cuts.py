@@ -10,7 +10,7 @@ WINDOW = 6
 
 
 def windows(specimen: Specimen, values: Values) -> Iterator[Specimen]:
-    """A few steps from anywhere in a long graph. Each is quick to try, whatever the graph's size."""
+    """A few steps from anywhere in a long graph. Each is quick to try."""
     steps = specimen.steps
     for start in range(0, len(steps) - WINDOW // 2, WINDOW // 2) if len(steps) > WINDOW else ():
         inside, after = steps[start : start + WINDOW], steps[start + WINDOW :]

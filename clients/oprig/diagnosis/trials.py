@@ -1,4 +1,4 @@
-"""Sending a job again, changed for the sake of a diagnosis."""
+"""Sending a job again, to see it fail and to take its tensors."""
 
 import asyncio
 from contextlib import suppress
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from oprig.async_client import AsyncClient
+from oprig.diagnosis.requests import plain_fields
 from oprig.diagnosis.specimen import Specimen, Values, read_values
 from oprig.diagnosis.steps import as_graph
 from oprig.diagnosis.symptom import Symptom
@@ -14,9 +15,6 @@ from oprig.job import Job
 from oprig.records import JobRecord
 from oprig.result import Result
 
-# A diagnosis takes a failure as it comes, and belongs to no build.
-DROPPED = ("xfail", "labels", "explain", "keep_values", "measure_noise", "cross_check")
-EXPLAINS = "explains"
 ABOUT_EXPECTATIONS = ("delegation", "budget")
 
 
@@ -52,19 +50,6 @@ def require_failure(record: JobRecord) -> tuple[Result, Symptom]:
         raise NotFailing(f"the job does not fail: {result.message}")
     error = NotFailing if result.cause == "invalid_job" else ServiceError
     raise error(f"the job does not fail, but ends in error/{result.cause}: {result.message}")
-
-
-def plain_fields(job: Job) -> dict[str, Any]:
-    if job.program or job.out:
-        what = "a compiled program" if job.program else "a direct call of one kernel"
-        raise NotFailing(f"this needs an op or a graph that oprig compiles, and the job is {what}")
-    return {name: value for name, value in job.to_json().items() if name not in DROPPED}
-
-
-def explaining(job: Job, job_id: str | None) -> dict[str, Any]:
-    """The job that explains this one. By its label, the other's page on the dashboard finds it."""
-    labels = {EXPLAINS: job_id} if job_id else {}
-    return plain_fields(job) | {"explain": True, "labels": labels}
 
 
 async def examine(client: AsyncClient, job: Job, labels: dict[str, str]) -> Failure:

@@ -57,7 +57,7 @@ def generate(seed: int, number: int) -> dict[str, Any]:
 
 
 def _draw_op(sketch: Sketch, after: Role | None) -> Op:
-    """A family of twenty curves is one case to a compiler, so it is not drawn twenty times as often."""
+    """Twenty curves are one case to a compiler, so a family's size counts only so far."""
     (role,) = sketch.rng.choices(ROLES, FOLLOWS[after])
     families = list(FAMILIES[role].values())
     (family,) = sketch.rng.choices(families, [min(len(ops) + 1, 7) for ops in families])

@@ -34,7 +34,7 @@ def write_folder(folder: Path, brief: Brief, catch: Catch, versions: Mapping[str
     tools = ", ".join(f"{tool} {version}" for tool, version in versions.items())
     parts = [
         f"# Hunt {brief.seed} on {brief.target}",
-        f"{len(catch.outcomes)} generated jobs gave {len(names)} groups of findings. Tools: {tools}.",
+        f"{len(catch.outcomes)} jobs gave {len(names)} groups of findings. Tools: {tools}.",
         _table(("Outcome", "Jobs"), Counter(o.kind for o in catch.outcomes.values()).most_common()),
     ]
     if names:

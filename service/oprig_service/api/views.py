@@ -8,19 +8,23 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import Field
 from sqlalchemy import Connection
 
+from oprig.diagnosis.requests import EXPLAINABLE, EXPLAINS, explaining
+from oprig.documents import write_json
 from oprig.errors import Conflict, NotFound
 from oprig.explanation import explain
+from oprig.job import Job
 from oprig.model import Answer, Count, one_of
-from oprig.records import JobRecord, RunSummary
+from oprig.records import JobRecord, RunSummary, State
+from oprig.result import Explanation
 from oprig_service.api.access import Calling, may
 from oprig_service.api.context import Service
 from oprig_service.api.queries import JobFilter, Parameters
-from oprig_service.intake import read_run
+from oprig_service.intake import read_job, read_run
 from oprig_service.plots import Plots, summarize
 from oprig_service.store.briefs import Brief, BriefPage, brief_page, earlier
 from oprig_service.store.grid import Grid, Shown, run_grid, troubled_jobs
 from oprig_service.store.matrix import Matrix, support_matrix
-from oprig_service.store.records import job_record, run_summary
+from oprig_service.store.records import job_page, job_record, run_summary
 
 EARLIER_SHOWN = 12
 LONGEST_NAME = 1000
@@ -37,6 +41,14 @@ class GridView(Parameters):
     limit: Annotated[int, Field(ge=1, le=200)] = 100
 
 
+class Explaining(Answer):
+    """The job itself if it has an explanation, or else the latest that was sent to explain it."""
+
+    id: str
+    state: State
+    explanation: Explanation | None
+
+
 class JobView(Answer):
     record: JobRecord
     """Its `job` is empty, as that can be megabytes."""
@@ -45,6 +57,8 @@ class JobView(Answer):
     advice: list[str]
     """Which tolerance would pass."""
     earlier: list[Brief]
+    explainable: bool
+    explaining: Explaining | None
 
 
 class Source(Answer):
@@ -94,6 +108,18 @@ async def view_job(job_id: str, service: Service) -> JobView:
     return view
 
 
+@router.post("/jobs/{job_id}/explain", status_code=202, dependencies=[may("submit")])
+async def explain_job(job_id: str, service: Service, caller: Calling) -> JobView:
+    """Queue a job that finds where this one's failure begins."""
+    record = await service.read(job_record, job_id)
+    if not _is_explainable(record):
+        raise Conflict(f"{job_id} is no failure of an op or a graph")
+    body = write_json(explaining(Job.parse(record.job), job_id))
+    job = await run_in_threadpool(read_job, body, service.limits, service.blobs, caller.require)
+    await run_in_threadpool(service.dispatcher.submit, [job], None, caller.name, None)
+    return await view_job(job_id, service)
+
+
 @router.get("/jobs/{job_id}/source")
 async def view_source(job_id: str, service: Service) -> Source:
     """The job without its labels, which speak of the build that sent it."""
@@ -127,7 +153,23 @@ def _job_view(sql: Connection, job_id: str) -> JobView:
         run=run_summary(sql, record.run_id) if record.run_id else None,
         advice=[line for line in explanation if line.startswith(("would pass", "no tolerance"))],
         earlier=earlier(sql, record, EARLIER_SHOWN),
+        explainable=_is_explainable(record),
+        explaining=_explaining(sql, record),
     )
+
+
+def _is_explainable(record: JobRecord) -> bool:
+    compiled_here = not (record.job.get("program") or record.job.get("out"))
+    return compiled_here and record.result is not None and record.result.cause in EXPLAINABLE
+
+
+def _explaining(sql: Connection, record: JobRecord) -> Explaining | None:
+    if not (record.result and record.result.explanation):
+        if not (sent := job_page(sql, {}, [(EXPLAINS, record.id)], None, 1).jobs):
+            return None
+        record = sent[0]
+    explanation = record.result and record.result.explanation
+    return Explaining(id=record.id, state=record.state, explanation=explanation)
 
 
 def _source(sql: Connection, job_id: str) -> Source:

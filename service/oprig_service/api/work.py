@@ -7,7 +7,7 @@ from fastapi import APIRouter, Depends, Header, Path, Query, Request
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, ValidationError
 
-from oprig.assignment import CLAIM_WAIT_S, KEY_HEADER, Assignment, Claim, Registration
+from oprig.assignment import CLAIM_WAIT_S, KEY_HEADER, Assignment, Claim, Parcel, Registration
 from oprig.errors import InvalidRequest
 from oprig.limits import Limits
 from oprig.model import problems_of
@@ -82,6 +82,13 @@ async def claim(
 @router.post("/heartbeat")
 def heartbeat(who: Who, service: Service, job_id: str | None = None, attempt: int = 0) -> None:
     service.dispatcher.heartbeat(who, Held(job_id, attempt, who.id) if job_id else None)
+
+
+@router.post("/blobs")
+def store(service: Service, parcel: Annotated[Parcel, Depends(_body(Parcel))]) -> None:
+    for data in parcel.blobs:
+        service.limits.check_size("max_blob_bytes", len(data))
+        service.blobs.put(data)
 
 
 @router.put("/attempts/{job_id}/{number}/result")

@@ -30,6 +30,14 @@ class Blobs:
             raise NotFound(message) from None
         return path
 
+    def put(self, data: bytes) -> None:
+        digest = hashlib.sha256(data).hexdigest()
+        try:
+            self.find(digest)
+        except NotFound:
+            with self.receive(digest) as write:
+                write(data)
+
     @contextmanager
     def receive(self, digest: str) -> Iterator[Callable[[bytes], None]]:
         """Give a function that takes the next chunk. The blob appears whole or not at all."""

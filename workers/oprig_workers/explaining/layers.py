@@ -63,7 +63,7 @@ def _is_boundary(node: torch.fx.Node) -> bool:
 
 
 def _owners(module: torch.fx.GraphModule) -> dict[torch.fx.Node, str]:
-    """A result's rounding belongs to its step; an input's or a weight's to the first that reads it."""
+    """A result's rounding belongs to its step; an input's or a weight's to its first reader."""
     nodes = list(module.graph.nodes)
     owners: dict[torch.fx.Node, str] = {}
     for node in nodes:

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from multiprocessing import Pipe
 from pathlib import Path
@@ -13,6 +14,8 @@ import psutil
 MODULE = "oprig_workers.toolchain"
 # There is a worker for each core, and a sum must not depend on how it was split between threads.
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+# To find a process's children, all of the machine's have to be read.
+FAMILY_EVERY_S = 1.0
 
 
 class Child:
@@ -20,6 +23,8 @@ class Child:
 
     def __init__(self, folder: Path, environment: dict[str, str]) -> None:
         self.log = folder / "start.log"
+        self._family: list[psutil.Process] = []
+        self._family_due = 0.0
         self._pipe, theirs = Pipe()
         arguments = [str(theirs.fileno()), str(os.getpid()), str(folder)]
         with theirs, self.log.open("wb") as log:
@@ -39,10 +44,14 @@ class Child:
 
     def resident_bytes(self) -> int:
         """With the tools that it has started."""
+        if time.monotonic() >= self._family_due:
+            self._family_due = time.monotonic() + FAMILY_EVERY_S
+            with suppress(psutil.Error):
+                process = psutil.Process(self._process.pid)
+                self._family = [process, *process.children(recursive=True)]
         total = 0
-        with suppress(psutil.Error):
-            process = psutil.Process(self._process.pid)
-            for member in (process, *process.children(recursive=True)):
+        for member in self._family:
+            with suppress(psutil.Error):
                 total += member.memory_info().rss
         return total
 

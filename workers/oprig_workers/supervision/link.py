@@ -10,7 +10,7 @@ from typing import Any
 
 import httpx
 
-from oprig.assignment import KEY_HEADER, Assignment, Claim, Registration
+from oprig.assignment import KEY_HEADER, Assignment, Claim, Parcel, Registration
 from oprig.errors import NoSpace, OprigError, ServiceError, Unreachable
 from oprig.result import Result
 from oprig.transport import Transport
@@ -61,6 +61,11 @@ class Link:
         digest = hashlib.sha256(data).hexdigest()
         self._insist("PUT", f"/v1/blobs/{digest}", content=data, passing=(Unreachable,))
         return digest
+
+    def upload_together(self, blobs: list[bytes]) -> list[str]:
+        content = Parcel(blobs=blobs).model_dump_json().encode()
+        self._insist("POST", f"{self._path}/blobs", content=content, passing=(Unreachable,))
+        return [hashlib.sha256(data).hexdigest() for data in blobs]
 
     def _insist(
         self,

@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from oprig.assignment import CLAIM_WAIT_S, Assignment, Registration
 from oprig.errors import Conflict, NoSpace, NotFound, TooLarge
@@ -19,6 +20,8 @@ from oprig_workers.supervision.toolchain import Toolchain
 
 Idle = Callable[[Sequence[Offer]], bool]
 """Waits for word of a job. False means that it could not, and the service must be waited on."""
+
+PARCEL_BYTES = 2**20
 
 log = logging.getLogger("oprig")
 
@@ -102,8 +105,14 @@ class Worker:
             )
 
     def _upload_artifacts(self, draft: Draft) -> dict[str, str]:
+        paths = sorted(self._toolchain.job_folder.artifacts.iterdir())
+        if sum(path.stat().st_size for path in paths) <= PARCEL_BYTES:
+            # If the service refuses them together, it may still take some singly.
+            with suppress(TooLarge, NoSpace):
+                together = self._link.upload_together([path.read_bytes() for path in paths])
+                return {path.name: digest for path, digest in zip(paths, together, strict=True)}
         digests = {}
-        for path in sorted(self._toolchain.job_folder.artifacts.iterdir()):
+        for path in paths:
             try:
                 digests[path.name] = self._link.upload(path.read_bytes())
             except (TooLarge, NoSpace) as error:

@@ -201,7 +201,7 @@ def _is_plain(value: Any) -> bool:
 
 
 def _as_nodes(value: Any, facts: list[Any]) -> Any:
-    """An argument as a graph holds it. Whatever a result's shape may depend on goes into `facts`."""
+    """An argument as a graph holds it. What a result's shape may depend on goes into `facts`."""
     kind = type(value)
     if kind in PLAIN_ARGUMENTS:
         facts += kind, value

@@ -4,6 +4,7 @@ import { get, post } from "../api.js";
 import { h } from "../dom.js";
 import { sentence } from "../format.js";
 import { attempts, figures, files, hostOps, log, toolchain } from "../job/details.js";
+import { explanation } from "../job/explanation.js";
 import { novelty } from "../job/novelty.js";
 import { outputs } from "../job/outputs.js";
 import { reproduce } from "../job/reproduce.js";
@@ -22,13 +23,14 @@ const HEADLINES = {
 
 export default (visit) => ({
   load: () => get(`views/jobs/${visit.id}`),
-  settled: ({ record }) => isFinished(record),
+  settled: ({ record, explaining }) => isFinished(record) && isFinished(explaining ?? record),
   title: ({ record }) => `${record.name} on ${record.target}`,
   view(view) {
     const { record, record: { result } } = view;
     return [
       top(visit, view),
       verdict(view),
+      explanation(visit, view),
       result && outputs(visit, view),
       h("div.columns",
         h("div", reproduce(visit), result && [hostOps(record), log(visit, result)], attempts(record)),

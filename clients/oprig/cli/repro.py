@@ -1,0 +1,44 @@
+"""`oprig repro`: a script and a bug report for a failing job."""
+
+import argparse
+from pathlib import Path
+
+from oprig.async_client import AsyncClient
+from oprig.cli.command import Command, Exit
+from oprig.cli.failing_job import Subject, add_job_arguments, work_on
+from oprig.cli.progress import show_status
+from oprig.cli.text import Terminal
+from oprig.diagnosis.reproduction import REPORT_FILE, reproduce
+from oprig.errors import SuiteError
+from oprig.hunting.journal import NAME as JOURNAL
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_job_arguments(parser)
+    meaning = "where the files go; default repro"
+    parser.add_argument("--out", "-o", type=Path, default="repro", metavar="DIR", help=meaning)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    folder: Path = arguments.out
+    if (folder / JOURNAL).exists():
+        raise SuiteError(f"--out: {folder} holds a hunt, whose {REPORT_FILE} would be lost")
+
+    async def make(client: AsyncClient, subject: Subject) -> dict[str, bytes]:
+        with show_status() as status:
+            status("running the job")
+            labels = {"reproduces": subject.job_id or subject.job.case_name}
+            return await reproduce(client, subject.job, labels)
+
+    files = work_on(arguments, make)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, content in files.items():
+            (folder / name).write_bytes(content)
+            Terminal().line(str(folder / name))
+    except OSError as error:
+        raise SuiteError(f"cannot write to {folder}: {error.strerror}") from None
+    return Exit.OK
+
+
+REPRO = Command(add_arguments, run)

@@ -1,0 +1,138 @@
+"""A failure, made ready for someone who has no oprig: what shows it, and a bug report."""
+
+import io
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from oprig.async_client import AsyncClient
+from oprig.capture.blobs import Blobs
+from oprig.ci.markdown import code_span
+from oprig.diagnosis.model_source import ModelSource
+from oprig.diagnosis.script import SAVED_FILE, Way, script
+from oprig.diagnosis.symptom import Symptom
+from oprig.diagnosis.trials import Failure, examine, verdict_on
+from oprig.errors import NotFailing
+from oprig.job import Job
+from oprig.result import Result
+
+SCRIPT_FILE, REPORT_FILE = "repro.py", "report.md"
+TITLES = {
+    "mismatch": "Wrong numbers from",
+    "compile": "Compiling fails for",
+    "run": "A fault at run time in",
+    "quantization": "A large quantization error in",
+}
+MOST_NAMED = 4
+MOST_PRINTED = 64
+
+
+@dataclass(frozen=True)
+class Witness:
+    way: Way
+    account: str
+    """What has shown the failure, and what has not."""
+
+
+async def reproduce(client: AsyncClient, job: Job, labels: dict[str, str]) -> dict[str, bytes]:
+    """Give the files, by name."""
+    failure = await examine(client, job, labels)
+    result = failure.result
+    if failure.symptom.cause not in TITLES:
+        raise NotFailing(f"a script cannot show fail/{result.cause}: {result.message}")
+    blobs = Blobs()
+    fields = failure.specimen.to_job(blobs)
+    on_reference = None
+    if result.cause in ("mismatch", "run") and result.executed != "kernels":
+        for data in blobs.values():
+            await client.upload(data)
+        again = {"runner": "tosa-reference", "measure_noise": True, "labels": labels}
+        on_reference = (await verdict_on(client, fields | again)).result
+    witness = find_witness(failure.symptom, result, on_reference)
+    source = ModelSource(Job.parse(fields), failure.specimen)
+    code = script(source, result, witness.way)
+    numbers = await _got_and_want(client, result)
+    report = _report(source, failure, witness, numbers, code)
+    files = {SCRIPT_FILE: code.encode(), REPORT_FILE: report.encode()}
+    if source.saved:
+        np.savez(archive := io.BytesIO(), **source.saved)
+        files[SAVED_FILE] = archive.getvalue()
+    return files
+
+
+def find_witness(symptom: Symptom, result: Result, on_reference: Result | None) -> Witness:
+    if symptom.cause in ("compile", "quantization"):
+        way: Way = "compile" if symptom.cause == "compile" else "quantization"
+        return Witness(way, "It shows before any program runs, so no simulator has a part in it.")
+    if on_reference is None:
+        return Witness("runtime", "Nothing is delegated: this ran on ExecuTorch's CPU kernels.")
+    seen = Symptom.of(on_reference)
+    if seen and (symptom.noise or not seen.noise):
+        return Witness(
+            "reference",
+            "Arm's TOSA reference model shows it too, on the graph that ExecuTorch's lowering "
+            f"gives: {code_span(on_reference.message)}. The script uses that model.",
+        )
+    reference = "The TOSA graph is right on Arm's reference model."
+    if on_reference.verdict == "error":
+        reference = f"Arm's reference model could not run it: {code_span(on_reference.message)}."
+    if result.executed == "tosa":
+        return Witness(
+            "reference",
+            f"**Only oprig's simulator shows this fault.** {reference} So it may be oprig's own.",
+        )
+    if result.executed == "command_stream":
+        return Witness(
+            "board",
+            "**Only oprig's simulator shows this fault**, by executing Vela's command stream. That "
+            f"simulator has not been compared with an FVP or with silicon. {reference} So the "
+            "cause is Vela or the simulator: confirm it on an FVP or a board before you report it.",
+        )
+    shown = f"The runner {code_span(result.runner)} shows it, having executed `{result.executed}`."
+    return Witness("board", f"{shown} {reference}")
+
+
+async def _got_and_want(client: AsyncClient, result: Result) -> list[str]:
+    """For the first wrong output."""
+    for output in result.outputs:
+        if output.passed is False:
+            lines = []
+            for title, stem in (("got ", "output"), ("want", "reference")):
+                data = await client.download(result.artifacts[f"{stem}{output.index}.npy"])
+                array = np.load(io.BytesIO(data))
+                shown = np.array2string(array, threshold=MOST_PRINTED, precision=5, prefix=" " * 5)
+                lines.append(f"{title} {shown}")
+            return [f"Output {output.index}:", _fenced("text", "\n".join(lines))]
+    return []
+
+
+def _report(
+    source: ModelSource, failure: Failure, witness: Witness, numbers: list[str], code: str
+) -> str:
+    job, result = source.job, failure.result
+    ops = [call.overload.op for call in job.plan.calls.values()]
+    subject = code_span(" → ".join(ops)) if len(ops) <= MOST_NAMED else f"a graph of {len(ops)} ops"
+    reference = "the quantized model" if job.quantization else "the model"
+    parts = [
+        f"# {TITLES[failure.symptom.cause]} {subject} on {job.canonical_target.name}, {job.scheme}",
+        "## What happens",
+        code_span(result.message),
+        *numbers,
+        *([f"`want` is what PyTorch gives for {reference}."] if numbers else []),
+        *(["Rounding inside the graph could account for this."] if failure.symptom.noise else []),
+        "## What shows it",
+        witness.account,
+        "## Versions",
+        "\n".join(f"- {code_span(f'{tool} {number}')}" for tool, number in result.versions.items()),
+        "## To reproduce",
+        f"Run `python {SCRIPT_FILE}`{f', with `{SAVED_FILE}` beside it' * bool(source.saved)}. "
+        "It needs torch and `executorch[ethos-u]`.",
+        _fenced("python", code.rstrip()),
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+def _fenced(language: str, text: str) -> str:
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence}{language}\n{text}\n{fence}"

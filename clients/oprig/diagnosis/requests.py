@@ -1,0 +1,24 @@
+"""A failing job's fields, changed for the sake of a diagnosis."""
+
+from typing import Any
+
+from oprig.errors import NotFailing
+from oprig.job import Job
+
+# A diagnosis takes a failure as it comes, and belongs to no build.
+DROPPED = ("xfail", "labels", "explain", "keep_values", "measure_noise", "cross_check")
+EXPLAINS = "explains"
+EXPLAINABLE = ("mismatch", "quantization", "compile", "run")
+
+
+def plain_fields(job: Job) -> dict[str, Any]:
+    if job.program or job.out:
+        what = "a compiled program" if job.program else "a direct call of one kernel"
+        raise NotFailing(f"this needs an op or a graph that oprig compiles, and the job is {what}")
+    return {name: value for name, value in job.to_json().items() if name not in DROPPED}
+
+
+def explaining(job: Job, job_id: str | None) -> dict[str, Any]:
+    """The job that explains this one. By its label, the other's page on the dashboard finds it."""
+    labels = {EXPLAINS: job_id} if job_id else {}
+    return plain_fields(job) | {"explain": True, "labels": labels}

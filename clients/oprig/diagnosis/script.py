@@ -1,0 +1,239 @@
+"""A script that shows a failure with torch and ExecuTorch alone."""
+
+from typing import Literal, NamedTuple
+
+from oprig.diagnosis.model_source import ModelSource
+from oprig.job import Job, Quantize
+from oprig.result import Result
+from oprig.targets import Family
+
+Way = Literal["compile", "quantization", "reference", "runtime", "board"]
+"""How far the script goes, and what executes the program."""
+
+SAVED_FILE = "tensors.npz"
+ARM = "executorch.backends.arm"
+SHARED_SRAM_BYTES = 2 * 2**20
+
+
+class Part(NamedTuple):
+    code: str
+    imports: tuple[str, ...] = ()
+
+
+class Backend(NamedTuple):
+    prefix: str
+    """Of its quantizer's and partitioner's names."""
+    partitioner_module: str
+    epsilon_16a8w: str
+
+
+BACKENDS: dict[Family, Backend] = {
+    "tosa": Backend("TOSA", "tosa.partitioner", "2**-16"),
+    "ethos-u": Backend("EthosU", "ethosu", "2**-12"),
+    "vgf": Backend("Vgf", "vgf", "2**-16"),
+}
+PURPOSES: dict[Way, str] = {
+    "compile": "It raises for as long as the model does not compile.",
+    "quantization": "It exits with 1 while the quantized model is far from the float one.",
+    "reference": "It runs the lowered graph on Arm's TOSA reference model, and exits with 1 while\n"
+    "that goes wrong.",
+    "runtime": "It runs the program on ExecuTorch's runtime, and exits with 1 while that is wrong.",
+    "board": "It writes model.pte and its inputs, for a board or an FVP. Give it the output\n"
+    "files that come back, and it exits with 1 if they are wrong. Without them it exits with 2.",
+}
+TOSA_SPEC = f"from {ARM}.tosa.compile_spec import TosaCompileSpec"
+LOWER = Part(
+    """\
+def lower(*partitioners):
+    exported = torch.export.export(model, inputs)
+    config = EdgeCompileConfig(_check_ir_validity=False)
+    return to_edge_transform_and_lower(exported, partitioner=[*partitioners], compile_config=config)
+""",
+    ("from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower",),
+)
+ON_REFERENCE = Part(
+    """\
+lowered = lower(TOSAPartitioner(TosaCompileSpec(spec.tosa_spec))).exported_program().module()
+with TosaReferenceModelDispatch():
+    got = lowered(*inputs)""",
+    (
+        f"from {ARM}.test.runner_utils import TosaReferenceModelDispatch",
+        TOSA_SPEC,
+        f"from {ARM}.tosa.partitioner import TOSAPartitioner",
+    ),
+)
+ON_RUNTIME = Part(
+    """\
+method = Runtime.get().load_program(pte).load_method("forward")
+got = method.execute(inputs)[-len(want) :]""",
+    ("import executorch.kernels.quantized", "from executorch.runtime import Runtime"),
+)
+ON_BOARD = Part(
+    """\
+Path("model.pte").write_bytes(pte)
+for index, tensor in enumerate(inputs):
+    stored = tensor.permute(tensor.dim_order()).flatten()
+    Path(f"input{index}.bin").write_bytes(stored.view(torch.uint8).numpy().tobytes())
+if len(sys.argv) != 1 + len(want):
+    print("Wrote model.pte and its inputs. Run it, and name its output files here. They should be:")
+    print(*want, sep="\\n")
+    sys.exit(2)
+got = [
+    torch.frombuffer(bytearray(Path(name).read_bytes()), dtype=like.dtype).as_strided(
+        like.shape, torch.empty_like(like).stride()
+    )
+    for name, like in zip(sys.argv[1:], want)
+]""",
+    ("from pathlib import Path",),
+)
+COMPARE = """\
+wrong = len(got) != len(want)
+for index, (mine, right, atol) in enumerate(zip(got, want, {allowed})):
+    same = (mine.shape, mine.dtype) == (right.shape, right.dtype) and torch.allclose(
+        mine, right, rtol={rtol} * right.is_floating_point(), atol=atol, equal_nan=True
+    )
+    print(f"output {{index}} is {{'right' if same else 'WRONG'}}\\ngot  {{mine}}\\nwant {{right}}")
+    wrong |= not same
+sys.exit(int(wrong))"""
+AGAINST_FLOAT = """\
+wrong = False
+for index in {indices}:
+    got, original = want[index].double().flatten(), originals[index].double().flatten()
+    error = (got - original).norm() / original.norm()
+    cosine = torch.cosine_similarity(got, original, dim=0)
+    print(f"output {{index}}: relative error {{error:.4g}}, cosine {{cosine:.4g}}")
+    print(f"got  {{got}}\\nwant {{original}}")
+    wrong |= not (error <= {frobenius} and cosine >= {cosine})
+sys.exit(int(wrong))"""
+
+
+def script(source: ModelSource, result: Result, way: Way) -> str:
+    job = source.job
+    model = Part("aten = torch.ops.aten\n\n\n" + source.text())
+    parts = [model, *_prepare(job, way), *_execute(job, way), *_judge(job, result, way)]
+    if source.saved:
+        saved = f'SAVED = numpy.load(Path(__file__).with_name("{SAVED_FILE}"))'
+        parts.insert(0, Part(saved, ("import numpy", "from pathlib import Path")))
+    imports = {"import torch", *(line for part in parts for line in part.imports)}
+    own = {line for line in imports if line.split()[1] in ("copy", "pathlib", "sys")}
+    blocks = [
+        f'"""A failure of ExecuTorch on {job.canonical_target.name}.\n\n{PURPOSES[way]}\n"""',
+        *("\n".join(sorted(lines, key=_import_order)) for lines in (own, imports - own) if lines),
+        *("\n" * part.code.startswith("def") + part.code for part in parts),
+    ]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _import_order(line: str) -> tuple[bool, str]:
+    return line.startswith("from"), line
+
+
+def _prepare(job: Job, way: Way) -> list[Part]:
+    backend = BACKENDS.get(job.canonical_target.family)
+    parts = [_spec(job)] if backend else []
+    parts.append(Part("model = Model().eval()"))
+    # Copies, since a model may write to its inputs and its state.
+    evaluate = "copy.deepcopy(model)(*copy.deepcopy(inputs))" if _writes(job) else "model(*inputs)"
+    copying = ("import copy",) if _writes(job) else ()
+    if way == "quantization":
+        parts.append(Part(f"originals = {evaluate}", copying))
+    if backend and job.quantization:
+        parts.append(_quantize(job.quantization, backend))
+    return parts if way == "compile" else [*parts, Part(f"want = {evaluate}", copying)]
+
+
+def _writes(job: Job) -> bool:
+    return any(call.overload.op.endswith("_") for call in job.plan.calls.values())
+
+
+def _spec(job: Job) -> Part:
+    target, options = job.canonical_target, job.options
+    if target.family == "tosa":
+        return Part(f'spec = TosaCompileSpec("{target.name}")', (TOSA_SPEC,))
+    if target.npu is None:
+        extensions = dict.fromkeys(
+            ["int4", "int16", "bf16", *map(str.lower, options.tosa_extensions)]
+        )
+        name = "+".join(["TOSA-1.0+FP+INT", *extensions])
+        return Part(f"spec = VgfCompileSpec({name!r})", (f"from {ARM}.vgf import VgfCompileSpec",))
+    mode = options.memory_mode or target.npu.memory_mode
+    arena = options.arena_cache_size or (SHARED_SRAM_BYTES if mode == "Shared_Sram" else None)
+    flags = [f"--arena-cache-size={arena}"] if arena else []
+    flags += [f"--optimise={options.optimise}"] if options.optimise else []
+    arguments = [
+        repr(target.name),
+        f"system_config={options.system_config or target.npu.system_config!r}",
+        f"memory_mode={mode!r}",
+        *([f"extra_flags={flags!r}"] if flags else []),
+        *(['config_ini="./vela.ini"'] if options.vela_ini else []),
+    ]
+    code = "spec = EthosUCompileSpec(\n" + "".join(f"    {line},\n" for line in arguments) + ")"
+    imports = (f"from {ARM}.ethosu import EthosUCompileSpec",)
+    if options.vela_ini:
+        code = f'Path("vela.ini").write_text({options.vela_ini!r})\n{code}'
+        return Part(code, (*imports, "from pathlib import Path"))
+    return Part(code, imports)
+
+
+def _quantize(settings: Quantize, backend: Backend) -> Part:
+    arguments = f"is_per_channel={settings.per_channel}"
+    if settings.scheme == "16a8w":
+        maker = "get_symmetric_a16w8_quantization_config"
+        arguments += f", epsilon={settings.epsilon or backend.epsilon_16a8w}"
+    else:
+        maker = "get_symmetric_quantization_config"
+        arguments += f", eps={settings.epsilon}" if settings.epsilon else ""
+    lines = [
+        f"settings = {maker}({arguments})",
+        f"quantizer = {backend.prefix}Quantizer(spec)",
+        "quantizer.set_global(settings)",
+        *(["quantizer.set_io(settings)"] if settings.symmetric_io else []),
+        "model = torch.export.export(model, inputs).module(check_guards=False)",
+        "model = prepare_pt2e(model, quantizer)",
+        "for sample in samples:",
+        "    model(*(tensor.clone() for tensor in sample))",
+        "model = convert_pt2e(model)",
+    ]
+    imports = (
+        f"from {ARM}.quantizer import {backend.prefix}Quantizer",
+        f"from {ARM}.quantizer.arm_quantizer import {maker}",
+        "from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e",
+    )
+    return Part("\n".join(lines), imports)
+
+
+def _execute(job: Job, way: Way) -> list[Part]:
+    if way == "quantization":
+        return []
+    if way == "reference":
+        return [LOWER, ON_REFERENCE]
+    compiled = Part("pte = lower().to_executorch().buffer")
+    if backend := BACKENDS.get(job.canonical_target.family):
+        partitioner = f"{backend.prefix}Partitioner"
+        compiled = Part(
+            f"pte = lower({partitioner}(spec)).to_executorch().buffer",
+            (f"from {ARM}.{backend.partitioner_module} import {partitioner}",),
+        )
+    endings = {"runtime": ON_RUNTIME, "board": ON_BOARD, "compile": Part('print("It compiles.")')}
+    return [LOWER, compiled, endings[way]]
+
+
+def _judge(job: Job, result: Result, way: Way) -> list[Part]:
+    tolerance = job.tolerance
+    if way == "compile":
+        return []
+    if way == "quantization":
+        indices = [o.index for o in result.outputs if o.quantization and not o.quantization.passed]
+        frobenius = 'float("inf")' if tolerance.frobenius is None else tolerance.frobenius
+        cosine = -1 if tolerance.cosine is None else tolerance.cosine
+        code = AGAINST_FLOAT.format(indices=indices, frobenius=frobenius, cosine=cosine)
+    else:
+        allowed = [
+            float(f"{tolerance.atol + tolerance.qtol * (output.scale or 0):.6g}")
+            * ("float" in output.dtype)
+            for output in result.outputs
+        ]
+        # A job that faulted gave no output, and so no scale.
+        listed = allowed or f"[{tolerance.atol}] * len(want)"
+        code = COMPARE.format(allowed=listed, rtol=tolerance.rtol)
+    return [Part(code, ("import sys",))]

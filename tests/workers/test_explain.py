@@ -1,0 +1,103 @@
+import json
+
+import pytest
+
+from oprig.diagnosis.steps import Step
+from oprig_workers.explaining.search import first_wrong
+from tests.jobs import COSH, NEG_OF_RELU, buried, normal, op, step, weight
+from tests.serving import oprig, outcome, run_all
+
+# The outlier forces a scale on `joined` in which the values that count are lost.
+OUTLIER = {
+    "graph": [
+        step("squashed", "tanh", "$0"),
+        step("joined", "cat", ["$squashed", "$1"]),
+        step("kept", "slice", "$joined", 0, 0, 64),
+        step("y", "sigmoid", "$kept"),
+        step("z", "sub", "$y", 0.5),
+    ],
+    "inputs": [normal(64), {"shape": [64], "uniform": [-200, 200]}],
+    "target": "tosa",
+    "quantize": True,
+}
+# A step either way in `product` is many steps of `z`.
+ILL_CONDITIONED = {
+    "graph": [
+        step("product", "mul", "$0", "$1"),
+        step("mean", "avg_pool2d", "$product", [2, 2]),
+        step("z", "clamp", "$mean", -0.02, 0.02),
+    ],
+    "inputs": [normal(1, 8, 16, 16), normal(1, 8, 16, 16)],
+    "target": "ethos-u55",
+}
+JOBS = {
+    "buried": buried(5, 3),
+    "vela": op("conv2d", normal(1, 1, 8, 8), weight(1, 1, 3, 3), None, 4, 1, target="u85"),
+    "compile": op("max.dim", normal(2, 8), 1, quantize=True),
+    "run": op("pow.Tensor_Tensor", {"data": [-2, 3]}, {"data": [2, 2]}),
+    "outlier": OUTLIER,
+    "ill-conditioned": ILL_CONDITIONED | {"measure_noise": True},
+    "passes": COSH,
+    "expected": COSH | {"expect": {"outputs": [{"shape": [10, 10], "fill": 5}]}},
+}
+
+
+@pytest.fixture(scope="module")
+def results(client):
+    records = run_all(client, {name: job | {"explain": True} for name, job in JOBS.items()})
+    return {name: record.result for name, record in records.items()}
+
+
+@pytest.mark.parametrize(
+    ("name", "cause", "culprit", "stage"),
+    [
+        ("buried", "mismatch", "y", "lowering"),
+        ("vela", "mismatch", "conv2d", "after_lowering"),
+        ("compile", "compile", "max", "lowering"),
+        ("run", "run", "pow", "lowering"),
+        ("outlier", "quantization", "joined", "quantization"),
+        ("expected", "mismatch", None, None),
+    ],
+)
+def test_the_step_and_the_stage(results, name, cause, culprit, stage):
+    explanation = results[name].explanation
+    assert (results[name].cause, explanation.step, explanation.stage) == (cause, culprit, stage)
+
+
+def test_layers_are_ranked_by_the_error_that_they_add(results):
+    first, second, *_ = results["outlier"].explanation.layers
+    assert first.error > 5 * second.error
+
+
+def test_noise_is_told_from_a_fault(results, client):
+    noisy = results["ill-conditioned"]
+    assert (noisy.cause, noisy.outputs[0].beyond_noise) == ("mismatch", 0)
+    assert "Rounding that adds up could account for that" in noisy.explanation.summary
+    wrong = client.run(NEG_OF_RELU | {"measure_noise": True}).result
+    assert wrong.outputs[0].beyond_noise == wrong.outputs[0].mismatches == 2
+
+
+def test_a_pass_has_no_explanation(results):
+    assert (results["passes"].verdict, results["passes"].explanation) == ("pass", None)
+
+
+def test_the_command_says_when_an_output_hides_the_fault(service):
+    record = service.client.run(HIDDEN)
+    assert outcome(record) == "fail/mismatch"
+    done = oprig("explain", record.id, "--server", service.url, "--json")
+    explanation = json.loads(done.stdout)
+    assert (explanation["step"], explanation["hidden_by"]) == ("y", ["r"])
+    assert "hides the fault" in " ".join(explanation["notes"])
+
+
+@pytest.mark.parametrize("culprit", [0, 1, 77, 150, 199])
+def test_a_long_graph_is_halved(culprit):
+    steps = [Step(f"s{n}", "tanh", [f"$s{n - 1}" if n else "$0"], {}) for n in range(200)]
+    tried = []
+
+    def wrong(step):
+        tried.append(step)
+        return steps.index(step) >= culprit
+
+    assert first_wrong(steps, steps, wrong) == steps[culprit]
+    assert len(tried) <= 12
