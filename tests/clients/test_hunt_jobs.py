@@ -34,7 +34,12 @@ def test_a_job_follows_from_its_seed_and_number():
 
 @pytest.mark.parametrize(
     ("target", "schemes"),
-    [("tosa", {"int8", "float"}), ("u55", {"int8"}), ("portable", {"float"}), ("vgf", {"int8", "float"})],
+    [
+        ("tosa", {"int8", "float"}),
+        ("u55", {"int8"}),
+        ("portable", {"float"}),
+        ("vgf", {"int8", "float"}),
+    ],
 )
 def test_a_target_gets_the_schemes_that_it_takes(target, schemes):
     assert {Job.parse(Brief(target=target, seed=0).job(n)).scheme for n in range(4)} == schemes

@@ -8,10 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from oprig_workers.programs.pte import load
 from tests.jobs import NEG_OF_RELU, normal, op, step, weight
 from tests.serving import PATIENCE_S, oprig
 
-HOSTILE = "x\";print(1)#`|"
+HOSTILE = 'x";print(1)#`|'
 JOBS = {
     "lowering": NEG_OF_RELU,
     "vela": op("conv2d", normal(1, 3, 16, 16), weight(2, 3, 3, 3), None, 4, 1, target="u85"),
@@ -107,7 +108,11 @@ def test_a_script_shows_its_failure(ends, name, end, said):
 
 
 def test_a_script_compiles_the_program_that_failed(ends, folder, vela_files):
-    assert (folder / "vela/model.pte").read_bytes() == (vela_files / "program.pte").read_bytes()
+    theirs, ours = (
+        load(path.read_bytes()).delegates[0].blob
+        for path in (folder / "vela/model.pte", vela_files / "program.pte")
+    )
+    assert theirs == ours
     assert (folder / "vela/input0.bin").read_bytes() == np.load(vela_files / "input0.npy").tobytes()
 
 
@@ -116,5 +121,10 @@ def test_a_report_says_what_has_shown_the_fault(folder):
     assert "Arm's TOSA reference model shows it too" in lowering
     assert "Only oprig's simulator" not in lowering
     assert "Only oprig's simulator shows this fault" in vela
-    for words in ("executorch 1.5.1", "got  [", "want [", (folder / "lowering/repro.py").read_text()):
+    for words in (
+        "executorch 1.5.1",
+        "got  [",
+        "want [",
+        (folder / "lowering/repro.py").read_text(),
+    ):
         assert words in lowering

@@ -7,7 +7,7 @@ import torch
 from oprig import Job, load_suite
 from oprig.capture import capture
 from oprig.diagnosis.steps import Step, as_graph, needed
-from tests.jobs import COSH, FILL, NEG_OF_RELU, buried, normal, op
+from tests.jobs import COSH, FILL, NEG_OF_RELU, buried, normal, op, weight
 from tests.serving import oprig, outcome, run_all
 
 
@@ -37,7 +37,7 @@ def test_a_captured_model_shrinks_with_its_weights_and_calibration(service, tmp_
     done = oprig("shrink", service.client.run(job).id, "--server", service.url, "--out", out)
     assert done.returncode == 0, done.stderr
     (record,) = service.client.wait(service.client.submit_run(load_suite(out))).jobs
-    assert [step["op"] for step in record.job["graph"]] == ["conv2d.default"]
+    assert [step["op"] for step in record.job["graph"]] == ["aten.conv2d.default"]
     assert (outcome(record), record.result.blame) == ("fail/mismatch", "after_lowering")
 
 
@@ -65,7 +65,7 @@ def test_a_job_that_cannot_be_found(service):
 
 
 def test_an_op_as_a_graph_has_the_same_values(client):
-    job = op("linear", normal(2, 3), kwargs={"weight": normal(4, 3), "bias": normal(4)}, seed=5)
+    job = op("linear", normal(2, 3), kwargs={"weight": weight(4, 3), "bias": weight(4)}, seed=5)
     job["quantize"] = {"calibration": [[normal(2, 3)], [normal(2, 3)]]}
     records = run_all(client, {"op": job, "graph": as_graph(Job.parse(job)).to_json()})
     assert len({record.result.artifacts["reference0.npy"] for record in records.values()}) == 1

@@ -7,7 +7,7 @@ from oprig_workers.explaining.search import first_wrong
 from tests.jobs import COSH, NEG_OF_RELU, buried, normal, op, step, weight
 from tests.serving import oprig, outcome, run_all
 
-# The outlier forces a scale on `joined` in which the values that count are lost.
+# `cat` makes its inputs share a scale, in which nothing is left of `squashed`.
 OUTLIER = {
     "graph": [
         step("squashed", "tanh", "$0"),
@@ -20,14 +20,16 @@ OUTLIER = {
     "target": "tosa",
     "quantize": True,
 }
-# A step either way in `product` is many steps of `z`.
+# Half a step in `mean` can be a whole unit of `z`.
 ILL_CONDITIONED = {
-    "graph": [
-        step("product", "mul", "$0", "$1"),
-        step("mean", "avg_pool2d", "$product", [2, 2]),
-        step("z", "clamp", "$mean", -0.02, 0.02),
-    ],
-    "inputs": [normal(1, 8, 16, 16), normal(1, 8, 16, 16)],
+    "graph": [step("mean", "avg_pool2d", "$0", [2, 2]), step("z", "floor", "$mean")],
+    "inputs": [normal(1, 8, 16, 16)],
+    "target": "ethos-u55",
+}
+# Vela folds the reshape into the reduction wrongly, unless the reduction's result is kept.
+HIDDEN = {
+    "graph": [step("r", "amin", "$0", [2], True), step("y", "reshape", "$r", [-1])],
+    "inputs": [normal(1, 2, 4, 8)],
     "target": "ethos-u55",
 }
 JOBS = {
@@ -53,9 +55,9 @@ def results(client):
     [
         ("buried", "mismatch", "y", "lowering"),
         ("vela", "mismatch", "conv2d", "after_lowering"),
-        ("compile", "compile", "max", "lowering"),
+        ("compile", "compile", "max", "quantization"),
         ("run", "run", "pow", "lowering"),
-        ("outlier", "quantization", "joined", "quantization"),
+        ("outlier", "quantization", "squashed", "quantization"),
         ("expected", "mismatch", None, None),
     ],
 )
@@ -65,8 +67,9 @@ def test_the_step_and_the_stage(results, name, cause, culprit, stage):
 
 
 def test_layers_are_ranked_by_the_error_that_they_add(results):
-    first, second, *_ = results["outlier"].explanation.layers
-    assert first.error > 5 * second.error
+    errors = {layer.step: layer.error for layer in results["outlier"].explanation.layers}
+    assert list(errors) == ["squashed", "y", "z", "joined", "kept"]
+    assert errors["z"] > errors["joined"] == errors["kept"] == 0
 
 
 def test_noise_is_told_from_a_fault(results, client):

@@ -54,7 +54,7 @@ def work_on(
         raise SuiteError(
             f"{quote(given)} is neither a file nor a job's id, as in job-1f0c2a9e7b3d4c55"
         )
-    only_target = arguments.target and Path(given).suffix.lower() not in models.MODEL_SUFFIXES
+    only_target = arguments.target and not models.is_model(Path(given))
     suite = models.load_files(
         argparse.Namespace(**vars(arguments) | {"target": None}) if only_target else arguments
     )

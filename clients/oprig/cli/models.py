@@ -41,17 +41,17 @@ def load_files(arguments: argparse.Namespace) -> Suite:
     paths, limits = list(map(Path, arguments.files)), Limits.from_environment()
     if stray := next((path for path in paths if path.suffix.lower() == ".npy"), None):
         raise SuiteError(f"{stray}: give a tensor after --input, --calibration or --expect")
-    if not any(map(_is_model, paths)):
+    if not any(map(is_model, paths)):
         _refuse_misplaced(paths[0], "suite", arguments)
     return join_suites(
         [
-            _load_model(path, arguments, limits) if _is_model(path) else load_suite(path)
+            _load_model(path, arguments, limits) if is_model(path) else load_suite(path)
             for path in paths
         ]
     )
 
 
-def _is_model(path: Path) -> bool:
+def is_model(path: Path) -> bool:
     return path.suffix.lower() in MODEL_SUFFIXES
 
 

@@ -123,7 +123,7 @@ class _Inquiry:
         """Cut the graph after a step. Only its own value is new, so little else changes."""
         steps, suspects = self.prober.steps, self._suspects()
         step = first_wrong(steps, suspects, lambda step: self._shows(self._values(step)))
-        return step and (step, self._values(step))
+        return (step, self._values(step)) if step else None
 
     def _beside_the_outputs(self) -> tuple[Step, list[str]] | None:
         """For a fault that needs the other outputs: the first of them that is wrong."""

@@ -37,7 +37,8 @@ class _PartlyQuantized(torch.fx.Interpreter):
 def rank_layers(work: Work, graph: Job) -> list[LayerError]:
     """Quantize one step more at a time, with the scales of the whole model. The worst comes first.
 
-    A step that only moves values then adds nothing, unless it forces a coarser scale on them.
+    A step that only moves values adds nothing. If it forces a coarser scale on them, that shows
+    in the step that makes them.
     """
     assert graph.quantization is not None
     case = build_case(graph, work.folder.blobs)

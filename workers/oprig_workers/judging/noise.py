@@ -52,7 +52,7 @@ class _Nudged(torch.fx.Interpreter):
         real, scale, _, lowest, highest, _ = self.fetch_args_kwargs_from_env(node)[0]
         steps = real / scale
         rounded = (steps - steps.round()).abs() > ON_GRID
-        nudged = result.long() + self._directions(result) * rounded
+        nudged: torch.Tensor = result.long() + self._directions(result) * rounded
         return nudged.clamp(lowest, highest).to(result.dtype)
 
     def _nudge_float(self, result: torch.Tensor) -> torch.Tensor:

@@ -1,0 +1,74 @@
+"""`oprig hunt` from end to end, on the shared service."""
+
+import json
+
+import pytest
+
+from oprig import load_suite
+from tests.serving import oprig
+
+# Among the first jobs of this seed are a wrong number and a pass.
+SEED, JOBS = 1, 6
+
+
+def hunt(service, folder, *more, jobs=JOBS):
+    flags = ["--target=u85", f"--seed={SEED}", f"--jobs={jobs}", f"--server={service.url}"]
+    return oprig("hunt", *flags, "--out", folder, *more)
+
+
+def files(folder):
+    return {path.name: path.read_text() for path in folder.glob("[!.]*")}
+
+
+def run_sizes(service):
+    runs = service.client.runs(labels={"hunt": str(SEED)})
+    return [len(service.client.get_run(run).jobs) for run in runs]
+
+
+@pytest.fixture(scope="module")
+def folder(service, tmp_path_factory):
+    """A hunt that was made in two parts."""
+    folder = tmp_path_factory.mktemp("hunt") / "found"
+    hunt(service, folder, jobs=2)
+    done = hunt(service, folder)
+    assert done.returncode == 1, done.stderr
+    assert run_sizes(service) == [JOBS - 2, 2]
+    return folder
+
+
+def test_each_file_is_a_small_job_that_fails(service, folder):
+    paths = sorted(folder.glob("*.json"))
+    assert paths
+    assert files(folder).keys() == {"report.md", *(path.name for path in paths)}
+    for path in paths:
+        (record,) = service.client.wait(service.client.submit_run(load_suite(path))).jobs
+        assert (record.result.verdict, record.result.cause) == ("fail", path.stem.split("-")[1])
+        assert len(json.loads(path.read_text())["graph"]) <= 3
+        assert f"## {path.stem}" in (folder / "report.md").read_text()
+
+
+def test_the_same_seed_gives_the_same_folder(service, folder, tmp_path):
+    hunt(service, tmp_path)
+    assert files(tmp_path) == files(folder)
+
+
+@pytest.mark.parametrize(
+    ("flag", "said"),
+    [
+        ("--seed=99", "holds another hunt (seed"),
+        ("--target=u58", "--target"),
+        ("--quantize=false", "--quantize"),
+        ("--jobs=0", "--jobs"),
+    ],
+)
+def test_bad_arguments_leave_a_hunt_as_it_was(service, folder, flag, said):
+    before = files(folder)
+    done = hunt(service, folder, flag)
+    assert (done.returncode, files(folder)) == (2, before)
+    assert said in done.stderr
+
+
+def test_a_folder_of_other_files_is_refused(service, tmp_path):
+    (tmp_path / "mine.json").write_text("{}")
+    done = hunt(service, tmp_path)
+    assert (done.returncode, files(tmp_path)) == (2, {"mine.json": "{}"})
