@@ -7,8 +7,8 @@ import pytest
 from oprig import load_suite
 from tests.serving import oprig
 
-# Among the first jobs of this seed are a wrong number and a pass.
-SEED, JOBS = 1, 6
+# One of the first jobs of this seed gives wrong numbers.
+SEED, JOBS = 1, 12
 
 
 def hunt(service, folder, *more, jobs=JOBS):

@@ -6,6 +6,7 @@ import traceback
 import warnings
 from contextlib import chdir, suppress
 from dataclasses import replace
+from itertools import count
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -29,6 +30,8 @@ from oprig_workers.work import Work
 MOST_RESIDENT_BYTES = 1100 * 2**20
 # A small job ends before the first collection; a large one still frees as it goes.
 ALLOCATIONS_PER_COLLECTION = 500_000
+# What outlives a job is mostly the toolchain's caches, which take longer to walk than its garbage.
+JOBS_PER_FULL_COLLECTION = 50
 
 
 def serve_jobs(pipe: Connection, worker_folder: Path, files: Files) -> None:
@@ -48,7 +51,7 @@ def serve_jobs(pipe: Connection, worker_folder: Path, files: Files) -> None:
         transcript.flush()
         pipe.send_bytes(draft.model_dump_json().encode())
 
-    folder = JobFolder.of_worker(worker_folder)
+    folder, compiled = JobFolder.of_worker(worker_folder), count(1)
     with suppress(EOFError):
         while True:
             order = Order.model_validate_json(pipe.recv_bytes())
@@ -62,7 +65,12 @@ def serve_jobs(pipe: Connection, worker_folder: Path, files: Files) -> None:
             with chdir(folder.root):
                 publish(finish(work))
             if not work.draft.cached:
-                gc.collect()
+                _tidy(thoroughly=next(compiled) % JOBS_PER_FULL_COLLECTION == 0)
+
+
+def _tidy(*, thoroughly: bool) -> None:
+    shortcuts.forget(everything=thoroughly)
+    gc.collect(2 if thoroughly else 0)
 
 
 def finish(work: Work) -> Draft:

@@ -4,8 +4,10 @@ Every reach into their internals for the sake of speed is here. OPRIG_SHORTCUTS=
 """
 
 import functools
+import linecache
 import operator
 import os
+import pkgutil
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -289,10 +291,35 @@ PATCHES: dict[str, Any] = {
     "torch.fx.traceback.NodeSource.__deepcopy__": lambda source, _memo: source,
     "torchao.quantization.pt2e.observer.HistogramObserver._non_linear_param_search": _search_range,
 }
+# These have no bound, and each keeps a whole graph of every job, weights and all.
+GRAPH_CACHES = (
+    "executorch.exir.backend.utils:is_same_node.cache_clear",
+    "torch.ao.quantization.fx.utils:assert_and_get_unique_device.cache_clear",
+    "torchao.utils:_assert_and_get_unique_device.cache_clear",
+)
+# Nor have these, but later jobs gain from the first.
+SHARED_CACHES = (
+    "torch._subclasses.fake_tensor:FakeTensorMode.cache_clear",
+    "torch.fx.graph_module:_loader.eval_cache.clear",
+)
+
+
+def forget(*, everything: bool) -> None:
+    """Let go of what the toolchain keeps from jobs that are over."""
+    if wanted():
+        for clear in GRAPH_CACHES + everything * SHARED_CACHES:
+            pkgutil.resolve_name(clear)()
+    if everything:
+        linecache.clearcache()
+
+
+@functools.cache
+def _installed(tool: str) -> str:
+    return version(tool).partition("+")[0]
 
 
 def wanted() -> bool:
-    checked = all(version(tool).partition("+")[0] == number for tool, number in CHECKED_ON.items())
+    checked = all(_installed(tool) == number for tool, number in CHECKED_ON.items())
     return checked and os.environ.get("OPRIG_SHORTCUTS", "1").lower() not in ("0", "off", "false")
 
 
