@@ -25,10 +25,10 @@ def test_a_fault_in_thirty_steps_shrinks_to_its_core(service):
 def test_a_captured_model_shrinks_with_its_weights_and_calibration(service, tmp_path):
     torch.manual_seed(0)
     nn = torch.nn
-    layers = [nn.Conv2d(3, 32, 3), nn.BatchNorm2d(32), nn.ReLU(inplace=True)]
+    layers = [nn.Conv2d(2, 2, 1), nn.BatchNorm2d(2), nn.ReLU(inplace=True)]
     # On the U85, Vela loses the padding of a convolution with so long a stride.
-    layers += [nn.Conv2d(32, 32, 3, stride=4, padding=1), nn.Flatten(), nn.Linear(512, 4)]
-    image = torch.randn(1, 3, 18, 18)
+    layers += [nn.Conv2d(2, 2, 3, stride=4, padding=1), nn.Flatten(), nn.Linear(8, 300)]
+    image = torch.randn(1, 2, 8, 8)
     quantize = {"calibration": [(image,), (-image,)]}
     job, blobs = capture(nn.Sequential(*layers).eval(), image, target="u85", quantize=quantize)
     for data in blobs.values():

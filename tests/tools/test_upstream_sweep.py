@@ -35,7 +35,7 @@ TESTS = """
     def test_mended_u55(): ...
 
     def test_needs_shortcuts_u55():
-        assert torch.fx.GraphModule.recompile.__module__.startswith("tools.")
+        assert torch.fx.GraphModule.recompile.__module__.startswith("oprig_workers.")
 
     def test_done_u55(): ...
 

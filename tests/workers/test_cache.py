@@ -133,5 +133,6 @@ def test_an_edit_to_an_arm_pass_takes_effect_at_the_next_job(tmp_path):
             file.write("\ndef vela_compile(*args, **kwargs): raise RuntimeError('my edit')\n")
         after = served.client.run(COSH)
     assert outcome(before) == "pass"
-    assert (outcome(after), after.result.message) == ("fail/compile", "RuntimeError: my edit")
+    assert outcome(after) == "fail/compile"
+    assert after.result.message == "RuntimeError in arm_vela.py: my edit"
     assert after.result.versions != before.result.versions

@@ -76,6 +76,8 @@ def test_noise_is_told_from_a_fault(results, client):
     noisy = results["ill-conditioned"]
     assert (noisy.cause, noisy.outputs[0].beyond_noise) == ("mismatch", 0)
     assert "Rounding that adds up could account for that" in noisy.explanation.summary
+    again = client.run(ILL_CONDITIONED | {"measure_noise": True}).result
+    assert (again.cached, again.outputs) == (True, noisy.outputs)
     wrong = client.run(NEG_OF_RELU | {"measure_noise": True}).result
     assert wrong.outputs[0].beyond_noise == wrong.outputs[0].mismatches == 2
 

@@ -118,7 +118,7 @@ def _judge(work: Work, launch: Launch, subject: Subject, execution: Execution) -
                 draft.findings.append(quantization.explain(output.index, error, job.tolerance))
     if mismatch and job.measure_noise and subject.reference and subject.want:
         with work.stage("second_opinion"):
-            spreads = noise.spread(subject.reference, launch.inputs)
+            spreads = noise.spread(subject.reference(), launch.inputs)
             draft.notes += noise.weigh(draft.outputs, got, subject.want, spreads, job.tolerance)
     if mismatch and draft.executed in SUSPECTS and subject.sources:
         with work.stage("second_opinion"):

@@ -1,5 +1,6 @@
 """The thing under test: a program, and what it should give."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import torch
@@ -37,12 +38,12 @@ class Subject:
     """One for each output that counts. Those are the last: a program puts what it mutates first."""
     quantization: list[QuantizationError | None] = field(default_factory=list)
     sources: dict[bytes, Source] = field(default_factory=dict)
-    reference: Reference | None = None
+    reference: Callable[[], Reference] | None = None
 
 
 def compile_subject(work: Work, case: Case) -> Subject:
     job, draft = work.job, work.draft
-    compiled = None if job.measure_noise else work.cache.get(job)
+    compiled = work.cache.get(job)
     draft.cached = compiled is not None
     if compiled is None:
         compiled = _compile(work, case)
@@ -58,7 +59,22 @@ def compile_subject(work: Work, case: Case) -> Subject:
         quantization_error(*outputs, job.tolerance)
         for outputs in zip(compiled.quantized, compiled.original, compiled.grids, strict=False)
     ]
-    return Subject(program, build.host_ops, want, scales, errors, build.sources, compiled.reference)
+
+    def reference() -> Reference:
+        return compiled.reference or _reference_again(work, case)
+
+    return Subject(program, build.host_ops, want, scales, errors, build.sources, reference)
+
+
+def _reference_again(work: Work, case: Case) -> Reference:
+    """The cache has a model's outputs, but not the model."""
+    job = work.job
+    model, _ = ask_pytorch(job.plan, case, work.limits)
+    backend = BACKENDS.get(job.canonical_target.family)
+    if not (backend and job.quantization):
+        return Reference(model, model)
+    quantizer = make_quantizer(job.quantization, backend, backend.spec(job))
+    return Reference(model, quantize(model, case.inputs, case.calibration, quantizer))
 
 
 def _compile(work: Work, case: Case) -> Compiled:

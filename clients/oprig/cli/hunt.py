@@ -60,6 +60,8 @@ def _read_brief(arguments: argparse.Namespace) -> Brief:
     except ValueError as error:
         raise InvalidRequest.at(("--target",), str(error)) from None
     scheme = SCHEMES.get(arguments.quantize)
+    if scheme == "float" and target.integer_only:
+        raise InvalidRequest.at(("--quantize",), f"{target.name} would leave floats to the CPU")
     brief = Brief.model_validate({"target": target.name, "seed": arguments.seed, "scheme": scheme})
     try:
         Job.parse(brief.job(0))

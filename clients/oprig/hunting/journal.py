@@ -61,7 +61,8 @@ class Journal:
         """Keep these facts, or say how the ones that were kept are different."""
         known = self.facts(key)
         if changed := [name for name in facts if known.get(name, facts[name]) != facts[name]]:
-            return ", ".join(f"{name} {known[name]}" for name in changed)
+            shown = {name: "by default" if was is None else was for name, was in known.items()}
+            return ", ".join(f"{name} {shown[name]}" for name in changed)
         if facts.keys() - known.keys():
             self.put(key, known | facts)
         return None
