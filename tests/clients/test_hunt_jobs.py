@@ -81,6 +81,20 @@ def test_findings_are_grouped_by_the_families_of_their_last_steps():
     assert [[each.number for each in group] for group in grouped(found)] == [[1], [2, 0]]
 
 
+def test_faults_at_run_time_are_grouped_by_what_they_say():
+    def finding(number, op, message):
+        job = {"graph": [step("s", op)], "quantize": "int8"}
+        symptom = Symptom(cause="run", wording=wording(message))
+        return Finding(number=number, job=job, symptom=symptom, message=message)
+
+    found = [
+        finding(0, "relu", "output 0 has 1 bytes"),
+        finding(1, "relu", "nothing wrote byte 16"),
+        finding(2, "cat", "output 1 has 8 bytes"),
+    ]
+    assert [[each.number for each in group] for group in grouped(found)] == [[0, 2], [1]]
+
+
 def test_a_crash_reads_the_same_from_any_graph():
     one = wording("KeyError in fuse.py: no scale for aten_add_tensor_1 of shape [1, 2]")
     assert one == wording("KeyError in fuse.py: no scale for aten_mul_tensor of shape [8]")

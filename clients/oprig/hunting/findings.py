@@ -56,9 +56,9 @@ class Finding(Answer):
 
     @property
     def cause(self) -> Hashable:
-        """A crash is known by where it happened and what it said; the rest by their last steps."""
+        """A crash or a fault is known by what it said, and a wrong number by its last steps."""
         symptom = self.symptom
-        if symptom.cause == "compile":
+        if symptom.wording:
             return symptom.cause, symptom.wording
         families = [FAMILIES[step["op"]] for step in self.job["graph"]][-TELLING_STEPS:]
         return symptom.cause, symptom.blame, self.job["quantize"], *families
