@@ -60,3 +60,17 @@ def buried(before, after):
         "inputs": [normal(6, 6), normal(6, 6)],
         "target": "ethos-u85",
     }
+
+
+# The quantizer pads the input itself, and ceil mode then adds a column.
+RESHAPED_BY_QUANTIZING = {
+    "graph": [
+        step("x", "abs", "$0"),
+        step("pooled", "avg_pool2d", "$x", [2, 2], [2, 4], [1, 1], True),
+        step("y", "add", "$pooled", "$pooled"),
+    ],
+    "inputs": [normal(1, 1, 1, 3)],
+    "target": "tosa",
+    "quantize": True,
+    "tolerance": {"frobenius": None, "cosine": None},
+}

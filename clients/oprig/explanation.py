@@ -43,7 +43,7 @@ def explain(result: Result) -> list[str]:
     if wrong:
         lines.append(_passing_atol(result, wrong))
     checked = [output.quantization for output in result.outputs if output.quantization]
-    if result.cause == "quantization" and checked:
+    if result.cause == "quantization" and checked and all(e.float_shape is None for e in checked):
         frobenius = _rounded(max(error.frobenius for error in checked), ROUND_CEILING)
         cosine = _rounded(min(error.cosine for error in checked), ROUND_FLOOR)
         lines.append(f"would pass with tolerance: {{frobenius: {frobenius}, cosine: {cosine}}}")

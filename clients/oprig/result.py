@@ -28,6 +28,8 @@ class QuantizationError(Answer):
     frobenius: Number
     cosine: Number
     passed: bool
+    float_shape: list[int] | None = None
+    """Only where quantizing changed the output's shape, which no tolerance allows."""
 
 
 class Output(Answer):

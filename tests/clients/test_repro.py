@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from oprig_workers.programs.pte import load
-from tests.jobs import NEG_OF_RELU, normal, op, step, weight
+from tests.jobs import NEG_OF_RELU, RESHAPED_BY_QUANTIZING, normal, op, step, weight
 from tests.serving import PATIENCE_S, oprig
 
 HOSTILE = 'x";print(1)#`|'
@@ -23,6 +23,7 @@ JOBS = {
         "inputs": [{"data": [0.5, 2.5]}],
         "target": "tosa",
     },
+    "reshaped": RESHAPED_BY_QUANTIZING,
     "quantization": op(
         "remainder.Tensor",
         {"shape": [32, 3], "normal": [0, 7]},
@@ -96,6 +97,7 @@ def ends(folder, vela_files):
         ("mended", 0, "output 0 is right"),
         ("float", 1, "got  tensor([1., 3.])"),
         ("quantization", 1, "relative error"),
+        ("reshaped", 1, "not torch.Size([1, 1, 1, 1])"),
         ("compile", "raised", "max"),
         ("vela", 2, "Wrote model.pte"),
         ("output0", 1, "output 0 is WRONG"),

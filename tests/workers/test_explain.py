@@ -3,8 +3,10 @@ import json
 import pytest
 
 from oprig.diagnosis.steps import Step
+from oprig.explanation import explain
+from oprig.hunting.findings import Outcome
 from oprig_workers.explaining.search import first_wrong
-from tests.jobs import COSH, NEG_OF_RELU, buried, normal, op, step, weight
+from tests.jobs import COSH, NEG_OF_RELU, RESHAPED_BY_QUANTIZING, buried, normal, op, step, weight
 from tests.serving import oprig, outcome, run_all
 
 # `cat` makes its inputs share a scale, in which nothing is left of `squashed`.
@@ -38,6 +40,7 @@ JOBS = {
     "compile": op("max.dim", normal(2, 8), 1, quantize=True),
     "run": op("pow.Tensor_Tensor", {"data": [-2, 3]}, {"data": [2, 2]}),
     "outlier": OUTLIER,
+    "reshaped": RESHAPED_BY_QUANTIZING,
     "ill-conditioned": ILL_CONDITIONED | {"measure_noise": True},
     "passes": COSH,
     "expected": COSH | {"expect": {"outputs": [{"shape": [10, 10], "fill": 5}]}},
@@ -58,6 +61,7 @@ def results(client):
         ("compile", "compile", "max", "quantization"),
         ("run", "run", "pow", "lowering"),
         ("outlier", "quantization", "squashed", "quantization"),
+        ("reshaped", "quantization", "pooled", "quantization"),
         ("expected", "mismatch", None, None),
     ],
 )
@@ -70,6 +74,13 @@ def test_layers_are_ranked_by_the_error_that_they_add(results):
     errors = {layer.step: layer.error for layer in results["outlier"].explanation.layers}
     assert list(errors) == ["squashed", "y", "z", "joined", "kept"]
     assert errors["z"] > errors["joined"] == errors["kept"] == 0
+
+
+def test_a_change_of_shape_is_named_and_no_tolerance_is_offered(results):
+    result = results["reshaped"]
+    assert result.message == "quantizing changes the shape of output 0, from [1, 1, 1, 1]"
+    assert not any("would pass" in line for line in explain(result))
+    assert Outcome.of(result, delegating=True).kind == "wrong shape"
 
 
 def test_noise_is_told_from_a_fault(results, client):

@@ -98,6 +98,9 @@ sys.exit(int(wrong))"""
 AGAINST_FLOAT = """\
 wrong = False
 for index in {indices}:
+    if want[index].shape != originals[index].shape:
+        print(f"output {{index}} is {{want[index].shape}}, not {{originals[index].shape}}")
+        sys.exit(1)
     got, original = want[index].double().flatten(), originals[index].double().flatten()
     error = (got - original).norm() / original.norm()
     cosine = torch.cosine_similarity(got, original, dim=0)

@@ -26,9 +26,10 @@ class Symptom(Answer):
         """None for a job that passed or got no verdict."""
         if result.cause is None or result.cause not in FAILURES:
             return None
+        told = result.cause in TOLD_BY_MESSAGE or changes_shape(result.cause, result.outputs)
         return cls(
             cause=result.cause,
-            wording=wording(result.message) if result.cause in TOLD_BY_MESSAGE else "",
+            wording=wording(result.message) if told else "",
             blame=result.blame,
             delegated=result.executed != "kernels",
             noise=result.cause == "mismatch" and is_noise(result.outputs),
@@ -41,6 +42,12 @@ class Symptom(Answer):
         same_side = self.blame == other.blame or (self.noise and not other.noise)
         mine = self.cause, self.wording, self.delegated
         return same_side and mine == (other.cause, other.wording, other.delegated)
+
+
+def changes_shape(cause: Cause | None, outputs: Sequence[Output]) -> bool:
+    """That is a fault of the quantizer's, where any other failure of quantization is a poor fit."""
+    errors = [output.quantization for output in outputs if output.quantization]
+    return cause == "quantization" and any(error.float_shape is not None for error in errors)
 
 
 def is_noise(outputs: Sequence[Output]) -> bool:

@@ -11,7 +11,13 @@ from oprig.ops import split_name
 from oprig.result import Result
 
 FAMILIES = {op.name: op.family for op in OPS}
-KINDS = {"mismatch": "wrong number", "run": "fault at run time", "compile": "compiler crash"}
+KINDS = {
+    "mismatch": "wrong number",
+    # A hunt sets no bound on the quantization error, so only a change of shape fails that check.
+    "quantization": "wrong shape",
+    "run": "fault at run time",
+    "compile": "compiler crash",
+}
 OTHER_KINDS = {
     "timeout": "out of time",
     "budget": "too large for the board",

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from oprig.diagnosis.steps import Step, as_graph, needed, source_of
-from oprig.diagnosis.symptom import Symptom
+from oprig.diagnosis.symptom import Symptom, changes_shape
 from oprig.job import Job
 from oprig.ops import split_name
 from oprig.result import Explanation, FaultyStage
@@ -18,6 +18,7 @@ GOES_WRONG = {
     "mismatch": "whose numbers go wrong",
     "compile": "that does not compile",
     "run": "that faults when it runs",
+    "quantization": "whose shape changes",
 }
 BACK_ENDS = {"ethos-u": "Vela", "vgf": "the model converter"}
 MOST_LAYERS = 20
@@ -28,7 +29,7 @@ def explain(work: Work) -> Explanation | None:
     root = root_cause(work.draft.findings)
     if root is None or root.cause not in FAILURES:
         return None
-    if root.cause == "quantization":
+    if root.cause == "quantization" and not changes_shape(root.cause, work.draft.outputs):
         return _explain_quantization(work)
     if root.cause not in GOES_WRONG:
         return Explanation(summary=f"No step's numbers are to blame: {root.message}")
@@ -148,6 +149,8 @@ class _Inquiry:
         ]
 
     def _stage(self, probe: Probe, outputs: Sequence[str]) -> FaultyStage:
+        if self.symptom.cause == "quantization":
+            return "quantization"
         if self.symptom.cause == "compile":
             if probe.stage == "quantize":
                 return "quantization"

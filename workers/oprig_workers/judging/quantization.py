@@ -22,7 +22,8 @@ def quantization_error(
 ) -> QuantizationError | None:
     """None where the float output is all zeros, as there is then no length to compare with."""
     if quantized.shape != original.shape:
-        return QuantizationError(frobenius=math.inf, cosine=0.0, passed=False)
+        shape = list(original.shape)
+        return QuantizationError(frobenius=math.inf, cosine=0.0, passed=False, float_shape=shape)
     got, want = (_flat(array) for array in (quantized, original))
     if grid:
         want[np.abs(want) < grid.scale] = 0
@@ -54,6 +55,9 @@ def _flat(array: NDArray[Any]) -> NDArray[np.float64]:
 
 
 def explain(index: int, error: QuantizationError, tolerance: Tolerance) -> Finding:
+    if error.float_shape is not None:
+        message = f"quantizing changes the shape of output {index}, from {error.float_shape}"
+        return Finding("quantization", message)
     return Finding(
         "quantization",
         f"output {index} of the quantized model is far from the float one: "
