@@ -28,6 +28,34 @@ def test_blame_tells_the_lowering_from_vela(real_faults):
     assert any("Vela or oprig's simulator" in note for note in after.notes)
 
 
+KNOWN_FAULTS = load_suite(ROOT / "examples/known-faults.yaml").run
+
+
+def run_known_faults(client, stage, **fields):
+    jobs = [job | fields for job in KNOWN_FAULTS.jobs if job["labels"]["stage"] == stage]
+    assert jobs
+    return client.wait(client.submit_run({"defaults": KNOWN_FAULTS.defaults, "jobs": jobs})).jobs
+
+
+def not_as(verdict, records):
+    return [(r.name, r.result.message) for r in records if r.result.verdict != verdict]
+
+
+def test_every_known_fault_still_shows(client):
+    assert not_as("xfail", run_example(client, "known-faults.yaml")) == []
+
+
+def test_a_known_fault_of_the_lowering_shows_on_arms_reference_model(client):
+    records = run_known_faults(client, "lowering", runner="tosa-reference")
+    assert not_as("xfail", records) == []
+    assert {record.result.runner for record in records} == {"tosa-reference"}
+
+
+def test_a_known_fault_of_vela_is_not_in_the_tosa_graph(client):
+    records = run_known_faults(client, "after_lowering", runner="tosa-reference")
+    assert not_as("xpass", records) == []
+
+
 @pytest.mark.parametrize(
     ("name", "size"), [("cosh.yaml", 60), ("masked_fill.yaml", 32), ("split.yaml", 38)]
 )

@@ -67,6 +67,29 @@ def batched_average_with_long_stride(g, trigger):
     return g.pool("AVG_POOL2D", x, [5, 2], stride=[4, 1], pad=[1, 2, 0, 0])
 
 
+def batched_depth_multiplier_with_long_stride(g, trigger):
+    x = g.input([1 + trigger, 5, 4, 1], "int8")
+    weights = g.constant(g.random([1, 1, 1, 2], "int8", (-127, 127)), "int8")
+    return g.rescale(g.convolve("DEPTHWISE_CONV2D", x, weights, stride=[4, 3]), "int8", 1 / 200)
+
+
+def table_after_transposition(g, trigger):
+    y = g.transpose(g.input([1, 2, 2, 1], "int8"), [2, 1, 0, 3])
+    return g.table(y) if trigger else y
+
+
+def condition_as_an_output(g, trigger):
+    x, y = g.input([16], "int8"), g.input([16], "int8")
+    condition = g.elementwise("GREATER", *(g.rescale(t, "int32", 1) for t in (x, y)), dtype="bool")
+    chosen = g.elementwise("SELECT", condition, x, y)
+    return [chosen, condition] if trigger else chosen
+
+
+def clamps_around_transposition(g, trigger):
+    y = g.transpose(g.clamp(g.input([1, 3, 4, 16], "int8"), -100, 70), [0, 2, 1, 3])
+    return g.clamp(y, -128, 20) if trigger else y
+
+
 def narrowing_cast(g, trigger):
     x = g.input([16], "int16", None if trigger else (-128, 127))
     return g.elementwise("CAST", x, dtype="int8")
@@ -86,21 +109,29 @@ DEFECTS = [
     (concatenation_after_chain, U85),
     (reshape_after_minimum, U55),
     (batched_average_with_long_stride, U85),
+    (batched_depth_multiplier_with_long_stride, U85),
+    (table_after_transposition, U85),
+    (condition_as_an_output, U85),
+    (clamps_around_transposition, U85),
     (narrowing_cast, U55),
 ]
+
+
+def check(build, npu, trigger):
+    g = Graph()
+    outputs = build(g, trigger)
+    assert_exact(g, outputs if isinstance(outputs, list) else [outputs], npu)
 
 
 @pytest.mark.xfail(raises=(AssertionError, Fault), strict=True, reason="Vela miscompiles it")
 @pytest.mark.parametrize(("build", "npu"), DEFECTS)
 def test_defect(build, npu):
-    g = Graph()
-    assert_exact(g, [build(g, True)], npu)
+    check(build, npu, trigger=True)
 
 
 @pytest.mark.parametrize(("build", "npu"), DEFECTS)
 def test_control(build, npu):
-    g = Graph()
-    assert_exact(g, [build(g, False)], npu)
+    check(build, npu, trigger=False)
 
 
 @pytest.mark.parametrize(
