@@ -200,8 +200,9 @@ def tensors_in(value: Any, location: Location = ()) -> Iterator[tuple[Location, 
     if isinstance(value, Tensor):
         yield location, value
     elif isinstance(value, Request | dict):
-        for name, item in dict(value).items():
-            yield from tensors_in(item, (*location, name))
+        for name, item in (value if isinstance(value, dict) else vars(value)).items():
+            if item is not None:
+                yield from tensors_in(item, (*location, name))
     elif isinstance(value, list):
         for index, item in enumerate(value):
             if isinstance(item, Tensor | Request | list):

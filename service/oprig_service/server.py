@@ -1,5 +1,6 @@
 """The service as a process: its data directory, its socket, its chores, and its end."""
 
+import gc
 import logging
 import os
 import shutil
@@ -30,6 +31,7 @@ from oprig_service.store.database import Database, database_url
 from oprig_service.store.retention import prune
 
 DRAIN_S = 5
+OBJECTS_BETWEEN_COLLECTIONS = 50_000
 PRUNE_EVERY_S = 3600
 WORK = "oprig-work"
 EVERY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
@@ -70,6 +72,9 @@ def serve(settings: Settings) -> None:
             ws="none",
             timeout_graceful_shutdown=DRAIN_S,
         )
+        # A large run makes many objects and no cycles. Collecting would walk them again and again.
+        gc.freeze()
+        gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
         details = f"workers: {settings.workers}, data: {settings.data_dir}"
         print(f"oprig is serving on {_url(host, port)} ({details})", flush=True)
         _Server(config, running.close).run([listener])

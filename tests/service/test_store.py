@@ -108,6 +108,23 @@ def test_any_text_is_kept_and_found(bench):
             records.job_record(sql, name)
 
 
+@pytest.mark.parametrize(
+    ("broad", "found"),
+    [
+        ({"target": "ethos-u55-128", "scheme": "int8", "state": "queued"}, 1),
+        ({"target": "ethos-u85-128"}, 1),
+        ({"state": "queued"}, 2),
+        ({"verdict": "pass"}, 0),
+    ],
+)
+def test_a_name_is_found_under_a_broad_filter(bench, broad, found):
+    for name, target in [("a", "ethos-u55"), ("a", "ethos-u85"), ("b", "ethos-u55")]:
+        bench.submit(name, target=target)
+    with bench.store.read() as sql:
+        page = records.job_page(sql, {"name_key": tables.key_of("a")} | broad, [], None, 5)
+    assert [job.name for job in page.jobs] == ["a"] * found
+
+
 def test_jobs_go_by_priority_and_then_in_order(bench):
     bench.submit("low", priority="low")
     bench.submit_run("a", 2)

@@ -18,6 +18,7 @@ from oprig_service.store.tables import attempts, job_labels, jobs, key_of, run_l
 # A job can hold megabytes of data, so a page ends early once it is this large.
 PAGE_BYTES = 16 * 2**20
 LONGEST_PAGE = 1000
+NARROW = {"name_key", "run_id", "op"}
 
 Labelled = Sequence[tuple[str, str]]
 
@@ -89,7 +90,7 @@ def run_state(states: Mapping[State, int], *, cancelled: bool) -> State:
 def newest(
     table: Table, having: Mapping[str, str], labelled: Labelled, cursor: int | None
 ) -> Select[Any]:
-    query, serial = select(table).filter_by(**having), table.c.serial
+    query, serial = select(table).where(*_conditions(table, having)), table.c.serial
     for label in labelled:
         found = (job_labels if table is jobs else run_labels).alias()
         query = query.join(found, found.c.owner == table.c.serial).where(
@@ -98,6 +99,18 @@ def newest(
         # The label's index is then in order already, whether the label is rare or common.
         serial = found.c.owner
     return (query if cursor is None else query.where(serial <= cursor)).order_by(serial.desc())
+
+
+def _conditions(table: Table, having: Mapping[str, str]) -> list[ColumnElement[bool]]:
+    """SQLite has no statistics here, and would as soon walk a target's jobs as a name's.
+
+    So beside a filter that few rows pass, the others are expressions, which no index serves.
+    """
+    broad = having.keys() - NARROW if having.keys() & NARROW else ()
+    return [
+        (table.c[name] + "" if name in broad else table.c[name]) == value
+        for name, value in having.items()
+    ]
 
 
 def _with_verdict(verdict: str) -> ColumnElement[bool]:
