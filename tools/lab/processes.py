@@ -87,9 +87,12 @@ class Process:
             self.popen = self._start(stdout=output, stderr=output)
 
     def kill(self) -> None:
-        self.popen.send_signal(self._crash)
-        self.popen.send_signal(signal.SIGCONT)
-        self.popen.wait()
+        # Under a shell's `&`, a new process ignores SIGQUIT until it has set its own handler.
+        while self.popen.poll() is None:
+            self.popen.send_signal(self._crash)
+            self.popen.send_signal(signal.SIGCONT)
+            with suppress(subprocess.TimeoutExpired):
+                self.popen.wait(1)
 
     def wait_until(self, ready: Callable[[], object]) -> Self:
         def check() -> object:
