@@ -24,6 +24,14 @@ jobs:
     inputs: [{shape: [1, 1, 2, 2], arange: [-2, 2, 1]}, {data: [0.9], constant: true}]
     labels: {stage: lowering}
     xfail: {reason: "a transposition is lost after an op whose first operand is a constant", cause: mismatch}
+  - name: flatten-after-unbind
+    target: tosa
+    graph:
+      - {name: u, op: unbind, args: [$0, 1]}
+      - {name: y, op: flatten, args: ["$u[0]"]}
+    inputs: [{shape: [2, 2, 1, 2], arange: [-4, 4, 1]}]
+    labels: {stage: lowering}
+    xfail: {reason: "the tensor's first elements are taken for the slice", cause: mismatch}
   - name: padded-avg-pool-in-ceil-mode
     target: tosa
     op: avg_pool2d
@@ -159,6 +167,18 @@ jobs:
     inputs: [{data: [-2, 1]}, [0, 0]]
     labels: {stage: compile}
     xfail: {reason: "Vela rejects an output that no operator writes", cause: compile}
+  - name: depthwise-conv-with-stride-4
+    target: ethos-u55
+    op: conv1d
+    inputs: [{shape: [1, 6, 6], uniform: [-1, 1]}, {shape: [6, 1, 1], uniform: [-1, 1], constant: true}, null, [4], [0], [1], 6]
+    labels: {stage: compile}
+    xfail: {reason: "the partitioner takes a stride that Vela cannot run on the U55", cause: compile}
+  - name: amin-of-an-axis-of-one
+    target: ethos-u55
+    op: amin
+    inputs: [{shape: [1, 2, 1, 1, 1], uniform: [-1, 1]}, [2]]
+    labels: {stage: compile}
+    xfail: {reason: "the compiler dies of a segmentation fault", cause: compile}
   - name: avg-pool-after-a-curve
     target: tosa
     graph:
