@@ -103,6 +103,22 @@ jobs:
     labels: {stage: after_lowering}
     xfail: {reason: "with one input channel, every batch is written to one address", cause: mismatch}
 
+  # Wrong numbers from ExecuTorch's CPU kernels.
+  - name: unsqueeze-channels-last
+    target: portable
+    quantize: false
+    op: unsqueeze
+    inputs: [{shape: [1, 2, 1, 2], arange: [0, 4, 1], layout: channels_last}, 0]
+    labels: {stage: kernels}
+    xfail: {reason: "the input's layout is ignored", cause: mismatch}
+  - name: pad-channels-last
+    target: portable
+    quantize: false
+    op: pad
+    inputs: [{shape: [1, 2, 1, 1], arange: [1, 3, 1], layout: channels_last}, [0, 1, 1, 1]]
+    labels: {stage: kernels}
+    xfail: {reason: "the output's layout is ignored", cause: mismatch}
+
   # Faults at run time.
   - name: cat-after-any
     target: ethos-u85
