@@ -11,7 +11,8 @@ cp "$checkout/examples/first.yaml" .
 "$checkout/.venv/bin/python" -m build --wheel --outdir . "$checkout" >/dev/null
 wheel=$(ls "$folder"/*.whl)
 
-for way in "wheel:oprig[all] @ file://$wheel" "git:oprig[all] @ git+file://$checkout"; do
+# The pip that comes with Python 3.11 refuses a git URL with no host.
+for way in "wheel:oprig[all] @ file://$wheel" "git:oprig[all] @ git+file://localhost$checkout"; do
     name=${way%%:*}
     echo "== $name"
     python3 -m venv "$name"
