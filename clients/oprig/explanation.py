@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 
+from oprig.diagnosis.symptom import changes_shape
 from oprig.records import JobRecord, RunRecord
 from oprig.result import Explanation, Output, Result
 
@@ -43,7 +44,8 @@ def explain(result: Result) -> list[str]:
     if wrong:
         lines.append(_passing_atol(result, wrong))
     checked = [output.quantization for output in result.outputs if output.quantization]
-    if result.cause == "quantization" and checked and all(e.float_shape is None for e in checked):
+    reshaped = changes_shape(result.cause, result.outputs)
+    if result.cause == "quantization" and checked and not reshaped:
         frobenius = _rounded(max(error.frobenius for error in checked), ROUND_CEILING)
         cosine = _rounded(min(error.cosine for error in checked), ROUND_FLOOR)
         lines.append(f"would pass with tolerance: {{frobenius: {frobenius}, cosine: {cosine}}}")
