@@ -1,109 +1,11 @@
-"""The plugin's options and hooks."""
-
-from __future__ import annotations
-
-from collections.abc import Generator
-from pathlib import Path
-from typing import Any
+"""The entry point. Every pytest beside oprig loads it, so it must import under any version."""
 
 import pytest
 
-from oprig_pytest import outcomes
-from oprig_pytest.lab import lab_of, named_server
-from oprig_pytest.summary import links, summarize
-from oprig_pytest.targets import targets_of
+FITS = hasattr(pytest, "StashKey")
 
-pytest_plugins = ["oprig_pytest.fixtures"]
-
-HOOK = "oprig-upstream"
-DEFAULT_TARGETS = ["ethos-u55", "ethos-u85"]
-DEFAULT_SUITES = ["*.oprig.*"]
-SUITE_SUFFIXES = (".json", ".jsonl", ".ndjson", ".yaml", ".yml")
+pytest_plugins = ["oprig_pytest.hooks", "oprig_pytest.fixtures"] if FITS else []
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
-    group = parser.getgroup("oprig")
-    group.addoption(
-        "--oprig",
-        action="store_true",
-        help="run the programs of ExecuTorch's Arm test pipelines on oprig, in place of an FVP",
-    )
-    group.addoption(
-        "--oprig-server",
-        metavar="URL",
-        help="the service to use (default: $OPRIG_SERVER, or else a private one)",
-    )
-    group.addoption(
-        "--oprig-target",
-        action="append",
-        default=[],
-        metavar="TARGET[,TARGET]",
-        help="run tests that take `oprig_target`, and suite jobs that name no target, on each",
-    )
-    parser.addini("oprig_targets", "the default of --oprig-target", "args", DEFAULT_TARGETS)
-    parser.addini("oprig_suites", "glob patterns of oprig's suite files", "args", DEFAULT_SUITES)
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
-    # Upstream looks for its FVPs on import, and a conftest.py may be what imports it.
-    if early_config.known_args_namespace.oprig:
-        _hook_upstream(early_config)
-
-
-def _hook_upstream(config: pytest.Config) -> None:
-    from oprig_pytest.upstream import UpstreamHook
-
-    if not config.pluginmanager.has_plugin(HOOK):
-        config.pluginmanager.register(UpstreamHook(config), HOOK)
-
-
-def pytest_configure(config: pytest.Config) -> None:
-    # Where a conftest.py is what loads this plugin, the call above never came.
-    if config.getoption("oprig"):
-        _hook_upstream(config)
-    if config.getoption("oprig_target"):
-        # A slip is refused here, once, and not for each file that is collected.
-        targets_of(config)
-
-
-@pytest.hookimpl(optionalhook=True)
-def pytest_configure_node(node: Any) -> None:
-    lab_of(node.config).share_with(node)
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_collect_file(
-    file_path: Path, parent: pytest.Collector
-) -> Generator[None, list[pytest.Collector], list[pytest.Collector]]:
-    collectors = yield
-    if file_path.suffix.lower() not in SUITE_SUFFIXES:
-        return collectors
-    # Other plugins read YAML and JSON too, so a file on the command line is theirs first.
-    named = parent.session.isinitpath(file_path) and not collectors
-    if named or any(map(file_path.match, parent.config.getini("oprig_suites"))):
-        from oprig_pytest.suites import SuiteFile
-
-        return [*collectors, SuiteFile.from_parent(parent, path=file_path)]
-    return collectors
-
-
-# The outermost wrapper, so that it has the last word over an xfail mark.
-@pytest.hookimpl(wrapper=True, tryfirst=True)
-def pytest_runtest_makereport(
-    item: pytest.Item, call: pytest.CallInfo[None]
-) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-    report = yield
-    outcomes.amend(report, item, call.excinfo.value if call.excinfo else None)
-    return report
-
-
-def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
-    hooked = config.getoption("oprig") and not config.getoption("collectonly")
-    if lines := summarize(terminalreporter.stats, hooked=hooked):
-        terminalreporter.section("oprig")
-        # A private service ends with pytest, so a link to it would be dead.
-        if server := named_server(config):
-            lines += links(terminalreporter.stats, server)
-        for line in lines:
-            terminalreporter.line(line)
+def pytest_report_header() -> list[str]:
+    return [] if FITS else ["oprig: the plugin is off, as it needs pytest 7 or later"]
