@@ -30,20 +30,30 @@ class QuantizationError(Answer):
     passed: bool
     float_shape: list[int] | None = None
     """Only where quantizing changed the output's shape, which no tolerance allows."""
+    part: str | None = None
+    """Where the output is joined from parts, the step or input that gave the worst of them."""
 
 
 class Output(Answer):
-    """One output against its reference. The error figures cover the finite elements."""
+    """One output against its reference."""
 
     index: int
+    writes: str | None = None
+    """The input, such as `$1`, whose new value this is. Null for what the model returns."""
     shape: list[int]
     dtype: str
     passed: bool | None = None
     """Null where there was nothing to compare with."""
     scale: float | None = None
     """The size of one quantization step."""
+    atol: float | None = None
+    """As applied: the job's own, or the default for this output."""
+    rtol: float | None = None
+    rewritten: bool = False
+    """The figures are of the float model after Arm's passes, which is already wrong."""
     mismatches: int | None = None
     max_abs_error: Number | None = None
+    """Infinite where a value that is not finite is wrong."""
     max_error_steps: Number | None = None
     worst: Element | None = None
     """The element that is furthest past its tolerance, or nearest to it."""
