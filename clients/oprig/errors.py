@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from oprig.spelling import shorten
+
 Location = tuple[str | int, ...]
+MOST_MESSAGE = 2000
 
 
 @dataclass(frozen=True)
@@ -12,6 +15,12 @@ class Problem:
 
     location: Location
     message: str
+
+    def __post_init__(self) -> None:
+        # Either may hold a user's words, of any length.
+        short = tuple(shorten(part) if isinstance(part, str) else part for part in self.location)
+        object.__setattr__(self, "location", short)
+        object.__setattr__(self, "message", shorten(self.message, MOST_MESSAGE))
 
     @property
     def field(self) -> str:

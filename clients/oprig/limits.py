@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import PositiveInt, ValidationError
 
 from oprig.errors import InvalidRequest, Location, TooLarge
+from oprig.expansion import repeated_by_steps
 from oprig.job import Job
 from oprig.model import Answer, problems_of
 from oprig.tensor import tensors_in
@@ -22,6 +23,8 @@ class Limits(Answer):
     """Jobs in a run, after fan-out."""
     max_run_bytes: PositiveInt = 256 * MIB
     """Bytes of jobs in a run, after defaults and fan-out."""
+    max_repeated_values: PositiveInt = 2_000_000
+    """Values repeated by defaults, fan-out, references or aliases."""
     max_graph_steps: PositiveInt = 10_000
     """Steps in a graph."""
     max_tensor_elements: PositiveInt = 256_000_000
@@ -57,13 +60,10 @@ class Limits(Answer):
             raise TooLarge(message)
 
     def check_nesting(self, document: Any) -> None:
-        level, depth, values = [document], 0, 0
+        level, depth = [document], 0
         while level := [item for item in level if isinstance(item, dict | list)]:
             depth += 1
             self.check("max_nesting", depth)
-            # YAML aliases can make a small file stand for a huge document.
-            values += sum(map(len, level))
-            self.check("max_body_bytes", values)
             level = [
                 v for item in level for v in (item.values() if isinstance(item, dict) else item)
             ]
@@ -72,6 +72,8 @@ class Limits(Answer):
         """Validate one job, and hold it to the limits."""
         if isinstance(fields, dict) and isinstance(fields.get("graph"), list):
             self.check("max_graph_steps", len(fields["graph"]), ("graph",))
+            repeated = repeated_by_steps(fields["graph"], fields.get("inputs"))
+            self.check("max_repeated_values", repeated, ("graph",))
         job = Job.parse(fields)
         if "timeout_s" in job.model_fields_set:
             self.check("max_timeout_s", job.timeout_s, ("timeout_s",))

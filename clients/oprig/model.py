@@ -1,5 +1,6 @@
 """The two kinds of model: what a user writes is checked strictly, what a service answers is not."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Self, get_args
 
 from pydantic import (
@@ -7,16 +8,29 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    GetCoreSchemaHandler,
     StringConstraints,
     ValidationError,
     model_validator,
 )
-from pydantic_core import ErrorDetails
+from pydantic_core import CoreSchema, ErrorDetails
 
 from oprig.errors import InvalidRequest, Problem
 from oprig.spelling import quote, unknown
 
 MOST_PROBLEMS = 10
+MOST_NAME = 1000
+TEXT_FIELDS = ("name", "reason", "blob", "file", "model", "method", "system_config", "memory_mode")
+NULLS = ("", "~", "null", "Null", "NULL")
+
+
+def _stop_at_first_mistake(schema: Any) -> None:
+    """Otherwise pydantic explains every bad item of a list or an object, which can take minutes."""
+    if isinstance(schema, dict) and schema.get("type") in ("list", "dict"):
+        schema["fail_fast"] = True
+    if isinstance(schema, dict | list):
+        for part in schema.values() if isinstance(schema, dict) else schema:
+            _stop_at_first_mistake(part)
 
 
 class Request(BaseModel):
@@ -25,6 +39,12 @@ class Request(BaseModel):
     model_config = ConfigDict(
         extra="forbid", strict=True, frozen=True, use_attribute_docstrings=True
     )
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+        schema = handler(source)
+        _stop_at_first_mistake(handler.resolve_ref_schema(schema))
+        return schema
 
     @model_validator(mode="before")
     @classmethod
@@ -82,6 +102,21 @@ def one_of(kind: str, literal: Any) -> BeforeValidator:
     return BeforeValidator(check)
 
 
+def means_text(path: Sequence[str], typed: str) -> bool:
+    """Whether an unquoted word is text at this field of a job, even if it looks like a number."""
+    match path:
+        case [*_, "labels", _]:
+            return True
+        case [*_, "kwargs", _]:
+            return False
+        case [*_, "xfail"]:
+            # These are meant as a switch. To take one for a reason would hide failures.
+            return typed.lower() not in (*NULLS, "true", "false", "0", "1")
+        case [*_, field]:
+            return field in TEXT_FIELDS and typed not in NULLS
+    return False
+
+
 def _read_text(value: Any) -> Any:
     # A build number reads back as it was typed; 1.10 and 12e3 would not.
     if isinstance(value, float | bool):
@@ -89,7 +124,9 @@ def _read_text(value: Any) -> Any:
     return str(value) if isinstance(value, int) else value
 
 
-Name = Annotated[str, StringConstraints(min_length=1, max_length=1000), BeforeValidator(_read_text)]
+Name = Annotated[
+    str, StringConstraints(min_length=1, max_length=MOST_NAME), BeforeValidator(_read_text)
+]
 Text = Annotated[str, StringConstraints(max_length=4000), BeforeValidator(_read_text)]
 Labels = Annotated[dict[Name, Text], Field(max_length=100)]
 Count = Annotated[int, Field(ge=0, lt=2**63)]

@@ -1,6 +1,8 @@
 """The `options` of a job, and the sections of Vela's configuration that they name."""
 
 import configparser
+import functools
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, StringConstraints, field_validator, model_validator
@@ -34,6 +36,9 @@ STOCK_SECTIONS = {
     ),
 }
 
+MOST_INI_LINES = 2000
+MOST_INI_LINE = 1000
+
 Strategy = Literal["Performance", "Size"]
 # These reach Vela's command line, so nothing in them may read as another flag.
 Word = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_]+$", max_length=200)]
@@ -43,10 +48,17 @@ def _capitalize(value: Any) -> Any:
     return value.capitalize() if isinstance(value, str) else value
 
 
+@functools.lru_cache(maxsize=4)  # The jobs of a run often share one.
 def sections_of(ini: str) -> list[str]:
+    # configparser takes quadratic time over a run of spaces, and over a series of bad lines.
+    if ini.count("\n") > MOST_INI_LINES:
+        raise ValueError(f"this has more than {MOST_INI_LINES:,} lines")
+    for number, line in enumerate(map(str.strip, ini.split("\n")), 1):
+        if len(line) > MOST_INI_LINE and not line.startswith((";", "#")):
+            raise ValueError(f"line {number} has more than {MOST_INI_LINE:,} characters")
     parser = configparser.ConfigParser()
     try:
-        parser.read_string(ini, "vela_ini")
+        parser.read_string(re.sub(r"(?<=\S)[^\S\n]+", " ", ini), "vela_ini")
     except configparser.Error as error:
         reason = " ".join(str(error).split())[:300]
         raise ValueError(f"expected the text of a Vela configuration file: {reason}") from None

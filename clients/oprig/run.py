@@ -2,17 +2,19 @@
 
 import itertools
 import math
-from collections.abc import Iterator
-from typing import Annotated, Any
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator, Field
-from pydantic_core import to_json
 
+from oprig.documents import write_json
 from oprig.dtypes import read_dtype
 from oprig.errors import InvalidRequest, Problem
+from oprig.expansion import count_values, repeated_by_steps
 from oprig.job import Job
 from oprig.limits import Limits
-from oprig.model import Labels, Name, Request
+from oprig.model import MOST_NAME, Labels, Name, Request
 from oprig.tensor import Shape, Tensor
 
 Entry = dict[str, Any]
@@ -53,27 +55,74 @@ class Run(Request):
 
     def expand(self, limits: Limits) -> Iterator[tuple[int, Job]]:
         """Give every job of the run, each with the index of the entry that it came from."""
-        limits.check("max_run_jobs", len(self.jobs), ("jobs",))
-        entries = self.entries()
-        jobs = size = 0
-        for entry in entries:
-            copies = _copies(entry)
-            jobs += copies
-            limits.check("max_run_jobs", jobs, ("jobs",))
-            size += copies * len(to_json({**entry, "matrix": None, "target": None}))
-            limits.check("max_run_bytes", size, ("jobs",))
-        for index, entry in enumerate(entries):
+        self.check_size(limits)
+        for index, entry in enumerate(self.jobs):
             try:
-                for job in _fan_out(entry, limits):
+                for job in _fan_out(_with_defaults(entry, self.defaults), limits):
                     yield index, job
             except InvalidRequest as error:
                 raise InvalidRequest([self._locate(index, p) for p in error.problems]) from None
+
+    def check_size(self, limits: Limits) -> None:
+        """Hold the run to the limits by arithmetic, before any job is made."""
+        limits.check("max_run_jobs", len(self.jobs), ("jobs",))
+        defaults = {name: _Size.of(name, value) for name, value in self.defaults.items()}
+        all_defaults = _Size.total(defaults.values())
+        jobs = size = 0
+        repeated = -all_defaults.written
+        for entry in self.jobs:
+            merged = ChainMap(entry, self.defaults)
+            copies = _copies(merged)
+            jobs += copies
+            limits.check("max_run_jobs", jobs, ("jobs",))
+            own = _Size.total(_Size.of(name, value) for name, value in entry.items())
+            hidden = _hidden_by(entry)
+            unused = _Size.total(defaults[name] for name in hidden if name in defaults)
+            one = _Size(*(a + b - c for a, b, c in zip(own, all_defaults, unused, strict=True)))
+            size += copies * one.bytes
+            limits.check("max_run_bytes", size, ("jobs",))
+            repeated += one.written + (copies - 1) * one.values - own.written
+            repeated += copies * one.objects * _longest_shape(merged)
+            limits.check("max_repeated_values", repeated, ("jobs",))
+            graph = entry.get("graph") if "graph" in hidden else merged.get("graph")
+            repeated += copies * repeated_by_steps(graph, merged.get("inputs"))
+            limits.check("max_repeated_values", repeated, ("jobs",))
 
     def _locate(self, index: int, problem: Problem) -> Problem:
         field = problem.location[0] if problem.location else None
         inherited = field in self.defaults and field not in self.jobs[index]
         prefix = ("defaults",) if inherited else ("jobs", index)
         return Problem((*prefix, *problem.location), problem.message)
+
+
+class _Size(NamedTuple):
+    """The size of some fields, as they are written and in one job after fan-out."""
+
+    written: int = 0
+    values: int = 0
+    bytes: int = 0
+    objects: int = 0
+    """At least as many as the tensors that a matrix could fill."""
+
+    @classmethod
+    def of(cls, name: str, value: Any) -> "_Size":
+        written = count_values(value)
+        if name == "matrix":
+            return cls(written)
+        # Each choice goes to an equal share of the jobs.
+        share = len(value) or 1 if name in FANNED_OUT and isinstance(value, list) else 1
+        text = write_json({name: value})
+        return cls(written, *(-(-n // share) for n in (written, len(text), text.count(b'{"') - 1)))
+
+    @classmethod
+    def total(cls, sizes: Iterable["_Size"]) -> "_Size":
+        return cls(*map(sum, zip(*sizes, strict=True)))
+
+
+def _hidden_by(entry: Entry) -> set[str]:
+    """The fields for which this job takes nothing from the defaults."""
+    own_subject = any(name in entry for name in SUBJECTS)
+    return {*entry, *(SUBJECTS if own_subject else ())}.difference(MERGED_KEY_BY_KEY)
 
 
 def _with_defaults(entry: Entry, defaults: Entry) -> Entry:
@@ -85,10 +134,18 @@ def _with_defaults(entry: Entry, defaults: Entry) -> Entry:
     return merged
 
 
-def _copies(entry: Entry) -> int:
-    matrix = entry.get("matrix")
-    axes = [*map(entry.get, FANNED_OUT), *(matrix.values() if isinstance(matrix, dict) else ())]
-    return math.prod(len(axis) or 1 for axis in axes if isinstance(axis, list))
+def _axis(entry: Mapping[str, Any], name: str) -> list[Any]:
+    holder = entry if name in FANNED_OUT else entry.get("matrix")
+    axis = holder.get(name) if isinstance(holder, Mapping) else None
+    return axis if isinstance(axis, list) else []
+
+
+def _copies(entry: Mapping[str, Any]) -> int:
+    return math.prod(len(_axis(entry, name)) or 1 for name in (*FANNED_OUT, *Matrix.model_fields))
+
+
+def _longest_shape(entry: Mapping[str, Any]) -> int:
+    return max((len(s) for s in _axis(entry, "shape") if isinstance(s, list)), default=0)
 
 
 def _fan_out(entry: Entry, limits: Limits) -> Iterator[Job]:
@@ -105,9 +162,18 @@ def _fan_out(entry: Entry, limits: Limits) -> Iterator[Job]:
         for choice in _combinations(lists):
             job = limits.parse_job(fields | choice)
             if cell:
-                name = "/".join([job.case_name, *map(_label, cell.values())])
-                job = job.model_copy(update={"name": name})
+                job = job.model_copy(update={"name": _name_in_matrix(job, cell)})
             yield job
+
+
+def _name_in_matrix(job: Job, cell: Entry) -> str:
+    name = "/".join([job.case_name, *map(_label, cell.values())])
+    if len(name) > MOST_NAME:
+        message = (
+            f"with the matrix's values it has {len(name):,} characters, of {MOST_NAME:,} at most"
+        )
+        raise InvalidRequest.at(("name",), message)
+    return name
 
 
 def _combinations(axes: dict[str, list[Any]]) -> Iterator[Entry]:

@@ -1,16 +1,21 @@
 """Users' words in our messages: quoted, made printable, or corrected."""
 
 import difflib
+import heapq
 from collections.abc import Collection
 
 MOST_LISTED = 16
 MOST_QUOTED = 80
+MOST_COMPARED = 40
+
+
+def shorten(text: str, most: int = MOST_QUOTED) -> str:
+    return text if len(text) <= most else text[:most] + "..."
 
 
 def quote(value: object) -> str:
     """Show a user's value in a message, cut short if it is long."""
-    text = repr(value)
-    return text if len(text) <= MOST_QUOTED else text[:MOST_QUOTED] + "..."
+    return shorten(repr(value))
 
 
 def printable(text: str) -> str:
@@ -20,11 +25,23 @@ def printable(text: str) -> str:
 
 def unknown(kind: str, name: object, known: Collection[str]) -> str:
     """Say that `name` is not among `known`, and suggest what was probably meant."""
-    by_lower = {choice.lower(): choice for choice in known}
-    near = difflib.get_close_matches(str(name)[:MOST_QUOTED].lower(), by_lower, n=1)
     message = f"unknown {kind} {quote(name)}"
-    if near:
-        return f"{message}; did you mean {by_lower[near[0]]!r}?"
+    if near := _nearest(str(name)[:MOST_QUOTED].lower(), known):
+        return f"{message}; did you mean {near!r}?"
     if 0 < len(known) <= MOST_LISTED:
-        return f"{message}; choose from {', '.join(known)}"
+        return f"{message}; choose from {', '.join(map(shorten, known))}"
     return message
+
+
+def _nearest(word: str, known: Collection[str]) -> str | None:
+    by_lower = {choice.lower(): choice for choice in known if len(choice) <= 2 * MOST_QUOTED}
+    matcher = difflib.SequenceMatcher(b=word)
+
+    def shared_letters(choice: str) -> float:
+        matcher.set_seq1(choice)
+        return matcher.quick_ratio()
+
+    # A full comparison takes cubic time, and the choices may be thousands of a user's own names.
+    likely = heapq.nlargest(MOST_COMPARED, by_lower, key=shared_letters)
+    near = difflib.get_close_matches(word, likely, n=1)
+    return by_lower[near[0]] if near else None

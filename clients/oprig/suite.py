@@ -6,16 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
-from ruamel.yaml.constructor import SafeConstructor
-from ruamel.yaml.error import YAMLError
-
-from oprig.documents import read_json, write_json
+from oprig.documents import read_json
 from oprig.dtypes import read_dtype
 from oprig.errors import InvalidRequest, Problem, SuiteError
 from oprig.limits import Limits
 from oprig.run import Entry, Run
 from oprig.spelling import quote
+from oprig.yaml_documents import read_yaml
 
 
 @dataclass(frozen=True)
@@ -71,6 +68,7 @@ def _load_file(path: Path, limits: Limits, defaults: Entry) -> Suite:
     try:
         fields = _as_run(_read(path, limits))
         if isinstance(fields.get("jobs"), list):
+            limits.check("max_run_jobs", len(fields["jobs"]), ("jobs",))
             origins = [_origin(path, n, entry) for n, entry in enumerate(fields["jobs"], 1)]
         files = _TensorFiles(path.parent, limits)
         run = Run.parse({"name": path.stem} | files.replace(fields, ()))
@@ -130,42 +128,12 @@ def _read_lines(data: bytes, limits: Limits) -> list[Any]:
     return jobs
 
 
-class _Constructor(SafeConstructor):
-    """Reads a date as the text that was typed: no field of a job is a date."""
-
-
-_Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
-
-
-def _read_yaml(data: bytes, limits: Limits) -> Any:
-    # YAML 1.2, in which 1e-3 is a number and `no` is a word. The C parser knows only 1.1.
-    yaml = YAML(typ="safe", pure=True)
-    yaml.Constructor = _Constructor
-    try:
-        document = yaml.load(data)
-    except RecursionError:
-        raise InvalidRequest.at((), str(limits.excess("max_nesting", float("inf")))) from None
-    except (YAMLError, ValueError, TypeError) as error:
-        raise InvalidRequest.at((), f"not valid YAML: {_yaml_problem(error)}") from None
-    limits.check_nesting(document)
-    try:
-        return read_json(write_json(document), limits)
-    except TypeError as error:
-        raise InvalidRequest.at((), f"not valid in a job: {error}") from None
-
-
-def _yaml_problem(error: Exception) -> str:
-    if mark := getattr(error, "problem_mark", None):
-        return f"line {mark.line + 1}, column {mark.column + 1}: {getattr(error, 'problem', '')}"
-    return " ".join(str(error).split())
-
-
 READERS: dict[str, Callable[[bytes, Limits], Any]] = {
     ".json": read_json,
     ".jsonl": _read_lines,
     ".ndjson": _read_lines,
-    ".yaml": _read_yaml,
-    ".yml": _read_yaml,
+    ".yaml": read_yaml,
+    ".yml": read_yaml,
 }
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
@@ -85,9 +86,7 @@ class Tensor(Request):
         if self.dtype is not None:
             return self.dtype
         if self.data is not None:
-            elements = flatten(self.data)[1]
-            boolean = elements and all(isinstance(element, bool) for element in elements)
-            return "bool" if boolean else "float32"
+            return self._of_data[1]
         return {"bernoulli": "bool", "randint": "int32"}.get(self.source, "float32")
 
     @property
@@ -103,9 +102,16 @@ class Tensor(Request):
     def nbytes(self) -> int:
         return self.size * DTYPES[self.element_type].size
 
+    @cached_property
+    def _of_data(self) -> tuple[list[int], str]:
+        """Its shape and default dtype, which each calibration sample asks for."""
+        shape, elements = flatten(self.data)
+        boolean = elements and all(isinstance(element, bool) for element in elements)
+        return shape, "bool" if boolean else "float32"
+
     def _own_shape(self) -> list[int]:
         if self.arange is None:
-            return flatten(self.data)[0]
+            return list(self._of_data[0])
         start, stop, step = self.arange
         if step == 0 or not all(map(math.isfinite, (start, stop, step, (stop - start) / step))):
             raise InvalidRequest.at(("arange",), "needs finite numbers, and a step that is not 0")

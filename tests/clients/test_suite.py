@@ -47,6 +47,41 @@ def test_yaml_means_what_it_looks_like(tmp_path):
     assert (run.name, job.tolerance.atol, job.inputs[0].data) == ("2024-01-01", 1e-3, [1e-3, "inf"])
 
 
+@pytest.mark.parametrize(
+    "typed", ["0123456", "007", "0x1F", "0o17", "1_000", "1.10", "12e3", "+1", ".inf", "True"]
+)
+def test_text_in_yaml_stays_as_typed(tmp_path, typed):
+    run = load(
+        tmp_path,
+        "s.yaml",
+        f"""
+        name: {typed}
+        labels: &labels {{commit: {typed}, {typed}: null}}
+        defaults: {{target: tosa, op: abs, inputs: [[1]]}}
+        jobs:
+          - {{name: {typed}, labels: {{<<: *labels}}, xfail: {{reason: {typed}, strict: false}}}}
+        """,
+    ).run
+    (job,) = jobs_of(run)
+    assert (run.name, job.name, job.xfail.reason, job.xfail.strict) == (typed, typed, typed, False)
+    assert run.labels == job.labels == {"commit": typed, typed: "null"}
+
+
+def test_a_word_is_text_or_a_number_by_where_it_stands(tmp_path):
+    digest = "0" * 32 + "e" + "1" * 31
+    text = f"""
+        name: &n 010
+        seed: *n
+        xfail: 0x1F
+        target: tosa
+        inputs: [{{blob: {digest}, shape: [*n]}}]
+        graph: [{{name: true, op: abs, args: [$0]}}]
+    """
+    (job,) = jobs_of(load(tmp_path, "s.yaml", text).run)
+    assert (job.name, job.seed, job.xfail.reason, job.graph[0].name) == ("010", 10, "0x1F", "true")
+    assert (job.inputs[0].blob, job.inputs[0].shape) == (digest, [10])
+
+
 @pytest.mark.parametrize("document", [COSH, [COSH], {"jobs": [COSH]}])
 def test_a_file_holds_a_job_a_list_or_a_run(tmp_path, document):
     assert [job.op for job in jobs_of(load(tmp_path, "s.json", json.dumps(document)).run)] == [
@@ -63,6 +98,10 @@ def test_a_file_holds_a_job_a_list_or_a_run(tmp_path, document):
         ("s.yaml", "# nothing yet\n", "no jobs"),
         ("s.yaml", "jobs:\n\t- op: cosh", "line 2"),
         ("s.yaml", "op: !!python/object/apply:os.getpid []", "not valid YAML"),
+        ("s.yaml", "op: !!bool 2", "not valid YAML"),
+        ("s.yaml", "seed: 0x" + "f" * 5000, "not valid YAML"),
+        ("s.yaml", "{<<: {seed: 1}, op: abs, op: neg}", "'op' is given twice"),
+        ("s.yaml", "{op: abs, inputs: [[1]], target: tosa, xfail: false}", "xfail: expected"),
         ("s.yaml", "a: &a [*a]", "max_nesting"),
         ("s.jsonl", json.dumps(COSH) + "\n{", "line 2"),
         ("s.jsonl", '{"name": "café"}'.encode("cp1252"), "UTF-8"),

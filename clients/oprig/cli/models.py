@@ -11,6 +11,7 @@ from oprig.capture.blobs import Flat
 from oprig.capture.programs import MODEL_SUFFIXES
 from oprig.errors import CaptureError, InvalidRequest, SuiteError
 from oprig.limits import Limits
+from oprig.model import means_text
 from oprig.run import Run
 from oprig.spelling import printable, quote
 from oprig.suite import Suite, join_suites, load_suite, read_array
@@ -92,7 +93,7 @@ def _job_fields(arguments: argparse.Namespace, inputs: Flat, limits: Limits) -> 
         name, equals, value = text.partition("=")
         if not equals:
             raise SuiteError(f"--set: expected FIELD=VALUE, not {quote(text)}")
-        _put(fields, name, _read_value(value))
+        _put(fields, name, _read_value(value, name))
     if arguments.expect:
         _put(fields, "expect.outputs", _arrays(arguments.expect, limits))
     if arguments.calibration:
@@ -101,11 +102,13 @@ def _job_fields(arguments: argparse.Namespace, inputs: Flat, limits: Limits) -> 
     return fields
 
 
-def _read_value(text: str) -> Any:
+def _read_value(text: str, field: str = "") -> Any:
     try:
-        return json.loads(text)
+        value = json.loads(text)
     except (ValueError, RecursionError):
         return text
+    plain = not isinstance(value, str | list | dict)
+    return text if plain and means_text(field.split(".", 1), text) else value
 
 
 def _put(fields: dict[str, Any], name: str, value: Any) -> None:
