@@ -13,11 +13,11 @@ from torch.utils._pytree import tree_leaves
 
 from oprig import Client, JobRecord
 from oprig.capture import Captured, capture
+from oprig_pytest import firmware
 
 STOCK_INI = "Arm/vela.ini"
 # In these modes the NPU has no cache of its own, so the stock firmware runs the program as it is.
 CACHELESS_MODES = ("Shared_Sram", "Sram_Only")
-QUANTIZED_KERNELS = ("quantized_decomposed::", "cortex_m::")
 
 
 def missing_kernels(stage: Any) -> list[str]:
@@ -25,17 +25,9 @@ def missing_kernels(stage: Any) -> list[str]:
 
     Upstream's tests count on this to notice an op that was not delegated.
     """
-    if stage.use_portable_ops:
-        return []
-    return [
-        f"{op.name}.{op.overload}"
-        for op in _plan(stage).operators
-        if not op.name.startswith(QUANTIZED_KERNELS) and not _is_built_in(op.name)
-    ]
-
-
-def _is_built_in(kernel: str) -> bool:
-    return kernel.startswith(("executorch_prim::", "aten::sym_", "aten::_local_scalar_dense"))
+    linked = firmware.kernels(stage.compile_spec.target, portable_ops=stage.use_portable_ops)
+    called = (f"{op.name}.{op.overload or 'default'}" for op in _plan(stage).operators)
+    return [kernel for kernel in called if kernel.removesuffix(".default") not in linked]
 
 
 def program_job(stage: Any, inputs: Any, name: str | None) -> Captured:

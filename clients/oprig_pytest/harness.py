@@ -12,7 +12,7 @@ import pytest
 
 SERIES = "1.5"
 PACKAGE = "executorch.backends.arm.test"
-PLAIN_FIRMWARE = "upstream's plain firmware"
+NOT_LINKED = "which upstream's firmware does not link"
 PROBES = ("corstone300_installed", "corstone300_u65_installed", "corstone320_installed")
 # What the hook replaces or reads, with the parameters that it counts on.
 SEAMS: dict[tuple[str, str], tuple[str, ...]] = {

@@ -19,13 +19,11 @@ class UpstreamHook:
         config.add_cleanup(patch.undo)
         harness.stand_in(patch, self._launch)
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, None]:
         self._item = item
-        try:
-            return (yield)
-        finally:
-            self._item = None
+        yield
+        self._item = None
 
     def _launch(self, stage: Any, inputs: Any) -> Any:
         __tracebackhide__ = True
@@ -44,10 +42,13 @@ class UpstreamHook:
         from oprig_pytest import board
 
         if missing := board.missing_kernels(stage):
+            remedy = (
+                "even the build with portable ops has only those in its setup_testing.sh"
+                if stage.use_portable_ops
+                else "`pipeline.tester.use_portable_ops = True` asks for the build that has more"
+            )
             raise RuntimeError(
-                f"the program calls {', '.join(missing)} on the CPU, which "
-                f"{harness.PLAIN_FIRMWARE} cannot; if that is meant, set "
-                "`pipeline.tester.use_portable_ops = True`"
+                f"the program calls {', '.join(missing)} on the CPU, {harness.NOT_LINKED}; {remedy}"
             )
         name = outcomes.next_name(self._item) if self._item else None
         record = self._lab.run(*board.program_job(stage, inputs, name))

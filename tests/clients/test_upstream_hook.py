@@ -2,9 +2,12 @@
 
 import shutil
 from importlib.metadata import distribution
+from unittest import mock
 
 import pytest
+from executorch.exir import schema
 
+from oprig_pytest import board, firmware
 from tests.clients.pytest_runs import EXAMPLES, NO_PLUGINS, run_pytest
 
 # It imports upstream's marks as early as a user can.
@@ -18,6 +21,7 @@ TESTS = """
     from executorch.backends.arm.test import common
     from executorch.backends.arm.test.tester.arm_tester import ArmTester
     from executorch.backends.arm.test.tester.test_pipeline import EthosU65PipelineINT
+    from oprig_pytest import firmware
 
     torch.manual_seed(0)
     IMAGE = torch.randn(1, 3, 4, 5).to(memory_format=torch.channels_last)
@@ -29,7 +33,7 @@ TESTS = """
 
     class Lookup(torch.nn.Module):
         def forward(self, table, rows):
-            return table.index_select(0, rows), rows.sum()
+            return table[rows], torch.full_like(rows, 1)
 
     @pytest.fixture(scope="module")
     def lowered():
@@ -50,17 +54,22 @@ TESTS = """
         EthosU65PipelineINT(Mixed(), inputs, [], run_on_fvp=found).run()
 
     def test_cpu_kernels(lookup):
-        torch.testing.assert_close(lookup([1]), (TABLE[1:], torch.tensor(1)), atol=0, rtol=0)
+        torch.testing.assert_close(lookup([1]), (TABLE[1:], torch.tensor([1])), atol=0, rtol=0)
 
     def test_own_vela_ini(lowered, lookup, monkeypatch, tmp_path):
         (tmp_path / "board.ini").write_text("[Memory_Mode.Own]\\ninherit=Memory_Mode.Shared_Sram")
         flags = ["--arena-cache-size 4000000"]
         spec = EthosUCompileSpec("ethos-u55-64", None, "Own", flags, str(tmp_path / "board.ini"))
         monkeypatch.setattr(lowered, "compile_spec", spec)
+        monkeypatch.setitem(firmware.PORTABLE_OPS, "u55", firmware.PORTABLE_OPS["u85"])
         lookup([1])
 
     def test_cpu_kernels_on_plain_firmware(lowered, lookup):
         lowered.use_portable_ops = False
+        lookup([1])
+
+    def test_cpu_kernels_of_another_board(lowered, lookup, monkeypatch):
+        monkeypatch.setattr(lowered, "compile_spec", EthosUCompileSpec("ethos-u55-128"))
         lookup([1])
 
     @pytest.mark.xfail(raises=RuntimeError, strict=True)
@@ -132,8 +141,31 @@ def test_the_board_follows_the_compile_spec(hooked, client):
 def test_cpu_kernels_need_the_firmware_that_has_them(hooked):
     assert hooked.outcomes["test_cpu_kernels"] == "pass"
     assert hooked.outcomes["test_cpu_kernels_on_plain_firmware"] == "failure"
-    assert "calls aten::index_select.out" in hooked.text("test_cpu_kernels_on_plain_firmware")
+    assert "calls aten::index.Tensor_out" in hooked.text("test_cpu_kernels_on_plain_firmware")
+    assert hooked.outcomes["test_cpu_kernels_of_another_board"] == "failure"
+    assert "does not link" in hooked.text("test_cpu_kernels_of_another_board")
     assert hooked.outcomes["test_other_firmware_is_not_ours"] == "pass"
+
+
+@pytest.mark.parametrize("portable_ops", [False, True])
+def test_no_namespace_of_kernels_is_taken_for_granted(portable_ops):
+    linked = ["quantized_decomposed::quantize_per_tensor.out"]
+    lacking = [
+        "quantized_decomposed::dequantize_per_channel.out",
+        "cortex_m::quantize_per_tensor.out",
+        "executorch_prim::et_view.default",
+        "aten::sym_size.int",
+    ]
+    operators = [schema.Operator(*kernel.split(".")) for kernel in linked + lacking]
+    stage = mock.Mock(use_portable_ops=portable_ops, compile_spec=mock.Mock(target="ethos-u85-128"))
+    with mock.patch.object(board, "_plan", return_value=mock.Mock(operators=operators)):
+        assert board.missing_kernels(stage) == lacking
+
+
+def test_a_checkouts_own_list_of_kernels_decides():
+    script = 'ops_list_u55=(\n  aten::tan.out  # (not aten::sin.out)\n  "${others[@]}"\n)\n'
+    linked = firmware.kernels_by(script, "ethos-u65-256", portable_ops=True)
+    assert linked == {"aten::tan.out", *firmware.PLAIN}
 
 
 def test_a_fault_is_the_failure_that_upstream_expects(hooked, client):

@@ -10,7 +10,7 @@ from typing import Self
 
 from pydantic import BaseModel, ConfigDict
 
-from oprig_pytest.harness import PLAIN_FIRMWARE
+from oprig_pytest.harness import NOT_LINKED
 from tools.upstream_sweep.journal import NPUS, UNEXPECTED, Journal, Outcome, Row, npu_of
 
 LEAST_COMPARED = 0.98
@@ -38,7 +38,7 @@ def load_causes() -> list[Cause]:
 
 def _has_program(row: Row) -> bool:
     """Whether the test got to the point where upstream would launch an FVP."""
-    return bool(row.launches) or PLAIN_FIRMWARE in row.message
+    return bool(row.launches) or NOT_LINKED in row.message
 
 
 def _ends_as(*outcomes: Outcome) -> Callable[[Row], bool]:

@@ -16,14 +16,15 @@ ELF_FOLDERS = (
     "examples/arm/executor_runner/Release",
 )
 STOCK_BUILD = "arm_semihosting_executor_runner_"
-BOUNDARY_KERNELS = frozenset(
-    {
-        "quantized_decomposed::quantize_per_tensor.out",
-        "quantized_decomposed::dequantize_per_tensor.out",
-    }
+# Every stock build has these.
+STOCK_KERNELS = (
+    "quantized_decomposed::quantize_per_tensor.out",
+    "quantized_decomposed::dequantize_per_tensor.out",
 )
 
 _CACHE_ENTRY = re.compile(r"^(\w+)(?::\w+)?=(.*\S)", re.MULTILINE)
+# The build links the kernels in this list and no other, whatever their namespace.
+_KERNELS = "EXECUTORCH_SELECT_OPS_LIST"
 _POOL = "ET_ARM_BAREMETAL_SCRATCH_TEMP_ALLOCATOR_POOL_SIZE"
 _FAST_POOL = "ET_ARM_BAREMETAL_FAST_SCRATCH_TEMP_ALLOCATOR_POOL_SIZE"
 
@@ -44,8 +45,7 @@ class Firmware:
         return f"{self.board.product}-{self.macs}"
 
     def has_kernel(self, kernel: str) -> bool:
-        name = kernel.removesuffix(".default")
-        return name in self.kernels or name.startswith("executorch_prim::")
+        return kernel.removesuffix(".default") in self.kernels
 
 
 def elf_in(build: Path) -> Path | None:
@@ -57,7 +57,7 @@ def read(build: Path, elf: Path) -> Firmware:
     cache = build / "CMakeCache.txt"
     entries = _stock_entries(build.name)
     if cache.is_file():
-        entries |= dict(_CACHE_ENTRY.findall(cache.read_text(errors="replace")))
+        entries |= {_KERNELS: ""} | dict(_CACHE_ENTRY.findall(cache.read_text(errors="replace")))
     if entries.get("SEMIHOSTING", "ON").upper() in ("OFF", "0", "FALSE", "NO"):
         raise Broken(f"{build} was not built with --pte=semihosting")
     try:
@@ -70,8 +70,8 @@ def read(build: Path, elf: Path) -> Firmware:
             macs=int(macs),
             system_config=entries["SYSTEM_CONFIG"],
             memory_mode=mode,
-            kernels=BOUNDARY_KERNELS.union(
-                re.findall(r"[\w:.]+", entries.get("EXECUTORCH_SELECT_OPS_LIST", ""))
+            kernels=frozenset(
+                name.removesuffix(".default") for name in re.findall(r"[\w:.]+", entries[_KERNELS])
             ),
             scratch_pool=int(entries.get(_POOL, str(pool)), 0),
             fast_scratch=int(entries.get(_FAST_POOL, str(fast_pool)), 0),
@@ -88,6 +88,7 @@ def _stock_entries(build_name: str) -> dict[str, str]:
                 "ETHOSU_TARGET_NPU_CONFIG": f"{board.product}-{board.stock_macs}",
                 "SYSTEM_CONFIG": board.stock_system_config,
                 "MEMORY_MODE": board.stock_memory_mode,
+                _KERNELS: ",".join(STOCK_KERNELS),
             }
     return {}
 

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from oprig_simulators import corstone
-from tests.simulators.corstone.checkout import Checkout, write_script
+from tests.simulators.corstone.checkout import QUANTIZING, Checkout, write_script
 
 U55, SSE_320 = "FVP_Corstone_SSE-300_Ethos-U55", "FVP_Corstone_SSE-320"
 
@@ -67,11 +67,23 @@ def test_a_build_is_known_by_its_cmake_cache_and_not_by_its_name(checkout):
     assert not firmware.has_kernel("aten::add.out")
 
 
+def test_a_build_has_the_kernels_in_its_list_and_no_other(checkout):
+    view, quantize = "executorch_prim::et_view.default", QUANTIZING[0]
+    assert not find(EXECUTORCH_ROOT=checkout.root).rigs[0].firmware.has_kernel(view)
+    cache = checkout.elf("corstone-300").with_name("CMakeCache.txt")
+    stock = cache.read_text()
+    for listed in (view, ""):
+        cache.write_text(stock.replace(",".join(QUANTIZING), listed))
+        firmware = find(EXECUTORCH_ROOT=checkout.root).rigs[0].firmware
+        assert (firmware.has_kernel(view), firmware.has_kernel(quantize)) == (bool(listed), False)
+
+
 def test_without_a_cache_only_a_stock_name_is_trusted(checkout):
     elf = checkout.elf("corstone-300")
     elf.with_name("CMakeCache.txt").unlink()
     (rig,) = find(EXECUTORCH_ROOT=checkout.root).rigs
     assert (rig.firmware.npu, rig.firmware.memory_mode) == ("ethos-u55-128", "Shared_Sram")
+    assert rig.firmware.kernels == set(QUANTIZING)
     elf.parent.rename(checkout.elf("mine").parent)
     assert "does not say what the firmware is for" in find(EXECUTORCH_ROOT=checkout.root).problem
 
