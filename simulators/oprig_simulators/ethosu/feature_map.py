@@ -101,11 +101,18 @@ class FeatureMap:
                 raise Unsupported(f"blocks of depth {block}, which split the {self.name}'s bricks")
 
     def _check_in_place(self, region: Region, span: Span, rearranged: bool) -> None:
-        """We read everything and then write. The NPU does both a block at a time."""
+        """The NPU reads and writes a block at a time, so any other overlap is a race.
+
+        Vela's allocator means to allow no other either (`ReusableIFM` in its live_range.cpp).
+        """
         for read in self.machine.reads:
             in_step = read.pointwise and not rearranged and span.addresses_like(read.span)
             if read.region is region and not in_step and span.overlaps(read.span):
-                raise Unsupported("an OFM that overwrites inputs which other elements need")
+                start, end = span.bounds()
+                raise Fault(
+                    f"the OFM, in bytes {start} to {end} of {region.name}, "
+                    "overwrites inputs which other elements need"
+                )
 
     def _is_chained(self) -> bool:
         if not self.machine.npu.is_u85:

@@ -138,12 +138,12 @@ def test_fast_scratch_is_no_larger_than_the_board_has():
 def test_a_window_may_not_write_over_its_input(npu):
     program = pooling(npu)
     (address,) = values_of(program.blob, "IFM_BASE0", "addr")
-    refused(program.set("OP_POOL", OFM_BASE0=address), Unsupported, "overwrites inputs")
+    refused(program.set("OP_POOL", OFM_BASE0=address), Fault, "overwrites inputs")
 
 
 def test_a_transposition_may_not_write_over_its_input():
     program = table(U85).set("OP_POOL", OFM_PRECISION={"activation_transpose": "WHC"})
-    refused(program, Unsupported, "overwrites inputs")
+    refused(program, Fault, "overwrites inputs")
 
 
 def test_a_transfer_may_not_overlap_its_source():
