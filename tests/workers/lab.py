@@ -69,7 +69,7 @@ def open_lab(folder):
     for model in ("FVP_Corstone_SSE-300_Ethos-U55", "FVP_Corstone_SSE-320"):
         checkout.install(model)
     for board in ("corstone-300", "corstone-320"):
-        checkout.build(board, *STOCK[board])
+        checkout.build(board, *STOCK[board], ["aten::copy_"] if board == "corstone-320" else [])
     checkout.build("portable-ops_corstone-300", *STOCK["corstone-300"], ["aten::relu.out"])
     register_plug_ins(folder / "site")
     script = python_script(folder / "bin/acme-run", "-c", ACME_RUN)

@@ -53,7 +53,8 @@ def test_a_budget_is_held_against_measured_cycles(records):
     performance = record.result.performance
     assert outcome(record) == "fail/budget"
     assert (performance.cycles.value, performance.cycles.source) == (stand_in.CYCLES, "measured")
-    assert performance.npu_cycles.value == stand_in.CYCLES - stand_in.IDLE_CYCLES
+    # The firmware's cycle counter does not run while the NPU is idle.
+    assert performance.npu_cycles.value == stand_in.CYCLES
 
 
 def test_a_cycle_budget_does_not_pass_because_the_npu_was_never_used(records):

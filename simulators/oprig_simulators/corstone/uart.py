@@ -74,6 +74,7 @@ class Counters:
     """The NPU's performance counters, summed over a program's delegates."""
 
     cycles: int
+    """Those in which the NPU was active."""
     events: dict[str, int]
 
 

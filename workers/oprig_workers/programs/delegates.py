@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from oprig_simulators import Fault, ethosu, tosa
+from oprig_simulators.ethosu.program import Tensor
 from oprig_workers.arrays import Array
 from oprig_workers.programs.slot import Slot
 
@@ -55,14 +56,17 @@ def run_ethos_u(blob: bytes, arguments: list[Slot], fast_scratch: int) -> None:
             )
     outputs = ethosu.run(blob, [slot.raw for slot in sources], fast_scratch_size=fast_scratch)
     for index, (slot, planned) in enumerate(zip(sinks, stream.outputs, strict=True)):
-        slot.raw[:] = _without_padding(outputs[index], math.prod(planned.shape[:-1]), slot, index)
+        slot.raw[:] = copied_out(outputs[index], planned, slot, index)
 
 
-def _without_padding(output: Array, rows: int, slot: Slot, index: int) -> Array:
-    """Where Vela pads the last dimension, the runtime copies the start of each row."""
-    wanted = slot.raw.size
+def copied_out(output: Array, planned: Tensor, slot: Slot, index: int) -> Array:
+    """The runtime drops the padding of each row, and unpacks 4-bit values to int8."""
+    wanted, rows = slot.raw.size, math.prod(planned.shape[:-1])
     if output.size == wanted:
         return output
+    if 2 * output.size == wanted and planned.element_size == 1 and slot.dtype == np.int8:
+        low_then_high: Array = np.stack([output << 4, output], axis=1).view(np.int8) >> 4
+        return low_then_high.view(np.uint8).reshape(-1)
     if output.size < wanted or wanted % rows:
         raise Fault(
             f"output {index} of the delegate has {output.size} bytes, "

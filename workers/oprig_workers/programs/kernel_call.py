@@ -5,7 +5,7 @@ order reaches the kernel as it would on a board, and arguments that overlap stil
 """
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,14 @@ from executorch.exir import schema
 from executorch.exir._serialize._program import PTEFile, serialize_pte_binary
 
 from oprig_workers.programs import runtime
+from oprig_workers.programs.shadow import Action, Shadow
 from oprig_workers.programs.slot import Slot, capacity_of
 
 ALIGNMENT = 16
 PLAIN = {bool: schema.Bool, int: schema.Int, float: schema.Double, str: schema.String}
+INDICES = ("index", "indices", "repeats")
+# PyTorch calls these pointwise, but an element of theirs comes from only one of the operands.
+CHOOSING = ("where", "masked_fill", "copy", "fill")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,8 +33,50 @@ class Items:
     values: Sequence[Any]
 
 
-def call_kernel(kernel: str, arguments: Sequence[Any]) -> Any:
-    """Call a kernel such as `aten::add.out`. The last argument is its result, and is returned."""
+def call_kernel(kernel: str, arguments: Sequence[Any]) -> None:
+    """Call a kernel such as `aten::add.out` on its own. It has to write all of its result."""
+    shadow = Shadow()
+    for slot in _slots_in(arguments):
+        shadow.give(slot, "the caller")
+    result = call_in_program(kernel, arguments, shadow)
+    for index, slot in enumerate(_slots_in([result])):
+        shadow.require(slot, f"output {index}")
+
+
+def call_in_program(kernel: str, arguments: Sequence[Any], shadow: Shadow) -> Any:
+    """The last argument stands for the kernel's result, which is returned."""
+    namespace, _, rest = kernel.partition("::")
+    name, _, overload = rest.partition(".")
+    op = getattr(getattr(getattr(torch.ops, namespace), name, None), overload, None)
+    tags, parameters = (op.tags, op._schema.arguments) if op else ((), ())
+    for parameter, argument in zip(parameters, arguments, strict=False):
+        # A kernel may abort on a wild index, so none is tried.
+        for slot in _slots_in([argument] if parameter.name in INDICES else []):
+            if not parameter.is_out:
+                shadow.require(slot, f"the {parameter.name} of {kernel}")
+    in_place = name.endswith("_")
+    sinks = list(_slots_in(arguments[:1] if in_place else arguments[-1:]))
+    sources = list(_slots_in(arguments[:-1]))
+    # An out tensor is among the arguments too, and a copy reads nothing of its destination.
+    for slot in sinks if not in_place or name == "copy_" else []:
+        if slot in sources:
+            sources.remove(slot)
+    action = Action(
+        kernel,
+        sources,
+        sinks,
+        _prepare(kernel, arguments),
+        # Two calls of a random kernel differ whatever the memory held.
+        writes_all=torch.Tag.nondeterministic_seeded in tags,
+        pointwise=torch.Tag.pointwise in tags and name.rstrip("_") not in CHOOSING,
+        in_place=in_place,
+    )
+    plain = shadow.run(action)
+    return arguments[0] if in_place else arguments[-1] if plain is None else plain
+
+
+def _prepare(kernel: str, arguments: Sequence[Any]) -> Callable[[], Any]:
+    """A function that calls the kernel on what its tensors then hold, and gives a plain result."""
     arena = _Arena(list(_slots_in(arguments)))
     result = arguments[-1]
     resized = [slot for slot in _slots_in([result]) if slot.resizable]
@@ -40,11 +86,15 @@ def call_kernel(kernel: str, arguments: Sequence[Any]) -> Any:
     plain = [indices[-1]] if type(result) in PLAIN else []
     outputs = [whole, *map(values.add, resized), *plain]
     pte = _one_instruction(kernel, indices, values.table, [whole], outputs, arena.size)
-    contents, *rest = runtime.execute(pte, "forward", [torch.from_numpy(arena.gather())])
-    arena.scatter(contents.numpy())
-    for slot, tensor in zip(resized, rest, strict=False):
-        slot.resize(tensor.shape)
-    return rest[-1] if plain else result
+
+    def perform() -> Any:
+        contents, *rest = runtime.execute(pte, "forward", [torch.from_numpy(arena.gather())])
+        arena.scatter(contents.numpy())
+        for slot, tensor in zip(resized, rest, strict=False):
+            slot.resize(tensor.shape)
+        return rest[-1] if plain else None
+
+    return perform
 
 
 def _slots_in(arguments: Sequence[Any]) -> Iterator[Slot]:

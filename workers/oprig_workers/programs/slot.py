@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -28,15 +29,23 @@ def capacity_of(spec: Any) -> int:
     return int(math.prod(spec.sizes) * dtype_of(spec).itemsize)
 
 
-@dataclass
+@dataclass(eq=False)
 class Slot:
-    """Tensors share buffers as the program plans it, so a wrong memory plan gives wrong numbers."""
+    """Tensors share buffers as the program plans it."""
 
     spec: Any
     """An `executorch.exir.schema.Tensor`. Where its shape may change, `sizes` is the bound."""
     buffer: Array
     offset: int
     shape: list[int]
+    row: int | None = None
+    """Its place in the program's table of values."""
+
+    def __str__(self) -> str:
+        extra = self.spec.extra_tensor_info
+        name = extra and extra.fully_qualified_name
+        label = f"`{name}`" if name else "a tensor" if self.row is None else f"value {self.row}"
+        return f"{label} ({self.dtype}{self.shape})"
 
     @classmethod
     def in_buffer(cls, spec: Any, buffer: Array, offset: int) -> "Slot":
@@ -67,7 +76,7 @@ class Slot:
         slot.array[...] = array
         return slot
 
-    @property
+    @cached_property
     def dtype(self) -> np.dtype[Any]:
         return dtype_of(self.spec)
 
@@ -89,6 +98,12 @@ class Slot:
     def array(self) -> Array:
         """The elements as PyTorch sees them."""
         return self.in_memory_order.transpose(np.argsort(self.spec.dim_order))
+
+    def overlaps(self, other: "Slot") -> bool:
+        if self.buffer is not other.buffer:
+            return False
+        ends = (slot.offset + slot.raw.size for slot in (self, other))
+        return bool(max(self.offset, other.offset) < min(ends))
 
     def resize(self, shape: Sequence[int]) -> None:
         fits = len(shape) == len(self.shape) and math.prod(shape) <= math.prod(self.spec.sizes)

@@ -10,12 +10,14 @@ from executorch.exir import schema
 from oprig_simulators import Corrupt, Fault, Unsupported
 from oprig_workers.arrays import Array
 from oprig_workers.programs import runtime
-from oprig_workers.programs.kernel_call import Items, call_kernel
+from oprig_workers.programs.kernel_call import Items, call_in_program
 from oprig_workers.programs.pte import Delegate, Program
+from oprig_workers.programs.shadow import Action, Shadow
 from oprig_workers.programs.slot import Slot, capacity_of
 
 RunDelegate = Callable[[Delegate, list[Slot]], None]
 """Takes a delegate and its arguments, inputs first, and fills in the outputs among them."""
+CountInputs = Callable[[Delegate], int]
 
 READERS: dict[type, Callable[[Any], Any]] = {
     schema.Null: lambda value: None,
@@ -30,23 +32,33 @@ READERS: dict[type, Callable[[Any], Any]] = {
 LISTS_OF_ROWS = (schema.IntList, schema.TensorList, schema.OptionalTensorList)
 
 
-def walk(program: Program, inputs: Sequence[Array], run_delegate: RunDelegate) -> list[Array]:
-    method = _Method(program, run_delegate)
+def walk(
+    program: Program, inputs: Sequence[Array], run_delegate: RunDelegate, count_inputs: CountInputs
+) -> list[Array]:
+    method = _Method(program, run_delegate, count_inputs)
     slots = [slot for slot in map(method.value, program.plan.inputs) if isinstance(slot, Slot)]
-    for slot, array in zip(slots, inputs, strict=True):
+    for index, (slot, array) in enumerate(zip(slots, inputs, strict=True)):
         slot.resize(array.shape)
         slot.array[...] = array
+        method.shadow.give(slot, f"input {index}")
     for chain in program.plan.chains:
         method.run_chain([instruction.instr_args for instruction in chain.instructions])
-    return [method.value(row).array.copy() for row in program.plan.outputs]
+    outputs = list(map(method.value, program.plan.outputs))
+    for index, slot in enumerate(outputs):
+        method.shadow.require(slot, f"output {index}")
+    return [slot.array.copy() for slot in outputs]
 
 
 class _Method:
-    def __init__(self, program: Program, run_delegate: RunDelegate) -> None:
+    def __init__(
+        self, program: Program, run_delegate: RunDelegate, count_inputs: CountInputs
+    ) -> None:
         self._program = program
         self._run_delegate = run_delegate
+        self._count_inputs = count_inputs
+        self.shadow = Shadow()
         self._arenas = [np.zeros(size, np.uint8) for size in program.plan.non_const_buffer_sizes]
-        self._table = [self._read(value.val) for value in program.plan.values]
+        self._table = [self._read(value.val, row) for row, value in enumerate(program.plan.values)]
 
     def value(self, row: int) -> Any:
         if not 0 <= row < len(self._table):
@@ -68,7 +80,7 @@ class _Method:
             elif isinstance(step, schema.MoveCall):
                 self._table[step.move_to] = self._table[step.move_from]
             elif isinstance(step, schema.JumpFalseCall):
-                if not _is_true(self.value(step.cond_value_index)):
+                if not _is_true(self.value(step.cond_value_index), self.shadow):
                     position = step.destination_instruction
             elif not isinstance(step, schema.FreeCall):
                 raise Unsupported(f"the instruction {type(step).__name__}")
@@ -77,24 +89,35 @@ class _Method:
         arguments = list(map(self.value, step.args))
         if not all(isinstance(argument, Slot) for argument in arguments):
             raise Unsupported("a delegate with an argument that is not a tensor")
-        self._run_delegate(self._program.delegates[step.delegate_index], arguments)
+        delegate = self._program.delegates[step.delegate_index]
+        count = self._count_inputs(delegate)
+        action = Action(
+            f"delegate {step.delegate_index}",
+            arguments[:count],
+            arguments[count:],
+            lambda: self._run_delegate(delegate, arguments),
+            writes_all=True,
+        )
+        self.shadow.run(action)
 
     def _call(self, kernel: str, rows: Sequence[int]) -> None:
         arguments = list(map(self.value, rows))
         if kernel in POINTER_KERNELS:
-            POINTER_KERNELS[kernel](*arguments)
+            POINTER_KERNELS[kernel](self.shadow, *arguments)
         elif runtime.has_kernel(kernel):
-            result = call_kernel(kernel, arguments)
-            if not isinstance(result, Slot | Items):
+            result = call_in_program(kernel, arguments, self.shadow)
+            if not isinstance(result, Items):
                 self._table[rows[-1]] = result
         elif kernel.startswith("aten::"):
             raise Fault(f"the program needs the kernel {kernel}, which ExecuTorch does not have")
         else:
             raise Unsupported(f"the kernel {kernel}, which the host's runtime does not have")
 
-    def _read(self, value: Any) -> Any:
+    def _read(self, value: Any, row: int) -> Any:
         if isinstance(value, schema.Tensor):
-            return self._place(value)
+            slot = self._place(value)
+            slot.row = row
+            return slot
         return value if isinstance(value, LISTS_OF_ROWS) else READERS[type(value)](value)
 
     def _place(self, spec: Any) -> Slot:
@@ -107,6 +130,7 @@ class _Method:
                 if stored:
                     initial = self._program.initial_state[stored]
                     slot.raw[:] = np.frombuffer(initial, np.uint8, capacity_of(spec))
+                    self.shadow.give(slot, "loading the program")
                 return slot
             if stored:
                 data = np.frombuffer(self._program.constants[stored], np.uint8)
@@ -116,15 +140,16 @@ class _Method:
         return Slot.on_its_own(spec)
 
 
-def _is_true(condition: Any) -> bool:
+def _is_true(condition: Any, shadow: Shadow) -> bool:
     if isinstance(condition, Slot) and condition.dtype == np.bool_:
+        shadow.require(condition, "a jump")
         return bool(condition.array.all())
     if not isinstance(condition, bool):
         raise Fault("the condition of a jump is not boolean")
     return condition
 
 
-def _view(source: Slot, sizes: Items, view: Slot) -> None:
+def _view(shadow: Shadow, source: Slot, sizes: Items, view: Slot) -> None:
     try:
         shape = source.array.reshape(sizes.values).shape if -1 in sizes.values else sizes.values
     except ValueError:
@@ -133,14 +158,16 @@ def _view(source: Slot, sizes: Items, view: Slot) -> None:
         raise Fault(f"a tensor of shape {source.shape} has no view of shape {list(shape)}")
     view.resize(shape)
     view.buffer, view.offset = source.buffer, source.offset
+    shadow.view(view, source)
 
 
-def _copy_index(stack: Slot, item: Slot, index: int) -> None:
+def _copy_index(shadow: Shadow, stack: Slot, item: Slot, index: int) -> None:
     if stack.resizable:
         stack.resize([index + 1, *item.shape])
     if stack.shape[1:] != item.shape or not 0 <= index < stack.shape[0]:
         raise Fault(f"a tensor of shape {item.shape} is no row {index} of {stack.shape}")
     stack.raw[index * item.raw.size :][: item.raw.size] = item.raw
+    shadow.copy(item, stack, index * item.raw.size, "executorch_prim::et_copy_index")
 
 
 # These move pointers or grow their first argument, which a program of their own would not keep.

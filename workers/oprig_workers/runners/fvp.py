@@ -13,6 +13,7 @@ from oprig_workers.draft import Stop
 from oprig_workers.programs.slot import STATIC, capacity_of
 from oprig_workers.runners.outside import from_raw, raw_inputs, time_left, tool_failures
 from oprig_workers.runners.protocol import Execution, Launch
+from oprig_workers.runners.simulated import check_reads
 
 
 class Fvp:
@@ -59,11 +60,10 @@ class Fvp:
         notes = [f"Ran on {rig.executable}, with the firmware {rig.firmware.elf}."]
         measured = {}
         if counters := outcome.counters:
-            measured["cycles"] = counters.cycles
-            if "NPU_IDLE" in counters.events:
-                measured["npu_cycles"] = counters.cycles - counters.events["NPU_IDLE"]
+            # The firmware stops the cycle counter while the NPU is idle.
+            measured = {"cycles": counters.cycles, "npu_cycles": counters.cycles}
             notes += [f"PMU {name}: {count:,}." for name, count in counters.events.items()]
-        return Execution(from_raw(launch, outcome.outputs), measured, notes)
+        return Execution(from_raw(launch, outcome.outputs), measured, notes + check_reads(launch))
 
     def _rigs(self, launch: Launch) -> list[corstone.Rig]:
         npu = launch.job.canonical_target.npu

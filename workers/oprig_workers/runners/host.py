@@ -8,6 +8,7 @@ from oprig_workers.programs import runtime
 from oprig_workers.programs.slot import Slot
 from oprig_workers.programs.walker import READERS
 from oprig_workers.runners.protocol import Execution, Launch
+from oprig_workers.runners.simulated import check_reads
 
 # For these, the wheel's runtime has a vectorized kernel in place of the portable one.
 # The list is that of ExecuTorch's kernels/optimized/optimized.yaml.
@@ -47,5 +48,6 @@ class Host:
                 inputs.append(to_torch(slot.array))
             else:
                 inputs.append(READERS[type(spec)](spec))
-        outputs = runtime.execute(program.pte, program.plan.name, inputs)
-        return Execution(list(map(to_numpy, outputs)), notes=optimized_notes(program.kernels))
+        outputs = list(map(to_numpy, runtime.execute(program.pte, program.plan.name, inputs)))
+        # The host's runtime starts with its memory zeroed, which a board's does not.
+        return Execution(outputs, notes=optimized_notes(program.kernels) + check_reads(launch))

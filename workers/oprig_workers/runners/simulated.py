@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from oprig.targets import Executed, Family, served_by
-from oprig_simulators import Unsupported, tosa, tosa_reference
+from oprig_simulators import SimulatorError, Unsupported, ethosu, tosa, tosa_reference
 from oprig_workers.programs.delegates import RunTosa, run_ethos_u, run_tosa
 from oprig_workers.programs.pte import Delegate
+from oprig_workers.programs.shadow import UnwrittenRead
 from oprig_workers.programs.slot import Slot
 from oprig_workers.programs.walker import walk
 from oprig_workers.runners.protocol import Execution, Launch
@@ -30,19 +31,40 @@ class Simulated:
         return None
 
     def run(self, launch: Launch) -> Execution:
-        def run_delegate(delegate: Delegate, arguments: list[Slot]) -> None:
+        def graph_of(delegate: Delegate) -> bytes | None:
             if delegate.backend == "TOSABackend":
-                run_tosa(self.tosa_simulator, delegate.blob, arguments)
-            elif self.before_back_end:
-                run_tosa(self.tosa_simulator, launch.tosa[delegate.blob], arguments)
-            elif delegate.backend == "EthosUBackend" and launch.memory:
-                run_ethos_u(delegate.blob, arguments, launch.memory.fast_scratch)
-            else:
-                raise Unsupported(f"a delegate of {delegate.backend}")
+                return delegate.blob
+            if self.before_back_end:
+                return launch.tosa[delegate.blob]
+            if delegate.backend == "EthosUBackend" and launch.memory:
+                return None
+            raise Unsupported(f"a delegate of {delegate.backend}")
 
-        return Execution(walk(launch.program, launch.inputs, run_delegate))
+        def count_inputs(delegate: Delegate) -> int:
+            graph = graph_of(delegate)
+            return len((ethosu.load(delegate.blob) if graph is None else tosa.load(graph)).inputs)
+
+        def run_delegate(delegate: Delegate, arguments: list[Slot]) -> None:
+            if (graph := graph_of(delegate)) is not None:
+                run_tosa(self.tosa_simulator, graph, arguments)
+            else:
+                assert launch.memory is not None
+                run_ethos_u(delegate.blob, arguments, launch.memory.fast_scratch)
+
+        return Execution(walk(launch.program, launch.inputs, run_delegate, count_inputs))
 
 
 NUMPY = Simulated(served_by("numpy"), tosa.run, before_back_end=False)
 TOSA = Simulated(served_by("tosa"), tosa.run, before_back_end=True)
 TOSA_REFERENCE = Simulated(served_by("tosa-reference"), tosa_reference.run, before_back_end=True)
+
+
+def check_reads(launch: Launch) -> list[str]:
+    """For a runner that cannot watch its memory: walk the program too. Gives notes."""
+    try:
+        NUMPY.run(launch)
+    except UnwrittenRead:
+        raise
+    except SimulatorError as error:
+        return [f"Reads of unwritten memory were not ruled out, as `numpy` stops: {error}."]
+    return []

@@ -46,8 +46,11 @@ class Vulkan:
             _copy_out(outcome.outputs, sinks)
             devices.add(outcome.device)
 
+        def count_inputs(delegate: Delegate) -> int:
+            return vulkan.arity(delegate.blob)[0]
+
         with tool_failures():
-            outputs = walk(launch.program, launch.inputs, run_delegate)
+            outputs = walk(launch.program, launch.inputs, run_delegate, count_inputs)
         notes = [f"The VGF ran on Arm's emulation layer, on {device}." for device in devices]
         return Execution(outputs, notes=notes)
 
