@@ -1,6 +1,23 @@
+import signal
+
 import pytest
 
 from tests.serving import clean_environment, serving
+
+
+def pytest_configure():
+    # A script's `make test &` ignores SIGINT, and so would each child that a test interrupts.
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(wrapper=True, optionalhook=True)
+def pytest_timeout_set_timer(settings):
+    """Repeat the alarm: after the first, `with Popen(...)` goes on to wait for the hung child."""
+    armed = yield
+    if left := signal.getitimer(signal.ITIMER_REAL)[0]:
+        signal.setitimer(signal.ITIMER_REAL, left, min(settings.timeout, 30))
+    return armed
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -36,6 +36,11 @@ def serving(data_dir, *flags, workers=0, port=0, **settings):
                 yield Served(url, process, client)
         finally:
             process.terminate()
+            try:
+                process.wait(PATIENCE_S)
+            except subprocess.TimeoutExpired:
+                process.kill()
+                raise
 
 
 def oprig(*arguments, cwd=ROOT, **settings):
