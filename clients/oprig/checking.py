@@ -40,6 +40,7 @@ def check(
 
 def _shared_client(server: str | None) -> Client:
     """Making a client takes longer than all the requests of a small check."""
+    __tracebackhide__ = True
     with _lock:
         url = server or os.environ.get("OPRIG_SERVER") or _private_service()
         # A forked child must not share its parent's connections.

@@ -1,6 +1,7 @@
 """HTTP with retries, and the one place where its failures become oprig's errors."""
 
 import asyncio
+import ssl
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from typing import Any, NamedTuple, TypeVar
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import httpx
 from pydantic import BaseModel, ValidationError
 
+from oprig.credentials import HIDDEN, hide_tokens, read_server, read_token
 from oprig.errors import STATUS_CODES, InvalidRequest, Problem, ServiceError, Unreachable
 
 T = TypeVar("T")
@@ -40,17 +42,16 @@ class AsyncTransport:
         transport: httpx.BaseTransport | httpx.AsyncBaseTransport | None = None,
         blocking: bool = False,
     ) -> None:
-        try:
-            url = httpx.URL(server if "://" in server else f"http://{server}")
-        except httpx.InvalidURL as error:
-            raise InvalidRequest.at(("server",), str(error)) from None
-        if url.scheme not in ("http", "https") or not url.host:
-            raise InvalidRequest.at(("server",), f"{server!r} is not an http or https URL")
-        self.server = str(url).rstrip("/")
+        __tracebackhide__ = True
+        url, login = read_server(server)
+        self._token = token = read_token(token)
+        self.server = hide_tokens(str(url).rstrip("/"))
         self._retry_s = retry_s
         settings: dict[str, Any] = {
             "base_url": url,
             "headers": {"Authorization": f"Bearer {token}"} if token else {},
+            "auth": login,
+            "verify": _authorities(url),
             "timeout": timeout_s,
             "transport": transport,
             # Each waiting job holds a connection, and must not keep the next from being sent.
@@ -89,11 +90,16 @@ class AsyncTransport:
                 )
             except httpx.TransportError as error:
                 fault = str(error) or type(error).__name__
+                if "CERTIFICATE_VERIFY_FAILED" in fault:
+                    fault += "; if a private authority signed it, name that in SSL_CERT_FILE"
+                    patience = 0
             else:
                 if response.status_code not in PASSING_FAULTS:
                     # The refusal of a HEAD has no body to explain it.
                     return response if method == "HEAD" else _checked(response)
-                fault = f"HTTP {response.status_code} {response.text[:200]}".strip()
+                # A gateway's page may repeat the request's headers.
+                page = response.text.replace(self._token, HIDDEN) if self._token else response.text
+                fault = f"HTTP {response.status_code} {page[:200]}".strip()
             give_up_at = give_up_at or time.monotonic() + patience
             if (left := give_up_at - time.monotonic()) <= 0:
                 raise Unreachable(f"no answer from {self.server}: {fault}")
@@ -108,6 +114,7 @@ class Transport:
     """The same, for code that has no event loop."""
 
     def __init__(self, server: str, **settings: Any) -> None:
+        __tracebackhide__ = True
         self._inner = AsyncTransport(server, **settings, blocking=True)
 
     def close(self) -> None:
@@ -118,6 +125,17 @@ class Transport:
 
     def fetch(self, model: type[ModelT], method: str, path: str, **options: Any) -> ModelT:
         return _parsed(model, self.send(method, path, **options))
+
+
+def _authorities(url: httpx.URL) -> ssl.SSLContext:
+    """Whom to trust. httpx would ignore SSL_CERT_FILE wherever it is told to ignore proxies."""
+    if url.scheme == "http":
+        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    try:
+        return httpx.create_ssl_context(trust_env=True)
+    except OSError as error:
+        message = f"expected a file of PEM certificates: {error.strerror}"
+        raise InvalidRequest.at(("SSL_CERT_FILE",), message) from None
 
 
 def finish(coroutine: Coroutine[Any, Any, T]) -> T:

@@ -3,23 +3,33 @@
 # Usage: OPRIG_SERVER=… OPRIG_TOKEN=… sh curl.sh RUN.json
 set -eu
 
+# Answers go to a file, which curl empties before a retry. A pipe would keep the failed one too.
+answer=$(mktemp)
+trap 'rm -f "$answer"' EXIT
+token=$(printf %s "${OPRIG_TOKEN:-none}" | tr -d '[:space:]')
+
 api() {
     path=$1
     shift
+    : >"$answer"
     # The token goes in on stdin, where `ps` cannot see it.
-    echo "Authorization: Bearer ${OPRIG_TOKEN:-none}" |
+    printf 'Authorization: Bearer %s\n' "$token" |
         curl --silent --show-error --fail-with-body --retry 10 --retry-connrefused \
-            --header @- "$@" "$OPRIG_SERVER$path"
+            --header @- --output "$answer" "$@" "${OPRIG_SERVER%/}$path" ||
+        { cat "$answer" >&2; exit 2; }
 }
 
-# With the key, a retry cannot make a second run.
-key="Idempotency-Key: $(hostname)-$$-$(date +%s)"
-run=$(api "/v1/runs?limit=0" --header "$key" --data-binary "@$1") || { echo "$run" >&2; exit 2; }
-id=$(echo "$run" | sed -n 's/^{"id":"\([^"]*\)".*/\1/p')
+# An earlier report must not be read as this run's.
+rm -f oprig.xml
 
-while echo "$run" | grep -q '"finished_at":null'; do
-    run=$(api "/v1/runs/$id?limit=0&wait=30")
+# With the key, a retry cannot make a second run.
+api "/v1/runs?limit=0" --header "Idempotency-Key: $(hostname)-$$-$(date +%s)" --data-binary "@$1"
+id=$(sed -n 's/^{"id":"\([^"]*\)".*/\1/p' "$answer")
+
+while grep -q '"finished_at":null' "$answer"; do
+    api "/v1/runs/$id?limit=0&wait=30"
 done
 
-api "/v1/runs/$id/junit.xml" --output oprig.xml
+api "/v1/runs/$id/junit.xml"
+cat "$answer" >oprig.xml
 grep -q '<testsuites [^>]*failures="0" errors="0"' oprig.xml

@@ -5,9 +5,11 @@ import signal
 import sys
 from collections.abc import Sequence
 from importlib.metadata import EntryPoint, entry_points
+from typing import NoReturn
 
 from oprig import __version__
 from oprig.cli.command import Command, Exit
+from oprig.credentials import hide_secrets, hide_tokens
 from oprig.errors import InvalidRequest, NotFailing, OprigError, SuiteError, TooLarge
 from oprig.spelling import printable
 
@@ -36,8 +38,15 @@ OWN = [
 ]
 
 
+class _Parser(argparse.ArgumentParser):
+    """argparse repeats what it does not understand, and a build's log would keep a secret."""
+
+    def error(self, message: str) -> NoReturn:
+        super().error(" ".join(map(hide_secrets, message.split(" "))))
+
+
 def build_parser(chosen: str | None) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="oprig", description="Check PyTorch ops and models on Arm's Ethos-U NPUs."
     )
     parser.add_argument("--version", action="version", version=f"oprig {__version__}")
@@ -55,13 +64,18 @@ def build_parser(chosen: str | None) -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else argv
     chosen = next((word for word in words if not word.startswith("-")), None)
-    arguments = build_parser(chosen).parse_args(words)
+    parser = build_parser(chosen)
+    arguments, stray = parser.parse_known_args(words)
+    if stray:
+        # The value of a misspelt flag may be a secret of any form.
+        flags = [word.partition("=")[0] for word in stray if word.startswith("--")]
+        parser.error(f"unrecognized arguments: {' '.join(flags or stray)}")
     command: Command = arguments.command
     try:
         return command.run(arguments)
     except OprigError as error:
         for line in str(error).split("\n"):
-            print(f"oprig: {printable(line)}", file=sys.stderr)
+            print(f"oprig: {printable(hide_tokens(line))}", file=sys.stderr)
         return Exit.USAGE if isinstance(error, USAGE_ERRORS) else Exit.NO_VERDICT
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
