@@ -1,6 +1,7 @@
 """The HTTP client, as coroutines. `Client` is made from it."""
 
 import asyncio
+import functools
 import hashlib
 import math
 import os
@@ -43,6 +44,7 @@ RETRY_S = 10.0
 RESTART_S = 90.0
 LONG_POLL_S = 20.0
 PROGRESS_POLL_S = 0.5
+PARTING_S = 5.0
 PAGE = 1000
 
 JobLike = Job | Mapping[str, Any]
@@ -70,14 +72,15 @@ class AsyncClient:
         transport: httpx.BaseTransport | httpx.AsyncBaseTransport | None = None,
     ) -> None:
         self._restart_s = restart_s
-        self._transport = AsyncTransport(
+        self._connect = functools.partial(
+            AsyncTransport,
             server or os.environ.get("OPRIG_SERVER") or DEFAULT_SERVER,
             token=token or os.environ.get("OPRIG_TOKEN"),
-            timeout_s=120.0,
-            retry_s=retry_s,
             transport=transport,
             blocking=self._blocking,
         )
+        self._transport = self._connect(timeout_s=120.0, retry_s=retry_s)
+        self._hasty: AsyncTransport | None = None
 
     async def __aenter__(self) -> Self:
         return self
@@ -86,7 +89,8 @@ class AsyncClient:
         await self.close()
 
     async def close(self) -> None:
-        await self._transport.close()
+        for transport in filter(None, (self._transport, self._hasty)):
+            await transport.close()
 
     async def check(self, /, module: Any, inputs: Any = None, **job_fields: Any) -> Result:
         """As `oprig.check`. Capture holds up the event loop: export is not safe in a thread."""
@@ -99,8 +103,7 @@ class AsyncClient:
         try:
             record = await self.wait(record)
         except (KeyboardInterrupt, asyncio.CancelledError):
-            with suppress(OprigError):
-                await self._transport.send("POST", _path("jobs", record) + "/cancel", retry_s=0)
+            await self.abandon(record)
             raise
         return result_of(record)
 
@@ -148,14 +151,14 @@ class AsyncClient:
         """Wait until a run is finished, and give it with all its jobs."""
         interval = PROGRESS_POLL_S if progress else LONG_POLL_S
         await self._poll(RunRecord, _path("runs", run), timeout_s, interval, progress, limit=0)
-        return await self._whole_run(run, self._restart_s)
+        return await _whole_run(self._transport, run, self._restart_s)
 
     async def get(self, job: JobRecord | str) -> JobRecord:
         return await self._transport.fetch(JobRecord, "GET", _path("jobs", job))
 
     async def get_run(self, run: RunSummary | str) -> RunRecord:
         """Give a run as it stands, with all its jobs."""
-        return await self._whole_run(run, None)
+        return await _whole_run(self._transport, run, None)
 
     @overload
     async def cancel(self, record: JobRecord | str) -> JobRecord: ...
@@ -169,6 +172,35 @@ class AsyncClient:
 
     async def cancel_run(self, run: RunSummary | str) -> RunRecord:
         return await self._transport.fetch(RunRecord, "POST", _path("runs", run) + "/cancel")
+
+    async def abandon(self, job: JobRecord | str) -> None:
+        """Cancel a job on the way out: a service that is away costs seconds, and no error."""
+        with suppress(OprigError):
+            await self._parting().send("POST", _path("jobs", job) + "/cancel")
+
+    async def abandon_run(self, run: RunSummary | str) -> RunRecord:
+        """Cancel a run and give all its jobs, or raise `Unreachable` within seconds."""
+        await self._parting().send("POST", _path("runs", run) + "/cancel")
+        return await _whole_run(self._parting(), run, None)
+
+    async def gather(
+        self,
+        job_ids: Sequence[str],
+        *,
+        name: str | None = None,
+        labels: Mapping[str, str] | None = None,
+    ) -> RunRecord:
+        """Make a run of finished jobs that were sent one by one, and give it with all of them."""
+        body = {"name": name, "labels": dict(labels or {}), "job_ids": list(job_ids)}
+        return await self.get_run(await self._post(RunRecord, "/v1/runs/gather", body, None))
+
+    async def baseline(
+        self, label: str, *, name: str | None = None, labels: Mapping[str, str] | None = None
+    ) -> RunSummary:
+        """Give what `label`, such as `branch=main`, means to a new run of this name and labels."""
+        own = {key: (labels or {}).get(key) for key in ("commit", "repository")}
+        path = "/v1/runs/baseline"
+        return await self._transport.fetch(RunSummary, "GET", path, label=label, name=name, **own)
 
     async def runs(self, labels: Mapping[str, str] | None = None) -> list[RunSummary]:
         """Give the hundred newest runs that have these labels."""
@@ -222,15 +254,10 @@ class AsyncClient:
     async def health(self) -> Health:
         return await self._transport.fetch(Health, "GET", "/healthz")
 
-    async def _whole_run(self, run: RunSummary | str, retry_s: float | None) -> RunRecord:
-        path, jobs, cursor = _path("runs", run), [], None
-        while True:
-            page = await self._transport.fetch(
-                RunRecord, "GET", path, retry_s=retry_s, limit=PAGE, cursor=cursor
-            )
-            jobs += page.jobs
-            if not (cursor := page.next_cursor):
-                return page.model_copy(update={"jobs": jobs})
+    def _parting(self) -> AsyncTransport:
+        """For a caller that was told to stop, and will be killed if it lingers."""
+        self._hasty = self._hasty or self._connect(timeout_s=PARTING_S, retry_s=0)
+        return self._hasty
 
     async def _artifact_digests(self, job: JobRecord | str) -> dict[str, str]:
         record = job if isinstance(job, JobRecord) and job.result else await self.get(job)
@@ -267,6 +294,19 @@ class AsyncClient:
             if time.monotonic() >= deadline:
                 why = f": {record.waiting}" if record.waiting else ""
                 raise WaitTimeout(f"{record.id} is still {record.state} after {timeout_s} s{why}")
+
+
+async def _whole_run(
+    transport: AsyncTransport, run: RunSummary | str, retry_s: float | None
+) -> RunRecord:
+    path, jobs, cursor = _path("runs", run), [], None
+    while True:
+        page = await transport.fetch(
+            RunRecord, "GET", path, retry_s=retry_s, limit=PAGE, cursor=cursor
+        )
+        jobs += page.jobs
+        if not (cursor := page.next_cursor):
+            return page.model_copy(update={"jobs": jobs})
 
 
 def _path(kind: str, record: JobRecord | RunSummary | str) -> str:

@@ -1,5 +1,6 @@
 """What the service says of its jobs, runs, workers and targets."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, Literal
 
@@ -7,12 +8,17 @@ from pydantic import Field
 
 from oprig.job import Xfail
 from oprig.model import Answer
-from oprig.result import Result, Verdict
+from oprig.result import Cause, Result, Verdict
 from oprig.targets import Executed
 
 State = Literal["queued", "running", "done", "cancelled"]
 FINISHED: tuple[State, ...] = ("done", "cancelled")
 Outcome = Literal["reported", "lab", "interrupted", "cancelled"]
+
+
+def fails_build(verdict: str | None, job: Mapping[str, Any]) -> bool:
+    """A `fail` does, and a strict `xpass`. Only for an `xpass` is the job looked at."""
+    return verdict == "fail" or (verdict == "xpass" and Xfail.parse(job["xfail"]).strict)
 
 
 class Attempt(Answer):
@@ -43,10 +49,21 @@ class JobRecord(Answer):
     result: Result | None = None
 
     @property
+    def case(self) -> tuple[str, str, str]:
+        return self.name, self.target, self.scheme
+
+    @property
+    def verdict(self) -> Verdict | None:
+        return self.result.verdict if self.result else None
+
+    @property
+    def cause(self) -> Cause | None:
+        return self.result.cause if self.result else None
+
+    @property
     def failed(self) -> bool:
         """Whether this should fail a build: a `fail`, or a strict `xpass`."""
-        verdict = self.result.verdict if self.result else None
-        return verdict == "fail" or (verdict == "xpass" and Xfail.parse(self.job["xfail"]).strict)
+        return fails_build(self.verdict, self.job)
 
 
 class JobPage(Answer):
@@ -135,7 +152,11 @@ class TargetList(Answer):
 
 
 class Health(Answer):
-    status: Literal["ok"] = "ok"
+    status: Literal["ok", "stalled"] = "ok"
     version: str
     workers: int
     """How many are live."""
+    queue_still_s: float = 0
+    """For how long jobs have waited while no worker was at work."""
+    reason: str | None = None
+    """Why the queue is stalled."""

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from oprig.bounds import Bounds
 from oprig.errors import NotFound
-from oprig.job import Tolerance
 from oprig.model import Answer
 
 Array = NDArray[Any]
@@ -93,10 +93,10 @@ class _Map:
         )
 
 
-def summarize(got: Path, want: Path, scale: float | None, tolerance: Tolerance) -> Plots:
+def summarize(got: Path, want: Path, bounds: Bounds) -> Plots:
     shape = _common_shape(got, want)
     low, high, max_error, not_finite = math.inf, -math.inf, 0.0, 0
-    for piece in _pieces(got, want, scale, tolerance):
+    for piece in _pieces(got, want, bounds):
         for values in (piece.got, piece.want):
             low = min(low, values.min(where=piece.finite, initial=math.inf))
             high = max(high, values.max(where=piece.finite, initial=-math.inf))
@@ -107,7 +107,7 @@ def summarize(got: Path, want: Path, scale: float | None, tolerance: Tolerance) 
     maps = [_Map(shape, axes) for axes in (long[-2:], *([axis] for axis in long[:-2]))]
     points = np.full((2, 2 * SCATTER_BINS**2), math.nan)
     counts = np.zeros(2 * ERROR_BINS, np.int64)
-    for piece in _pieces(got, want, scale, tolerance):
+    for piece in _pieces(got, want, bounds):
         y, x, error, wrong = (
             values[piece.finite] for values in (piece.got, piece.want, piece.error, piece.wrong)
         )
@@ -162,9 +162,7 @@ def _read(path: Path, start: int) -> Array:
     return values.view(values.real.dtype)
 
 
-def _pieces(
-    got_path: Path, want_path: Path, scale: float | None, tolerance: Tolerance
-) -> Iterator[_Piece]:
+def _pieces(got_path: Path, want_path: Path, bounds: Bounds) -> Iterator[_Piece]:
     position = 0
     for start in range(0, _open(got_path).size, PIECE):
         raw = _read(got_path, start), _read(want_path, start)
@@ -173,23 +171,11 @@ def _pieces(
             finite = np.isfinite(got) & np.isfinite(want)
             wrong = raw[0] != raw[1]
             if raw[0].dtype.kind == "f":
-                wrong &= ~(np.isnan(got) & np.isnan(want))
-                wrong &= ~finite | (_excess(got, want, scale, tolerance) > tolerance.atol)
+                wrong = bounds.needed_atol(got, want) > bounds.atol
             got, want = got.clip(-LARGEST, LARGEST), want.clip(-LARGEST, LARGEST)
             error = np.where(finite, got - want, 0.0)
         yield _Piece(position, got, want, error, finite, wrong)
         position += got.size
-
-
-def _excess(got: Array, want: Array, scale: float | None, tolerance: Tolerance) -> Array:
-    """The rule by which workers judge. A test holds the two together."""
-    error = np.abs(got - want)
-    if scale:
-        whole = np.rint(error / scale) * scale
-        slack = np.maximum(np.abs(got), np.abs(want)) * 2.0**-22
-        error = np.where((whole > 0) & (np.abs(error - whole) <= slack), whole, error)
-    excess: Array = error - tolerance.qtol * (scale or 0.0) - tolerance.rtol * np.abs(want)
-    return excess
 
 
 def _bin(values: Array, low: float, high: float, bins: int) -> Array:

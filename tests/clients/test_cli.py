@@ -3,11 +3,12 @@ import re
 import signal
 import socket
 import subprocess
+from xml.etree import ElementTree
 
 import pytest
 
 from tests.jobs import COSH, FILL, NEG_OF_RELU, normal, op
-from tests.serving import OPRIG, clean_environment, oprig, outcome, until
+from tests.serving import OPRIG, PATIENCE_S, clean_environment, oprig, outcome, until
 
 INVALID = op("mm", normal(2, 3), normal(2, 3))
 
@@ -77,6 +78,27 @@ def test_a_signal_cancels_the_run(idle_service, suite, stop):
     assert cli.returncode == 3
     (run,) = until(lambda: idle_service.client.runs({"by": str(stop)}))
     assert run.state == "cancelled"
+
+
+@pytest.mark.parametrize(("stop", "status"), [(signal.SIGTERM, 3), (signal.SIGKILL, -9)])
+def test_a_stop_while_the_service_is_frozen_leaves_a_red_report(
+    idle_service, suite, tmp_path, stop, status
+):
+    report = tmp_path / "junit.xml"
+    command = [*OPRIG, "run", suite(COSH), "--server", idle_service.url, "--junit", report]
+    cli = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=clean_environment())
+    try:
+        assert "no worker is live" in cli.stderr.readline()
+        idle_service.process.send_signal(signal.SIGSTOP)
+        cli.send_signal(stop)
+        said = cli.communicate(timeout=PATIENCE_S)[1]
+    finally:
+        idle_service.process.send_signal(signal.SIGCONT)
+        cli.kill()
+    assert cli.returncode == status
+    assert ElementTree.parse(report).getroot().get("errors") == "1"
+    for text in (said, report.read_text()):
+        assert ("may still be running" in text) == (stop == signal.SIGTERM)
 
 
 def test_without_a_server_it_starts_a_private_one_and_leaves_nothing(suite, tmp_path):

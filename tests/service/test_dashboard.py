@@ -7,8 +7,9 @@ import subprocess
 import pytest
 from playwright.sync_api import expect
 
+from oprig.ci.costs import ESTIMATES
 from oprig.links import job_link, run_link
-from tests.jobs import COSH, FILL, NEG_OF_RELU
+from tests.jobs import COSH, FILL, NEG_OF_RELU, normal, step
 from tests.serving import PATIENCE_S, clean_environment, oprig, serving
 from tools.browser import chromium
 
@@ -69,6 +70,21 @@ def test_only_the_failures_run_again(page, service):
 def test_a_job_that_ran_nothing_is_not_shown_as_right(page, service):
     page.goto(job_link(service.url, service.client.run(COSH | {"runner": "none"}).id))
     expect(page.locator(".verdict h2")).to_have_text("It passed, but no number was compared")
+
+
+def test_a_pass_shows_its_ops_on_the_cpu_and_what_its_cycles_leave_out(page, service):
+    graph = [step("t", "tanh", "$0"), step("y", "atan2", "$t", "$t")]
+    job = {"graph": graph, "inputs": [normal(4)], "target": "ethos-u55"}
+    run = service.client.wait(service.client.submit_run([job | {"expect": {"delegates": "any"}}]))
+    page.goto(run_link(service.url, run.id))
+    expect(page.locator(".cell.pass")).to_contain_text(re.compile("On the CPU: .*atan2"))
+    page.locator(".cell").click()
+    expect(page.locator(".verdict")).to_contain_text(re.compile("On the CPU: .*atan2"))
+    expect(page.locator("main")).to_contain_text(ESTIMATES)
+    expect(page.locator("main")).to_contain_text(re.compile(r"off by atol \d"))
+    page.get_by_role("link", name="This case over time").click()
+    expect(page.locator("tbody")).to_contain_text("atan2")
+    expect(page.locator("main")).to_contain_text(ESTIMATES)
 
 
 def test_a_mistake_shows_beside_its_field_and_the_mended_job_fills_the_matrix(page, service):

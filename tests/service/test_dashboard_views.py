@@ -7,6 +7,7 @@ import httpx
 import numpy as np
 import pytest
 
+from oprig.bounds import Bounds
 from oprig.job import Tolerance
 from oprig.result import Result
 from oprig_pytest.summary import links
@@ -29,9 +30,10 @@ def test_the_plots_count_what_the_judge_counts(tmp_path, dtype, shape):
         got[0, 0, :3], want[0, 0, :3] = [np.nan, np.inf, np.nan], [np.nan, -np.inf, 1]
     np.save(tmp_path / "got", got)
     np.save(tmp_path / "want", want)
-    plots = summarize(tmp_path / "got.npy", tmp_path / "want.npy", scale, tolerance)
+    plots = summarize(tmp_path / "got.npy", tmp_path / "want.npy", Bounds(0, 0, 1, scale))
     judged = compare(0, got, want, scale, tolerance)
-    assert (plots.wrong, plots.max_error) == (judged.mismatches, judged.max_abs_error)
+    assert plots.wrong == judged.mismatches
+    assert judged.max_abs_error == (np.inf if plots.not_finite else plots.max_error)
     assert sum(plots.within.histogram + plots.beyond.histogram) + plots.not_finite == plots.elements
 
 
@@ -40,7 +42,7 @@ def test_one_wrong_element_shows_where_it_is(tmp_path):
     np.save(tmp_path / "want", array)
     array[99, 7, 11] = 5
     np.save(tmp_path / "got", array)
-    plots = summarize(tmp_path / "got.npy", tmp_path / "want.npy", None, Tolerance())
+    plots = summarize(tmp_path / "got.npy", tmp_path / "want.npy", Bounds(1e-3, 1e-3, 1, None))
     assert plots.beyond.points == [(0, 5)]
     assert [np.argwhere(each.wrong).tolist() for each in plots.maps] == [[[7, 11]], [[0, 47]]]
 
@@ -70,15 +72,18 @@ def test_an_op_is_right_only_where_that_was_checked(change, support):
 def test_the_grid_finds_the_changes_that_ci_finds(service):
     kinds = [FILL, WRONG, WRONG | {"xfail": "known"}, FILL | {"xfail": "stale"}]
     kinds += [FILL | {"xfail": {"strict": False}}, FILL | {"expect": {"executed": "firmware"}}]
+    kinds += [FILL | {"expect": {"refusal": True}}]
     pairs, client, name = list(itertools.product(kinds, kinds)), service.client, uuid.uuid4().hex
     base, run = (
-        client.wait(client.submit_run({"name": name, "jobs": [p[side] for p in pairs]}))
-        for side in (0, 1)
+        client.wait(client.submit_run({"name": name, "jobs": jobs}))
+        for jobs in ([p[side] | {"name": str(n)} for n, p in enumerate(pairs)] for side in (0, 1))
     )
     grid = httpx.get(f"{service.url}/v1/views/runs/{run.id}").json()
     cells = [cell for row in grid["rows"] for cell in row["cells"]]
     ci = client.compare(run, base)
     lists = {"new_failure": ci.new_failures, "new_error": ci.new_errors, "mended": ci.mended}
+    lists["repeated_error"] = ci.repeated_errors
+    assert any(change.new_faults for change in ci.new_failures)
     for change, listed in lists.items():
         assert listed
         shown = {cell["job"]["id"] for cell in cells if cell["change"] == change}

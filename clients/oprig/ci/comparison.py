@@ -1,22 +1,19 @@
 """A run against a baseline."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from pydantic import Field, computed_field
 
-from oprig.errors import InvalidRequest
-from oprig.explanation import outcome, worst_output
+from oprig.ci.changes import faults_of, has_verdict, kind_of_change, pair_cases, substance
+from oprig.ci.costs import host_ops
+from oprig.explanation import outcome
 from oprig.model import Answer
 from oprig.numbers import Number
-from oprig.records import JobRecord, RunRecord, RunSummary
+from oprig.records import JobRecord, RunRecord
 from oprig.result import Result
-from oprig.spelling import quote
 
 ALLOWED_GROWTH = 0.05
 FIGURES = ("cycles", "sram_bytes", "dram_bytes", "flash_bytes", "scratch_bytes")
-# These have no bearing on a verdict.
-INCIDENTAL = ("name", "labels", "priority", "cache")
 
 
 class Change(Answer):
@@ -31,6 +28,15 @@ class Change(Answer):
     message: str
     flaky: bool
     """The verdict changed, though the job, the runner and the toolchain are the same."""
+    new_faults: list[str] = Field(default_factory=list)
+    """For a case that failed before too: the causes and wrong outputs that it did not have."""
+
+    @property
+    def now(self) -> str:
+        """`after`, with what that alone does not show."""
+        news = [f"new: {', '.join(self.new_faults)}"] if self.new_faults else []
+        remarks = news * (self.before == self.after) + ["flaky"] * self.flaky
+        return self.after + "".join(f" ({remark})" for remark in remarks)
 
 
 class Growth(Answer):
@@ -39,9 +45,15 @@ class Growth(Answer):
     scheme: str
     job_id: str
     figure: str
-    """`max_abs_error`, or a figure of `performance`."""
+    """`max_abs_error`, `frobenius`, `host_ops`, or a figure of `performance`."""
+    op: str | None = None
+    """With `host_ops`: the op that is on the CPU more often than it was."""
     before: Number
     after: Number
+
+    @property
+    def subject(self) -> str:
+        return f"{self.op} on the CPU" if self.op else self.figure
 
 
 class Comparison(Answer):
@@ -50,6 +62,8 @@ class Comparison(Answer):
     new_failures: list[Change] = Field(default_factory=list)
     new_errors: list[Change] = Field(default_factory=list)
     """Cases that reached no verdict this time, unless the baseline has the same error."""
+    repeated_errors: list[Change] = Field(default_factory=list)
+    """Those where it has. Nothing is known of them, so they keep a build from passing too."""
     mended: list[Change] = Field(default_factory=list)
     flaky: list[Change] = Field(default_factory=list)
     growth: list[Growth] = Field(default_factory=list)
@@ -61,69 +75,49 @@ class Comparison(Answer):
     def regressed(self) -> bool:
         return bool(self.new_failures or self.growth)
 
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def passed(self) -> bool:
+        """Nothing regressed, and every case has a verdict."""
+        return not (self.regressed or self.new_errors or self.repeated_errors)
 
-def read_label(text: str, at: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not (name and equals):
-        raise InvalidRequest.at((at,), f"expected a label such as branch=main, not {quote(text)}")
-    return name, value
-
-
-def choose_baseline(newest_first: Sequence[RunSummary], name: str | None) -> RunSummary | None:
-    """The newest run that went to its end: of the same name if possible, as suites share labels."""
-    done = [run for run in newest_first if run.state == "done"]
-    return next((run for run in done if run.name == name), done[0] if done else None)
+    @property
+    def headline(self) -> str:
+        if self.regressed:
+            return "regressions"
+        return "no regressions" if self.passed else "some cases have no verdict"
 
 
 def compare_runs(
     run: RunRecord, base: RunRecord, allowed_growth: float = ALLOWED_GROWTH
 ) -> Comparison:
-    now, then = _by_case(run.jobs), _by_case(base.jobs)
+    pairs = pair_cases(run.jobs, base.jobs)
+    kept = sum(old is not None for _, old in pairs)
     comparison = Comparison(
-        run_id=run.id,
-        base_id=base.id,
-        added=len(now.keys() - then.keys()),
-        removed=len(then.keys() - now.keys()),
+        run_id=run.id, base_id=base.id, added=len(run.jobs) - kept, removed=len(base.jobs) - kept
     )
-    for case, job in now.items():
-        old = then.get(case)
-        change = _change(job, old)
-        if job.failed and not (old and old.failed):
-            comparison.new_failures.append(change)
-        elif not _has_verdict(job):
-            if job.state == "cancelled" or (job.result and change.before != change.after):
-                comparison.new_errors.append(change)
-        elif old and _is_mended(job, old):
-            comparison.mended.append(change)
-        elif old and job.result and old.result:
-            comparison.growth += _growth(job, job.result, old.result, allowed_growth)
+    lists = {
+        "new_failure": comparison.new_failures,
+        "new_error": comparison.new_errors,
+        "repeated_error": comparison.repeated_errors,
+        "mended": comparison.mended,
+    }
+    for job, old in pairs:
+        kind, change = kind_of_change(job, old), _change(job, old)
+        if kind in lists:
+            lists[kind].append(change)
         if change.flaky:
             comparison.flaky.append(change)
+        if old and kind != "new_failure" and has_verdict(job):
+            comparison.growth += _left_the_npu(job, old)
+            # A program that was wrong is no measure of what a right one should cost.
+            if kind != "mended":
+                comparison.growth += _grown(job, old, allowed_growth)
     return comparison
 
 
-def _by_case(jobs: Sequence[JobRecord]) -> dict[tuple[str, str, str, int], JobRecord]:
-    """Jobs that share a name, as when only their options differ, are paired in order."""
-    seen: Counter[tuple[str, str, str]] = Counter()
-    cases = {}
-    for job in jobs:
-        case = job.name, job.target, job.scheme
-        cases[*case, seen[case]] = job
-        seen[case] += 1
-    return cases
-
-
-def _has_verdict(job: JobRecord) -> bool:
-    return job.result is not None and job.result.verdict != "error"
-
-
-def _is_mended(job: JobRecord, old: JobRecord) -> bool:
-    """A failure that is now declared an xfail is not mended."""
-    right = job.result is not None and job.result.cause is None
-    return right and _has_verdict(old) and old.result is not None and old.result.cause is not None
-
-
 def _change(job: JobRecord, old: JobRecord | None) -> Change:
+    new_faults = faults_of(job) - faults_of(old) if old and old.failed and job.failed else ()
     return Change(
         name=job.name,
         target=job.target,
@@ -134,30 +128,49 @@ def _change(job: JobRecord, old: JobRecord | None) -> Change:
         after=outcome(job),
         message=job.result.message if job.result else "",
         flaky=old is not None and _is_flaky(job, old),
+        new_faults=sorted(new_faults),
     )
 
 
 def _is_flaky(job: JobRecord, old: JobRecord) -> bool:
-    if not (job.result and old.result and _has_verdict(job) and _has_verdict(old)):
+    if not (job.result and old.result and has_verdict(job) and has_verdict(old)):
         return False
-    new_job, old_job = ({k: v for k, v in r.job.items() if k not in INCIDENTAL} for r in (job, old))
     # A job that stopped before it ran has no runner to differ in.
     runners = {job.result.runner, old.result.runner} - {None}
-    alike = new_job == old_job and job.result.versions == old.result.versions and len(runners) < 2
-    return alike and job.result.verdict != old.result.verdict
+    alike = job.result.versions == old.result.versions and len(runners) < 2
+    return job.verdict != old.verdict and alike and substance(job) == substance(old)
 
 
-def _growth(job: JobRecord, new: Result, old: Result, allowed: float) -> Iterator[Growth]:
-    pairs: dict[str, tuple[float, float]] = {}
-    worst, was = worst_output(new), worst_output(old)
-    # An error within `atol` is rounding, whatever multiple of the old one it is.
-    if worst and was and (worst.max_abs_error or 0) > new.tolerance.atol:
-        pairs["max_abs_error"] = was.max_abs_error or 0, worst.max_abs_error or 0
+def _left_the_npu(job: JobRecord, old: JobRecord) -> Iterator[Growth]:
+    """No figure shows this: the NPU's cycles even drop."""
+    if old.result and old.result.delegation:
+        now, then = host_ops(job.target, job.result), host_ops(old.target, old.result)
+        for op in now - then:
+            yield _growth(job, "host_ops", then[op], now[op], op)
+
+
+def _grown(job: JobRecord, old: JobRecord, allowed: float) -> Iterator[Growth]:
+    if job.result and old.result:
+        for figure, before, after in _figures(job.result, old.result):
+            if after > before * (1 + allowed):
+                yield _growth(job, figure, before, after)
+
+
+def _figures(new: Result, old: Result) -> Iterator[tuple[str, float, float]]:
+    # An error within its tolerance is no regression, whatever multiple of the old one it is.
+    for was, output in zip(old.outputs, new.outputs, strict=False):
+        if output.passed is False and was.max_abs_error is not None:
+            yield "max_abs_error", was.max_abs_error, output.max_abs_error or 0
+        if output.quantization and not output.quantization.passed and was.quantization:
+            yield "frobenius", was.quantization.frobenius, output.quantization.frobenius
     for name in FIGURES:
         before, after = (getattr(result.performance, name, None) for result in (old, new))
         if before and after and before.source == after.source:
-            pairs[name] = before.value, after.value
+            yield name, before.value, after.value
+
+
+def _growth(
+    job: JobRecord, figure: str, before: float, after: float, op: str | None = None
+) -> Growth:
     case = {"name": job.name, "target": job.target, "scheme": job.scheme, "job_id": job.id}
-    for name, (before, after) in pairs.items():
-        if after > before * (1 + allowed):
-            yield Growth(**case, figure=name, before=before, after=after)
+    return Growth(**case, figure=figure, op=op, before=before, after=after)

@@ -4,7 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from oprig.ci.changes import has_verdict
 from oprig.ci.comparison import Change, Comparison
+from oprig.ci.costs import ESTIMATES, describe_cycles, describe_host_ops, has_estimates
 from oprig.explanation import outcome, tally
 from oprig.records import JobRecord, RunRecord
 from oprig.spelling import printable
@@ -24,13 +26,24 @@ def markdown_summary(run: RunRecord, comparison: Comparison | None = None) -> st
     ]
     if comparison:
         parts += _changes(comparison)
-    troubled = (j for j in run.jobs if j.failed or not j.result or j.result.verdict == "error")
+    troubled = (job for job in run.jobs if job.failed or not has_verdict(job))
     parts += _table(
         "Failures and errors",
         (*CASE, "Verdict", "Why"),
-        ((j.name, j.target, j.scheme, outcome(j), _why(j)) for j in troubled),
+        ((*job.case, outcome(job), _why(job)) for job in troubled),
     )
+    for title, column, describe in (
+        ("Ops on the CPU", "Ops", describe_host_ops),
+        ("Cycles", "Cycles", describe_cycles),
+    ):
+        rows = ((*job.case, words) for job in run.jobs if (words := describe(job)))
+        parts += _table(title, (*CASE, column), rows)
+    parts += [ESTIMATES] * has_estimates(run.jobs)
     return "\n\n".join(parts) + "\n"
+
+
+def unfinished_summary(reason: str) -> str:
+    return f"## oprig\n\n**No verdict**: {code_span(reason)}\n"
 
 
 def _why(job: JobRecord) -> str | None:
@@ -38,25 +51,24 @@ def _why(job: JobRecord) -> str | None:
 
 
 def _changes(comparison: Comparison) -> list[str]:
-    verdict = "regressions" if comparison.regressed else "no regressions"
     counts = f"{comparison.added} cases added, {comparison.removed} removed"
-    parts = [f"Against {code_span(comparison.base_id)}: **{verdict}**; {counts}."]
+    parts = [f"Against {code_span(comparison.base_id)}: **{comparison.headline}**; {counts}."]
     for title, changes in (
         ("New failures", comparison.new_failures),
         ("New errors", comparison.new_errors),
+        ("Errors that the baseline has too", comparison.repeated_errors),
         ("Mended", comparison.mended),
     ):
         parts += _table(title, (*CASE, "Before", "After"), map(_change_row, changes))
     rows = (
-        (g.name, g.target, g.scheme, g.figure, f"{g.before:.7g}", f"{g.after:.7g}")
+        (g.name, g.target, g.scheme, g.subject, f"{g.before:.7g}", f"{g.after:.7g}")
         for g in comparison.growth
     )
     return parts + _table("Growth", (*CASE, "Figure", "Before", "After"), rows)
 
 
 def _change_row(change: Change) -> Sequence[str | None]:
-    after = change.after + " (flaky)" * change.flaky
-    return change.name, change.target, change.scheme, change.before, after
+    return change.name, change.target, change.scheme, change.before, change.now
 
 
 def _table(title: str, header: Sequence[str], rows: Iterable[Sequence[str | None]]) -> list[str]:

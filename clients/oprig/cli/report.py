@@ -1,6 +1,9 @@
 """A finished run, for a person to read."""
 
+from collections.abc import Iterator
+
 from oprig.ci.comparison import Comparison
+from oprig.ci.costs import ESTIMATES, describe_cycles, describe_host_ops, has_estimates
 from oprig.cli.text import Cell, Terminal
 from oprig.explanation import describe_error, explain, outcome, tally, worst_output
 from oprig.links import job_link
@@ -8,11 +11,17 @@ from oprig.records import JobRecord, RunRecord
 
 STYLES = {"pass": "green", "xfail": "yellow", "xpass": "magenta", "fail": "bold red"}
 HEADER = ("Job", "Target", "Scheme", "Verdict", "Executed", "Max error")
+# These columns are left out of a table that has nothing for them.
+COSTS = {"Cycles": describe_cycles, "On the CPU": describe_host_ops}
 
 
 def print_report(run: RunRecord, terminal: Terminal, server: str | None = None) -> None:
     """With a `server`, each failure links to its page there."""
-    terminal.table(HEADER, map(_row, run.jobs))
+    costs = {title: say for title, say in COSTS.items() if any(map(say, run.jobs))}
+    rows = ([*_row(job), *(say(job) for say in costs.values())] for job in run.jobs)
+    terminal.table([*HEADER, *costs], rows)
+    if has_estimates(run.jobs):
+        terminal.line((ESTIMATES, "dim"))
     for record in run.jobs:
         if record.result and (record.failed or record.result.verdict == "error"):
             terminal.line()
@@ -26,23 +35,26 @@ def print_report(run: RunRecord, terminal: Terminal, server: str | None = None) 
 
 
 def print_comparison(comparison: Comparison, terminal: Terminal) -> None:
-    verdict = "regressions" if comparison.regressed else "no regressions"
     terminal.line()
-    terminal.line(
-        (f"against {comparison.base_id}: {verdict}", "bold"),
-        f" ({comparison.added} cases added, {comparison.removed} removed)",
-    )
+    for cells in comparison_lines(comparison):
+        terminal.line(*cells)
+
+
+def comparison_lines(comparison: Comparison) -> Iterator[tuple[tuple[str, str], str]]:
+    """Each line as its first words with their style, and the rest."""
+    counts = f" ({comparison.added} cases added, {comparison.removed} removed)"
+    yield (f"against {comparison.base_id}: {comparison.headline}", "bold"), counts
     for title, changes in (
-        (("new failure", "bold red"), comparison.new_failures),
-        (("new error", "red"), comparison.new_errors),
-        (("mended", "green"), comparison.mended),
+        (("  new failure", "bold red"), comparison.new_failures),
+        (("  new error", "red"), comparison.new_errors),
+        (("  still no verdict", "red"), comparison.repeated_errors),
+        (("  mended", "green"), comparison.mended),
     ):
         for c in changes:
-            step = f"{c.before or 'absent'} -> {c.after}" + " (flaky)" * c.flaky
-            terminal.line("  ", title, f"  {c.name}  {c.target} {c.scheme}: {step}")
+            yield title, f"  {c.name}  {c.target} {c.scheme}: {c.before or 'absent'} -> {c.now}"
     for g in comparison.growth:
-        step = f"{g.figure} {g.before:.7g} -> {g.after:.7g}"
-        terminal.line("  ", ("growth", "yellow"), f"  {g.name}  {g.target} {g.scheme}: {step}")
+        step = f"{g.subject} {g.before:.7g} -> {g.after:.7g}"
+        yield ("  growth", "yellow"), f"  {g.name}  {g.target} {g.scheme}: {step}"
 
 
 def _verdict(record: JobRecord) -> Cell:

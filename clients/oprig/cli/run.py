@@ -3,10 +3,14 @@
 import argparse
 import re
 import signal
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from oprig.ci.comparison import Comparison, compare_runs
+from oprig.ci.baseline import BASELINE
+from oprig.ci.changes import has_verdict
+from oprig.ci.comparison import compare_runs
+from oprig.ci.gate import find_baseline, is_file, run_json, run_labels
 from oprig.cli import ci, models
 from oprig.cli.command import Command, Exit, add_setting, whole_number
 from oprig.cli.connect import add_server, connect
@@ -14,10 +18,11 @@ from oprig.cli.progress import show_progress
 from oprig.cli.report import print_comparison, print_report
 from oprig.cli.text import Terminal
 from oprig.client import Client
-from oprig.errors import SuiteError
+from oprig.errors import OprigError, SuiteError, Unreachable
 from oprig.links import run_link
 from oprig.local import usable_cores
 from oprig.records import RunRecord
+from oprig.run import Run
 from oprig.suite import Suite
 
 
@@ -33,37 +38,60 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    suite = models.load_files(arguments)
-    suite = ci.with_labels(suite, arguments.label)
-    if arguments.no_cache:
-        fresh = [entry | {"cache": False} for entry in suite.run.jobs]
-        suite = replace(suite, run=suite.run.model_copy(update={"jobs": fresh}))
+    # A command that is killed must leave neither an empty report, nor an earlier one.
+    ci.write_unfinished(arguments, "oprig was stopped before the run had ended")
     ci.check_arguments(arguments)
     # CI stops a step with SIGTERM, which should cancel the run as Ctrl-C does.
     for stop in (signal.SIGTERM, signal.SIGINT):
         signal.signal(stop, signal.default_int_handler)
-    workers = arguments.workers or min(usable_cores(), suite.run.size)
-    with connect(arguments.server, workers=workers) as client:
-        base = arguments.baseline and ci.find_baseline(client, arguments.baseline, suite.run.name)
-        record = _finish(client, suite, quiet=arguments.json)
+    with ExitStack() as stack:
+        try:
+            suite = _load(arguments)
+            workers = arguments.workers or min(usable_cores(), suite.run.size)
+            client = stack.enter_context(connect(arguments.server, workers=workers))
+            base = _find_baseline(client, suite, arguments.baseline)
+            if base:
+                suite = _labelled(suite, suite.run.labels | {BASELINE: base.id})
+            record = _finish(client, suite, quiet=arguments.json)
+        except OprigError as error:
+            ci.write_unfinished(arguments, str(error))
+            raise
         comparison = compare_runs(record, base, arguments.allow_growth / 100) if base else None
         ci.write_reports(arguments, record, comparison)
         if arguments.json:
-            shown = record.model_copy(update={"comparison": comparison} if comparison else {})
-            print(shown.model_dump_json(indent=2, ensure_ascii=True))
+            print(run_json(record, comparison))
         else:
             print_report(record, Terminal(), arguments.server)
             if comparison:
                 print_comparison(comparison, Terminal())
             # A private service ends with this command, and a baseline from a file may be on none.
             if arguments.server:
-                stored = base and not arguments.baseline.lower().endswith(".json")
-                Terminal().line(run_link(arguments.server, record.id, base.id if stored else None))
+                base_id = base.id if base and not is_file(arguments.baseline) else None
+                Terminal().line(run_link(arguments.server, record.id, base_id))
         if arguments.artifacts:
             _save_artifacts(client, record, arguments.artifacts)
     if comparison and arguments.regressions_only:
-        return regression_exit_code(comparison)
+        return ci.regression_exit_code(comparison)
     return exit_code(record)
+
+
+def _load(arguments: argparse.Namespace) -> Suite:
+    suite = models.load_files(arguments)
+    suite = _labelled(suite, run_labels(suite.run.labels, arguments.label, "--label"))
+    if arguments.no_cache:
+        fresh = [entry | {"cache": False} for entry in suite.run.jobs]
+        suite = replace(suite, run=suite.run.model_copy(update={"jobs": fresh}))
+    return suite
+
+
+def _labelled(suite: Suite, labels: dict[str, str]) -> Suite:
+    return replace(suite, run=Run.parse(suite.run.to_json() | {"labels": labels}))
+
+
+def _find_baseline(client: Client, suite: Suite, reference: str | None) -> RunRecord | None:
+    if not reference:
+        return None
+    return find_baseline(lambda: client, reference, suite.run.name, suite.run.labels, "--baseline")
 
 
 def _finish(client: Client, suite: Suite, *, quiet: bool) -> RunRecord:
@@ -74,7 +102,10 @@ def _finish(client: Client, suite: Suite, *, quiet: bool) -> RunRecord:
         with show_progress() as progress:
             return client.wait_run(record, progress=progress)
     except KeyboardInterrupt:
-        return client.get_run(client.cancel_run(record))
+        try:
+            return client.abandon_run(record)
+        except Unreachable as error:
+            raise Unreachable(f"stopped, but {record.id} may still be running: {error}") from None
 
 
 def _save_artifacts(client: Client, run: RunRecord, folder: Path) -> None:
@@ -90,15 +121,7 @@ def _save_artifacts(client: Client, run: RunRecord, folder: Path) -> None:
 def exit_code(run: RunRecord) -> Exit:
     if any(job.failed for job in run.jobs):
         return Exit.FAILURE
-    if any(job.result is None or job.result.verdict == "error" for job in run.jobs):
-        return Exit.NO_VERDICT
-    return Exit.OK
-
-
-def regression_exit_code(comparison: Comparison) -> Exit:
-    if comparison.regressed:
-        return Exit.FAILURE
-    return Exit.NO_VERDICT if comparison.new_errors else Exit.OK
+    return Exit.OK if all(map(has_verdict, run.jobs)) else Exit.NO_VERDICT
 
 
 RUN = Command(add_arguments, run)

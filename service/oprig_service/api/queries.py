@@ -49,6 +49,15 @@ class RunView(Wait, Paging):
     pass
 
 
+class BaselineQuery(Parameters):
+    label: str
+    """What the baseline must have, such as `branch=main`."""
+    name: str | None = None
+    """This and the rest describe the run that is to be held against it."""
+    commit: str | None = None
+    repository: str | None = None
+
+
 class RunFilter(Paging):
     name: str | None = None
     label: list[Annotated[str, StringConstraints(pattern="=")]] = Field([], max_length=100)

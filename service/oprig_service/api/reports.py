@@ -7,20 +7,14 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import Field
 from sqlalchemy import Connection
 
-from oprig.ci.comparison import (
-    ALLOWED_GROWTH,
-    Comparison,
-    choose_baseline,
-    compare_runs,
-    read_label,
-)
+from oprig.ci.baseline import read_label
+from oprig.ci.comparison import ALLOWED_GROWTH, Comparison, compare_runs
 from oprig.ci.junit import junit_xml
-from oprig.errors import NotFound
-from oprig.spelling import quote
 from oprig_service.api.access import may
 from oprig_service.api.context import Service
 from oprig_service.api.queries import Wait
-from oprig_service.store.records import runs_before, whole_run
+from oprig_service.store.baselines import labelled_baseline
+from oprig_service.store.records import whole_run
 
 router = APIRouter(prefix="/v1/runs/{run_id}", tags=["runs"], dependencies=[may("read")])
 
@@ -42,7 +36,7 @@ async def get_junit(run_id: str, service: Service, query: Annotated[Wait, Query(
 async def compare(
     run_id: str, base: str, service: Service, query: Annotated[Comparing, Query()]
 ) -> Comparison:
-    """`base` is a run's id, or a label such as `branch=main`: the last finished run before this."""
+    """`base` is a run's id, or a label such as `branch=main` for an earlier commit's run."""
     await service.wait(run_id, query.wait)
     return await service.read(_compare, run_id, base, query.allow_growth / 100)
 
@@ -50,8 +44,5 @@ async def compare(
 def _compare(sql: Connection, run_id: str, base: str, allowed_growth: float) -> Comparison:
     run = whole_run(sql, run_id)
     if "=" in base:
-        found = choose_baseline(runs_before(sql, run_id, [read_label(base, "base")]), run.name)
-        if found is None:
-            raise NotFound(f"no earlier run that finished has the label {quote(base)}")
-        base = found.id
+        base = labelled_baseline(sql, read_label(base, "base"), run.name, run.labels, run_id)
     return compare_runs(run, whole_run(sql, base), allowed_growth)

@@ -4,17 +4,38 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
 from fastapi.concurrency import run_in_threadpool
+from pydantic import Field
 
-from oprig.records import RunPage, RunRecord
+from oprig.ci.baseline import read_label
+from oprig.documents import read_json
+from oprig.model import Labels, Name
+from oprig.model import Request as Body
+from oprig.records import RunPage, RunRecord, RunSummary
 from oprig_service.api.access import Calling, may
 from oprig_service.api.context import Service, body_of
 from oprig_service.api.openapi import RUN_BODY
-from oprig_service.api.queries import IdempotencyKey, RunFilter, RunView
+from oprig_service.api.queries import BaselineQuery, IdempotencyKey, RunFilter, RunView
 from oprig_service.intake import read_run, receipt_for
 from oprig_service.store import progress
-from oprig_service.store.records import run_page, run_record
+from oprig_service.store.baselines import labelled_baseline
+from oprig_service.store.gathering import gather
+from oprig_service.store.records import run_page, run_record, run_summary
 
 router = APIRouter(prefix="/v1/runs", tags=["runs"], dependencies=[may("read")])
+
+
+class Gathering(Body):
+    name: Name | None = None
+    labels: Labels = Field(default_factory=dict)
+    job_ids: Annotated[list[Name], Field(min_length=1)]
+
+
+GATHERING_BODY = {
+    "requestBody": {
+        "required": True,
+        "content": {"application/json": {"schema": Gathering.model_json_schema()}},
+    }
+}
 
 
 @router.post("", status_code=202, openapi_extra=RUN_BODY, dependencies=[may("submit")])
@@ -33,6 +54,32 @@ async def submit_run(
     receipt = receipt_for(idempotency_key, caller.name, "runs", body)
     run_id = await run_in_threadpool(service.dispatcher.submit, jobs, run, caller.name, receipt)
     return await get_run(run_id, service, query)
+
+
+@router.post("/gather", status_code=201, openapi_extra=GATHERING_BODY, dependencies=[may("submit")])
+async def gather_run(
+    request: Request, service: Service, caller: Calling, idempotency_key: IdempotencyKey = None
+) -> RunRecord:
+    """Make a run of finished jobs that are in none."""
+    body = await body_of(request, service.limits)
+    receipt = receipt_for(idempotency_key, caller.name, "gather", body)
+
+    def write() -> str:
+        asked = Gathering.parse(read_json(body, service.limits))
+        service.limits.check("max_run_jobs", len(asked.job_ids), ("job_ids",))
+        with service.dispatcher.database.write() as sql:
+            return gather(sql, asked.job_ids, asked.name, asked.labels, receipt)
+
+    return await get_run(await run_in_threadpool(write), service, RunView())
+
+
+@router.get("/baseline")
+async def get_baseline(service: Service, query: Annotated[BaselineQuery, Query()]) -> RunSummary:
+    """The run that a label stands for, to a run that is about to be sent."""
+    label = read_label(query.label, "label")
+    own = query.model_dump(include={"commit", "repository"}, exclude_none=True)
+    found = await service.read(labelled_baseline, label, query.name, own)
+    return await service.read(run_summary, found)
 
 
 @router.get("")

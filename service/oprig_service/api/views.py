@@ -8,6 +8,7 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import Field
 from sqlalchemy import Connection
 
+from oprig.bounds import Bounds
 from oprig.diagnosis.requests import EXPLAINABLE, EXPLAINS, explaining
 from oprig.documents import write_json
 from oprig.errors import Conflict, NotFound
@@ -34,7 +35,7 @@ router = APIRouter(prefix="/v1/views", tags=["dashboard"], dependencies=[may("re
 
 class GridView(Parameters):
     base: str | None = None
-    """A run's id, or `none`. By default the last run of the same name, on this branch if any."""
+    """A run's id, or `none`. By default the one that its build used, or the main branch's."""
     show: Annotated[Shown, one_of("value", Shown)] = "all"
     search: str = ""
     offset: Count = 0
@@ -134,8 +135,8 @@ async def view_plots(job_id: str, index: Count, service: Service) -> Plots:
     if not (result and result.outputs[index:] and set(names) <= result.artifacts.keys()):
         raise NotFound(f"{job_id} has no output {index} with a reference")
     got, want = (service.blobs.find(result.artifacts[name]) for name in names)
-    scale = result.outputs[index].scale
-    return await run_in_threadpool(summarize, got, want, scale, result.tolerance)
+    bounds = Bounds.of(result.outputs[index], result.tolerance)
+    return await run_in_threadpool(summarize, got, want, bounds)
 
 
 @router.get("/support")

@@ -27,6 +27,7 @@ export const CAUSES = {
   lab: "No verdict: a tool or a worker broke",
   internal: "No verdict: oprig itself went wrong",
 };
+export const ESTIMATES = "Estimated cycles are for the NPU alone, and leave out all work on the CPU.";
 export const VERDICTS = ["fail", "xpass", "error", "xfail", "pass"];
 
 export const badge = (kind, words = kind) => h("span.badge", { class: kind }, icon(kind), words);
@@ -48,6 +49,9 @@ export function evidence(job) {
   const off = job.max_abs_error ? `off by ${error({ max_abs_error: job.max_abs_error })}` : null;
   return [executedBy(job), off].filter(Boolean).join(" · ");
 }
+
+export const onCpu = ({ host_ops: ops }) =>
+  ops.length > 0 && h("small.on-cpu", `On the CPU: ${ops.join(", ")}`);
 
 export function runBadge(run) {
   const trouble = ["fail", "xpass", "error"].find((verdict) => run.counts[verdict]);

@@ -5,8 +5,10 @@ from collections.abc import Collection, Mapping
 from datetime import datetime
 from typing import Any
 
+from pydantic import Field
 from sqlalchemy import Connection, Row, Select, select
 
+from oprig.ci.costs import host_ops
 from oprig.explanation import worst_output
 from oprig.model import Answer
 from oprig.numbers import Number
@@ -42,6 +44,8 @@ class Brief(Answer):
     compared: bool = False
     """Whether an output was held against a reference."""
     delegates: int | None = None
+    host_ops: list[str] = Field(default_factory=list)
+    """The ops on the CPU, each once."""
     max_abs_error: Number | None = None
     max_error_steps: Number | None = None
     cycles: Figure | None = None
@@ -102,6 +106,7 @@ def _brief(row: Row[Any], run: Origin | None, *, versions: bool) -> Brief:
             "executed": result.executed,
             "compared": any(output.passed is not None for output in result.outputs),
             "delegates": result.delegation and result.delegation.count,
+            "host_ops": list(host_ops(row.target, result)),
             "max_abs_error": worst and worst.max_abs_error,
             "max_error_steps": worst and worst.max_error_steps,
             "cycles": result.performance and result.performance.cycles,

@@ -13,6 +13,7 @@ from oprig.records import Attempt, JobPage, JobRecord, RunPage, RunRecord, RunSu
 from oprig.result import Result, Verdict
 from oprig.spelling import quote
 from oprig_service.store import progress, roster
+from oprig_service.store.documents import labels_in, read_document
 from oprig_service.store.tables import attempts, job_labels, jobs, key_of, run_labels, runs
 
 # A job can hold megabytes of data, so a page ends early once it is this large.
@@ -59,11 +60,6 @@ def whole_run(sql: Connection, run_id: str) -> RunRecord:
         run.jobs += page.jobs
         run.next_cursor = page.next_cursor
     return run
-
-
-def runs_before(sql: Connection, run_id: str, labelled: Labelled) -> list[RunSummary]:
-    serial = sql.execute(select(runs.c.serial).filter_by(id=run_id)).scalar_one()
-    return run_page(sql, {}, labelled, serial - 1, 100).runs
 
 
 def run_page(
@@ -149,11 +145,11 @@ def _objections(sql: Connection, needs: set[str]) -> dict[str, str | None]:
 
 
 def _job_record(row: Row[Any], tried: list[Attempt], why: Mapping[str, str | None]) -> JobRecord:
-    job = json.loads(row.job)
+    job = read_document(row.job)
     return JobRecord(
         id=row.id,
         name=row.name,
-        labels=job.get("labels", {}),
+        labels=labels_in(job),
         state=row.state,
         target=row.target,
         scheme=row.scheme,

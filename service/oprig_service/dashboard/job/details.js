@@ -3,6 +3,7 @@
 import { send } from "../api.js";
 import { h } from "../dom.js";
 import { between, bytes, count, seconds, whole } from "../format.js";
+import { ESTIMATES } from "../verdicts.js";
 import { card, facts, row, table, time } from "../widgets.js";
 
 const LOG_BYTES = 64 * 1024;
@@ -31,7 +32,9 @@ export function figures({ performance }) {
     const { value, source } = performance[name];
     return [title, [write(value), " ", h("span.tag", { class: source }, source)]];
   });
-  return known.length > 0 && card("Cycles and memory", facts(known));
+  const estimated = ["cycles", "npu_cycles"].some((n) => performance?.[n]?.source === "estimated");
+  return known.length > 0 &&
+    card("Cycles and memory", facts(known), estimated && h("p.footnote", ESTIMATES));
 }
 
 export function attempts({ attempts: all, result }) {
@@ -79,3 +82,9 @@ export function files(visit, { artifacts }) {
 
 export const toolchain = ({ versions }) =>
   Object.keys(versions).length > 0 && card("Toolchain", facts(Object.entries(versions)));
+
+export function recipe({ recipe: settings }) {
+  const write = (value) => (typeof value === "string" ? value : JSON.stringify(value));
+  const rows = Object.entries(settings ?? {}).map(([name, value]) => [name, write(value)]);
+  return rows.length > 0 && card("How it was compiled", facts(rows));
+}

@@ -6,20 +6,27 @@ import { error, number, sentence, whole } from "../format.js";
 import { card, tabs } from "../widgets.js";
 import { errorMaps, histogram, scatter } from "./plots.js";
 
+const REWRITTEN =
+  "These figures hold the float model after Arm's passes against your own. It is wrong already.";
+
+const title = ({ index, writes }) => `Output ${index}${writes ? `, written to ${writes}` : ""}`;
+
 export function outputs(visit, { record, advice }) {
-  const { outputs: all, tolerance } = record.result;
+  const { outputs: all, tolerance: asked } = record.result;
   if (!all.length) return null;
   const isWrong = (output) => output.passed === false || output.quantization?.passed === false;
   const output = all[visit.query.output] ?? all.find(isWrong) ?? all[0];
-  const choices = all.map((o) => [String(o.index), `Output ${o.index}${isWrong(o) ? ": wrong" : ""}`]);
+  const choices = all.map((o) => [String(o.index), `${title(o)}${isWrong(o) ? ": wrong" : ""}`]);
+  // A result may have one tolerance for all its outputs, or each may have its own.
+  const tolerance = { ...asked, atol: output.atol ?? asked.atol, rtol: output.rtol ?? asked.rtol };
   const reference = record.scheme === "float" ? "" : " With quantizing, want is the quantized model's.";
-  return card(`Output ${output.index}: ${output.dtype}[${output.shape.join(", ")}]`,
+  return card(`${title(output)}: ${output.dtype}[${output.shape.join(", ")}]`,
     all.length > 1 && tabs("output", String(output.index), choices),
     output.worst
       ? [
         figures(output, tolerance),
-        plots(visit, record, output),
-        h("p.footnote", rule(output, tolerance), output.quantization && reference,
+        output.rewritten ? h("p", REWRITTEN) : plots(visit, record, output),
+        h("p.footnote", rule(output, tolerance), output.quantization && !output.rewritten && reference,
           advice.map((line) => [" ", h("strong", sentence(line.replace(/ \(applied.*/, "")), ".")])),
       ]
       : h("p.quiet", whyNoFigures(output)));
@@ -35,7 +42,7 @@ const isExact = ({ dtype }) => /^(bool|u?int)/.test(dtype);
 function rule(output, { atol, rtol, qtol }) {
   if (isExact(output)) return "Booleans and integers must be exact.";
   const steps = output.scale ? ` + ${qtol} × step ${number(output.scale)}` : "";
-  return `Each element may be off by atol ${atol}${steps} + rtol ${rtol} × |want|.`;
+  return `Each element may be off by atol ${number(atol)}${steps} + rtol ${number(rtol)} × |want|.`;
 }
 
 function figures(output, tolerance) {
@@ -48,13 +55,15 @@ function figures(output, tolerance) {
   const snr = output.snr_db === null ? "" : `; SNR ${number(output.snr_db)} dB`;
   return h("dl.tiles",
     tile("Wrong elements", whole(mismatches), `of ${whole(elements)}${snr}`, !passed),
-    tile("Largest finite error", error(output), `${number(allowed)} allowed at the worst element`,
+    tile("Largest error", error(output), `${number(allowed)} allowed at the worst element`,
       !passed),
     tile(`Worst element [${worst.index.join(", ")}]`, `got ${number(worst.got, 6)}`,
       `want ${number(worst.want, 6)}`),
     quantization && tile("Quantized against float", number(quantization.frobenius),
-      `relative error, limit ${tolerance.frobenius ?? "off"}; ` +
-        `cosine ${number(quantization.cosine)}, least ${tolerance.cosine ?? "off"}`,
+      (quantization.part ? `in the part from ${quantization.part}: ` : "") +
+        `relative error, limit ${tolerance.frobenius ?? "off"}; ` +
+        `cosine ${number(quantization.cosine)}, least ${tolerance.cosine ?? "off"}` +
+        (quantization.of_spread ? `; ${number(quantization.of_spread)} of the spread` : ""),
       !quantization.passed));
 }
 

@@ -5,7 +5,7 @@ import { chart, cross, dot, figure, padded } from "../chart.js";
 import { h, svg } from "../dom.js";
 import { count, error, whole } from "../format.js";
 import { to } from "../links.js";
-import { executedBy, jobBadge, outcome } from "../verdicts.js";
+import { ESTIMATES, executedBy, jobBadge, onCpu, outcome } from "../verdicts.js";
 import { cursorPager, empty, heading, labels, row, runLink, table, time } from "../widgets.js";
 
 const PAGE = 100;
@@ -31,6 +31,7 @@ export default (visit) => ({
         ? [
           trends(history),
           h("div.card.flush", table(headings, history.toReversed().map(line), "roomy")),
+          jobs.some((job) => job.cycles?.source === "estimated") && h("p.footnote", ESTIMATES),
         ]
         : empty("No job has run this case", h("a.button", { href: to.form() }, "Try a job")),
       cursorPager(visit, next),
@@ -56,7 +57,7 @@ const line = (job) => row(job.id,
   h("a.bare", { href: to.job(job.id) }, jobBadge(job)),
   time(job.created_at),
   job.run && [runLink(job.run), " ", labels(job.run.labels)],
-  executedBy(job),
+  [executedBy(job), onCpu(job)],
   error(job),
   job.cycles ? [whole(job.cycles.value), " ", h("span.tag", job.cycles.source)] : "–",
   job.changes.map((change) => h("div.change", change)));

@@ -3,7 +3,7 @@
 import { get, post } from "../api.js";
 import { h } from "../dom.js";
 import { sentence } from "../format.js";
-import { attempts, figures, files, hostOps, log, toolchain } from "../job/details.js";
+import { attempts, figures, files, hostOps, log, recipe, toolchain } from "../job/details.js";
 import { explanation } from "../job/explanation.js";
 import { novelty } from "../job/novelty.js";
 import { outputs } from "../job/outputs.js";
@@ -20,6 +20,10 @@ const HEADLINES = {
   running: "It is running",
   cancelled: "It was cancelled, and has no verdict",
 };
+const BLAME = {
+  lowering: "The numbers are wrong already after ExecuTorch's lowering, before the back end.",
+  after_lowering: "The lowered graph is right, so the fault is in the back end or in what ran it.",
+};
 
 export default (visit) => ({
   load: () => get(`views/jobs/${visit.id}`),
@@ -34,7 +38,7 @@ export default (visit) => ({
       result && outputs(visit, view),
       h("div.columns",
         h("div", reproduce(visit), result && [hostOps(record), log(visit, result)], attempts(record)),
-        result && h("div", figures(result), files(visit, result), toolchain(result))),
+        result && h("div", figures(result), files(visit, result), recipe(result), toolchain(result))),
     ];
   },
 });
@@ -61,6 +65,7 @@ function verdict({ record, earlier }) {
   return h("section.card.verdict", { class: kindOf(job), "data-key": "verdict" },
     h("div.line", h("h2", headline, job.verdict === "xfail" && ", as expected"), jobBadge(job)),
     reason && h("p.message", reason),
+    result?.blame && h("p", BLAME[result.blame]),
     record.state === "queued" && h("p", h("a", { href: to.workers() }, "See the workers")),
     result && [
       result.notes.length > 0 && h("ul.notes", result.notes.map((note) => h("li", prose(note)))),
@@ -71,10 +76,12 @@ function verdict({ record, earlier }) {
 function executed({ target, result }) {
   const early = result.executed === "tosa" && !target.startsWith("TOSA");
   const spared = result.executed === "kernels" && target !== "portable";
+  const onCpu = new Set(target === "portable" ? [] : result.delegation?.host_ops.map(({ op }) => op));
   return h("div", h("h3", "What executed it"),
     h("p", sentence(EXECUTED[result.executed][1]),
       result.runner && [" (runner ", h("code", result.runner), ")"], ".",
       early && h("strong", ` That is the graph from before the back end for ${target}.`),
       spared && h("strong", ` Nothing ran on ${target}.`),
-      result.cached && " The result came from the cache."));
+      result.cached && " The program came from the cache."),
+    onCpu.size > 0 && h("p", h("strong", "On the CPU: "), [...onCpu].join(", ")));
 }

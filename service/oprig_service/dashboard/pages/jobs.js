@@ -1,10 +1,10 @@
-// Jobs, the newest first. Those from pytest and curl belong to no run, and are found here.
+// Jobs, the newest first. Those that were sent alone belong to no run, and are found here.
 
 import { get } from "../api.js";
 import { h } from "../dom.js";
 import { isFiltered, listFilters, listQuery } from "../filters.js";
 import { to } from "../links.js";
-import { VERDICTS, evidence, jobBadge } from "../verdicts.js";
+import { VERDICTS, evidence, jobBadge, onCpu } from "../verdicts.js";
 import { cursorPager, empty, heading, runLink, targetHeading, time } from "../widgets.js";
 
 export default (visit) => ({
@@ -23,7 +23,7 @@ const item = (job) =>
     h("div", jobBadge(job)),
     h("div", h("div.name", h("a", { href: to.job(job.id) }, job.name)),
       job.run && h("small", "in ", runLink(job.run))),
-    h("div", targetHeading(job), h("small", evidence(job))),
+    h("div", targetHeading(job), h("small", evidence(job)), onCpu(job)),
     h("div.when", time(job.created_at)));
 
 const nothing = (query) =>

@@ -4,7 +4,9 @@ import { get, post } from "../api.js";
 import { h } from "../dom.js";
 import { ago, between, count, whole } from "../format.js";
 import { changed, to } from "../links.js";
-import { counts, evidence, isFinished, jobBadge, kindOf, progress, runBadge } from "../verdicts.js";
+import {
+  counts, evidence, isFinished, jobBadge, kindOf, onCpu, progress, runBadge,
+} from "../verdicts.js";
 import {
   choiceFilter, empty, heading, labels, pager, table, tabs, targetHeading, textFilter, time,
 } from "../widgets.js";
@@ -15,6 +17,7 @@ const CHANGES = {
   new_failure: ["New failures", "new"],
   new_error: ["New errors", "new"],
   still_failing: ["Failed before", "not new"],
+  repeated_error: ["Still no verdict", "not new"],
   mended: ["Mended", "mended"],
 };
 
@@ -58,6 +61,7 @@ function summary(visit, { run, base, baselines, changes }) {
   const fresh = [
     count(changes.new_failure ?? 0, "new failure"),
     changes.new_error && count(changes.new_error, "new error"),
+    changes.repeated_error && `${whole(changes.repeated_error)} still without a verdict`,
     `${whole(changes.mended ?? 0)} mended`,
   ].filter(Boolean).join(", ");
   return h("section.card.summary",
@@ -102,7 +106,8 @@ function link({ job, change, in_baseline: known }, column) {
   return h("a.cell", { href: to.job(job.id), class: kindOf(job), title: job.message },
     h("span.column", targetHeading(column)),
     h("span.line", jobBadge(job), words && h("span.tag", { class: change }, words)),
-    h("small", evidence(job)));
+    h("small", evidence(job)),
+    onCpu(job));
 }
 
 function nothing() {

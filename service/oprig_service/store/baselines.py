@@ -1,0 +1,70 @@
+"""Finding a run's baseline among the stored runs, by the rule in `oprig.ci.baseline`."""
+
+import json
+from collections.abc import Mapping
+
+from sqlalchemy import Connection, select
+
+from oprig.ci.baseline import BASELINE, Candidate, choose_baseline
+from oprig.errors import NotFound
+from oprig.records import RunSummary
+from oprig.spelling import quote
+from oprig_service.store.records import Labelled, newest
+from oprig_service.store.tables import key_of, runs
+
+MAIN_BRANCHES = ("main", "master")
+
+
+def labelled_baseline(
+    sql: Connection,
+    label: tuple[str, str],
+    name: str | None,
+    labels: Mapping[str, str],
+    run_id: str | None = None,
+) -> str:
+    """What a label means to the stored run `run_id`, or else to one that is about to be sent."""
+    candidates = _candidates(sql, {}, [label], run_id)
+    if found := choose_baseline(candidates, name, labels):
+        return found.id
+    reason = f"no finished run has the label {quote('='.join(label))}"
+    if any(run.whole for run in candidates):
+        reason += ", except those of this commit, of later ones, or of another repository"
+    raise NotFound(reason)
+
+
+def usual_baseline(sql: Connection, run: RunSummary) -> str | None:
+    """The one that its build used, else the main branch's, else an earlier run of its name."""
+    for label in ("rerun_of", BASELINE):
+        if known := sql.scalar(select(runs.c.id).filter_by(id=run.labels.get(label, ""))):
+            return str(known)
+    namesakes = {"name_key": key_of(run.name)} if run.name else {}
+    branch = run.labels.get("branch")
+    # A run from outside CI has nothing to do with the main branch's other suites.
+    searches: list[tuple[Mapping[str, str], Labelled]] = [
+        ({} if branch else namesakes, [("branch", main)]) for main in MAIN_BRANCHES
+    ]
+    if branch not in MAIN_BRANCHES:
+        searches.append((namesakes, [("branch", branch)] if branch else []))
+    for having, labelled in searches:
+        found = choose_baseline(_candidates(sql, having, labelled, run.id), run.name, run.labels)
+        if found and (found.name == run.name or branch):
+            return found.id
+    return None
+
+
+def _candidates(
+    sql: Connection, having: Mapping[str, str], labelled: Labelled, before: str | None
+) -> list[Candidate]:
+    c = runs.c
+    last = sql.execute(select(c.serial).filter_by(id=before)).scalar_one() - 1 if before else None
+    query = newest(runs, having, labelled, last).with_only_columns(c.id, c.name, c.labels, c.tally)
+    return [
+        Candidate(run_id, name, json.loads(labels), _is_whole(json.loads(tally or "[]")))
+        for run_id, name, labels, tally in reversed(sql.execute(query).all())
+    ]
+
+
+def _is_whole(tally: list[tuple[str, str | None, int]]) -> bool:
+    """Only a finished run has a tally."""
+    judged = any(verdict != "error" for _, verdict, _ in tally)
+    return judged and all(state == "done" for state, _, _ in tally)
