@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from oprig_pytest import outcomes
+from oprig_pytest import build, outcomes
 from oprig_pytest.lab import lab_of, named_server
 from oprig_pytest.summary import links, summarize
 from oprig_pytest.targets import targets_of
@@ -38,6 +38,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="TARGET[,TARGET]",
         help="run tests that take `oprig_target`, and suite jobs that name no target, on each",
     )
+    build.add_options(group)
     parser.addini("oprig_targets", "the default of --oprig-target", "args", DEFAULT_TARGETS)
     parser.addini("oprig_suites", "glob patterns of oprig's suite files", "args", DEFAULT_SUITES)
 
@@ -63,6 +64,8 @@ def pytest_configure(config: pytest.Config) -> None:
     if config.getoption("oprig_target"):
         # A slip is refused here, once, and not for each file that is collected.
         targets_of(config)
+    if not hasattr(config, "workerinput"):
+        config.pluginmanager.register(build.Build(config), "oprig-build")
 
 
 @pytest.hookimpl(optionalhook=True)

@@ -6,7 +6,8 @@ import os
 import sys
 import threading
 from collections.abc import Mapping
-from contextlib import ExitStack, nullcontext, suppress
+from contextlib import ExitStack, nullcontext
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -47,22 +48,26 @@ class Lab:
             self._client = client
         return self._client
 
+    @cached_property
+    def labels(self) -> dict[str, str]:
+        from oprig.ci.gate import run_labels
+
+        return run_labels({}, self._config.getoption("oprig_label"), "--oprig-label")
+
     def run(self, job: Job, blobs: Mapping[str, bytes]) -> JobRecord:
         """Send a job with what it needs of `blobs`, and wait for its end."""
         from oprig import OprigError
-        from oprig.ci.labels import ci_labels
 
         for digest in blobs.keys() & job.blobs.values():
             self.client.upload(blobs[digest])
-        record = self.client.submit(job.model_copy(update={"labels": ci_labels() | job.labels}))
+        record = self.client.submit(job.model_copy(update={"labels": self.labels | job.labels}))
         try:
             return self._wait(record)
         except OprigError:
             raise
         except BaseException:
             # Ctrl-C, or a time limit on the test: nobody will read this job's result.
-            with suppress(OprigError):
-                self.client.cancel(record)
+            self.client.abandon(record)
             raise
 
     def share_with(self, node: Any) -> None:

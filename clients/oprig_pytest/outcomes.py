@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from oprig import JobRecord
 
 LONGEST_NAME = 1000
+NO_VERDICT = "no verdict"
 
 Line = dict[str, str | None]
 """What a report says of one job. Plain data, as xdist sends reports between processes."""
@@ -38,6 +39,8 @@ def note_job(item: pytest.Item, record: JobRecord) -> None:
     item.user_properties.append(("oprig_job", record.id))
     if record.result:
         item.user_properties.append(("oprig_executed", record.result.executed))
+    costs = _costs(record)
+    item.user_properties += [(f"oprig_{name}", words) for name, words in costs.items() if words]
 
 
 def note_error(item: pytest.Item, error: Exception) -> None:
@@ -49,6 +52,11 @@ def jobs_in(report: object) -> list[Line]:
     return list(getattr(report, "oprig_jobs", ()))
 
 
+def blame_in(report: object) -> str | None:
+    """The id of the job at which a test stopped, or `NO_VERDICT` if oprig could give it none."""
+    return getattr(report, "oprig_blame", None)
+
+
 def amend(report: pytest.TestReport, item: pytest.Item, raised: BaseException | None) -> None:
     notes = item.stash.get(NOTES, _Notes())
     error, notes.error = notes.error or _lack_of_verdict(raised), None
@@ -56,6 +64,11 @@ def amend(report: pytest.TestReport, item: pytest.Item, raised: BaseException | 
         _make_error(report, error)
     elif report.when == "call" and report.passed:
         _apply_xfails(report, notes.records)
+    # A job that a test sent by other means is not in the run, where a baseline could speak of it.
+    stopped_at = getattr(error or raised, "record", None)
+    blamed = next((record.id for record in notes.records if record is stopped_at), None)
+    if blamed or error:
+        vars(report)["oprig_blame"] = blamed or NO_VERDICT
     if fresh := notes.records[notes.reported :]:
         vars(report)["oprig_jobs"] = [_line(record) for record in fresh]
         notes.reported += len(fresh)
@@ -100,4 +113,15 @@ def _line(record: JobRecord) -> Line:
         "cause": result.cause if result else None,
         "runner": result.runner if result else None,
         "executed": result.executed if result else "nothing",
+        **_costs(record),
+    }
+
+
+def _costs(record: JobRecord) -> Line:
+    from oprig.ci.costs import ESTIMATES, describe_cycles, describe_host_ops, has_estimates
+
+    return {
+        "host_ops": describe_host_ops(record),
+        "cycles": describe_cycles(record),
+        "cycles_note": ESTIMATES * has_estimates([record]),
     }

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from oprig_pytest.outcomes import jobs_in
 
 MOST_LINKS = 20
+MOST_COSTS = 20
 MEANINGS = {
     "firmware": "Arm's firmware",
     "command_stream": "Vela's command stream, simulated",
@@ -29,6 +30,7 @@ def summarize(stats: Mapping[str, Sequence[object]], *, hooked: bool) -> list[st
         f"({MEANINGS.get(executed, executed)})" + (f", runner {runner}" if runner else "")
         for (target, executed, runner), count in sorted(kinds.items())
     ]
+    lines += _costs(reports)
     if hooked:
         with_jobs = {getattr(report, "nodeid", None) for report in reports if jobs_in(report)}
         passed = {getattr(report, "nodeid", None) for report in stats.get("passed", ())}
@@ -36,6 +38,19 @@ def summarize(stats: Mapping[str, Sequence[object]], *, hooked: bool) -> list[st
             lines.append(f"{_count(without, 'test')} passed without sending a program to oprig")
         return lines or ["no test sent a program to oprig"]
     return lines
+
+
+def _costs(reports: Sequence[object]) -> list[str]:
+    """The ops on the CPU and the cycles, of tests that passed too."""
+    jobs = [(getattr(report, "nodeid", ""), job) for report in reports for job in jobs_in(report)]
+    jobs.sort(key=lambda pair: pair[0])
+    lines = []
+    for field, title in (("host_ops", "on the CPU"), ("cycles", "cycles")):
+        listed = [f"{title}: {job[field]}, in {test}" for test, job in jobs if job[field]]
+        lines += listed[:MOST_COSTS]
+        if more := len(listed[MOST_COSTS:]):
+            lines.append(f"{title}: {_count(more, 'more job')}, listed in the JUnit XML")
+    return lines + list({note for _, job in jobs if (note := job["cycles_note"])})
 
 
 def links(stats: Mapping[str, Sequence[object]], server: str) -> list[str]:
