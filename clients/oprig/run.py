@@ -19,7 +19,8 @@ from oprig.tensor import Shape, Tensor
 
 Entry = dict[str, Any]
 
-SUBJECTS = ("op", "graph", "program")
+# `model` is for suite files, where it becomes a graph or a program.
+SUBJECTS = ("op", "graph", "program", "model")
 MERGED_KEY_BY_KEY = ("tolerance", "expect", "options", "labels", "kwargs")
 FANNED_OUT = ("target", "quantize")
 
@@ -61,7 +62,7 @@ class Run(Request):
                 for job in _fan_out(_with_defaults(entry, self.defaults), limits):
                     yield index, job
             except InvalidRequest as error:
-                raise InvalidRequest([self._locate(index, p) for p in error.problems]) from None
+                raise self.locate(index, error) from None
 
     def check_size(self, limits: Limits) -> None:
         """Hold the run to the limits by arithmetic, before any job is made."""
@@ -87,6 +88,10 @@ class Run(Request):
             graph = entry.get("graph") if "graph" in hidden else merged.get("graph")
             repeated += copies * repeated_by_steps(graph, merged.get("inputs"))
             limits.check("max_repeated_values", repeated, ("jobs",))
+
+    def locate(self, index: int, error: InvalidRequest) -> InvalidRequest:
+        """Say where a job's mistakes were written: in its entry, or in the defaults."""
+        return InvalidRequest([self._locate(index, problem) for problem in error.problems])
 
     def _locate(self, index: int, problem: Problem) -> Problem:
         field = problem.location[0] if problem.location else None

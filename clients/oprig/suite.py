@@ -1,17 +1,16 @@
 """Suite files: JSON, JSON Lines or YAML that holds a run, a list of jobs, or one job."""
 
-import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from oprig.documents import read_json
-from oprig.dtypes import read_dtype
 from oprig.errors import InvalidRequest, Problem, SuiteError
 from oprig.limits import Limits
-from oprig.run import Entry, Run
+from oprig.run import SUBJECTS, Entry, Run
 from oprig.spelling import quote
+from oprig.suite_files import SuiteFiles
 from oprig.yaml_documents import read_yaml
 
 
@@ -21,7 +20,7 @@ class Suite:
 
     run: Run
     blobs: dict[str, bytes]
-    """What the `file` tensors hold, by SHA-256."""
+    """What the files of arrays and models hold, by SHA-256."""
     origins: list[str]
     """The file and job that each of the run's entries came from."""
 
@@ -70,16 +69,18 @@ def _load_file(path: Path, limits: Limits, defaults: Entry) -> Suite:
         if isinstance(fields.get("jobs"), list):
             limits.check("max_run_jobs", len(fields["jobs"]), ("jobs",))
             origins = [_origin(path, n, entry) for n, entry in enumerate(fields["jobs"], 1)]
-        files = _TensorFiles(path.parent, limits)
-        run = Run.parse({"name": path.stem} | files.replace(fields, ()))
+        run = Run.parse({"name": path.stem} | fields)
         if defaults:
             run = run.model_copy(update={"defaults": defaults | run.defaults})
+        run.check_size(limits)
+        files = SuiteFiles(path.parent, limits)
+        run = files.resolve(run)
         for _ in run.expand(limits):
             pass
     except InvalidRequest as error:
         lines = (_describe(problem, origins, str(path)) for problem in error.problems)
         raise SuiteError("\n".join(lines)) from None
-    return Suite(run, files.blobs, origins)
+    return Suite(run, dict(files.blobs), origins)
 
 
 def _origin(path: Path, number: int, entry: Any) -> str:
@@ -101,7 +102,7 @@ def _as_run(document: Any) -> Entry:
         return {"jobs": document}
     if not isinstance(document, dict):
         raise InvalidRequest.at((), "expected a run, a list of jobs, or one job")
-    is_job = any(name in document for name in ("op", "graph", "program", "inputs", "target"))
+    is_job = any(name in document for name in (*SUBJECTS, "inputs", "target"))
     return {"jobs": [document]} if is_job and "jobs" not in document else document
 
 
@@ -135,47 +136,3 @@ READERS: dict[str, Callable[[bytes, Limits], Any]] = {
     ".yaml": read_yaml,
     ".yml": read_yaml,
 }
-
-
-def read_array(path: Path, limits: Limits) -> Any:
-    """Read a `.npy` file. Raises `OSError`, `ValueError` or `EOFError`."""
-    import numpy as np  # A tenth of a second that most suites need not spend.
-
-    limits.check("max_blob_bytes", path.stat().st_size)
-    with path.open("rb") as file:
-        return np.lib.format.read_array(file, allow_pickle=False)  # type: ignore[no-untyped-call]
-
-
-@dataclass
-class _TensorFiles:
-    """Turns each `file: x.npy` into a blob."""
-
-    folder: Path
-    limits: Limits
-    blobs: dict[str, bytes] = field(default_factory=dict)
-
-    def replace(self, value: Any, at: tuple[str | int, ...]) -> Any:
-        if isinstance(value, list):
-            return [self.replace(item, (*at, index)) for index, item in enumerate(value)]
-        if not isinstance(value, dict) or at[-1:] == ("labels",):
-            return value
-        if "file" in value and len(at) > 2:
-            try:
-                return self._load(value)
-            except (OSError, ValueError, EOFError) as error:
-                raise InvalidRequest.at((*at, "file"), str(error)) from None
-        return {name: self.replace(item, (*at, name)) for name, item in value.items()}
-
-    def _load(self, tensor: Entry) -> Entry:
-        path = self.folder / str(tensor["file"])
-        array = read_array(path, self.limits)
-        dtype = read_dtype(array.dtype.name)
-        if read_dtype(tensor.get("dtype", dtype)) != dtype:
-            raise ValueError(f"{path} holds {dtype}, not {tensor['dtype']}")
-        if tensor.get("shape", list(array.shape)) != list(array.shape):
-            raise ValueError(f"{path} has the shape {list(array.shape)}, not {tensor['shape']}")
-        data = array.astype(array.dtype.newbyteorder("<")).tobytes()
-        digest = hashlib.sha256(data).hexdigest()
-        self.blobs[digest] = data
-        rest = {name: item for name, item in tensor.items() if name != "file"}
-        return rest | {"blob": digest, "shape": list(array.shape), "dtype": dtype}

@@ -1,4 +1,6 @@
+import hashlib
 import json
+import random
 import signal
 
 import numpy as np
@@ -7,10 +9,21 @@ import torch
 from executorch.exir import to_edge
 from torch import nn
 
+from oprig import CaptureError, SuiteError, load_suite
+from oprig.capture import capture
 from oprig.cli import main
+from tests.clients.pytest_runs import run_pytest
 
 X = np.linspace(-1, 1, 8, dtype=np.float32).reshape(2, 4)
 Y = X[::-1] ** 2
+
+
+def described(array):
+    digest = hashlib.sha256(array.tobytes()).hexdigest()
+    return {"blob": digest, "shape": list(array.shape), "dtype": "float32"}
+
+
+SAMPLES = [[described(x), described(y)] for x, y in [(X, Y), (2 * X, Y), (-X, 2 * Y)]]
 
 
 class Model(nn.Module):
@@ -31,10 +44,20 @@ def files(tmp_path_factory):
         "xs": np.stack([X, 2 * X, -X]),
         "ys": np.concatenate([Y, Y, 2 * Y]),
         "wide": X.astype(np.float64),
+        "wide_xs": np.stack([X, 2 * X, -X]).astype(np.float64),
+        "wide_want": (3 * X - Y).astype(np.float64),
+        "huge": X.astype(np.float64) * 1e300,
+        "half": X.astype(np.float16),
         "odd": X[:, :3],
     }
     for name, array in arrays.items():
         np.save(folder / f"{name}.npy", array)
+    np.savez(folder / "named.npz", labels=np.arange(2), other=Y, x=X.astype(np.float64))
+    np.savez_compressed(folder / "listed.npz", X, Y)
+    np.savez(folder / "crossed.npz", other=Y, first=X)
+    np.savez(folder / "stacks.npz", other=arrays["ys"], x=arrays["wide_xs"])
+    np.savez(folder / "want.npz", arrays["wide_want"])
+    np.savez_compressed(folder / "many.npz", np.zeros((100_001, 2, 4), np.int8), Y)
     torch.save({"weight": torch.ones(1)}, folder / "checkpoint.pt2")
     for name in ("text.pt2", "text.pte", "text.npy"):
         (folder / name).write_text("version https://git-lfs.github.com/spec/v1")
@@ -82,6 +105,154 @@ def test_inputs_go_in_order(run, file):
     assert run(f"{file} --target portable --input y.npy x.npy --expect want.npy")[0] == 1
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "model.pt2 --input named.npz --expect want.npz",
+        "model.pte --input listed.npz --expect wide_want.npy",
+        "model.pte --input named.npz:x crossed.npz:other --expect want.npz",
+    ],
+)
+def test_archives_and_float64_give_the_job_of_clean_files(run, line):
+    code, (job,), _ = run(f"{line} --target portable")
+    assert code == 0
+    assert job["job"]["inputs"] == [described(X), described(Y)]
+    assert job["job"]["expect"]["outputs"] == [described(3 * X - Y)]
+
+
+def test_calibration_needs_no_inputs(run):
+    code, (job,), _ = run("model.pt2 --target tosa --calibration stacks.npz --set name=1.10")
+    assert (code, job["name"]) == (0, "1.10")
+    assert job["job"]["inputs"] == [described(X), described(Y)]
+    assert job["job"]["quantize"]["calibration"] == SAMPLES
+
+
+def test_a_program_without_example_inputs_takes_its_first_sample(files):
+    program = torch.export.load(files / "model.pt2")
+    program.example_inputs = None
+    job, _ = capture(program, target="u55", quantize={"calibration": files / "stacks.npz"})
+    assert job.to_json()["inputs"] == SAMPLES[0]
+
+
+MODELS = """
+defaults: {model: model.pt2, target: portable, inputs: named.npz}
+jobs:
+  - {expect: {outputs: want.npz}}
+  - {name: swapped, inputs: [y.npy, {file: x.npy}], expect: {outputs: [{file: want.npy}]}}
+  - {name: drawn, inputs: [{shape: [2, 4], normal: [0, 1]}, y.npy]}
+  - {name: own, inputs: null, target: [tosa], quantize: [false, {calibration: stacks.npz}]}
+  - {name: pte, model: model.pte, inputs: listed.npz, expect: {outputs: wide_want.npy}}
+  - {name: unchecked, program: {file: model.pte}, inputs: [{file: wide.npy}, {file: y.npy}]}
+  - {name: op, op: neg, inputs: [{file: wide.npy}], target: tosa}
+"""
+
+
+def test_a_suite_names_models(run, files):
+    (files / "models.oprig.yaml").write_text(MODELS)
+    code, jobs, err = run("models.oprig.yaml")
+    assert [(job["name"], job["scheme"], job["result"]["verdict"]) for job in jobs] == [
+        ("model", "float", "pass"),
+        ("swapped", "float", "fail"),
+        ("drawn", "float", "pass"),
+        ("own", "float", "pass"),
+        ("own", "int8", "pass"),
+        ("pte", "float", "pass"),
+        ("unchecked", "float", "pass"),
+        ("op", "float", "pass"),
+    ]
+    assert jobs[4]["job"]["quantize"]["calibration"] == SAMPLES
+    assert code == 1
+    assert err.count("no number is checked") == 1
+    assert "job 6 ('unchecked')" in err
+
+
+def test_pytest_runs_a_suite_that_names_a_model(files, service, tmp_path):
+    job = {"model": str(files / "model.pte"), "expect": {"outputs": str(files / "want.npz")}}
+    jobs = [
+        job | {"name": name, "target": "portable", "inputs": str(files / f"{name}.npz")}
+        for name in ("listed", "crossed")
+    ]
+    suite = {"a.oprig.json": json.dumps(jobs)}
+    done = run_pytest(tmp_path, f"--oprig-server={service.url}", files=suite)
+    assert done.outcomes == {"listed[portable-float]": "pass", "crossed[portable-float]": "failure"}
+
+
+@pytest.mark.parametrize(
+    ("job", "said"),
+    [
+        ("model: gone.pt2", "job 1: model: cannot read"),
+        ("model: 3", "ends in .pt2 or .pte"),
+        ("model: [model.pt2]", "expected the path"),
+        ("model: model.pt2, op: neg", "takes no `op`"),
+        ("model: model.pt2, inputs: [x.npy, gone.npy]", "inputs[1]: "),
+        ("model: model.pt2, inputs: [x.npy, {shape: [3], fill: 1}]", "but is float32[3]"),
+        ("model: model.pt2, inputs: [x.npy, {fill: 1}]", "inputs[1]: fill needs a shape"),
+        ("model: model.pt2, quantize: {calibration: []}", "calibration"),
+        ("model: model.pt2, quantize: []", "an empty list"),
+        ("model: model.pt2, qtol: 1", "tolerance.qtol"),
+        ("model: model.pte, quantize: {calibration: xs.npy}", "already compiled"),
+    ],
+)
+def test_a_mistake_beside_a_model_is_named(files, job, said):
+    (files / "bad.yaml").write_text(f"{{target: u55, {job}}}")
+    with pytest.raises(SuiteError) as raised:
+        load_suite(files / "bad.yaml")
+    assert said in str(raised.value)
+
+
+class Two(nn.Module):
+    def forward(self, X, input, mask=None):
+        return {"sum": X + input * (1 if mask is None else mask), "less": X - input}
+
+
+@pytest.mark.parametrize("exported", [False, True])
+def test_capture_matches_an_archive_by_the_modules_own_names(tmp_path, exported):
+    np.savez(tmp_path / "in.npz", mask=2 * X, input=Y.astype(np.float64), X=X)
+    np.savez(tmp_path / "out.npz", less=X.astype(np.float64), sum=Y)
+    examples = tuple(torch.ones(2, 4) for _ in range(3))
+    module = torch.export.export(Two(), examples) if exported else Two()
+    with np.load(tmp_path / "in.npz") as opened:
+        for inputs in (str(tmp_path / "in.npz"), opened):
+            job, _ = capture(module, inputs, target="u55", expect={"outputs": tmp_path / "out.npz"})
+            assert job.to_json()["inputs"] == [described(X), described(Y), described(2 * X)]
+            assert job.to_json()["expect"]["outputs"] == [described(Y), described(X)]
+
+
+@pytest.mark.parametrize(
+    ("module", "given", "target", "dtype"),
+    [
+        (nn.Linear(4, 1), np.ones((2, 4)), "portable", "float32"),
+        (nn.Linear(4, 1).double(), np.ones((2, 4)), "u55", "float64"),
+        (torch.tanh, np.ones(2), "u55", "float32"),
+        (torch.tanh, np.ones(2), "portable", "float64"),
+        (torch.tanh, torch.ones(2).double(), "u55", "float64"),
+    ],
+)
+def test_a_float64_array_takes_the_modules_dtype(module, given, target, dtype):
+    assert capture(module, given, target=target).job.inputs[0].dtype == dtype
+
+
+def test_a_program_gets_the_dtypes_that_it_was_compiled_for():
+    class Mixed(nn.Module):
+        def forward(self, a, n, b, c):
+            return a + n, b + 1, c + 1
+
+    examples = torch.ones(2).double(), 2, torch.ones(2), torch.ones(2, dtype=torch.int32)
+    pte = to_edge(torch.export.export(Mixed(), examples)).to_executorch().buffer
+    arrays = np.ones(2), np.ones(2), np.arange(2)
+    job, _ = capture(pte, arrays, target="portable", expect={"outputs": arrays})
+    for tensors in (job.inputs, job.expect.outputs):
+        assert [tensor.dtype for tensor in tensors] == ["float64", "float32", "int32"]
+    with pytest.raises(CaptureError, match="2147483648, which int32 cannot"):
+        capture(pte, (*arrays[:2], np.array([0, 2**31])), target="portable")
+    rng = random.Random(0)
+    for _ in range(500):
+        damaged = bytearray(pte[: rng.choice([len(pte), rng.randrange(9, len(pte))])])
+        for _ in range(5):
+            damaged[rng.randrange(8, len(damaged))] = rng.randrange(256)
+        assert len(capture(damaged, arrays, target="portable").job.inputs) == 3
+
+
 def test_a_program_without_right_outputs_says_so(run):
     code, _, err = run("model.pte --target portable --input x.npy --input y.npy")
     assert code == 0
@@ -101,7 +272,12 @@ def test_a_program_without_right_outputs_says_so(run):
         ("model.pt2 --target u55 --input missing.npy", "missing.npy: No such file"),
         ("model.pt2 --target u55 --input text.npy", "text.npy: cannot be read"),
         ("model.pt2 --target u55 --input x.npy", "takes (x, other), but got 1"),
-        ("model.pt2 --target u55 --input wide.npy y.npy", "but is float64[2, 4]"),
+        ("model.pt2 --target u55 --input half.npy y.npy", "but is float16[2, 4]"),
+        ("model.pt2 --target u55 --input huge.npy y.npy", "-1e+300, which float32 cannot"),
+        ("model.pt2 --target u55 --input crossed.npz", "'other' stands where x should"),
+        ("model.pt2 --target u55 --input named.npz:othr", "did you mean 'other'?"),
+        ("model.pt2 --target u55 --calibration many.npz", "100,000 samples at most"),
+        ("model.pt2 listed.npz --target u55", "after --input"),
         ("model.pt2 --target u55 --input x.npy y.npy --calibration xs.npy", "one file for each"),
         ("model.pt2 --target u55 --input x.npy y.npy --calibration xs.npy odd.npy", "no stack"),
         ("model.pt2 --target u55 --input x.npy y.npy --calibration xs.npy y.npy", "[1, 3] samples"),

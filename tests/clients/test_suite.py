@@ -1,5 +1,8 @@
 import hashlib
+import io
 import json
+import random
+import zipfile
 
 import numpy as np
 import pytest
@@ -122,6 +125,84 @@ def test_a_tensor_file_becomes_a_little_endian_blob_in_c_order(tmp_path):
     tensor = jobs_of(suite.run)[0].inputs[0]
     assert (tensor.shape, tensor.dtype) == ([2, 3], "int16")
     assert suite.blobs == {hashlib.sha256(values.tobytes()).hexdigest(): values.tobytes()}
+
+
+@pytest.mark.parametrize(
+    ("fields", "dtype"),
+    [
+        ({}, "float32"),
+        ({"inputs": "x.npz"}, "float32"),
+        ({"inputs": [{"file": "two.npz:b"}]}, "float32"),
+        ({"inputs": [{"file": "x.npy", "dtype": "half"}]}, "float16"),
+        ({"inputs": [{"file": "x.npy", "dtype": "float64"}]}, "float64"),
+        ({"expect": {"outputs": [{"data": [1, 2], "dtype": "double"}]}}, "float64"),
+        ({"target": "portable"}, "float64"),
+        ({"target": ["portable", "tosa"]}, "float32"),
+    ],
+)
+def test_a_float64_file_is_float32_unless_the_job_means_float64(tmp_path, fields, dtype):
+    values = np.array([0.1, -np.inf])
+    np.save(tmp_path / "x.npy", values)
+    np.savez_compressed(tmp_path / "x.npz", values)
+    np.savez(tmp_path / "two.npz", a=-values, b=values)
+    defaults = {"op": "abs", "target": "u55", "inputs": [{"file": "x.npy"}]}
+    suite = load(tmp_path, "s.json", json.dumps({"defaults": defaults, "jobs": [fields]}))
+    tensor = jobs_of(suite.run)[0].inputs[0]
+    assert tensor.dtype == dtype
+    assert suite.blobs == {tensor.blob: values.astype(dtype).tobytes()}
+    assert ".np" not in json.dumps(suite.run.to_json())
+
+
+def header(shape):
+    file = io.BytesIO()
+    fields = {"descr": "<f4", "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(file, fields)
+    return file.getvalue()
+
+
+def archive(**members):
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as zipped:
+        for name, data in members.items():
+            zipped.writestr(f"{name}.npy", data)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        (header((10**6, 10**6)), "cut short: float32[1000000, 1000000]"),
+        (header((0, 10**30)), "cut short"),
+        (header((2,)) + bytes(7), "takes 8 bytes, not 7"),
+        (header((2000,)) + bytes(8000), "max_blob_bytes"),
+        (archive(x=header((10**6, 10**6))), "cut short"),
+        (archive(x=header((2000,)) + bytes(8000)), "max_blob_bytes"),
+        (archive(a=header((0,)), b=header((0,))), "pick one, as in x.npz:a"),
+        (archive(), "holds no array"),
+        (b"", "cannot be read"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_array_file_is_refused_before_it_is_read(tmp_path, content, said):
+    (tmp_path / "x.npz").write_bytes(content)
+    (tmp_path / "s.json").write_text(json.dumps(COSH | {"inputs": [{"file": "x.npz"}]}))
+    with pytest.raises(SuiteError, match=r"inputs\[0\]\.file") as raised:
+        load_suite(tmp_path / "s.json", limits=Limits(max_blob_bytes=1000))
+    assert said in str(raised.value)
+
+
+@pytest.mark.filterwarnings("ignore")  # numpy remarks on some of the damaged headers.
+def test_a_damaged_array_file_is_read_or_refused(tmp_path):
+    rng, array, refused = random.Random(0), header((2, 2)) + bytes(16), 0
+    for _ in range(1000):
+        damaged = bytearray(rng.choice([array, archive(x=array)]))
+        damaged[rng.randrange(len(damaged))] = rng.choice([*b"(){}[]',:-0 b", rng.randrange(256)])
+        (tmp_path / "x.npy").write_bytes(damaged)
+        try:
+            load(tmp_path, "s.json", json.dumps(COSH | {"inputs": [{"file": "x.npy"}]}))
+        except SuiteError:
+            refused += 1
+    assert refused > 300
 
 
 def test_a_pickled_tensor_file_is_refused(tmp_path):

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from oprig.capture.array_files import Flat, Stacks, with_files_read
 from oprig.capture.blobs import Blobs
 from oprig.capture.programs import needs_program, program_fields, read_file
 from oprig.errors import CaptureError, InvalidRequest
@@ -31,6 +32,7 @@ def capture(module: Any, inputs: Any = None, **job_fields: Any) -> Captured:
     `module` is an `nn.Module`, a function, an `ExportedProgram`, a compiled ExecuTorch program
     or its bytes, or the path of a `.pt2` or `.pte` file. `inputs` is a tensor, a tuple of
     arguments or a dict of keyword arguments; for both kinds, give the keywords as `kwargs`.
+    `.npy` and `.npz` files may stand for the inputs, the calibration and the right outputs.
     """
     blobs = Blobs()
     fields = _fields(module, inputs, job_fields, blobs)
@@ -57,9 +59,7 @@ def _fields(
             raise InvalidRequest.at((name,), "capture fills this in from the module")
         if name not in Job.model_fields:
             raise InvalidRequest.at((), Job.explain_unknown_field(name))
-    expect = fields.get("expect")
-    if isinstance(expect, Mapping) and expect.get("outputs") is not None:
-        fields["expect"] = {**expect, "outputs": blobs.tensors_in(expect["outputs"], "an output")}
+    inputs, fields = with_files_read(inputs), _with_files_read(fields)
     if isinstance(module, str | os.PathLike):
         fields.setdefault("name", Path(module).stem)
         module = read_file(Path(module))
@@ -72,6 +72,17 @@ def _fields(
     except ImportError as error:
         raise CaptureError(f"capturing a module needs PyTorch: {error}") from error
     return graph_fields(module, inputs, fields, blobs)
+
+
+def _with_files_read(fields: dict[str, Any]) -> dict[str, Any]:
+    expect, quantize = fields.get("expect"), fields.get("quantize")
+    if isinstance(expect, Mapping) and "outputs" in expect:
+        fields = fields | {"expect": {**expect, "outputs": with_files_read(expect["outputs"])}}
+    if isinstance(quantize, Mapping):
+        read = with_files_read(quantize.get("calibration"))
+        if isinstance(read, Flat):
+            fields = fields | {"quantize": {**quantize, "calibration": Stacks(read, read.names)}}
+    return fields
 
 
 def _plain(value: Any) -> Any:

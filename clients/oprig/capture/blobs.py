@@ -2,16 +2,13 @@
 
 import hashlib
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from oprig.capture.array_files import narrowed
 from oprig.dtypes import read_dtype
 from oprig.errors import CaptureError
 from oprig.tensor import SOURCES, Tensor
-
-
-class Flat(list[Any]):
-    """A program's input tensors in order, without the nesting, keywords and plain values."""
 
 
 class Blobs(dict[str, bytes]):
@@ -24,6 +21,8 @@ class Blobs(dict[str, bytes]):
 
     def tensor(self, value: Any, what: str) -> dict[str, Any]:
         """`what` names the tensor in a message."""
+        if isinstance(value, Tensor):
+            return value.to_json()
         try:
             dtype = read_dtype(getattr(value.dtype, "name", value.dtype))
         except ValueError:
@@ -32,13 +31,25 @@ class Blobs(dict[str, bytes]):
         fields = {"blob": self.add(data), "shape": list(value.shape), "dtype": dtype}
         return fields | ({"layout": "channels_last"} if is_channels_last(value) else {})
 
-    def tensors_in(self, nested: Any, what: str) -> list[Any]:
-        """Each tensor of a nested value, in order. One in a job's own notation stays as it is."""
+    def tensors_in(self, nested: Any, what: str, dtypes: Sequence[str | None]) -> list[Any]:
+        """Each tensor of a nested value, in order. One in a job's own notation stays as it is.
+
+        `dtypes` are those that the program has in their places.
+        """
+        found = [leaf for leaf in leaves(nested) if is_array(leaf) or _is_described(leaf)]
+        wanted = dtypes if len(dtypes) == len(found) else [None] * len(found)
         return [
-            leaf if _is_described(leaf) else self.tensor(leaf, what)
-            for leaf in leaves(nested)
-            if is_array(leaf) or _is_described(leaf)
+            leaf if _is_described(leaf) else self.tensor(narrowed(leaf, dtype, what), what)
+            for leaf, dtype in zip(found, wanted, strict=True)
         ]
+
+    def with_outputs(self, fields: dict[str, Any], dtypes: Sequence[str | None]) -> dict[str, Any]:
+        """Describe the arrays that a job's fields give as its right outputs."""
+        expect = fields.get("expect")
+        if not isinstance(expect, Mapping) or expect.get("outputs") is None:
+            return fields
+        outputs = self.tensors_in(expect["outputs"], "an output", dtypes)
+        return fields | {"expect": {**expect, "outputs": outputs}}
 
 
 def leaves(nested: Any) -> Iterator[Any]:

@@ -1,5 +1,6 @@
 """From what the user has to an `ExportedProgram`, and the tensors that a call feeds it."""
 
+import inspect
 import zipfile
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -11,9 +12,10 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind
 from torch.utils import _pytree as pytree
 
-from oprig.capture.blobs import Flat
+from oprig.capture.array_files import Flat, narrowed, takes_float64
 from oprig.errors import CaptureError
 from oprig.spelling import quote
+from oprig.tensor import Tensor
 
 MOST_REASON = 600
 
@@ -25,12 +27,58 @@ class Arguments(NamedTuple):
     @classmethod
     def read(cls, inputs: Any, kwargs: Mapping[str, Any] | None = None) -> "Arguments":
         """A tuple or list is the arguments, a dict the keywords, anything else the one argument."""
-        inputs, kwargs = pytree.tree_map_only(np.ndarray, _from_numpy, (inputs, dict(kwargs or {})))
+        kwargs = dict(kwargs or {})
         if isinstance(inputs, Mapping):
             return cls((), {**inputs, **kwargs})
         if type(inputs) in (tuple, list):
             return cls(tuple(inputs), kwargs)
         return cls(() if inputs is None else (inputs,), kwargs)
+
+    @property
+    def flat(self) -> Flat | None:
+        return self.args[0] if self.args and isinstance(self.args[0], Flat) else None
+
+    def for_module(self, module: Any, target: Any) -> "Arguments":
+        """Make tensors of the arrays, for a module that has no program yet to say their dtypes."""
+        call = self
+        if (flat := self.flat) is not None:
+            names = _parameters(module, flat, self.kwargs)
+            arrays = flat.arranged(names)
+            given = dict(zip(names, arrays, strict=True)) if flat.has_each(names) else arrays
+            call = Arguments.read(given, self.kwargs)
+        floats = _float_dtype(module, target)
+
+        def convert(array: Any) -> torch.Tensor:
+            return _from_numpy(narrowed(array, floats, "an input"))
+
+        return Arguments(*pytree.tree_map_only(np.ndarray, convert, tuple(call)))
+
+
+def _parameters(module: Any, flat: Flat, kwargs: Mapping[str, Any]) -> list[str]:
+    """The parameters that the arrays must fill, and the optional ones that they name."""
+    try:
+        parameters = inspect.signature(getattr(module, "forward", module)).parameters
+    except (TypeError, ValueError):
+        return []
+    return [
+        name
+        for name, p in parameters.items()
+        if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY) and name not in kwargs
+        if p.default is p.empty or name in flat.names
+    ]
+
+
+def _float_dtype(module: Any, target: Any) -> str:
+    owner = getattr(module, "__self__", module)
+    weights = owner.state_dict().values() if isinstance(owner, torch.nn.Module) else ()
+    held = {dtype_of(w) for w in weights if torch.is_tensor(w) and w.is_floating_point()}
+    if len(held) == 1:
+        return held.pop()
+    return "float64" if "float64" in held or (not held and takes_float64(target)) else "float32"
+
+
+def dtype_of(tensor: Any) -> str:
+    return str(getattr(tensor, "dtype", None)).removeprefix("torch.")
 
 
 def _from_numpy(array: Any) -> torch.Tensor:
@@ -106,29 +154,57 @@ def load(file: IO[bytes]) -> ExportedProgram:
         raise CaptureError(f"torch {torch.__version__} cannot load it: {_reason(error)}") from error
 
 
-def feed(program: ExportedProgram, call: Arguments, what: str) -> dict[str, torch.Tensor]:
+def feed(program: ExportedProgram, call: Arguments, what: str) -> dict[str, Any]:
     """Give each input tensor by its placeholder, once it is seen to fit the program."""
     examples = {node.name: node.meta.get("val") for node in program.graph.nodes}
     fed = {}
     for spec, value in _match(program, call, what):
         example = spec.value if isinstance(spec, ConstantArgument) else examples[spec.name]
+        if isinstance(value, np.ndarray):
+            value = _from_numpy(narrowed(value, dtype_of(example), f"the input {spec.name}"))
         if _describe(value) != _describe(example):
             raise CaptureError(
                 f"{what} do not fit: {spec.name or 'an argument'} was exported as "
                 f"{_describe(example)}, but is {_describe(value)}"
             )
-        if isinstance(value, torch.Tensor):
+        if isinstance(value, torch.Tensor | Tensor):
             fed[spec.name] = value
     return fed
 
 
+def _user_inputs(program: ExportedProgram) -> list[Any]:
+    return [s.arg for s in program.graph_signature.input_specs if s.kind is InputKind.USER_INPUT]
+
+
+def input_shapes(program: ExportedProgram) -> dict[str, tuple[int, ...]]:
+    examples = {node.name: node.meta.get("val") for node in program.graph.nodes}
+    return {
+        spec.name: tuple(example.shape)
+        for spec in _user_inputs(program)
+        if isinstance(example := examples.get(spec.name), torch.Tensor)
+    }
+
+
+def input_names(program: ExportedProgram, flat: Flat) -> list[str]:
+    """What the arrays call each input. Export renames `X` to `x`, `input` to `input_1`."""
+    own = {name.lower(): name for name in flat.names if name}
+    return [
+        name if name in flat.names else own.get(name.removesuffix("_1"), name)
+        for name in input_shapes(program)
+    ]
+
+
 def _match(program: ExportedProgram, call: Arguments, what: str) -> list[tuple[Any, Any]]:
-    specs = [s.arg for s in program.graph_signature.input_specs if s.kind is InputKind.USER_INPUT]
-    if call.args and isinstance(call.args[0], Flat):
+    specs = _user_inputs(program)
+    if call.flat is not None:
         tensors = [spec for spec in specs if not isinstance(spec, ConstantArgument)]
-        if len(tensors) == len(call.args[0]):
-            return list(zip(tensors, map(_from_numpy, call.args[0]), strict=True))
-        takes, got = f"({', '.join(spec.name for spec in tensors)})", str(len(call.args[0]))
+        arrays = call.flat.arranged(input_names(program, call.flat))
+        if len(tensors) == len(arrays):
+            return list(zip(tensors, arrays, strict=True))
+        takes = f"({', '.join(spec.name for spec in tensors)})"
+        got = (
+            f"{len(arrays)} {quote(call.flat.names)}" if any(call.flat.names) else str(len(arrays))
+        )
     else:
         structure = program.call_spec.in_spec
         with suppress(ValueError):
@@ -139,8 +215,10 @@ def _match(program: ExportedProgram, call: Arguments, what: str) -> list[tuple[A
 
 
 def _describe(value: Any) -> str:
-    if isinstance(value, torch.Tensor):
-        return f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}"
+    if isinstance(value, torch.Tensor | np.ndarray):
+        return f"{dtype_of(value)}{list(value.shape)}"
+    if isinstance(value, Tensor):
+        return f"{value.element_type}{value.dimensions}"
     return repr(value)
 
 

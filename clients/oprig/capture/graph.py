@@ -13,8 +13,17 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, InputSpec, OutputKind
 from torch.fx import Node
 
+from oprig.capture.array_files import Flat, Stacks
 from oprig.capture.blobs import Blobs, is_channels_last
-from oprig.capture.exporting import Arguments, export, feed, name_of
+from oprig.capture.exporting import (
+    Arguments,
+    dtype_of,
+    export,
+    feed,
+    input_names,
+    input_shapes,
+    name_of,
+)
 from oprig.capture.programs import needs_program
 from oprig.errors import CaptureError, InvalidRequest
 from oprig.spelling import quote
@@ -35,19 +44,38 @@ WRITES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION, OutputKind.
 def graph_fields(module: Any, inputs: Any, fields: dict[str, Any], blobs: Blobs) -> dict[str, Any]:
     call = Arguments.read(inputs, fields.pop("kwargs", None))
     if not isinstance(module, ExportedProgram):
+        call = call.for_module(module, fields.get("target"))
         program = export(module, call)
         fields.setdefault("name", name_of(module))
     else:
         program = module
         if inputs is None and not call.kwargs and program.example_inputs:
             call = Arguments(*program.example_inputs)
+        if call.flat is not None and call.kwargs:
+            raise CaptureError("files give every input of an exported program, so give no kwargs")
     _refuse_dynamic_shapes(program)
-    graph = _Graph(program, feed(program, call, "the inputs"), blobs)
     quantize = fields.get("quantize")
+    samples = quantize.get("calibration") if isinstance(quantize, Mapping) else None
+    if isinstance(samples, Stacks):
+        names = input_names(program, samples)
+        samples = samples.samples(dict(zip(names, input_shapes(program).values(), strict=True)))
+        # A program need not have been saved with example inputs.
+        call = call if call.args or call.kwargs or not samples else Arguments.read(samples[0])
+    graph = _Graph(program, feed(program, call, "the inputs"), blobs)
     if isinstance(quantize, Mapping) and "calibration" in quantize:
-        samples = _calibration(program, call, quantize["calibration"], blobs)
-        fields["quantize"] = {**quantize, "calibration": samples}
+        described = _calibration(program, call, samples, blobs)
+        fields["quantize"] = {**quantize, "calibration": described}
+    fields = blobs.with_outputs(_outputs_in_order(program, fields), graph.output_dtypes)
     return fields | {"graph": graph.steps, "inputs": graph.inputs, "outputs": graph.outputs}
+
+
+def _outputs_in_order(program: ExportedProgram, fields: dict[str, Any]) -> dict[str, Any]:
+    """The arrays of an `.npz` go by their names, if the module returns a dict."""
+    expect, returned = fields.get("expect"), program.call_spec.out_spec
+    if not (isinstance(expect, Mapping) and isinstance(expect.get("outputs"), Flat)):
+        return fields
+    names = returned.context if returned.type is dict else []
+    return fields | {"expect": {**expect, "outputs": expect["outputs"].arranged(names)}}
 
 
 def explain_refusal(error: InvalidRequest, steps: list[dict[str, Any]]) -> None:
@@ -91,10 +119,11 @@ def _calibration(
 
 
 class _Graph:
-    def __init__(self, program: ExportedProgram, fed: dict[str, torch.Tensor], blobs: Blobs):
+    def __init__(self, program: ExportedProgram, fed: dict[str, Any], blobs: Blobs):
         self.inputs: list[dict[str, Any]] = []
         self.steps: list[dict[str, Any]] = []
         self.outputs: list[str] = []
+        self.output_dtypes: list[str] = []
         self._program = program
         self._blobs = blobs
         self._references: dict[str, Any] = {}
@@ -175,6 +204,7 @@ class _Graph:
                 self.steps.append({"op": "aten.copy_.default", "args": args})
             elif isinstance(value, Node) and value.name in self._references:
                 self.outputs.append(self._references[value.name])
+                self.output_dtypes.append(dtype_of(value.meta.get("val")))
         if not self.outputs or not self.steps:
             lack = "calls no op" if self.outputs else "returns no tensor"
             raise CaptureError(f"the module {lack}, so there is nothing to check")

@@ -1,11 +1,14 @@
 """A program that the user compiled, as a `program` job."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from oprig.capture.array_files import Stacks
 from oprig.capture.blobs import Blobs, is_array, leaves
 from oprig.errors import CaptureError
 from oprig.spelling import quote
+from oprig.tensor import Tensor
 
 MODEL_SUFFIXES = (".pt2", ".pte")
 WAY_THROUGH = (
@@ -31,6 +34,8 @@ def read_file(path: Path) -> Any:
             return load(file)
     except OSError as error:
         raise CaptureError(f"cannot read {path}: {error.strerror}") from None
+    except ValueError as error:
+        raise CaptureError(f"cannot read {quote(str(path))}: {error}") from None
     except ImportError as error:
         raise CaptureError(f"reading a .pt2 file needs PyTorch: {error}") from error
 
@@ -40,9 +45,16 @@ def program_fields(pte: bytes, inputs: Any, fields: dict[str, Any], blobs: Blobs
         raise CaptureError("this is not an ExecuTorch program: it lacks the header of a .pte file")
     given = [inputs, fields.pop("kwargs", None)]
     for leaf in leaves(given):
-        if isinstance(leaf, str | bytes) or (hasattr(leaf, "__dict__") and not is_array(leaf)):
+        foreign = hasattr(leaf, "__dict__") and not (is_array(leaf) or isinstance(leaf, Tensor))
+        if foreign or isinstance(leaf, str | bytes | Path):
             raise CaptureError(f"a program's inputs are tensors or arrays, not {quote(leaf)}")
-    return fields | {
+    quantize = fields.get("quantize")
+    if isinstance(quantize, Mapping) and isinstance(quantize.get("calibration"), Stacks):
+        raise CaptureError("calibration does not apply: a .pte is already compiled")
+    from oprig.capture.signature import read_signature  # It loads numpy.
+
+    signature = read_signature(pte, fields.get("method") or "forward")
+    return blobs.with_outputs(fields, signature.outputs) | {
         "program": {"blob": blobs.add(pte)},
-        "inputs": blobs.tensors_in(given, "an input"),
+        "inputs": blobs.tensors_in(given, "an input", signature.inputs),
     }

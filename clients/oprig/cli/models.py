@@ -1,4 +1,4 @@
-"""`.pt2` and `.pte` files on the command line, with their `.npy` files, as a suite."""
+"""`.pt2` and `.pte` files on the command line, with their `.npy` and `.npz` files, as a suite."""
 
 import argparse
 import json
@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from oprig.capture import capture
-from oprig.capture.blobs import Flat
+from oprig.capture.array_files import is_array_file
 from oprig.capture.programs import MODEL_SUFFIXES
 from oprig.errors import CaptureError, InvalidRequest, SuiteError
 from oprig.limits import Limits
 from oprig.model import means_text
 from oprig.run import Run
 from oprig.spelling import printable, quote
-from oprig.suite import Suite, join_suites, load_suite, read_array
+from oprig.suite import Suite, join_suites, load_suite
 
 FLAGS = ("target", "quantize", "input", "calibration", "expect", "set")
 # The flags that make no sense for a kind of file, and why.
@@ -26,7 +26,7 @@ MISPLACED = {
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("for .pt2 and .pte files")
-    files: dict[str, Any] = {"action": "extend", "nargs": "+", "type": Path, "metavar": "NPY"}
+    files: dict[str, Any] = {"action": "extend", "nargs": "+", "type": Path, "metavar": "NPY|NPZ"}
     group.add_argument("--target", action="append", help="give it again for several")
     group.add_argument("--quantize", nargs="?", const="int8", help="int8, 16a8w or false")
     group.add_argument("--input", "--inputs", help="each input tensor, in order", **files)
@@ -40,13 +40,13 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
 def load_files(arguments: argparse.Namespace) -> Suite:
     """Join the suites and models that the command names into one run."""
     paths, limits = list(map(Path, arguments.files)), Limits.from_environment()
-    if stray := next((path for path in paths if path.suffix.lower() == ".npy"), None):
+    if stray := next((path for path in paths if is_array_file(str(path))), None):
         raise SuiteError(f"{stray}: give a tensor after --input, --calibration or --expect")
     if not any(map(is_model, paths)):
         _refuse_misplaced(paths[0], "suite", arguments)
     return join_suites(
         [
-            _load_model(path, arguments, limits) if is_model(path) else load_suite(path)
+            _load_model(path, arguments, limits) if is_model(path) else _load_suite(path)
             for path in paths
         ]
     )
@@ -67,10 +67,9 @@ def _load_model(path: Path, arguments: argparse.Namespace, limits: Limits) -> Su
     _refuse_misplaced(path, path.suffix.lower(), arguments)
     if not arguments.target:
         raise SuiteError(f"{path}: name a target, as in --target ethos-u55")
-    inputs = _arrays(arguments.input, limits)
     try:
-        fields = _job_fields(arguments, inputs, limits) | {"target": arguments.target[0]}
-        job, blobs = capture(path, inputs or None, **fields)
+        fields = _job_fields(arguments) | {"target": arguments.target[0]}
+        job, blobs = capture(path, arguments.input, **fields)
         run = Run.parse({"name": path.stem, "jobs": [job.to_json() | {"target": arguments.target}]})
     except (CaptureError, InvalidRequest) as error:
         raise SuiteError(f"{path}: {error}") from None
@@ -79,13 +78,24 @@ def _load_model(path: Path, arguments: argparse.Namespace, limits: Limits) -> Su
         list(run.expand(limits))
     except InvalidRequest as error:
         raise suite.explain(error) from None
-    if job.program and not job.expect.outputs:
-        warning = f"{path}: without --expect it is run, but no number is checked"
-        print(f"oprig: {printable(warning)}", file=sys.stderr)
+    _warn_if_unchecked(suite, "--expect")
     return suite
 
 
-def _job_fields(arguments: argparse.Namespace, inputs: Flat, limits: Limits) -> dict[str, Any]:
+def _load_suite(path: Path) -> Suite:
+    suite = load_suite(path)
+    _warn_if_unchecked(suite, "expect.outputs")
+    return suite
+
+
+def _warn_if_unchecked(suite: Suite, way: str) -> None:
+    for origin, entry in zip(suite.origins, suite.run.entries(), strict=True):
+        if entry.get("program") and "outputs" not in entry.get("expect", {}):
+            warning = f"{origin}: without {way} it is run, but no number is checked"
+            print(f"oprig: {printable(warning)}", file=sys.stderr)
+
+
+def _job_fields(arguments: argparse.Namespace) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     if arguments.quantize:
         fields["quantize"] = _read_value(arguments.quantize.lower())
@@ -95,10 +105,9 @@ def _job_fields(arguments: argparse.Namespace, inputs: Flat, limits: Limits) -> 
             raise SuiteError(f"--set: expected FIELD=VALUE, not {quote(text)}")
         _put(fields, name, _read_value(value, name))
     if arguments.expect:
-        _put(fields, "expect.outputs", _arrays(arguments.expect, limits))
+        _put(fields, "expect.outputs", arguments.expect)
     if arguments.calibration:
-        stacks = _arrays(arguments.calibration, limits)
-        _put(fields, "quantize.calibration", _samples(stacks, inputs))
+        _put(fields, "quantize.calibration", arguments.calibration)
     return fields
 
 
@@ -122,34 +131,3 @@ def _put(fields: dict[str, Any], name: str, value: Any) -> None:
     if not isinstance(whole, dict):
         raise SuiteError(f"{name} cannot be set, as {outer} is {json.dumps(whole)}")
     fields[outer] = whole | {inner: value}
-
-
-def _arrays(paths: list[Path] | None, limits: Limits) -> Flat:
-    arrays = Flat()
-    for path in paths or []:
-        try:
-            arrays.append(read_array(path, limits))
-        except OSError as error:
-            raise SuiteError(f"{path}: {error.strerror}") from None
-        except (ValueError, EOFError) as error:
-            raise SuiteError(f"{path}: cannot be read as a .npy file: {error}") from None
-    return arrays
-
-
-def _samples(stacks: Flat, inputs: Flat) -> list[Flat]:
-    """Samples lie along an axis of their own, or follow one another along the input's first."""
-    if len(stacks) != len(inputs):
-        raise SuiteError(f"--calibration needs one file for each --input: {len(inputs)}")
-    columns = []
-    for stack, like in zip(stacks, inputs, strict=True):
-        stacked = stack.ndim > like.ndim and stack.shape[1:] == like.shape
-        joined = stack.ndim == like.ndim and stack.shape[1:] == like.shape[1:]
-        if not (stacked or joined) or not stack.size or not like.size or stack.size % like.size:
-            raise SuiteError(
-                f"--calibration: {list(stack.shape)} is no stack of samples like {list(like.shape)}"
-            )
-        columns.append(stack.reshape(-1, *like.shape))
-    if len(counts := {len(column) for column in columns}) > 1:
-        raise SuiteError(f"--calibration: the files hold {sorted(counts)} samples, not one number")
-    # The dots keep the sample of a scalar an array.
-    return [Flat(column[index, ...] for column in columns) for index in range(counts.pop())]

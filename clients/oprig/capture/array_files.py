@@ -1,0 +1,199 @@
+"""`.npy` and `.npz` files, and numpy's default dtypes, as people bring them."""
+
+import math
+import os
+import sys
+import zipfile
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from tokenize import TokenError
+from typing import IO, Any
+
+from oprig.dtypes import DTYPES
+from oprig.errors import CaptureError
+from oprig.limits import Limits
+from oprig.spelling import quote, unknown
+
+ZIP_MAGIC = b"PK"
+MOST_SAMPLES = 100_000
+# What numpy and zipfile raise for a damaged file.
+DAMAGE = (
+    ValueError,
+    TypeError,
+    EOFError,
+    SyntaxError,
+    TokenError,
+    RuntimeError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
+
+
+class Flat(list[Any]):
+    """A program's tensors in order, without the nesting, keywords and plain values."""
+
+    def __init__(self, tensors: Iterable[Any] = (), names: Iterable[str | None] = ()) -> None:
+        super().__init__(tensors)
+        self.names = list(names) or [None] * len(self)
+        """What an `.npz` calls each."""
+
+    @classmethod
+    def join(cls, parts: Sequence["Flat"]) -> "Flat":
+        return cls((t for part in parts for t in part), (n for part in parts for n in part.names))
+
+    def has_each(self, wanted: Sequence[str]) -> bool:
+        return bool(wanted) and all(self.names.count(name) == 1 for name in wanted)
+
+    def arranged(self, wanted: Sequence[str]) -> list[Any]:
+        """Take the tensors by name if each wanted one is there, or else as they come."""
+        if self.has_each(wanted):
+            return [self[self.names.index(name)] for name in wanted]
+        for name, place in zip(self.names, wanted, strict=False):
+            if name != place and name in wanted:
+                raise CaptureError(
+                    f"the array {quote(name)} stands where {place} should; name the arrays "
+                    f"{', '.join(wanted)}, or give each in turn, as in FILE.npz:{name}"
+                )
+        return list(self)
+
+
+class Stacks(Flat):
+    """Calibration data: for each input, its samples in one array."""
+
+    def samples(self, shapes: Mapping[str, tuple[int, ...]]) -> list[Flat]:
+        stacks = self.arranged([*shapes])
+        if len(shapes) == 1:
+            (shape,) = shapes.values()
+            return [Flat([sample]) for stack in stacks for sample in _split(stack, shape)]
+        if len(stacks) != len(shapes):
+            raise CaptureError(
+                f"calibration needs one file for each input ({', '.join(shapes)}), or an .npz "
+                f"with an array for each, but got {len(stacks)}"
+            )
+        columns = list(map(_split, stacks, shapes.values()))
+        if len(counts := set(map(len, columns))) > 1:
+            raise CaptureError(f"calibration's files hold {sorted(counts)} samples, not one number")
+        return list(map(Flat, zip(*columns, strict=True)))
+
+
+def _split(stack: Any, shape: tuple[int, ...]) -> list[Any]:
+    """Samples lie along an axis of their own, or follow one another along the input's first."""
+    size = math.prod(shape)
+    fits = stack.shape[1:] in (shape, shape[1:]) and stack.ndim >= len(shape)
+    if not (fits and stack.size and size) or stack.size % size:
+        raise CaptureError(
+            f"calibration: {list(stack.shape)} is no stack of samples like {list(shape)}"
+        )
+    if stack.size // size > MOST_SAMPLES:
+        raise CaptureError(f"calibration: a file may hold {MOST_SAMPLES:,} samples at most")
+    samples = stack.reshape(-1, *shape)
+    # The dots keep the sample of a scalar an array.
+    return [samples[index, ...] for index in range(len(samples))]
+
+
+def is_array_file(value: Any) -> bool:
+    if not isinstance(value, str):
+        return isinstance(value, os.PathLike)
+    return _without_key(value)[0].lower().endswith((".npy", ".npz"))
+
+
+def _without_key(source: str) -> tuple[str, str | None]:
+    """`data.npz:x` is the array x of that file."""
+    path, _, key = source.rpartition(":")
+    return (path, key) if path.lower().endswith(".npz") else (source, None)
+
+
+def is_numpy(value: Any) -> bool:
+    return "numpy" in sys.modules and isinstance(value, sys.modules["numpy"].ndarray)
+
+
+def with_files_read(given: Any) -> Any:
+    """A file, a list of files or an open `.npz` becomes a `Flat`. Anything else stays as it is."""
+    if "numpy" in sys.modules and isinstance(given, sys.modules["numpy"].lib.npyio.NpzFile):
+        return Flat(given.values(), given.keys())
+    files = given if type(given) in (list, tuple) else [given]
+    if files and all(map(is_array_file, files)):
+        limits = Limits.from_environment()
+        return Flat.join([read_arrays(Path(file), limits) for file in files])
+    return given
+
+
+def read_arrays(source: Path, limits: Limits) -> Flat:
+    name, key = _without_key(str(source))
+    path = Path(name)
+    try:
+        with path.open("rb") as file:
+            if file.read(len(ZIP_MAGIC)) == ZIP_MAGIC:
+                return _read_archive(file, key, limits)
+            return Flat([_read_array(file, path.stat().st_size, limits)])
+    except OSError as error:
+        raise CaptureError(f"{path}: {error.strerror or error}") from None
+    except DAMAGE as error:
+        raise CaptureError(f"{path}: cannot be read as a .npy or .npz file: {error}") from None
+
+
+def _read_archive(file: IO[bytes], key: str | None, limits: Limits) -> Flat:
+    with zipfile.ZipFile(file) as archive:
+        members = {
+            member.filename.removesuffix(".npy"): member
+            for member in archive.infolist()
+            if member.filename.endswith(".npy")
+        }
+        if not members:
+            raise ValueError("it holds no array")
+        if key is not None and key not in members:
+            raise ValueError(unknown("array", key, members))
+        chosen = members if key is None else {key: members[key]}
+        limits.check("max_blob_bytes", sum(member.file_size for member in chosen.values()))
+        arrays = []
+        for member in chosen.values():
+            with archive.open(member) as stream:
+                arrays.append(_read_array(stream, member.file_size, limits))
+    # One that was asked for by name goes where it was put.
+    return Flat(arrays, chosen if key is None else ())
+
+
+def _read_array(file: IO[bytes], size: int, limits: Limits) -> Any:
+    import numpy as np  # A tenth of a second that most suites need not spend.
+
+    npy: Any = np.lib.format
+    file.seek(0)
+    # numpy sets aside whatever the header asks for, before it reads.
+    first = npy.read_magic(file) == (1, 0)
+    shape, _, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(file)
+    needed, left = math.prod(shape) * dtype.itemsize, size - file.tell()
+    if not dtype.hasobject and not (0 <= needed <= left and max(shape, default=0) < 2**63):
+        described = f"{dtype.name}{list(shape)}"
+        raise ValueError(f"it is cut short: {described} takes {needed:,} bytes, not {left:,}")
+    limits.check("max_blob_bytes", needed)
+    file.seek(0)
+    return npy.read_array(file, allow_pickle=False)
+
+
+def narrowed(value: Any, dtype: str | None, what: str) -> Any:
+    """Give a float64 or int64 array the narrower dtype that is wanted of it.
+
+    numpy makes those two unasked. Any other dtype, and a PyTorch tensor's, was somebody's choice.
+    """
+    if not is_numpy(value) or dtype not in DTYPES:
+        return value
+    np, integers = sys.modules["numpy"], DTYPES[dtype].integers
+    if value.dtype.name == "float64" and dtype in ("float32", "float16"):
+        with np.errstate(over="ignore"):
+            narrow = value.astype(dtype)
+        lost = np.isfinite(value) & ~np.isfinite(narrow)
+    elif value.dtype.name == "int64" and integers is not None and dtype != "bool":
+        narrow = value.astype(dtype)
+        lost = narrow != value
+    else:
+        return value
+    if lost.any():
+        raise CaptureError(f"{what} holds {value[lost][0]}, which {dtype} cannot")
+    return narrow
+
+
+def takes_float64(target: Any) -> bool:
+    """Whether each target that a job names can run float64, which only the CPU's kernels can."""
+    targets = target if isinstance(target, list) else [target]
+    return all(str(name).strip().lower() == "portable" for name in targets)
