@@ -3,10 +3,11 @@
 Each builder makes the graph with or without the one step that sets the defect off.
 """
 
+import numpy as np
 import pytest
 
 from oprig_simulators import Fault
-from tests.simulators.ethosu.graphs import Graph, assert_exact
+from tests.simulators.ethosu.graphs import PROPAGATE, Graph, assert_exact
 from tests.simulators.ethosu.streams import U55, U85, Edited, values_of
 
 
@@ -90,6 +91,19 @@ def clamps_around_transposition(g, trigger):
     return g.clamp(y, -128, 20) if trigger else y
 
 
+def reshape_inside_chain(g, trigger):
+    """As in a cosine similarity. Each result is given 16 bytes, and written over 113."""
+
+    def floored_sums():
+        y = g.reduce("REDUCE_SUM", g.rescale(g.input([8, 33], "int8"), "int32", 1), 1)
+        y = g.table(g.rescale(g.reshape(y, [8]) if trigger else y, "int8", 1 / 20))
+        operands = (g.rescale(t, "int32", 1) for t in (y, g.constant(np.zeros(y.shape), "int8")))
+        y = g.elementwise("MAXIMUM", *operands, attributes=[PROPAGATE])
+        return g.rescale(g.rescale(y, "int8", 0.7), "int32", 1)
+
+    return g.rescale(g.multiply(floored_sums(), floored_sums()), "int8", 1 / 200)
+
+
 def narrowing_cast(g, trigger):
     x = g.input([16], "int16", None if trigger else (-128, 127))
     return g.elementwise("CAST", x, dtype="int8")
@@ -113,6 +127,7 @@ DEFECTS = [
     (table_after_transposition, U85),
     (condition_as_an_output, U85),
     (clamps_around_transposition, U85),
+    (reshape_inside_chain, U85),
     (narrowing_cast, U55),
 ]
 
