@@ -12,8 +12,10 @@ from oprig.result import HostOp
 from oprig_workers.cache import Cache
 from oprig_workers.compiling.build import Build, Compiled, Source
 from oprig_workers.judging.grid import Grid
+from oprig_workers.toolchain import files
 from tests.jobs import COSH, NEG_OF_RELU, normal
 from tests.serving import outcome, serving
+from tests.simulators.corstone.checkout import write_script
 
 JOB = Job.parse(COSH)
 BUILD = Build(
@@ -116,23 +118,45 @@ def test_a_repeat_is_run_and_judged_again(client):
     assert again.result.model_dump(exclude=same) == first.result.model_dump(exclude=same)
 
 
-def test_an_edit_to_an_arm_pass_takes_effect_at_the_next_job(tmp_path):
-    # ExecuTorch is a namespace package, so a checkout's `backends` comes before the wheel's.
-    installed = importlib.util.find_spec("executorch.backends").submodule_search_locations[0]
-    backends = tmp_path / "checkout/executorch/backends"
-    shutil.copytree(
-        installed, backends, copy_function=os.symlink, ignore=lambda *_: ["__pycache__"]
-    )
-    edited = backends / "arm/arm_vela.py"
-    source = edited.read_text()
-    edited.unlink()
-    edited.write_text(source)
-    with serving(tmp_path / "data", workers=1, PYTHONPATH=str(tmp_path / "checkout")) as served:
+def editable_copy(package, folder, name):
+    """A package of links, but for one file of its own."""
+    installed = importlib.util.find_spec(package).submodule_search_locations[0]
+    copy = folder.joinpath(*package.split("."))
+    shutil.copytree(installed, copy, copy_function=os.symlink, ignore=lambda *_: ["__pycache__"])
+    text = (copy / name).read_text()
+    (copy / name).unlink()
+    (copy / name).write_text(text)
+    return copy / name
+
+
+def test_an_edit_to_the_toolchain_takes_effect_at_the_next_job(tmp_path):
+    # Both are namespace packages, so a checkout's parts come before the wheel's.
+    checkout = tmp_path / "checkout"
+    arm_pass = editable_copy("executorch.backends", checkout, "arm/arm_vela.py")
+    ini = editable_copy("ethosu", checkout, "config_files/Arm/vela.ini")
+    with serving(tmp_path / "data", workers=1, PYTHONPATH=str(checkout)) as served:
         before = served.client.run(COSH)
-        with edited.open("a") as file:
+        ini.write_text(ini.read_text().replace("Sram_clock_scale=1.0", "Sram_clock_scale=0.01"))
+        slower = served.client.run(COSH)
+        with arm_pass.open("a") as file:
             file.write("\ndef vela_compile(*args, **kwargs): raise RuntimeError('my edit')\n")
         after = served.client.run(COSH)
-    assert outcome(before) == "pass"
+    assert (outcome(before), outcome(slower), slower.result.cached) == ("pass", "pass", False)
+    assert slower.result.performance.cycles.value > before.result.performance.cycles.value
     assert outcome(after) == "fail/compile"
     assert after.result.message == "RuntimeError in arm_vela.py: my edit"
-    assert after.result.versions != before.result.versions
+    assert before.result.versions != slower.result.versions != after.result.versions
+
+
+def test_the_key_follows_the_tools_and_settings_outside_the_packages(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "PACKAGES", ())
+    converter = write_script(tmp_path / "converter", "true")
+    digests = [files.Files().digest]
+    for name, value in {"MODEL_CONVERTER_PATH": converter, "TORCHDYNAMO_DISABLE": "1"}.items():
+        monkeypatch.setenv(name, str(value))
+        digests.append((latest := files.Files()).digest)
+    monkeypatch.setenv("CI_JOB_ID", "7")
+    assert (files.Files().digest, latest.edited()) == (latest.digest, False)
+    write_script(converter, "exit 1")
+    assert latest.edited()
+    assert len({*digests, files.Files().digest}) == 4

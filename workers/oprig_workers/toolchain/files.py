@@ -2,10 +2,13 @@
 
 import hashlib
 import os
+import re
+import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib.util import find_spec
+from pathlib import Path
 
 # All that has a hand in a program or a reference output.
 PACKAGES = (
@@ -16,13 +19,24 @@ PACKAGES = (
     "tosa_serializer",
     "flatbuffers",
     "numpy",
+    "ml_dtypes",
     "model_converter",
     "oprig",
+    "oprig_simulators",
     "oprig_workers",
 )
 # The ones that people work on while a service is running.
 WATCHED = ("executorch", "ethosu", "torchao")
+# In these, a file may be read or imported in the middle of any job, as Vela's `vela.ini` is.
+READ_LATE = re.compile(r"/(ethosu|executorch/(exir|schema|backends/(arm|transforms)))/")
 UNUSED_FOLDERS = {"__pycache__", ".git", "include", "test", "tests", "third-party"}
+# The variables that choose a tool, change how PyTorch traces, or change the order of its sums.
+SETTINGS = re.compile(
+    r"FLATC_EXECUTABLE|MODEL_CONVERTER_.*|(PY)?TORCH.*|(ATEN|DNNL|ONEDNN|MKL)_.*|OMP_NUM_THREADS"
+)
+# The ones that name a program, and the one that names a folder of libraries.
+TOOLS = ("FLATC_EXECUTABLE", "MODEL_CONVERTER_PATH")
+LIBRARIES = "MODEL_CONVERTER_LIB_DIR"
 
 Stamp = tuple[int, int]
 
@@ -31,23 +45,35 @@ class Files:
     """Make this before the toolchain is imported, so that no edit can fall between the two."""
 
     def __init__(self) -> None:
-        self._stamps = {path: _stamp(path) for name in PACKAGES for path in _files_of(name)}
-        self._loaded: list[str] = []
+        self._settings = sorted(item for item in os.environ.items() if SETTINGS.fullmatch(item[0]))
+        packaged = [path for name in PACKAGES for path in _files_of(name)]
+        outside = list(_outside_tools())
+        self._stamps = {path: _stamp(path) for path in (*packaged, *outside)}
+        self._read_late = {*filter(READ_LATE.search, packaged), *outside}
+        self._in_use = self._read_late
         self._modules_seen = 0
 
     @property
     def digest(self) -> str:
-        converter = _stamp(os.environ.get("MODEL_CONVERTER_PATH", ""))
-        return hashlib.sha256(repr((sorted(self._stamps.items()), converter)).encode()).hexdigest()
+        state = sorted(self._stamps.items()), self._settings
+        return hashlib.sha256(repr(state).encode()).hexdigest()
 
     def edited(self) -> bool:
-        """Whether a module in memory is no longer the one on disk."""
+        """Whether a module in memory, or a file that a job may read, has changed on disk."""
         if self._modules_seen != len(sys.modules):
             self._modules_seen = len(sys.modules)
             watched = (m for n, m in list(sys.modules.items()) if n.partition(".")[0] in WATCHED)
             paths = (vars(module).get("__file__") for module in watched if module)
-            self._loaded = [path for path in paths if path in self._stamps]
-        return any(_stamp(path) != self._stamps[path] for path in self._loaded)
+            self._in_use = self._read_late | {path for path in paths if path in self._stamps}
+        return any(_stamp(path) != self._stamps[path] for path in self._in_use)
+
+
+def _outside_tools() -> Iterator[str]:
+    named = filter(None, (shutil.which(os.environ.get(name, "")) for name in TOOLS))
+    folder = os.environ.get(LIBRARIES)
+    # Jobs run in folders of their own.
+    for path in (*map(Path, named), *(Path(folder).glob("*") if folder else ())):
+        yield str(path.absolute())
 
 
 def _files_of(package: str) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Which toolchain this is."""
 
 import hashlib
+from collections.abc import Sequence
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from importlib.util import find_spec
@@ -25,14 +26,17 @@ def versions() -> dict[str, str]:
     for tool in TOOLS:
         with suppress(PackageNotFoundError):
             found[tool] = version(tool)
-    return found | {"executorch-sources": _digest_sources()}
+    return found | {
+        "executorch-sources": _digest(EDITED, "*.py"),
+        "vela-config": _digest(["ethosu.config_files"], "*.ini"),
+    }
 
 
-def _digest_sources() -> str:
+def _digest(packages: Sequence[str], pattern: str) -> str:
     digest = hashlib.sha256()
-    for spec in filter(None, map(find_spec, EDITED)):
+    for spec in filter(None, map(find_spec, packages)):
         for folder in map(Path, spec.submodule_search_locations or []):
-            for path in sorted(folder.rglob("*.py")):
+            for path in sorted(folder.rglob(pattern)):
                 if "test" not in path.relative_to(folder).parts:
                     digest.update(path.read_bytes())
     return digest.hexdigest()[:12]
