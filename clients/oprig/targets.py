@@ -12,26 +12,44 @@ Executed = Literal["firmware", "command_stream", "tosa", "vgf", "kernels", "noth
 
 @dataclass(frozen=True)
 class Npu:
-    """An Ethos-U product. The defaults are those of the stock Corstone firmware."""
+    """An Ethos-U product, with ExecuTorch's defaults for it."""
 
     name: str
     sizes: tuple[int, ...]
     default_size: int
     system_config: str
     memory_mode: str
+    """That of the stock Corstone firmware."""
+    export_memory_mode: str
+    """That which the stock export compiles for."""
 
 
 NPUS = {
     npu.name: npu
     for npu in (
-        Npu("ethos-u55", (32, 64, 128, 256), 128, "Ethos_U55_High_End_Embedded", "Shared_Sram"),
-        Npu("ethos-u65", (256, 512), 256, "Ethos_U65_High_End", "Dedicated_Sram_384KB"),
+        Npu(
+            "ethos-u55",
+            (32, 64, 128, 256),
+            128,
+            "Ethos_U55_High_End_Embedded",
+            "Shared_Sram",
+            "Shared_Sram",
+        ),
+        Npu(
+            "ethos-u65",
+            (256, 512),
+            256,
+            "Ethos_U65_High_End",
+            "Dedicated_Sram_384KB",
+            "Dedicated_Sram_384KB",
+        ),
         Npu(
             "ethos-u85",
             (128, 256, 512, 1024, 2048),
             128,
             "Ethos_U85_SYS_DRAM_Mid",
             "Dedicated_Sram_384KB",
+            "Sram_Only",
         ),
     )
 }

@@ -7,7 +7,9 @@ from tests.simulators.corstone.test_runs import gone
 X = {"shape": [1, 2, 3, 4], "uniform": [-1, 1]}
 SUB = {"op": "sub.Tensor", "inputs": [X, X], "target": "ethos-u55"}
 ON_THE_CPU = {"inputs": [X], "target": "ethos-u55", "quantize": False, "expect": {"delegates": 0}}
+U85 = SUB | {"target": "ethos-u85"}
 BOARD = "corstone-300"
+DEDICATED = "Dedicated_Sram_384KB"
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +26,9 @@ def records(lab):
         "lacks kernel": ON_THE_CPU | {"op": "tanh"},
         "size": SUB | {"target": "ethos-u55-256"},
         "mode": SUB | {"options": {"memory_mode": "Sram_Only"}},
-        "pool": SUB | {"target": "ethos-u85", "options": {"arena_cache_size": 2**20}},
+        "pool": U85 | {"options": {"memory_mode": DEDICATED, "arena_cache_size": 2**20}},
+        "timing of the mode": U85 | {"measure_cycles": True},
+        "timed": U85 | {"measure_cycles": True, "options": {"memory_mode": DEDICATED}},
         "timing": SUB
         | {"measure_cycles": True, "options": {"system_config": "Ethos_U55_Deep_Embedded"}},
         "board": SUB | {"target": "ethos-u65"},
@@ -57,6 +61,10 @@ def test_a_budget_is_held_against_measured_cycles(records):
     assert performance.npu_cycles.value == stand_in.CYCLES
 
 
+def test_cycles_are_measured_in_the_firmwares_own_mode(records):
+    assert records["timed"].result.performance.cycles.source == "measured"
+
+
 def test_a_cycle_budget_does_not_pass_because_the_npu_was_never_used(records):
     assert outcome(records["no cycles"]) == "error/unsupported"
 
@@ -75,6 +83,7 @@ def test_the_firmware_with_the_kernel_is_chosen(records):
         ("mode", "is Shared_Sram, not Sram_Only"),
         ("pool", "less scratch memory"),
         ("timing", "has the timing of Ethos_U55_High_End_Embedded"),
+        ("timing of the mode", f"has the timing of {DEDICATED}, not Sram_Only"),
         ("board", "FVP_Corstone_SSE-300_Ethos-U65 is not here"),
     ],
 )

@@ -182,8 +182,7 @@ def test_what_a_caller_puts_in_out_is_not_the_kernels_result():
 
 
 def test_the_fvp_runner_shows_it_too(lab, programs):
-    job = program_job(lab.client, programs["state on an NPU"], "ethos-u85")
-    record = lab.client.run(job | {"options": {"memory_mode": "Dedicated_Sram_384KB"}})
+    record = lab.client.run(program_job(lab.client, programs["state on an NPU"], "ethos-u85"))
     assert (outcome(record), record.result.runner) == ("fail/run", "fvp")
     assert NOTHING_WROTE in record.result.message
 

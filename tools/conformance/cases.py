@@ -74,7 +74,7 @@ U85 = [
     *_npus("u85", [128], ["Shared_Sram"], "--optimise=Size"),
     *_npus("u85", [256], ["Dedicated_Sram_256KB"]),
 ]
-# The op tests compile for shared SRAM, but oprig's default is the stock firmware's mode.
+# The op tests compile for shared SRAM, but the stock firmware has dedicated SRAM.
 (STOCK_U85,) = _npus("u85", [128], ["Dedicated_Sram_384KB"])
 
 

@@ -1,32 +1,32 @@
 """A program's cycles and memory, each marked as estimated or measured."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
+
+from executorch.exir import schema
 
 from oprig.result import Figure, Performance
 from oprig_simulators import ethosu
+from oprig_workers.compiling.vela import AREAS
 from oprig_workers.subject import Subject
-
-# Delegates run one after another, and take turns with the same scratch memory.
-COMBINED_BY: dict[str, Callable[[Iterable[int]], int]] = {
-    "cycles": sum,
-    "npu_cycles": sum,
-    "sram_bytes": max,
-    "dram_bytes": max,
-    "flash_bytes": sum,
-}
 
 
 def estimate(subject: Subject) -> Performance | None:
-    blobs = [d.blob for d in subject.program.delegates if d.backend == "EthosUBackend"]
+    program = subject.program
+    calls = (step for step in program.instructions if isinstance(step, schema.DelegateCall))
+    on_npu = {i: d.blob for i, d in enumerate(program.delegates) if d.backend == "EthosUBackend"}
+    blobs = [on_npu[call.delegate_index] for call in calls if call.delegate_index in on_npu]
     if not blobs:
         return None
-    estimates = [subject.sources[blob].estimates for blob in blobs if blob in subject.sources]
-    figures = {
-        name: combine(estimated[name] for estimated in estimates)
-        for name, combine in COMBINED_BY.items()
-        if estimates
-    }
-    figures["scratch_bytes"] = max(ethosu.load(blob).scratch_size for blob in blobs)
+    figures = {"scratch_bytes": max(ethosu.load(blob).scratch_size for blob in blobs)}
+    if estimates := {b: subject.sources[b].estimates for b in blobs if b in subject.sources}:
+        for name in ("cycles", "npu_cycles"):
+            figures[name] = sum(estimates[blob][name] for blob in blobs)
+        # Delegates take turns with the working space, while the constants of all stay in place.
+        # A program stores equal delegates once.
+        for kind in AREAS:
+            working = max(each[f"{kind}_working"] for each in estimates.values())
+            constants = sum(each[f"{kind}_constants"] for each in estimates.values())
+            figures[f"{kind}_bytes"] = working + constants
     return Performance(
         **{name: Figure(value=value, source="estimated") for name, value in figures.items()}
     )

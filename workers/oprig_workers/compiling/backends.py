@@ -17,6 +17,7 @@ from executorch.backends.arm.vgf import VgfCompileSpec, VgfPartitioner
 
 from oprig.exits import describe_exit
 from oprig.job import Job
+from oprig.recipe import EPSILON, Recipe
 from oprig.targets import Family
 from oprig_workers.compiling import vela
 from oprig_workers.compiling.build import Source
@@ -30,12 +31,11 @@ class Backend:
     spec: Callable[[Job], Any]
     quantizer: Callable[[Any], Any]
     partitioner: Callable[[Any], Any]
-    epsilon_16a8w: float
-    """The least activation scale in upstream's own 16-bit tests."""
     options: frozenset[str]
     """The fields of `options` that it reads."""
     watch: Callable[[], AbstractContextManager[Sources]]
     """Collects what each delegate's blob was made from."""
+    epsilon_16a8w: float = EPSILON["16a8w"]
 
 
 @contextmanager
@@ -70,19 +70,11 @@ def _converter_failure(error: CalledProcessError) -> Stop:
     return Stop("lab" if outside else "compile", f"{message}: {said}" if said else message)
 
 
-def _vgf_spec(job: Job) -> Any:
-    # ExecuTorch's default, with the bf16 that its tests add. Quantizing is then part of the VGF.
-    own = map(str.lower, job.options.tosa_extensions)
-    extensions = dict.fromkeys(["int4", "int16", "bf16", *own])
-    return VgfCompileSpec("+".join(["TOSA-1.0+FP+INT", *extensions]))
-
-
 BACKENDS: dict[Family, Backend] = {
     "tosa": Backend(
-        lambda job: TosaCompileSpec(job.canonical_target.name),
+        lambda job: TosaCompileSpec(Recipe.of(job).tosa_spec),
         TOSAQuantizer,
         TOSAPartitioner,
-        2**-16,
         frozenset({"tosa_extensions"}),
         _watch_nothing,
     ),
@@ -90,15 +82,13 @@ BACKENDS: dict[Family, Backend] = {
         vela.compile_spec,
         EthosUQuantizer,
         EthosUPartitioner,
-        2**-12,
         frozenset({"system_config", "memory_mode", "optimise", "arena_cache_size", "vela_ini"}),
         vela.watch,
     ),
     "vgf": Backend(
-        _vgf_spec,
+        lambda job: VgfCompileSpec(Recipe.of(job).tosa_spec),
         VgfQuantizer,
         VgfPartitioner,
-        2**-16,
         frozenset({"tosa_extensions"}),
         _watch_model_converter,
     ),

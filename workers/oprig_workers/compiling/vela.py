@@ -3,9 +3,9 @@
 import configparser
 import csv
 import importlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -16,81 +16,102 @@ from ethosu.vela.errors import VelaError
 from executorch.backends.arm.ethosu import EthosUCompileSpec
 
 from oprig.job import Job
+from oprig.recipe import OWN_INI, STOCK_INI, Vela
+from oprig_simulators import ethosu
+from oprig_simulators.ethosu.memory import MAX_REGION_SIZE
 from oprig_workers.compiling.build import Source
 from oprig_workers.draft import Stop
 
-STOCK_INI = "Arm/vela.ini"
-OWN_INI = "./vela.ini"
 # The scratch pools of the stock Corstone firmware: in SRAM, or in DRAM behind an SRAM cache.
 SRAM_POOL = 2 * 2**20
 DRAM_POOL = 64 * 2**20
+STOCK_CACHE = 384 * 2**10
+# Vela's areas of memory, by the figure that each counts towards, as its summary names them.
+AREAS = {"sram": ("sram",), "dram": ("dram",), "flash": ("on_chip_flash", "off_chip_flash")}
 
 
 @dataclass(frozen=True)
 class Memory:
-    """The memory of the board that a job is compiled for."""
+    """The memory of the board that a job runs on."""
 
     system_config: str
     memory_mode: str
+    compiled_for: str
+    """The program's memory mode. One that uses no cache also runs on a board that has one."""
     arena_cache_size: int
     scratch_pool: int
     fast_scratch: int
 
 
 def memory_of(job: Job) -> Memory:
-    target, options = job.canonical_target, job.options
-    assert target.npu is not None
-    system_config = options.system_config or target.npu.system_config
-    memory_mode = options.memory_mode or target.npu.memory_mode
-    try:
-        board = ArchitectureFeatures(
-            vela_config_files=[str(_write_ini(options.vela_ini))],
-            accelerator_config=target.name,
-            system_config=system_config,
-            memory_mode=memory_mode,
-            max_blockdep=ArchitectureFeatures.MAX_BLOCKDEP,
-            verbose_config=False,
-            arena_cache_size=options.arena_cache_size,
+    npu, settings = job.canonical_target.npu, Vela.of(job)
+    assert npu is not None
+    board = _checked(job, settings)
+    size, mode = int(board.arena_cache_size), settings.memory_mode
+    unlimited = size == board.max_address_offset
+    pool = SRAM_POOL if unlimited else max(size, SRAM_POOL)
+    memory = Memory(settings.system_config, mode, mode, size, pool, 0)
+    if board.is_spilling_enabled():
+        # Where the mode sets no size, Vela caches whatever it likes.
+        cache = DRAM_POOL if unlimited else min(size, MAX_REGION_SIZE)
+        return replace(memory, scratch_pool=DRAM_POOL, fast_scratch=cache)
+    if job.options.memory_mode is None and mode != npu.memory_mode:
+        # The U85's stock firmware has dedicated SRAM, which its stock export leaves unused.
+        pool = max(pool, DRAM_POOL)
+        return replace(
+            memory, memory_mode=npu.memory_mode, scratch_pool=pool, fast_scratch=STOCK_CACHE
         )
+    return memory
+
+
+def _checked(job: Job, settings: Vela) -> Any:
+    try:
+        if job.options.vela_ini is not None:
+            _write_ini(job.options.vela_ini)
+        return _architecture(settings.flags)
     except (VelaError, configparser.Error, LookupError, ValueError, RecursionError) as error:
         reason = getattr(error, "data", repr(error))
         raise Stop("invalid_job", f"Vela rejects the options: {reason}") from error
-    size = int(board.arena_cache_size)
-    if board.is_spilling_enabled():
-        return Memory(system_config, memory_mode, size, DRAM_POOL, size)
-    if options.arena_cache_size is None and size == board.max_address_offset:
-        size = SRAM_POOL
-    return Memory(system_config, memory_mode, size, max(size, SRAM_POOL), 0)
 
 
-def _write_ini(own: str | None) -> Path:
+def _architecture(flags: Sequence[str]) -> Any:
+    """The board as Vela reads it from these flags."""
+    given = {name: value for name, _, value in (flag.partition("=") for flag in flags)}
+    config, size = given["--config"], given.get("--arena-cache-size")
+    return ArchitectureFeatures(
+        vela_config_files=[str(Path(CONFIG_FILES_PATH, config)) if config == STOCK_INI else config],
+        accelerator_config=given["--accelerator-config"],
+        system_config=given["--system-config"],
+        memory_mode=given["--memory-mode"],
+        max_blockdep=ArchitectureFeatures.MAX_BLOCKDEP,
+        verbose_config=False,
+        arena_cache_size=None if size is None else int(size),
+    )
+
+
+def _write_ini(own: str) -> None:
     """A vendor's sections may inherit from Vela's, and a job may name one of each."""
-    stock = Path(CONFIG_FILES_PATH, STOCK_INI)
-    if own is None:
-        return stock
     theirs, merged = configparser.RawConfigParser(), configparser.RawConfigParser()
     for parser in (theirs, merged):
         # Vela's own parser minds the case of keys.
         parser.optionxform = str  # type: ignore[assignment, method-assign]
     theirs.read_string(own)
-    merged.read(stock)
+    merged.read(Path(CONFIG_FILES_PATH, STOCK_INI))
     for section in theirs.sections():
         merged[section] = theirs[section]
     with Path(OWN_INI).open("w", encoding="utf-8") as file:
         merged.write(file, space_around_delimiters=False)
-    return Path(OWN_INI)
 
 
 def compile_spec(job: Job) -> Any:
-    memory = memory_of(job)
-    flags = [f"--arena-cache-size={memory.arena_cache_size}"]
-    flags += [f"--optimise={job.options.optimise}"] if job.options.optimise else []
+    settings = Vela.of(job)
+    _checked(job, settings)
     return EthosUCompileSpec(
         job.canonical_target.name,
-        system_config=memory.system_config,
-        memory_mode=memory.memory_mode,
-        extra_flags=flags,
-        config_ini=STOCK_INI if job.options.vela_ini is None else OWN_INI,
+        system_config=settings.system_config,
+        memory_mode=settings.memory_mode,
+        extra_flags=settings.extra_flags,
+        config_ini=settings.config,
     )
 
 
@@ -101,27 +122,37 @@ def watch() -> Iterator[dict[bytes, Source]]:
     vela_compile, sources = backend.vela_compile, {}
 
     def watched(tosa: bytes, flags: list[str], **options: Any) -> Any:
+        board = _architecture(flags)
         with TemporaryDirectory(dir=".") as path:
             folder = Path(Path(path).name)
             compiled = vela_compile(tosa, flags, **options | {"intermediate_path": str(folder)})
-            sources[bytes(compiled.processed_bytes)] = Source(bytes(tosa), _estimates(folder))
+            blob = bytes(compiled.processed_bytes)
+            sources[blob] = Source(bytes(tosa), _estimates(folder, board, blob))
         return compiled
 
     with mock.patch.object(backend, "vela_compile", watched):
         yield sources
 
 
-def _estimates(folder: Path) -> dict[str, int]:
+def _estimates(folder: Path, board: Any, blob: bytes) -> dict[str, int]:
+    """Cycles, and for each kind of memory the bytes of constants and the bytes of working space."""
     (summary,) = folder.glob("output/*_summary_*.csv")
     (row,) = csv.DictReader(summary.read_text().splitlines())
-
-    def used(*areas: str) -> int:
-        return round(1024 * sum(float(row[f"{area}_memory_used"]) for area in areas))
-
-    return {
+    figures = {
         "cycles": round(float(row["cycles_total"])),
         "npu_cycles": round(float(row["cycles_npu"])),
-        "sram_bytes": used("sram"),
-        "dram_bytes": used("dram"),
-        "flash_bytes": used("on_chip_flash", "off_chip_flash"),
     }
+    constants, listed_in = len(ethosu.load(blob).constants), board.permanent_storage_mem_area
+    for kind, areas in AREAS.items():
+        used = round(1024 * sum(float(row[f"{area}_memory_used"]) for area in areas))
+        held = min(constants, used) if listed_in.identifier_name() in areas else 0
+        figures |= {f"{kind}_constants": held, f"{kind}_working": used - held}
+    if _has_only_sram(board):
+        figures |= {"sram_constants": figures["flash_constants"], "flash_constants": 0}
+    return figures
+
+
+def _has_only_sram(board: Any) -> bool:
+    """Vela then moves the constants to a port of its own invention, and lists them as flash."""
+    port = board._read_config(f"Memory_Mode.{board.memory_mode}", "const_mem_area", "Axi0")
+    return bool(port != board.const_mem_area.name)

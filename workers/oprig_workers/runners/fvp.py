@@ -8,7 +8,7 @@ from executorch.exir._serialize._program import deserialize_pte_binary
 
 from oprig.need import configuration
 from oprig.targets import Family, read_target, served_by
-from oprig_simulators import corstone
+from oprig_simulators import corstone, ethosu
 from oprig_workers.draft import Stop
 from oprig_workers.programs.slot import STATIC, capacity_of
 from oprig_workers.runners.outside import from_raw, raw_inputs, time_left, tool_failures
@@ -90,10 +90,16 @@ def _misfits(firmware: corstone.Firmware, launch: Launch) -> Iterator[str]:
     assert memory is not None
     if firmware.npu != npu:
         yield f"the firmware is for {firmware.npu}, not {npu}"
-    if firmware.memory_mode != memory.memory_mode:
-        yield f"the firmware's memory mode is {firmware.memory_mode}, not {memory.memory_mode}"
+    if firmware.memory_mode not in (memory.memory_mode, memory.compiled_for):
+        yield f"the firmware's memory mode is {firmware.memory_mode}, not {memory.compiled_for}"
+    elif firmware.memory_mode != memory.memory_mode:
+        streams = (ethosu.load(delegate.blob) for delegate in launch.program.delegates)
+        if any(stream.scratch_size > firmware.scratch_pool for stream in streams):
+            yield "the firmware has less scratch memory than the program needs"
     elif firmware.scratch_pool < memory.scratch_pool or firmware.fast_scratch < memory.fast_scratch:
         yield "the firmware has less scratch memory than the job's options allow"
+    elif launch.wants_cycles and firmware.memory_mode != memory.compiled_for:
+        yield f"the firmware has the timing of {firmware.memory_mode}, not {memory.compiled_for}"
     # A system configuration sets the speed of memory, which changes cycles and no output.
     if launch.wants_cycles and firmware.system_config != memory.system_config:
         yield f"the firmware has the timing of {firmware.system_config}, not {memory.system_config}"
