@@ -34,11 +34,13 @@ class Given:
     location: Location
     value: Any
 
+    def item(self, index: int) -> "Given":
+        item = self.value[index]
+        location = (*self.location, index % len(self.value))
+        return item if isinstance(item, Given) else Given(location, item)
+
     def items(self) -> list["Given"]:
-        return [
-            item if isinstance(item, Given) else Given((*self.location, index), item)
-            for index, item in enumerate(self.value)
-        ]
+        return [self.item(index) for index in range(len(self.value))]
 
 
 @dataclass(frozen=True)

@@ -163,7 +163,7 @@ class _Scope:
             return given
         if not isinstance(given.value, list) or not -len(given.value) <= index < len(given.value):
             raise InvalidRequest.at(at, f"input {name} has no item {index}")
-        return given.items()[index]
+        return given.item(index)
 
 
 def _as_output(given: Given, at: Location) -> Operand | StepResult:
@@ -227,7 +227,7 @@ def _stand_in(operand: Operand, given: Given) -> Tensor:
     for index in map(int, operand.location[2:]):
         if not isinstance(given.value, list) or index >= len(given.value):
             raise InvalidRequest.at(given.location, "expected a list like the input's")
-        given = given.items()[index]
+        given = given.item(index)
     own, tensor = operand.tensor, given.value
     if not isinstance(tensor, Tensor):
         try:
