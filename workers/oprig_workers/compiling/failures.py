@@ -1,5 +1,6 @@
 """Finds the one useful line in a failure of the compiler."""
 
+import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +10,9 @@ from oprig_workers import transcript
 from oprig_workers.draft import Stop
 
 MOST_COMPLAINTS = 3
+OUR_PACKAGES = ("oprig", "oprig_workers", "oprig_simulators")
+# What one of these raises is the doing of whoever called it.
+LIBRARIES = {*sys.stdlib_module_names, "numpy", "pydantic", "ml_dtypes"}
 
 
 @contextmanager
@@ -19,7 +23,7 @@ def compiler_failures() -> Iterator[None]:
     # Vela's command line exits, where a library would raise.
     except (Exception, SystemExit) as error:
         root = _root(error)
-        if isinstance(root, Stop) or _is_the_machines(root):
+        if isinstance(root, Stop) or _is_the_machines(root) or _is_ours(root):
             raise root from root.__cause__
         printed = transcript.complaints(transcript.since(start))[:MOST_COMPLAINTS]
         place = Path(traceback.extract_tb(root.__traceback__ or error.__traceback__)[-1].filename)
@@ -37,3 +41,9 @@ def _root(error: BaseException) -> BaseException:
 
 def _is_the_machines(error: BaseException) -> bool:
     return isinstance(error, MemoryError | OSError) and not isinstance(error, FileNotFoundError)
+
+
+def _is_ours(error: BaseException) -> bool:
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    packages = (frame.f_globals.get("__name__", "").partition(".")[0] for frame in reversed(frames))
+    return next((name for name in packages if name not in LIBRARIES), None) in OUR_PACKAGES
