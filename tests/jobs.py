@@ -74,3 +74,21 @@ RESHAPED_BY_QUANTIZING = {
     "quantize": True,
     "tolerance": {"frobenius": None, "cosine": None},
 }
+
+_HOLDING_STATE = {
+    "inputs": [{"data": [-2, -1, 1, 2]}, {"data": [1, 2, 3, 4], "constant": True}],
+    "outputs": ["$y"],
+    "target": "tosa",
+    "quantize": True,
+    "expect": {"delegates": "any"},
+}
+# What these return is right.
+WRONG_STATE = _HOLDING_STATE | {
+    "graph": [
+        step("y", "add", "$0", "$1"),
+        step("r", "relu", "$0"),
+        step("n", "neg", "$r"),
+        step("w", "copy_", "$1", "$n"),
+    ]
+}
+LOST_WRITE = _HOLDING_STATE | {"graph": [step("y", "abs", "$0"), step("w", "add_", "$1", "$0")]}

@@ -36,7 +36,7 @@ def describe_error(output: Output) -> str:
 def explain(result: Result) -> list[str]:
     """Say what went wrong, where, and which tolerance would pass."""
     lines = [result.message]
-    if result.cause == "delegation" and result.delegation:
+    if result.delegation:
         host_ops = dict.fromkeys((op.op, op.reason) for op in result.delegation.host_ops)
         lines += [f"on the CPU: {op}: {reason}" for op, reason in host_ops][:MOST_LISTED]
     wrong = [output for output in result.outputs if output.passed is False]
@@ -64,17 +64,19 @@ def describe_explanation(explanation: Explanation) -> list[str]:
 def _explain_output(output: Output) -> str:
     assert output.worst is not None
     return (
-        f"output {output.index} ({output.dtype}{output.shape}): {output.mismatches} of "
+        f"{output.title} ({output.dtype}{output.shape}): {output.mismatches} of "
         f"{math.prod(output.shape)} wrong, max error {describe_error(output)}; "
         f"worst at {output.worst.index}: got {output.worst.got}, want {output.worst.want}"
     )
 
 
 def _passing_atol(result: Result, wrong: list[Output]) -> str:
-    applied = result.tolerance
-    used = f"applied: atol {applied.atol:g}, rtol {applied.rtol:g}, qtol {applied.qtol:g}"
-    needed = [output.least_atol for output in wrong if output.least_atol is not None]
-    if len(needed) < len(wrong):
+    given, first = result.tolerance, wrong[0]
+    atol, rtol = first.atol or given.atol or 0, first.rtol or given.rtol or 0
+    used = f"applied: atol {atol:.3g}, rtol {rtol:.3g}, qtol {given.qtol:g}"
+    # A job's own `atol` replaces the default of the outputs that passed, too.
+    needed = [output.least_atol for output in result.outputs if output.least_atol is not None]
+    if any(output.least_atol is None for output in wrong):
         return f"no tolerance would pass: shapes, dtypes, integers, inf and nan are exact ({used})"
     return f"would pass with tolerance: {{atol: {_rounded(max(needed), ROUND_CEILING)}}} ({used})"
 

@@ -63,8 +63,10 @@ class Quantize(Request):
 class Tolerance(Request):
     """Each element needs |got - want| <= atol + qtol * output scale + rtol * |want|."""
 
-    atol: Bound = 1e-3
-    rtol: Bound = 1e-3
+    atol: Bound | None = None
+    """By default, it follows the size of each output, and what rounding can do to it."""
+    rtol: Bound | None = None
+    """By default 0.001, or one last place where that is more."""
     qtol: Bound = 1
     frobenius: Bound | None = 0.15
     """The most relative error of the quantized model against the float one."""
@@ -84,7 +86,7 @@ def _as_list(value: Any) -> Any:
 
 class Expect(Request):
     delegates: Annotated[int | Literal["any"] | None, BeforeValidator(_read_delegates)] = None
-    """1 by default, and 0 on `portable`."""
+    """1 by default, and 0 on `portable`. "any" also accepts every op that stays on the CPU."""
     aten_ops: Annotated[list[GraphOp], BeforeValidator(_as_list)] = Field(default_factory=list)
     """Ops that must occur after quantizing."""
     edge_ops: Annotated[list[GraphOp], BeforeValidator(_as_list)] = Field(default_factory=list)
@@ -146,7 +148,7 @@ class Job(Request):
         | None
     ) = None
     """Which results count: indices for an op, references for a graph."""
-    target: Annotated[str, AfterValidator(_check_target)]
+    target: Annotated[str, StringConstraints(max_length=200), AfterValidator(_check_target)]
     """`tosa`, `ethos-u55`, `ethos-u85-256`, `TOSA-1.0+INT+int16` and so on."""
     quantize: Annotated[bool | Scheme | Quantize | None, BeforeValidator(_read_quantize)] = None
     """By default, true where the target is integer-only."""
@@ -215,10 +217,19 @@ class Job(Request):
         compiled = "a program is already compiled"
         direct = "a job with `out` calls its kernel directly, and has no graph"
         opaque = "this needs an op or a graph that oprig compiles"
+        unrun = "the runner `none` runs nothing, so there is no number to check"
         return [
             ("kwargs", self.kwargs and self.op is None, "only an op takes keyword arguments"),
             ("out", self.out and not kernel, "this is for an op on the target `portable`"),
             ("expect.refusal", self.expect.refusal and not self.out, "this needs `out`"),
+            (
+                "expect.outputs",
+                self.expect.outputs and self.expect.refusal,
+                "a call that is refused has no outputs",
+            ),
+            ("expect.outputs", self.expect.outputs and self.runner == "none", unrun),
+            ("cross_check", self.cross_check and self.runner == "none", unrun),
+            ("cross_check", self.cross_check and self.out, "a kernel has no other runner"),
             ("expect.aten_ops", self.out and self.expect.aten_ops, direct),
             ("expect.edge_ops", self.out and self.expect.edge_ops, direct),
             ("expect.host_ops", self.out and self.expect.host_ops, direct),

@@ -32,6 +32,8 @@ class QuantizationError(Answer):
     """Only where quantizing changed the output's shape, which no tolerance allows."""
     part: str | None = None
     """Where the output is joined from parts, the step or input that gave the worst of them."""
+    of_spread: Number | None = None
+    """The error as a share of the output's spread about its mean, where only that is too large."""
 
 
 class Output(Answer):
@@ -65,6 +67,11 @@ class Output(Answer):
     beyond_noise: int | None = None
     """With `measure_noise`: how many mismatches that cannot account for."""
     quantization: QuantizationError | None = None
+
+    @property
+    def title(self) -> str:
+        written = f" (what is written to {self.writes})" if self.writes else ""
+        return f"output {self.index}{written}"
 
 
 class HostOp(Answer):
@@ -131,7 +138,7 @@ class Result(Answer):
     runner: str | None = None
     executed: Executed = "nothing"
     blame: Blame | None = None
-    """For an Ethos-U mismatch: whether the numbers were wrong before Vela, or only after."""
+    """For a mismatch: whether the numbers were wrong before the back end, or only after."""
     cross_check: CrossCheck | None = None
     explanation: Explanation | None = None
     tolerance: Tolerance = Tolerance()

@@ -15,10 +15,17 @@ class Finding(NamedTuple):
     message: str
 
 
-def root_cause(findings: Sequence[Finding]) -> Finding | None:
-    """A failure stands even if something kept a later stage from running."""
+def root_cause(findings: Sequence[Finding], xfail: Xfail | None) -> Finding | None:
+    """The first finding that the xfail does not cover, or else the first.
+
+    A failure stands even if something kept a later stage from running.
+    """
     order = {cause: rank for rank, cause in enumerate(FAILURES)}
-    return min(findings, key=lambda finding: order.get(finding.cause, len(order)), default=None)
+
+    def rank(finding: Finding) -> tuple[bool, int]:
+        return decide(finding.cause, xfail) == "xfail", order.get(finding.cause, len(order))
+
+    return min(findings, key=rank, default=None)
 
 
 def decide(cause: Cause | None, xfail: Xfail | None) -> Verdict:
@@ -38,7 +45,7 @@ def one_line(text: str) -> str:
 
 def conclude(job: Job, findings: Sequence[Finding], *, success: str = "", **details: Any) -> Result:
     """Build a job's result from its findings. `success` is the message if there are none."""
-    root = root_cause(findings)
+    root = root_cause(findings, job.xfail)
     cause = root.cause if root else None
     verdict = decide(cause, job.xfail)
     message = root.message if root else success
@@ -49,7 +56,8 @@ def conclude(job: Job, findings: Sequence[Finding], *, success: str = "", **deta
     elif job.xfail and verdict == "xfail":
         notes.append(f"Expected to fail: {job.xfail.reason}")
     elif job.xfail and verdict == "fail":
-        notes.append(f"Expected to fail by {job.xfail.cause}, but failed by {cause}.")
+        also = " too" * any(finding.cause == job.xfail.cause for finding in findings)
+        notes.append(f"Expected to fail by {job.xfail.cause}, but failed by {cause}{also}.")
     return Result(
         verdict=verdict,
         cause=cause,

@@ -9,7 +9,16 @@ import numpy as np
 import pytest
 
 from oprig_workers.programs.pte import load
-from tests.jobs import NEG_OF_RELU, RESHAPED_BY_QUANTIZING, normal, op, step, weight
+from tests.jobs import (
+    LOST_WRITE,
+    NEG_OF_RELU,
+    RESHAPED_BY_QUANTIZING,
+    WRONG_STATE,
+    normal,
+    op,
+    step,
+    weight,
+)
 from tests.serving import PATIENCE_S, oprig
 
 HOSTILE = 'x";print(1)#`|'
@@ -24,6 +33,9 @@ JOBS = {
         "target": "tosa",
     },
     "reshaped": RESHAPED_BY_QUANTIZING,
+    "rewrite": op("rsub.Scalar", [1.0, 2.0], 10.0, 2, quantize=True),
+    "state": WRONG_STATE,
+    "lost write": LOST_WRITE,
     "quantization": op(
         "remainder.Tensor",
         {"shape": [32, 3], "normal": [0, 7]},
@@ -98,6 +110,9 @@ def ends(folder, vela_files):
         ("float", 1, "got  tensor([1., 3.])"),
         ("quantization", 1, "relative error"),
         ("reshaped", 1, "not torch.Size([1, 1, 1, 1])"),
+        ("rewrite", 1, "got  tensor([9., 8.])"),
+        ("state", 1, "output 1 is WRONG"),
+        ("lost write", 1, "got  []"),
         ("compile", "raised", "max"),
         ("vela", 2, "Wrote model.pte"),
         ("output0", 1, "output 0 is WRONG"),

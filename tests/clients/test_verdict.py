@@ -40,3 +40,21 @@ def test_the_first_cause_in_the_contracts_order_stands_and_the_rest_are_noted():
     result = conclude(Job.parse(COSH), findings)
     assert (result.verdict, result.cause, result.message) == ("fail", "delegation", "c d")
     assert result.notes == ["Also unsupported: a", "Also mismatch: b"]
+
+
+@pytest.mark.parametrize(
+    ("covered", "causes", "ending"),
+    [
+        ("delegation", ["delegation", "mismatch"], ("fail", "mismatch")),
+        ("budget", ["budget", "quantization", "run"], ("fail", "run")),
+        ("mismatch", ["delegation", "mismatch"], ("fail", "delegation")),
+        ("delegation", ["delegation", "unsupported"], ("error", "unsupported")),
+        ("delegation", ["delegation", "delegation"], ("xfail", "delegation")),
+        (None, ["mismatch", "quantization"], ("xfail", "mismatch")),
+        (None, ["delegation", "internal"], ("error", "internal")),
+    ],
+)
+def test_an_xfail_covers_only_its_cause(covered, causes, ending):
+    job = Job.parse(COSH | {"xfail": {"cause": covered}})
+    result = conclude(job, [Finding(cause, cause) for cause in causes])
+    assert (result.verdict, result.cause) == ending

@@ -6,7 +6,18 @@ from oprig.diagnosis.steps import Step
 from oprig.explanation import explain
 from oprig.hunting.findings import Outcome
 from oprig_workers.explaining.search import first_wrong
-from tests.jobs import COSH, NEG_OF_RELU, RESHAPED_BY_QUANTIZING, buried, normal, op, step, weight
+from tests.jobs import (
+    COSH,
+    LOST_WRITE,
+    NEG_OF_RELU,
+    RESHAPED_BY_QUANTIZING,
+    WRONG_STATE,
+    buried,
+    normal,
+    op,
+    step,
+    weight,
+)
 from tests.serving import oprig, outcome, run_all
 
 # `cat` makes its inputs share a scale, in which nothing is left of `squashed`.
@@ -42,6 +53,9 @@ JOBS = {
     "outlier": OUTLIER,
     "reshaped": RESHAPED_BY_QUANTIZING,
     "ill-conditioned": ILL_CONDITIONED | {"measure_noise": True},
+    "rewrite": op("rsub.Scalar", [1.0, 2.0], 10.0, 2, quantize=True),
+    "state": WRONG_STATE,
+    "lost write": LOST_WRITE,
     "passes": COSH,
     "expected": COSH | {"expect": {"outputs": [{"shape": [10, 10], "fill": 5}]}},
 }
@@ -62,6 +76,9 @@ def results(client):
         ("run", "run", "pow", "lowering"),
         ("outlier", "quantization", "squashed", "quantization"),
         ("reshaped", "quantization", "pooled", "quantization"),
+        ("rewrite", "mismatch", "rsub", "lowering"),
+        ("state", "mismatch", "n", "lowering"),
+        ("lost write", "mismatch", "w", "lowering"),
         ("expected", "mismatch", None, None),
     ],
 )

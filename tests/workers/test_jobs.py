@@ -61,7 +61,8 @@ CASES = {
     "channels last 5-D": (op("relu", normal(1, 2, 3, 4, 5, layout="channels_last")), "pass"),
     "two delegates": (TWO_DELEGATES, "pass"),
     "state": (STATE | {"target": "tosa"}, "pass"),
-    "quantized state": (STATE | {"target": "u85"}, "pass"),
+    # The quantizer turns `add_` into `add`, so the state never changes.
+    "quantized state": (STATE | {"target": "u85"}, "fail/mismatch"),
     "portable": (op("softmax", IMAGE | {"layout": "contiguous"}, 1, target="portable"), "pass"),
     "kernels walked": (op("nonzero", INTEGERS, target="portable", runner="numpy"), "pass"),
     # Hardware.

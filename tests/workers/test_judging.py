@@ -5,13 +5,24 @@ import numpy as np
 import pytest
 
 from oprig import Tolerance
-from oprig_workers.judging.compare import compare, compare_all
 from oprig_workers.judging.grid import Grid
+from oprig_workers.judging.links import judge
 from oprig_workers.judging.quantization import quantization_error
+from oprig_workers.judging.reference import Parts, Quantized, Reference
 
 INF, NAN = math.inf, math.nan
 HUGE = Tolerance(atol=1e30, rtol=1e30)
 f32 = np.float32
+
+
+def compare(got, want, scale, tolerance):
+    reference = Reference(want, grid=scale and Grid(scale, 0, -128, 127))
+    return judge([got], [reference], tolerance).outputs[0]
+
+
+def error_of(values, original, grid=None, parts=None):
+    output = Quantized(original, values, abs(original), grid.scale if grid else 0, parts=parts)
+    return quantization_error(output, grid, Tolerance(), 0)
 
 
 @pytest.mark.parametrize(
@@ -34,14 +45,14 @@ f32 = np.float32
     ],
 )
 def test_what_no_tolerance_forgives(got, want, passed):
-    output = compare(0, got, want, None, HUGE)
+    output = compare(got, want, None, HUGE)
     assert output.passed == passed
     assert (output.least_atol is None) == (not passed)
     assert "NaN" not in output.model_dump_json()
 
 
 def test_a_missing_output_is_a_mismatch():
-    assert compare_all([f32([1])], [f32([1])] * 2, [None] * 2, HUGE)[1].cause == "mismatch"
+    assert judge([f32([1])], [Reference(f32([1]))] * 2, HUGE).mismatches
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16, np.complex64])
@@ -50,14 +61,14 @@ def test_the_least_atol_is_the_least(dtype):
     for _ in range(50):
         got, want = rng.normal(size=(2, 3, 4)).astype(dtype)
         scale, rtol = rng.uniform(0, 0.05, 2).tolist()
-        least = compare(0, got, want, scale, Tolerance(rtol=rtol)).least_atol
-        assert compare(0, got, want, scale, Tolerance(atol=least, rtol=rtol)).passed
-        assert not compare(0, got, want, scale, Tolerance(atol=least * 0.9999, rtol=rtol)).passed
+        least = compare(got, want, scale, Tolerance(rtol=rtol)).least_atol
+        assert compare(got, want, scale, Tolerance(atol=least, rtol=rtol)).passed
+        assert not compare(got, want, scale, Tolerance(atol=least * 0.9999, rtol=rtol)).passed
 
 
 def test_mismatches_follow_the_formula():
     got, want = np.random.default_rng(1).normal(size=(2, 20, 30))
-    output = compare(0, got, want, 0.3, Tolerance(atol=0.1, rtol=0.2, qtol=2))
+    output = compare(got, want, 0.3, Tolerance(atol=0.1, rtol=0.2, qtol=2))
     excess = abs(got - want) - (0.1 + 2 * 0.3 + 0.2 * abs(want))
     assert output.mismatches == (excess > 0).sum()
     assert tuple(output.worst.index) == np.unravel_index(excess.argmax(), excess.shape)
@@ -68,20 +79,20 @@ def test_one_step_is_one_step_all_along_the_grid():
     scale = float(f32(0.0123))
     grid = np.arange(-255, 256, dtype=f32) * f32(scale)
     exact = Tolerance(atol=0, rtol=0, qtol=1)
-    assert compare(0, grid[1:], grid[:-1], scale, exact).mismatches == 0
-    assert compare(0, grid[2:], grid[:-2], scale, exact).mismatches == grid.size - 2
+    assert compare(grid[1:], grid[:-1], scale, exact).mismatches == 0
+    assert compare(grid[2:], grid[:-2], scale, exact).mismatches == grid.size - 2
 
 
-def test_the_quantization_check_agrees_with_upstreams():
+def test_the_quantization_check_fails_what_upstreams_fails():
     import torch
     from executorch.backends.arm.test.runner_utils import QuantizationParams
     from executorch.backends.arm.test.tester.analyze_output_utils import (
         compare_rel_frobenius_and_cosine_similarity as upstream,
     )
 
-    rng, verdicts = np.random.default_rng(2), []
+    rng, verdicts, failed = np.random.default_rng(2), [], 0
     for _ in range(400):
-        grid = Grid(float(rng.choice([0.01, 0.3, 1.5, 9])), 3, -128, 127)
+        grid = Grid(float(rng.choice([0.001, 0.01])), 3, -128, 127)
         original = rng.normal(size=20).astype(f32)
         quantized = (original * rng.uniform(0.8, 1.1) + rng.normal(0, 0.1, 20)).astype(f32)
         original[0] = rng.choice([original[0]] * 9 + [NAN, INF])
@@ -91,11 +102,46 @@ def test_the_quantization_check_agrees_with_upstreams():
             verdicts.append(True)
         except AssertionError:
             verdicts.append(False)
-        ours = quantization_error(quantized, original, grid, Tolerance())
-        assert (ours is None or ours.passed) == verdicts[-1]
-    assert 100 < sum(verdicts) < 300
+        if not verdicts[-1]:
+            failed += 1
+            assert not error_of(quantized, original, grid).passed
+    assert failed > 20
 
 
 def test_a_nan_that_quantizing_brought_in_fails():
-    assert not quantization_error(f32([NAN, 1]), f32([1, 1]), None, Tolerance()).passed
-    assert quantization_error(f32([NAN, INF, 1]), f32([NAN, INF, 1]), None, Tolerance()).passed
+    assert not error_of(f32([NAN, 1]), f32([1, 1])).passed
+    assert error_of(f32([NAN, INF, 1]), f32([NAN, INF, 1])).passed
+
+
+@pytest.mark.parametrize(("off", "passed"), [(0.14, True), (0.16, False)])
+def test_pointing_the_right_way_earns_no_allowance(off, passed):
+    original = np.random.default_rng(3).normal(size=100).astype(f32)
+    assert error_of(original * (1 - off), original, Grid(0.01, 0, -128, 127)).passed == passed
+
+
+def test_each_part_is_judged_on_its_own_scale():
+    original, grid = f32([300, 0.3, 200, 0.6]), Grid(1.25, -128, -128, 127)
+    values = np.rint(original / grid.scale) * grid.scale
+    assert error_of(values, original, grid).passed
+    error = error_of(values, original, grid, Parts(np.array([0, 1, 0, 1]), ["boxes", "scores"]))
+    assert (error.passed, error.part) == (False, "scores")
+
+
+@pytest.mark.parametrize("size", 10.0 ** np.arange(-30, 31, 6))
+def test_the_default_follows_the_size_of_the_output(size):
+    want = (size * np.random.default_rng(4).normal(size=50)).astype(f32)
+    assert compare(want * f32(1 + 5e-4), want, None, Tolerance()).passed
+    assert compare(want * f32(1.01), want, None, Tolerance()).mismatches > 25
+    scale = float(abs(want).max() / 127)
+    on_grid = np.rint(want / scale)
+    for steps in (1, 2):
+        got, right = ((values * scale).astype(f32) for values in (on_grid + steps, on_grid))
+        assert compare(got, right, scale, Tolerance()).mismatches == (steps - 1) * want.size
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_one_last_place_passes_everywhere(dtype):
+    finite = np.array(INF, dtype).view(np.uint16)
+    values = np.arange(finite, dtype=np.uint16).view(dtype)
+    assert compare(values[1:], values[:-1], None, Tolerance()).passed
+    assert compare(values[:-1], values[1:], None, Tolerance()).passed

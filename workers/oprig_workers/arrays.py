@@ -1,5 +1,6 @@
 """numpy arrays are what workers pass around. These take them to PyTorch and to disk."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +57,7 @@ def savable(array: Array) -> Array:
     return array.astype(np.float32) if array.dtype.name in SMALL_FLOATS else array
 
 
-def save(folder: Path, stem: str, arrays: list[Array]) -> None:
+def save(folder: Path, stem: str, arrays: Sequence[Array | None]) -> None:
     for index, array in enumerate(arrays):
-        np.save(folder / f"{stem}{index}.npy", savable(array), allow_pickle=False)
+        if array is not None:
+            np.save(folder / f"{stem}{index}.npy", savable(array), allow_pickle=False)

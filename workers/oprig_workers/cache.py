@@ -7,7 +7,7 @@ import platform
 import tempfile
 import zipfile
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +17,10 @@ from platformdirs import user_cache_path
 
 from oprig.job import Job
 from oprig.result import HostOp
-from oprig_workers.arrays import Array, numpy_dtype
+from oprig_workers.arrays import numpy_dtype
 from oprig_workers.compiling.build import Build, Compiled, Source
 from oprig_workers.judging.grid import Grid
+from oprig_workers.judging.reference import Parts, Quantized, Reference
 
 DEFAULT_MIB = 2048
 # Any other field is part of the key, so a new one cannot be forgotten.
@@ -30,6 +31,11 @@ NO_BEARING = {
 }
 # The folder is looked through once this share of its size has been written.
 TRIM_AFTER = 0.05
+# All that an entry can make. Nothing is unpickled, as the folder may be shared.
+KINDS: dict[str, type] = {
+    kind.__name__: kind
+    for kind in (Compiled, Build, Source, HostOp, Reference, Quantized, Parts, Grid)
+}
 
 
 @dataclass
@@ -100,41 +106,40 @@ class Cache:
 
 
 def _write(entry: zipfile.ZipFile, compiled: Compiled, key: str) -> None:
-    def member(data: bytes) -> str:
-        entry.writestr(name := str(len(entry.filelist)), data)
-        return name
+    def plain(value: Any) -> Any:
+        """As JSON, with whatever JSON lacks under the name of its kind."""
+        kind = type(value).__name__
+        if isinstance(value, bytes):
+            entry.writestr(name := str(len(entry.filelist)), value)
+            return {kind: name}
+        if isinstance(value, np.ndarray):
+            return {kind: [plain(value.tobytes()), value.dtype.name, value.shape]}
+        if kind in KINDS:
+            fields = value._asdict() if isinstance(value, Grid) else vars(value)
+            return {kind: {name: plain(field) for name, field in fields.items()}}
+        if isinstance(value, dict):
+            return {kind: [plain([*pair]) for pair in value.items()]}
+        return list(map(plain, value)) if isinstance(value, list) else value
 
-    def arrays(values: list[Array]) -> list[Any]:
-        return [(member(array.tobytes()), array.dtype.name, array.shape) for array in values]
-
-    build = compiled.build
-    index = {
-        "key": key,
-        "pte": member(build.pte),
-        "aten_ops": build.aten_ops,
-        "edge_ops": build.edge_ops,
-        "host_ops": [host_op.model_dump() for host_op in build.host_ops],
-        "sources": [(member(b), member(s.tosa), s.estimates) for b, s in build.sources.items()],
-        "original": arrays(compiled.original),
-        "quantized": arrays(compiled.quantized),
-        "grids": compiled.grids,
-    }
-    entry.writestr("index.json", json.dumps(index))
+    entry.writestr("index.json", json.dumps([key, plain(replace(compiled, form=None))]))
 
 
 def _read(entry: zipfile.ZipFile, key: str) -> Compiled:
-    def arrays(rows: list[Any]) -> list[Array]:
-        return [np.frombuffer(entry.read(n), numpy_dtype(t)).reshape(shape) for n, t, shape in rows]
+    def made(value: Any) -> Any:
+        if not isinstance(value, dict):
+            return list(map(made, value)) if isinstance(value, list) else value
+        ((kind, contents),) = value.items()
+        if kind == "bytes":
+            return entry.read(contents)
+        if kind == "ndarray":
+            data, dtype, shape = made(contents)
+            return np.frombuffer(data, numpy_dtype(dtype)).reshape(shape)
+        if kind == "dict":
+            return dict(made(contents))
+        return KINDS[kind](**{name: made(field) for name, field in contents.items()})
 
-    index = json.loads(entry.read("index.json"))
-    if index["key"] != key:
+    own_key, contents = json.loads(entry.read("index.json"))
+    if own_key != key:
         raise ValueError("this is another job's entry")
-    build = Build(
-        entry.read(index["pte"]),
-        index["aten_ops"],
-        index["edge_ops"],
-        [HostOp(**host_op) for host_op in index["host_ops"]],
-        {entry.read(b): Source(entry.read(t), figures) for b, t, figures in index["sources"]},
-    )
-    grids = [grid and Grid(*grid) for grid in index["grids"]]
-    return Compiled(build, arrays(index["original"]), arrays(index["quantized"]), grids)
+    compiled: Compiled = made(contents)
+    return compiled

@@ -45,3 +45,10 @@ def build_case(job: Job, blobs: Path) -> Case:
         for number, tensor in enumerate(job.expect.outputs or [])
     ]
     return Case(fed, constants, calibration or [list(fed.values())], expected or None)
+
+
+def reference_to(at: Location) -> str:
+    """A tensor's place as a job writes it: `$1`, `$0[2]`, or the name of a keyword."""
+    if at[0] not in ("inputs", "kwargs"):
+        return "a constant"
+    return "$" * (at[0] == "inputs") + str(at[1]) + "".join(f"[{index}]" for index in at[2:])

@@ -1,6 +1,7 @@
 """A job with `out`: one kernel, called with arguments that export would never let through."""
 
 import re
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -9,15 +10,17 @@ from executorch.exir.tensor import memory_format_enum, scalar_type_enum
 
 from oprig.arguments import Call, Operand, TorchName, is_out
 from oprig.result import Delegation
-from oprig_workers import arrays
+from oprig_workers import arrays, rounding
 from oprig_workers.case import Case
 from oprig_workers.draft import Stop
-from oprig_workers.judging.compare import compare_all
 from oprig_workers.judging.expectations import check_budgets, check_delegation
+from oprig_workers.judging.links import judge
+from oprig_workers.judging.reference import Reference, Rounding
 from oprig_workers.model import ask_pytorch, aten_op
 from oprig_workers.programs import runtime
 from oprig_workers.programs.kernel_call import Items, call_kernel
 from oprig_workers.programs.slot import Slot
+from oprig_workers.references import in_floats
 from oprig_workers.runners.host import optimized_notes
 from oprig_workers.work import Work
 
@@ -41,10 +44,12 @@ def call_directly(work: Work, case: Case) -> None:
         raise Stop("no_runner", f"a job with `out` runs on the host, and cannot go to `{runner}`")
     if not runtime.has_kernel(kernel):
         raise Stop("unsupported", f"ExecuTorch's runtime has no kernel {kernel}")
-    want = case.expected
-    if want is None and not job.expect.refusal:
+    references = [Reference(expected=array) for array in case.expected or ()]
+    model = None
+    if not (references or job.expect.refusal):
         with work.stage("reference"):
-            want = ask_pytorch(job.plan, case, work.limits)[1]
+            model, originals = ask_pytorch(job.plan, case, work.limits)
+        references = [r for r in in_floats(model, originals) if r.writes is None]
     draft.runner, draft.executed = runner, "kernels"
     draft.delegation = Delegation(count=0)
     draft.findings += [*check_delegation(job, 0, []), *check_budgets(job.expect, None)]
@@ -60,12 +65,19 @@ def call_directly(work: Work, case: Case) -> None:
             return
     got = [out.array.copy() for out in outs]
     arrays.save(work.folder.artifacts, "output", got)
-    if want is None or job.expect.refusal:
+    if job.expect.refusal:
         raise Stop("accepted", f"the kernel {kernel} accepts a call that it should reject")
     with work.stage("judge"):
-        arrays.save(work.folder.artifacts, "reference", want)
-        draft.outputs, mismatch = compare_all(got, want, [None] * len(got), job.tolerance)
-        draft.findings += [mismatch] if mismatch else []
+        judgement = judge(got, references, job.tolerance)
+        if judgement.mismatches:
+            # PyTorch may reject a call that the kernel takes.
+            with suppress(Stop):
+                model = model or ask_pytorch(job.plan, case, work.limits)[0]
+                roundings = list(map(Rounding, rounding.of_model(model, case)))
+                judgement = judge(got, references, job.tolerance, roundings)
+        arrays.save(work.folder.artifacts, "reference", judgement.wants)
+        draft.outputs = judgement.outputs
+        draft.findings += judgement.findings
         draft.success = f"the kernel {kernel} gives the expected result"
 
 

@@ -3,7 +3,7 @@
 from oprig.job import Job
 from oprig.targets import Executed
 from oprig_workers import arrays, performance
-from oprig_workers.blame import SUSPECTS, assign_blame
+from oprig_workers.blame import REWRITTEN, SUSPECTS, assign_blame
 from oprig_workers.case import Case, build_case
 from oprig_workers.compiling import vela
 from oprig_workers.compiling.backends import BACKENDS
@@ -11,9 +11,10 @@ from oprig_workers.cross_check import cross_check
 from oprig_workers.direct_call import call_directly
 from oprig_workers.draft import Stop
 from oprig_workers.explaining.step_values import save_values
-from oprig_workers.judging import noise, quantization
-from oprig_workers.judging.compare import compare_all, describe
+from oprig_workers.judging import noise
 from oprig_workers.judging.expectations import check_budgets, check_delegation, summarize
+from oprig_workers.judging.links import judge
+from oprig_workers.leeway import measure_rounding
 from oprig_workers.runners.protocol import Execution, Launch
 from oprig_workers.subject import Subject, compile_subject, load_subject
 from oprig_workers.work import Work
@@ -43,7 +44,7 @@ def execute(work: Work) -> None:
     if draft.executed == "nothing":
         draft.success = "compiles as expected; nothing was run"
     else:
-        _judge(work, launch, subject, execution)
+        _judge(work, case, launch, subject, execution)
 
 
 def _notes_on(job: Job) -> list[str]:
@@ -91,6 +92,8 @@ def _run(work: Work, launch: Launch) -> Execution:
             f"the job asks for `{job.expect.executed}`, but `{name}` would execute `{executed}`"
         )
         raise Stop("no_runner", "; ".join([reason, *passed_over]))
+    if executed == "nothing" and job.expect.outputs:
+        raise Stop("invalid_job", f"`{name}` runs nothing, so `expect.outputs` cannot be checked")
     draft.runner, draft.executed = name, executed
     draft.notes += [f"Ran on `{name}`, as there is {reason}." for reason in passed_over]
     with work.stage("run"):
@@ -99,30 +102,29 @@ def _run(work: Work, launch: Launch) -> Execution:
     return execution
 
 
-def _judge(work: Work, launch: Launch, subject: Subject, execution: Execution) -> None:
+def _judge(work: Work, case: Case, launch: Launch, subject: Subject, execution: Execution) -> None:
     job, draft = work.job, work.draft
-    got, mismatch = execution.outputs[-len(subject.scales) :], None
+    got = subject.among(execution.outputs)
     with work.stage("judge"):
         arrays.save(work.folder.artifacts, "output", got)
-        if subject.want is None:
-            draft.outputs = [describe(i, out, subject.scales[i]) for i, out in enumerate(got)]
-            draft.success = "ran to the end; without `expect.outputs`, no number was checked"
-        else:
-            arrays.save(work.folder.artifacts, "reference", subject.want)
-            draft.outputs, mismatch = compare_all(got, subject.want, subject.scales, job.tolerance)
-            draft.findings += [mismatch] if mismatch else []
-            draft.success = "every output is within tolerance"
-        for output, error in zip(draft.outputs, subject.quantization, strict=False):
-            output.quantization = error
-            if error and not error.passed:
-                draft.findings.append(quantization.explain(output.index, error, job.tolerance))
-    if mismatch and job.measure_noise and subject.reference and subject.want:
+        judgement = judge(got, subject.references, job.tolerance)
+        runner = work.runners.by_name[str(draft.runner)]
+        if roundings := measure_rounding(judgement, subject, case, runner, launch, got):
+            judgement = judge(got, subject.references, job.tolerance, roundings)
+        arrays.save(work.folder.artifacts, "reference", judgement.wants)
+        draft.outputs = judgement.outputs
+        draft.findings += judgement.findings
+        draft.success = judgement.success
+    if judgement.mismatches and job.measure_noise and subject.models:
         with work.stage("second_opinion"):
-            spreads = noise.spread(subject.reference(), launch.inputs)
-            draft.notes += noise.weigh(draft.outputs, got, subject.want, spreads, job.tolerance)
-    if mismatch and draft.executed in SUSPECTS and subject.sources:
+            spreads = subject.models.spread(case)
+            draft.notes += noise.weigh(draft.outputs, got, judgement.wants, spreads, job.tolerance)
+    if judgement.rewritten:
+        draft.blame = "lowering"
+        draft.notes.append(REWRITTEN)
+    elif judgement.mismatches and draft.executed in SUSPECTS and subject.sources:
         with work.stage("second_opinion"):
-            draft.blame, sentence = assign_blame(launch, subject, draft.executed)
+            draft.blame, sentence = assign_blame(launch, subject, draft.executed, roundings)
             draft.notes.append(sentence)
     if job.cross_check:
         with work.stage("second_opinion"):

@@ -1,7 +1,7 @@
 """A job's calls as a PyTorch module."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import torch
@@ -30,7 +30,7 @@ class Evaluation:
     def __init__(self, tensors: Mapping[Location, torch.Tensor], device: str = "cpu") -> None:
         self._tensors = tensors
         self._device = device
-        self._results: dict[str, Any] = {}
+        self.results: dict[str, Any] = {}
 
     def step(self, name: str, call: Call) -> Any:
         arguments = {key: self.resolve(value) for key, value in call.arguments.items()}
@@ -42,8 +42,8 @@ class Evaluation:
             if parameter.keyword_only or parameter.name not in arguments:
                 break
             args.append(arguments.pop(parameter.name))
-        self._results[name] = aten_op(call)(*args, **arguments)
-        return self._results[name]
+        self.results[name] = aten_op(call)(*args, **arguments)
+        return self.results[name]
 
     def resolve(self, value: Any) -> Any:
         if isinstance(value, list):
@@ -51,7 +51,7 @@ class Evaluation:
         if isinstance(value, Operand):
             return self._tensors[value.location]
         if isinstance(value, StepResult):
-            result = self._results[value.step]
+            result = self.results[value.step]
             return result if value.index is None else result[value.index]
         return getattr(torch, value.name) if isinstance(value, TorchName) else value
 
@@ -60,23 +60,33 @@ class Evaluation:
         return tuple(leaf for leaf in leaves if isinstance(leaf, torch.Tensor))
 
 
+class Write(NamedTuple):
+    """An input or a constant that the model writes to."""
+
+    at: Location
+    before: Array
+    returned: bool
+    """The model also returns it, as an in-place op does."""
+
+
 class Model(torch.nn.Module):
     """Holds each constant as its role says, as the Arm passes treat the roles differently.
 
     One that a call writes to is state, and so a buffer.
     """
 
-    def __init__(self, plan: Plan, case: Case, written: Sequence[Location]) -> None:
+    def __init__(self, plan: Plan, case: Case, writes: Sequence[Write]) -> None:
         super().__init__()
-        self._plan = plan
-        self._fed = list(case.fed)
+        self.plan = plan
+        self.fed = list(case.fed)
         self._names = {at: f"constant{index}" for index, at in enumerate(case.constants)}
-        self.has_state = bool(written)
+        self.writes = writes
+        self.state = {w.at: self._names[w.at] for w in writes if w.at in self._names}
         self.marks_steps = False
         roles = {operand.location: operand.tensor.role for operand in plan.operands}
         for at, name in self._names.items():
             tensor, role = to_torch(case.constants[at]), roles[at]
-            if at in written or role in ("buffer", "non_persistent_buffer"):
+            if at in self.state or role in ("buffer", "non_persistent_buffer"):
                 self.register_buffer(name, tensor, persistent=role != "non_persistent_buffer")
             elif role == "attribute":
                 setattr(self, name, tensor)
@@ -86,57 +96,39 @@ class Model(torch.nn.Module):
 
     def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
         constants = {at: getattr(self, name) for at, name in self._names.items()}
-        evaluation = Evaluation(dict(zip(self._fed, inputs, strict=True)) | constants)
-        for name, call in self._plan.calls.items():
+        evaluation = Evaluation(dict(zip(self.fed, inputs, strict=True)) | constants)
+        for name, call in self.plan.calls.items():
             with annotate({STEP: name}) if self.marks_steps else nullcontext():
                 evaluation.step(name, call)
-        return evaluation.outputs(self._plan)
-
-    def call(
-        self,
-        module: torch.nn.Module,
-        inputs: Sequence[Array],
-        through: Callable[..., Any] | None = None,
-    ) -> list[Array]:
-        """Run a module that was made from this one, and leave its state as it was."""
-        with self.keeping_state(module):
-            return [to_numpy(output) for output in (through or module)(*map(to_torch, inputs))]
-
-    @contextmanager
-    def keeping_state(self, module: torch.nn.Module) -> Iterator[None]:
-        # Not by name, which the quantizer changes; not in submodules, which are its observers.
-        buffers = list(module.buffers(recurse=False)) if self.has_state else []
-        before = [buffer.clone() for buffer in buffers]
-        with torch.no_grad():
-            yield
-            for buffer, values in zip(buffers, before, strict=True):
-                buffer.copy_(values)
-
-
-class Reference(NamedTuple):
-    model: Model
-    module: torch.nn.Module
-    """What gives the right outputs: the model itself, or its quantized form."""
+        return evaluation.outputs(self.plan)
 
 
 def ask_pytorch(plan: Plan, case: Case, limits: Limits) -> tuple[Model, list[Array]]:
-    """Give the module and its outputs, or stop with PyTorch's reason for rejecting the job."""
-    tensors = {at: to_torch(array) for at, array in (case.fed | case.constants).items()}
+    """Give the module, and what it returns and then writes. Or stop with PyTorch's objection."""
+    given = case.fed | case.constants
+    tensors = {at: to_torch(array) for at, array in given.items()}
     _refuse_huge_results(plan, tensors, limits)
+    layouts = {at: (tensor.shape, tensor.stride()) for at, tensor in tensors.items()}
     evaluation = Evaluation(tensors)
+    order: dict[Location, bool] = {}
     for name, call in plan.calls.items():
         where = str(call.overload) if name == "op" else f"{call.overload} ({name})"
         _or_invalid(where, evaluation.step, name, call)
+        if aten_op(call)._schema.is_mutable:
+            order |= {at: True for at, tensor in tensors.items() if tensor._version}
     outputs = _or_invalid("the outputs", lambda: list(map(to_numpy, evaluation.outputs(plan))))
     if not outputs:
         raise Stop("invalid_job", "the job gives no tensor, so there is nothing to compare")
     # Not every op that writes says so in its schema: batch_norm in training does not.
-    written = [
-        at
-        for at, array in case.constants.items()
-        if tensors[at]._version or to_numpy(tensors[at]).tobytes() != array.tobytes()
+    order |= {at: True for at in given if to_numpy(tensors[at]).tobytes() != given[at].tobytes()}
+    returned = evaluation.outputs(plan)
+    writes = [
+        Write(at, given[at], any(tensors[at] is tensor for tensor in returned))
+        for at in order
+        # An op such as `t_` changes how an input is seen, and writes nothing.
+        if at in case.constants or layouts[at] == (tensors[at].shape, tensors[at].stride())
     ]
-    return Model(plan, case, written).eval(), outputs
+    return Model(plan, case, writes).eval(), outputs + [to_numpy(tensors[w.at]) for w in writes]
 
 
 def _or_invalid(where: str, function: Callable[..., Any], *arguments: Any) -> Any:

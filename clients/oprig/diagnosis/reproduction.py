@@ -44,7 +44,8 @@ async def reproduce(client: AsyncClient, job: Job, labels: dict[str, str]) -> di
     blobs = Blobs()
     fields = failure.specimen.to_job(blobs)
     on_reference = None
-    if result.cause in ("mismatch", "run") and result.executed != "kernels":
+    ran_delegate = result.executed != "kernels" and not failure.symptom.rewritten
+    if result.cause in ("mismatch", "run") and ran_delegate:
         for data in blobs.values():
             await client.upload(data)
         again = {"runner": "tosa-reference", "measure_noise": True, "labels": labels}
@@ -62,9 +63,12 @@ async def reproduce(client: AsyncClient, job: Job, labels: dict[str, str]) -> di
 
 
 def find_witness(symptom: Symptom, result: Result, on_reference: Result | None) -> Witness:
+    early = "It shows before any program runs, so no simulator has a part in it."
     if symptom.cause in ("compile", "quantization"):
-        way: Way = "compile" if symptom.cause == "compile" else "quantization"
-        return Witness(way, "It shows before any program runs, so no simulator has a part in it.")
+        return Witness("compile" if symptom.cause == "compile" else "quantization", early)
+    if symptom.rewritten:
+        in_results = any(output.rewritten and not output.writes for output in result.outputs)
+        return Witness("rewrite" if in_results else "writes", early)
     if on_reference is None:
         return Witness("runtime", "Nothing is delegated: this ran on ExecuTorch's CPU kernels.")
     seen = Symptom.of(on_reference)
@@ -113,7 +117,8 @@ def _report(
     job, result = source.job, failure.result
     ops = [call.overload.op for call in job.plan.calls.values()]
     subject = code_span(" → ".join(ops)) if len(ops) <= MOST_NAMED else f"a graph of {len(ops)} ops"
-    reference = "the quantized model" if job.quantization else "the model"
+    quantized = job.quantization and not failure.symptom.rewritten
+    reference = "the quantized model" if quantized else "the model"
     parts = [
         f"# {TITLES[failure.symptom.cause]} {subject} on {job.canonical_target.name}, {job.scheme}",
         "## What happens",

@@ -2,14 +2,16 @@
 
 from typing import Literal, NamedTuple
 
+from oprig.bounds import Bounds
 from oprig.diagnosis.model_source import ModelSource
-from oprig.job import Job, Quantize
-from oprig.result import Result
+from oprig.job import Job, Quantize, Tolerance
+from oprig.result import Output, Result
 from oprig.targets import Family
 
-Way = Literal["compile", "quantization", "reference", "runtime", "board"]
+Way = Literal["compile", "rewrite", "writes", "quantization", "reference", "runtime", "board"]
 """How far the script goes, and what executes the program."""
 
+USUAL = 1e-3
 SAVED_FILE = "tensors.npz"
 ARM = "executorch.backends.arm"
 SHARED_SRAM_BYTES = 2 * 2**20
@@ -34,6 +36,8 @@ BACKENDS: dict[Family, Backend] = {
 }
 PURPOSES: dict[Way, str] = {
     "compile": "It raises for as long as the model does not compile.",
+    "rewrite": "It exits with 1 while `prepare_pt2e` changes what the float model computes.",
+    "writes": "It exits with 1 while the quantized model does not write what the float one does.",
     "quantization": "It exits with 1 while the quantized model is far from the float one.",
     "reference": "It runs the lowered graph on Arm's TOSA reference model, and exits with 1 while\n"
     "that goes wrong.",
@@ -86,11 +90,27 @@ got = [
 ]""",
     ("from pathlib import Path",),
 )
+WRITES = Part(
+    """\
+def changes(module):
+    module, fed = copy.deepcopy((module, inputs))
+    tensors = [*fed, *module.buffers(recurse=False)]
+    before = copy.deepcopy(tensors)
+    module(*fed)
+    changed = [(a, b) for a, b in zip(tensors, before) if not a.equal(b)]
+    return sorted(float((a.double() - b.double()).norm()) for a, b in changed)
+""",
+    ("import copy",),
+)
+COMPARE_WRITES = """\
+got = changes(model)
+print(f"how far each written tensor moves\\ngot  {got}\\nwant {want}")
+sys.exit(int(len(got) != len(want) or any(abs(a - b) > 0.15 * b for a, b in zip(got, want))))"""
 COMPARE = """\
 wrong = len(got) != len(want)
-for index, (mine, right, atol) in enumerate(zip(got, want, {allowed})):
+for index, (mine, right, (atol, rtol)) in enumerate(zip(got, want, {allowed})):
     same = (mine.shape, mine.dtype) == (right.shape, right.dtype) and torch.allclose(
-        mine, right, rtol={rtol} * right.is_floating_point(), atol=atol, equal_nan=True
+        mine, right, rtol=rtol * right.is_floating_point(), atol=atol, equal_nan=True
     )
     print(f"output {{index}} is {{'right' if same else 'WRONG'}}\\ngot  {{mine}}\\nwant {{right}}")
     wrong |= not same
@@ -140,9 +160,15 @@ def _prepare(job: Job, way: Way) -> list[Part]:
     copying = ("import copy",) if _writes(job) else ()
     if way == "quantization":
         parts.append(Part(f"originals = {evaluate}", copying))
+    if way == "rewrite":
+        parts.append(Part(f"want = {evaluate}", copying))
+    if way == "writes":
+        parts += [WRITES, Part("want = changes(model)")]
     if backend and job.quantization:
-        parts.append(_quantize(job.quantization, backend))
-    return parts if way == "compile" else [*parts, Part(f"want = {evaluate}", copying)]
+        parts.append(_quantize(job.quantization, backend, convert=way != "rewrite"))
+    if way in ("compile", "writes"):
+        return parts
+    return [*parts, Part(f"{'got' if way == 'rewrite' else 'want'} = {evaluate}", copying)]
 
 
 def _writes(job: Job) -> bool:
@@ -178,7 +204,7 @@ def _spec(job: Job) -> Part:
     return Part(code, imports)
 
 
-def _quantize(settings: Quantize, backend: Backend) -> Part:
+def _quantize(settings: Quantize, backend: Backend, *, convert: bool) -> Part:
     arguments = f"is_per_channel={settings.per_channel}"
     if settings.scheme == "16a8w":
         maker = "get_symmetric_a16w8_quantization_config"
@@ -193,10 +219,9 @@ def _quantize(settings: Quantize, backend: Backend) -> Part:
         *(["quantizer.set_io(settings)"] if settings.symmetric_io else []),
         "model = torch.export.export(model, inputs).module(check_guards=False)",
         "model = prepare_pt2e(model, quantizer)",
-        "for sample in samples:",
-        "    model(*(tensor.clone() for tensor in sample))",
-        "model = convert_pt2e(model)",
     ]
+    calibrate = ["for sample in samples:", "    model(*(tensor.clone() for tensor in sample))"]
+    lines += [*calibrate, "model = convert_pt2e(model)"] * convert
     imports = (
         f"from {ARM}.quantizer import {backend.prefix}Quantizer",
         f"from {ARM}.quantizer.arm_quantizer import {maker}",
@@ -206,7 +231,7 @@ def _quantize(settings: Quantize, backend: Backend) -> Part:
 
 
 def _execute(job: Job, way: Way) -> list[Part]:
-    if way == "quantization":
+    if way in ("rewrite", "writes", "quantization"):
         return []
     if way == "reference":
         return [LOWER, ON_REFERENCE]
@@ -225,18 +250,21 @@ def _judge(job: Job, result: Result, way: Way) -> list[Part]:
     tolerance = job.tolerance
     if way == "compile":
         return []
-    if way == "quantization":
+    if way == "writes":
+        code = COMPARE_WRITES
+    elif way == "quantization":
         indices = [o.index for o in result.outputs if o.quantization and not o.quantization.passed]
         frobenius = 'float("inf")' if tolerance.frobenius is None else tolerance.frobenius
         cosine = -1 if tolerance.cosine is None else tolerance.cosine
         code = AGAINST_FLOAT.format(indices=indices, frobenius=frobenius, cosine=cosine)
     else:
-        allowed = [
-            float(f"{tolerance.atol + tolerance.qtol * (output.scale or 0):.6g}")
-            * ("float" in output.dtype)
-            for output in result.outputs
-        ]
+        allowed = [_allowed(output, tolerance) for output in result.outputs if not output.writes]
         # A job that faulted gave no output, and so no scale.
-        listed = allowed or f"[{tolerance.atol}] * len(want)"
-        code = COMPARE.format(allowed=listed, rtol=tolerance.rtol)
+        usual = tolerance.atol or USUAL, tolerance.rtol or USUAL
+        code = COMPARE.format(allowed=allowed or f"[{usual}] * len(want)")
     return [Part(code, ("import sys",))]
+
+
+def _allowed(output: Output, tolerance: Tolerance) -> tuple[float, float]:
+    atol, rtol, qtol, scale = Bounds.of(output, tolerance)
+    return float(f"{atol + qtol * (scale or 0):.6g}") * ("float" in output.dtype), rtol

@@ -8,6 +8,7 @@ from typing import Any
 from oprig.job import Job
 from oprig.ops import split_name
 from oprig.plan import REFERENCE
+from oprig.result import Output
 
 
 @dataclass(frozen=True)
@@ -130,3 +131,21 @@ def needed(steps: Sequence[Step], outputs: Iterable[str]) -> list[Step]:
             wanted |= set(map(source_of, step.uses))
             kept.append(step)
     return kept[::-1]
+
+
+def writers(steps: Sequence[Step], reference: str) -> list[Step]:
+    """The steps that write to an input, or to what may be a view of it."""
+    seen, found = {source_of(reference)}, []
+    for step in steps:
+        if step.uses and source_of(step.uses[0]) in seen:
+            seen.add(step.name)
+            found += [step] * step.writes
+    return found
+
+
+def returning_writes(graph: Job, outputs: Sequence[Output]) -> Job:
+    """The graph, with each wrong write as one more result, so that no cut takes it away."""
+    wrong = [o.writes for o in outputs if o.writes and o.passed is False and not o.rewritten]
+    more = [step.reference for name in wrong for step in writers(steps_of(graph), name)]
+    returned = list(dict.fromkeys([*(graph.outputs or ()), *more]))
+    return Job.parse(graph.to_json() | {"outputs": returned}) if more else graph

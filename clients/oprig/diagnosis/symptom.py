@@ -18,6 +18,8 @@ class Symptom(Answer):
     blame: Blame | None = None
     delegated: bool = True
     """False where all of it ran on the CPU."""
+    rewritten: bool = False
+    """The model is wrong before it is quantized."""
     noise: bool = False
     """Rounding could account for the mismatch."""
 
@@ -32,6 +34,7 @@ class Symptom(Answer):
             wording=wording(result.message) if told else "",
             blame=result.blame,
             delegated=result.executed != "kernels",
+            rewritten=any(output.rewritten for output in result.outputs),
             noise=result.cause == "mismatch" and is_noise(result.outputs),
         )
 
@@ -40,8 +43,8 @@ class Symptom(Answer):
         if other is None or (other.noise and not self.noise):
             return False
         same_side = self.blame == other.blame or (self.noise and not other.noise)
-        mine = self.cause, self.wording, self.delegated
-        return same_side and mine == (other.cause, other.wording, other.delegated)
+        mine = self.cause, self.wording, self.delegated, self.rewritten
+        return same_side and mine == (other.cause, other.wording, other.delegated, other.rewritten)
 
 
 def changes_shape(cause: Cause | None, outputs: Sequence[Output]) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 from oprig.async_client import AsyncClient
 from oprig.diagnosis.requests import plain_fields
 from oprig.diagnosis.specimen import Specimen, Values, read_values
-from oprig.diagnosis.steps import as_graph
+from oprig.diagnosis.steps import as_graph, returning_writes
 from oprig.diagnosis.symptom import Symptom
 from oprig.errors import NotFailing, OprigError, ServiceError
 from oprig.job import Job
@@ -61,10 +61,11 @@ async def examine(client: AsyncClient, job: Job, labels: dict[str, str]) -> Fail
     if symptom.cause not in ABOUT_EXPECTATIONS:
         # A part of the graph has other outputs, and other delegates.
         against_expected = graph.expect.outputs and symptom.cause == "mismatch"
-        graph = Job.parse(graph.to_json() | {"expect": {"delegates": "any"}})
-        if against_expected:
+        plain = Job.parse(graph.to_json() | {"expect": {"delegates": "any"}})
+        graph = returning_writes(plain, result.outputs)
+        if against_expected or graph is not plain:
             record = await verdict_on(client, graph.to_json() | asked)
-            if record.result and record.result.verdict == "pass":
+            if against_expected and record.result and record.result.verdict == "pass":
                 raise NotFailing("the job agrees with PyTorch, and fails only by `expect.outputs`")
             result, symptom = require_failure(record)
     if "values.npz" not in result.artifacts:

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 from oprig.result import HostOp
 from oprig_workers.arrays import Array
-from oprig_workers.judging.grid import Grid
-from oprig_workers.model import Reference
+from oprig_workers.forms import Form
+from oprig_workers.judging.reference import Reference
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,8 @@ class Build:
     """After partitioning, with quantizing and dequantizing."""
     sources: dict[bytes, Source]
     """By delegate blob."""
+    written: dict[str | int, int] = field(default_factory=dict)
+    """The row of each buffer (by name) and input (by position) that the program writes to."""
 
 
 @dataclass(frozen=True)
@@ -35,10 +37,12 @@ class Compiled:
     """A program and its reference outputs: all of a job that is worth keeping for a repeat."""
 
     build: Build
-    original: list[Array]
-    """PyTorch's outputs."""
-    quantized: list[Array]
-    """The quantized model's outputs, if there is one."""
-    grids: list[Grid | None]
-    reference: Reference | None = None
-    """The cache does not keep this."""
+    references: list[Reference]
+    """For what the model returns, and then what it writes."""
+    written: list[int | Array]
+    """For each write, its row in the program's table of values.
+
+    Where the program makes no such write, the tensor's first value.
+    """
+    form: Form | None = None
+    """What was compiled. The cache does not keep this."""

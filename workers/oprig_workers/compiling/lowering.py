@@ -65,9 +65,31 @@ def lower(
     ]
     # Without this pass, a program's state starts as whatever its memory held.
     passes = [InitializedMutableBufferPass(list(state))] if state else []
-    pte = bytes(edge.to_executorch(ExecutorchBackendConfig(passes=passes)).buffer)
+    program = edge.to_executorch(ExecutorchBackendConfig(passes=passes))
     edge_ops = witness.edge_ops if witness else [host_op.op for host_op in host_ops]
-    return Build(pte, aten_ops, edge_ops, host_ops, sources)
+    return Build(bytes(program.buffer), aten_ops, edge_ops, host_ops, sources, _written(program))
+
+
+def _written(program: Any) -> dict[str | int, int]:
+    exported, (plan,) = program.exported_program(), program.executorch_program.execution_plan
+    signature = exported.graph_signature
+    fed = list(signature.user_inputs)
+    positions = map(fed.index, signature.user_inputs_to_mutate.values())
+    rows: dict[str | int, int] = {position: plan.inputs[position] for position in positions}
+    for node in exported.graph.find_nodes(op="placeholder"):
+        name = signature.inputs_to_buffers.get(node.name)
+        if name in signature.buffers_to_mutate.values():
+            rows[name] = _row_at(plan, node.meta["spec"])
+    return rows
+
+
+def _row_at(plan: Any, spec: Any) -> int:
+    """A program has no names. But a buffer keeps its place, and comes before its views."""
+    places = (getattr(value.val, "allocation_info", None) for value in plan.values)
+    wanted = spec.mem_id, spec.mem_offset
+    return next(
+        r for r, at in enumerate(places) if at and (at.memory_id, at.memory_offset) == wanted
+    )
 
 
 def calls_in(module: torch.nn.Module) -> Iterator[tuple[str, str]]:

@@ -1,42 +1,81 @@
 """Post-training quantization, with Arm's quantizer for the target."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from executorch.backends.arm.quantizer.arm_quantizer import (
     get_symmetric_a16w8_quantization_config,
     get_symmetric_quantization_config,
 )
+from torchao.quantization.pt2e import ObserverBase
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 from oprig.job import Quantize
 from oprig_workers.arrays import Array, to_torch
+from oprig_workers.case import Case
 from oprig_workers.compiling.backends import Backend
-from oprig_workers.judging.grid import Grid
+from oprig_workers.forms import Form
 from oprig_workers.model import Model
+
+DWARFED = 100
 
 
 def export(module: torch.nn.Module, inputs: Sequence[Array]) -> torch.export.ExportedProgram:
     return torch.export.export(module, tuple(map(to_torch, inputs)), strict=False)
 
 
-def quantize(
-    model: Model,
-    inputs: Sequence[Array],
-    samples: Sequence[Sequence[Array]],
-    quantizer: Any,
-    *,
-    fold_weights: bool = True,
-) -> torch.fx.GraphModule:
+@dataclass(frozen=True)
+class Calibrated:
+    form: Form
+    """The quantized model."""
+    rewritten: list[Array]
+    """What the float model gives, after the passes that the quantizer begins with."""
+    reach: list[Array]
+    """The largest magnitude of each element, also on the samples that are like the inputs."""
+
+
+class _Unobserved(torch.fx.Interpreter):
+    """Calibration must see its own samples alone."""
+
+    def call_module(self, target: Any, args: Any, kwargs: Any) -> Any:
+        if isinstance(self.fetch_attr(target), ObserverBase):
+            return args[0]
+        return super().call_module(target, args, kwargs)
+
+
+def quantize(model: Model, case: Case, quantizer: Any, *, fold_weights: bool = True) -> Calibrated:
     # With guards in the graph, the Arm passes fail on masked_fill and avg_pool2d.
-    prepared = prepare_pt2e(export(model, inputs).module(check_guards=False), quantizer)
+    prepared = prepare_pt2e(export(model, case.inputs).module(check_guards=False), quantizer)
+    form = Form.of(model, prepared)
+    rewritten = form.call(case.inputs, _Unobserved(prepared).run)
+    reach = list(map(_magnitudes, rewritten))
     # State carries from one sample to the next, as in a user's own loop.
-    with model.keeping_state(prepared):
-        for sample in samples:
-            prepared(*map(to_torch, sample))
-    converted: torch.fx.GraphModule = convert_pt2e(prepared, fold_quantize=fold_weights)
-    return converted
+    with form.keeping_state():
+        for sample in case.calibration:
+            outputs = form.advance(sample)
+            if not any(map(_dwarfs, sample, case.inputs)):
+                reach = list(map(_widened, reach, outputs))
+    converted = convert_pt2e(prepared, fold_quantize=fold_weights)
+    return Calibrated(Form.of(model, converted), rewritten, reach)
+
+
+def _magnitudes(array: Array) -> Array:
+    """A complex number has two, as the judge sees it."""
+    return array if array.dtype.kind == "c" else np.abs(array.astype(np.float32))
+
+
+def _widened(reach: Array, output: Array) -> Array:
+    fits = reach.shape == output.shape and reach.dtype.kind != "c"
+    return np.fmax(reach, _magnitudes(output)) if fits else reach
+
+
+def _dwarfs(sample: Array, own: Array) -> bool:
+    """Whether calibrating on the sample leaves next to nothing of the input."""
+    theirs, mine = (abs(_magnitudes(array)).max(initial=0) for array in (sample, own))
+    return bool(0 < mine < theirs / DWARFED)
 
 
 def make_quantizer(settings: Quantize, backend: Backend, spec: Any) -> Any:
@@ -53,10 +92,3 @@ def make_quantizer(settings: Quantize, backend: Backend, spec: Any) -> Any:
         # This is all that upstream's `symmetric_io_quantization` does.
         quantizer.set_io(config)
     return quantizer
-
-
-def output_grids(quantized: torch.fx.GraphModule) -> list[Grid | None]:
-    """The values that each output can take, where it comes straight from a dequantize."""
-    dequantize = torch.ops.quantized_decomposed.dequantize_per_tensor.default
-    outputs: Any = quantized.graph.output_node().args[0]
-    return [Grid(*node.args[1:5]) if node.target is dequantize else None for node in outputs]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from oprig.diagnosis.steps import Step, as_graph, needed, source_of
+from oprig.diagnosis.steps import Step, as_graph, needed, source_of, steps_of, writers
 from oprig.diagnosis.symptom import Symptom, changes_shape
 from oprig.job import Job
 from oprig.ops import split_name
@@ -26,13 +26,15 @@ MOST_LAYERS = 20
 
 def explain(work: Work) -> Explanation | None:
     """None for a job that did not fail."""
-    root = root_cause(work.draft.findings)
+    root = root_cause(work.draft.findings, work.job.xfail)
     if root is None or root.cause not in FAILURES:
         return None
     if root.cause == "quantization" and not changes_shape(root.cause, work.draft.outputs):
         return _explain_quantization(work)
     if root.cause not in GOES_WRONG:
         return Explanation(summary=f"No step's numbers are to blame: {root.message}")
+    if root.cause == "mismatch" and (lost := _explain_lost_write(work)):
+        return lost
     prober = Prober(work)
     symptom = prober.run(prober.outputs).symptom
     if symptom is None or symptom.cause != root.cause:
@@ -44,6 +46,23 @@ def _not_repeated(job: Job) -> str:
     if job.expect.outputs:
         return "The target agrees with PyTorch. It is `expect.outputs` that differs from both."
     return "The failure goes away without the steps that no output needs, or it comes and goes."
+
+
+def _explain_lost_write(work: Work) -> Explanation | None:
+    """No cut shows this: as a result, the value that was to be written is right."""
+    first = next((output for output in work.draft.outputs if output.rewritten), None)
+    if not (first and first.writes and first.writes.startswith("$")):
+        return None
+    if not (steps := writers(steps_of(as_graph(work.job)), first.writes)):
+        return None
+    step = steps[0]
+    return Explanation(
+        summary=f"`{step.name}` ({split_name(step.op)[0]}) writes to {first.writes}, and Arm's "
+        "quantizer loses or changes that write. It keeps a `copy_` into a whole buffer.",
+        step=step.name,
+        op=split_name(step.op)[0],
+        stage="lowering",
+    )
 
 
 def _explain_quantization(work: Work) -> Explanation:
@@ -130,6 +149,7 @@ class _Inquiry:
         """For a fault that needs the other outputs: the first of them that is wrong."""
         outputs = self.prober.outputs
         judged = self.prober.run(outputs).result.outputs
+        judged = [output for output in judged if not output.writes]
         if len(judged) != len(outputs):
             return None
         wrong = {
@@ -155,6 +175,8 @@ class _Inquiry:
             if probe.stage == "quantize":
                 return "quantization"
             return "after_lowering" if probe.in_back_end else "lowering"
+        if self.symptom.rewritten:
+            return "lowering"
         if probe.result.executed == "kernels":
             return "kernels"
         if probe.symptom and probe.symptom.noise:
@@ -171,6 +193,8 @@ class _Inquiry:
             return "Rounding that adds up could account for that: it need be no compiler's fault."
         if stage == "quantization":
             return "It fails in quantization."
+        if self.symptom.rewritten:
+            return "The stage to blame is ExecuTorch's lowering, in its passes before quantizing."
         if stage == "kernels":
             return "Nothing is delegated, so ExecuTorch's own passes or CPU kernels are to blame."
         if stage == "lowering":

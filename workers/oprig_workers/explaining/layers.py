@@ -47,12 +47,14 @@ def rank_layers(work: Work, graph: Job) -> list[LayerError]:
     backend = BACKENDS[graph.canonical_target.family]
     quantizer = make_quantizer(graph.quantization, backend, backend.spec(graph))
     with preserve_node_meta():
-        module = quantize(model, case.inputs, case.calibration, quantizer, fold_weights=False)
+        form = quantize(model, case, quantizer, fold_weights=False).form
+    module = form.module
+    assert isinstance(module, torch.fx.GraphModule)
     owners = _owners(module)
     layers, before, steps = [], original, set()
     for name, call in graph.plan.calls.items():
         steps.add(name)
-        after = model.call(module, case.inputs, _PartlyQuantized(module, owners, steps).run)
+        after = form.call(case.inputs, _PartlyQuantized(module, owners, steps).run)
         error = max(map(_share, after, before, original))
         layers.append(LayerError(step=name, op=call.overload.op, error=float(f"{error:.4g}")))
         before = after

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from oprig.diagnosis.steps import as_graph, needed, steps_of
+from oprig.diagnosis.steps import as_graph, needed, returning_writes, steps_of
 from oprig.diagnosis.symptom import Symptom
 from oprig.job import Job
 from oprig.result import Result
@@ -43,7 +43,7 @@ class Prober:
     """The inputs stay where they are in every part, so each keeps its values."""
 
     def __init__(self, work: Work) -> None:
-        graph = as_graph(work.job)
+        graph = returning_writes(as_graph(work.job), work.draft.outputs)
         self.steps = steps_of(graph)
         self.outputs = list(map(str, graph.outputs or ()))
         self._work = work

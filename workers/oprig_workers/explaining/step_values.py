@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from oprig.errors import Location
 from oprig.job import Job
 from oprig.limits import Limits
 from oprig_workers.arrays import Array, savable, to_numpy, to_torch
-from oprig_workers.case import Case
+from oprig_workers.case import Case, reference_to
 from oprig_workers.model import Evaluation, ask_pytorch
 
 
@@ -20,18 +19,14 @@ def save_values(job: Job, case: Case, limits: Limits, folder: Path) -> None:
     # This refuses a job that is wrong, or too large to evaluate.
     ask_pytorch(job.plan, case, limits)
     operands = case.fed | case.constants
-    values = {_reference(at): array for at, array in operands.items() if at[0] == "inputs"}
+    values = {reference_to(at): array for at, array in operands.items() if at[0] == "inputs"}
     for number, sample in enumerate(case.calibration if job.plan.calibration else ()):
         given = zip(case.fed, sample, strict=True)
-        values |= {f"{_reference(at)} {number}": a for at, a in given if at[0] == "inputs"}
+        values |= {f"{reference_to(at)} {number}": a for at, a in given if at[0] == "inputs"}
     evaluation = Evaluation({at: to_torch(array) for at, array in operands.items()})
     for name, call in job.plan.calls.items():
         values |= _tensors(f"${name}", evaluation.step(name, call))
     np.savez(folder / "values.npz", **{name: savable(array) for name, array in values.items()})
-
-
-def _reference(at: Location) -> str:
-    return f"${at[1]}" + "".join(f"[{index}]" for index in at[2:])
 
 
 def _tensors(reference: str, result: Any) -> Iterator[tuple[str, Array]]:

@@ -6,14 +6,14 @@ from oprig.job import Expect, Job
 from oprig.ops import names_op, split_name
 from oprig.result import Delegation, HostOp, Performance
 from oprig.verdict import Finding
+from oprig_workers.judging.op_kinds import BOUNDARIES, computes
 
-BOUNDARY_OPS = ("quantize_per_", "dequantize_per_")
 BUDGETS = {"max_cycles": "cycles", "max_sram_bytes": "sram_bytes"}
 MOST_LISTED = 12
 
 
 def summarize(delegates: int, host_ops: Sequence[HostOp]) -> Delegation:
-    listed = [host_op for host_op in host_ops if not host_op.op.startswith(BOUNDARY_OPS)]
+    listed = [host_op for host_op in host_ops if not host_op.op.startswith(BOUNDARIES)]
     return Delegation(count=delegates, host_ops=listed)
 
 
@@ -37,11 +37,32 @@ def check_delegation(job: Job, delegates: int, host_ops: Sequence[HostOp]) -> It
         left = summarize(delegates, host_ops).host_ops[:1]
         why = "".join(f"; {op.op} stays on the CPU: {op.reason}" for op in left)
         yield Finding("delegation", message + why)
+    elif strays := _not_accepted(job, host_ops):
+        more = f" (and {len(strays) - 1} more)" * (len(strays) > 1)
+        yield Finding(
+            "delegation",
+            f"{strays[0].op}{more} stays on the CPU: {strays[0].reason.rstrip('.')}. To accept "
+            "that, list it in `expect.host_ops`, or set `expect.delegates` to any",
+        )
     for op, count in job.expect.host_ops.items():
         # A program names out variants, from which the overload cannot be told.
         name = split_name(op)[0] if job.program else op
         if (found := sum(names_op(name, host_op.op) for host_op in host_ops)) != count:
             yield Finding("delegation", f"expected {count} of {op} on the CPU, but found {found}")
+
+
+def _not_accepted(job: Job, host_ops: Sequence[HostOp]) -> list[HostOp]:
+    """The computing ops that oprig's own compile left to the CPU of an Ethos-U system."""
+    delegates, listed = job.expect.delegates, job.expect.host_ops
+    # A job that expects several delegates expects something between them.
+    accepts_all = delegates in ("any", 0) or (delegates not in (None, 1) and not listed)
+    if accepts_all or job.program or not job.canonical_target.npu:
+        return []
+    return [
+        host_op
+        for host_op in host_ops
+        if computes(host_op.op) and not any(names_op(op, host_op.op) for op in listed)
+    ]
 
 
 def check_budgets(expect: Expect, performance: Performance | None) -> Iterator[Finding]:

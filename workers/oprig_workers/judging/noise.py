@@ -11,13 +11,15 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_map_only
 
+from oprig.bounds import Bounds
 from oprig.diagnosis.symptom import is_noise
 from oprig.job import Tolerance
 from oprig.result import Output
 from oprig_workers.arrays import Array
 from oprig_workers.compiling.quantizing import export
+from oprig_workers.forms import Form
 from oprig_workers.judging.compare import past_tolerance
-from oprig_workers.model import Reference
+from oprig_workers.judging.op_kinds import computes
 
 TRIALS = 24
 # The trials are a sample, so the worst case lies further out than any of them.
@@ -32,13 +34,17 @@ ON_GRID = 1e-3
 class _Nudged(torch.fx.Interpreter):
     """Trial 0 nudges everything up, trial 1 down, and the rest at random."""
 
-    def __init__(self, module: torch.fx.GraphModule, trial: int) -> None:
+    def __init__(
+        self, module: torch.fx.GraphModule, trial: int, spared: set[torch.fx.Node]
+    ) -> None:
         super().__init__(module)
-        self._trial = trial
+        self._trial, self._spared = trial, spared
         self._random = torch.Generator().manual_seed(trial)
 
     def run_node(self, node: torch.fx.Node) -> Any:
         result = super().run_node(node)
+        if node in self._spared:
+            return result
         if node.target is torch.ops.quantized_decomposed.quantize_per_tensor.default:
             return self._nudge_steps(node, result)
         if _computes_floats(node):
@@ -80,17 +86,31 @@ def _computes_floats(node: torch.fx.Node) -> bool:
     )
 
 
-def spread(reference: Reference, inputs: Sequence[Array]) -> list[Array]:
-    """For each element of each output, the furthest that it moves."""
-    model, module = reference
+def spread(form: Form, inputs: Sequence[Array], *, inside: bool = False) -> list[Array]:
+    """For each element of each output, the furthest that it moves.
+
+    With `inside`, an output's own last rounding is left out.
+    """
+    module = form.module
     if not isinstance(module, torch.fx.GraphModule):
         module = export(module, inputs).module(check_guards=False)
-    plain = model.call(module, inputs)
+        form = Form.of(form.model, module)
+    plain, spared = form.call(inputs), _last_roundings(module) if inside else set()
     furthest: list[Array] = [np.zeros(output.shape) for output in plain]
     for trial in range(TRIALS):
-        nudged = model.call(module, inputs, through=_Nudged(module, trial).run)
+        nudged = form.call(inputs, _Nudged(module, trial, spared).run)
         furthest = list(map(np.maximum, furthest, map(_distance, nudged, plain)))
     return furthest
+
+
+def _last_roundings(module: torch.fx.GraphModule) -> set[torch.fx.Node]:
+    """The nodes whose results nothing computes with."""
+    last: set[torch.fx.Node] = set()
+    for node in reversed(module.graph.nodes):
+        ops = (str(user.target).partition(".")[2] for user in node.users if user.op != "output")
+        if last.issuperset(node.users) and not any(map(computes, ops)):
+            last.add(node)
+    return last
 
 
 def _distance(one: Array, other: Array) -> Array:
@@ -105,14 +125,14 @@ def _distance(one: Array, other: Array) -> Array:
 def weigh(
     outputs: Sequence[Output],
     got: Sequence[Array],
-    want: Sequence[Array],
+    want: Sequence[Array | None],
     spreads: Sequence[Array],
     tolerance: Tolerance,
 ) -> list[str]:
     """Fill in the noise of each output that could be compared, and give a note on all of them."""
     for output, mine, theirs, moved in zip(outputs, got, want, spreads, strict=False):
-        if output.worst and moved.shape == mine.shape:
-            excess = past_tolerance(mine, theirs, output.scale, tolerance)
+        if output.worst and not output.rewritten and theirs is not None:
+            excess = past_tolerance(mine, theirs, Bounds.of(output, tolerance))
             allowed = MARGIN * (moved[..., None] if mine.dtype.kind == "c" else moved)
             output.noise = float(moved.max())
             output.beyond_noise = int((excess > allowed).sum())

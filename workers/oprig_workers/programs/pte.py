@@ -1,10 +1,12 @@
 """A `.pte`, read."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any
 
 from executorch.exir import schema
-from executorch.exir._serialize._program import deserialize_pte_binary
+from executorch.exir._serialize._program import deserialize_pte_binary, serialize_pte_binary
 
 from oprig_simulators import Corrupt, Unsupported
 
@@ -38,14 +40,29 @@ class Program:
         return [self.kernel(call) for call in calls]
 
     @property
-    def input_specs(self) -> list[Any]:
+    def input_rows(self) -> list[int]:
         """The inputs that are tensors. Plain ones keep the value that they were traced with."""
-        values = (self.plan.values[index].val for index in self.plan.inputs)
-        return [value for value in values if isinstance(value, schema.Tensor)]
+        values = self.plan.values
+        return [row for row in self.plan.inputs if isinstance(values[row].val, schema.Tensor)]
+
+    @property
+    def input_specs(self) -> list[Any]:
+        return [self.plan.values[row].val for row in self.input_rows]
 
     @property
     def output_specs(self) -> list[Any]:
         return [self.plan.values[index].val for index in self.plan.outputs]
+
+    @property
+    def written_inputs(self) -> list[int]:
+        """The row of each input that it writes to. ExecuTorch makes these its first outputs."""
+        calls = (step for step in self.instructions if isinstance(step, schema.KernelCall))
+        targets = {call.args[0] for call in calls if "_." in self.kernel(call)}
+        left, rows = targets.intersection(self.plan.inputs), []
+        for row in takewhile(left.__contains__, self.plan.outputs):
+            left.remove(row)
+            rows.append(row)
+        return rows
 
     def kernel(self, call: Any) -> str:
         operator = self.plan.operators[call.op_index]
@@ -76,3 +93,13 @@ def load(pte: bytes) -> Program:
     if not all(isinstance(spec, schema.Tensor) for spec in program.output_specs):
         raise Unsupported("a program with an output that is not a tensor")
     return program
+
+
+def with_outputs(program: Program, rows: Sequence[int]) -> Program:
+    """List these values among the outputs, so that any runner gives them. Nothing else changes."""
+    if not (hidden := [row for row in rows if row not in program.plan.outputs]):
+        return program
+    file = deserialize_pte_binary(program.pte)
+    (plan,) = file.program.execution_plan
+    plan.outputs += hidden
+    return load(bytes(serialize_pte_binary(file, extract_delegate_segments=True)))
