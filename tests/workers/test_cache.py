@@ -12,6 +12,7 @@ from oprig.result import HostOp
 from oprig_workers.cache import Cache
 from oprig_workers.compiling.build import Build, Compiled, Source
 from oprig_workers.judging.grid import Grid
+from oprig_workers.judging.reference import Parts, Quantized, Reference
 from oprig_workers.toolchain import files
 from tests.jobs import COSH, NEG_OF_RELU, normal
 from tests.serving import outcome, serving
@@ -21,11 +22,15 @@ JOB = Job.parse(COSH)
 BUILD = Build(
     b"pte" * 300, ["a"], ["b"], [HostOp(op="c", reason="d")], {b"x": Source(b"y", {"n": 1})}
 )
+EMPTY = np.zeros((0, 2), bool)
+QUANTIZED = Quantized(EMPTY, EMPTY, EMPTY, 0.5, parts=Parts(np.arange(2), ["$0", "$a"]))
 COMPILED = Compiled(
     BUILD,
-    [np.array(1.5, ml_dtypes.bfloat16), np.zeros((0, 2), bool)],
-    [],
-    [Grid(0.1, 3, -128, 127), None],
+    [
+        Reference(np.array(1.5, ml_dtypes.bfloat16), grid=Grid(0.1, 3, -128, 127)),
+        Reference(EMPTY, QUANTIZED, writes="$1"),
+    ],
+    [3, EMPTY],
 )
 
 
