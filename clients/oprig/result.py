@@ -7,6 +7,7 @@ from pydantic import Field
 from oprig.job import FailureCause, Tolerance
 from oprig.model import Answer
 from oprig.numbers import Number
+from oprig.recipe import Recipe
 from oprig.targets import Executed
 
 Verdict = Literal["pass", "fail", "xfail", "xpass", "error"]
@@ -141,6 +142,8 @@ class Result(Answer):
     """For a mismatch: whether the numbers were wrong before the back end, or only after."""
     cross_check: CrossCheck | None = None
     explanation: Explanation | None = None
+    recipe: Recipe | None = None
+    """How the program was compiled. Null for a job with `program` or `out`."""
     tolerance: Tolerance = Tolerance()
     outputs: list[Output] = Field(default_factory=list)
     delegation: Delegation | None = None

@@ -22,9 +22,11 @@ from tests.jobs import (
 from tests.serving import PATIENCE_S, oprig
 
 HOSTILE = 'x";print(1)#`|'
+OWN_MODE = "[Memory_Mode.Own]\ninherit=Memory_Mode.Dedicated_Sram_256KB\n"
 JOBS = {
     "lowering": NEG_OF_RELU,
-    "vela": op("conv2d", normal(1, 3, 16, 16), weight(2, 3, 3, 3), None, 4, 1, target="u85"),
+    "vela": op("conv2d", normal(1, 3, 16, 16), weight(2, 3, 3, 3), None, 4, 1, target="u85")
+    | {"options": {"vela_ini": OWN_MODE, "memory_mode": "Own"}},
     "compile": op("max.dim", normal(2, 8), 1, quantize=True),
     "float": {
         "name": HOSTILE,

@@ -87,6 +87,14 @@ def test_the_delegate_is_the_scripts(client, records, script, target, tmp_path):
         assert ethosu.load(ours.blob) == ethosu.load(theirs.blob)
 
 
+def test_the_result_shows_the_recipe(records):
+    recipe = records["ethos-u85-128"].result.recipe
+    assert (recipe.target, recipe.vela.memory_mode) == ("ethos-u85-128", "Sram_Only")
+    assert "--system-config=Ethos_U85_SYS_DRAM_Mid" in recipe.vela.flags
+    recipe = records["TOSA-1.0+INT+int16"].result.recipe
+    assert (recipe.tosa_spec, recipe.quantizer.epsilon) == ("TOSA-1.0+INT+int16", 2**-12)
+
+
 def scales(program):
     values = (value.val for value in pte.load(program).plan.values)
     return [value.double_val for value in values if hasattr(value, "double_val")]

@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field
 
 from oprig.job import Job
 from oprig.limits import Limits
+from oprig.recipe import Recipe
 from oprig.records import Offer
 from oprig.result import (
     Blame,
@@ -69,6 +70,7 @@ class Draft(BaseModel):
     blame: Blame | None = None
     cross_check: CrossCheck | None = None
     explanation: Explanation | None = None
+    recipe: Recipe | None = None
     outputs: list[Output] = Field(default_factory=list)
     delegation: Delegation | None = None
     performance: Performance | None = None

@@ -1,6 +1,7 @@
 """One job, from its description to its findings."""
 
 from oprig.job import Job
+from oprig.recipe import Recipe
 from oprig.targets import Executed
 from oprig_workers import arrays, performance
 from oprig_workers.blame import REWRITTEN, SUSPECTS, assign_blame
@@ -24,6 +25,8 @@ def execute(work: Work) -> None:
     job, draft = work.job, work.draft
     with work.stage("prepare"):
         draft.notes += _notes_on(job)
+        if job.program is None and job.out is None:
+            draft.recipe = Recipe.of(job)
         case = build_case(job, work.folder.blobs)
         arrays.save(work.folder.artifacts, "input", case.inputs)
     if job.keep_values:
@@ -72,7 +75,8 @@ def _inspect(work: Work, case: Case, subject: Subject) -> Launch:
         raise Stop(
             "budget",
             f"the program needs {scratch.value:,} bytes of scratch memory, but a board in the "
-            f"mode {memory.memory_mode} has a pool of {memory.scratch_pool:,}",
+            f"mode {memory.memory_mode} has a pool of {memory.scratch_pool:,}; Vela uses less "
+            "with `arena_cache_size` or `optimise: Size`",
         )
     deadline = work.started + job.timeout_s
     return Launch(

@@ -1,10 +1,12 @@
 """A script that shows a failure with torch and ExecuTorch alone."""
 
+import sys
 from typing import Literal, NamedTuple
 
 from oprig.bounds import Bounds
 from oprig.diagnosis.model_source import ModelSource
-from oprig.job import Job, Quantize, Tolerance
+from oprig.job import Job, Tolerance
+from oprig.recipe import OWN_INI, STOCK_INI, Quantizer, Recipe
 from oprig.result import Output, Result
 from oprig.targets import Family
 
@@ -14,7 +16,6 @@ Way = Literal["compile", "rewrite", "writes", "quantization", "reference", "runt
 USUAL = 1e-3
 SAVED_FILE = "tensors.npz"
 ARM = "executorch.backends.arm"
-SHARED_SRAM_BYTES = 2 * 2**20
 
 
 class Part(NamedTuple):
@@ -26,13 +27,12 @@ class Backend(NamedTuple):
     prefix: str
     """Of its quantizer's and partitioner's names."""
     partitioner_module: str
-    epsilon_16a8w: str
 
 
 BACKENDS: dict[Family, Backend] = {
-    "tosa": Backend("TOSA", "tosa.partitioner", "2**-16"),
-    "ethos-u": Backend("EthosU", "ethosu", "2**-12"),
-    "vgf": Backend("Vgf", "vgf", "2**-16"),
+    "tosa": Backend("TOSA", "tosa.partitioner"),
+    "ethos-u": Backend("EthosU", "ethosu"),
+    "vgf": Backend("Vgf", "vgf"),
 }
 PURPOSES: dict[Way, str] = {
     "compile": "It raises for as long as the model does not compile.",
@@ -46,6 +46,20 @@ PURPOSES: dict[Way, str] = {
     "files that come back, and it exits with 1 if they are wrong. Without them it exits with 2.",
 }
 TOSA_SPEC = f"from {ARM}.tosa.compile_spec import TosaCompileSpec"
+OWN_CONFIG = f"""\
+own, merged = RawConfigParser(), RawConfigParser()
+own.optionxform = merged.optionxform = str
+own.read_string({{text!r}})
+merged.read(Path(CONFIG_FILES_PATH, "{STOCK_INI}"))
+merged.update({{{{name: own[name] for name in own.sections()}}}})
+with open("{OWN_INI}", "w", encoding="utf-8") as file:
+    merged.write(file, space_around_delimiters=False)
+"""
+OWN_CONFIG_IMPORTS = (
+    "from configparser import RawConfigParser",
+    "from ethosu.vela.architecture_features import CONFIG_FILES_PATH",
+    "from pathlib import Path",
+)
 LOWER = Part(
     """\
 def lower(*partitioners):
@@ -138,7 +152,7 @@ def script(source: ModelSource, result: Result, way: Way) -> str:
         saved = f'SAVED = numpy.load(Path(__file__).with_name("{SAVED_FILE}"))'
         parts.insert(0, Part(saved, ("import numpy", "from pathlib import Path")))
     imports = {"import torch", *(line for part in parts for line in part.imports)}
-    own = {line for line in imports if line.split()[1] in ("copy", "pathlib", "sys")}
+    own = {line for line in imports if line.split()[1] in sys.stdlib_module_names}
     blocks = [
         f'"""A failure of ExecuTorch on {job.canonical_target.name}.\n\n{PURPOSES[way]}\n"""',
         *("\n".join(sorted(lines, key=_import_order)) for lines in (own, imports - own) if lines),
@@ -152,8 +166,9 @@ def _import_order(line: str) -> tuple[bool, str]:
 
 
 def _prepare(job: Job, way: Way) -> list[Part]:
-    backend = BACKENDS.get(job.canonical_target.family)
-    parts = [_spec(job)] if backend else []
+    recipe = Recipe.of(job)
+    backend = BACKENDS.get(recipe.family)
+    parts = [_spec(recipe, job.options.vela_ini)] if backend else []
     parts.append(Part("model = Model().eval()"))
     # Copies, since a model may write to its inputs and its state.
     evaluate = "copy.deepcopy(model)(*copy.deepcopy(inputs))" if _writes(job) else "model(*inputs)"
@@ -164,8 +179,8 @@ def _prepare(job: Job, way: Way) -> list[Part]:
         parts.append(Part(f"want = {evaluate}", copying))
     if way == "writes":
         parts += [WRITES, Part("want = changes(model)")]
-    if backend and job.quantization:
-        parts.append(_quantize(job.quantization, backend, convert=way != "rewrite"))
+    if backend and recipe.quantizer:
+        parts.append(_quantize(recipe.quantizer, backend, convert=way != "rewrite"))
     if way in ("compile", "writes"):
         return parts
     return [*parts, Part(f"{'got' if way == 'rewrite' else 'want'} = {evaluate}", copying)]
@@ -175,43 +190,34 @@ def _writes(job: Job) -> bool:
     return any(call.overload.op.endswith("_") for call in job.plan.calls.values())
 
 
-def _spec(job: Job) -> Part:
-    target, options = job.canonical_target, job.options
-    if target.family == "tosa":
-        return Part(f'spec = TosaCompileSpec("{target.name}")', (TOSA_SPEC,))
-    if target.npu is None:
-        extensions = dict.fromkeys(
-            ["int4", "int16", "bf16", *map(str.lower, options.tosa_extensions)]
-        )
-        name = "+".join(["TOSA-1.0+FP+INT", *extensions])
-        return Part(f"spec = VgfCompileSpec({name!r})", (f"from {ARM}.vgf import VgfCompileSpec",))
-    mode = options.memory_mode or target.npu.memory_mode
-    arena = options.arena_cache_size or (SHARED_SRAM_BYTES if mode == "Shared_Sram" else None)
-    flags = [f"--arena-cache-size={arena}"] if arena else []
-    flags += [f"--optimise={options.optimise}"] if options.optimise else []
+def _spec(recipe: Recipe, vela_ini: str | None) -> Part:
+    if recipe.family == "tosa":
+        return Part(f'spec = TosaCompileSpec("{recipe.tosa_spec}")', (TOSA_SPEC,))
+    if (vela := recipe.vela) is None:
+        code = f"spec = VgfCompileSpec({recipe.tosa_spec!r})"
+        return Part(code, (f"from {ARM}.vgf import VgfCompileSpec",))
     arguments = [
-        repr(target.name),
-        f"system_config={options.system_config or target.npu.system_config!r}",
-        f"memory_mode={mode!r}",
-        *([f"extra_flags={flags!r}"] if flags else []),
-        *(['config_ini="./vela.ini"'] if options.vela_ini else []),
+        repr(recipe.target),
+        f"system_config={vela.system_config!r}",
+        f"memory_mode={vela.memory_mode!r}",
+        f"extra_flags={vela.extra_flags!r}",
+        f"config_ini={vela.config!r}",
     ]
     code = "spec = EthosUCompileSpec(\n" + "".join(f"    {line},\n" for line in arguments) + ")"
     imports = (f"from {ARM}.ethosu import EthosUCompileSpec",)
-    if options.vela_ini:
-        code = f'Path("vela.ini").write_text({options.vela_ini!r})\n{code}'
-        return Part(code, (*imports, "from pathlib import Path"))
-    return Part(code, imports)
+    if vela_ini is None:
+        return Part(code, imports)
+    return Part(OWN_CONFIG.format(text=vela_ini) + code, (*imports, *OWN_CONFIG_IMPORTS))
 
 
-def _quantize(settings: Quantize, backend: Backend, *, convert: bool) -> Part:
+def _quantize(settings: Quantizer, backend: Backend, *, convert: bool) -> Part:
     arguments = f"is_per_channel={settings.per_channel}"
     if settings.scheme == "16a8w":
         maker = "get_symmetric_a16w8_quantization_config"
-        arguments += f", epsilon={settings.epsilon or backend.epsilon_16a8w}"
+        arguments += f", epsilon={settings.epsilon}"
     else:
         maker = "get_symmetric_quantization_config"
-        arguments += f", eps={settings.epsilon}" if settings.epsilon else ""
+        arguments += f", eps={settings.epsilon}"
     lines = [
         f"settings = {maker}({arguments})",
         f"quantizer = {backend.prefix}Quantizer(spec)",

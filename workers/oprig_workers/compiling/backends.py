@@ -17,7 +17,7 @@ from executorch.backends.arm.vgf import VgfCompileSpec, VgfPartitioner
 
 from oprig.exits import describe_exit
 from oprig.job import Job
-from oprig.recipe import EPSILON, Recipe
+from oprig.recipe import Recipe
 from oprig.targets import Family
 from oprig_workers.compiling import vela
 from oprig_workers.compiling.build import Source
@@ -35,7 +35,6 @@ class Backend:
     """The fields of `options` that it reads."""
     watch: Callable[[], AbstractContextManager[Sources]]
     """Collects what each delegate's blob was made from."""
-    epsilon_16a8w: float = EPSILON["16a8w"]
 
 
 @contextmanager

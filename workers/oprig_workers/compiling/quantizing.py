@@ -14,6 +14,7 @@ from torchao.quantization.pt2e import ObserverBase
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 from oprig.job import Quantize
+from oprig.recipe import Quantizer
 from oprig_workers.arrays import Array, to_torch
 from oprig_workers.case import Case
 from oprig_workers.compiling.backends import Backend
@@ -79,16 +80,14 @@ def _dwarfs(sample: Array, own: Array) -> bool:
 
 
 def make_quantizer(settings: Quantize, backend: Backend, spec: Any) -> Any:
-    if settings.scheme == "16a8w":
-        config = get_symmetric_a16w8_quantization_config(
-            is_per_channel=settings.per_channel, epsilon=settings.epsilon or backend.epsilon_16a8w
-        )
+    recipe = Quantizer.of(settings)
+    if recipe.scheme == "16a8w":
+        config = get_symmetric_a16w8_quantization_config(recipe.per_channel, epsilon=recipe.epsilon)
     else:
-        epsilon = {"eps": settings.epsilon} if settings.epsilon else {}
-        config = get_symmetric_quantization_config(is_per_channel=settings.per_channel, **epsilon)
+        config = get_symmetric_quantization_config(recipe.per_channel, eps=recipe.epsilon)
     quantizer = backend.quantizer(spec)
     quantizer.set_global(config)
-    if settings.symmetric_io:
+    if recipe.symmetric_io:
         # This is all that upstream's `symmetric_io_quantization` does.
         quantizer.set_io(config)
     return quantizer
