@@ -71,6 +71,7 @@ class AsyncClient:
         restart_s: float = RESTART_S,
         transport: httpx.BaseTransport | httpx.AsyncBaseTransport | None = None,
     ) -> None:
+        __tracebackhide__ = True  # pytest would print the arguments, which hold secrets.
         self._restart_s = restart_s
         self._connect = functools.partial(
             AsyncTransport,

@@ -43,6 +43,7 @@ class Client:
         restart_s: float = RESTART_S,
         transport: httpx.BaseTransport | None = None,
     ) -> None:
+        __tracebackhide__ = True  # pytest would print the arguments, which hold secrets.
         self._inner = _NeverSuspends(
             server, token=token, retry_s=retry_s, restart_s=restart_s, transport=transport
         )
