@@ -7,7 +7,7 @@ import math
 import os
 import time
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar, overload
@@ -196,12 +196,18 @@ class AsyncClient:
         return await self.get_run(await self._post(RunRecord, "/v1/runs/gather", body, None))
 
     async def baseline(
-        self, label: str, *, name: str | None = None, labels: Mapping[str, str] | None = None
+        self,
+        label: str,
+        *,
+        name: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        targets: Iterable[str] = (),
     ) -> RunSummary:
-        """Give what `label`, such as `branch=main`, means to a new run of this name and labels."""
-        own = {key: (labels or {}).get(key) for key in ("commit", "repository")}
+        """Give the run that `label`, such as `branch=main`, means to a new run like this."""
+        query = {key: (labels or {}).get(key) for key in ("commit", "repository")}
+        query |= {"label": label, "name": name}
         path = "/v1/runs/baseline"
-        return await self._transport.fetch(RunSummary, "GET", path, label=label, name=name, **own)
+        return await self._transport.fetch(RunSummary, "GET", path, target=[*{*targets}], **query)
 
     async def runs(self, labels: Mapping[str, str] | None = None) -> list[RunSummary]:
         """Give the hundred newest runs that have these labels."""

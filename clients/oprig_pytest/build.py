@@ -69,7 +69,7 @@ class Build:
         self._job_ids: list[str] = []
         self._blamed: Counter[str] = Counter()
         """How many tests each job failed."""
-        self._all_collected = True
+        self._whole = True
         self._base: RunRecord | None = None
         self._run: RunRecord | None = None
         self._comparison: Comparison | None = None
@@ -107,16 +107,22 @@ class Build:
             raise pytest.UsageError(str(error)) from None
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        self._all_collected &= not report.failed
+        self._whole &= not report.failed
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._job_ids += [str(job["id"]) for job in jobs_in(report)]
         if report.failed and (blame := blame_in(report)):
             self._blamed[blame] += 1
 
+    def pytest_keyboard_interrupt(self) -> None:
+        """`pytest.exit` comes here too, and may name any exit status."""
+        self._whole = False
+
+    # First, so that a status which another plugin sets is not forgiven.
+    @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         stopped = session.shouldfail or session.shouldstop or session.exitstatus not in ENDED
-        if stopped or not self._all_collected:
+        if stopped or not self._whole:
             if self._job_ids:
                 self._remarks.append("some tests did not run, so the jobs were not made a run")
             return

@@ -55,8 +55,10 @@ def test_a_part_of_the_tests_is_no_baseline_for_all(build, gate, branch, client)
     build(2, FILL, "-k", "second")
     stopped = build(3, FILL, "-x", *gate)
     assert (stopped.code, "some tests did not run" in stopped.output) == (1, True)
+    leaving = "import pytest\ndef test_it(): pytest.exit('enough', returncode=1)"
+    assert build(3, FILL, *gate, test_leave=leaving).code == 1
     assert [run.name for run in client.runs({"branch": branch})] == ["pytest -k second", "pytest"]
-    assert build(4, FILL, *gate).code == 0
+    assert build(4, FILL, *gate, test_leave="").code == 0
 
 
 def test_a_file_is_a_baseline_that_excuses_only_failing_jobs(build, tmp_path):

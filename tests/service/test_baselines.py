@@ -5,9 +5,10 @@ import uuid
 import httpx
 import pytest
 
-from oprig import Conflict, NotFound
+from oprig import Client, Conflict, NotFound
 from oprig.ci.baseline import Candidate, choose_baseline
 from tests.jobs import COSH, FILL
+from tests.serving import PATIENCE_S
 
 OURS = {"repository": "o/r"}
 
@@ -37,7 +38,7 @@ def run(commit, name="suite", whole=True, **labels):
 )
 def test_the_rule(history, commit, chosen):
     candidates = [Candidate(f"run-{n}", *each) for n, each in enumerate(history)]
-    found = choose_baseline(candidates, "suite", OURS | {"commit": commit})
+    found = choose_baseline(candidates, "suite", OURS | {"commit": commit}, lambda _: True)
     assert (found and candidates.index(found)) == chosen
 
 
@@ -59,15 +60,28 @@ def test_clients_and_the_dashboard_agree(service):
     old, wanted = send(labels("0")), send(labels("1"))
     send(labels("2"), [*[FILL] * 40, COSH | {"cache": False}], cancel_one=True)
     send(labels("3"), [FILL | {"expect": {"executed": "firmware"}}])
+    send(labels("1"), [COSH])
     send(labels("4", "topic"))
     send(labels("5") | {"repository": "a fork"})
     for own in (labels("6", "topic"), labels("7"), labels("7")):
-        before = client.baseline("branch=main", name=name, labels=own).id
+        before = client.baseline("branch=main", name=name, labels=own, targets=["portable"]).id
         sent = send(own)
         assert {before, client.compare(sent, "branch=main").base_id, shown(sent)} == {wanted.id}
     assert shown(send(labels("8") | {"baseline": old.id})) == old.id
     with pytest.raises(NotFound, match="except those of this commit"):
         client.baseline(f"repository={name}", name=name, labels=labels("0"))
+
+
+def test_a_gathered_run_is_a_baseline_on_either_database(lab, database_url):
+    api = lab.api(OPRIG_DATABASE=database_url, OPRIG_REDIS=lab.redis().url)
+    with Client(api.url) as client:
+        lab.worker(api)
+        job = client.run(FILL, timeout_s=PATIENCE_S)
+        gathered = client.gather([job.id], name="a\0", labels={"branch": "main"})
+        for targets in (["portable"], ["\0"], []):
+            assert client.baseline("branch=main", name="a\0", targets=targets).id == gathered.id
+        later = client.wait(client.submit_run({"name": "a\0", "jobs": [FILL]}))
+    assert httpx.get(f"{api.url}/v1/views/runs/{later.id}").json()["base"]["id"] == gathered.id
 
 
 def test_only_finished_jobs_that_are_in_no_run_are_gathered(service, idle_service):

@@ -1,6 +1,6 @@
 """Which earlier run is a run's baseline. The service applies this rule for every client."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from oprig.errors import InvalidRequest
@@ -8,6 +8,8 @@ from oprig.spelling import quote
 
 BASELINE = "baseline"
 """The label in which a run keeps the id of the run that its build was held against."""
+
+MOST_LOOKED_INTO = 50
 
 
 class Candidate(NamedTuple):
@@ -26,7 +28,10 @@ def read_label(text: str, at: str) -> tuple[str, str]:
 
 
 def choose_baseline(
-    oldest_first: Sequence[Candidate], name: str | None, labels: Mapping[str, str]
+    oldest_first: Sequence[Candidate],
+    name: str | None,
+    labels: Mapping[str, str],
+    shares_a_target: Callable[[Candidate], bool],
 ) -> Candidate | None:
     """The best of these runs for a run with this name and these labels to be held against."""
     ours = [run for run in oldest_first if _same_repository(run.labels, labels)]
@@ -43,7 +48,9 @@ def choose_baseline(
         return run.name == name, wider, "pull_request" not in run.labels, places[_commit(run)]
 
     earlier = [run for run in ours if run.whole and places[_commit(run)] < own_place]
-    return max(reversed(earlier), key=merit, default=None)
+    best_first = sorted(earlier, key=merit)[::-1][:MOST_LOOKED_INTO]
+    # A build for each target makes runs of one name that have no case in common.
+    return next(filter(shares_a_target, best_first), best_first[0] if best_first else None)
 
 
 def _commit(run: Candidate) -> str:

@@ -27,15 +27,17 @@ def find_baseline(
     name: str | None,
     labels: Mapping[str, str],
     flag: str,
+    targets: Iterable[str] = (),
 ) -> RunRecord:
-    """`name` and `labels` are those of the run that is about to be made."""
+    """`name`, `labels` and `targets` are those of the run that is about to be made."""
     try:
         if is_file(reference):
             return RunRecord.model_validate_json(Path(reference).read_bytes())
         if "=" not in reference:
             return connect().get_run(reference)
         read_label(reference, flag)
-        return connect().get_run(connect().baseline(reference, name=name, labels=labels))
+        found = connect().baseline(reference, name=name, labels=labels, targets=targets)
+        return connect().get_run(found)
     except OSError as error:
         reason = f"cannot read {reference}: {error.strerror}"
     except ValidationError:

@@ -19,6 +19,7 @@ from oprig.cli.report import print_comparison, print_report
 from oprig.cli.text import Terminal
 from oprig.client import Client
 from oprig.errors import OprigError, SuiteError, Unreachable
+from oprig.limits import Limits
 from oprig.links import run_link
 from oprig.local import usable_cores
 from oprig.records import RunRecord
@@ -91,7 +92,9 @@ def _labelled(suite: Suite, labels: dict[str, str]) -> Suite:
 def _find_baseline(client: Client, suite: Suite, reference: str | None) -> RunRecord | None:
     if not reference:
         return None
-    return find_baseline(lambda: client, reference, suite.run.name, suite.run.labels, "--baseline")
+    run = suite.run
+    targets = (job.canonical_target.name for _, job in run.expand(Limits.from_environment()))
+    return find_baseline(lambda: client, reference, run.name, run.labels, "--baseline", targets)
 
 
 def _finish(client: Client, suite: Suite, *, quiet: bool) -> RunRecord:

@@ -56,6 +56,8 @@ class BaselineQuery(Parameters):
     """This and the rest describe the run that is to be held against it."""
     commit: str | None = None
     repository: str | None = None
+    target: list[str] = Field([], max_length=1000)
+    """As in a job's record. Give it again for each."""
 
 
 class RunFilter(Paging):

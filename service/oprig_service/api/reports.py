@@ -44,5 +44,6 @@ async def compare(
 def _compare(sql: Connection, run_id: str, base: str, allowed_growth: float) -> Comparison:
     run = whole_run(sql, run_id)
     if "=" in base:
-        base = labelled_baseline(sql, read_label(base, "base"), run.name, run.labels, run_id)
+        label, targets = read_label(base, "base"), {job.target for job in run.jobs}
+        base = labelled_baseline(sql, label, run.name, run.labels, targets, run_id)
     return compare_runs(run, whole_run(sql, base), allowed_growth)

@@ -78,7 +78,7 @@ async def get_baseline(service: Service, query: Annotated[BaselineQuery, Query()
     """The run that a label stands for, to a run that is about to be sent."""
     label = read_label(query.label, "label")
     own = query.model_dump(include={"commit", "repository"}, exclude_none=True)
-    found = await service.read(labelled_baseline, label, query.name, own)
+    found = await service.read(labelled_baseline, label, query.name, own, query.target)
     return await service.read(run_summary, found)
 
 

@@ -1,16 +1,16 @@
 """Finding a run's baseline among the stored runs, by the rule in `oprig.ci.baseline`."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, exists, select, type_coerce
 
 from oprig.ci.baseline import BASELINE, Candidate, choose_baseline
 from oprig.errors import NotFound
 from oprig.records import RunSummary
 from oprig.spelling import quote
 from oprig_service.store.records import Labelled, newest
-from oprig_service.store.tables import key_of, runs
+from oprig_service.store.tables import Words, jobs, key_of, runs
 
 MAIN_BRANCHES = ("main", "master")
 
@@ -20,11 +20,12 @@ def labelled_baseline(
     label: tuple[str, str],
     name: str | None,
     labels: Mapping[str, str],
+    targets: Collection[str],
     run_id: str | None = None,
 ) -> str:
     """What a label means to the stored run `run_id`, or else to one that is about to be sent."""
     candidates = _candidates(sql, {}, [label], run_id)
-    if found := choose_baseline(candidates, name, labels):
+    if found := choose_baseline(candidates, name, labels, _has_any(sql, targets)):
         return found.id
     reason = f"no finished run has the label {quote('='.join(label))}"
     if any(run.whole for run in candidates):
@@ -45,11 +46,21 @@ def usual_baseline(sql: Connection, run: RunSummary) -> str | None:
     ]
     if branch not in MAIN_BRANCHES:
         searches.append((namesakes, [("branch", branch)] if branch else []))
+    targets = set(sql.scalars(select(jobs.c.target).filter_by(run_id=run.id).distinct()))
     for having, labelled in searches:
-        found = choose_baseline(_candidates(sql, having, labelled, run.id), run.name, run.labels)
+        candidates = _candidates(sql, having, labelled, run.id)
+        found = choose_baseline(candidates, run.name, run.labels, _has_any(sql, targets))
         if found and (found.name == run.name or branch):
             return found.id
     return None
+
+
+def _has_any(sql: Connection, targets: Collection[str]) -> Callable[[Candidate], bool]:
+    # As an expression, the target cannot lead SQLite away from the index of a run's jobs.
+    on_one = exists().where(type_coerce(jobs.c.target + "", Words).in_(targets))
+    return lambda run: (
+        not targets or bool(sql.scalar(select(on_one.where(jobs.c.run_id == run.id))))
+    )
 
 
 def _candidates(
