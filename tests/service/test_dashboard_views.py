@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from oprig.bounds import Bounds
-from oprig.job import Tolerance
 from oprig.result import Result
 from oprig_pytest.summary import links
 from oprig_service.plots import summarize
@@ -22,7 +21,8 @@ WRONG = FILL | {"expect": {"outputs": [{"data": [3, 4]}]}}
 @pytest.mark.parametrize("dtype", ["float32", "float16", "int64", "bool", "complex64"])
 @pytest.mark.parametrize("shape", [(), (3, 50, 500)])
 def test_the_plots_count_what_the_judge_counts(tmp_path, dtype, shape):
-    rng, scale, tolerance = np.random.default_rng(0), 0.1, Tolerance(atol=0, rtol=0)
+    rng, scale = np.random.default_rng(0), 0.1
+    bounds = Bounds(0, 0, 1, scale)
     steps = rng.integers(-100, 100, shape)
     want = np.array(steps * scale).astype(dtype)
     got = np.array((steps + rng.integers(-2, 3, shape)) * scale).astype(dtype, order="F")
@@ -30,8 +30,8 @@ def test_the_plots_count_what_the_judge_counts(tmp_path, dtype, shape):
         got[0, 0, :3], want[0, 0, :3] = [np.nan, np.inf, np.nan], [np.nan, -np.inf, 1]
     np.save(tmp_path / "got", got)
     np.save(tmp_path / "want", want)
-    plots = summarize(tmp_path / "got.npy", tmp_path / "want.npy", Bounds(0, 0, 1, scale))
-    judged = compare(0, got, want, scale, tolerance)
+    plots = summarize(tmp_path / "got.npy", tmp_path / "want.npy", bounds)
+    judged = compare(0, got, want, bounds)
     assert plots.wrong == judged.mismatches
     assert judged.max_abs_error == (np.inf if plots.not_finite else plots.max_error)
     assert sum(plots.within.histogram + plots.beyond.histogram) + plots.not_finite == plots.elements
