@@ -156,10 +156,15 @@ def test_blobs_are_held_to_their_digest_and_size(idle_service, http):
         ({"Host": "127.0.0.1.example.com"}, 403),
         ({"Origin": "https://example.com"}, 403),
         ({"Origin": "null"}, 403),
+        ({"X-Forwarded-For": "127.0.0.1"}, 403),
+        ({"X-Forwarded-Proto": "https"}, 403),
+        ({"Forwarded": "for=192.0.2.1"}, 403),
+        ({"X-Real-IP": "192.0.2.1"}, 403),
+        ({"Via": "1.1 proxy"}, 403),
         ({"Host": "localhost:1234", "Origin": "http://localhost:3000"}, 403),
     ],
 )
-def test_a_foreign_host_or_origin_is_refused(http, headers, status):
+def test_a_foreign_host_or_origin_or_a_proxy_is_refused(http, headers, status):
     assert http.get("/healthz", headers=headers).status_code == status
 
 

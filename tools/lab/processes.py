@@ -52,7 +52,7 @@ def free_port() -> int:
 
 def _program(name: str) -> str:
     debian = sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin")), reverse=True)
-    found = shutil.which(name, path=os.pathsep.join([os.environ["PATH"], *debian]))
+    found = shutil.which(name, path=os.pathsep.join([os.environ["PATH"], *debian, "/usr/sbin"]))
     if found is None:
         raise FileNotFoundError(f"{name} is missing; run tools/install-system-packages.sh")
     return found
@@ -137,6 +137,26 @@ class Lab(ExitStack):
         # At SIGQUIT every one of its processes stops dead, as in a power cut.
         server = Process(command, self._log("postgresql"), url=url, user=user, crash=signal.SIGQUIT)
         return self._own(server).wait_until(lambda: new_database(server))
+
+    def nginx(self, api: Process, location: str, certificate: Path | None = None) -> Process:
+        """`location` is a block that passes to port 8000. The certificate's file has its key."""
+        port = free_port()
+        home = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="oprig-nginx-")))
+        kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+        tls = f" ssl; ssl_certificate {certificate}; ssl_certificate_key {certificate}"
+        lines = [
+            f"daemon off; master_process off; pid {home}/pid; error_log stderr; events {{}}",
+            "http { access_log off;",
+            *(f"{kind}_temp_path {home}/{kind};" for kind in kinds),
+            f"server {{ listen 127.0.0.1:{port}{tls if certificate else ''};",
+            location.replace("http://127.0.0.1:8000", api.url),
+            "} }",
+        ]
+        (home / "nginx.conf").write_text("\n".join(lines))
+        command = [_program("nginx"), "-e", "stderr", "-c", str(home / "nginx.conf")]
+        url = f"{'https' if certificate else 'http'}://127.0.0.1:{port}"
+        server = self._own(Process(command, self._log("nginx"), url=url))
+        return server.wait_until((home / "pid").exists)
 
     def api(self, *flags: str, **settings: str) -> Process:
         port = free_port()

@@ -56,7 +56,7 @@ async def _caller(
         return OWN_WORKER
     caller = await service.read(_identify, secret, service.settings)
     # A page on another site cannot know a token. Without one, its address gives it away.
-    if not caller.has_token and (reason := foreign_caller(request.headers)):
+    if not caller.has_token and (reason := foreign_caller(request)):
         raise Forbidden(reason)
     return caller
 
@@ -72,7 +72,7 @@ def may(grant: str) -> Any:
 
 
 async def _turn_away_other_sites(request: Request, service: Service) -> None:
-    reason = foreign_caller(request.headers)
+    reason = foreign_caller(request)
     if reason and not await service.read(tokens.in_use):
         raise Forbidden(reason)
 
