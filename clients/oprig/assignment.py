@@ -1,26 +1,46 @@
 """What passes between the service and its workers."""
 
 import os
+import re
+from contextlib import suppress
 from typing import Any
+from urllib.parse import parse_qs, unquote, urlsplit
 
 from pydantic import ConfigDict
 
 from oprig.limits import Limits
 from oprig.model import Answer
 from oprig.records import Offer
+from oprig.result import Result
+from oprig.verdict import one_line
 
 HEARTBEAT_S = 1.0
 CLAIM_WAIT_S = 3.0
-MEMORY_LIMIT_MIB = 8192
 KEY_HEADER = "Oprig-Worker-Key"
-SECRETS = ("OPRIG_TOKEN", "OPRIG_DATABASE", "OPRIG_REDIS", "PGPASSWORD")
+SECRETS = ("OPRIG_TOKEN", "OPRIG_DATABASE", "OPRIG_REDIS", "PGPASSWORD", "REDISCLI_AUTH")
+TOKEN = re.compile(r"oprig_[\w-]{43}")
 
 
-def without_secrets(token: str | None = None) -> dict[str, str]:
-    """The environment for a process that runs users' jobs."""
-    secrets = set(filter(None, [token, *map(os.environ.get, SECRETS)]))
-    # By value too, since a token is often passed in under a second name.
-    return {name: value for name, value in os.environ.items() if value not in secrets}
+def without_secrets(*given: str | None) -> dict[str, str]:
+    """The environment for a process that runs users' jobs. `given` are tokens and URLs."""
+    secrets = {text.strip() for text in (*given, *map(os.environ.get, SECRETS)) if text}
+    for url in list(secrets):
+        with suppress(ValueError):
+            parts = urlsplit(url)
+            secrets |= {unquote(parts.password or ""), *parse_qs(parts.query).get("password", ())}
+    secrets.discard("")
+    # By value too, since a secret is often passed in under a second name.
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if value.strip() not in secrets and not TOKEN.search(value)
+    }
+
+
+def unreadable(reason: object) -> Result:
+    """The result of a stored job that is damaged, or that only an earlier release took."""
+    message = one_line(f"the stored job cannot be read: {reason}")
+    return Result(verdict="error", cause="invalid_job", message=message)
 
 
 class Registration(Answer):

@@ -27,8 +27,10 @@ class Limits(Answer):
     """Values repeated by defaults, fan-out, references or aliases."""
     max_graph_steps: PositiveInt = 10_000
     """Steps in a graph."""
-    max_tensor_elements: PositiveInt = 256_000_000
+    max_tensor_elements: PositiveInt = 128_000_000
     """Tensor elements in a job."""
+    max_io_elements: PositiveInt = 32_000_000
+    """Elements that a program takes, or gives."""
     max_nesting: PositiveInt = 32
     """Levels of lists and objects in a body."""
     max_timeout_s: PositiveInt = 3_600
@@ -82,4 +84,7 @@ class Limits(Answer):
         for location, tensor in tensors.items():
             elements += tensor.size
             self.check("max_tensor_elements", max(elements, *tensor.dimensions, 0), location)
+        # These cost twice the memory that a constant does.
+        fed = sum(o.tensor.size for o in job.plan.operands if not o.tensor.constant)
+        self.check("max_io_elements", fed, ("inputs",))
         return job

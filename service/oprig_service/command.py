@@ -16,17 +16,18 @@ from oprig.cli.command import (
 )
 from oprig.cli.logs import add_log_level, start_logging
 from oprig.limits import Limits
-from oprig.local import usable_cores
+from oprig.memory import usable_mib, usual_workers
 from oprig_service.roles import GRANTS
-from oprig_service.settings import Settings
+from oprig_service.settings import DATA_DIR, Settings
 
 
 def _folder(text: str) -> Path:
     return Path(text).expanduser().resolve()
 
 
-def _add_store(parser: argparse.ArgumentParser) -> None:
-    add_setting(parser, "data_dir", "for jobs and blobs", "oprig-data", type=_folder, metavar="DIR")
+def _add_store(parser: argparse.ArgumentParser, default: str | None = None) -> None:
+    meaning = "for jobs and blobs" if default else f"the service's; else {DATA_DIR}, if it is there"
+    add_setting(parser, "data_dir", meaning, default, type=_folder, metavar="DIR")
     add_setting(parser, "database", "postgresql://…, in place of SQLite", metavar="URL")
 
 
@@ -39,16 +40,17 @@ def _add_serve(parser: argparse.ArgumentParser) -> None:
     meaning = "beyond loopback, tokens are required"
     add_setting(parser, "host", meaning, Settings.host, type=lambda text: text.strip("[]"))
     add_setting(parser, "port", "0 takes a free one", Settings.port, type=whole_number(0, 65535))
-    _add_store(parser)
-    workers = whole_number(0, 1024)
-    add_setting(parser, "workers", "local workers", usable_cores(), type=workers, metavar="N")
+    _add_store(parser, DATA_DIR)
+    workers, usual = whole_number(0, 1024), usual_workers(usable_mib())
+    add_setting(parser, "workers", "local workers", usual, type=workers, metavar="N")
     add_setting(parser, "redis", "the queue for `oprig worker`", metavar="URL")
     _add_keep_days(parser)
     add_log_level(parser)
     for name, meaning, read in (
-        ("memory_limit_mib", "for a job on a local worker", whole_number(1)),
+        ("memory_limit_mib", "for a job on a local worker; by default, what fits", whole_number(1)),
         ("lease_s", "how long a worker may be silent", whole_number(5)),
         ("no_runner_s", "how long a job waits for a runner that nobody offers", positive_number),
+        ("stall_s", "how long the queue may stand still and be healthy", positive_number),
     ):
         add_setting(parser, name, meaning, getattr(Settings, name), type=read, metavar="N")
     for name, field in Limits.model_fields.items():

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from sqlalchemy import Connection
 
-from oprig.assignment import Assignment, Registration
+from oprig.assignment import Assignment, Claim, Registration, unreadable
 from oprig.errors import Conflict, NoSpace
 from oprig.job import Job
 from oprig.limits import Limits
@@ -43,7 +43,27 @@ class _Change:
         self.results.append((job_id, result))
 
     def conclude(self, job_id: str, finding: Finding) -> Result:
-        return conclude(Job.parse(progress.document(self.sql, job_id)), [finding])
+        document = progress.document(self.sql, job_id)
+        try:
+            return conclude(Job.parse(document), [finding])
+        except Exception as error:
+            # Whatever is wrong with this job, the jobs behind it must go on.
+            return unreadable(error)
+
+    def hand_out(self, attempt: Held, limits: Limits) -> Assignment | None:
+        """End the job if no worker could receive it."""
+        if not (job := progress.document(self.sql, attempt.job_id)):
+            self.settle(attempt, unreadable("it is damaged"))
+            return None
+        try:
+            given = Assignment(
+                job_id=attempt.job_id, attempt=attempt.number, job=job, limits=limits
+            )
+            Claim.model_validate_json(Claim(assignment=given).model_dump_json())
+        except ValueError as error:
+            self.settle(attempt, unreadable(error))
+            return None
+        return given
 
     def retry(self, attempt: Held, outcome: Outcome, message: str) -> None:
         progress.end_attempt(self.sql, attempt, outcome, message)
@@ -101,20 +121,21 @@ class Dispatcher:
 
     def claim(self, who: Identity) -> Assignment | None:
         """Start the next attempt. A worker that asks twice missed the answer, and gets it again."""
-        with self.database.write() as sql:
-            standing = roster.standing(sql, who)
-            if standing.due:
-                roster.renew(sql, who.id)
-            attempt = progress.held_by(sql, who.id)
-            if attempt is None:
-                if (job_id := _next_for(sql, standing.offers)) is None:
-                    return None
-                attempt = progress.start_attempt(sql, job_id, who.id)
-            job = progress.document(sql, attempt.job_id)
-        log.info("%s attempt %d started on %s", *attempt)
-        return Assignment(
-            job_id=attempt.job_id, attempt=attempt.number, job=job, limits=self.limits
-        )
+        while True:
+            with self._change() as change:
+                sql = change.sql
+                standing = roster.standing(sql, who)
+                if standing.due:
+                    roster.renew(sql, who.id)
+                attempt = progress.held_by(sql, who.id)
+                if attempt is None:
+                    if (job_id := _next_for(sql, standing.offers)) is None:
+                        return None
+                    attempt = progress.start_attempt(sql, job_id, who.id)
+                assignment = change.hand_out(attempt, self.limits)
+            if assignment:
+                log.info("%s attempt %d started on %s", *attempt)
+                return assignment
 
     def heartbeat(self, who: Identity, attempt: Held | None) -> None:
         with self.database.read() as sql:

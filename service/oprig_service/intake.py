@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable
 
 from oprig.documents import read_json
-from oprig.errors import InvalidRequest, NotFound
+from oprig.errors import InvalidRequest, Location, NotFound
 from oprig.job import Job
 from oprig.limits import Limits
 from oprig.run import Run
@@ -49,12 +49,17 @@ def _check(job: Job, blobs: Blobs, require: Require) -> None:
     if not job.blobs:
         return
     for location, digest in job.blobs.items():
-        try:
-            blobs.find(digest)
-        except NotFound as error:
-            raise InvalidRequest.at((*location, "blob"), str(error)) from None
+        _or_invalid(blobs.find, digest, location)
     for location, tensor in tensors_in(job):
         if tensor.blob and (size := blobs.find(tensor.blob).stat().st_size) != tensor.nbytes:
+            _or_invalid(blobs.find_whole, tensor.blob, location)
             described = f"{tensor.element_type}{tensor.dimensions}"
             message = f"the blob has {size} bytes, but {described} takes {tensor.nbytes}"
             raise InvalidRequest.at((*location, "blob"), message)
+
+
+def _or_invalid(find: Callable[[str], object], digest: str, location: Location) -> None:
+    try:
+        find(digest)
+    except NotFound as error:
+        raise InvalidRequest.at((*location, "blob"), str(error)) from None

@@ -3,12 +3,13 @@
 from collections import Counter as Tally
 from collections.abc import Iterator
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from oprig.result import Result
 from oprig_service.dispatcher import Dispatcher
+from oprig_service.pulse import Pulse
 from oprig_service.store import progress, roster, turns
 from oprig_service.store.database import Database
 
@@ -37,10 +38,12 @@ class _Gauges(Collector):
         yield offers
 
 
-def collect_metrics(dispatcher: Dispatcher) -> CollectorRegistry:
+def collect_metrics(dispatcher: Dispatcher, pulse: Pulse) -> CollectorRegistry:
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
     registry.register(_Gauges(dispatcher.database))
+    still = Gauge("oprig_queue_still_seconds", "Since the queue last moved", registry=registry)
+    still.set_function(lambda: pulse.reading.still_s)
     labels = ("verdict", "cause", "executed")
     results = Counter("oprig_results", "Jobs that got a result", labels, registry=registry)
     retries = Counter("oprig_retries", "Attempts that were made again", ["why"], registry=registry)

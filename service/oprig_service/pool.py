@@ -11,7 +11,9 @@ from pathlib import Path
 from oprig.assignment import without_secrets
 from oprig.errors import OprigError
 from oprig.exits import describe_exit
+from oprig.memory import job_limit_mib, usable_mib
 from oprig_service.dispatcher import Dispatcher
+from oprig_service.settings import Settings
 
 WATCH_S = 0.5
 STOP_S = 5
@@ -20,15 +22,16 @@ log = logging.getLogger("oprig")
 
 
 class Pool:
-    def __init__(
-        self, dispatcher: Dispatcher, url: str, folder: Path, size: int, memory_limit_mib: int
-    ) -> None:
+    def __init__(self, dispatcher: Dispatcher, url: str, folder: Path, settings: Settings) -> None:
+        size = settings.workers
+        memory_limit_mib = settings.memory_limit_mib or job_limit_mib(usable_mib(), size)
         self.secret = secrets.token_hex(16)
         """What its workers give in place of a token."""
         self._dispatcher = dispatcher
         self._command = [sys.executable, "-P", "-m", "oprig_workers", url, str(memory_limit_mib)]
         self._folder = folder
         self._size = size
+        self._environment = without_secrets(settings.database, settings.redis)
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
 
     def tend(self) -> None:
@@ -67,7 +70,7 @@ class Pool:
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             bufsize=0,
-            env=without_secrets(),
+            env=self._environment,
             # Ctrl-C is for the service, which then stops its workers without blaming their jobs.
             start_new_session=True,
         )

@@ -24,11 +24,13 @@ from oprig_service.api.context import Context
 from oprig_service.chore import Chore
 from oprig_service.dispatcher import Dispatcher
 from oprig_service.metrics import collect_metrics
+from oprig_service.pulse import BEAT_S, Pulse
 from oprig_service.settings import Settings, is_loopback
 from oprig_service.store import roster, tokens
 from oprig_service.store.blobs import Blobs
 from oprig_service.store.database import Database, database_url
-from oprig_service.store.retention import prune
+from oprig_service.store.retention import describe, prune
+from oprig_service.store.room import Reserve
 
 DRAIN_S = 5
 OBJECTS_BETWEEN_COLLECTIONS = 50_000
@@ -57,14 +59,16 @@ def serve(settings: Settings) -> None:
         listener = stack.enter_context(_listen(settings.host, settings.port))
         host, port = listener.getsockname()[:2]
         own_url = _url(EVERY_ADDRESS.get(host, host), port)
-        work = settings.data_dir / WORK
-        workers = pool.Pool(dispatcher, own_url, work, settings.workers, settings.memory_limit_mib)
+        workers = pool.Pool(dispatcher, own_url, settings.data_dir / WORK, settings)
+        pulse = Pulse(dispatcher.database, settings)
         running = stack.enter_context(ExitStack())
         running.callback(dispatcher.wakeups.close)
         running.callback(workers.stop)
         for chore in _chores(settings, dispatcher, blobs, workers):
             running.enter_context(chore)
-        context = Context(settings, dispatcher, blobs, workers.secret, collect_metrics(dispatcher))
+        running.enter_context(Chore("see whether the queue moves", pulse.take, BEAT_S))
+        metrics = collect_metrics(dispatcher, pulse)
+        context = Context(settings, dispatcher, blobs, workers.secret, metrics, pulse)
         config = uvicorn.Config(
             create_app(context),
             log_level="warning",
@@ -111,7 +115,7 @@ def _chores(
         chores.append(
             Chore(
                 "delete old runs",
-                lambda: log.info("deleted %s", dict(prune(dispatcher.database, blobs, days))),
+                lambda: log.info("deleted %s", describe(prune(dispatcher.database, blobs, days))),
                 PRUNE_EVERY_S,
             )
         )
@@ -125,6 +129,7 @@ def _open_store(settings: Settings) -> Iterator[tuple[Dispatcher, Blobs]]:
     with ExitStack() as stack:
         try:
             blobs = Blobs(data_dir / "blobs")
+            blobs.make_folder()
             if url.get_backend_name() == "sqlite":
                 stack.enter_context(FileLock(f"{url.database}.lock", blocking=False))
         except Timeout:
@@ -135,13 +140,16 @@ def _open_store(settings: Settings) -> Iterator[tuple[Dispatcher, Blobs]]:
         database = stack.enter_context(closing(Database(url)))
         with database.read() as sql:
             if not (is_loopback(settings.host) or tokens.active_names(sql)):
+                store = "the same --database" if settings.database else f"--data-dir {data_dir}"
                 message = (
-                    "serving beyond loopback needs a token; make one with `oprig token create`"
+                    "serving beyond loopback needs a token; "
+                    f"make one with `oprig token create` and {store}"
                 )
                 raise InvalidRequest.at(("--host",), message)
             left_over = [worker for worker, local, _ in roster.last_seen(sql) if local]
         dispatcher = Dispatcher(database, settings.limits)
-        if not database.shared:
+        if database.file:
+            Reserve(database.file).keep()
             # This is the only API process, so whatever an earlier one left is dead.
             blobs.drop_incoming()
             shutil.rmtree(data_dir / WORK, ignore_errors=True)

@@ -4,8 +4,9 @@ import ipaddress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from oprig.assignment import MEMORY_LIMIT_MIB
 from oprig.limits import Limits
+
+DATA_DIR = "oprig-data"
 
 
 def is_loopback(host: str) -> bool:
@@ -25,8 +26,11 @@ class Settings:
     database: str | None = field(default=None, repr=False)
     redis: str | None = field(default=None, repr=False)
     keep_days: float | None = None
-    memory_limit_mib: int = MEMORY_LIMIT_MIB
+    memory_limit_mib: int | None = None
+    """For a job on a local worker. By default, what the machine has room for."""
     lease_s: float = 15
     """How long a worker may be silent. It calls every second."""
     no_runner_s: float = 60
     """How long a job waits for a runner that no live worker offers."""
+    stall_s: float = 60
+    """How long the queue may stand still before it counts as stalled."""

@@ -98,6 +98,36 @@ def test_tokens_are_in_no_file_log_result_or_child(guarded):
     assert not [role for role, token in guarded.tokens.items() if token.encode() in written]
 
 
+def test_a_workers_token_reads_only_the_blobs_of_the_job_that_it_holds(guarded):
+    client, token = (
+        Client(guarded.server.url, token=guarded.tokens["submit"]),
+        guarded.tokens["worker"],
+    )
+    own, other = client.upload(b"mine"), client.upload(b"else")
+    job, queued = (
+        client.submit(COSH | {"inputs": [{"shape": [1], "blob": blob}], "runner": "test.reader"})
+        for blob in (own, other)
+    )
+
+    def readable(key="k"):
+        headers = {"Oprig-Worker-Key": key}
+        return [
+            blob
+            for blob in (own, other)
+            for method in ("HEAD", "GET")
+            if send(guarded, token, method, f"/v1/blobs/{blob}", headers=headers).is_success
+        ]
+
+    offers = [{"family": "ethos-u", "runner": "test.reader", "executes": "nothing"}]
+    send(guarded, token, "PUT", "/v1/workers/r", json={"pid": 1, "offers": offers, "versions": {}})
+    assert readable() == []
+    assert job.id in send(guarded, token, "POST", "/v1/workers/r/claim").text
+    assert (readable(), readable("another worker's")) == ([own, own], [])
+    client.cancel(job), client.cancel(queued)
+    assert readable() == []
+    send(guarded, token, "DELETE", "/v1/workers/r")
+
+
 def test_a_worker_with_the_wrong_token_says_so_and_stops(guarded):
     worker = guarded.worker(guarded.server, OPRIG_TOKEN=guarded.tokens["submit"])
     assert worker.popen.wait() != 0

@@ -78,6 +78,7 @@ def test_another_worker_takes_over_from_a_killed_one(team):
     assert record.attempts[0].worker != record.attempts[1].worker
     assert gone(child)
     assert f"{job.id} attempt 1" in team.api.log.read_text()
+    assert 'oprig_retries_total{why="lab"} 1.0' in httpx.get(f"{team.api.url}/metrics").text
 
 
 def test_a_frozen_workers_late_report_is_refused(team):
@@ -219,10 +220,10 @@ def test_a_missing_runner_is_an_error_only_after_workers_were_live_without_it(la
     )
 
     greedy = team.client.run(COSH | {"labels": {"hoard": "300", "until": str(team.gate)}})
-    assert outcome(greedy) == "error/lab"
+    assert (outcome(greedy), outcomes(greedy)) == ("error/invalid_job", ["reported"])
     assert "--memory-limit-mib" in greedy.result.message
     metrics = httpx.get(f"{team.api.url}/metrics").text
-    assert 'oprig_retries_total{why="lab"} 2.0' in metrics
+    assert "oprig_retries_total{" not in metrics
     assert (
         'oprig_results_total{cause="no_runner",executed="nothing",verdict="error"} 1.0' in metrics
     )

@@ -2,7 +2,8 @@
 
 It loads in a fraction of a second, where the toolchain takes ten, so workers can be killed by the
 hundred. A job's labels tell it what to do: `sleep` (seconds), `until` (a file to wait for),
-`hoard` (MiB), `env` (log the environment), and `kill` (the worker).
+`begun` (a file to make), `hoard` (MiB), `env` (log the environment), `find` (a cause), `babble`
+(send what is no draft), and `kill` (the worker).
 """
 
 import os
@@ -12,11 +13,13 @@ import sys
 import time
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import cast
 
 from oprig.assignment import Registration
 from oprig.job import Job
 from oprig.need import Need
 from oprig.records import Offer
+from oprig.result import Cause
 from oprig.verdict import Finding
 from oprig_workers.draft import Draft, Order
 from oprig_workers.folder import JobFolder
@@ -41,6 +44,8 @@ def offers() -> list[Offer]:
 
 def act(order: Order, folder: JobFolder) -> Draft:
     job = Job.parse(order.job)
+    if "begun" in job.labels:
+        Path(job.labels["begun"]).touch()
     time.sleep(float(job.labels.get("sleep", 0)))
     hoard = b"x" * (int(job.labels.get("hoard", 0)) * 2**20)
     while "until" in job.labels and not Path(job.labels["until"]).exists():
@@ -57,6 +62,8 @@ def act(order: Order, folder: JobFolder) -> Draft:
     # While the file STAND_IN_BROKEN exists, the board gives wrong numbers.
     if runner == "fvp" and Path(os.environ.get("STAND_IN_BROKEN", "/nonexistent")).exists():
         draft.findings.append(Finding("mismatch", "the board gives only zeros"))
+    if "find" in job.labels:
+        draft.findings.append(Finding(cast(Cause, job.labels["find"]), "as it was told to"))
     return draft
 
 
@@ -66,8 +73,10 @@ def main(descriptor: str, parent: str, folder: str) -> None:
     ready = Registration(pid=0, offers=offers(), versions={"stand-in": "1"})
     pipe.send_bytes(ready.model_dump_json().encode())
     while True:
-        draft = act(Order.model_validate_json(pipe.recv_bytes()), JobFolder.of_worker(Path(folder)))
-        pipe.send_bytes(draft.model_dump_json().encode())
+        order = Order.model_validate_json(pipe.recv_bytes())
+        if "babble" in order.job.get("labels", ()):
+            pipe.send_bytes(b"?")
+        pipe.send_bytes(act(order, JobFolder.of_worker(Path(folder))).model_dump_json().encode())
 
 
 if __name__ == "__main__":

@@ -1,13 +1,17 @@
 """/v1/blobs"""
 
 from fastapi import APIRouter, Request
-from fastapi.concurrency import contextmanager_in_threadpool
+from fastapi.concurrency import contextmanager_in_threadpool, run_in_threadpool
 from fastapi.responses import FileResponse
 
+from oprig.assignment import KEY_HEADER
+from oprig.errors import NotFound
 from oprig.model import Answer, Digest
-from oprig_service.api.access import may
+from oprig_service.api.access import Calling, may
 from oprig_service.api.context import Service, chunks
 from oprig_service.api.openapi import BLOB_BODY
+from oprig_service.store import roster
+from oprig_service.store.tables import key_of
 
 router = APIRouter(prefix="/v1/blobs", tags=["blobs"], dependencies=[may("fetch")])
 
@@ -27,9 +31,15 @@ async def put_blob(sha256: Digest, request: Request, service: Service) -> Stored
 
 @router.head("/{sha256}", response_class=FileResponse, operation_id="has_blob")
 @router.get("/{sha256}", response_class=FileResponse)
-async def get_blob(sha256: Digest, service: Service) -> FileResponse:
-    """Fetch a blob, such as one of a result's `artifacts`."""
+async def get_blob(
+    sha256: Digest, request: Request, service: Service, caller: Calling
+) -> FileResponse:
+    """Fetch a blob, such as one of a result's `artifacts`. A damaged one is not found."""
+    if "read" not in caller.grants:
+        key = key_of(caller.name, request.headers.get(KEY_HEADER, ""))
+        if not await service.read(roster.works_with, key, sha256):
+            raise NotFound(f"a worker reads only the blobs of its job, and {sha256} is not one")
     # Anyone's bytes: a browser must not take them for a page of ours.
     headers = {"X-Content-Type-Options": "nosniff", "Content-Disposition": "attachment"}
-    path = service.blobs.find(sha256)
+    path = await run_in_threadpool(service.blobs.find_whole, sha256)
     return FileResponse(path, media_type="application/octet-stream", headers=headers)

@@ -12,6 +12,7 @@ from oprig.limits import Limits
 from oprig.need import NO_WORKER
 from oprig.records import JobRecord, RunRecord, RunSummary
 from oprig_service.dispatcher import Dispatcher
+from oprig_service.pulse import Pulse
 from oprig_service.settings import Settings
 from oprig_service.store.blobs import Blobs
 from oprig_service.store.progress import unfinished_among
@@ -26,6 +27,7 @@ class Context:
     blobs: Blobs
     worker_secret: str
     metrics: CollectorRegistry
+    pulse: Pulse
 
     @property
     def limits(self) -> Limits:

@@ -31,9 +31,19 @@ async def list_workers(service: Service) -> WorkerList:
 
 
 @router.get("/healthz", dependencies=[OPEN])
-async def health(service: Service) -> Health:
-    """Needs no token. Answers 503 while the database is away."""
-    return Health(version=__version__, workers=len(await service.read(roster.last_seen)))
+async def health(service: Service, response: Response) -> Health:
+    """Needs no token. Answers 503 while the database is away, or the queue is stuck."""
+    reading = service.pulse.reading
+    # A service that only lacks workers must stay in reach, since they join through it.
+    if reading.ours:
+        response.status_code = 503
+    return Health(
+        status="stalled" if reading.stall else "ok",
+        version=__version__,
+        workers=len(await service.read(roster.last_seen)),
+        queue_still_s=reading.still_s,
+        reason=reading.stall,
+    )
 
 
 @router.get("/metrics", dependencies=[may("read")], response_class=Response)

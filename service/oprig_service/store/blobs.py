@@ -19,6 +19,8 @@ class Blobs:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._incoming = folder / "incoming"
+
+    def make_folder(self) -> None:
         self._incoming.mkdir(parents=True, exist_ok=True)
 
     def find(self, digest: str) -> Path:
@@ -30,10 +32,18 @@ class Blobs:
             raise NotFound(message) from None
         return path
 
+    def find_whole(self, digest: str) -> Path:
+        """A damaged blob counts as missing, so that whoever has its bytes sends them again."""
+        path = self.find(digest)
+        with suppress(OSError), path.open("rb") as file:
+            if hashlib.file_digest(file, "sha256").hexdigest() == digest:
+                return path
+        raise NotFound(f"the blob {digest} is damaged; upload it with PUT /v1/blobs/{digest}")
+
     def put(self, data: bytes) -> None:
         digest = hashlib.sha256(data).hexdigest()
         try:
-            self.find(digest)
+            self.find_whole(digest)
         except NotFound:
             with self.receive(digest) as write:
                 write(data)
@@ -42,6 +52,8 @@ class Blobs:
     def receive(self, digest: str) -> Iterator[Callable[[bytes], None]]:
         """Give a function that takes the next chunk. The blob appears whole or not at all."""
         sha256 = hashlib.sha256()
+        with _room_needed():
+            self.make_folder()
         with _room_needed(), tempfile.NamedTemporaryFile(dir=self._incoming, delete=False) as file:
 
             def write(chunk: bytes) -> None:
@@ -54,7 +66,7 @@ class Blobs:
                     message = f"the SHA-256 of the body is {sha256.hexdigest()}"
                     raise InvalidRequest.at(("sha256",), message)
                 try:
-                    self.find(digest)
+                    self.find_whole(digest)
                 except NotFound:
                     file.flush()
                     os.fsync(file.fileno())
@@ -63,12 +75,12 @@ class Blobs:
             finally:
                 Path(file.name).unlink(missing_ok=True)
 
-    def unwanted_since(self, timestamp: float) -> Iterator[Path]:
-        """Blobs, and what a killed process left half written."""
+    def unwanted_since(self, timestamp: float) -> Iterator[tuple[Path, float]]:
+        """Blobs, and what a killed process left half written, each with its time."""
         for path in self._folder.glob("*/*"):
             with suppress(FileNotFoundError):
-                if path.stat().st_mtime < timestamp:
-                    yield path
+                if (wanted_at := path.stat().st_mtime) < timestamp:
+                    yield path, wanted_at
 
     def drop_incoming(self) -> None:
         for path in self._incoming.iterdir():

@@ -1,14 +1,16 @@
 """A job as it is stored. One that is damaged must not take its run or a list down with it."""
 
-import json
 from typing import Any
+
+from pydantic_core import from_json
 
 
 def read_document(text: str) -> dict[str, Any]:
     """Empty if the text is no JSON object."""
     try:
-        document = json.loads(text)
-    except (ValueError, RecursionError):
+        # Unlike `json`, this refuses what no answer could hold, such as half a character.
+        document = from_json(text)
+    except ValueError:
         return {}
     return document if isinstance(document, dict) else {}
 

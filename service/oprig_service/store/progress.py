@@ -12,6 +12,7 @@ from sqlalchemy import ColumnElement, Connection, bindparam, exists, func, inser
 
 from oprig.records import Outcome
 from oprig.result import Result
+from oprig_service.store.documents import read_document
 from oprig_service.store.tables import attempts, job_blobs, jobs, now, runs
 from oprig_service.support import support_shown
 
@@ -42,7 +43,7 @@ class Held(NamedTuple):
 
 
 def document(sql: Connection, job_id: str) -> dict[str, Any]:
-    return dict(json.loads(sql.execute(_DOCUMENT, {"which": job_id}).scalar_one()))
+    return read_document(sql.execute(_DOCUMENT, {"which": job_id}).scalar_one())
 
 
 def held_by(sql: Connection, worker: str) -> Held | None:
@@ -77,12 +78,14 @@ def requeue(sql: Connection, job_id: str) -> None:
 
 
 def finish(sql: Connection, job_id: str, result: Result) -> list[str]:
-    single = sql.execute(_SINGLE_OP, {"which": job_id}).first()
+    # An error shows nothing about an op, and its job may be past reading.
+    telling = result.verdict != "error"
+    single = sql.execute(_SINGLE_OP, {"which": job_id}).first() if telling else None
     ending = {
         "state": "done",
         "verdict": result.verdict,
         "cause": result.cause,
-        "support": single and support_shown(json.loads(single.job), single.family, result),
+        "support": single and support_shown(read_document(single.job), single.family, result),
         "result": result.model_dump_json(ensure_ascii=True),
         "finished_at": now(),
     }

@@ -12,7 +12,7 @@ from oprig.assignment import Registration
 from oprig.errors import Forbidden, NotFound
 from oprig.records import Offer, WorkerRecord
 from oprig_service.store.progress import all_held
-from oprig_service.store.tables import now, workers
+from oprig_service.store.tables import attempts, job_blobs, now, workers
 
 # A lease is renewed no more often than this, to spare the disk.
 RENEWAL = timedelta(seconds=2)
@@ -61,6 +61,15 @@ def standing(sql: Connection, who: Identity) -> Standing:
     if row.key != who.key:
         raise Forbidden(f"{who.id} is another worker")
     return Standing(_read_offers(row.offers), now() - row.last_seen > RENEWAL)
+
+
+def works_with(sql: Connection, key: str, digest: str) -> bool:
+    """Whether the worker with this key holds a job that refers to this blob."""
+    own = select(workers.c.id).filter_by(key=key)
+    held = select(attempts.c.job_id).where(attempts.c.outcome.is_(None), attempts.c.worker.in_(own))
+    return (
+        digest in sql.scalars(select(job_blobs.c.digest).where(job_blobs.c.job_id.in_(held))).all()
+    )
 
 
 def renew(sql: Connection, worker: str) -> None:

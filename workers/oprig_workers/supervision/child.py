@@ -44,16 +44,27 @@ class Child:
 
     def resident_bytes(self) -> int:
         """With the tools that it has started."""
+        total = 0
+        for member in self._members():
+            with suppress(psutil.Error):
+                total += member.memory_info().rss
+        return total
+
+    def stopped(self) -> bool:
+        """Whether a signal has paused it, or a tool that it has started."""
+        for member in self._members():
+            with suppress(psutil.Error):
+                if member.status() == psutil.STATUS_STOPPED:
+                    return True
+        return False
+
+    def _members(self) -> list[psutil.Process]:
         if time.monotonic() >= self._family_due:
             self._family_due = time.monotonic() + FAMILY_EVERY_S
             with suppress(psutil.Error):
                 process = psutil.Process(self._process.pid)
                 self._family = [process, *process.children(recursive=True)]
-        total = 0
-        for member in self._family:
-            with suppress(psutil.Error):
-                total += member.memory_info().rss
-        return total
+        return self._family
 
     def send(self, message: str) -> None:
         # If the process is gone, `receive` will say so.

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import math
 import secrets
 import time
 from contextlib import suppress
@@ -16,6 +17,8 @@ from oprig.result import Result
 from oprig.transport import Transport
 
 RETRY_PAUSE_S = 1.0
+# A service that is there, and fails again and again at one job's request, will go on doing so.
+FAILURES = 5
 
 log = logging.getLogger("oprig")
 
@@ -52,10 +55,13 @@ class Link:
 
     def report(self, assignment: Assignment, result: Result) -> None:
         path = f"{self._path}/attempts/{assignment.job_id}/{assignment.attempt}/result"
-        self._insist("PUT", path, content=result.model_dump_json().encode())
+        self._insist("PUT", path, content=result.model_dump_json().encode(), failures=FAILURES)
 
     def download(self, digest: str) -> bytes:
-        return self._insist("GET", f"/v1/blobs/{digest}").content
+        data = self._insist("GET", f"/v1/blobs/{digest}", failures=FAILURES).content
+        if hashlib.sha256(data).hexdigest() != digest:
+            raise ServiceError(f"the blob {digest} arrived damaged")
+        return data
 
     def upload(self, data: bytes) -> str:
         digest = hashlib.sha256(data).hexdigest()
@@ -72,6 +78,7 @@ class Link:
         method: str,
         path: str,
         passing: tuple[type[OprigError], ...] = (Unreachable, NoSpace, ServiceError),
+        failures: float = math.inf,
         **options: Any,
     ) -> httpx.Response:
         warned = False
@@ -79,6 +86,9 @@ class Link:
             try:
                 return self._http.send(method, path, headers=self._headers, **options)
             except passing as error:
+                failures -= isinstance(error, ServiceError)
+                if failures <= 0:
+                    raise
                 if not warned:
                     log.warning("%s; trying again until it works", error)
                 warned = True

@@ -47,7 +47,9 @@ def join_lab(
     log.info("worker %s is loading the toolchain", name)
     with (
         tempfile.TemporaryDirectory(prefix="oprig-worker-", ignore_cleanup_errors=True) as folder,
-        closing(Toolchain(Path(folder), memory_limit_mib, secret=token)) as toolchain,
+        closing(
+            Toolchain(Path(folder), memory_limit_mib, secrets=(token, redis_url, url))
+        ) as toolchain,
     ):
         worker = Worker(link, toolchain, idle)
 

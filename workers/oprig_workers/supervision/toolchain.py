@@ -6,10 +6,12 @@ import signal
 import socket
 import threading
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from oprig.assignment import Registration, without_secrets
 from oprig.exits import describe_exit
+from oprig.limits import MIB
 from oprig.records import Offer
 from oprig.targets import RUNNERS
 from oprig.verdict import Finding, one_line
@@ -17,20 +19,24 @@ from oprig_workers import transcript
 from oprig_workers.draft import CRASH_CAUSES, Draft, Order, Stage
 from oprig_workers.folder import JobFolder
 from oprig_workers.supervision.child import Child
+from oprig_workers.supervision.stopwatch import LONGEST_LOOK_S, LOOK_S, Stopwatch
 
 START_S = 600
-POLL_S = 0.1
+LONGEST_STOP_S = 15
 LEAST_FREE_BYTES = 2**20
 # These come from outside, as when memory runs out, and say nothing of the job.
 OUTSIDE_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
 class Toolchain:
-    def __init__(self, folder: Path, memory_limit_mib: int, secret: str | None = None) -> None:
-        self._environment = without_secrets(secret)
+    def __init__(
+        self, folder: Path, memory_limit_mib: int, secrets: Sequence[str | None] = ()
+    ) -> None:
+        self._environment = without_secrets(*secrets)
         self.job_folder = JobFolder.of_worker(folder)
         self._folder = folder
         self._memory_limit_mib = memory_limit_mib
+        self._loaded_bytes = 0
         self._child: Child | None = None
         self._registration: Registration | None = None
 
@@ -74,9 +80,13 @@ class Toolchain:
     def _start(self) -> Registration | None:
         self.close()
         self._child = child = Child(self._folder, self._environment)
+        watch = Stopwatch()
         try:
-            if message := child.receive(START_S):
-                return Registration.model_validate_json(message)
+            while watch.ran_s < START_S:
+                if message := child.receive(LOOK_S):
+                    self._loaded_bytes = child.resident_bytes()
+                    return Registration.model_validate_json(message)
+                watch.look(stopped=False)
         except EOFError:
             if -child.exit_status() in OUTSIDE_SIGNALS:
                 return None
@@ -84,31 +94,42 @@ class Toolchain:
         return _without_toolchain(child.log)
 
     def _watch(self, child: Child, timeout_s: float, over: threading.Event) -> Draft:
-        draft = Draft()
-        deadline = time.monotonic() + timeout_s
+        draft, watch = Draft(), Stopwatch()
         while not (draft.finished or over.is_set()):
             try:
-                if update := child.receive(max(0, min(POLL_S, deadline - time.monotonic()))):
-                    draft = Draft.model_validate_json(update)
-                elif reason := self._reason_to_stop(child, draft.stage, deadline, timeout_s):
-                    draft.cut_short(reason)
-                    break
+                update = child.receive(max(0, min(LOOK_S, timeout_s - watch.ran_s)))
             except EOFError:
                 log = transcript.tail(self.job_folder.log)
                 draft.cut_short(explain_death(child.exit_status(), draft.stage, log))
                 break
+            watch.look(stopped=not update and child.stopped())
+            if update:
+                draft = Draft.model_validate_json(update)
+            elif reason := self._reason_to_stop(child, draft.stage, watch, timeout_s):
+                draft.cut_short(reason)
+                break
+        if draft.finished and watch.paused_s >= LONGEST_LOOK_S:
+            # The toolchain times its tools by a clock that ran on.
+            paused = Finding("lab", f"the worker was paused for {watch.paused_s:.0f} s")
+            draft.findings = [paused if f.cause == "timeout" else f for f in draft.findings]
         return draft
 
     def _reason_to_stop(
-        self, child: Child, stage: Stage, deadline: float, timeout_s: float
+        self, child: Child, stage: Stage, watch: Stopwatch, timeout_s: float
     ) -> Finding | None:
-        if time.monotonic() >= deadline:
+        if watch.stopped_s >= LONGEST_STOP_S:
+            return Finding("lab", f"the toolchain was paused in the stage {stage}, and stayed so")
+        if watch.ran_s >= timeout_s:
             return Finding(
                 "timeout", f"still in the stage {stage} after {timeout_s:g} s (timeout_s)"
             )
-        if child.resident_bytes() > self._memory_limit_mib * 2**20:
-            limit = f"{self._memory_limit_mib} MiB (--memory-limit-mib)"
-            return Finding("lab", f"the stage {stage} needs more than this worker's {limit}")
+        if child.resident_bytes() > self._memory_limit_mib * MIB:
+            limit = f"this worker's {self._memory_limit_mib:,} MiB (--memory-limit-mib)"
+            if self._loaded_bytes > self._memory_limit_mib * MIB:
+                return Finding("lab", f"the toolchain alone needs more than {limit}")
+            # Another attempt would only grow as large.
+            message = f"the job is too large: the stage {stage} needs more than {limit}"
+            return Finding("invalid_job", message)
         return None
 
 

@@ -5,13 +5,21 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from oprig.assignment import CLAIM_WAIT_S, Assignment, Registration
-from oprig.errors import Conflict, NoSpace, NotFound, TooLarge
+from oprig.assignment import CLAIM_WAIT_S, Assignment, Registration, unreadable
+from oprig.errors import (
+    Conflict,
+    Forbidden,
+    InvalidRequest,
+    NoSpace,
+    NotFound,
+    ServiceError,
+    TooLarge,
+)
 from oprig.job import Job
 from oprig.limits import Limits
 from oprig.records import Offer
 from oprig.result import Result
-from oprig.verdict import Finding, conclude
+from oprig.verdict import Finding, conclude, one_line
 from oprig_workers.draft import Draft, Order
 from oprig_workers.supervision.health import Health
 from oprig_workers.supervision.heartbeat import Heartbeat
@@ -68,15 +76,36 @@ class Worker:
         log.info("%s started", label)
         with self._heartbeat.during(assignment) as over:
             try:
-                if (result := self._attempt(assignment, over)) is None:
-                    raise Conflict("it was cancelled, or given to another worker")
-                self._link.report(assignment, result)
+                result = self._see_through(assignment, over)
                 log.info("%s reported: %s", label, result.cause or result.verdict)
-            except (Conflict, NotFound) as refusal:
+            except (Conflict, NotFound, ServiceError) as refusal:
                 log.warning("%s dropped: %s", label, refusal)
 
+    def _see_through(self, assignment: Assignment, over: threading.Event) -> Result:
+        """Whatever goes wrong with one job ends that job, and never the worker."""
+        try:
+            if (result := self._attempt(assignment, over)) is None:
+                raise Conflict("it was cancelled, or given to another worker")
+            self._link.report(assignment, result)
+        except (Conflict, NotFound, Forbidden):
+            raise
+        except Exception as error:
+            log.exception("%s could not be finished", assignment.job_id)
+            # It may be in the middle of this job.
+            self._toolchain.close()
+            result = Result(
+                verdict="error",
+                cause="lab" if isinstance(error, ServiceError) else "internal",
+                message=one_line(f"the worker could not finish or report the job: {error!r}"),
+            )
+            self._link.report(assignment, result)
+        return result
+
     def _attempt(self, assignment: Assignment, over: threading.Event) -> Result | None:
-        job = Job.parse(assignment.job)
+        try:
+            job = Job.parse(assignment.job)
+        except InvalidRequest as error:
+            return unreadable(error)
         ready = self._announce()
         try:
             with self._toolchain.job_folder.in_use() as folder:

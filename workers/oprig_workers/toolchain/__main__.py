@@ -7,6 +7,7 @@ import os
 import resource
 import signal
 import sys
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -29,6 +30,9 @@ def main(descriptor: str, parent: str, folder: str) -> None:
     # A crash is an everyday result. Its Python stack goes to the job's log, and no core to disk.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     faulthandler.enable()
+    # When memory runs out, the kernel should end a job, and not the service or a database.
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
 
     files = Files()
     # Imports make objects that last, so collecting among them is wasted.

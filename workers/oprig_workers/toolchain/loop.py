@@ -14,10 +14,11 @@ import psutil
 
 from oprig.assignment import Registration
 from oprig.job import Job
+from oprig.memory import IDLE_TOOLCHAIN_MIB
 from oprig.verdict import Finding
 from oprig_workers import transcript
 from oprig_workers.cache import Cache
-from oprig_workers.draft import Draft, Order, Stop
+from oprig_workers.draft import Draft, Order, Stage, Stop
 from oprig_workers.execute import execute
 from oprig_workers.explaining.explain import explain
 from oprig_workers.folder import JobFolder
@@ -27,7 +28,7 @@ from oprig_workers.toolchain.files import Files
 from oprig_workers.toolchain.versions import versions
 from oprig_workers.work import Work
 
-MOST_RESIDENT_BYTES = 1100 * 2**20
+MOST_RESIDENT_BYTES = IDLE_TOOLCHAIN_MIB * 2**20
 # A small job ends before the first collection; a large one still frees as it goes.
 ALLOCATIONS_PER_COLLECTION = 500_000
 # What outlives a job is mostly the toolchain's caches, which take longer to walk than its garbage.
@@ -73,6 +74,15 @@ def _tidy(*, thoroughly: bool) -> None:
     gc.collect(2 if thoroughly else 0)
 
 
+def explain_error(error: Exception, stage: Stage) -> Finding:
+    if isinstance(error, MemoryError):
+        # It would ask for as much again, so this is not the lab's fault, which is retried.
+        message = f"the job is too large: the stage {stage} was refused the memory that it needs"
+        return Finding("invalid_job", f"{message}: {error}" if str(error) else message)
+    message = f"{type(error).__name__} in the stage {stage}: {error}"
+    return Finding("lab" if isinstance(error, OSError) else "internal", message)
+
+
 def finish(work: Work) -> Draft:
     """Execute a job. Whatever it raises becomes a finding."""
     draft = work.draft
@@ -88,9 +98,7 @@ def finish(work: Work) -> Draft:
                 draft.explanation = explain(work)
     except Exception as error:
         traceback.print_exc()
-        ours = not isinstance(error, OSError | MemoryError)
-        message = f"{type(error).__name__} in the stage {draft.stage}: {error}"
-        draft.cut_short(Finding("internal" if ours else "lab", message))
+        draft.cut_short(explain_error(error, draft.stage))
         draft.spent = True
     draft.finished = True
     draft.spent |= psutil.Process(os.getpid()).memory_info().rss > MOST_RESIDENT_BYTES
