@@ -9,7 +9,8 @@ import pytest
 
 from oprig import Client
 from oprig.memory import job_limit_mib, usable_mib, usual_workers
-from tests.jobs import COSH, FILL, op
+from oprig_workers.toolchain.loop import explain_error
+from tests.jobs import COSH
 from tests.serving import PATIENCE_S, outcome, until
 from tools.lab.processes import Lab
 
@@ -61,12 +62,10 @@ def test_a_toolchain_that_talks_nonsense_costs_one_job(staffed):
     assert (outcome(client.run(COSH)), worker.is_running()) == ("pass", True)
 
 
-@pytest.mark.parametrize("value", [10**15, 10**10])
-def test_a_job_whose_size_is_in_its_values_is_tried_once(client, value):
-    counted = {"data": [value], "dtype": "int64"}
-    record = client.run(op("bincount", counted, target="portable"))
-    assert (outcome(record), len(record.attempts)) == ("error/invalid_job", 1)
-    assert outcome(client.run(FILL)) == "pass"
+def test_memory_that_is_refused_is_the_jobs_own_fault():
+    """The limits count elements, which says nothing of what a kernel needs on the way."""
+    assert explain_error(MemoryError(), "judge").cause == "invalid_job"
+    assert explain_error(OSError("no room"), "judge").cause == "lab"
 
 
 @pytest.mark.parametrize(
