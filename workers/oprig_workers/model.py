@@ -113,15 +113,22 @@ def ask_pytorch(plan: Plan, case: Case, limits: Limits) -> tuple[Model, list[Arr
     order: dict[Location, bool] = {}
     for name, call in plan.calls.items():
         where = str(call.overload) if name == "op" else f"{call.overload} ({name})"
-        _or_invalid(where, evaluation.step, name, call)
+        if call.overload.op == "bincount":
+            # Its one large value costs gigabytes before the result could be looked at.
+            counted = evaluation.resolve(call.arguments["self"])
+            bins = _or_invalid(where, lambda t: int(t.max()), counted) + 1 if counted.numel() else 0
+            _hold_to("max_tensor_elements", limits, where, bins)
+        results = _or_invalid(where, evaluation.step, name, call)
+        _hold_to("max_tensor_elements", limits, where, _elements(results))
         if aten_op(call)._schema.is_mutable:
             order |= {at: True for at, tensor in tensors.items() if tensor._version}
-    outputs = _or_invalid("the outputs", lambda: list(map(to_numpy, evaluation.outputs(plan))))
+    returned = _or_invalid("the outputs", evaluation.outputs, plan)
+    _hold_to("max_io_elements", limits, "the job", _elements(returned))
+    outputs = _or_invalid("the outputs", lambda: list(map(to_numpy, returned)))
     if not outputs:
         raise Stop("invalid_job", "the job gives no tensor, so there is nothing to compare")
     # Not every op that writes says so in its schema: batch_norm in training does not.
     order |= {at: True for at in given if to_numpy(tensors[at]).tobytes() != given[at].tobytes()}
-    returned = evaluation.outputs(plan)
     writes = [
         Write(at, given[at], any(tensors[at] is tensor for tensor in returned))
         for at in order
@@ -148,10 +155,17 @@ def _refuse_huge_results(
     evaluation = Evaluation({at: tensor.to("meta") for at, tensor in tensors.items()}, "meta")
     for name, call in plan.calls.items():
         try:
-            results = tree_leaves(evaluation.step(name, call))
+            results = evaluation.step(name, call)
         except Exception:
             # Its shape depends on values, or it is wrong, which the real run will put better.
             continue
-        size = sum(result.numel() for result in results if isinstance(result, torch.Tensor))
-        if excess := limits.excess("max_tensor_elements", size):
-            raise Stop("invalid_job", f"{call.overload} gives {size:,} elements, {excess}")
+        _hold_to("max_tensor_elements", limits, str(call.overload), _elements(results))
+
+
+def _elements(results: Any) -> int:
+    return sum(leaf.numel() for leaf in tree_leaves(results) if isinstance(leaf, torch.Tensor))
+
+
+def _hold_to(limit: str, limits: Limits, what: str, size: int) -> None:
+    if excess := limits.excess(limit, size):
+        raise Stop("invalid_job", f"{what} gives {size:,} elements, {excess}")
