@@ -17,8 +17,16 @@ from oprig.verdict import one_line
 HEARTBEAT_S = 1.0
 CLAIM_WAIT_S = 3.0
 KEY_HEADER = "Oprig-Worker-Key"
-SECRETS = ("OPRIG_TOKEN", "OPRIG_DATABASE", "OPRIG_REDIS", "PGPASSWORD", "REDISCLI_AUTH")
-TOKEN = re.compile(r"oprig_[\w-]{43}")
+SECRETS = (
+    "OPRIG_TOKEN",
+    "OPRIG_DATABASE",
+    "OPRIG_REDIS",
+    "OPRIG_SERVER",
+    "PGPASSWORD",
+    "REDISCLI_AUTH",
+)
+# Not in a path: a folder may have such a name, and PATH must stay.
+TOKEN = re.compile(r"(?<![\w/-])oprig_[\w-]{43}(?![\w/-])")
 
 
 def without_secrets(*given: str | None) -> dict[str, str]:

@@ -27,7 +27,7 @@ class Limits(Answer):
     """Values repeated by defaults, fan-out, references or aliases."""
     max_graph_steps: PositiveInt = 10_000
     """Steps in a graph."""
-    max_tensor_elements: PositiveInt = 128_000_000
+    max_tensor_elements: PositiveInt = 100_000_000
     """Tensor elements in a job."""
     max_io_elements: PositiveInt = 32_000_000
     """Elements that a program takes, or gives."""

@@ -108,9 +108,10 @@ def test_a_jobs_process_gets_no_secret_under_any_name(monkeypatch):
         "POSTGRES_PASSWORD": "one!",
         "QUEUE_URL": "redis://queue?password=two",
         "QUEUE_PASSWORD": "two\r",
+        "OPRIG_SERVER": "https://u:three@lab",
         "HEADER": f"Bearer {token}",
     }
-    for name, value in (secret | {"HARMLESS": "one! two"}).items():
+    for name, value in (secret | {"HARMLESS": f"/builds/{token}/bin"}).items():
         monkeypatch.setenv(name, value)
     left = without_secrets("redis://queue?password=two", None)
     assert ("HARMLESS" in left, left.keys() & secret.keys()) == (True, set())

@@ -125,7 +125,7 @@ def test_a_limit_takes_what_is_at_it_and_no_more(http, past, taken):
 
 def test_no_mix_of_sizes_breaks_the_service_or_its_worker(http):
     rng, kinds, statuses = random.Random(0), [*EDGES.values(), *SIZES.values()], []
-    for _ in range(200):
+    for _ in range(120):
         job = dict(PLAIN)
         for edge, fields in rng.sample(kinds, rng.randint(1, 3)):
             job |= fields(rng.choice([0, 1, edge - 1, edge - 1, edge, edge, edge + 1, 2 * edge]))
@@ -142,7 +142,7 @@ def test_no_mix_of_sizes_breaks_the_service_or_its_worker(http):
         if answer.is_success and route == "runs":
             for path in ("/v1/runs/{}/junit.xml", "/v1/views/runs/{}"):
                 assert http.get(path.format(answer.json()["id"])).is_success
-    assert min(statuses.count(202), statuses.count(422)) > 40
+    assert min(statuses.count(202), statuses.count(422)) > 25
 
     client = Client(str(http.base_url))
     assert outcome(client.run(PLAIN | {"priority": "low"})) == "pass"

@@ -2,9 +2,9 @@
 
 import os
 import ssl
-import subprocess
 
 import httpx
+import trustme
 
 from oprig import Client
 from tests.jobs import COSH
@@ -16,14 +16,10 @@ BARE = "location / { proxy_pass http://127.0.0.1:8000; }"
 
 def private_certificate(folder):
     """Give the files of a new authority, and of a certificate from it for this machine."""
-    new = "openssl req -x509 -nodes -days 1 -newkey ec -pkeyopt ec_paramgen_curve:P-256"
-    script = f"""
-        {new} -subj /CN=authority -keyout ca.key -out ca.pem -addext keyUsage=keyCertSign
-        {new} -subj /CN=lab -keyout lab.key -out lab.crt -CA ca.pem -CAkey ca.key \\
-            -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE
-        cat lab.crt lab.key > lab.pem
-    """
-    subprocess.run(["sh", "-ec", script], cwd=folder, check=True, capture_output=True)
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(folder / "ca.pem")
+    own = authority.issue_cert("127.0.0.1")
+    own.private_key_and_cert_chain_pem.write_to_path(folder / "lab.pem")
     return folder / "ca.pem", folder / "lab.pem"
 
 

@@ -2,16 +2,21 @@
 
 import signal
 import time
+from contextlib import closing
 from pathlib import Path
+from threading import Event
 
 import psutil
 import pytest
 
 from oprig import Client
+from oprig.limits import Limits
 from oprig.memory import job_limit_mib, usable_mib, usual_workers
+from oprig_workers.draft import Order
+from oprig_workers.supervision import child, toolchain
 from oprig_workers.toolchain.loop import explain_error
 from tests.jobs import COSH
-from tests.serving import PATIENCE_S, outcome, until
+from tests.serving import PATIENCE_S, ROOT, outcome, until
 from tools.lab.processes import Lab
 
 
@@ -56,6 +61,19 @@ def test_a_tool_that_ran_out_of_time_during_a_pause_is_tried_again(staffed, tmp_
     assert outcome(record) == "fail/timeout"
 
 
+def test_a_toolchain_that_stays_stopped_is_the_labs_fault(tmp_path, monkeypatch):
+    monkeypatch.setattr(child, "MODULE", "tools.lab.stand_in")
+    monkeypatch.setattr(toolchain, "LONGEST_STOP_S", 0.5)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    before = psutil.Process().children()
+    with closing(toolchain.Toolchain(tmp_path, 8192)) as warm, warm.job_folder.in_use():
+        order = Order(job=COSH, limits=Limits(), offers=warm.warm_up().offers)
+        (process,) = set(psutil.Process().children()) - set(before)
+        process.suspend()
+        until(lambda: process.status() == psutil.STATUS_STOPPED)
+        assert [found.cause for found in warm.run(order, 0.2, Event()).findings] == ["lab"]
+
+
 def test_a_toolchain_that_talks_nonsense_costs_one_job(staffed):
     client, worker = staffed
     assert outcome(client.run(COSH | {"labels": {"babble": "yes"}})) == "error/internal"
@@ -63,7 +81,6 @@ def test_a_toolchain_that_talks_nonsense_costs_one_job(staffed):
 
 
 def test_memory_that_is_refused_is_the_jobs_own_fault():
-    """The limits count elements, which says nothing of what a kernel needs on the way."""
     assert explain_error(MemoryError(), "judge").cause == "invalid_job"
     assert explain_error(OSError("no room"), "judge").cause == "lab"
 
