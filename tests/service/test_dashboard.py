@@ -82,6 +82,7 @@ def test_a_pass_shows_its_ops_on_the_cpu_and_what_its_cycles_leave_out(page, ser
     expect(page.locator(".verdict")).to_contain_text(re.compile("On the CPU: .*atan2"))
     expect(page.locator("main")).to_contain_text(ESTIMATES)
     expect(page.locator("main")).to_contain_text(re.compile(r"off by atol \d"))
+    expect(page.locator(".recipe")).to_contain_text("--accelerator-config=ethos-u55-128")
     page.get_by_role("link", name="This case over time").click()
     expect(page.locator("tbody")).to_contain_text("atan2")
     expect(page.locator("main")).to_contain_text(ESTIMATES)

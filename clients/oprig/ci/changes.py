@@ -6,8 +6,8 @@ only where it decides something.
 
 import json
 import re
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Mapping
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, Protocol, TypeVar
 
 from oprig.result import Result
@@ -46,19 +46,26 @@ def pair_cases(now: Iterable[JobT], then: Iterable[JobT]) -> list[tuple[JobT, Jo
     Where several share those, as when only their options differ, equal jobs are paired first,
     and the rest in order.
     """
-    jobs, old_jobs = list(now), _grouped(then, lambda job: job.case)
-    partners: dict[int, JobT] = {}
-    for case, places in _grouped(range(len(jobs)), lambda place: jobs[place].case).items():
-        left = old_jobs.get(case, deque())
-        if left and len(places) + len(left) > 2:
-            equal = _grouped(left, substance)
-            for place in places:
-                if twins := equal.get(substance(jobs[place])):
-                    partners[place] = twins.popleft()
-            unpaired = {id(job) for twins in equal.values() for job in twins}
-            left = deque(job for job in left if id(job) in unpaired)
-        partners.update(zip([p for p in places if p not in partners], left, strict=False))
-    return [(job, partners.get(place)) for place, job in enumerate(jobs)]
+    jobs, old_jobs = list(now), list(then)
+    partners = {job.case: job for job in old_jobs}
+    pairs = [(job, partners.get(job.case)) for job in jobs]
+    counts = (Counter(job.case for job in side) for side in (jobs, old_jobs))
+    shared = {case for count in counts for case in count if count[case] > 1 and case in partners}
+    old_groups = _grouped((job for job in old_jobs if job.case in shared), lambda job: job.case)
+    places = (place for place, job in enumerate(jobs) if job.case in shared)
+    for case, group in _grouped(places, lambda place: jobs[place].case).items():
+        namesakes = _pair_namesakes([jobs[place] for place in group], old_groups[case])
+        for place, old in zip(group, namesakes, strict=True):
+            pairs[place] = jobs[place], old
+    return pairs
+
+
+def _pair_namesakes(jobs: Sequence[JobT], old_jobs: Sequence[JobT]) -> list[JobT | None]:
+    equal = _grouped(old_jobs, substance)
+    twins = [same.popleft() if (same := equal.get(substance(job))) else None for job in jobs]
+    taken = set(map(id, twins))
+    rest = (old for old in old_jobs if id(old) not in taken)
+    return [twin or next(rest, None) for twin in twins]
 
 
 def substance(job: Standing) -> str:

@@ -83,8 +83,15 @@ export function files(visit, { artifacts }) {
 export const toolchain = ({ versions }) =>
   Object.keys(versions).length > 0 && card("Toolchain", facts(Object.entries(versions)));
 
-export function recipe({ recipe: settings }) {
-  const write = (value) => (typeof value === "string" ? value : JSON.stringify(value));
-  const rows = Object.entries(settings ?? {}).map(([name, value]) => [name, write(value)]);
-  return rows.length > 0 && card("How it was compiled", facts(rows));
+export const recipe = ({ recipe: all }) =>
+  all && card("How it was compiled", h("div.recipe", facts(settingsIn(all))));
+
+/** Each setting that has a value, by its path, such as `vela.memory_mode`. */
+function settingsIn(group, path = "") {
+  return Object.entries(group).flatMap(([name, value]) => {
+    if (value === null || value.length === 0) return [];
+    if (Array.isArray(value)) return [[path + name, value.map((word) => h("div", word))]];
+    if (typeof value === "object") return settingsIn(value, `${path}${name}.`);
+    return [[path + name, String(value)]];
+  });
 }

@@ -20,10 +20,6 @@ const HEADLINES = {
   running: "It is running",
   cancelled: "It was cancelled, and has no verdict",
 };
-const BLAME = {
-  lowering: "The numbers are wrong already after ExecuTorch's lowering, before the back end.",
-  after_lowering: "The lowered graph is right, so the fault is in the back end or in what ran it.",
-};
 
 export default (visit) => ({
   load: () => get(`views/jobs/${visit.id}`),
@@ -65,7 +61,6 @@ function verdict({ record, earlier }) {
   return h("section.card.verdict", { class: kindOf(job), "data-key": "verdict" },
     h("div.line", h("h2", headline, job.verdict === "xfail" && ", as expected"), jobBadge(job)),
     reason && h("p.message", reason),
-    result?.blame && h("p", BLAME[result.blame]),
     record.state === "queued" && h("p", h("a", { href: to.workers() }, "See the workers")),
     result && [
       result.notes.length > 0 && h("ul.notes", result.notes.map((note) => h("li", prose(note)))),
