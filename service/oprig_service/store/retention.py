@@ -82,7 +82,7 @@ def _delete_rows(
                 break
             try:
                 with database.write() as sql:
-                    deleted = _delete(sql, table, [row.id for row in found])
+                    deleted = _delete(sql, table, old & table.c.id.in_([row.id for row in found]))
             except NoSpace:
                 if batch == 1 or not cramped:
                     raise
@@ -94,6 +94,8 @@ def _delete_rows(
         shrink(database, database.file)
 
 
-def _delete(sql: Connection, table: Table, ids: list[str]) -> int:
+def _delete(sql: Connection, table: Table, which: ColumnElement[bool]) -> int:
+    """Age is asked again, since a job may have been gathered into a new run meanwhile."""
+    ids = list(sql.scalars(delete(table).where(which).returning(table.c.id)))
     sql.execute(delete(idempotency_keys).where(idempotency_keys.c.record_id.in_(ids)))
-    return sql.execute(delete(table).where(table.c.id.in_(ids))).rowcount
+    return len(ids)
