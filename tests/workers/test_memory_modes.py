@@ -2,8 +2,13 @@
 
 import pytest
 
+from oprig import Job
 from oprig_simulators import ethosu
+from oprig_simulators.corstone import BOARDS, Firmware
+from oprig_workers.compiling import vela
 from oprig_workers.programs import pte
+from oprig_workers.runners import fvp
+from oprig_workers.runners.protocol import Launch
 from tests.jobs import normal, op, step, weight
 from tests.serving import outcome, run_all
 
@@ -95,6 +100,18 @@ def test_a_job_that_names_no_mode_has_the_stock_boards_pool(records):
     result = records["stock board"].result
     assert result.verdict == "pass", result.message
     assert result.performance.scratch_bytes.value > 2 * 2**20
+
+
+@pytest.mark.parametrize(("name", "fits"), [("u85 stock", True), ("stock board", False)])
+def test_firmware_for_the_exports_mode_takes_what_fits_its_pool(client, records, name, fits):
+    job = Job.parse(records[name].job | {"measure_cycles": True})
+    program, memory = pte.load(client.artifact(records[name], "program.pte")), vela.memory_of(job)
+    kernels = frozenset(program.kernels)
+    firmware = Firmware(None, BOARDS[2], 128, memory.system_config, "Sram_Only", kernels, 2**21, 0)
+    misfits = list(fvp._misfits(firmware, Launch(job, program, [], {}, memory, None, 0)))
+    assert misfits == (
+        [] if fits else ["the firmware has less scratch memory than the program needs"]
+    )
 
 
 def test_velas_overrun_of_a_buffer_is_a_failure(records):

@@ -148,6 +148,7 @@ def records(client, programs):
     plan = with_a_wrong_plan(lowered(Module(lambda self, x: x.maximum(x) + x), X))
     jobs["plan"] = program_job(client, plan, "portable")
     jobs["walked"] = jobs["state"] | {"runner": "numpy"}
+    jobs["beside Vulkan"] = jobs["state"] | {"target": "vgf"}
     return run_all(client, jobs)
 
 
@@ -165,9 +166,10 @@ def test_unwritten_memory_may_be_moved_and_overwritten(records, name):
     assert not any("not ruled out" in note for note in result.notes)
 
 
-def test_the_hosts_runtime_and_the_walker_agree(records):
-    host, walked = records["state"].result, records["walked"].result
-    assert (host.runner, walked.runner, host.message) == ("executorch", "numpy", walked.message)
+def test_the_runners_agree(records):
+    results = [records[name].result for name in ("state", "walked", "beside Vulkan")]
+    assert [result.runner for result in results] == ["executorch", "numpy", "vulkan"]
+    assert len({result.message for result in results}) == 1
 
 
 def test_a_tensor_that_is_planned_over_a_live_one_shows(records):
