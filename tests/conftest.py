@@ -11,6 +11,13 @@ def pytest_configure():
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "service" in getattr(item, "fixturenames", ()):
+            item.add_marker("toolchain")
+
+
 @pytest.hookimpl(wrapper=True, optionalhook=True)
 def pytest_timeout_set_timer(settings):
     """Repeat the alarm: after the first, `with Popen(...)` goes on to wait for the hung child."""

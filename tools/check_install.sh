@@ -17,7 +17,7 @@ for way in "wheel:oprig[all] @ file://$wheel" "git:oprig[all] @ git+file://local
     echo "== $name"
     python3 -m venv "$name"
     # shellcheck disable=SC2086 # two words, or none
-    "$name/bin/pip" install --quiet torch==2.13.0 ${TORCH_INDEX:+--index-url $TORCH_INDEX}
+    "$name/bin/pip" install --quiet --no-deps torch==2.13.0 ${TORCH_INDEX:+--index-url $TORCH_INDEX}
     "$name/bin/pip" install --quiet "${way#*:}"
     "$name/bin/oprig" run first.yaml
 done

@@ -66,7 +66,7 @@ def sections_of(ini: str) -> list[str]:
 
 
 class Options(Request):
-    """How to compile. The defaults match the stock Corstone firmware."""
+    """How to compile. The defaults are those of ExecuTorch's stock export."""
 
     system_config: Word | None = None
     memory_mode: Word | None = None

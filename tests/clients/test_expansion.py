@@ -56,6 +56,7 @@ RUNS = {
         REPEATED,
     ),
     "steps times a list times targets": ([cats(100, 100) | {"target": ["u55"] * 500}], REPEATED),
+    "a long target": ([ABS | {"target": "tosa-1.0+int" + "+cf" * 3000, "matrix": SHAPES}], "200"),
     "a longer target": ([ABS | {"target": ["u55" + " " * 10**5], "matrix": SHAPES}], "run_bytes"),
     "a long line": ([ini("a" + " " * 200_000 + "b")], "line 2 has more than"),
     "many spaced lines": ([ini(("a" + " " * 990 + "b\n") * 1000)], "Vela configuration"),

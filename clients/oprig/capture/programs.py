@@ -53,7 +53,7 @@ def program_fields(pte: bytes, inputs: Any, fields: dict[str, Any], blobs: Blobs
         raise CaptureError("calibration does not apply: a .pte is already compiled")
     from oprig.capture.signature import read_signature  # It loads numpy.
 
-    signature = read_signature(pte, fields.get("method") or "forward")
+    signature = read_signature(pte)
     return blobs.with_outputs(fields, signature.outputs) | {
         "program": {"blob": blobs.add(pte)},
         "inputs": blobs.tensors_in(given, "an input", signature.inputs),

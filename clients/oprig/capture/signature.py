@@ -25,14 +25,14 @@ class Signature(NamedTuple):
     outputs: list[str | None]
 
 
-def read_signature(pte: bytes, method: str) -> Signature:
-    """Empty for a damaged program or an unknown method. The worker says what is wrong with it."""
+def read_signature(pte: bytes) -> Signature:
+    """That of `forward`. Empty for a damaged program: the worker says what is wrong with it."""
     try:
         program = Table(pte, Table(pte, 0).Get(UOffsetTFlags, 0))
         plans = [_table(program, at) for at in _vector(program, PROGRAM_PLANS)]
         for plan in plans:
             name = plan.String(plan.Pos + plan.Offset(PLAN_NAME))
-            if len(plans) == 1 or name == method.encode():
+            if len(plans) == 1 or name == b"forward":
                 return Signature(_dtypes(plan, PLAN_INPUTS), _dtypes(plan, PLAN_OUTPUTS))
     except (struct.error, IndexError, TypeError):
         pass

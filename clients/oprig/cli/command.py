@@ -10,6 +10,7 @@ from enum import IntEnum
 from typing import Any
 
 from oprig.errors import ServiceError
+from oprig.extras import how_to_install
 
 
 class Exit(IntEnum):
@@ -61,5 +62,5 @@ def needs_extra(extra: str, otherwise: str | None = None) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        ways = filter(None, [otherwise, f"install oprig with the extra [{extra}]"])
+        ways = filter(None, [otherwise, how_to_install(extra)])
         raise ServiceError(f"this install has no {error.name}; {', or '.join(ways)}") from None
