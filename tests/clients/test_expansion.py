@@ -158,10 +158,10 @@ def test_anchors_and_merges_mean_what_yaml_says(tmp_path):
     """)
     jobs = [job for _, job in load_suite(tmp_path / "s.yaml").run.expand(Limits())]
     assert [(j.op, j.target, j.tolerance.atol, j.tolerance.rtol) for j in jobs] == [
-        ("abs", "tosa", 2, 1e-3),
+        ("abs", "tosa", 2, None),
         ("neg", "tosa", 2, 3),
         ("neg", "u55", 2, 3),
-        ("cosh", "u85", 1e-3, 1e-3),
+        ("cosh", "u85", None, None),
     ]
     assert jobs[3].inputs[0].data == [1]
 
