@@ -92,6 +92,8 @@ jobs:
     target: ethos-u85
     op: avg_pool2d
     inputs: [{shape: [2, 2, 8, 8], uniform: [-1, 1]}, [3, 3], [4, 4], [1, 1], false, false]
+    # In the default mode, it also writes past the end of its scratch memory.
+    options: {memory_mode: Dedicated_Sram_384KB}
     labels: {stage: after_lowering}
     xfail: {reason: "every batch gets the first one's sums", cause: mismatch}
   - name: batched-conv-with-stride-4

@@ -65,12 +65,12 @@ def quantize(model: Model, case: Case, quantizer: Any, *, fold_weights: bool = T
 
 def _magnitudes(array: Array) -> Array:
     """A complex number has two, as the judge sees it."""
-    return array if array.dtype.kind == "c" else np.abs(array.astype(np.float32))
+    return array if array.dtype.kind == "c" else np.asarray(np.abs(array.astype(np.float32)))
 
 
 def _widened(reach: Array, output: Array) -> Array:
     fits = reach.shape == output.shape and reach.dtype.kind != "c"
-    return np.fmax(reach, _magnitudes(output)) if fits else reach
+    return np.asarray(np.fmax(reach, _magnitudes(output))) if fits else reach
 
 
 def _dwarfs(sample: Array, own: Array) -> bool:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from oprig.assignment import Registration, without_secrets
 from oprig.exits import describe_exit
+from oprig.extras import how_to_install
 from oprig.limits import MIB
 from oprig.records import Offer
 from oprig.targets import RUNNERS
@@ -144,9 +145,7 @@ def explain_death(status: int, stage: Stage, log: str) -> Finding:
 def _without_toolchain(log: Path) -> Registration:
     """Register all the same: jobs then learn what is wrong, and do not wait for ever."""
     last_line = transcript.tail(log).strip().rpartition("\n")[2]
-    reason = one_line(
-        f"the toolchain does not load ({last_line}); install oprig with the extra [worker]"
-    )
+    reason = one_line(f"the toolchain does not load ({last_line}); {how_to_install('worker')}")
     offers = [
         Offer(family=family, runner=runner, executes=executes, reason=reason)
         for family, row in RUNNERS.items()
