@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from oprig import Client
-from oprig.explanation import outcome
+from oprig.reports.explanation import outcome
 from tools.lab.processes import PATIENCE_S, ROOT, clean_environment, until
 
 __all__ = ["OPRIG", "PATIENCE_S", "ROOT", "clean_environment", "outcome", "until"]

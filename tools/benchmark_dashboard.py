@@ -13,7 +13,7 @@ from playwright.sync_api import Browser
 from sqlalchemy import select, update
 
 from oprig import Client
-from oprig.links import job_link, run_link
+from oprig.reports.links import job_link, run_link
 from oprig_service.store import tables
 from oprig_service.store.database import Database, database_url
 from tools.browser import chromium

@@ -15,9 +15,9 @@ import numpy as np
 import psutil
 
 from oprig import Client, load_suite
-from oprig.local import local_service, usable_cores
-from oprig.records import RunRecord
-from oprig.result import Result
+from oprig.client.local import local_service, usable_cores
+from oprig.protocol.records import RunRecord
+from oprig.protocol.result import Result
 from oprig_simulators.corstone import BOARDS, firmware, installation, uart
 
 EXAMPLES = Path(__file__).parent.parent / "examples"

@@ -1,8 +1,9 @@
 from . import capture as capture
-from .assertions import CheckFailed, NoVerdict
-from .async_client import AsyncClient
-from .checking import check
-from .client import Client
+from .client.assertions import CheckFailed, NoVerdict
+from .client.asynchronous import AsyncClient
+from .client.blocking import Client
+from .client.checking import check
+from .client.local import local_service
 from .errors import (
     CaptureError,
     Conflict,
@@ -18,14 +19,13 @@ from .errors import (
     Unreachable,
     WaitTimeout,
 )
-from .job import Expect, Job, Quantize, Step, Tolerance, Xfail
-from .local import local_service
-from .options import Options
-from .records import JobRecord, RunRecord
-from .result import Result
-from .run import Run
-from .suite import Suite, load_suite
-from .tensor import Tensor
+from .job.options import Options
+from .job.run import Run
+from .job.schema import Expect, Job, Quantize, Step, Tolerance, Xfail
+from .job.tensor import Tensor
+from .protocol.records import JobRecord, RunRecord
+from .protocol.result import Result
+from .suites.loading import Suite, load_suite
 
 __version__: str
 

@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 from oprig import Client, JobRecord
 from oprig.capture import Captured, capture
-from oprig.recipe import STOCK_INI
+from oprig.job.recipe import STOCK_INI
 from oprig_pytest import firmware
 
 # In these modes the NPU has no cache of its own, so the stock firmware runs the program as it is.

@@ -18,7 +18,7 @@ from oprig_pytest.outcomes import LONGEST_NAME, NO_VERDICT, blame_in, jobs_in
 
 if TYPE_CHECKING:
     from oprig import RunRecord
-    from oprig.ci.comparison import Comparison
+    from oprig.rules.comparison import Comparison
 
 # The options that choose tests, by where pytest keeps them.
 SELECTORS = {
@@ -93,8 +93,8 @@ class Build:
 
     def _prepare(self) -> None:
         from oprig import OprigError
-        from oprig.ci.gate import find_baseline, write_report
-        from oprig.ci.markdown import unfinished_summary
+        from oprig.client.gate import find_baseline, write_report
+        from oprig.reports.markdown import unfinished_summary
 
         try:
             name, labels = run_name(self._config), self._lab.labels
@@ -143,9 +143,9 @@ class Build:
                 session.exitstatus = session.exitstatus or Exit.NO_VERDICT
 
     def _make_run(self) -> RunRecord:
-        from oprig.ci.baseline import BASELINE
-        from oprig.ci.gate import run_json, write_report
-        from oprig.ci.markdown import markdown_summary
+        from oprig.client.gate import run_json, write_report
+        from oprig.reports.markdown import markdown_summary
+        from oprig.rules.baseline import BASELINE
 
         labels = self._lab.labels | ({BASELINE: self._base.id} if self._base else {})
         run = self._lab.client.gather(self._job_ids, name=run_name(self._config), labels=labels)
@@ -158,7 +158,7 @@ class Build:
         return run
 
     def _compare(self, run: RunRecord, base: RunRecord) -> Comparison:
-        from oprig.ci.comparison import ALLOWED_GROWTH, compare_runs
+        from oprig.rules.comparison import ALLOWED_GROWTH, compare_runs
 
         percent = self._options.oprig_allow_growth
         found = compare_runs(run, base, ALLOWED_GROWTH if percent is None else percent / 100)
@@ -187,7 +187,7 @@ class Build:
         if self._run is None:
             return []
         from oprig.cli.report import comparison_lines
-        from oprig.links import run_link
+        from oprig.reports.links import run_link
         from oprig.spelling import printable
 
         told = comparison_lines(self._comparison) if self._comparison else []

@@ -30,8 +30,8 @@ def oprig_target(request: pytest.FixtureRequest) -> str:
 @pytest.fixture
 def oprig_check(request: pytest.FixtureRequest) -> Callable[..., Result]:
     """`oprig.check` on this run's service, with the job's verdict as the test's outcome."""
-    from oprig.assertions import require_reference, result_of
     from oprig.capture import capture
+    from oprig.client.assertions import require_reference, result_of
 
     def check(module: Any, inputs: Any = None, **job_fields: Any) -> Result:
         __tracebackhide__ = True

@@ -50,7 +50,7 @@ class Lab:
 
     @cached_property
     def labels(self) -> dict[str, str]:
-        from oprig.ci.gate import run_labels
+        from oprig.client.gate import run_labels
 
         return run_labels({}, self._config.getoption("oprig_label"), "--oprig-label")
 
@@ -110,7 +110,7 @@ class Lab:
         return str(url)
 
     def _start_private(self) -> str:
-        from oprig.local import local_service, usable_cores
+        from oprig.client.local import local_service, usable_cores
 
         with self._starting:
             if self._private_url is None:

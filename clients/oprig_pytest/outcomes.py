@@ -118,7 +118,7 @@ def _line(record: JobRecord) -> Line:
 
 
 def _costs(record: JobRecord) -> Line:
-    from oprig.ci.costs import ESTIMATES, describe_cycles, describe_host_ops, has_estimates
+    from oprig.reports.costs import ESTIMATES, describe_cycles, describe_host_ops, has_estimates
 
     return {
         "host_ops": describe_host_ops(record),

@@ -8,8 +8,8 @@ from typing import Any
 import pytest
 
 from oprig import CheckFailed, Job, SuiteError, load_suite
-from oprig.assertions import result_of
-from oprig.limits import Limits
+from oprig.client.assertions import result_of
+from oprig.job.limits import Limits
 from oprig.spelling import printable
 from oprig_pytest import outcomes
 from oprig_pytest.lab import lab_of

@@ -57,7 +57,7 @@ def links(stats: Mapping[str, Sequence[object]], server: str) -> list[str]:
     """The page of the last job of each test that failed, and the list of all jobs."""
     if not any(jobs_in(report) for group in stats.values() for report in group):
         return []
-    from oprig.links import job_link
+    from oprig.reports.links import job_link
 
     lines = [
         f"{getattr(report, 'nodeid', '')}: {job_link(server, str(job['id']))}"

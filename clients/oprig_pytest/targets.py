@@ -5,7 +5,7 @@ import pytest
 
 def targets_of(config: pytest.Config) -> list[str]:
     """As they were typed, and one for each target however many ways it was spelt."""
-    from oprig.targets import read_target
+    from oprig.job.targets import read_target
 
     given = config.getoption("oprig_target")
     setting = "--oprig-target" if given else "oprig_targets"

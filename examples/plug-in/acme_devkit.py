@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from oprig.targets import Executed, Family
+from oprig.job.targets import Executed, Family
 from oprig_simulators import Fault
 from oprig_workers.draft import Stop
 from oprig_workers.runners.outside import from_raw, raw_inputs

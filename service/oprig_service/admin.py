@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-from oprig.assignment import TOKEN
 from oprig.cli.text import Terminal
 from oprig.errors import InvalidRequest, NoSpace
+from oprig.protocol.assignment import TOKEN
 from oprig.spelling import printable
 from oprig_service.settings import DATA_DIR
 from oprig_service.store import tokens

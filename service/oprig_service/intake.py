@@ -3,12 +3,12 @@
 import hashlib
 from collections.abc import Callable
 
-from oprig.documents import read_json
 from oprig.errors import InvalidRequest, Location, NotFound
-from oprig.job import Job
-from oprig.limits import Limits
-from oprig.run import Run
-from oprig.tensor import tensors_in
+from oprig.job.documents import read_json
+from oprig.job.limits import Limits
+from oprig.job.run import Run
+from oprig.job.schema import Job
+from oprig.job.tensor import tensors_in
 from oprig_service.store.blobs import Blobs
 from oprig_service.store.submissions import NewJob, Receipt
 from oprig_service.store.tables import key_of

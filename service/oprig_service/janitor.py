@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from datetime import timedelta
 
-from oprig.need import Need
+from oprig.rules.need import Need
 from oprig_service.dispatcher import Dispatcher
 from oprig_service.settings import Settings
 from oprig_service.store import progress, roster, turns

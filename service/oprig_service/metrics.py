@@ -7,7 +7,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from oprig.result import Result
+from oprig.protocol.result import Result
 from oprig_service.dispatcher import Dispatcher
 from oprig_service.pulse import Pulse
 from oprig_service.store import progress, roster, turns

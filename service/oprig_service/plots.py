@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from oprig.bounds import Bounds
 from oprig.errors import NotFound
-from oprig.model import Answer
+from oprig.job.fields import Answer
+from oprig.rules.bounds import Bounds
 
 Array = NDArray[Any]
 

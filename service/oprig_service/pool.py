@@ -8,10 +8,10 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from oprig.assignment import without_secrets
 from oprig.errors import OprigError
-from oprig.exits import describe_exit
-from oprig.memory import job_limit_mib, usable_mib
+from oprig.protocol.assignment import without_secrets
+from oprig.protocol.exits import describe_exit
+from oprig.protocol.memory import job_limit_mib, usable_mib
 from oprig_service.dispatcher import Dispatcher
 from oprig_service.settings import Settings
 

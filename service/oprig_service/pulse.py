@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import NamedTuple
 
-from oprig.need import NO_WORKER, Need
+from oprig.rules.need import NO_WORKER, Need
 from oprig_service.settings import Settings
 from oprig_service.store import progress, roster, turns
 from oprig_service.store.database import Database

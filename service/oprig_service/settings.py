@@ -4,7 +4,7 @@ import ipaddress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from oprig.limits import Limits
+from oprig.job.limits import Limits
 
 DATA_DIR = "oprig-data"
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from oprig.job import Tolerance
-from oprig.result import Result
+from oprig.job.schema import Tolerance
+from oprig.protocol.result import Result
 
 # The worst first.
 Support = Literal["wrong", "not_compiling", "cpu", "right"]

@@ -8,7 +8,7 @@ from torch import nn
 
 from oprig import CaptureError, InvalidRequest, Tolerance
 from oprig.capture import capture
-from oprig.limits import Limits
+from oprig.job.limits import Limits
 from oprig_workers.case import build_case
 from oprig_workers.compiling.quantizing import export
 from oprig_workers.model import ask_pytorch

@@ -10,15 +10,15 @@ import pytest
 from markdown_it import MarkdownIt
 
 from oprig import Job, JobRecord, Result, RunRecord
-from oprig.ci.comparison import compare_runs
-from oprig.ci.costs import ESTIMATES
-from oprig.ci.gate import find_baseline
-from oprig.ci.junit import junit_xml
-from oprig.ci.labels import ci_labels
-from oprig.ci.markdown import markdown_summary
 from oprig.cli.report import print_report
 from oprig.cli.text import Terminal
-from oprig.verdict import Finding, conclude
+from oprig.client.gate import find_baseline
+from oprig.client.labels import ci_labels
+from oprig.reports.costs import ESTIMATES
+from oprig.reports.junit import junit_xml
+from oprig.reports.markdown import markdown_summary
+from oprig.rules.comparison import compare_runs
+from oprig.rules.verdict import Finding, conclude
 from tests.jobs import FILL
 from tests.serving import oprig
 

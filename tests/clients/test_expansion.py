@@ -9,8 +9,8 @@ import httpx
 import pytest
 
 from oprig import InvalidRequest, Job, Run, load_suite, spelling
-from oprig.documents import read_json, write_json
-from oprig.limits import Limits
+from oprig.job.documents import read_json, write_json
+from oprig.job.limits import Limits
 
 ONE = {"shape": [1], "fill": 1}
 ABS = {"op": "abs", "inputs": [ONE], "target": "portable"}

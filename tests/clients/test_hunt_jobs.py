@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from oprig import Job, Result
-from oprig.diagnosis.symptom import Symptom, wording
 from oprig.hunting.brief import Brief
 from oprig.hunting.findings import Finding, Outcome, grouped
 from oprig.hunting.generate import generate
-from oprig.limits import Limits
-from oprig.result import Output
+from oprig.job.limits import Limits
+from oprig.protocol.result import Output
+from oprig.rules.symptom import Symptom, wording
 from oprig_workers.case import build_case
 from oprig_workers.model import ask_pytorch
 from tests.jobs import step

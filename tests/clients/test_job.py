@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from oprig import InvalidRequest, Job
-from oprig.limits import Limits
+from oprig.job.limits import Limits
 from tests.jobs import COSH, NEG_OF_RELU, normal, op, step, weight
 
 

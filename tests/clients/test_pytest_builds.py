@@ -6,7 +6,7 @@ import uuid
 
 import pytest
 
-from oprig.ci.costs import ESTIMATES
+from oprig.reports.costs import ESTIMATES
 from tests.clients.pytest_runs import run_pytest
 from tests.jobs import FILL, normal, step
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from oprig import InvalidRequest, Run, SuiteError, load_suite
-from oprig.limits import Limits
+from oprig.job.limits import Limits
 from tests.jobs import COSH
 
 YAML = """\

@@ -4,10 +4,10 @@ import os
 
 import pytest
 
-from oprig.assignment import without_secrets
 from oprig.cli import main
 from oprig.errors import OprigError
-from oprig.redis_url import connect_redis
+from oprig.protocol.assignment import without_secrets
+from oprig.protocol.redis_url import connect_redis
 from oprig_service.feeder import Feeder
 from tests.service.test_store import Bench, opened
 from tools.lab.processes import free_port, new_database

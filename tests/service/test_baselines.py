@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 from oprig import Client, Conflict, NotFound
-from oprig.ci.baseline import Candidate, choose_baseline
+from oprig.rules.baseline import Candidate, choose_baseline
 from tests.jobs import COSH, FILL
 from tests.serving import PATIENCE_S
 

@@ -7,8 +7,8 @@ import subprocess
 import pytest
 from playwright.sync_api import expect
 
-from oprig.ci.costs import ESTIMATES
-from oprig.links import job_link, run_link
+from oprig.reports.costs import ESTIMATES
+from oprig.reports.links import job_link, run_link
 from tests.jobs import COSH, FILL, NEG_OF_RELU, normal, step
 from tests.serving import PATIENCE_S, clean_environment, oprig, serving
 from tools.browser import chromium

@@ -7,8 +7,8 @@ import httpx
 import numpy as np
 import pytest
 
-from oprig.bounds import Bounds
-from oprig.result import Result
+from oprig.protocol.result import Result
+from oprig.rules.bounds import Bounds
 from oprig_pytest.summary import links
 from oprig_service.plots import summarize
 from oprig_service.support import support_shown

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from oprig import Client, Job
-from oprig.limits import Limits
+from oprig.job.limits import Limits
 from tests.serving import PATIENCE_S, outcome
 from tools.lab.processes import Lab
 

@@ -12,9 +12,9 @@ from alembic.migration import MigrationContext
 from sqlalchemy import text, update
 
 from oprig import Conflict, Forbidden, Job, NotFound, Result, Run, ServiceError
-from oprig.assignment import Registration
-from oprig.limits import Limits
-from oprig.records import Offer
+from oprig.job.limits import Limits
+from oprig.protocol.assignment import Registration
+from oprig.protocol.records import Offer
 from oprig_service.dispatcher import Dispatcher
 from oprig_service.store import database, progress, records, tables
 from oprig_service.store.blobs import Blobs

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from oprig import Job
-from oprig.limits import Limits
+from oprig.job.limits import Limits
 from oprig_workers.cache import Cache
 from oprig_workers.folder import JobFolder
 from oprig_workers.runners.registry import find_runners

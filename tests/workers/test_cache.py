@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from oprig import Job
-from oprig.result import HostOp
+from oprig.protocol.result import HostOp
 from oprig_workers.cache import Cache
 from oprig_workers.compiling.build import Build, Compiled, Source
 from oprig_workers.judging.grid import Grid

@@ -4,7 +4,7 @@ import pytest
 
 from oprig import Result
 from oprig.cli import doctor
-from oprig.records import JobRecord
+from oprig.protocol.records import JobRecord
 from tests.serving import oprig, until
 
 

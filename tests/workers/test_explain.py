@@ -3,8 +3,8 @@ import json
 import pytest
 
 from oprig.diagnosis.steps import Step
-from oprig.explanation import explain
 from oprig.hunting.findings import Outcome
+from oprig.reports.explanation import explain
 from oprig_workers.explaining.search import first_wrong
 from tests.jobs import (
     COSH,

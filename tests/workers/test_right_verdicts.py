@@ -5,7 +5,7 @@ import math
 import pytest
 
 from oprig import InvalidRequest, Job
-from oprig.explanation import explain
+from oprig.reports.explanation import explain
 from tests.jobs import COSH, FILL, NEG_OF_RELU, normal, op, step, weight
 from tests.serving import outcome, run_all
 

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 import torch
 
-from oprig.job import Job
-from oprig.recipe import Recipe
-from oprig.targets import NPUS
+from oprig.job.recipe import Recipe
+from oprig.job.schema import Job
+from oprig.job.targets import NPUS
 from oprig_simulators import ethosu, tosa
 from oprig_workers.compiling import vela
 from oprig_workers.programs import pte

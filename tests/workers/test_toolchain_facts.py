@@ -9,8 +9,8 @@ import pytest
 from ethosu.vela.architecture_features import CONFIG_FILES_PATH, Accelerator
 from executorch.backends.arm.tosa import TosaSpecification
 
-from oprig.options import STOCK_SECTIONS
-from oprig.targets import EXTENSIONS, NPUS
+from oprig.job.options import STOCK_SECTIONS
+from oprig.job.targets import EXTENSIONS, NPUS
 from tests.serving import ROOT
 
 
@@ -18,7 +18,7 @@ def test_the_op_table_is_this_torchs():
     # In a process of its own, as ExecuTorch and other tests register more ops.
     script = "from tools.generate_op_table import render; print(render(), end='')"
     rendered = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True)
-    assert rendered == (ROOT / "clients/oprig/ops.json").read_text()
+    assert rendered == (ROOT / "clients/oprig/job/ops.json").read_text()
 
 
 def test_the_stock_sections_are_velas():

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from executorch.backends.arm.test.tester import test_pipeline
 
-from oprig.job import Job
-from oprig.limits import Limits
+from oprig.job.limits import Limits
+from oprig.job.schema import Job
 from oprig_workers import transcript
 from oprig_workers.arrays import to_torch
 from oprig_workers.case import build_case

@@ -15,12 +15,12 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import cast
 
-from oprig.assignment import Registration
-from oprig.job import Job
-from oprig.need import Need
-from oprig.records import Offer
-from oprig.result import Cause
-from oprig.verdict import Finding
+from oprig.job.schema import Job
+from oprig.protocol.assignment import Registration
+from oprig.protocol.records import Offer
+from oprig.protocol.result import Cause
+from oprig.rules.need import Need
+from oprig.rules.verdict import Finding
 from oprig_workers.draft import Draft, Order
 from oprig_workers.folder import JobFolder
 from oprig_workers.toolchain.__main__ import die_with

@@ -17,8 +17,8 @@ from unittest import mock
 import pytest
 
 from oprig import Client, JobRecord, OprigError, Unreachable
-from oprig.explanation import outcome
-from oprig.verdict import one_line
+from oprig.reports.explanation import outcome
+from oprig.rules.verdict import one_line
 from oprig_pytest import harness
 from oprig_pytest.lab import lab_of
 from oprig_pytest.outcomes import jobs_in

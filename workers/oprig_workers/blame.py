@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from oprig.result import Blame, Output
+from oprig.protocol.result import Blame, Output
 from oprig_simulators import Fault, Unsupported
 from oprig_workers.judging.links import judge
 from oprig_workers.judging.reference import Rounding

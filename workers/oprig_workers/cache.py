@@ -15,8 +15,8 @@ import numpy as np
 import torch
 from platformdirs import user_cache_path
 
-from oprig.job import Job
-from oprig.result import HostOp
+from oprig.job.schema import Job
+from oprig.protocol.result import HostOp
 from oprig_workers.arrays import numpy_dtype
 from oprig_workers.compiling.build import Build, Compiled, Source
 from oprig_workers.judging.grid import Grid

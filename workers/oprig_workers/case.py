@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from oprig.errors import Location
-from oprig.job import Job
+from oprig.job.schema import Job
 from oprig_workers.arrays import Array
 from oprig_workers.values import materialize, streams
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from oprig.result import CrossCheck
+from oprig.protocol.result import CrossCheck
 from oprig_simulators import SimulatorError
 from oprig_workers import arrays
 from oprig_workers.arrays import Array

@@ -8,8 +8,8 @@ import torch
 from executorch.exir import schema
 from executorch.exir.tensor import memory_format_enum, scalar_type_enum
 
-from oprig.arguments import Call, Operand, TorchName, is_out
-from oprig.result import Delegation
+from oprig.job.arguments import Call, Operand, TorchName, is_out
+from oprig.protocol.result import Delegation
 from oprig_workers import arrays, rounding
 from oprig_workers.case import Case
 from oprig_workers.draft import Stop

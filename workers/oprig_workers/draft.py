@@ -4,11 +4,12 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from oprig.job import Job
-from oprig.limits import Limits
-from oprig.recipe import Recipe
-from oprig.records import Offer
-from oprig.result import (
+from oprig.job.limits import Limits
+from oprig.job.recipe import Recipe
+from oprig.job.schema import Job
+from oprig.job.targets import Executed
+from oprig.protocol.records import Offer
+from oprig.protocol.result import (
     Blame,
     Cause,
     CrossCheck,
@@ -18,8 +19,7 @@ from oprig.result import (
     Performance,
     Result,
 )
-from oprig.targets import Executed
-from oprig.verdict import Finding, conclude
+from oprig.rules.verdict import Finding, conclude
 
 Stage = Literal[
     "prepare", "reference", "quantize", "compile", "load", "run", "judge", "second_opinion"

@@ -1,8 +1,8 @@
 """One job, from its description to its findings."""
 
-from oprig.job import Job
-from oprig.recipe import Recipe
-from oprig.targets import Executed
+from oprig.job.recipe import Recipe
+from oprig.job.schema import Job
+from oprig.job.targets import Executed
 from oprig_workers import arrays, performance
 from oprig_workers.blame import REWRITTEN, SUSPECTS, assign_blame
 from oprig_workers.case import Case, build_case

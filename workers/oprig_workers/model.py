@@ -8,10 +8,10 @@ import torch
 from torch.fx.traceback import annotate
 from torch.utils._pytree import tree_leaves
 
-from oprig.arguments import Call, Operand, StepResult, TorchName
 from oprig.errors import Location
-from oprig.limits import Limits
-from oprig.plan import Plan
+from oprig.job.arguments import Call, Operand, StepResult, TorchName
+from oprig.job.limits import Limits
+from oprig.job.plan import Plan
 from oprig_workers.arrays import Array, to_numpy, to_torch
 from oprig_workers.case import Case
 from oprig_workers.draft import Stop

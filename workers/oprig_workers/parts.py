@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
-from oprig.arguments import Call
+from oprig.job.arguments import Call
 from oprig_workers.arrays import to_torch
 from oprig_workers.case import Case, reference_to
 from oprig_workers.judging.op_kinds import keeps_values

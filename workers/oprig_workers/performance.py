@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from executorch.exir import schema
 
-from oprig.result import Figure, Performance
+from oprig.protocol.result import Figure, Performance
 from oprig_simulators import ethosu
 from oprig_workers.compiling.vela import AREAS
 from oprig_workers.subject import Subject

@@ -7,7 +7,7 @@ from itertools import compress, zip_longest
 
 from executorch.exir import schema
 
-from oprig.result import HostOp
+from oprig.protocol.result import HostOp
 from oprig_simulators import ethosu
 from oprig_workers import references, rounding
 from oprig_workers.arrays import Array

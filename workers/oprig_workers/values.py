@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from oprig.arguments import Operand
-from oprig.dtypes import DTYPES
 from oprig.errors import Location
-from oprig.job import Job
-from oprig.numbers import read_number
-from oprig.tensor import Tensor, flatten
+from oprig.job.arguments import Operand
+from oprig.job.dtypes import DTYPES
+from oprig.job.numbers import read_number
+from oprig.job.schema import Job
+from oprig.job.tensor import Tensor, flatten
 from oprig_workers.arrays import Array, numpy_dtype
 
 DRAWS: dict[str, Callable[[np.random.Generator, Any, int], Array]] = {

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from oprig.job import Job
-from oprig.limits import Limits
+from oprig.job.limits import Limits
+from oprig.job.schema import Job
 from oprig_simulators import Fault, Unsupported
 from oprig_workers.cache import Cache
 from oprig_workers.draft import Draft, Stage, Stop

@@ -12,8 +12,8 @@ from oprig.capture.array_files import Flat, Stacks, with_files_read
 from oprig.capture.blobs import Blobs
 from oprig.capture.programs import needs_program, program_fields, read_file
 from oprig.errors import CaptureError, InvalidRequest
-from oprig.job import Job
-from oprig.model import Request
+from oprig.job.fields import Request
+from oprig.job.schema import Job
 
 FROM_CAPTURE = ("op", "graph", "program", "outputs", "out")
 # Keywords of ExecuTorch's own calls, which take code.

@@ -10,9 +10,9 @@ from pathlib import Path
 from tokenize import TokenError
 from typing import IO, Any
 
-from oprig.dtypes import DTYPES
 from oprig.errors import CaptureError
-from oprig.limits import Limits
+from oprig.job.dtypes import DTYPES
+from oprig.job.limits import Limits
 from oprig.spelling import quote, unknown
 
 ZIP_MAGIC = b"PK"

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from oprig.capture.array_files import narrowed
-from oprig.dtypes import read_dtype
 from oprig.errors import CaptureError
-from oprig.tensor import SOURCES, Tensor
+from oprig.job.dtypes import read_dtype
+from oprig.job.tensor import SOURCES, Tensor
 
 
 class Blobs(dict[str, bytes]):

@@ -14,8 +14,8 @@ from torch.utils import _pytree as pytree
 
 from oprig.capture.array_files import Flat, narrowed, takes_float64
 from oprig.errors import CaptureError
+from oprig.job.tensor import Tensor
 from oprig.spelling import quote
-from oprig.tensor import Tensor
 
 MOST_REASON = 600
 

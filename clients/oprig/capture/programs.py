@@ -7,8 +7,8 @@ from typing import Any
 from oprig.capture.array_files import Stacks
 from oprig.capture.blobs import Blobs, is_array, leaves
 from oprig.errors import CaptureError
+from oprig.job.tensor import Tensor
 from oprig.spelling import quote
-from oprig.tensor import Tensor
 
 MODEL_SUFFIXES = (".pt2", ".pte")
 WAY_THROUGH = (

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from oprig import __version__
 from oprig.cli.command import Command, Exit
-from oprig.credentials import hide_secrets, hide_tokens
+from oprig.client.credentials import hide_secrets, hide_tokens
 from oprig.errors import InvalidRequest, NotFailing, OprigError, SuiteError, TooLarge
 from oprig.spelling import printable
 

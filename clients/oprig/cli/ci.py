@@ -3,13 +3,13 @@
 import argparse
 from pathlib import Path
 
-from oprig.ci.comparison import ALLOWED_GROWTH, Comparison
-from oprig.ci.gate import write_report
-from oprig.ci.junit import junit_xml, unfinished_xml
-from oprig.ci.markdown import markdown_summary, unfinished_summary
 from oprig.cli.command import Exit, add_setting, whole_number
+from oprig.client.gate import write_report
 from oprig.errors import InvalidRequest
-from oprig.records import RunRecord
+from oprig.protocol.records import RunRecord
+from oprig.reports.junit import junit_xml, unfinished_xml
+from oprig.reports.markdown import markdown_summary, unfinished_summary
+from oprig.rules.comparison import ALLOWED_GROWTH, Comparison
 
 
 def add_ci_arguments(parser: argparse.ArgumentParser) -> None:

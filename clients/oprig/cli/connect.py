@@ -7,10 +7,10 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from typing import TypeVar
 
-from oprig.async_client import AsyncClient
 from oprig.cli.command import add_setting
-from oprig.client import Client
-from oprig.local import local_service
+from oprig.client.asynchronous import AsyncClient
+from oprig.client.blocking import Client
+from oprig.client.local import local_service
 
 T = TypeVar("T")
 

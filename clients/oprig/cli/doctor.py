@@ -8,9 +8,9 @@ from oprig.cli.command import Command, Exit
 from oprig.cli.connect import add_server, connect
 from oprig.cli.progress import show_progress
 from oprig.cli.text import Cell, Terminal
-from oprig.client import Client
-from oprig.known_job import KNOWN_JOB
-from oprig.records import JobRecord, RunnerStatus, TargetRecord
+from oprig.client.blocking import Client
+from oprig.job.known import KNOWN_JOB
+from oprig.protocol.records import JobRecord, RunnerStatus, TargetRecord
 
 STARTUP_S = 120
 

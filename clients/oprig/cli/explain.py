@@ -2,16 +2,16 @@
 
 import argparse
 
-from oprig.async_client import AsyncClient
 from oprig.cli.command import Command, Exit
 from oprig.cli.failing_job import Subject, add_job_arguments, work_on
 from oprig.cli.progress import show_status
 from oprig.cli.text import Terminal
+from oprig.client.asynchronous import AsyncClient
 from oprig.diagnosis.requests import explaining
 from oprig.diagnosis.trials import require_failure, verdict_on
 from oprig.errors import ServiceError
-from oprig.explanation import describe_explanation, outcome
-from oprig.links import job_link
+from oprig.reports.explanation import describe_explanation, outcome
+from oprig.reports.links import job_link
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from oprig.async_client import AsyncClient
 from oprig.cli import models
 from oprig.cli.connect import add_server, converse
+from oprig.client.asynchronous import AsyncClient
 from oprig.diagnosis.requests import plain_fields
 from oprig.diagnosis.trials import require_failure
 from oprig.errors import NotFailing, NotFound, SuiteError
-from oprig.job import Job
-from oprig.limits import Limits
+from oprig.job.limits import Limits
+from oprig.job.schema import Job
 from oprig.spelling import quote, unknown
-from oprig.suite import Suite
+from oprig.suites.loading import Suite
 
 T = TypeVar("T")
 

@@ -4,21 +4,21 @@ import argparse
 import sys
 from pathlib import Path
 
-from oprig.async_client import AsyncClient
 from oprig.cli.command import Command, Exit, add_setting, whole_number
 from oprig.cli.connect import add_server, converse
 from oprig.cli.progress import show_status
 from oprig.cli.text import Terminal
+from oprig.client.asynchronous import AsyncClient
+from oprig.client.local import usable_cores
 from oprig.errors import InvalidRequest, SuiteError
 from oprig.hunting.brief import Brief
 from oprig.hunting.findings import KINDS
 from oprig.hunting.hunt import NOT_KEPT, Catch, Hunt
 from oprig.hunting.journal import Journal
 from oprig.hunting.report import name_of, write_folder
-from oprig.job import Job
-from oprig.links import run_link
-from oprig.local import usable_cores
-from oprig.targets import read_target
+from oprig.job.schema import Job
+from oprig.job.targets import read_target
+from oprig.reports.links import run_link
 
 MOST_JOBS = 10**6
 SCHEMES = {"int8": "int8", "16a8w": "16a8w", "false": "float"}

@@ -10,11 +10,11 @@ from oprig.capture import capture
 from oprig.capture.array_files import is_array_file
 from oprig.capture.programs import MODEL_SUFFIXES
 from oprig.errors import CaptureError, InvalidRequest, SuiteError
-from oprig.limits import Limits
-from oprig.model import means_text
-from oprig.run import Run
+from oprig.job.fields import means_text
+from oprig.job.limits import Limits
+from oprig.job.run import Run
 from oprig.spelling import printable, quote
-from oprig.suite import Suite, join_suites, load_suite
+from oprig.suites.loading import Suite, join_suites, load_suite
 
 FLAGS = ("target", "quantize", "input", "calibration", "expect", "set")
 # The flags that make no sense for a kind of file, and why.

@@ -10,7 +10,7 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from oprig.records import RunSummary
+from oprig.protocol.records import RunSummary
 
 LOG_EVERY_S = 10
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from oprig.ci.comparison import Comparison
-from oprig.ci.costs import ESTIMATES, describe_cycles, describe_host_ops, has_estimates
 from oprig.cli.text import Cell, Terminal
-from oprig.explanation import describe_error, explain, outcome, tally, worst_output
-from oprig.links import job_link
-from oprig.records import JobRecord, RunRecord
+from oprig.protocol.records import JobRecord, RunRecord
+from oprig.reports.costs import ESTIMATES, describe_cycles, describe_host_ops, has_estimates
+from oprig.reports.explanation import describe_error, explain, outcome, tally, worst_output
+from oprig.reports.links import job_link
+from oprig.rules.comparison import Comparison
 
 STYLES = {"pass": "green", "xfail": "yellow", "xpass": "magenta", "fail": "bold red"}
 HEADER = ("Job", "Target", "Scheme", "Verdict", "Executed", "Max error")

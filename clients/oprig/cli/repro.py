@@ -3,11 +3,11 @@
 import argparse
 from pathlib import Path
 
-from oprig.async_client import AsyncClient
 from oprig.cli.command import Command, Exit
 from oprig.cli.failing_job import Subject, add_job_arguments, work_on
 from oprig.cli.progress import show_status
 from oprig.cli.text import Terminal
+from oprig.client.asynchronous import AsyncClient
 from oprig.diagnosis.reproduction import REPORT_FILE, reproduce
 from oprig.errors import SuiteError
 from oprig.hunting.journal import NAME as JOURNAL

@@ -7,24 +7,24 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from oprig.ci.baseline import BASELINE
-from oprig.ci.changes import has_verdict
-from oprig.ci.comparison import compare_runs
-from oprig.ci.gate import find_baseline, is_file, run_json, run_labels
 from oprig.cli import ci, models
 from oprig.cli.command import Command, Exit, add_setting, whole_number
 from oprig.cli.connect import add_server, connect
 from oprig.cli.progress import show_progress
 from oprig.cli.report import print_comparison, print_report
 from oprig.cli.text import Terminal
-from oprig.client import Client
+from oprig.client.blocking import Client
+from oprig.client.gate import find_baseline, is_file, run_json, run_labels
+from oprig.client.local import usable_cores
 from oprig.errors import OprigError, SuiteError, Unreachable
-from oprig.limits import Limits
-from oprig.links import run_link
-from oprig.local import usable_cores
-from oprig.records import RunRecord
-from oprig.run import Run
-from oprig.suite import Suite
+from oprig.job.limits import Limits
+from oprig.job.run import Run
+from oprig.protocol.records import RunRecord
+from oprig.reports.links import run_link
+from oprig.rules.baseline import BASELINE
+from oprig.rules.changes import has_verdict
+from oprig.rules.comparison import compare_runs
+from oprig.suites.loading import Suite
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from oprig.async_client import AsyncClient
 from oprig.capture.blobs import Blobs
 from oprig.cli.command import Command, Exit
 from oprig.cli.failing_job import Subject, add_job_arguments, work_on
 from oprig.cli.progress import show_status
 from oprig.cli.text import Terminal
+from oprig.client.asynchronous import AsyncClient
 from oprig.diagnosis.shrink import Shrinker
 from oprig.diagnosis.specimen import Specimen
 from oprig.diagnosis.trials import Failure, examine
 from oprig.diagnosis.writing import job_text, listing
 from oprig.errors import SuiteError
-from oprig.job import Job
+from oprig.job.schema import Job
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

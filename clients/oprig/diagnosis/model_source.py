@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from oprig.arguments import Call, Operand, StepResult, TorchName
 from oprig.diagnosis.specimen import Array, Specimen, as_lists
 from oprig.errors import Location
-from oprig.job import Job
-from oprig.numbers import read_number
+from oprig.job.arguments import Call, Operand, StepResult, TorchName
+from oprig.job.numbers import read_number
+from oprig.job.schema import Job
 
 MOST_INLINE = 256
 FORMATS = {4: "channels_last", 5: "channels_last_3d"}

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from oprig.async_client import AsyncClient
 from oprig.capture.blobs import Blobs
-from oprig.ci.markdown import code_span
+from oprig.client.asynchronous import AsyncClient
 from oprig.diagnosis.model_source import ModelSource
 from oprig.diagnosis.script import SAVED_FILE, Way, script
-from oprig.diagnosis.symptom import Symptom
 from oprig.diagnosis.trials import Failure, examine, verdict_on
 from oprig.errors import NotFailing
-from oprig.job import Job
-from oprig.result import Result
+from oprig.job.schema import Job
+from oprig.protocol.result import Result
+from oprig.reports.markdown import code_span
+from oprig.rules.symptom import Symptom
 
 SCRIPT_FILE, REPORT_FILE = "repro.py", "report.md"
 TITLES = {

@@ -3,7 +3,7 @@
 from typing import Any
 
 from oprig.errors import NotFailing
-from oprig.job import Job
+from oprig.job.schema import Job
 
 # A diagnosis takes a failure as it comes, and belongs to no build.
 DROPPED = ("xfail", "labels", "explain", "keep_values", "measure_noise", "cross_check")

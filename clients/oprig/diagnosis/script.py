@@ -3,12 +3,12 @@
 import sys
 from typing import Literal, NamedTuple
 
-from oprig.bounds import Bounds
 from oprig.diagnosis.model_source import ModelSource
-from oprig.job import Job, Tolerance
-from oprig.recipe import OWN_INI, STOCK_INI, Quantizer, Recipe
-from oprig.result import Output, Result
-from oprig.targets import Family
+from oprig.job.recipe import OWN_INI, STOCK_INI, Quantizer, Recipe
+from oprig.job.schema import Job, Tolerance
+from oprig.job.targets import Family
+from oprig.protocol.result import Output, Result
+from oprig.rules.bounds import Bounds
 
 Way = Literal["compile", "rewrite", "writes", "quantization", "reference", "runtime", "board"]
 """How far the script goes, and what executes the program."""

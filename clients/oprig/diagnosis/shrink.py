@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-from oprig.async_client import AsyncClient
 from oprig.capture.blobs import Blobs
+from oprig.client.asynchronous import AsyncClient
 from oprig.diagnosis import step_cuts, tensor_cuts
 from oprig.diagnosis.specimen import Specimen, Values, read_values
-from oprig.diagnosis.symptom import Symptom
 from oprig.diagnosis.trials import Failure, verdict_on
 from oprig.errors import InvalidRequest, ServiceError
-from oprig.job import Job
+from oprig.job.schema import Job
+from oprig.rules.symptom import Symptom
 
 Cuts = Callable[[Specimen, Values], Iterator[Specimen]]
 

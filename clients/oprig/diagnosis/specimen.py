@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from oprig.capture.blobs import Blobs
 from oprig.diagnosis.steps import Step, needed, source_of, split_reference, steps_of
-from oprig.job import Job
-from oprig.numbers import write_number
-from oprig.tensor import Tensor
+from oprig.job.numbers import write_number
+from oprig.job.schema import Job
+from oprig.job.tensor import Tensor
 
 Array = NDArray[Any]
 Values = Mapping[str, Array]

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any
 
-from oprig.job import Job
-from oprig.ops import split_name
-from oprig.plan import REFERENCE
-from oprig.result import Output
+from oprig.job.ops import split_name
+from oprig.job.plan import REFERENCE
+from oprig.job.schema import Job
+from oprig.protocol.result import Output
 
 
 @dataclass(frozen=True)

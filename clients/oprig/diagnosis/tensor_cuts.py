@@ -13,7 +13,7 @@ import numpy as np
 
 from oprig.diagnosis.specimen import Array, Specimen, Values
 from oprig.diagnosis.steps import Step
-from oprig.ops import split_name
+from oprig.job.ops import split_name
 
 Place = tuple[str, int]
 """A tensor, and one of its axes."""

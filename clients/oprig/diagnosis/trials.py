@@ -5,15 +5,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from oprig.async_client import AsyncClient
+from oprig.client.asynchronous import AsyncClient
 from oprig.diagnosis.requests import plain_fields
 from oprig.diagnosis.specimen import Specimen, Values, read_values
 from oprig.diagnosis.steps import as_graph, returning_writes
-from oprig.diagnosis.symptom import Symptom
 from oprig.errors import NotFailing, OprigError, ServiceError
-from oprig.job import Job
-from oprig.records import JobRecord
-from oprig.result import Result
+from oprig.job.schema import Job
+from oprig.protocol.records import JobRecord
+from oprig.protocol.result import Result
+from oprig.rules.symptom import Symptom
 
 ABOUT_EXPECTATIONS = ("delegation", "budget")
 

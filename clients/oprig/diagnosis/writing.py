@@ -4,9 +4,9 @@ import json
 from typing import Any
 
 from oprig.diagnosis.steps import as_graph, is_reference, steps_of
-from oprig.job import Job
+from oprig.job.schema import Job
+from oprig.job.tensor import Tensor
 from oprig.spelling import printable
-from oprig.tensor import Tensor
 
 MOST_SHOWN = 16
 LONGEST_LINE = 160

@@ -3,9 +3,9 @@
 from typing import Any, Literal
 
 from oprig.hunting.generate import generate
-from oprig.job import Scheme
-from oprig.model import Answer
-from oprig.targets import read_target
+from oprig.job.fields import Answer
+from oprig.job.schema import Scheme
+from oprig.job.targets import read_target
 
 # A hunt is after gross faults. These are about 1% of an output's range, and rounding inside the
 # graph is allowed for besides. A poor quantization is no compiler's fault.

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from typing import Any
 
-from oprig.diagnosis.symptom import Symptom
 from oprig.hunting.ops import OPS
-from oprig.model import Answer
-from oprig.ops import split_name
-from oprig.result import Result
+from oprig.job.fields import Answer
+from oprig.job.ops import split_name
+from oprig.protocol.result import Result
+from oprig.rules.symptom import Symptom
 
 FAMILIES = {op.name: op.family for op in OPS}
 KINDS = {

@@ -6,16 +6,16 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from oprig.async_client import AsyncClient
+from oprig.client.asynchronous import AsyncClient
 from oprig.diagnosis.shrink import Shrinker
 from oprig.diagnosis.trials import examine
 from oprig.errors import NotFailing, OprigError, ServiceError, SuiteError
 from oprig.hunting.brief import Brief
 from oprig.hunting.findings import Finding, Outcome, grouped
 from oprig.hunting.journal import Journal
-from oprig.job import Job
-from oprig.records import JobRecord
-from oprig.targets import read_target
+from oprig.job.schema import Job
+from oprig.job.targets import read_target
+from oprig.protocol.records import JobRecord
 
 JOBS_A_RUN = 5000
 # Enough to bring most tensors down to a few elements. `oprig shrink` goes on from there.

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from oprig.ci.markdown import code_span
 from oprig.diagnosis.writing import job_text, listing
 from oprig.hunting.brief import Brief
 from oprig.hunting.findings import KINDS, Finding
 from oprig.hunting.hunt import Catch
-from oprig.job import Job
+from oprig.job.schema import Job
+from oprig.reports.markdown import code_span
 
 SIDES = {
     "lowering": "The TOSA graph is already wrong, so the fault is in ExecuTorch's lowering.",

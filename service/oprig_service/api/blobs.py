@@ -4,9 +4,9 @@ from fastapi import APIRouter, Request
 from fastapi.concurrency import contextmanager_in_threadpool, run_in_threadpool
 from fastapi.responses import FileResponse
 
-from oprig.assignment import KEY_HEADER
 from oprig.errors import NotFound
-from oprig.model import Answer, Digest
+from oprig.job.fields import Answer, Digest
+from oprig.protocol.assignment import KEY_HEADER
 from oprig_service.api.access import Calling, may
 from oprig_service.api.context import Service, chunks
 from oprig_service.api.openapi import BLOB_BODY

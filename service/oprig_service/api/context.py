@@ -8,9 +8,9 @@ from fastapi import Depends, Request
 from fastapi.concurrency import run_in_threadpool
 from prometheus_client import CollectorRegistry
 
-from oprig.limits import Limits
-from oprig.need import NO_WORKER
-from oprig.records import JobRecord, RunRecord, RunSummary
+from oprig.job.limits import Limits
+from oprig.protocol.records import JobRecord, RunRecord, RunSummary
+from oprig.rules.need import NO_WORKER
 from oprig_service.dispatcher import Dispatcher
 from oprig_service.pulse import Pulse
 from oprig_service.settings import Settings

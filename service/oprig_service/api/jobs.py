@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request
 from fastapi.concurrency import run_in_threadpool
 
-from oprig.records import JobPage, JobRecord
+from oprig.protocol.records import JobPage, JobRecord
 from oprig_service.api.access import Calling, may
 from oprig_service.api.context import Service, body_of
 from oprig_service.api.openapi import JOB_BODY

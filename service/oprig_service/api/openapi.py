@@ -4,8 +4,8 @@ from typing import Any
 
 from pydantic.json_schema import models_json_schema
 
-from oprig.job import Job
-from oprig.run import Run
+from oprig.job.run import Run
+from oprig.job.schema import Job
 
 SCHEMAS = "#/components/schemas/"
 IMAGE = {"shape": [1, 3, 8, 8], "normal": [0, 1]}

@@ -6,11 +6,11 @@ from fastapi import Header
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
 from oprig.errors import InvalidRequest
-from oprig.model import Count, one_of
-from oprig.records import State
-from oprig.result import Cause, Verdict
+from oprig.job.fields import Count, one_of
+from oprig.job.targets import read_target
+from oprig.protocol.records import State
+from oprig.protocol.result import Cause, Verdict
 from oprig.spelling import unknown
-from oprig.targets import read_target
 from oprig_service.store.records import LONGEST_PAGE
 from oprig_service.store.tables import key_of
 

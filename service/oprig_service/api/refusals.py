@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from oprig.errors import STATUS_CODES, InvalidRequest, OprigError, Problem
-from oprig.model import Answer, problems_of
+from oprig.job.fields import Answer, problems_of
 
 HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 

@@ -7,9 +7,9 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import Field
 from sqlalchemy import Connection
 
-from oprig.ci.baseline import read_label
-from oprig.ci.comparison import ALLOWED_GROWTH, Comparison, compare_runs
-from oprig.ci.junit import junit_xml
+from oprig.reports.junit import junit_xml
+from oprig.rules.baseline import read_label
+from oprig.rules.comparison import ALLOWED_GROWTH, Comparison, compare_runs
 from oprig_service.api.access import may
 from oprig_service.api.context import Service
 from oprig_service.api.queries import Wait

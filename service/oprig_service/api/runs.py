@@ -6,11 +6,11 @@ from fastapi import APIRouter, Query, Request
 from fastapi.concurrency import run_in_threadpool
 from pydantic import Field
 
-from oprig.ci.baseline import read_label
-from oprig.documents import read_json
-from oprig.model import Labels, Name
-from oprig.model import Request as Body
-from oprig.records import RunPage, RunRecord, RunSummary
+from oprig.job.documents import read_json
+from oprig.job.fields import Labels, Name
+from oprig.job.fields import Request as Body
+from oprig.protocol.records import RunPage, RunRecord, RunSummary
+from oprig.rules.baseline import read_label
 from oprig_service.api.access import Calling, may
 from oprig_service.api.context import Service, body_of
 from oprig_service.api.openapi import RUN_BODY

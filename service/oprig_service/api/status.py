@@ -7,9 +7,17 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from sqlalchemy import Connection
 
 from oprig import __version__
-from oprig.need import Need, configuration
-from oprig.records import Health, Line, Offer, RunnerStatus, TargetList, TargetRecord, WorkerList
-from oprig.targets import MAIN_TARGETS, NAMED_TARGETS, RUNNERS
+from oprig.job.targets import MAIN_TARGETS, NAMED_TARGETS, RUNNERS
+from oprig.protocol.records import (
+    Health,
+    Line,
+    Offer,
+    RunnerStatus,
+    TargetList,
+    TargetRecord,
+    WorkerList,
+)
+from oprig.rules.need import Need, configuration
 from oprig_service.api.access import OPEN, may
 from oprig_service.api.context import Service
 from oprig_service.store import roster, turns

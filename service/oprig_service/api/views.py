@@ -8,15 +8,15 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import Field
 from sqlalchemy import Connection
 
-from oprig.bounds import Bounds
 from oprig.diagnosis.requests import EXPLAINABLE, EXPLAINS, explaining
-from oprig.documents import write_json
 from oprig.errors import Conflict, NotFound
-from oprig.explanation import explain
-from oprig.job import Job
-from oprig.model import Answer, Count, one_of
-from oprig.records import JobRecord, RunSummary, State
-from oprig.result import Explanation
+from oprig.job.documents import write_json
+from oprig.job.fields import Answer, Count, one_of
+from oprig.job.schema import Job
+from oprig.protocol.records import JobRecord, RunSummary, State
+from oprig.protocol.result import Explanation
+from oprig.reports.explanation import explain
+from oprig.rules.bounds import Bounds
 from oprig_service.api.access import Calling, may
 from oprig_service.api.context import Service
 from oprig_service.api.queries import JobFilter, Parameters

@@ -7,11 +7,18 @@ from fastapi import APIRouter, Depends, Header, Path, Query, Request
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, ValidationError
 
-from oprig.assignment import CLAIM_WAIT_S, KEY_HEADER, Assignment, Claim, Parcel, Registration
 from oprig.errors import InvalidRequest
-from oprig.limits import Limits
-from oprig.model import problems_of
-from oprig.result import Result
+from oprig.job.fields import problems_of
+from oprig.job.limits import Limits
+from oprig.protocol.assignment import (
+    CLAIM_WAIT_S,
+    KEY_HEADER,
+    Assignment,
+    Claim,
+    Parcel,
+    Registration,
+)
+from oprig.protocol.result import Result
 from oprig_service.api.access import OWN_WORKER, Calling, may
 from oprig_service.api.context import Service, body_of
 from oprig_service.store.progress import Held

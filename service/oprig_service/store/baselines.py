@@ -1,13 +1,13 @@
-"""Finding a run's baseline among the stored runs, by the rule in `oprig.ci.baseline`."""
+"""Finding a run's baseline among the stored runs, by the rule in `oprig.rules.baseline`."""
 
 import json
 from collections.abc import Callable, Collection, Mapping
 
 from sqlalchemy import Connection, exists, select, type_coerce
 
-from oprig.ci.baseline import BASELINE, Candidate, choose_baseline
 from oprig.errors import NotFound
-from oprig.records import RunSummary
+from oprig.protocol.records import RunSummary
+from oprig.rules.baseline import BASELINE, Candidate, choose_baseline
 from oprig.spelling import quote
 from oprig_service.store.records import Labelled, newest
 from oprig_service.store.tables import Words, jobs, key_of, runs

@@ -8,13 +8,13 @@ from typing import Any
 from pydantic import Field
 from sqlalchemy import Connection, Row, Select, select
 
-from oprig.ci.costs import host_ops
-from oprig.explanation import worst_output
-from oprig.model import Answer
-from oprig.numbers import Number
-from oprig.records import JobRecord, State
-from oprig.result import Cause, Figure, Result, Verdict
-from oprig.targets import Executed
+from oprig.job.fields import Answer
+from oprig.job.numbers import Number
+from oprig.job.targets import Executed
+from oprig.protocol.records import JobRecord, State
+from oprig.protocol.result import Cause, Figure, Result, Verdict
+from oprig.reports.costs import host_ops
+from oprig.reports.explanation import worst_output
 from oprig_service.store.records import Labelled, newest
 from oprig_service.store.tables import jobs, key_of, runs
 

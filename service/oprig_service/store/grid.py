@@ -5,9 +5,9 @@ from typing import Literal
 
 from sqlalchemy import Connection, select
 
-from oprig.ci.changes import Kind, kind_of_change, pair_cases
-from oprig.model import Answer
-from oprig.records import RunSummary
+from oprig.job.fields import Answer
+from oprig.protocol.records import RunSummary
+from oprig.rules.changes import Kind, kind_of_change, pair_cases
 from oprig_service.store.baselines import usual_baseline
 from oprig_service.store.briefs import Brief, briefs_of
 from oprig_service.store.records import run_page, run_summary

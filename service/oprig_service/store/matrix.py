@@ -5,7 +5,7 @@ from typing import get_args
 
 from sqlalchemy import Connection, func, select
 
-from oprig.model import Answer
+from oprig.job.fields import Answer
 from oprig_service.store.briefs import Brief, briefs_of
 from oprig_service.store.grid import Column
 from oprig_service.store.tables import jobs

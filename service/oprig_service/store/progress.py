@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, bindparam, exists, func, insert, select, update
 
-from oprig.records import Outcome
-from oprig.result import Result
+from oprig.protocol.records import Outcome
+from oprig.protocol.result import Result
 from oprig_service.store.documents import read_document
 from oprig_service.store.tables import attempts, job_blobs, jobs, now, runs
 from oprig_service.support import support_shown

@@ -8,9 +8,17 @@ from typing import Any, get_args
 from sqlalchemy import ColumnElement, Connection, Row, Select, Table, exists, select
 
 from oprig.errors import NotFound
-from oprig.need import Need
-from oprig.records import Attempt, JobPage, JobRecord, RunPage, RunRecord, RunSummary, State
-from oprig.result import Result, Verdict
+from oprig.protocol.records import (
+    Attempt,
+    JobPage,
+    JobRecord,
+    RunPage,
+    RunRecord,
+    RunSummary,
+    State,
+)
+from oprig.protocol.result import Result, Verdict
+from oprig.rules.need import Need
 from oprig.spelling import quote
 from oprig_service.store import progress, roster
 from oprig_service.store.documents import labels_in, read_document

@@ -8,9 +8,9 @@ from datetime import datetime, timedelta
 from pydantic import TypeAdapter
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
-from oprig.assignment import Registration
 from oprig.errors import Forbidden, NotFound
-from oprig.records import Offer, WorkerRecord
+from oprig.protocol.assignment import Registration
+from oprig.protocol.records import Offer, WorkerRecord
 from oprig_service.store.progress import all_held
 from oprig_service.store.tables import attempts, job_blobs, now, workers
 

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, select
 
-from oprig.records import fails_build
-from oprig.result import Result
+from oprig.protocol.records import fails_build
+from oprig.protocol.result import Result
 from oprig_service.store.documents import read_document
 from oprig_service.store.tables import jobs
 
@@ -14,7 +14,7 @@ _RESULT = select(jobs.c.result).where(jobs.c.serial == bindparam("serial"))
 
 
 class StoredJob(NamedTuple):
-    """An `oprig.ci.changes.Standing` that reads its job and its result when they are asked for."""
+    """A `Standing` that reads its job and its result when they are asked for."""
 
     sql: Connection
     serial: int

@@ -9,8 +9,8 @@ from typing import Any
 from sqlalchemy import Connection, Table, func, insert, select
 
 from oprig.errors import Conflict
-from oprig.job import Job
-from oprig.need import Need
+from oprig.job.schema import Job
+from oprig.rules.need import Need
 from oprig_service.store.tables import (
     idempotency_keys,
     job_blobs,

@@ -15,10 +15,10 @@ from executorch.backends.arm.tosa.compile_spec import TosaCompileSpec
 from executorch.backends.arm.tosa.partitioner import TOSAPartitioner
 from executorch.backends.arm.vgf import VgfCompileSpec, VgfPartitioner
 
-from oprig.exits import describe_exit
-from oprig.job import Job
-from oprig.recipe import Recipe
-from oprig.targets import Family
+from oprig.job.recipe import Recipe
+from oprig.job.schema import Job
+from oprig.job.targets import Family
+from oprig.protocol.exits import describe_exit
 from oprig_workers.compiling import vela
 from oprig_workers.compiling.build import Source
 from oprig_workers.draft import Stop

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from oprig.result import HostOp
+from oprig.protocol.result import HostOp
 from oprig_workers.arrays import Array
 from oprig_workers.forms import Form
 from oprig_workers.judging.reference import Reference

@@ -8,7 +8,7 @@ import torch
 from executorch.exir import EdgeCompileConfig, ExecutorchBackendConfig, to_edge_transform_and_lower
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
 
-from oprig.result import HostOp
+from oprig.protocol.result import HostOp
 from oprig_workers.compiling.backends import Backend
 from oprig_workers.compiling.build import Build
 

@@ -13,8 +13,8 @@ from executorch.backends.arm.quantizer.arm_quantizer import (
 from torchao.quantization.pt2e import ObserverBase
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
-from oprig.job import Quantize
-from oprig.recipe import Quantizer
+from oprig.job.recipe import Quantizer
+from oprig.job.schema import Quantize
 from oprig_workers.arrays import Array, to_torch
 from oprig_workers.case import Case
 from oprig_workers.compiling.backends import Backend

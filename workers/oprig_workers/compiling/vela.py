@@ -15,8 +15,8 @@ from ethosu.vela.architecture_features import CONFIG_FILES_PATH, ArchitectureFea
 from ethosu.vela.errors import VelaError
 from executorch.backends.arm.ethosu import EthosUCompileSpec
 
-from oprig.job import Job
-from oprig.recipe import OWN_INI, STOCK_INI, Vela
+from oprig.job.recipe import OWN_INI, STOCK_INI, Vela
+from oprig.job.schema import Job
 from oprig_simulators import ethosu
 from oprig_simulators.ethosu.memory import MAX_REGION_SIZE
 from oprig_workers.compiling.build import Source

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from oprig.diagnosis.steps import Step, as_graph, needed, source_of, steps_of, writers
-from oprig.diagnosis.symptom import Symptom, changes_shape
-from oprig.job import Job
-from oprig.ops import split_name
-from oprig.result import Explanation, FaultyStage
-from oprig.verdict import FAILURES, root_cause
+from oprig.job.ops import split_name
+from oprig.job.schema import Job
+from oprig.protocol.result import Explanation, FaultyStage
+from oprig.rules.symptom import Symptom, changes_shape
+from oprig.rules.verdict import FAILURES, root_cause
 from oprig_workers.explaining.layers import rank_layers
 from oprig_workers.explaining.probes import Probe, Prober
 from oprig_workers.explaining.search import first_wrong

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch.fx.traceback import preserve_node_meta
 
-from oprig.job import Job
-from oprig.result import LayerError
+from oprig.job.schema import Job
+from oprig.protocol.result import LayerError
 from oprig_workers.arrays import Array
 from oprig_workers.case import build_case
 from oprig_workers.compiling.backends import BACKENDS

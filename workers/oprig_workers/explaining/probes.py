@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from oprig.diagnosis.steps import as_graph, needed, returning_writes, steps_of
-from oprig.diagnosis.symptom import Symptom
-from oprig.job import Job
-from oprig.result import Result
+from oprig.job.schema import Job
+from oprig.protocol.result import Result
+from oprig.rules.symptom import Symptom
 from oprig_workers.draft import Draft, Stage, Stop
 from oprig_workers.execute import execute
 from oprig_workers.folder import JobFolder

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from oprig.job import Job
-from oprig.limits import Limits
+from oprig.job.limits import Limits
+from oprig.job.schema import Job
 from oprig_workers.arrays import Array, savable, to_numpy, to_torch
 from oprig_workers.case import Case, reference_to
 from oprig_workers.model import Evaluation, ask_pytorch

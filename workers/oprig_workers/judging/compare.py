@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from oprig.bounds import Bounds
-from oprig.result import Element, Output
+from oprig.protocol.result import Element, Output
+from oprig.rules.bounds import Bounds
 from oprig_workers.judging.reference import Array
 
 

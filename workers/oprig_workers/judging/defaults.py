@@ -3,8 +3,8 @@
 import ml_dtypes
 import numpy as np
 
-from oprig.bounds import Bounds
-from oprig.job import Tolerance
+from oprig.job.schema import Tolerance
+from oprig.rules.bounds import Bounds
 from oprig_workers.judging.reference import Array
 
 # What the approximations of curves in a back end are held to by their own makers.

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from oprig.job import Expect, Job
-from oprig.ops import names_op, split_name
-from oprig.result import Delegation, HostOp, Performance
-from oprig.verdict import Finding
+from oprig.job.ops import names_op, split_name
+from oprig.job.schema import Expect, Job
+from oprig.protocol.result import Delegation, HostOp, Performance
+from oprig.rules.verdict import Finding
 from oprig_workers.judging.op_kinds import BOUNDARIES, computes
 
 BUDGETS = {"max_cycles": "cycles", "max_sram_bytes": "sram_bytes"}

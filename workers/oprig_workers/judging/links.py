@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from oprig.job import Tolerance
-from oprig.result import Output
-from oprig.verdict import Finding
+from oprig.job.schema import Tolerance
+from oprig.protocol.result import Output
+from oprig.rules.verdict import Finding
 from oprig_workers.judging import quantization
 from oprig_workers.judging.compare import compare, describe, difference
 from oprig_workers.judging.defaults import bounds_for

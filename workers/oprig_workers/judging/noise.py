@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_map_only
 
-from oprig.bounds import Bounds
-from oprig.diagnosis.symptom import is_noise
-from oprig.job import Tolerance
-from oprig.result import Output
+from oprig.job.schema import Tolerance
+from oprig.protocol.result import Output
+from oprig.rules.bounds import Bounds
+from oprig.rules.symptom import is_noise
 from oprig_workers.arrays import Array
 from oprig_workers.compiling.quantizing import export
 from oprig_workers.forms import Form

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oprig.job import Tolerance
-from oprig.result import Output, QuantizationError
+from oprig.job.schema import Tolerance
+from oprig.protocol.result import Output, QuantizationError
 from oprig_workers.judging.grid import Grid
 from oprig_workers.judging.reference import Array, Parts, Quantized
 

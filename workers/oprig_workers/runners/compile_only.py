@@ -1,6 +1,6 @@
 """The runner `none`."""
 
-from oprig.targets import Family, served_by
+from oprig.job.targets import Family, served_by
 from oprig_workers.runners.protocol import Execution, Launch
 from oprig_workers.runners.vgf_tools import converter_missing
 

@@ -6,8 +6,8 @@ from functools import cached_property
 
 from executorch.exir._serialize._program import deserialize_pte_binary
 
-from oprig.need import configuration
-from oprig.targets import Family, read_target, served_by
+from oprig.job.targets import Family, read_target, served_by
+from oprig.rules.need import configuration
 from oprig_simulators import corstone, ethosu
 from oprig_workers.draft import Stop
 from oprig_workers.programs.slot import STATIC, capacity_of

@@ -2,7 +2,7 @@
 
 from executorch.exir import schema
 
-from oprig.targets import Family, served_by
+from oprig.job.targets import Family, served_by
 from oprig_workers.arrays import to_numpy, to_torch
 from oprig_workers.programs import runtime
 from oprig_workers.programs.slot import Slot

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 from executorch.exir import schema
 
-from oprig.result import Cause
+from oprig.protocol.result import Cause
 from oprig_simulators.errors import Broken, Exhausted, SimulatorError, TimedOut
 from oprig_workers.arrays import Array
 from oprig_workers.draft import Stop

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from oprig.job import Job
-from oprig.targets import Executed, Family
+from oprig.job.schema import Job
+from oprig.job.targets import Executed, Family
 from oprig_workers.arrays import Array
 from oprig_workers.compiling.vela import Memory
 from oprig_workers.programs.pte import Program
@@ -42,7 +42,7 @@ class Execution:
 
 
 class Runner(Protocol):
-    """One that fits only some boards also has `configurations`, as in `oprig.records.Offer`."""
+    """One that fits only some boards also has `configurations`, as in an `Offer`."""
 
     @property
     def executes(self) -> Mapping[Family, Executed]:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from importlib.metadata import entry_points
 from typing import get_args
 
-from oprig.need import Need
-from oprig.records import Offer
-from oprig.targets import PLUG_IN, Family
-from oprig.verdict import one_line
+from oprig.job.targets import PLUG_IN, Family
+from oprig.protocol.records import Offer
+from oprig.rules.need import Need
+from oprig.rules.verdict import one_line
 from oprig_workers.draft import Stop
 from oprig_workers.runners.compile_only import CompileOnly
 from oprig_workers.runners.fvp import Fvp

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from oprig.targets import Executed, Family, served_by
+from oprig.job.targets import Executed, Family, served_by
 from oprig_simulators import SimulatorError, Unsupported, ethosu, tosa, tosa_reference
 from oprig_workers.programs.delegates import RunTosa, run_ethos_u, run_tosa
 from oprig_workers.programs.pte import Delegate

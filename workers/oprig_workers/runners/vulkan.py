@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from oprig.targets import Family, served_by
+from oprig.job.targets import Family, served_by
 from oprig_simulators import Fault, vulkan
 from oprig_simulators.errors import Broken
 from oprig_workers.programs.delegates import split_arguments

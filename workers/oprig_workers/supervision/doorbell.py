@@ -8,10 +8,10 @@ from rq import Queue
 from rq.exceptions import DequeueTimeout
 from rq.serializers import JSONSerializer
 
-from oprig.assignment import CLAIM_WAIT_S
-from oprig.need import queue_name
-from oprig.records import Offer
-from oprig.redis_url import connect_redis
+from oprig.protocol.assignment import CLAIM_WAIT_S
+from oprig.protocol.records import Offer
+from oprig.protocol.redis_url import connect_redis
+from oprig.rules.need import queue_name
 
 log = logging.getLogger("oprig")
 

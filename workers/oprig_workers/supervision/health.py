@@ -5,11 +5,11 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from oprig.job import Job
-from oprig.known_job import KNOWN_JOB
-from oprig.need import Need
-from oprig.records import Offer
-from oprig.result import Result
+from oprig.job.known import KNOWN_JOB
+from oprig.job.schema import Job
+from oprig.protocol.records import Offer
+from oprig.protocol.result import Result
+from oprig.rules.need import Need
 
 # These are all within the toolchain's process, and work as well as they did at the start.
 SELF_CONTAINED = ("numpy", "tosa", "tosa-reference", "executorch", "none")

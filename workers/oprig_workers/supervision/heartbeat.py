@@ -5,8 +5,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from oprig.assignment import HEARTBEAT_S, Assignment
 from oprig.errors import Conflict, Forbidden, NotFound, OprigError
+from oprig.protocol.assignment import HEARTBEAT_S, Assignment
 from oprig_workers.supervision.link import Link
 
 

@@ -11,10 +11,10 @@ from typing import Any
 
 import httpx
 
-from oprig.assignment import KEY_HEADER, Assignment, Claim, Parcel, Registration
+from oprig.client.transport import Transport
 from oprig.errors import NoSpace, OprigError, ServiceError, Unreachable
-from oprig.result import Result
-from oprig.transport import Transport
+from oprig.protocol.assignment import KEY_HEADER, Assignment, Claim, Parcel, Registration
+from oprig.protocol.result import Result
 
 RETRY_PAUSE_S = 1.0
 # A service that is there, and fails again and again at one job's request, will go on doing so.

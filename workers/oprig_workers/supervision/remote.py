@@ -13,7 +13,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from oprig.errors import NotFound, Unreachable
-from oprig.records import Offer
+from oprig.protocol.records import Offer
 from oprig_workers.supervision.doorbell import Doorbell
 from oprig_workers.supervision.link import Link
 from oprig_workers.supervision.toolchain import Toolchain

@@ -9,13 +9,13 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from oprig.assignment import Registration, without_secrets
-from oprig.exits import describe_exit
 from oprig.extras import how_to_install
-from oprig.limits import MIB
-from oprig.records import Offer
-from oprig.targets import RUNNERS
-from oprig.verdict import Finding, one_line
+from oprig.job.limits import MIB
+from oprig.job.targets import RUNNERS
+from oprig.protocol.assignment import Registration, without_secrets
+from oprig.protocol.exits import describe_exit
+from oprig.protocol.records import Offer
+from oprig.rules.verdict import Finding, one_line
 from oprig_workers import transcript
 from oprig_workers.draft import CRASH_CAUSES, Draft, Order, Stage
 from oprig_workers.folder import JobFolder

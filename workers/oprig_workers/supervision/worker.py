@@ -5,7 +5,6 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from oprig.assignment import CLAIM_WAIT_S, Assignment, Registration, unreadable
 from oprig.errors import (
     Conflict,
     Forbidden,
@@ -15,11 +14,12 @@ from oprig.errors import (
     ServiceError,
     TooLarge,
 )
-from oprig.job import Job
-from oprig.limits import Limits
-from oprig.records import Offer
-from oprig.result import Result
-from oprig.verdict import Finding, conclude, one_line
+from oprig.job.limits import Limits
+from oprig.job.schema import Job
+from oprig.protocol.assignment import CLAIM_WAIT_S, Assignment, Registration, unreadable
+from oprig.protocol.records import Offer
+from oprig.protocol.result import Result
+from oprig.rules.verdict import Finding, conclude, one_line
 from oprig_workers.draft import Draft, Order
 from oprig_workers.supervision.health import Health
 from oprig_workers.supervision.heartbeat import Heartbeat

@@ -12,10 +12,10 @@ from pathlib import Path
 
 import psutil
 
-from oprig.assignment import Registration
-from oprig.job import Job
-from oprig.memory import IDLE_TOOLCHAIN_MIB
-from oprig.verdict import Finding
+from oprig.job.schema import Job
+from oprig.protocol.assignment import Registration
+from oprig.protocol.memory import IDLE_TOOLCHAIN_MIB
+from oprig.rules.verdict import Finding
 from oprig_workers import transcript
 from oprig_workers.cache import Cache
 from oprig_workers.draft import Draft, Order, Stage, Stop

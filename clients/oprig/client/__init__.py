@@ -1,0 +1,1 @@
+"""Talking to a service: the clients, `oprig.check`, and a private service of one's own."""

@@ -1,0 +1,50 @@
+"""A finished job as a test sees it: a result, a failed assertion, or no verdict."""
+
+from oprig.errors import InvalidRequest, OprigError
+from oprig.job.schema import Job
+from oprig.protocol.records import JobRecord
+from oprig.protocol.result import Result
+from oprig.reports.explanation import explain, outcome
+
+
+class _AboutJob(Exception):
+    def __init__(self, record: JobRecord) -> None:
+        super().__init__(record)
+        self.record = record
+
+    def __str__(self) -> str:
+        record = self.record
+        heading = f"{outcome(record)}  {record.name}  {record.target} {record.scheme}"
+        lines = explain(record.result) if record.result else []
+        return "\n  ".join([heading, *lines, f"job {record.id}"])
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self)!r})"
+
+
+class CheckFailed(_AboutJob, AssertionError):
+    """The thing under test is wrong, or a strict xfail passed. `record` is the job's."""
+
+
+class NoVerdict(_AboutJob, OprigError):
+    """The job ended in an error, or was cancelled. `record` is the job's."""
+
+
+def result_of(record: JobRecord) -> Result:
+    """Give the result of a finished job, unless a test should stop at it."""
+    __tracebackhide__ = True
+    if record.result is None or record.result.verdict == "error":
+        raise NoVerdict(record)
+    if record.failed:
+        raise CheckFailed(record)
+    return record.result
+
+
+def require_reference(job: Job) -> None:
+    """A program brings no reference, and a test must not pass on unchecked numbers by oversight."""
+    if job.program and job.runner != "none" and "outputs" not in job.expect.model_fields_set:
+        raise InvalidRequest.at(
+            ("expect", "outputs"),
+            'a compiled program needs the right outputs, as in expect={"outputs": module(*inputs)};'
+            " give None to run it and check no number",
+        )

@@ -1,0 +1,320 @@
+"""The HTTP client, as coroutines. `Client` is made from it."""
+
+import asyncio
+import functools
+import hashlib
+import math
+import os
+import time
+import uuid
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, ClassVar, Self, TypeVar, overload
+from urllib.parse import quote
+
+import httpx
+
+from oprig.capture import capture
+from oprig.client.assertions import require_reference, result_of
+from oprig.client.transport import AsyncTransport
+from oprig.errors import InvalidRequest, NotFound, OprigError, ServiceError, WaitTimeout
+from oprig.job.documents import write_json
+from oprig.job.run import Run
+from oprig.job.schema import Job
+from oprig.protocol.records import (
+    FINISHED,
+    Health,
+    JobRecord,
+    RunPage,
+    RunRecord,
+    RunSummary,
+    TargetList,
+    TargetRecord,
+    WorkerList,
+    WorkerRecord,
+)
+from oprig.protocol.result import Result
+from oprig.rules.comparison import Comparison
+from oprig.spelling import unknown
+from oprig.suites.loading import Suite
+
+DEFAULT_SERVER = "http://127.0.0.1:8000"
+RETRY_S = 10.0
+RESTART_S = 90.0
+LONG_POLL_S = 20.0
+PROGRESS_POLL_S = 0.5
+PARTING_S = 5.0
+PAGE = 1000
+
+JobLike = Job | Mapping[str, Any]
+RunLike = Suite | Run | Mapping[str, Any] | Sequence[JobLike]
+RecordT = TypeVar("RecordT", JobRecord, RunRecord)
+
+
+class AsyncClient:
+    """A connection to an oprig service.
+
+    A request that gets no answer is repeated for `retry_s` seconds. That is safe: each
+    submission carries an idempotency key, so it makes one job however often it arrives.
+    A wait has more patience, `restart_s`, as a job outlives a restart of the service.
+    """
+
+    _blocking: ClassVar[bool] = False
+
+    def __init__(
+        self,
+        server: str | None = None,
+        *,
+        token: str | None = None,
+        retry_s: float = RETRY_S,
+        restart_s: float = RESTART_S,
+        transport: httpx.BaseTransport | httpx.AsyncBaseTransport | None = None,
+    ) -> None:
+        __tracebackhide__ = True  # pytest would print the arguments, which hold secrets.
+        self._restart_s = restart_s
+        self._connect = functools.partial(
+            AsyncTransport,
+            server or os.environ.get("OPRIG_SERVER") or DEFAULT_SERVER,
+            token=token or os.environ.get("OPRIG_TOKEN"),
+            transport=transport,
+            blocking=self._blocking,
+        )
+        self._transport = self._connect(timeout_s=120.0, retry_s=retry_s)
+        self._hasty: AsyncTransport | None = None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        for transport in filter(None, (self._transport, self._hasty)):
+            await transport.close()
+
+    async def check(self, /, module: Any, inputs: Any = None, **job_fields: Any) -> Result:
+        """As `oprig.check`. Capture holds up the event loop: export is not safe in a thread."""
+        __tracebackhide__ = True
+        job, blobs = capture(module, inputs, **job_fields)
+        require_reference(job)
+        for data in blobs.values():
+            await self.upload(data)
+        record = await self.submit(job)
+        try:
+            record = await self.wait(record)
+        except (KeyboardInterrupt, asyncio.CancelledError):
+            await self.abandon(record)
+            raise
+        return result_of(record)
+
+    async def submit(self, job: JobLike, *, idempotency_key: str | None = None) -> JobRecord:
+        """Queue one job, and return at once."""
+        return await self._post(JobRecord, "/v1/jobs", job, idempotency_key)
+
+    async def submit_run(self, run: RunLike, *, idempotency_key: str | None = None) -> RunRecord:
+        """Queue a suite, a run or a list of jobs. The record holds the first page of its jobs."""
+        if not isinstance(run, Suite):
+            body = {"jobs": list(run)} if isinstance(run, Sequence) else run
+            return await self._post(RunRecord, "/v1/runs", body, idempotency_key)
+        for data in run.blobs.values():
+            await self.upload(data)
+        try:
+            return await self.submit_run(run.run, idempotency_key=idempotency_key)
+        except InvalidRequest as error:
+            raise run.explain(error) from None
+
+    async def run(self, job: JobLike, *, timeout_s: float | None = None) -> JobRecord:
+        """Submit one job, and wait for its verdict."""
+        return await self.wait(await self.submit(job), timeout_s=timeout_s)
+
+    @overload
+    async def wait(
+        self, record: JobRecord | str, *, timeout_s: float | None = None
+    ) -> JobRecord: ...
+    @overload
+    async def wait(self, record: RunRecord, *, timeout_s: float | None = None) -> RunRecord: ...
+    async def wait(
+        self, record: JobRecord | RunRecord | str, *, timeout_s: float | None = None
+    ) -> JobRecord | RunRecord:
+        """Wait until a job or run is done or cancelled. A string is a job's id."""
+        if isinstance(record, RunRecord):
+            return await self.wait_run(record, timeout_s=timeout_s)
+        return await self._poll(JobRecord, _path("jobs", record), timeout_s, LONG_POLL_S, None)
+
+    async def wait_run(
+        self,
+        run: RunSummary | str,
+        *,
+        timeout_s: float | None = None,
+        progress: Callable[[RunSummary], None] | None = None,
+    ) -> RunRecord:
+        """Wait until a run is finished, and give it with all its jobs."""
+        interval = PROGRESS_POLL_S if progress else LONG_POLL_S
+        await self._poll(RunRecord, _path("runs", run), timeout_s, interval, progress, limit=0)
+        return await _whole_run(self._transport, run, self._restart_s)
+
+    async def get(self, job: JobRecord | str) -> JobRecord:
+        return await self._transport.fetch(JobRecord, "GET", _path("jobs", job))
+
+    async def get_run(self, run: RunSummary | str) -> RunRecord:
+        """Give a run as it stands, with all its jobs."""
+        return await _whole_run(self._transport, run, None)
+
+    @overload
+    async def cancel(self, record: JobRecord | str) -> JobRecord: ...
+    @overload
+    async def cancel(self, record: RunRecord) -> RunRecord: ...
+    async def cancel(self, record: JobRecord | RunRecord | str) -> JobRecord | RunRecord:
+        """Cancel what has not finished of a job or run. A string is a job's id."""
+        if isinstance(record, RunRecord):
+            return await self.cancel_run(record)
+        return await self._transport.fetch(JobRecord, "POST", _path("jobs", record) + "/cancel")
+
+    async def cancel_run(self, run: RunSummary | str) -> RunRecord:
+        return await self._transport.fetch(RunRecord, "POST", _path("runs", run) + "/cancel")
+
+    async def abandon(self, job: JobRecord | str) -> None:
+        """Cancel a job on the way out: a service that is away costs seconds, and no error."""
+        with suppress(OprigError):
+            await self._parting().send("POST", _path("jobs", job) + "/cancel")
+
+    async def abandon_run(self, run: RunSummary | str) -> RunRecord:
+        """Cancel a run and give all its jobs, or raise `Unreachable` within seconds."""
+        await self._parting().send("POST", _path("runs", run) + "/cancel")
+        return await _whole_run(self._parting(), run, None)
+
+    async def gather(
+        self,
+        job_ids: Sequence[str],
+        *,
+        name: str | None = None,
+        labels: Mapping[str, str] | None = None,
+    ) -> RunRecord:
+        """Make a run of finished jobs that were sent one by one, and give it with all of them."""
+        body = {"name": name, "labels": dict(labels or {}), "job_ids": list(job_ids)}
+        return await self.get_run(await self._post(RunRecord, "/v1/runs/gather", body, None))
+
+    async def baseline(
+        self,
+        label: str,
+        *,
+        name: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        targets: Iterable[str] = (),
+    ) -> RunSummary:
+        """Give the run that `label`, such as `branch=main`, means to a new run like this."""
+        query = {key: (labels or {}).get(key) for key in ("commit", "repository")}
+        query |= {"label": label, "name": name}
+        path = "/v1/runs/baseline"
+        return await self._transport.fetch(RunSummary, "GET", path, target=[*{*targets}], **query)
+
+    async def runs(self, labels: Mapping[str, str] | None = None) -> list[RunSummary]:
+        """Give the hundred newest runs that have these labels."""
+        label = [f"{name}={value}" for name, value in (labels or {}).items()]
+        return (await self._transport.fetch(RunPage, "GET", "/v1/runs", label=label)).runs
+
+    async def compare(self, run: RunSummary | str, base: RunSummary | str) -> Comparison:
+        """`base` is a run, or a label such as `branch=main`."""
+        path = _path("runs", run) + _path("compare", base).removeprefix("/v1")
+        return await self._transport.fetch(Comparison, "GET", path)
+
+    async def upload(self, data: bytes) -> str:
+        """Store a blob, unless the service has it already, and give its SHA-256."""
+        digest = hashlib.sha256(data).hexdigest()
+        path = _path("blobs", digest)
+        if not (await self._transport.send("HEAD", path)).is_success:
+            await self._transport.send("PUT", path, content=data)
+        return digest
+
+    async def download(self, digest: str) -> bytes:
+        data = (await self._transport.send("GET", _path("blobs", digest))).content
+        if hashlib.sha256(data).hexdigest() != digest:
+            raise ServiceError(f"the blob {digest} arrived damaged")
+        return data
+
+    async def artifact(self, job: JobRecord | str, name: str) -> bytes:
+        """Give one of a finished job's artifacts, such as `program.pte` or `output0.npy`."""
+        digests = await self._artifact_digests(job)
+        if name not in digests:
+            raise NotFound(unknown("artifact", name, digests))
+        return await self.download(digests[name])
+
+    async def artifacts(
+        self, job: JobRecord | str, folder: Path | str | None = None
+    ) -> dict[str, bytes]:
+        """Give all of a finished job's artifacts by name, and save them if given a folder."""
+        digests = await self._artifact_digests(job)
+        files = {name: await self.download(digest) for name, digest in digests.items()}
+        if folder is not None:
+            Path(folder).mkdir(parents=True, exist_ok=True)
+            for name, data in files.items():
+                (Path(folder) / Path(name).name).write_bytes(data)
+        return files
+
+    async def targets(self) -> list[TargetRecord]:
+        return (await self._transport.fetch(TargetList, "GET", "/v1/targets")).targets
+
+    async def workers(self) -> list[WorkerRecord]:
+        return (await self._transport.fetch(WorkerList, "GET", "/v1/workers")).workers
+
+    async def health(self) -> Health:
+        return await self._transport.fetch(Health, "GET", "/healthz")
+
+    def _parting(self) -> AsyncTransport:
+        """For a caller that was told to stop, and will be killed if it lingers."""
+        self._hasty = self._hasty or self._connect(timeout_s=PARTING_S, retry_s=0)
+        return self._hasty
+
+    async def _artifact_digests(self, job: JobRecord | str) -> dict[str, str]:
+        record = job if isinstance(job, JobRecord) and job.result else await self.get(job)
+        if record.result is None:
+            raise NotFound(f"job {record.id} is {record.state}, so it has no artifacts")
+        return record.result.artifacts
+
+    async def _post(self, model: type[RecordT], path: str, body: Any, key: str | None) -> RecordT:
+        headers = {"Content-Type": "application/json", "Idempotency-Key": key or uuid.uuid4().hex}
+        return await self._transport.fetch(
+            model, "POST", path, content=write_json(body), headers=headers
+        )
+
+    async def _poll(
+        self,
+        model: type[RecordT],
+        path: str,
+        timeout_s: float | None,
+        interval_s: float,
+        progress: Callable[[RecordT], None] | None,
+        **query: int,
+    ) -> RecordT:
+        deadline = time.monotonic() + (math.inf if timeout_s is None else timeout_s)
+        while True:
+            left = max(0.0, deadline - time.monotonic())
+            wait, retry_s = round(min(interval_s, left), 3), min(self._restart_s, left)
+            record = await self._transport.fetch(
+                model, "GET", path, retry_s=retry_s, wait=wait, **query
+            )
+            if progress:
+                progress(record)
+            if record.state in FINISHED:
+                return record
+            if time.monotonic() >= deadline:
+                why = f": {record.waiting}" if record.waiting else ""
+                raise WaitTimeout(f"{record.id} is still {record.state} after {timeout_s} s{why}")
+
+
+async def _whole_run(
+    transport: AsyncTransport, run: RunSummary | str, retry_s: float | None
+) -> RunRecord:
+    path, jobs, cursor = _path("runs", run), [], None
+    while True:
+        page = await transport.fetch(
+            RunRecord, "GET", path, retry_s=retry_s, limit=PAGE, cursor=cursor
+        )
+        jobs += page.jobs
+        if not (cursor := page.next_cursor):
+            return page.model_copy(update={"jobs": jobs})
+
+
+def _path(kind: str, record: JobRecord | RunSummary | str) -> str:
+    return f"/v1/{kind}/{quote(record if isinstance(record, str) else record.id, safe='')}"

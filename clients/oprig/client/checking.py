@@ -1,0 +1,62 @@
+"""`oprig.check`: a module's verdict in one call."""
+
+import atexit
+import os
+import threading
+from contextlib import ExitStack
+from typing import Any
+
+from oprig.client.blocking import Client
+from oprig.client.local import local_service
+from oprig.protocol.result import Result
+
+_lock = threading.Lock()
+_private: dict[int, str] = {}
+_clients: dict[tuple[int, str, str | None], Client] = {}
+
+
+def check(
+    module: Any,
+    inputs: Any = None,
+    *,
+    client: Client | None = None,
+    server: str | None = None,
+    **job_fields: Any,
+) -> Result:
+    """Compile `module` for a target, run it on `inputs`, and compare with PyTorch.
+
+    Takes what `oprig.capture.capture` takes: `target`, `quantize` and each other field of a job
+    are keywords. With no `client`, `server` or `OPRIG_SERVER`, it uses a private service that
+    lasts as long as this process.
+
+    Raises `CheckFailed` for a failure, `NoVerdict` if the job could not be judged, and
+    `CaptureError` if there is no job to send.
+    """
+    __tracebackhide__ = True
+    if client and server:
+        raise TypeError("give a client or a server, not both")
+    return (client or _shared_client(server)).check(module, inputs, **job_fields)
+
+
+def _shared_client(server: str | None) -> Client:
+    """Making a client takes longer than all the requests of a small check."""
+    __tracebackhide__ = True
+    with _lock:
+        url = server or os.environ.get("OPRIG_SERVER") or _private_service()
+        # A forked child must not share its parent's connections.
+        key = os.getpid(), url, os.environ.get("OPRIG_TOKEN")
+        if key not in _clients:
+            _clients[key] = Client(url)
+            atexit.register(_clients[key].close)
+        return _clients[key]
+
+
+def _private_service() -> str:
+    process = os.getpid()
+    if process not in _private:
+        stack = ExitStack()
+        # Checks come one at a time, and each worker holds a toolchain of its own.
+        workers = None if os.environ.get("OPRIG_WORKERS") else 1
+        _private[process] = stack.enter_context(local_service(workers=workers))
+        atexit.register(lambda: stack.close() if os.getpid() == process else None)
+    return _private[process]

@@ -1,0 +1,62 @@
+"""What `oprig run` and pytest both do around a run: label it, find its baseline, write reports."""
+
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from oprig.client.blocking import Client
+from oprig.client.labels import ci_labels
+from oprig.errors import InvalidRequest, NotFound, SuiteError
+from oprig.protocol.records import RunRecord
+from oprig.rules.baseline import read_label
+from oprig.rules.comparison import Comparison
+
+
+def run_labels(own: Mapping[str, str], given: Iterable[str], flag: str) -> dict[str, str]:
+    return ci_labels() | dict(own) | dict(read_label(text, flag) for text in given)
+
+
+def is_file(reference: str) -> bool:
+    return reference.lower().endswith(".json")
+
+
+def find_baseline(
+    connect: Callable[[], Client],
+    reference: str,
+    name: str | None,
+    labels: Mapping[str, str],
+    flag: str,
+    targets: Iterable[str] = (),
+) -> RunRecord:
+    """`name`, `labels` and `targets` are those of the run that is about to be made."""
+    try:
+        if is_file(reference):
+            return RunRecord.model_validate_json(Path(reference).read_bytes())
+        if "=" not in reference:
+            return connect().get_run(reference)
+        read_label(reference, flag)
+        found = connect().baseline(reference, name=name, labels=labels, targets=targets)
+        return connect().get_run(found)
+    except OSError as error:
+        reason = f"cannot read {reference}: {error.strerror}"
+    except ValidationError:
+        reason = f"{reference} is not what `oprig run --json` prints, saved as UTF-8"
+    except NotFound as error:
+        forms = "; give a run's id, a label such as branch=main, or a .json file"
+        reason = str(error) + forms * ("=" not in reference)
+    raise InvalidRequest.at((flag,), reason)
+
+
+def run_json(run: RunRecord, comparison: Comparison | None) -> str:
+    """A run as a file that can be a baseline."""
+    shown = run.model_copy(update={"comparison": comparison} if comparison else {})
+    return shown.model_dump_json(indent=2, ensure_ascii=True)
+
+
+def write_report(path: Path, content: bytes) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    except OSError as error:
+        raise SuiteError(f"cannot write {path}: {error.strerror}") from None

@@ -1,0 +1,179 @@
+"""HTTP with retries, and the one place where its failures become oprig's errors."""
+
+import asyncio
+import ssl
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+import httpx
+from pydantic import BaseModel, ValidationError
+
+from oprig.client.credentials import HIDDEN, hide_tokens, read_server, read_token
+from oprig.errors import STATUS_CODES, InvalidRequest, Problem, ServiceError, Unreachable
+
+T = TypeVar("T")
+ModelT = TypeVar("ModelT", bound=BaseModel)
+
+ERRORS = {status: error for error, status in STATUS_CODES.items()}
+PASSING_FAULTS = (429, 502, 503, 504)
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+
+class _Io(NamedTuple):
+    request: Callable[..., Awaitable[Any]]
+    sleep: Callable[[float], Awaitable[Any]]
+    close: Callable[[], Awaitable[Any]]
+
+
+class AsyncTransport:
+    """Every request sent through this must be safe to repeat.
+
+    With `blocking`, its coroutines block instead of suspending, so `finish` can run them.
+    """
+
+    def __init__(
+        self,
+        server: str,
+        *,
+        token: str | None,
+        timeout_s: float,
+        retry_s: float,
+        transport: httpx.BaseTransport | httpx.AsyncBaseTransport | None = None,
+        blocking: bool = False,
+    ) -> None:
+        __tracebackhide__ = True
+        url, login = read_server(server)
+        self._token = token = read_token(token)
+        self.server = hide_tokens(str(url).rstrip("/"))
+        self._retry_s = retry_s
+        settings: dict[str, Any] = {
+            "base_url": url,
+            "headers": {"Authorization": f"Bearer {token}"} if token else {},
+            "auth": login,
+            "verify": _authorities(url),
+            "timeout": timeout_s,
+            "transport": transport,
+            # Each waiting job holds a connection, and must not keep the next from being sent.
+            "limits": httpx.Limits(max_connections=None, max_keepalive_connections=20),
+            # A company's HTTP_PROXY cannot reach this machine's loopback.
+            "trust_env": url.host not in LOOPBACK,
+        }
+        if blocking:
+            http = httpx.Client(**settings)
+            calls: list[Callable[..., Any]] = [http.request, time.sleep, http.close]
+            self._io = _Io(*map(_as_coroutine, calls))
+        else:
+            async_http = httpx.AsyncClient(**settings)
+            self._io = _Io(async_http.request, asyncio.sleep, async_http.aclose)
+
+    async def close(self) -> None:
+        await self._io.close()
+
+    async def send(
+        self,
+        method: str,
+        path: str,
+        *,
+        content: bytes | None = None,
+        headers: Mapping[str, str] | None = None,
+        retry_s: float | None = None,
+        **query: Any,
+    ) -> httpx.Response:
+        params = {name: value for name, value in query.items() if value is not None}
+        patience = self._retry_s if retry_s is None else retry_s
+        give_up_at, pause = None, 0.05
+        while True:
+            try:
+                response: httpx.Response = await self._io.request(
+                    method, path, content=content, headers=headers, params=params
+                )
+            except httpx.TransportError as error:
+                fault = str(error) or type(error).__name__
+                if "CERTIFICATE_VERIFY_FAILED" in fault:
+                    fault += "; if a private authority signed it, name that in SSL_CERT_FILE"
+                    patience = 0
+            else:
+                if response.status_code not in PASSING_FAULTS:
+                    # The refusal of a HEAD has no body to explain it.
+                    return response if method == "HEAD" else _checked(response)
+                # A gateway's page may repeat the request's headers.
+                page = response.text.replace(self._token, HIDDEN) if self._token else response.text
+                fault = f"HTTP {response.status_code} {page[:200]}".strip()
+            give_up_at = give_up_at or time.monotonic() + patience
+            if (left := give_up_at - time.monotonic()) <= 0:
+                raise Unreachable(f"no answer from {self.server}: {fault}")
+            await self._io.sleep(min(pause, left))
+            pause = min(2 * pause, 1.0)
+
+    async def fetch(self, model: type[ModelT], method: str, path: str, **options: Any) -> ModelT:
+        return _parsed(model, await self.send(method, path, **options))
+
+
+class Transport:
+    """The same, for code that has no event loop."""
+
+    def __init__(self, server: str, **settings: Any) -> None:
+        __tracebackhide__ = True
+        self._inner = AsyncTransport(server, **settings, blocking=True)
+
+    def close(self) -> None:
+        finish(self._inner.close())
+
+    def send(self, method: str, path: str, **options: Any) -> httpx.Response:
+        return finish(self._inner.send(method, path, **options))
+
+    def fetch(self, model: type[ModelT], method: str, path: str, **options: Any) -> ModelT:
+        return _parsed(model, self.send(method, path, **options))
+
+
+def _authorities(url: httpx.URL) -> ssl.SSLContext:
+    """Whom to trust. httpx would ignore SSL_CERT_FILE wherever it is told to ignore proxies."""
+    if url.scheme == "http":
+        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    try:
+        return httpx.create_ssl_context(trust_env=True)
+    except OSError as error:
+        message = f"expected a file of PEM certificates: {error.strerror}"
+        raise InvalidRequest.at(("SSL_CERT_FILE",), message) from None
+
+
+def finish(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that never suspends. That takes no event loop, and disturbs none."""
+    __tracebackhide__ = True
+    try:
+        coroutine.send(None)
+    except StopIteration as stop:
+        result: T = stop.value
+        return result
+    coroutine.close()
+    raise RuntimeError(f"{coroutine} waits for an event loop")
+
+
+def _as_coroutine(function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
+    async def call(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    return call
+
+
+def _parsed(model: type[ModelT], response: httpx.Response) -> ModelT:
+    try:
+        return model.model_validate_json(response.content)
+    except ValidationError as error:
+        raise ServiceError(f"{response.url} did not answer as oprig does") from error
+
+
+def _checked(response: httpx.Response) -> httpx.Response:
+    if response.is_success:
+        return response
+    try:
+        body = response.json()
+        detail = str(body["detail"])
+        problems = [Problem(tuple(p["location"]), p["message"]) for p in body["problems"]]
+    except (ValueError, KeyError, TypeError):
+        raise ServiceError(f"HTTP {response.status_code} from {response.url}") from None
+    error = ERRORS.get(response.status_code, ServiceError)
+    if error is InvalidRequest:
+        raise InvalidRequest(problems)
+    raise error(detail)

@@ -1,0 +1,90 @@
+"""How much one request may ask for. Each limit is a setting, and a refusal names it."""
+
+import os
+from typing import Any
+
+from pydantic import PositiveInt, ValidationError
+
+from oprig.errors import InvalidRequest, Location, TooLarge
+from oprig.job.expansion import repeated_by_steps
+from oprig.job.fields import Answer, problems_of
+from oprig.job.schema import Job
+from oprig.job.tensor import tensors_in
+
+MIB = 2**20
+
+
+class Limits(Answer):
+    max_body_bytes: PositiveInt = 32 * MIB
+    """Bytes in a request body."""
+    max_blob_bytes: PositiveInt = 512 * MIB
+    """Bytes in a blob."""
+    max_run_jobs: PositiveInt = 20_000
+    """Jobs in a run, after fan-out."""
+    max_run_bytes: PositiveInt = 256 * MIB
+    """Bytes of jobs in a run, after defaults and fan-out."""
+    max_repeated_values: PositiveInt = 2_000_000
+    """Values repeated by defaults, fan-out, references or aliases."""
+    max_graph_steps: PositiveInt = 10_000
+    """Steps in a graph."""
+    max_tensor_elements: PositiveInt = 100_000_000
+    """Tensor elements in a job."""
+    max_io_elements: PositiveInt = 32_000_000
+    """Elements that a program takes, or gives."""
+    max_nesting: PositiveInt = 32
+    """Levels of lists and objects in a body."""
+    max_timeout_s: PositiveInt = 3_600
+    """Seconds that a job may ask for."""
+
+    @classmethod
+    def from_environment(cls) -> "Limits":
+        given = {name: os.environ.get(f"OPRIG_{name.upper()}") for name in cls.model_fields}
+        try:
+            return cls.model_validate({name: value for name, value in given.items() if value})
+        except ValidationError as error:
+            problem = problems_of(error.errors())[0]
+            raise InvalidRequest.at((f"OPRIG_{problem.field.upper()}",), problem.message) from None
+
+    def excess(self, name: str, amount: float) -> str | None:
+        """Say what is wrong if `amount` is past the named limit."""
+        limit = getattr(self, name)
+        if amount <= limit:
+            return None
+        what = str(type(self).model_fields[name].description).rstrip(".").lower()
+        return f"too many {what}: the limit {name} is {limit:,} (set by OPRIG_{name.upper()})"
+
+    def check(self, name: str, amount: float, at: Location = ()) -> None:
+        if message := self.excess(name, amount):
+            raise InvalidRequest.at(at, message)
+
+    def check_size(self, name: str, amount: int) -> None:
+        if message := self.excess(name, amount):
+            raise TooLarge(message)
+
+    def check_nesting(self, document: Any) -> None:
+        level, depth = [document], 0
+        while level := [item for item in level if isinstance(item, dict | list)]:
+            depth += 1
+            self.check("max_nesting", depth)
+            level = [
+                v for item in level for v in (item.values() if isinstance(item, dict) else item)
+            ]
+
+    def parse_job(self, fields: Any) -> Job:
+        """Validate one job, and hold it to the limits."""
+        if isinstance(fields, dict) and isinstance(fields.get("graph"), list):
+            self.check("max_graph_steps", len(fields["graph"]), ("graph",))
+            repeated = repeated_by_steps(fields["graph"], fields.get("inputs"))
+            self.check("max_repeated_values", repeated, ("graph",))
+        job = Job.parse(fields)
+        if "timeout_s" in job.model_fields_set:
+            self.check("max_timeout_s", job.timeout_s, ("timeout_s",))
+        tensors = dict(tensors_in(job)) | {o.location: o.tensor for o in job.plan.operands}
+        elements = 0
+        for location, tensor in tensors.items():
+            elements += tensor.size
+            self.check("max_tensor_elements", max(elements, *tensor.dimensions, 0), location)
+        # These cost twice the memory that a constant does.
+        fed = sum(o.tensor.size for o in job.plan.operands if not o.tensor.constant)
+        self.check("max_io_elements", fed, ("inputs",))
+        return job

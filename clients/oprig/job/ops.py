@@ -1,0 +1,119 @@
+"""The ATen ops that a job may call, read from a table that is generated from their schemas."""
+
+import functools
+import json
+from dataclasses import dataclass
+from importlib import resources
+from typing import Any
+
+from oprig.spelling import unknown
+
+# Ops outside ATen that quantizing and lowering bring into a graph.
+LOWERED_OPS = {
+    "quantized_decomposed": (
+        "quantize_per_tensor",
+        "dequantize_per_tensor",
+        "quantize_per_channel",
+        "dequantize_per_channel",
+    ),
+    "dim_order_ops": ("_to_dim_order_copy", "_clone_dim_order", "_empty_dim_order"),
+}
+# What the edge dialect calls an ATen op, where that is not just the name with `_copy`.
+EDGE_NAMES = {"_to_copy": "_to_dim_order_copy", "clone": "_clone_dim_order"}
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    type: str
+    """As in a schema: `Tensor`, `int[2]`, `Scalar?`, `Tensor?[]`."""
+    required: bool
+    keyword_only: bool
+
+
+@dataclass(frozen=True)
+class Overload:
+    op: str
+    name: str
+    parameters: tuple[Parameter, ...]
+    returns: tuple[str, ...]
+    takes_numbers: bool
+    """PyTorch takes a plain number for a tensor here, as in `x + 1`."""
+    random_unless: dict[str, bool]
+    """The switches that turn its randomness off, and whether each is off by default."""
+
+    def __str__(self) -> str:
+        return f"{self.op}.{self.name}"
+
+    @property
+    def signature(self) -> str:
+        listed = (f"{p.type} {p.name}{'' if p.required else '=...'}" for p in self.parameters)
+        return f"{self}({', '.join(listed)})"
+
+
+@functools.cache
+def _table() -> dict[str, Any]:
+    table: dict[str, Any] = json.loads(
+        resources.files("oprig.job").joinpath("ops.json").read_bytes()
+    )
+    return table
+
+
+def split_name(text: str) -> tuple[str, str | None]:
+    """Split any spelling of an op into its name and its overload, if it has one."""
+    name = text.strip().replace("::", ".").removeprefix("torch.").removeprefix("ops.")
+    for namespace in ("aten", *LOWERED_OPS):
+        name = name.removeprefix(f"{namespace}.")
+    op, dot, overload = name.partition(".")
+    return op, overload if dot else None
+
+
+def find_overloads(text: str) -> list[Overload]:
+    """Give the overloads that a name can mean, in the order in which to try them."""
+    op, wanted = split_name(text)
+    if op in _table()["refused"]:
+        raise ValueError(f"aten.{op} is not allowed: {_table()['refused'][op]}")
+    if op not in _table()["allowed"]:
+        raise ValueError(unknown("op", op, _table()["allowed"]))
+    overloads = _overloads(op)
+    if wanted is None:
+        return list(overloads.values())
+    if wanted not in overloads:
+        raise ValueError(unknown("overload", f"{op}.{wanted}", [*map(str, overloads.values())]))
+    return [overloads[wanted]]
+
+
+@functools.cache
+def _overloads(op: str) -> dict[str, Overload]:
+    return {
+        name: Overload(
+            op,
+            name,
+            tuple(map(_read_parameter, row["parameters"])),
+            tuple(row["returns"]),
+            row.get("takes_numbers", False),
+            row.get("random_unless", {}),
+        )
+        for name, row in _table()["allowed"][op].items()
+    }
+
+
+def _read_parameter(text: str) -> Parameter:
+    """Read `Tensor self`; a leading `*` means keyword-only, a trailing `=` a default."""
+    kind, name = text.strip("*=").split()
+    return Parameter(name, kind, not text.endswith("="), text.startswith("*"))
+
+
+def check_graph_op(text: str) -> str:
+    """Refuse a name that no graph can hold: a count of 0 for a misspelt op could never fail."""
+    op, _ = split_name(text)
+    if op not in _table()["refused"] and not any(op in names for names in LOWERED_OPS.values()):
+        find_overloads(text)
+    return text
+
+
+def names_op(text: str, found: str) -> bool:
+    """Whether a user's spelling names an op that a graph holds, given as `op.overload`."""
+    op, overload = split_name(text)
+    found_op, found_overload = split_name(found)
+    return found_op in (op, EDGE_NAMES.get(op, f"{op}_copy")) and overload in (None, found_overload)

@@ -1,0 +1,100 @@
+"""How a job is compiled, as plain data. What it leaves open follows ExecuTorch's stock export."""
+
+import hashlib
+from typing import Self
+
+from oprig.job.fields import Answer
+from oprig.job.schema import Job, Quantize, Scheme
+from oprig.job.targets import Family
+
+STOCK_INI = "Arm/vela.ini"
+OWN_INI = "./vela.ini"
+EPSILON: dict[Scheme, float] = {"int8": 2**-16, "16a8w": 2**-12}
+# ExecuTorch's default, with the bf16 that its tests add. Quantizing is then part of the VGF.
+VGF_SPEC = ("TOSA-1.0", "FP", "INT", "int4", "int16", "bf16")
+
+
+class Quantizer(Answer):
+    scheme: Scheme
+    per_channel: bool
+    symmetric_io: bool
+    epsilon: float
+    """The least scale of an activation."""
+    calibration_samples: int
+
+    @classmethod
+    def of(cls, settings: Quantize) -> Self:
+        return cls(
+            scheme=settings.scheme,
+            per_channel=settings.per_channel,
+            symmetric_io=settings.symmetric_io,
+            epsilon=settings.epsilon or EPSILON[settings.scheme],
+            calibration_samples=len(settings.calibration) or 1,
+        )
+
+
+class Vela(Answer):
+    system_config: str
+    memory_mode: str
+    config: str
+    """Vela's own file or, for a job with `vela_ini`, that with the job's sections put in."""
+    vela_ini_sha256: str | None = None
+    """Of the text of the job's `vela_ini`."""
+    extra_flags: list[str]
+    """Those that the job's options add to ExecuTorch's."""
+    flags: list[str]
+    """Vela's whole command line, but for the paths of its input and output."""
+
+    @classmethod
+    def of(cls, job: Job) -> Self:
+        target, options = job.canonical_target, job.options
+        assert target.npu is not None
+        system_config = options.system_config or target.npu.system_config
+        # Nothing says what a program from elsewhere was compiled for, so it gets the stock board.
+        stock_mode = target.npu.memory_mode if job.program else target.npu.export_memory_mode
+        memory_mode = options.memory_mode or stock_mode
+        ini = options.vela_ini
+        config = STOCK_INI if ini is None else OWN_INI
+        asked = {"--arena-cache-size": options.arena_cache_size, "--optimise": options.optimise}
+        extra_flags = [f"{flag}={value}" for flag, value in asked.items() if value is not None]
+        return cls(
+            system_config=system_config,
+            memory_mode=memory_mode,
+            config=config,
+            vela_ini_sha256=None if ini is None else hashlib.sha256(ini.encode()).hexdigest(),
+            extra_flags=extra_flags,
+            flags=[
+                *extra_flags,
+                f"--accelerator-config={target.name}",
+                f"--config={config}",
+                "--output-format=raw",
+                f"--system-config={system_config}",
+                f"--memory-mode={memory_mode}",
+            ],
+        )
+
+
+class Recipe(Answer):
+    """All the settings with which a model becomes a program."""
+
+    family: Family
+    target: str
+    tosa_spec: str | None = None
+    """On TOSA and VGF. On an Ethos-U, ExecuTorch derives it from the target."""
+    vela: Vela | None = None
+    quantizer: Quantizer | None = None
+
+    @classmethod
+    def of(cls, job: Job) -> Self:
+        """For a job that compiles something: one with neither `program` nor `out`."""
+        target = job.canonical_target
+        extensions = map(str.lower, job.options.tosa_extensions)
+        specs = {"tosa": target.name, "vgf": "+".join(dict.fromkeys([*VGF_SPEC, *extensions]))}
+        settings = None if target.family == "portable" else job.quantization
+        return cls(
+            family=target.family,
+            target=target.name,
+            tosa_spec=specs.get(target.family),
+            vela=Vela.of(job) if target.npu else None,
+            quantizer=Quantizer.of(settings) if settings else None,
+        )

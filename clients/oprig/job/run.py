@@ -1,0 +1,215 @@
+"""A run: many jobs in one request, written short with defaults and fan-out."""
+
+import itertools
+import math
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import BeforeValidator, Field
+
+from oprig.errors import InvalidRequest, Problem
+from oprig.job.documents import write_json
+from oprig.job.dtypes import read_dtype
+from oprig.job.expansion import count_values, repeated_by_steps
+from oprig.job.fields import MOST_NAME, Labels, Name, Request
+from oprig.job.limits import Limits
+from oprig.job.schema import Job
+from oprig.job.tensor import Shape, Tensor
+
+Entry = dict[str, Any]
+
+# `model` is for suite files, where it becomes a graph or a program.
+SUBJECTS = ("op", "graph", "program", "model")
+MERGED_KEY_BY_KEY = ("tolerance", "expect", "options", "labels", "kwargs")
+FANNED_OUT = ("target", "quantize")
+
+
+class Matrix(Request):
+    """Each value fills the tensors that leave that field out, and joins the job's name."""
+
+    dtype: list[Annotated[str, BeforeValidator(read_dtype)]] = Field([], min_length=1)
+    shape: list[Shape] = Field([], min_length=1)
+
+
+def _as_entry(value: Any) -> Any:
+    return value.to_json() if isinstance(value, Job) else value
+
+
+class Run(Request):
+    """Jobs that belong together. A list as `target` or `quantize`, or a `matrix`, fans one out."""
+
+    name: Name | None = None
+    labels: Labels = Field(default_factory=dict)
+    defaults: Entry = Field(default_factory=dict)
+    """Fields for each job that leaves them out."""
+    jobs: Annotated[list[Annotated[Entry, BeforeValidator(_as_entry)]], Field(min_length=1)]
+
+    def entries(self) -> list[Entry]:
+        """The jobs with the defaults filled in, before fan-out."""
+        return [_with_defaults(entry, self.defaults) for entry in self.jobs]
+
+    @property
+    def size(self) -> int:
+        """How many jobs there are after fan-out."""
+        return sum(map(_copies, self.entries()))
+
+    def expand(self, limits: Limits) -> Iterator[tuple[int, Job]]:
+        """Give every job of the run, each with the index of the entry that it came from."""
+        self.check_size(limits)
+        for index, entry in enumerate(self.jobs):
+            try:
+                for job in _fan_out(_with_defaults(entry, self.defaults), limits):
+                    yield index, job
+            except InvalidRequest as error:
+                raise self.locate(index, error) from None
+
+    def check_size(self, limits: Limits) -> None:
+        """Hold the run to the limits by arithmetic, before any job is made."""
+        limits.check("max_run_jobs", len(self.jobs), ("jobs",))
+        defaults = {name: _Size.of(name, value) for name, value in self.defaults.items()}
+        all_defaults = _Size.total(defaults.values())
+        jobs = size = 0
+        repeated = -all_defaults.written
+        for entry in self.jobs:
+            merged = ChainMap(entry, self.defaults)
+            copies = _copies(merged)
+            jobs += copies
+            limits.check("max_run_jobs", jobs, ("jobs",))
+            own = _Size.total(_Size.of(name, value) for name, value in entry.items())
+            hidden = _hidden_by(entry)
+            unused = _Size.total(defaults[name] for name in hidden if name in defaults)
+            one = _Size(*(a + b - c for a, b, c in zip(own, all_defaults, unused, strict=True)))
+            size += copies * one.bytes
+            limits.check("max_run_bytes", size, ("jobs",))
+            repeated += one.written + (copies - 1) * one.values - own.written
+            repeated += copies * one.objects * _longest_shape(merged)
+            limits.check("max_repeated_values", repeated, ("jobs",))
+            graph = entry.get("graph") if "graph" in hidden else merged.get("graph")
+            repeated += copies * repeated_by_steps(graph, merged.get("inputs"))
+            limits.check("max_repeated_values", repeated, ("jobs",))
+
+    def locate(self, index: int, error: InvalidRequest) -> InvalidRequest:
+        """Say where a job's mistakes were written: in its entry, or in the defaults."""
+        return InvalidRequest([self._locate(index, problem) for problem in error.problems])
+
+    def _locate(self, index: int, problem: Problem) -> Problem:
+        field = problem.location[0] if problem.location else None
+        inherited = field in self.defaults and field not in self.jobs[index]
+        prefix = ("defaults",) if inherited else ("jobs", index)
+        return Problem((*prefix, *problem.location), problem.message)
+
+
+class _Size(NamedTuple):
+    """The size of some fields, as they are written and in one job after fan-out."""
+
+    written: int = 0
+    values: int = 0
+    bytes: int = 0
+    objects: int = 0
+    """At least as many as the tensors that a matrix could fill."""
+
+    @classmethod
+    def of(cls, name: str, value: Any) -> "_Size":
+        written = count_values(value)
+        if name == "matrix":
+            return cls(written)
+        # Each choice goes to an equal share of the jobs.
+        share = len(value) or 1 if name in FANNED_OUT and isinstance(value, list) else 1
+        text = write_json({name: value})
+        return cls(written, *(-(-n // share) for n in (written, len(text), text.count(b'{"') - 1)))
+
+    @classmethod
+    def total(cls, sizes: Iterable["_Size"]) -> "_Size":
+        return cls(*map(sum, zip(*sizes, strict=True)))
+
+
+def _hidden_by(entry: Entry) -> set[str]:
+    """The fields for which this job takes nothing from the defaults."""
+    own_subject = any(name in entry for name in SUBJECTS)
+    return {*entry, *(SUBJECTS if own_subject else ())}.difference(MERGED_KEY_BY_KEY)
+
+
+def _with_defaults(entry: Entry, defaults: Entry) -> Entry:
+    own_subject = any(name in entry for name in SUBJECTS)
+    merged = {k: v for k, v in defaults.items() if not (own_subject and k in SUBJECTS)} | entry
+    for name in MERGED_KEY_BY_KEY:
+        if isinstance(defaults.get(name), dict) and isinstance(entry.get(name), dict):
+            merged[name] = defaults[name] | entry[name]
+    return merged
+
+
+def _axis(entry: Mapping[str, Any], name: str) -> list[Any]:
+    holder = entry if name in FANNED_OUT else entry.get("matrix")
+    axis = holder.get(name) if isinstance(holder, Mapping) else None
+    return axis if isinstance(axis, list) else []
+
+
+def _copies(entry: Mapping[str, Any]) -> int:
+    return math.prod(len(_axis(entry, name)) or 1 for name in (*FANNED_OUT, *Matrix.model_fields))
+
+
+def _longest_shape(entry: Mapping[str, Any]) -> int:
+    return max((len(s) for s in _axis(entry, "shape") if isinstance(s, list)), default=0)
+
+
+def _fan_out(entry: Entry, limits: Limits) -> Iterator[Job]:
+    try:
+        matrix = Matrix.parse(entry.get("matrix") or {}).to_json()
+    except InvalidRequest as error:
+        raise error.under("matrix") from None
+    lists = {name: entry[name] for name in FANNED_OUT if isinstance(entry.get(name), list)}
+    for name, values in lists.items():
+        if not values:
+            raise InvalidRequest.at((name,), "an empty list would run nothing")
+    for cell in _combinations(matrix):
+        fields = {k: _fill(k, v, cell) if cell else v for k, v in entry.items() if k != "matrix"}
+        for choice in _combinations(lists):
+            job = limits.parse_job(fields | choice)
+            if cell:
+                job = job.model_copy(update={"name": _name_in_matrix(job, cell)})
+            yield job
+
+
+def _name_in_matrix(job: Job, cell: Entry) -> str:
+    name = "/".join([job.case_name, *map(_label, cell.values())])
+    if len(name) > MOST_NAME:
+        message = (
+            f"with the matrix's values it has {len(name):,} characters, of {MOST_NAME:,} at most"
+        )
+        raise InvalidRequest.at(("name",), message)
+    return name
+
+
+def _combinations(axes: dict[str, list[Any]]) -> Iterator[Entry]:
+    return (dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values()))
+
+
+def _label(value: str | list[int]) -> str:
+    return value if isinstance(value, str) else "x".join(map(str, value)) or "scalar"
+
+
+def _fill(field: str, value: Any, cell: Entry) -> Any:
+    """Put a matrix cell into the tensors of one field of a job."""
+    if field in ("inputs", "out", "outputs", "calibration"):
+        return _fill_tensors(value, cell)
+    if field == "kwargs" and isinstance(value, dict):
+        return {name: _fill_tensors(item, cell) for name, item in value.items()}
+    if field in ("expect", "quantize") and isinstance(value, dict):
+        return {name: _fill(name, item, cell) for name, item in value.items()}
+    return value
+
+
+def _fill_tensors(value: Any, cell: Entry) -> Any:
+    if isinstance(value, list):
+        return [_fill_tensors(item, cell) for item in value]
+    if not isinstance(value, dict):
+        return value
+    filled = cell | value
+    if "shape" not in value and ("data" in value or "arange" in value):
+        # These have a shape of their own, and keep it unless their values fit the matrix's.
+        try:
+            Tensor.parse(filled)
+        except InvalidRequest:
+            filled.pop("shape", None)
+    return filled

@@ -1,0 +1,312 @@
+"""A job: what to compile, for which target, and how to judge it."""
+
+import hashlib
+import json
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    StringConstraints,
+    field_validator,
+    model_validator,
+)
+
+from oprig.errors import InvalidRequest, Location
+from oprig.job.fields import Count, Digest, Labels, Name, Request, Text, one_of
+from oprig.job.ops import check_graph_op, split_name
+from oprig.job.options import Options
+from oprig.job.plan import Plan, plan_job
+from oprig.job.targets import AUTO, RUNNERS, Executed, Target, check_runner, read_target
+from oprig.job.tensor import Argument, Tensor, tensors_in
+from oprig.spelling import quote, unknown
+
+Scheme = Literal["int8", "16a8w"]
+Priority = Literal["low", "normal", "high"]
+# In the order in which they are looked for: a result names the first that applies.
+FailureCause = Literal[
+    "compile", "delegation", "budget", "run", "timeout", "mismatch", "quantization", "accepted"
+]
+ExpectedCause = Literal[FailureCause, "no_runner"]
+
+Bound = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+GraphOp = Annotated[str, AfterValidator(check_graph_op)]
+
+
+class Step(Request):
+    """One call in a graph. `"$0"` is an input, `"$r"` a step, and `"$r[1]"` one of its results."""
+
+    name: Annotated[str, StringConstraints(pattern=r"^[^\d\s\[\]$][^\s\[\]$]*$")] | None = None
+    op: str
+    args: list[Argument] = Field(default_factory=list)
+    kwargs: dict[str, Argument] = Field(default_factory=dict)
+
+
+class Program(Request):
+    """A `.pte` that was compiled elsewhere."""
+
+    blob: Digest
+
+
+class Quantize(Request):
+    scheme: Annotated[Scheme, one_of("scheme", Scheme)] = "int8"
+    per_channel: bool = True
+    symmetric_io: bool = False
+    epsilon: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    """The least scale of an activation."""
+    calibration: list[list[Argument]] = Field(default_factory=list)
+    """Samples of the inputs. By default, the inputs themselves."""
+
+
+class Tolerance(Request):
+    """Each element needs |got - want| <= atol + qtol * output scale + rtol * |want|."""
+
+    atol: Bound | None = None
+    """By default, it follows the size of each output, and what rounding can do to it."""
+    rtol: Bound | None = None
+    """By default 0.001, or one last place where that is more."""
+    qtol: Bound = 1
+    frobenius: Bound | None = 0.15
+    """The most relative error of the quantized model against the float one."""
+    cosine: Annotated[float, Field(ge=-1, le=1)] | None = 0.9
+    """The least cosine between the quantized model and the float one."""
+
+
+def _read_delegates(value: Any) -> Any:
+    if value not in (None, "any") and not (type(value) is int and value >= 0):
+        raise ValueError(f'expected a count or "any", not {quote(value)}')
+    return value
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+class Expect(Request):
+    delegates: Annotated[int | Literal["any"] | None, BeforeValidator(_read_delegates)] = None
+    """1 by default, and 0 on `portable`. "any" also accepts every op that stays on the CPU."""
+    aten_ops: Annotated[list[GraphOp], BeforeValidator(_as_list)] = Field(default_factory=list)
+    """Ops that must occur after quantizing."""
+    edge_ops: Annotated[list[GraphOp], BeforeValidator(_as_list)] = Field(default_factory=list)
+    """Ops that must occur before partitioning."""
+    host_ops: dict[GraphOp, Count] = Field(default_factory=dict)
+    """How many of each listed op stay on the CPU."""
+    outputs: Annotated[list[Tensor], Field(min_length=1)] | None = None
+    """The right outputs, in place of PyTorch's."""
+    refusal: bool = False
+    """The kernel must reject the call."""
+    executed: Annotated[Executed, one_of("value", Executed)] | None = None
+    """Anything else is `no_runner`."""
+    max_cycles: Count | None = None
+    max_sram_bytes: Count | None = None
+
+
+class Xfail(Request):
+    reason: Annotated[Text, StringConstraints(min_length=1)] = "expected to fail"
+    cause: Annotated[ExpectedCause, one_of("cause", ExpectedCause)] | None = None
+    strict: bool = True
+
+
+def _read_quantize(value: Any) -> Any:
+    if value is None or isinstance(value, bool | Quantize):
+        return value
+    if isinstance(value, str):
+        if value.lower() not in ("int8", "16a8w"):
+            raise ValueError(unknown("scheme", value, ["int8", "16a8w"]) + " (or true, or false)")
+        return value.lower()
+    return Quantize.parse(value)
+
+
+def _read_xfail(value: Any) -> Any:
+    return {"reason": value} if isinstance(value, str) else value
+
+
+def _read_output(value: Any) -> Any:
+    if type(value) not in (int, str):
+        raise ValueError(f"expected an index or a reference, not {quote(value)}")
+    return value
+
+
+def _check_target(text: str) -> str:
+    read_target(text)
+    return text
+
+
+class Job(Request):
+    """One op, graph or program, on one target."""
+
+    op: str | None = None
+    """An ATen op: `cosh`, `add.Tensor` or `torch.ops.aten.cosh.default`."""
+    graph: Annotated[list[Step], Field(min_length=1)] | None = None
+    program: Program | None = None
+    inputs: list[Argument] = Field(default_factory=list)
+    kwargs: dict[str, Argument] = Field(default_factory=dict)
+    outputs: (
+        Annotated[list[Annotated[int | str, BeforeValidator(_read_output)]], Field(min_length=1)]
+        | None
+    ) = None
+    """Which results count: indices for an op, references for a graph."""
+    target: Annotated[str, StringConstraints(max_length=200), AfterValidator(_check_target)]
+    """`tosa`, `ethos-u55`, `ethos-u85-256`, `TOSA-1.0+INT+int16` and so on."""
+    quantize: Annotated[bool | Scheme | Quantize | None, BeforeValidator(_read_quantize)] = None
+    """By default, true where the target is integer-only."""
+    options: Options = Options()
+    runner: Annotated[str, AfterValidator(check_runner)] = "auto"
+    """`auto`, `numpy`, `fvp`, `vulkan`, `executorch`, `tosa`, `tosa-reference` or `none`."""
+    cross_check: bool = False
+    """Run on `numpy` as well, and report whether the two agree bit for bit."""
+    measure_cycles: bool = False
+    """Have an FVP count cycles, which is slower. `expect.max_cycles` implies it."""
+    measure_noise: bool = False
+    """On a mismatch, say how much of it rounding inside the graph could account for."""
+    explain: bool = False
+    """On a failure, find the first step that goes wrong. This compiles the job many times."""
+    keep_values: bool = False
+    """Keep every input, and PyTorch's result of every step, in the artifact `values.npz`."""
+    cache: bool = True
+    """Take the compiled program from the worker's cache, if it is there."""
+    tolerance: Tolerance = Tolerance()
+    expect: Expect = Expect()
+    out: Tensor | None = None
+    """The out tensor of an out-variant kernel on `portable`."""
+    xfail: Annotated[
+        Xfail | None,
+        BeforeValidator(_read_xfail, json_schema_input_type=str | Xfail | None),
+    ] = None
+    name: Name | None = None
+    labels: Labels = Field(default_factory=dict)
+    seed: Count = 0
+    priority: Annotated[Priority, one_of("priority", Priority)] = "normal"
+    timeout_s: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 600
+    """Time in the queue does not count."""
+
+    @field_validator("target", "quantize", mode="before")
+    @classmethod
+    def _refuse_lists(cls, value: Any) -> Any:
+        if isinstance(value, list):
+            raise ValueError("a list makes several jobs, so send it in a run or a suite file")
+        return value
+
+    @classmethod
+    def explain_unknown_field(cls, name: str) -> str:
+        if name in ("matrix", "jobs"):
+            return f"`{name}` makes several jobs, so send it in a run or a suite file"
+        for part, model in (("tolerance", Tolerance), ("expect", Expect), ("options", Options)):
+            if name in model.model_fields:
+                return f"unknown field {name!r}; did you mean '{part}.{name}'?"
+        return super().explain_unknown_field(name)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        given = [name for name in ("op", "graph", "program") if getattr(self, name) is not None]
+        if len(given) != 1:
+            found = " and ".join(given) or "none"
+            raise ValueError(f"a job needs one of op, graph and program; this has {found}")
+        for location, wrong, message in self._contradictions():
+            if wrong:
+                raise InvalidRequest.at(tuple(location.split(".")), message)
+        # Both raise for what they cannot resolve.
+        _ = self.canonical_target, self.plan
+        return self
+
+    def _contradictions(self) -> list[tuple[str, object, str]]:
+        target = read_target(self.target)
+        kernel = self.op is not None and target.family == "portable"
+        compiled = "a program is already compiled"
+        direct = "a job with `out` calls its kernel directly, and has no graph"
+        opaque = "this needs an op or a graph that oprig compiles"
+        unrun = "the runner `none` runs nothing, so there is no number to check"
+        return [
+            ("kwargs", self.kwargs and self.op is None, "only an op takes keyword arguments"),
+            ("out", self.out and not kernel, "this is for an op on the target `portable`"),
+            ("expect.refusal", self.expect.refusal and not self.out, "this needs `out`"),
+            (
+                "expect.outputs",
+                self.expect.outputs and self.expect.refusal,
+                "a call that is refused has no outputs",
+            ),
+            ("expect.outputs", self.expect.outputs and self.runner == "none", unrun),
+            ("cross_check", self.cross_check and self.runner == "none", unrun),
+            ("cross_check", self.cross_check and self.out, "a kernel has no other runner"),
+            ("expect.aten_ops", self.out and self.expect.aten_ops, direct),
+            ("expect.edge_ops", self.out and self.expect.edge_ops, direct),
+            ("expect.host_ops", self.out and self.expect.host_ops, direct),
+            *(
+                (name, getattr(self, name) and (self.program or self.out), opaque)
+                for name in ("measure_noise", "explain", "keep_values")
+            ),
+            ("outputs", self.program and self.outputs, compiled),
+            ("expect.aten_ops", self.program and self.expect.aten_ops, compiled),
+            ("expect.edge_ops", self.program and self.expect.edge_ops, compiled),
+            (
+                "quantize",
+                self.quantization and (target.profiles == ("FP",) or target.family == "portable"),
+                f"{target.name} has no quantizer",
+            ),
+        ]
+
+    @cached_property
+    def plan(self) -> Plan:
+        return plan_job(self)
+
+    @cached_property
+    def quantization(self) -> Quantize | None:
+        """`quantize` in full, or None for a job that is compiled as given."""
+        if isinstance(self.quantize, Quantize):
+            return self.quantize
+        if isinstance(self.quantize, str):
+            return Quantize(scheme=self.quantize)
+        wanted = read_target(self.target).integer_only if self.quantize is None else self.quantize
+        return Quantize() if wanted else None
+
+    @property
+    def scheme(self) -> str:
+        return self.quantization.scheme if self.quantization else "float"
+
+    @cached_property
+    def canonical_target(self) -> Target:
+        """The target, with the TOSA profile and extensions that the job implies."""
+        target = read_target(self.target)
+        if target.family != "tosa":
+            return target
+        profiles = target.profiles or ("INT" if self.quantization else "FP",)
+        int16 = ["int16"] if self.scheme == "16a8w" else []
+        extensions = (*target.extensions, *map(str.lower, self.options.tosa_extensions), *int16)
+        try:
+            return target.with_tosa(profiles, extensions)
+        except ValueError as error:
+            raise InvalidRequest.at(("options", "tosa_extensions"), str(error)) from None
+
+    @cached_property
+    def blobs(self) -> dict[Location, str]:
+        """The digest of each blob that the job refers to, by where it does so."""
+        blobs = {at: tensor.blob for at, tensor in tensors_in(self) if tensor.blob}
+        return blobs | ({("program",): self.program.blob} if self.program else {})
+
+    @property
+    def acceptable_runners(self) -> tuple[str, ...]:
+        """The runners that may take this job, the most faithful first."""
+        family = self.canonical_target.family
+        if self.runner != "auto":
+            return (self.runner,)
+        wanted = self.expect.executed
+        return tuple(r for r in AUTO[family] if RUNNERS[family][r] == wanted) or AUTO[family]
+
+    @property
+    def case_name(self) -> str:
+        """`name`, or one that differs wherever the op or its inputs do."""
+        if self.name is not None:
+            return self.name
+        ops = [self.op] if self.op else [step.op for step in self.graph or []]
+        words = [split_name(op)[0] for op in ops[:3]] or ["program"]
+        if self.plan.operands:
+            words.append("x".join(map(str, self.plan.operands[0].tensor.dimensions)) or "scalar")
+        subject = self.model_dump(
+            mode="json",
+            include={"op", "graph", "program", "inputs", "kwargs", "outputs", "out", "seed"},
+            exclude_defaults=True,
+        )
+        digest = hashlib.sha256(json.dumps(subject, sort_keys=True).encode()).hexdigest()
+        return "-".join([*words, digest[:6]])

@@ -1,0 +1,1 @@
+"""What the service, its workers and its clients tell each other."""

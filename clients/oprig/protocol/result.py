@@ -1,0 +1,157 @@
+"""What came of a job."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from oprig.job.fields import Answer
+from oprig.job.numbers import Number
+from oprig.job.recipe import Recipe
+from oprig.job.schema import FailureCause, Tolerance
+from oprig.job.targets import Executed
+
+Verdict = Literal["pass", "fail", "xfail", "xpass", "error"]
+ErrorCause = Literal["invalid_job", "no_runner", "unsupported", "lab", "internal"]
+Cause = Literal[FailureCause, ErrorCause]
+Blame = Literal["lowering", "after_lowering"]
+FaultyStage = Literal["quantization", Blame, "kernels"]
+
+
+class Element(Answer):
+    index: list[int]
+    got: Number
+    want: Number
+
+
+class QuantizationError(Answer):
+    """The quantized model against the float one."""
+
+    frobenius: Number
+    cosine: Number
+    passed: bool
+    float_shape: list[int] | None = None
+    """Only where quantizing changed the output's shape, which no tolerance allows."""
+    part: str | None = None
+    """Where the output is joined from parts, the step or input that gave the worst of them."""
+    of_spread: Number | None = None
+    """The error as a share of the output's spread about its mean, where only that is too large."""
+
+
+class Output(Answer):
+    """One output against its reference."""
+
+    index: int
+    writes: str | None = None
+    """The input, such as `$1`, whose new value this is. Null for what the model returns."""
+    shape: list[int]
+    dtype: str
+    passed: bool | None = None
+    """Null where there was nothing to compare with."""
+    scale: float | None = None
+    """The size of one quantization step."""
+    atol: float | None = None
+    """As applied: the job's own, or the default for this output."""
+    rtol: float | None = None
+    rewritten: bool = False
+    """The figures are of the float model after Arm's passes, which is already wrong."""
+    mismatches: int | None = None
+    max_abs_error: Number | None = None
+    """Infinite where a value that is not finite is wrong."""
+    max_error_steps: Number | None = None
+    worst: Element | None = None
+    """The element that is furthest past its tolerance, or nearest to it."""
+    snr_db: Number | None = None
+    least_atol: Number | None = None
+    """The least `atol` that would pass, or null if none would."""
+    noise: Number | None = None
+    """With `measure_noise`: the most that rounding inside the graph moves an element."""
+    beyond_noise: int | None = None
+    """With `measure_noise`: how many mismatches that cannot account for."""
+    quantization: QuantizationError | None = None
+
+    @property
+    def title(self) -> str:
+        written = f" (what is written to {self.writes})" if self.writes else ""
+        return f"output {self.index}{written}"
+
+
+class HostOp(Answer):
+    op: str
+    reason: str
+
+
+class Delegation(Answer):
+    count: int
+    host_ops: list[HostOp] = Field(default_factory=list)
+    """What stayed on the CPU, apart from quantizing and dequantizing."""
+
+
+class Figure(Answer):
+    value: int
+    source: Literal["estimated", "measured"]
+
+
+class Performance(Answer):
+    cycles: Figure | None = None
+    npu_cycles: Figure | None = None
+    sram_bytes: Figure | None = None
+    dram_bytes: Figure | None = None
+    flash_bytes: Figure | None = None
+    scratch_bytes: Figure | None = None
+
+
+class CrossCheck(Answer):
+    """The runner that gave the verdict, against `numpy`."""
+
+    agrees: bool | None
+    """Bit for bit. Null if the second run could not be made."""
+    differing_elements: int | None = None
+    message: str
+
+
+class LayerError(Answer):
+    step: str
+    op: str
+    error: Number
+    """How far quantizing it moves the outputs, as a share of their length."""
+
+
+class Explanation(Answer):
+    """Where a failure begins."""
+
+    summary: str
+    step: str | None = None
+    """The first that goes wrong or, for a quantization failure, the one that adds most error."""
+    op: str | None = None
+    stage: FaultyStage | None = None
+    hidden_by: list[str] = Field(default_factory=list)
+    """Steps whose values, once they are outputs too, make the failure go away."""
+    layers: list[LayerError] = Field(default_factory=list)
+    """For a quantization failure, the worst first."""
+    notes: list[str] = Field(default_factory=list)
+
+
+class Result(Answer):
+    verdict: Verdict
+    cause: Cause | None = None
+    message: str = ""
+    """The root cause, in one line."""
+    runner: str | None = None
+    executed: Executed = "nothing"
+    blame: Blame | None = None
+    """For a mismatch: whether the numbers were wrong before the back end, or only after."""
+    cross_check: CrossCheck | None = None
+    explanation: Explanation | None = None
+    recipe: Recipe | None = None
+    """How the program was compiled. Null for a job with `program` or `out`."""
+    tolerance: Tolerance = Tolerance()
+    outputs: list[Output] = Field(default_factory=list)
+    delegation: Delegation | None = None
+    performance: Performance | None = None
+    timings: dict[str, float] = Field(default_factory=dict)
+    """Seconds by stage."""
+    versions: dict[str, str] = Field(default_factory=dict)
+    cached: bool = False
+    notes: list[str] = Field(default_factory=list)
+    artifacts: dict[str, str] = Field(default_factory=dict)
+    """The SHA-256 of a blob, by file name."""

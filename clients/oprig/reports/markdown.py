@@ -1,0 +1,91 @@
+"""A run as a Markdown summary, for a pull request or a build's page."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from oprig.protocol.records import JobRecord, RunRecord
+from oprig.reports.costs import ESTIMATES, describe_cycles, describe_host_ops, has_estimates
+from oprig.reports.explanation import outcome, tally
+from oprig.rules.changes import has_verdict
+from oprig.rules.comparison import Change, Comparison
+from oprig.spelling import printable
+
+# GitHub refuses a comment of more than 65,536 characters.
+MOST_ROWS = 20
+LONGEST_CELL = 200
+CASE = ("Job", "Target", "Scheme")
+
+
+def markdown_summary(run: RunRecord, comparison: Comparison | None = None) -> str:
+    executed = Counter(job.result.executed for job in run.jobs if job.result)
+    ran = ", ".join(f"{count} on `{what}`" for what, count in executed.most_common())
+    parts = [
+        f"## oprig: {code_span(run.name or run.id)}",
+        f"**{tally(run)}**. Executed: {ran or 0}.",
+    ]
+    if comparison:
+        parts += _changes(comparison)
+    troubled = (job for job in run.jobs if job.failed or not has_verdict(job))
+    parts += _table(
+        "Failures and errors",
+        (*CASE, "Verdict", "Why"),
+        ((*job.case, outcome(job), _why(job)) for job in troubled),
+    )
+    for title, column, describe in (
+        ("Ops on the CPU", "Ops", describe_host_ops),
+        ("Cycles", "Cycles", describe_cycles),
+    ):
+        rows = ((*job.case, words) for job in run.jobs if (words := describe(job)))
+        parts += _table(title, (*CASE, column), rows)
+    parts += [ESTIMATES] * has_estimates(run.jobs)
+    return "\n\n".join(parts) + "\n"
+
+
+def unfinished_summary(reason: str) -> str:
+    return f"## oprig\n\n**No verdict**: {code_span(reason)}\n"
+
+
+def _why(job: JobRecord) -> str | None:
+    return job.result.message if job.result else job.waiting
+
+
+def _changes(comparison: Comparison) -> list[str]:
+    counts = f"{comparison.added} cases added, {comparison.removed} removed"
+    parts = [f"Against {code_span(comparison.base_id)}: **{comparison.headline}**; {counts}."]
+    for title, changes in (
+        ("New failures", comparison.new_failures),
+        ("New errors", comparison.new_errors),
+        ("Errors that the baseline has too", comparison.repeated_errors),
+        ("Mended", comparison.mended),
+    ):
+        parts += _table(title, (*CASE, "Before", "After"), map(_change_row, changes))
+    rows = (
+        (g.name, g.target, g.scheme, g.subject, f"{g.before:.7g}", f"{g.after:.7g}")
+        for g in comparison.growth
+    )
+    return parts + _table("Growth", (*CASE, "Figure", "Before", "After"), rows)
+
+
+def _change_row(change: Change) -> Sequence[str | None]:
+    return change.name, change.target, change.scheme, change.before, change.now
+
+
+def _table(title: str, header: Sequence[str], rows: Iterable[Sequence[str | None]]) -> list[str]:
+    if not (listed := list(rows)):
+        return []
+    cells = [header, ["---"] * len(header), *([*map(code_span, row)] for row in listed[:MOST_ROWS])]
+    table = "\n".join(f"| {' | '.join(row)} |" for row in cells)
+    more = [f"And {len(listed) - MOST_ROWS} more."] if listed[MOST_ROWS:] else []
+    return [f"### {title} ({len(listed)})", table, *more]
+
+
+def code_span(text: str | None) -> str:
+    """A code span: only there does a forge leave links, mentions and markup alone."""
+    if not text:
+        return ""
+    shown = printable(text)
+    shown = shown if len(shown) <= LONGEST_CELL else shown[:LONGEST_CELL] + "..."
+    fence = "`" * (1 + max(map(len, re.findall("`+", shown)), default=0))
+    # A table takes one backslash off each bar before it reads the span.
+    return f"{fence} {shown} {fence}".replace("|", "\\|")

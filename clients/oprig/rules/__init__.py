@@ -1,0 +1,1 @@
+"""Pure decisions: verdicts, tolerances, routing, and what changed against a baseline."""

@@ -1,0 +1,176 @@
+"""A run against a baseline."""
+
+from collections.abc import Iterator
+
+from pydantic import Field, computed_field
+
+from oprig.job.fields import Answer
+from oprig.job.numbers import Number
+from oprig.protocol.records import JobRecord, RunRecord
+from oprig.protocol.result import Result
+from oprig.reports.costs import host_ops
+from oprig.reports.explanation import outcome
+from oprig.rules.changes import faults_of, has_verdict, kind_of_change, pair_cases, substance
+
+ALLOWED_GROWTH = 0.05
+FIGURES = ("cycles", "sram_bytes", "dram_bytes", "flash_bytes", "scratch_bytes")
+
+
+class Change(Answer):
+    name: str
+    target: str
+    scheme: str
+    job_id: str
+    base_job_id: str | None
+    before: str | None
+    """Such as `pass` or `fail/mismatch`. Null for a case that the baseline lacks."""
+    after: str
+    message: str
+    flaky: bool
+    """The verdict changed, though the job, the runner and the toolchain are the same."""
+    new_faults: list[str] = Field(default_factory=list)
+    """For a case that failed before too: the causes and wrong outputs that it did not have."""
+
+    @property
+    def now(self) -> str:
+        """`after`, with what that alone does not show."""
+        news = [f"new: {', '.join(self.new_faults)}"] if self.new_faults else []
+        remarks = news * (self.before == self.after) + ["flaky"] * self.flaky
+        return self.after + "".join(f" ({remark})" for remark in remarks)
+
+
+class Growth(Answer):
+    name: str
+    target: str
+    scheme: str
+    job_id: str
+    figure: str
+    """`max_abs_error`, `frobenius`, `host_ops`, or a figure of `performance`."""
+    op: str | None = None
+    """With `host_ops`: the op that is on the CPU more often than it was."""
+    before: Number
+    after: Number
+
+    @property
+    def subject(self) -> str:
+        return f"{self.op} on the CPU" if self.op else self.figure
+
+
+class Comparison(Answer):
+    run_id: str
+    base_id: str
+    new_failures: list[Change] = Field(default_factory=list)
+    new_errors: list[Change] = Field(default_factory=list)
+    """Cases that reached no verdict this time, unless the baseline has the same error."""
+    repeated_errors: list[Change] = Field(default_factory=list)
+    """Those where it has. Nothing is known of them, so they keep a build from passing too."""
+    mended: list[Change] = Field(default_factory=list)
+    flaky: list[Change] = Field(default_factory=list)
+    growth: list[Growth] = Field(default_factory=list)
+    added: int = 0
+    removed: int = 0
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def regressed(self) -> bool:
+        return bool(self.new_failures or self.growth)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def passed(self) -> bool:
+        """Nothing regressed, and every case has a verdict."""
+        return not (self.regressed or self.new_errors or self.repeated_errors)
+
+    @property
+    def headline(self) -> str:
+        if self.regressed:
+            return "regressions"
+        return "no regressions" if self.passed else "some cases have no verdict"
+
+
+def compare_runs(
+    run: RunRecord, base: RunRecord, allowed_growth: float = ALLOWED_GROWTH
+) -> Comparison:
+    pairs = pair_cases(run.jobs, base.jobs)
+    kept = sum(old is not None for _, old in pairs)
+    comparison = Comparison(
+        run_id=run.id, base_id=base.id, added=len(run.jobs) - kept, removed=len(base.jobs) - kept
+    )
+    lists = {
+        "new_failure": comparison.new_failures,
+        "new_error": comparison.new_errors,
+        "repeated_error": comparison.repeated_errors,
+        "mended": comparison.mended,
+    }
+    for job, old in pairs:
+        kind, change = kind_of_change(job, old), _change(job, old)
+        if kind in lists:
+            lists[kind].append(change)
+        if change.flaky:
+            comparison.flaky.append(change)
+        if old and kind != "new_failure" and has_verdict(job):
+            comparison.growth += _left_the_npu(job, old)
+            # A program that was wrong is no measure of what a right one should cost.
+            if kind != "mended":
+                comparison.growth += _grown(job, old, allowed_growth)
+    return comparison
+
+
+def _change(job: JobRecord, old: JobRecord | None) -> Change:
+    new_faults = faults_of(job) - faults_of(old) if old and old.failed and job.failed else ()
+    return Change(
+        name=job.name,
+        target=job.target,
+        scheme=job.scheme,
+        job_id=job.id,
+        base_job_id=old.id if old else None,
+        before=outcome(old) if old else None,
+        after=outcome(job),
+        message=job.result.message if job.result else "",
+        flaky=old is not None and _is_flaky(job, old),
+        new_faults=sorted(new_faults),
+    )
+
+
+def _is_flaky(job: JobRecord, old: JobRecord) -> bool:
+    if not (job.result and old.result and has_verdict(job) and has_verdict(old)):
+        return False
+    # A job that stopped before it ran has no runner to differ in.
+    runners = {job.result.runner, old.result.runner} - {None}
+    alike = job.result.versions == old.result.versions and len(runners) < 2
+    return job.verdict != old.verdict and alike and substance(job) == substance(old)
+
+
+def _left_the_npu(job: JobRecord, old: JobRecord) -> Iterator[Growth]:
+    """No figure shows this: the NPU's cycles even drop."""
+    if old.result and old.result.delegation:
+        now, then = host_ops(job.target, job.result), host_ops(old.target, old.result)
+        for op in now - then:
+            yield _growth(job, "host_ops", then[op], now[op], op)
+
+
+def _grown(job: JobRecord, old: JobRecord, allowed: float) -> Iterator[Growth]:
+    if job.result and old.result:
+        for figure, before, after in _figures(job.result, old.result):
+            if after > before * (1 + allowed):
+                yield _growth(job, figure, before, after)
+
+
+def _figures(new: Result, old: Result) -> Iterator[tuple[str, float, float]]:
+    # An error within its tolerance is no regression, whatever multiple of the old one it is.
+    for was, output in zip(old.outputs, new.outputs, strict=False):
+        if output.passed is False and was.max_abs_error is not None:
+            yield "max_abs_error", was.max_abs_error, output.max_abs_error or 0
+        if output.quantization and not output.quantization.passed and was.quantization:
+            yield "frobenius", was.quantization.frobenius, output.quantization.frobenius
+    for name in FIGURES:
+        before, after = (getattr(result.performance, name, None) for result in (old, new))
+        if before and after and before.source == after.source:
+            yield name, before.value, after.value
+
+
+def _growth(
+    job: JobRecord, figure: str, before: float, after: float, op: str | None = None
+) -> Growth:
+    case = {"name": job.name, "target": job.target, "scheme": job.scheme, "job_id": job.id}
+    return Growth(**case, figure=figure, op=op, before=before, after=after)

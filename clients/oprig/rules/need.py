@@ -1,0 +1,67 @@
+"""What a job asks of a worker, and whether workers' offers meet it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from oprig.job.schema import Job
+from oprig.job.targets import Target
+from oprig.protocol.records import Offer
+
+NO_WORKER = "no worker is live"
+
+
+def configuration(target: Target, memory_mode: str | None) -> str:
+    """What a board's firmware is built for, such as `ethos-u55-128/Shared_Sram`."""
+    return f"{target.name}/{memory_mode or target.npu.memory_mode}" if target.npu else ""
+
+
+def queue_name(family: str, runner: str) -> str:
+    """The queue in Redis on which workers with this runner listen."""
+    return f"oprig.{family}.{runner}"
+
+
+class Need(NamedTuple):
+    family: str
+    configuration: str
+    runners: tuple[str, ...]
+    """Any of these will do, and the first is best."""
+
+    @classmethod
+    def of(cls, job: Job) -> "Need":
+        target = job.canonical_target
+        board = configuration(target, job.options.memory_mode)
+        return cls(target.family, board, job.acceptable_runners)
+
+    @classmethod
+    def parse(cls, text: str) -> "Need":
+        family, board, *runners = text.split(" ")
+        return cls(family, board, tuple(runners))
+
+    def __str__(self) -> str:
+        return " ".join([self.family, self.configuration, *self.runners])
+
+    def best_runner(self, offers: Sequence[Offer]) -> str | None:
+        return next((name for name in self.runners if self.why_not(name, offers) is None), None)
+
+    def objection(self, offers: Sequence[Offer]) -> str | None:
+        """Say why none of these offers will do, or None if one will."""
+        if not offers:
+            return NO_WORKER
+        if self.best_runner(offers):
+            return None
+        return "; ".join(f"no runner `{n}`: {self.why_not(n, offers)}" for n in self.runners)
+
+    def why_not(self, runner: str, offers: Sequence[Offer]) -> str | None:
+        for_family = [offer for offer in offers if offer.family == self.family]
+        named = [offer for offer in for_family if offer.runner == runner]
+        if not named:
+            others = ", ".join(dict.fromkeys(offer.runner for offer in for_family))
+            return f"the runners for {self.family} targets are {others}" if offers else NO_WORKER
+        reasons = [offer.reason or self._misfit(offer) for offer in named]
+        return None if None in reasons else reasons[0]
+
+    def _misfit(self, offer: Offer) -> str | None:
+        only = offer.configurations
+        if only and self.configuration and self.configuration not in only:
+            return f"it is there for {', '.join(only)}, but not for {self.configuration}"
+        return offer.withdrawn.get(self.configuration)

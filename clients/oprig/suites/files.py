@@ -1,0 +1,188 @@
+"""The files that a suite names: arrays become blobs, and a model becomes a graph or a program."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from oprig.capture import capture
+from oprig.capture.array_files import Flat, Stacks, narrowed, read_arrays, takes_float64
+from oprig.capture.blobs import Blobs
+from oprig.errors import CaptureError, InvalidRequest, Location
+from oprig.job.documents import write_json
+from oprig.job.dtypes import read_dtype
+from oprig.job.limits import Limits
+from oprig.job.run import Entry, Run
+from oprig.job.tensor import Tensor
+from oprig.spelling import quote, shorten
+
+FLOAT64 = re.compile(rb'(?i)"(torch\.)?(float64|double)"')
+TENSOR_LISTS = (("inputs",), ("expect", "outputs"))
+FROM_MODEL = {"graph", "program", "inputs", "outputs", "name"}
+
+
+class SuiteFiles:
+    """Each file is read once, however many jobs name it."""
+
+    def __init__(self, folder: Path, limits: Limits) -> None:
+        self.blobs = Blobs()
+        self._folder = folder
+        self._limits = limits
+        self._arrays: dict[str, Flat] = {}
+        self._tensors: dict[tuple[int, str | None], Entry] = {}
+        self._captured: dict[bytes, Entry] = {}
+
+    def resolve(self, run: Run) -> Run:
+        """Give the run with no file left in it."""
+        jobs, changed = [], set()
+        for index, entry in enumerate(run.entries()):
+            try:
+                job = self._model_job(entry) if _names_model(entry) else self._plain_job(entry)
+            except InvalidRequest as error:
+                raise run.locate(index, error) from None
+            jobs.append(job)
+            changed |= {name for name in entry | job if entry.get(name) is not job.get(name)}
+        if not changed:
+            return run
+        # What a file in the defaults becomes depends on the job, so each job gets its own.
+        defaults = {name: value for name, value in run.defaults.items() if name not in changed}
+        jobs = [
+            {name: value for name, value in job.items() if name in changed or name in own}
+            for job, own in zip(jobs, run.jobs, strict=True)
+        ]
+        return run.model_copy(update={"defaults": defaults, "jobs": jobs})
+
+    def _plain_job(self, entry: Entry) -> Entry:
+        text = write_json(entry)
+        if not re.search(rb'"file":|"(inputs|outputs)":"', text):
+            return entry
+        stays_wide = takes_float64(entry.get("target")) or FLOAT64.search(text)
+        job: Entry = self._replace(entry, (), None if stays_wide else "float32")
+        return job
+
+    def _replace(self, value: Any, at: Location, floats: str | None) -> Any:
+        """Give `value` itself if it names no file."""
+        if at in TENSOR_LISTS and _is_file(value):
+            with _blaming(at):
+                return [self._describe(array, floats) for array in self._read(value)]
+        if isinstance(value, list):
+            items = [self._replace(item, (*at, n), floats) for n, item in enumerate(value)]
+            return value if items == value else items
+        if not isinstance(value, dict) or at in (("labels",), ("matrix",)):
+            return value
+        if "file" in value and at:
+            return self._tensor(value, at, floats)
+        fields = {name: self._replace(item, (*at, name), floats) for name, item in value.items()}
+        return value if fields == value else fields
+
+    def _tensor(self, tensor: Entry, at: Location, floats: str | None) -> Entry:
+        with _blaming((*at, "file")):
+            name, arrays = shorten(str(tensor["file"]), 200), self._read(tensor)
+            if len(arrays) > 1:
+                raise ValueError(
+                    f"{name} holds the arrays {quote(arrays.names)}; "
+                    f"pick one, as in {name}:{arrays.names[0]}"
+                )
+            stated = read_dtype(tensor["dtype"]) if "dtype" in tensor else None
+            found = self._describe(arrays[0], stated or floats)
+            if stated not in (None, found["dtype"]):
+                raise ValueError(f"{name} holds {found['dtype']}, not {stated}")
+            if tensor.get("shape", found["shape"]) != found["shape"]:
+                raise ValueError(f"{name} has the shape {found['shape']}, not {tensor['shape']}")
+        return {name: item for name, item in tensor.items() if name != "file"} | found
+
+    def _read(self, file: Any) -> Flat:
+        name = str(file["file"] if isinstance(file, dict) else file)
+        if name not in self._arrays:
+            self._arrays[name] = read_arrays(self._folder / name, self._limits)
+        return self._arrays[name]
+
+    def _describe(self, array: Any, dtype: str | None) -> Entry:
+        if (key := (id(array), dtype)) not in self._tensors:
+            self._tensors[key] = self.blobs.tensor(narrowed(array, dtype, "it"), "it")
+        return self._tensors[key]
+
+    def _model_job(self, entry: Entry) -> Entry:
+        field = "model" if "model" in entry else "program"
+        for name in ("op", "graph", "program", "outputs", "kwargs"):
+            if name != field and entry.get(name):
+                raise InvalidRequest.at((name,), f"a job with a model's file takes no `{name}`")
+        if not _is_file(entry[field]):
+            raise InvalidRequest.at((field,), "expected the path of a .pt2 or .pte file")
+        job = {name: value for name, value in entry.items() if name != field}
+        expect = job["expect"] if isinstance(job.get("expect"), dict) else {}
+        several = isinstance(job.get("quantize"), list)
+        given = entry[field], job.get("inputs"), expect.get("outputs")
+        captured = [
+            self._capture(field, *given, quantize)
+            for quantize in (job["quantize"] if several else [job.get("quantize")]) or [None]
+        ]
+        made = {name: value for name, value in captured[0].items() if name in FROM_MODEL}
+        job = job | made | {"name": job.get("name") or made["name"]}
+        if expect.get("outputs") is not None:
+            job["expect"] = expect | captured[0]["expect"]
+        if job.get("quantize"):
+            schemes = [fields["quantize"] for fields in captured]
+            job["quantize"] = schemes if several else schemes[0]
+        return job
+
+    def _capture(self, field: str, model: Any, inputs: Any, outputs: Any, quantize: Any) -> Entry:
+        if (key := write_json([model, inputs, outputs, quantize])) not in self._captured:
+            if isinstance(quantize, dict) and "calibration" in quantize:
+                quantize = quantize | {"calibration": self._samples(quantize["calibration"])}
+            inputs = self._flat(inputs, ("inputs",))
+            expect = {"outputs": self._flat(outputs, ("expect", "outputs"))}
+            path = self._folder / (model["file"] if isinstance(model, dict) else model)
+            try:
+                # The job's own targets are checked later. This one takes every scheme.
+                job, blobs = capture(path, inputs, target="tosa", quantize=quantize, expect=expect)
+            except CaptureError as error:
+                raise InvalidRequest.at((field,), str(error)) from None
+            self.blobs.update(blobs)
+            self._captured[key] = job.to_json()
+        return self._captured[key]
+
+    def _samples(self, given: Any) -> Any:
+        at = ("quantize", "calibration")
+        listed = given if isinstance(given, list) else [given]
+        if all(map(_is_file, listed)):
+            stacks = self._flat(listed, at) or Flat()
+            return Stacks(stacks, stacks.names)
+        return [self._flat(sample, (*at, number)) for number, sample in enumerate(listed)]
+
+    def _flat(self, given: Any, at: Location) -> Flat | None:
+        """A model's tensors: arrays, whose dtype it may narrow, and tensors as a job has them."""
+        if given is None:
+            return None
+        parts = []
+        for index, item in enumerate(given if isinstance(given, list) else [given]):
+            if _is_file(item):
+                with _blaming((*at, index)):
+                    parts.append(self._read(item))
+                continue
+            fields = self._replace(item, (*at, index), "float32")
+            try:
+                tensor = Tensor.parse(fields if isinstance(fields, dict) else {"data": fields})
+            except InvalidRequest as error:
+                raise error.under(*at, index) from None
+            parts.append(Flat([tensor]))
+        return Flat.join(parts)
+
+
+def _names_model(entry: Entry) -> bool:
+    return "model" in entry or _is_file(entry.get("program"))
+
+
+def _is_file(value: Any) -> bool:
+    """A path, or `{file: path}` with nothing beside it."""
+    bare = isinstance(value, dict) and value.keys() == {"file"}
+    return isinstance(value["file"] if bare else value, str)
+
+
+@contextmanager
+def _blaming(at: Location) -> Iterator[None]:
+    try:
+        yield
+    except (CaptureError, ValueError) as error:
+        raise InvalidRequest.at(at, str(error)) from None
