@@ -11,11 +11,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from oprig.job.targets import Executed, Family
-from oprig_simulators import Fault
-from oprig_workers.draft import Stop
-from oprig_workers.runners.outside import from_raw, raw_inputs
-from oprig_workers.runners.protocol import Execution, Launch
+from oprig_workers.plugin import (
+    Executed,
+    Execution,
+    Family,
+    Fault,
+    Launch,
+    Stop,
+    from_raw,
+    raw_inputs,
+)
 
 SCRIPT = "acme-run"
 NPU = "ethos-u55-128"
@@ -33,7 +38,7 @@ class Devkit:
         return None if target == NPU else f"the board has an {NPU}, not an {target}"
 
     def run(self, launch: Launch) -> Execution:
-        files = {"program.pte": launch.program.pte}
+        files = {"program.pte": launch.program.data}
         files |= {f"in-{index}.bin": data for index, data in enumerate(raw_inputs(launch))}
         with TemporaryDirectory() as name, (launch.artifacts / "console.txt").open("w") as console:
             folder = Path(name)
@@ -46,6 +51,6 @@ class Devkit:
             if done.returncode:
                 # Not the program's fault: the job is tried again, and never fails for this.
                 raise Stop("lab", f"{SCRIPT} exited with status {done.returncode}")
-            count = len(launch.program.output_specs)
+            count = len(launch.program.outputs)
             outputs = [(folder / f"out-{index}.bin").read_bytes() for index in range(count)]
         return Execution(from_raw(launch, outputs))

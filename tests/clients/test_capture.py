@@ -9,9 +9,8 @@ from torch import nn
 from oprig import CaptureError, InvalidRequest, Tolerance
 from oprig.capture import capture
 from oprig.job.limits import Limits
-from oprig_workers.case import build_case
-from oprig_workers.compiling.quantizing import export
-from oprig_workers.model import ask_pytorch
+from oprig_workers.cases.case import build_case
+from oprig_workers.pytorch.model import ask_pytorch, export
 
 X = torch.tensor([[1.0, -2.0, 3.0], [0.5, 0.25, -4.0]])
 

@@ -20,8 +20,8 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 import oprig
 from oprig.capture import capture
-from oprig_workers.programs import pte
-from oprig_workers.toolchain import shortcuts
+from oprig_workers.internals import shortcuts
+from oprig_workers.pte import reading
 
 
 def conv_norm(before, after, kernel, groups=1):
@@ -186,7 +186,7 @@ def submit(client, module, case, **fields):
 
 def partition(program):
     """What runs in which order: each kernel by name, and each delegate with its arity."""
-    loaded = pte.load(program)
+    loaded = reading.load(program)
     return [
         loaded.kernel(step) if hasattr(step, "op_index") else len(getattr(step, "args", ()))
         for step in loaded.instructions

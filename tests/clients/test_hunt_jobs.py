@@ -12,8 +12,8 @@ from oprig.hunting.generate import generate
 from oprig.job.limits import Limits
 from oprig.protocol.result import Output
 from oprig.rules.symptom import Symptom, wording
-from oprig_workers.case import build_case
-from oprig_workers.model import ask_pytorch
+from oprig_workers.cases.case import build_case
+from oprig_workers.pytorch.model import ask_pytorch
 from tests.jobs import step
 
 

@@ -9,10 +9,11 @@ import pytest
 
 from oprig import Job
 from oprig.protocol.result import HostOp
-from oprig_workers.cache import Cache
-from oprig_workers.compiling.build import Build, Compiled, Source
+from oprig_workers.compiling.build import Build, Compiled
 from oprig_workers.judging.grid import Grid
 from oprig_workers.judging.reference import Parts, Quantized, Reference
+from oprig_workers.pipeline.cache import Cache
+from oprig_workers.programs.program import Source
 from oprig_workers.toolchain import files
 from tests.jobs import COSH, NEG_OF_RELU, normal
 from tests.serving import outcome, serving

@@ -6,7 +6,7 @@ from oprig import Job
 from oprig_simulators import ethosu
 from oprig_simulators.corstone import BOARDS, Firmware
 from oprig_workers.compiling import vela
-from oprig_workers.programs import pte
+from oprig_workers.pte import reading
 from oprig_workers.runners import fvp
 from oprig_workers.runners.protocol import Launch
 from tests.jobs import normal, op, step, weight
@@ -74,7 +74,7 @@ def records(client):
 def test_every_delegates_constants_count_beside_the_largest_arena(client, records, name):
     result, (*_, constants_in, arena_in) = records[name].result, MODES[name]
     assert result.verdict == "pass", result.message
-    program = pte.load(client.artifact(records[name], "program.pte"))
+    program = reading.load(client.artifact(records[name], "program.pte"))
     streams = [ethosu.load(delegate.blob) for delegate in program.delegates]
     want = dict.fromkeys(["sram", "dram", "flash"], 0)
     want[constants_in] += sum(len(stream.constants) for stream in streams)
@@ -105,7 +105,10 @@ def test_a_job_that_names_no_mode_has_the_stock_boards_pool(records):
 @pytest.mark.parametrize(("name", "fits"), [("u85 stock", True), ("stock board", False)])
 def test_firmware_for_the_exports_mode_takes_what_fits_its_pool(client, records, name, fits):
     job = Job.parse(records[name].job | {"measure_cycles": True})
-    program, memory = pte.load(client.artifact(records[name], "program.pte")), vela.memory_of(job)
+    program, memory = (
+        reading.load(client.artifact(records[name], "program.pte")),
+        vela.memory_of(job),
+    )
     kernels = frozenset(program.kernels)
     firmware = Firmware(None, BOARDS[2], 128, memory.system_config, "Sram_Only", kernels, 2**21, 0)
     misfits = list(fvp._misfits(firmware, Launch(job, program, [], {}, memory, None, 0)))

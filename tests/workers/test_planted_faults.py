@@ -9,7 +9,7 @@ from executorch.backends.arm.quantizer import EthosUQuantizer
 
 from oprig_simulators import ethosu
 from oprig_workers.compiling import lowering, quantizing, vela
-from oprig_workers.toolchain import shortcuts
+from oprig_workers.internals import shortcuts
 from tests.jobs import COSH, step
 from tests.workers.in_process import result_of
 

@@ -2,7 +2,7 @@
 
 import random
 
-from oprig_workers.toolchain import shortcuts
+from oprig_workers.internals import shortcuts
 from tests.serving import run_all, serving
 from tests.workers.test_jobs import CASES
 from tools.mixed_jobs import mixed_jobs

@@ -14,7 +14,7 @@ from oprig.job.schema import Job
 from oprig.job.targets import NPUS
 from oprig_simulators import ethosu, tosa
 from oprig_workers.compiling import vela
-from oprig_workers.programs import pte
+from oprig_workers.pte import reading
 from tests.jobs import COSH, normal, op
 from tests.serving import outcome, run_all
 
@@ -77,7 +77,7 @@ def test_the_delegate_is_the_scripts(client, records, script, target, tmp_path):
     ):
         script.main()
     programs = (tmp_path / "stock.pte").read_bytes(), client.artifact(record, "program.pte")
-    (theirs,), (ours,) = (pte.load(program).delegates for program in programs)
+    (theirs,), (ours,) = (reading.load(program).delegates for program in programs)
     if target.startswith("TOSA"):
         # The graphs name their tensors after the modules' own attributes.
         steps = [np.random.default_rng(0).integers(-3000, 3000, x.shape, np.int16)]
@@ -96,7 +96,7 @@ def test_the_result_shows_the_recipe(records):
 
 
 def scales(program):
-    values = (value.val for value in pte.load(program).plan.values)
+    values = (value.val for value in reading.load(program).plan.values)
     return [value.double_val for value in values if hasattr(value, "double_val")]
 
 

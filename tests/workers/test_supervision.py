@@ -12,7 +12,7 @@ import pytest
 from oprig import Client
 from oprig.job.limits import Limits
 from oprig.protocol.memory import job_limit_mib, usable_mib, usual_workers
-from oprig_workers.draft import Order
+from oprig_workers.messages.progress import Order
 from oprig_workers.supervision import child, toolchain
 from oprig_workers.toolchain.loop import explain_error
 from tests.jobs import COSH

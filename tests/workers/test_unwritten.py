@@ -14,9 +14,9 @@ from executorch.exir._serialize._program import deserialize_pte_binary, serializ
 from oprig_simulators import Fault
 from oprig_simulators.ethosu.program import Tensor
 from oprig_workers.programs.delegates import copied_out
-from oprig_workers.programs.kernel_call import Items, call_kernel
-from oprig_workers.programs.shadow import Action, Shadow, UnwrittenRead
-from oprig_workers.programs.slot import Slot
+from oprig_workers.pte.kernel_call import Items, call_kernel
+from oprig_workers.pte.shadow import Action, Shadow, UnwrittenRead
+from oprig_workers.pte.slot import Slot
 from tests.serving import outcome, run_all
 from tests.simulators.corstone import stand_in_program
 from tests.workers.test_programs import lowered
@@ -226,7 +226,7 @@ def test_exactly_the_elements_that_a_kernel_skips_are_unwritten(dtype):
 
 def test_packed_outputs_are_unpacked_low_half_first():
     packed, planned = np.array([0x71, 0x8F, 0x00], np.uint8), Tensor((1, 3), 1, 0)
-    unpacked = copied_out(packed, planned, Slot.holding(np.zeros(6, np.int8)), 0)
+    unpacked = copied_out(packed, planned, np.zeros(6, np.int8), 0)
     assert unpacked.view(np.int8).tolist() == [1, 7, -1, -8, 0, 0]
     with pytest.raises(Fault, match="has 3 bytes"):
-        copied_out(packed, planned, Slot.holding(np.zeros(6, np.uint8)), 0)
+        copied_out(packed, planned, np.zeros(6, np.uint8), 0)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from oprig import Job
-from oprig_workers.case import build_case
+from oprig_workers.cases.case import build_case
 from tests.jobs import normal, op
 
 

@@ -7,7 +7,7 @@ from oprig import load_suite
 from oprig_simulators import Corrupt, Fault, vulkan
 from oprig_simulators.errors import TimedOut
 from oprig_workers.compiling.backends import BACKENDS
-from oprig_workers.draft import Stop
+from oprig_workers.messages.stop import Stop
 from oprig_workers.runners import vgf_tools
 from tests.serving import ROOT, outcome, run_all
 from tests.simulators.corstone.checkout import write_script

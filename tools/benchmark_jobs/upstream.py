@@ -14,11 +14,10 @@ from executorch.backends.arm.test.tester import test_pipeline
 
 from oprig.job.limits import Limits
 from oprig.job.schema import Job
-from oprig_workers import transcript
-from oprig_workers.arrays import to_torch
-from oprig_workers.case import build_case
-from oprig_workers.compiling.quantizing import export
-from oprig_workers.model import ask_pytorch
+from oprig_workers.cases.case import build_case
+from oprig_workers.messages import transcript
+from oprig_workers.pytorch.model import ask_pytorch, export
+from oprig_workers.pytorch.tensors import to_torch
 from tools import models
 
 PIPELINES = {

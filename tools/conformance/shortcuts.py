@@ -12,7 +12,7 @@ from torch._ops import OpOverload
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
-from oprig_workers.toolchain import shortcuts
+from oprig_workers.internals import shortcuts
 
 _decompose = ExportedProgram.run_decompositions
 

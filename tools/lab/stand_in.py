@@ -3,7 +3,7 @@
 It loads in a fraction of a second, where the toolchain takes ten, so workers can be killed by the
 hundred. A job's labels tell it what to do: `sleep` (seconds), `until` (a file to wait for),
 `begun` (a file to make), `hoard` (MiB), `env` (log the environment), `find` (a cause), `babble`
-(send what is no draft), and `kill` (the worker).
+(send what is no progress), and `kill` (the worker).
 """
 
 import os
@@ -21,8 +21,9 @@ from oprig.protocol.records import Offer
 from oprig.protocol.result import Cause
 from oprig.rules.need import Need
 from oprig.rules.verdict import Finding
-from oprig_workers.draft import Draft, Order
-from oprig_workers.folder import JobFolder
+from oprig_workers.messages.facts import Facts
+from oprig_workers.messages.folder import JobFolder
+from oprig_workers.messages.progress import Order, Progress
 from oprig_workers.toolchain.__main__ import die_with
 
 
@@ -42,7 +43,7 @@ def offers() -> list[Offer]:
     ]
 
 
-def act(order: Order, folder: JobFolder) -> Draft:
+def act(order: Order, folder: JobFolder) -> Progress:
     job = Job.parse(order.job)
     if "begun" in job.labels:
         Path(job.labels["begun"]).touch()
@@ -58,13 +59,14 @@ def act(order: Order, folder: JobFolder) -> Draft:
         "\n".join([nonce, *os.environ.values()]) if "env" in job.labels else nonce
     )
     runner = Need.of(job).best_runner(order.offers)
-    draft = Draft(finished=True, runner=runner, success=f"stand-in {nonce}")
+    findings = []
     # While the file STAND_IN_BROKEN exists, the board gives wrong numbers.
     if runner == "fvp" and Path(os.environ.get("STAND_IN_BROKEN", "/nonexistent")).exists():
-        draft.findings.append(Finding("mismatch", "the board gives only zeros"))
+        findings.append(Finding("mismatch", "the board gives only zeros"))
     if "find" in job.labels:
-        draft.findings.append(Finding(cast(Cause, job.labels["find"]), "as it was told to"))
-    return draft
+        findings.append(Finding(cast(Cause, job.labels["find"]), "as it was told to"))
+    facts = Facts(runner=runner, findings=findings, success=f"stand-in {nonce}")
+    return Progress(facts=facts, finished=True)
 
 
 def main(descriptor: str, parent: str, folder: str) -> None:

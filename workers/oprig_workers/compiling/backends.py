@@ -1,13 +1,11 @@
 """How ExecuTorch is set up for each family of targets."""
 
-import importlib
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from subprocess import CalledProcessError
 from typing import Any
-from unittest import mock
 
 from executorch.backends.arm.ethosu import EthosUPartitioner
 from executorch.backends.arm.quantizer import EthosUQuantizer, TOSAQuantizer, VgfQuantizer
@@ -20,8 +18,9 @@ from oprig.job.schema import Job
 from oprig.job.targets import Family
 from oprig.protocol.exits import describe_exit
 from oprig_workers.compiling import vela
-from oprig_workers.compiling.build import Source
-from oprig_workers.draft import Stop
+from oprig_workers.internals import private
+from oprig_workers.messages.stop import Stop
+from oprig_workers.programs.program import Source
 
 Sources = dict[bytes, Source]
 
@@ -44,10 +43,9 @@ def _watch_nothing() -> Iterator[Sources]:
 
 @contextmanager
 def _watch_model_converter() -> Iterator[Sources]:
-    backend = importlib.import_module("executorch.backends.arm.vgf.backend")
-    convert, sources = backend.vgf_compile, {}
+    sources = {}
 
-    def watched(tosa: bytes, *args: Any, **kwargs: Any) -> bytes:
+    def watched(convert: Any, tosa: bytes, *args: Any, **kwargs: Any) -> bytes:
         try:
             blob = bytes(convert(tosa, *args, **kwargs))
         except RuntimeError as error:
@@ -57,7 +55,7 @@ def _watch_model_converter() -> Iterator[Sources]:
         sources[blob] = Source(bytes(tosa))
         return blob
 
-    with mock.patch.object(backend, "vgf_compile", watched):
+    with private.around("model converter", watched):
         yield sources
 
 

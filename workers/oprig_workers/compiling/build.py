@@ -3,18 +3,10 @@
 from dataclasses import dataclass, field
 
 from oprig.protocol.result import HostOp
-from oprig_workers.arrays import Array
-from oprig_workers.forms import Form
+from oprig_workers.cases.arrays import Array
 from oprig_workers.judging.reference import Reference
-
-
-@dataclass(frozen=True)
-class Source:
-    """What a delegate's blob was made from, and what its compiler thought of it."""
-
-    tosa: bytes
-    estimates: dict[str, int] = field(default_factory=dict)
-    """By the names of `Performance`."""
+from oprig_workers.programs.program import Source
+from oprig_workers.pytorch.forms import Form
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from oprig_workers import transcript
-from oprig_workers.draft import Stop
+from oprig_workers.messages import transcript
+from oprig_workers.messages.stop import Stop
 
 MOST_COMPLAINTS = 3
 OUR_PACKAGES = ("oprig", "oprig_workers", "oprig_simulators")

@@ -1,47 +1,20 @@
 """From an exported module to a `.pte`, with a record of what went where."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from typing import Any
 
 import torch
-from executorch.exir import EdgeCompileConfig, ExecutorchBackendConfig, to_edge_transform_and_lower
+from executorch.exir import ExecutorchBackendConfig, to_edge_transform_and_lower
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
 
 from oprig.protocol.result import HostOp
 from oprig_workers.compiling.backends import Backend
 from oprig_workers.compiling.build import Build
+from oprig_workers.internals import private
 
 NO_REASON = "the partitioner gives no reason"
 NO_PARTITIONER = "the target has no delegate"
-
-
-class _Witness:
-    """Sees the graph that a partitioner is given, and hears why it leaves a node out."""
-
-    def __init__(self, partitioner: Any) -> None:
-        self.edge_ops: list[str] = []
-        self.reasons: dict[tuple[str, str], str] = {}
-        self._tag_module = partitioner._tag_module
-        self._depth = 0
-        partitioner._tag_module = self._watch
-
-    def _watch(self, module: torch.fx.GraphModule, program: Any, reporter: Any, *rest: Any) -> Any:
-        # It calls itself for the branches of control flow, which the outer call has covered.
-        if not self._depth:
-            self.edge_ops = [op for _, op in calls_in(module)]
-        self._depth += 1
-        tags = self._tag_module(module, program, reporter, *rest)
-        self._depth -= 1
-        for node, reason in reporter._rejected_nodes.items():
-            if op := _op_name(node):
-                self.reasons[op, node.name] = " ".join(reason.split())
-        return tags
-
-    def reason(self, op: str, node: str) -> str:
-        # Lowering may rename a node.
-        alike = (reason for (other, _), reason in self.reasons.items() if other == op)
-        return self.reasons.get((op, node)) or next(alike, NO_REASON)
 
 
 def lower(
@@ -50,24 +23,34 @@ def lower(
     spec: Any,
     state: Sequence[str],
 ) -> Build:
-    aten_ops = [op for _, op in calls_in(exported.graph_module)]
+    aten_ops, sources, seen = _ops_in(exported.graph_module), {}, None
     partitioners = [backend.partitioner(spec)] if backend else []
-    witness = _Witness(partitioners[0]) if backend else None
-    with backend.watch() if backend else nullcontext({}) as sources:
+    with ExitStack() as watching:
+        if backend:
+            sources = watching.enter_context(backend.watch())
+            seen = watching.enter_context(private.watch_partitioner(partitioners[0], _ops_in))
         edge = to_edge_transform_and_lower(
-            exported,
-            partitioner=partitioners,
-            compile_config=EdgeCompileConfig(_check_ir_validity=False),
+            exported, partitioner=partitioners, compile_config=private.edge_config()
         )
     host_ops = [
-        HostOp(op=op, reason=witness.reason(op, node) if witness else NO_PARTITIONER)
+        HostOp(op=op, reason=_reason(seen, op, node) if seen else NO_PARTITIONER)
         for node, op in calls_in(edge.exported_program().graph_module)
     ]
     # Without this pass, a program's state starts as whatever its memory held.
     passes = [InitializedMutableBufferPass(list(state))] if state else []
     program = edge.to_executorch(ExecutorchBackendConfig(passes=passes))
-    edge_ops = witness.edge_ops if witness else [host_op.op for host_op in host_ops]
+    edge_ops = seen.ops if seen else [host_op.op for host_op in host_ops]
     return Build(bytes(program.buffer), aten_ops, edge_ops, host_ops, sources, _written(program))
+
+
+def _reason(seen: private.Partitioning, op: str, name: str) -> str:
+    alike = {node.name: why for node, why in seen.rejected.items() if _op_name(node) == op}
+    # Lowering may rename a node.
+    return " ".join((alike.get(name) or next(iter(alike.values()), NO_REASON)).split())
+
+
+def _ops_in(module: torch.nn.Module) -> list[str]:
+    return [op for _, op in calls_in(module)]
 
 
 def _written(program: Any) -> dict[str | int, int]:

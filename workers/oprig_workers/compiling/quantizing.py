@@ -1,7 +1,5 @@
 """Post-training quantization, with Arm's quantizer for the target."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,29 +11,16 @@ from executorch.backends.arm.quantizer.arm_quantizer import (
 from torchao.quantization.pt2e import ObserverBase
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
-from oprig.job.recipe import Quantizer
-from oprig.job.schema import Quantize
-from oprig_workers.arrays import Array, to_torch
-from oprig_workers.case import Case
-from oprig_workers.compiling.backends import Backend
-from oprig_workers.forms import Form
-from oprig_workers.model import Model
+from oprig.job.recipe import Recipe
+from oprig.job.schema import Job
+from oprig_workers.cases.arrays import Array
+from oprig_workers.cases.case import Case
+from oprig_workers.compiling.backends import BACKENDS
+from oprig_workers.pytorch.forms import Form
+from oprig_workers.pytorch.model import Model, export
+from oprig_workers.pytorch.references import Calibrated
 
 DWARFED = 100
-
-
-def export(module: torch.nn.Module, inputs: Sequence[Array]) -> torch.export.ExportedProgram:
-    return torch.export.export(module, tuple(map(to_torch, inputs)), strict=False)
-
-
-@dataclass(frozen=True)
-class Calibrated:
-    form: Form
-    """The quantized model."""
-    rewritten: list[Array]
-    """What the float model gives, after the passes that the quantizer begins with."""
-    reach: list[Array]
-    """The largest magnitude of each element, also on the samples that are like the inputs."""
 
 
 class _Unobserved(torch.fx.Interpreter):
@@ -47,7 +32,8 @@ class _Unobserved(torch.fx.Interpreter):
         return super().call_module(target, args, kwargs)
 
 
-def quantize(model: Model, case: Case, quantizer: Any, *, fold_weights: bool = True) -> Calibrated:
+def quantize(job: Job, model: Model, case: Case, *, fold_weights: bool = True) -> Calibrated:
+    quantizer = _quantizer(job)
     # With guards in the graph, the Arm passes fail on masked_fill and avg_pool2d.
     prepared = prepare_pt2e(export(model, case.inputs).module(check_guards=False), quantizer)
     form = Form.of(model, prepared)
@@ -79,13 +65,14 @@ def _dwarfs(sample: Array, own: Array) -> bool:
     return bool(0 < mine < theirs / DWARFED)
 
 
-def make_quantizer(settings: Quantize, backend: Backend, spec: Any) -> Any:
-    recipe = Quantizer.of(settings)
+def _quantizer(job: Job) -> Any:
+    recipe, backend = Recipe.of(job).quantizer, BACKENDS[job.canonical_target.family]
+    assert recipe is not None
     if recipe.scheme == "16a8w":
         config = get_symmetric_a16w8_quantization_config(recipe.per_channel, epsilon=recipe.epsilon)
     else:
         config = get_symmetric_quantization_config(recipe.per_channel, eps=recipe.epsilon)
-    quantizer = backend.quantizer(spec)
+    quantizer = backend.quantizer(backend.spec(job))
     quantizer.set_global(config)
     if recipe.symmetric_io:
         # This is all that upstream's `symmetric_io_quantization` does.

@@ -2,14 +2,12 @@
 
 import configparser
 import csv
-import importlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
-from unittest import mock
 
 from ethosu.vela.architecture_features import CONFIG_FILES_PATH, ArchitectureFeatures
 from ethosu.vela.errors import VelaError
@@ -19,8 +17,9 @@ from oprig.job.recipe import OWN_INI, STOCK_INI, Vela
 from oprig.job.schema import Job
 from oprig_simulators import ethosu
 from oprig_simulators.ethosu.memory import MAX_REGION_SIZE
-from oprig_workers.compiling.build import Source
-from oprig_workers.draft import Stop
+from oprig_workers.internals import private
+from oprig_workers.messages.stop import Stop
+from oprig_workers.programs.program import Memory, Source
 
 # The scratch pools of the stock Corstone firmware: in SRAM, or in DRAM behind an SRAM cache.
 SRAM_POOL = 2 * 2**20
@@ -28,19 +27,6 @@ DRAM_POOL = 64 * 2**20
 STOCK_CACHE = 384 * 2**10
 # Vela's areas of memory, by the figure that each counts towards, as its summary names them.
 AREAS = {"sram": ("sram",), "dram": ("dram",), "flash": ("on_chip_flash", "off_chip_flash")}
-
-
-@dataclass(frozen=True)
-class Memory:
-    """The memory of the board that a job runs on."""
-
-    system_config: str
-    memory_mode: str
-    compiled_for: str
-    """The program's memory mode. One that uses no cache also runs on a board that has one."""
-    arena_cache_size: int
-    scratch_pool: int
-    fast_scratch: int
 
 
 def memory_of(job: Job) -> Memory:
@@ -118,10 +104,9 @@ def compile_spec(job: Job) -> Any:
 @contextmanager
 def watch() -> Iterator[dict[bytes, Source]]:
     """Catch each call of Vela: left to itself, each delegate overwrites the last one's files."""
-    backend = importlib.import_module("executorch.backends.arm.ethosu.backend")
-    vela_compile, sources = backend.vela_compile, {}
+    sources = {}
 
-    def watched(tosa: bytes, flags: list[str], **options: Any) -> Any:
+    def watched(vela_compile: Any, tosa: bytes, flags: list[str], **options: Any) -> Any:
         board = _architecture(flags)
         with TemporaryDirectory(dir=".") as path:
             folder = Path(Path(path).name)
@@ -130,7 +115,7 @@ def watch() -> Iterator[dict[bytes, Source]]:
             sources[blob] = Source(bytes(tosa), _estimates(folder, board, blob))
         return compiled
 
-    with mock.patch.object(backend, "vela_compile", watched):
+    with private.around("vela", watched):
         yield sources
 
 
@@ -154,5 +139,4 @@ def _estimates(folder: Path, board: Any, blob: bytes) -> dict[str, int]:
 
 def _has_only_sram(board: Any) -> bool:
     """Vela then moves the constants to a port of its own invention, and lists them as flash."""
-    port = board._read_config(f"Memory_Mode.{board.memory_mode}", "const_mem_area", "Axi0")
-    return bool(port != board.const_mem_area.name)
+    return bool(private.configured_constants_port(board) != board.const_mem_area.name)

@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 from oprig.diagnosis.steps import Step, as_graph, needed, source_of, steps_of, writers
 from oprig.job.ops import split_name
 from oprig.job.schema import Job
-from oprig.protocol.result import Explanation, FaultyStage
+from oprig.protocol.result import Explanation, FaultyStage, Output
 from oprig.rules.symptom import Symptom, changes_shape
 from oprig.rules.verdict import FAILURES, root_cause
 from oprig_workers.explaining.layers import rank_layers
 from oprig_workers.explaining.probes import Probe, Prober
 from oprig_workers.explaining.search import first_wrong
-from oprig_workers.work import Work
+from oprig_workers.messages.facts import Facts
+from oprig_workers.pipeline.bench import Bench
 
 GOES_WRONG = {
     "mismatch": "whose numbers go wrong",
@@ -24,22 +25,22 @@ BACK_ENDS = {"ethos-u": "Vela", "vgf": "the model converter"}
 MOST_LAYERS = 20
 
 
-def explain(work: Work) -> Explanation | None:
+def explain(job: Job, facts: Facts, bench: Bench) -> Explanation | None:
     """None for a job that did not fail."""
-    root = root_cause(work.draft.findings, work.job.xfail)
+    root = root_cause(facts.findings, job.xfail)
     if root is None or root.cause not in FAILURES:
         return None
-    if root.cause == "quantization" and not changes_shape(root.cause, work.draft.outputs):
-        return _explain_quantization(work)
+    if root.cause == "quantization" and not changes_shape(root.cause, facts.outputs):
+        return _explain_quantization(job, bench)
     if root.cause not in GOES_WRONG:
         return Explanation(summary=f"No step's numbers are to blame: {root.message}")
-    if root.cause == "mismatch" and (lost := _explain_lost_write(work)):
+    if root.cause == "mismatch" and (lost := _explain_lost_write(job, facts.outputs)):
         return lost
-    prober = Prober(work)
+    prober = Prober(job, facts.outputs, bench)
     symptom = prober.run(prober.outputs).symptom
     if symptom is None or symptom.cause != root.cause:
-        return Explanation(summary=_not_repeated(work.job))
-    return _Inquiry(work.job, prober, symptom).explain()
+        return Explanation(summary=_not_repeated(job))
+    return _Inquiry(job, prober, symptom).explain()
 
 
 def _not_repeated(job: Job) -> str:
@@ -48,12 +49,12 @@ def _not_repeated(job: Job) -> str:
     return "The failure goes away without the steps that no output needs, or it comes and goes."
 
 
-def _explain_lost_write(work: Work) -> Explanation | None:
+def _explain_lost_write(job: Job, outputs: Sequence[Output]) -> Explanation | None:
     """No cut shows this: as a result, the value that was to be written is right."""
-    first = next((output for output in work.draft.outputs if output.rewritten), None)
+    first = next((output for output in outputs if output.rewritten), None)
     if not (first and first.writes and first.writes.startswith("$")):
         return None
-    if not (steps := writers(steps_of(as_graph(work.job)), first.writes)):
+    if not (steps := writers(steps_of(as_graph(job)), first.writes)):
         return None
     step = steps[0]
     return Explanation(
@@ -65,8 +66,8 @@ def _explain_lost_write(work: Work) -> Explanation | None:
     )
 
 
-def _explain_quantization(work: Work) -> Explanation:
-    layers = rank_layers(work, as_graph(work.job))
+def _explain_quantization(job: Job, bench: Bench) -> Explanation:
+    layers = rank_layers(as_graph(job), bench)
     worst = layers[0]
     return Explanation(
         summary=f"Quantization is to blame: the target agrees with the quantized model, but that "

@@ -8,12 +8,11 @@ from torch.fx.traceback import preserve_node_meta
 
 from oprig.job.schema import Job
 from oprig.protocol.result import LayerError
-from oprig_workers.arrays import Array
-from oprig_workers.case import build_case
-from oprig_workers.compiling.backends import BACKENDS
-from oprig_workers.compiling.quantizing import make_quantizer, quantize
-from oprig_workers.model import STEP, ask_pytorch
-from oprig_workers.work import Work
+from oprig_workers.cases.arrays import Array
+from oprig_workers.cases.case import build_case
+from oprig_workers.compiling.quantizing import quantize
+from oprig_workers.pipeline.bench import Bench
+from oprig_workers.pytorch.model import STEP, ask_pytorch
 
 
 class _PartlyQuantized(torch.fx.Interpreter):
@@ -34,20 +33,17 @@ class _PartlyQuantized(torch.fx.Interpreter):
         return super().run_node(node)
 
 
-def rank_layers(work: Work, graph: Job) -> list[LayerError]:
+def rank_layers(graph: Job, bench: Bench) -> list[LayerError]:
     """Quantize one step more at a time, with the scales of the whole model. The worst comes first.
 
     A step that only moves values adds nothing. If it forces a coarser scale on them, that shows
     in the step that makes them.
     """
-    assert graph.quantization is not None
-    case = build_case(graph, work.folder.blobs)
-    model, original = ask_pytorch(graph.plan, case, work.limits)
+    case = build_case(graph, bench.folder.blobs)
+    model, original = ask_pytorch(graph.plan, case, bench.limits)
     model.marks_steps = True
-    backend = BACKENDS[graph.canonical_target.family]
-    quantizer = make_quantizer(graph.quantization, backend, backend.spec(graph))
     with preserve_node_meta():
-        form = quantize(model, case, quantizer, fold_weights=False).form
+        form = quantize(graph, model, case, fold_weights=False).form
     module = form.module
     assert isinstance(module, torch.fx.GraphModule)
     owners = _owners(module)

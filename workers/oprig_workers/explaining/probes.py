@@ -10,15 +10,17 @@ from typing import Any
 
 from oprig.diagnosis.steps import as_graph, needed, returning_writes, steps_of
 from oprig.job.schema import Job
-from oprig.protocol.result import Result
+from oprig.protocol.result import Output, Result
 from oprig.rules.symptom import Symptom
-from oprig_workers.draft import Draft, Stage, Stop
-from oprig_workers.execute import execute
-from oprig_workers.folder import JobFolder
-from oprig_workers.work import Work
+from oprig_workers.internals import private
+from oprig_workers.messages.facts import Facts
+from oprig_workers.messages.folder import JobFolder
+from oprig_workers.messages.progress import Stage
+from oprig_workers.messages.stop import Stop
+from oprig_workers.pipeline.bench import Bench
+from oprig_workers.pipeline.execute import execute
+from oprig_workers.pipeline.journal import Journal
 
-# ExecuTorch's calls of Vela and of the model converter.
-BACK_END_CALLS = {"vela_compile", "vgf_compile"}
 SETTINGS: dict[str, Any] = {
     "explain": False,
     "keep_values": False,
@@ -42,11 +44,11 @@ class Probe:
 class Prober:
     """The inputs stay where they are in every part, so each keeps its values."""
 
-    def __init__(self, work: Work) -> None:
-        graph = returning_writes(as_graph(work.job), work.draft.outputs)
+    def __init__(self, job: Job, outputs: Sequence[Output], bench: Bench) -> None:
+        graph = returning_writes(as_graph(job), outputs)
         self.steps = steps_of(graph)
         self.outputs = list(map(str, graph.outputs or ()))
-        self._work = work
+        self._bench = bench
         self._fields = graph.to_json() | SETTINGS
         self._seen: dict[tuple[str | None, ...], Probe] = {}
 
@@ -62,31 +64,24 @@ class Prober:
         return self._seen[key]
 
     def _execute(self, job: Job) -> Probe:
-        # A draft of its own, which the supervisor never sees: a crash here changes no verdict.
-        own, draft, in_back_end = self._work.folder, Draft(), False
+        # A journal of its own, which the supervisor never sees: a crash here changes no verdict.
+        own, journal, in_back_end = self._bench.folder, Journal(), False
         with JobFolder(own.root / "probe").in_use() as folder:
             shutil.copytree(own.blobs, folder.blobs, copy_function=os.link, dirs_exist_ok=True)
+            no_cache = replace(self._bench.cache, most_bytes=0)
             try:
-                cache = replace(self._work.cache, most_bytes=0)
-                execute(
-                    replace(
-                        self._work, job=job, folder=folder, cache=cache, draft=draft, publish=_mute
-                    )
-                )
+                execute(job, replace(self._bench, folder=folder, cache=no_cache), journal)
             except Stop as stop:
-                draft.findings.append(stop.finding)
-                in_back_end = _passed_through(stop, BACK_END_CALLS)
-        result = draft.conclude(job, {}, {})
-        return Probe(result, Symptom.of(result), draft.stage, in_back_end)
+                journal.add(Facts(findings=[stop.finding]))
+                in_back_end = _came_from_back_end(stop)
+        result = journal.facts.conclude(job, {})
+        return Probe(result, Symptom.of(result), journal.progress.stage, in_back_end)
 
 
-def _mute(_: Draft) -> None:
-    pass
-
-
-def _passed_through(error: BaseException | None, functions: set[str]) -> bool:
+def _came_from_back_end(error: BaseException | None) -> bool:
     while error:
-        if any(frame.name in functions for frame in traceback.extract_tb(error.__traceback__)):
+        frames = traceback.extract_tb(error.__traceback__)
+        if any(private.is_back_end_call(frame.name) for frame in frames):
             return True
         error = error.__cause__ or error.__context__
     return False

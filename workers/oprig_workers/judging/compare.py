@@ -6,7 +6,7 @@ import numpy as np
 
 from oprig.protocol.result import Element, Output
 from oprig.rules.bounds import Bounds
-from oprig_workers.judging.reference import Array
+from oprig_workers.cases.arrays import Array
 
 
 def describe(index: int, got: Array, scale: float | None) -> Output:

@@ -5,7 +5,7 @@ import numpy as np
 
 from oprig.job.schema import Tolerance
 from oprig.rules.bounds import Bounds
-from oprig_workers.judging.reference import Array
+from oprig_workers.cases.arrays import Array
 
 # What the approximations of curves in a back end are held to by their own makers.
 SHARE = 1e-3

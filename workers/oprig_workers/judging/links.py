@@ -8,10 +8,11 @@ import numpy as np
 from oprig.job.schema import Tolerance
 from oprig.protocol.result import Output
 from oprig.rules.verdict import Finding
+from oprig_workers.cases.arrays import Array
 from oprig_workers.judging import quantization
 from oprig_workers.judging.compare import compare, describe, difference
 from oprig_workers.judging.defaults import bounds_for
-from oprig_workers.judging.reference import Array, Quantized, Reference, Rounding
+from oprig_workers.judging.reference import Quantized, Reference, Rounding
 
 # What is left of float32's limits, which count as infinities, after a model has scaled them.
 AS_GOOD_AS_INFINITE = 1e30

@@ -8,8 +8,9 @@ import numpy as np
 
 from oprig.job.schema import Tolerance
 from oprig.protocol.result import Output, QuantizationError
+from oprig_workers.cases.arrays import Array
 from oprig_workers.judging.grid import Grid
-from oprig_workers.judging.reference import Array, Parts, Quantized
+from oprig_workers.judging.reference import Parts, Quantized
 
 # A part that calibration has seen at this many steps has a grid that suits it.
 RESOLVED_STEPS = 8

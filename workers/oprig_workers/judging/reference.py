@@ -1,13 +1,10 @@
 """What one output should be, at each link from the user's model to the device."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from numpy.typing import NDArray
-
+from oprig_workers.cases.arrays import Array
 from oprig_workers.judging.grid import Grid
-
-Array = NDArray[Any]
 
 
 @dataclass(frozen=True)

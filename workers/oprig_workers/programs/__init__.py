@@ -1,1 +1,1 @@
-"""Reading a `.pte`, and executing it an instruction at a time."""
+"""Compiled programs, whatever their format, and the calls of their delegates."""

@@ -7,8 +7,7 @@ import numpy as np
 
 from oprig_simulators import Fault, ethosu, tosa
 from oprig_simulators.ethosu.program import Tensor
-from oprig_workers.arrays import Array
-from oprig_workers.programs.slot import Slot
+from oprig_workers.cases.arrays import Array, described
 
 RunTosa = Callable[[bytes, Sequence[Array]], list[Array]]
 
@@ -16,8 +15,8 @@ ETHOS_U_INPUTS = ("int8", "uint8", "int16", "int32", "bool")
 
 
 def split_arguments(
-    arguments: list[Slot], inputs: int, outputs: int
-) -> tuple[list[Slot], list[Slot]]:
+    arguments: Sequence[Array], inputs: int, outputs: int
+) -> tuple[Sequence[Array], Sequence[Array]]:
     if len(arguments) != inputs + outputs:
         raise Fault(
             f"the delegate has {inputs} inputs and {outputs} outputs, "
@@ -26,50 +25,52 @@ def split_arguments(
     return arguments[:inputs], arguments[inputs:]
 
 
-def run_tosa(simulator: RunTosa, blob: bytes, arguments: list[Slot]) -> None:
+def fill(sink: Array, data: bytes) -> None:
+    sink[...] = np.frombuffer(data, sink.dtype).reshape(sink.shape)
+
+
+def run_tosa(simulator: RunTosa, blob: bytes, arguments: Sequence[Array]) -> None:
     graph = tosa.load(blob)
     sources, sinks = split_arguments(arguments, len(graph.inputs), len(graph.outputs))
-    for index, (slot, spec) in enumerate(zip(arguments, graph.inputs + graph.outputs, strict=True)):
-        if slot.dtype != spec.dtype or math.prod(slot.shape) != spec.size:
+    specs = graph.inputs + graph.outputs
+    for index, (array, spec) in enumerate(zip(arguments, specs, strict=True)):
+        if (array.dtype, array.size) != (spec.dtype, spec.size):
             raise Fault(
-                f"argument {index} of the delegate is {slot.dtype}{slot.shape} in the program, "
+                f"argument {index} of the delegate is {described(array)} in the program, "
                 f"but {spec.dtype}{list(spec.shape)} in the TOSA graph"
             )
-    inputs = [
-        slot.in_memory_order.reshape(spec.shape).copy()
-        for slot, spec in zip(sources, graph.inputs, strict=True)
-    ]
-    for slot, output in zip(sinks, simulator(blob, inputs), strict=True):
-        slot.raw[:] = np.frombuffer(output.tobytes(), np.uint8)
+    inputs = [array.reshape(spec.shape).copy() for array, spec in zip(sources, specs, strict=False)]
+    for sink, output in zip(sinks, simulator(blob, inputs), strict=True):
+        fill(sink, output.tobytes())
 
 
-def run_ethos_u(blob: bytes, arguments: list[Slot], fast_scratch: int) -> None:
+def run_ethos_u(blob: bytes, arguments: Sequence[Array], fast_scratch: int) -> None:
     stream = ethosu.load(blob)
     sources, sinks = split_arguments(arguments, len(stream.inputs), len(stream.outputs))
-    for index, (slot, wanted) in enumerate(zip(sources, stream.inputs, strict=True)):
-        if slot.dtype.name not in ETHOS_U_INPUTS:
-            raise Fault(f"the Ethos-U runtime takes no {slot.dtype} input (input {index})")
-        if (slot.dtype.itemsize, slot.raw.size) != (wanted.element_size, wanted.nbytes):
+    for index, (array, wanted) in enumerate(zip(sources, stream.inputs, strict=True)):
+        if array.dtype.name not in ETHOS_U_INPUTS:
+            raise Fault(f"the Ethos-U runtime takes no {array.dtype} input (input {index})")
+        if (array.itemsize, array.nbytes) != (wanted.element_size, wanted.nbytes):
             raise Fault(
-                f"input {index} of the delegate is {slot.dtype}{slot.shape}, but Vela planned "
+                f"input {index} of the delegate is {described(array)}, but Vela planned "
                 f"{list(wanted.shape)} with elements of {wanted.element_size} bytes"
             )
-    outputs = ethosu.run(blob, [slot.raw for slot in sources], fast_scratch_size=fast_scratch)
-    for index, (slot, planned) in enumerate(zip(sinks, stream.outputs, strict=True)):
-        slot.raw[:] = copied_out(outputs[index], planned, slot, index)
+    outputs = ethosu.run(blob, sources, fast_scratch_size=fast_scratch)
+    for index, (sink, planned) in enumerate(zip(sinks, stream.outputs, strict=True)):
+        fill(sink, copied_out(outputs[index], planned, sink, index).tobytes())
 
 
-def copied_out(output: Array, planned: Tensor, slot: Slot, index: int) -> Array:
+def copied_out(output: Array, planned: Tensor, sink: Array, index: int) -> Array:
     """The runtime drops the padding of each row, and unpacks 4-bit values to int8."""
-    wanted, rows = slot.raw.size, math.prod(planned.shape[:-1])
+    wanted, rows = sink.nbytes, math.prod(planned.shape[:-1])
     if output.size == wanted:
         return output
-    if 2 * output.size == wanted and planned.element_size == 1 and slot.dtype == np.int8:
+    if 2 * output.size == wanted and planned.element_size == 1 and sink.dtype == np.int8:
         low_then_high: Array = np.stack([output << 4, output], axis=1).view(np.int8) >> 4
         return low_then_high.view(np.uint8).reshape(-1)
     if output.size < wanted or wanted % rows:
         raise Fault(
             f"output {index} of the delegate has {output.size} bytes, "
-            f"but the program expects {slot.dtype}{slot.shape}"
+            f"but the program expects {described(sink)}"
         )
     return output.reshape(rows, -1)[:, : wanted // rows].reshape(-1)

@@ -1,1 +1,1 @@
-"""What executes a program: each runner takes a `.pte` and inputs, and gives outputs."""
+"""What executes a program: each runner takes a program and inputs, and gives outputs."""

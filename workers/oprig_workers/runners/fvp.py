@@ -4,13 +4,11 @@ import os
 from collections.abc import Iterator
 from functools import cached_property
 
-from executorch.exir._serialize._program import deserialize_pte_binary
-
 from oprig.job.targets import Family, read_target, served_by
 from oprig.rules.need import configuration
 from oprig_simulators import corstone, ethosu
-from oprig_workers.draft import Stop
-from oprig_workers.programs.slot import STATIC, capacity_of
+from oprig_workers.messages.stop import Stop
+from oprig_workers.pte.reading import Pte
 from oprig_workers.runners.outside import from_raw, raw_inputs, time_left, tool_failures
 from oprig_workers.runners.protocol import Execution, Launch
 from oprig_workers.runners.simulated import check_reads
@@ -46,9 +44,9 @@ class Fvp:
             with tool_failures():
                 outcome = corstone.run(
                     rig,
-                    launch.program.pte,
+                    launch.program.data,
                     raw_inputs(launch),
-                    list(map(capacity_of, launch.program.output_specs)),
+                    [port.nbytes for port in launch.program.outputs],
                     log=launch.artifacts / "uart.txt",
                     timeout_s=time_left(launch),
                     # The counters are the NPU's, and a budget must not pass on their zero.
@@ -73,14 +71,13 @@ class Fvp:
 
 def _beyond_any_firmware(launch: Launch) -> str | None:
     program = launch.program
-    if not 1 <= (inputs := len(program.plan.inputs)) <= corstone.MOST_INPUTS:
+    assert isinstance(program, Pte)
+    if not 1 <= (inputs := len(program.inputs)) <= corstone.MOST_INPUTS:
         return f"the firmware takes 1 to {corstone.MOST_INPUTS} inputs, not {inputs}"
-    if any(spec.shape_dynamism != STATIC for spec in program.input_specs + program.output_specs):
+    if any(port and port.dynamic for port in (*program.inputs, *program.outputs)):
         return "the firmware's files hold no shapes, and the program's are dynamic"
-    if launch.job.program:
-        first = deserialize_pte_binary(program.pte).program.execution_plan[0].name
-        if first != program.plan.name:
-            return f"the firmware runs a program's first method, which is `{first}`"
+    if program.first_method != program.plan.name:
+        return f"the firmware runs a program's first method, which is `{program.first_method}`"
     return None
 
 

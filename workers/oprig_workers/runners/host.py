@@ -3,10 +3,11 @@
 from executorch.exir import schema
 
 from oprig.job.targets import Family, served_by
-from oprig_workers.arrays import to_numpy, to_torch
-from oprig_workers.programs import runtime
-from oprig_workers.programs.slot import Slot
-from oprig_workers.programs.walker import READERS
+from oprig_workers.pte import runtime
+from oprig_workers.pte.reading import Pte
+from oprig_workers.pte.slot import Slot
+from oprig_workers.pte.walker import READERS
+from oprig_workers.pytorch.tensors import to_numpy, to_torch
 from oprig_workers.runners.protocol import Execution, Launch
 from oprig_workers.runners.simulated import check_reads
 
@@ -38,6 +39,7 @@ class Host:
 
     def run(self, launch: Launch) -> Execution:
         program, arrays = launch.program, iter(launch.inputs)
+        assert isinstance(program, Pte)
         inputs = []
         for spec in (program.plan.values[row].val for row in program.plan.inputs):
             if isinstance(spec, schema.Tensor):
@@ -48,6 +50,6 @@ class Host:
                 inputs.append(to_torch(slot.array))
             else:
                 inputs.append(READERS[type(spec)](spec))
-        outputs = list(map(to_numpy, runtime.execute(program.pte, program.plan.name, inputs)))
+        outputs = list(map(to_numpy, runtime.execute(program.data, program.plan.name, inputs)))
         # The host's runtime starts with its memory zeroed, which a board's does not.
         return Execution(outputs, notes=optimized_notes(program.kernels) + check_reads(launch))

@@ -1,17 +1,15 @@
-"""What the runners that start another program have in common. Plug-ins may use it too."""
+"""What the runners that start another program have in common."""
 
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
-from executorch.exir import schema
 
 from oprig.protocol.result import Cause
 from oprig_simulators.errors import Broken, Exhausted, SimulatorError, TimedOut
-from oprig_workers.arrays import Array
-from oprig_workers.draft import Stop
-from oprig_workers.programs.slot import Slot
+from oprig_workers.cases.arrays import Array
+from oprig_workers.messages.stop import Stop
 from oprig_workers.runners.protocol import Launch
 
 CAUSES: dict[type[SimulatorError], Cause] = {
@@ -44,21 +42,23 @@ def tool_failures() -> Iterator[None]:
 
 def raw_inputs(launch: Launch) -> list[bytes]:
     """Each of the program's inputs as it lies in a board's memory."""
-    plan, arrays = launch.program.plan, iter(launch.inputs)
+    arrays = iter(launch.inputs)
     return [
-        next(arrays).transpose(spec.dim_order).tobytes()
-        if isinstance(spec, schema.Tensor)
-        else PLACEHOLDER
-        for spec in (plan.values[row].val for row in plan.inputs)
+        next(arrays).transpose(port.dim_order).tobytes() if port else PLACEHOLDER
+        for port in launch.program.inputs
     ]
 
 
 def from_raw(launch: Launch, outputs: Sequence[bytes]) -> list[Array]:
     """The program's outputs, from their bytes in a board's memory."""
-    slots = [Slot.on_its_own(spec) for spec in launch.program.output_specs]
-    got, want = list(map(len, outputs)), [slot.raw.size for slot in slots]
+    ports = launch.program.outputs
+    got, want = list(map(len, outputs)), [port.nbytes for port in ports]
     if got != want:
         raise Stop("lab", f"the board gave outputs of {got} bytes, but the program has {want}")
-    for slot, data in zip(slots, outputs, strict=True):
-        slot.raw[:] = np.frombuffer(data, np.uint8)
-    return [slot.array.copy() for slot in slots]
+    return [
+        np.frombuffer(data, port.dtype)
+        .reshape([port.shape[axis] for axis in port.dim_order])
+        .transpose(np.argsort(port.dim_order))
+        .copy()
+        for port, data in zip(ports, outputs, strict=True)
+    ]

@@ -7,9 +7,9 @@ from typing import Protocol
 
 from oprig.job.schema import Job
 from oprig.job.targets import Executed, Family
-from oprig_workers.arrays import Array
-from oprig_workers.compiling.vela import Memory
-from oprig_workers.programs.pte import Program
+from oprig_workers.cases.arrays import Array
+from oprig_workers.messages.facts import Facts
+from oprig_workers.programs.program import Memory, Program
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,10 @@ class Execution:
     measured: dict[str, int] = field(default_factory=dict)
     """By the names of `Performance`."""
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def facts(self) -> Facts:
+        return Facts(notes=self.notes)
 
 
 class Runner(Protocol):

@@ -9,7 +9,7 @@ from oprig.job.targets import PLUG_IN, Family
 from oprig.protocol.records import Offer
 from oprig.rules.need import Need
 from oprig.rules.verdict import one_line
-from oprig_workers.draft import Stop
+from oprig_workers.messages.stop import Stop
 from oprig_workers.runners.compile_only import CompileOnly
 from oprig_workers.runners.fvp import Fvp
 from oprig_workers.runners.host import Host

@@ -1,15 +1,14 @@
 """The runners that walk a program on the host, and give its delegates to a simulator."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from oprig.job.targets import Executed, Family, served_by
 from oprig_simulators import SimulatorError, Unsupported, ethosu, tosa, tosa_reference
+from oprig_workers.cases.arrays import Array
 from oprig_workers.programs.delegates import RunTosa, run_ethos_u, run_tosa
-from oprig_workers.programs.pte import Delegate
-from oprig_workers.programs.shadow import UnwrittenRead
-from oprig_workers.programs.slot import Slot
-from oprig_workers.programs.walker import walk
+from oprig_workers.programs.program import Delegate
+from oprig_workers.pte.shadow import UnwrittenRead
 from oprig_workers.runners.protocol import Execution, Launch
 from oprig_workers.runners.vgf_tools import converter_missing
 
@@ -31,27 +30,33 @@ class Simulated:
         return None
 
     def run(self, launch: Launch) -> Execution:
-        def graph_of(delegate: Delegate) -> bytes | None:
-            if delegate.backend == "TOSABackend":
-                return delegate.blob
-            if self.before_back_end:
-                return launch.tosa[delegate.blob]
-            if delegate.backend == "EthosUBackend" and launch.memory:
-                return None
-            raise Unsupported(f"a delegate of {delegate.backend}")
+        return Execution(launch.program.start(_Simulators(self, launch))(launch.inputs))
 
-        def count_inputs(delegate: Delegate) -> int:
-            graph = graph_of(delegate)
-            return len((ethosu.load(delegate.blob) if graph is None else tosa.load(graph)).inputs)
 
-        def run_delegate(delegate: Delegate, arguments: list[Slot]) -> None:
-            if (graph := graph_of(delegate)) is not None:
-                run_tosa(self.tosa_simulator, graph, arguments)
-            else:
-                assert launch.memory is not None
-                run_ethos_u(delegate.blob, arguments, launch.memory.fast_scratch)
+@dataclass(frozen=True)
+class _Simulators:
+    runner: Simulated
+    launch: Launch
 
-        return Execution(walk(launch.program, launch.inputs, run_delegate, count_inputs))
+    def count_inputs(self, delegate: Delegate) -> int:
+        graph = self._graph_of(delegate)
+        return len((ethosu.load(delegate.blob) if graph is None else tosa.load(graph)).inputs)
+
+    def run(self, delegate: Delegate, arguments: Sequence[Array]) -> None:
+        if (graph := self._graph_of(delegate)) is not None:
+            run_tosa(self.runner.tosa_simulator, graph, arguments)
+        else:
+            assert self.launch.memory is not None
+            run_ethos_u(delegate.blob, arguments, self.launch.memory.fast_scratch)
+
+    def _graph_of(self, delegate: Delegate) -> bytes | None:
+        if delegate.backend == "TOSABackend":
+            return delegate.blob
+        if self.runner.before_back_end:
+            return self.launch.tosa[delegate.blob]
+        if delegate.backend == "EthosUBackend" and self.launch.memory:
+            return None
+        raise Unsupported(f"a delegate of {delegate.backend}")
 
 
 NUMPY = Simulated(served_by("numpy"), tosa.run, before_back_end=False)

@@ -1,14 +1,14 @@
 """The runner `vulkan`: a program's VGF delegates on Vulkan, and the rest on the host."""
 
-import numpy as np
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from oprig.job.targets import Family, served_by
 from oprig_simulators import Fault, vulkan
 from oprig_simulators.errors import Broken
-from oprig_workers.programs.delegates import split_arguments
-from oprig_workers.programs.pte import Delegate
-from oprig_workers.programs.slot import Slot
-from oprig_workers.programs.walker import walk
+from oprig_workers.cases.arrays import Array, described
+from oprig_workers.programs.delegates import fill, split_arguments
+from oprig_workers.programs.program import Delegate
 from oprig_workers.runners.outside import time_left, tool_failures
 from oprig_workers.runners.protocol import Execution, Launch
 from oprig_workers.runners.vgf_tools import converter_missing
@@ -30,38 +30,40 @@ class Vulkan:
         return None
 
     def run(self, launch: Launch) -> Execution:
-        devices = set()
-
-        def run_delegate(delegate: Delegate, arguments: list[Slot]) -> None:
-            index = launch.program.delegates.index(delegate)
-            (launch.artifacts / f"delegate{index}.vgf").write_bytes(delegate.blob)
-            sources, sinks = split_arguments(arguments, *vulkan.arity(delegate.blob))
-            inputs = [slot.in_memory_order for slot in sources]
-            outcome = vulkan.run(
-                delegate.blob,
-                inputs,
-                timeout_s=time_left(launch),
-                workspace=launch.artifacts.parent,
-            )
-            _copy_out(outcome.outputs, sinks)
-            devices.add(outcome.device)
-
-        def count_inputs(delegate: Delegate) -> int:
-            return vulkan.arity(delegate.blob)[0]
-
+        layer = _Layer(launch)
         with tool_failures():
-            outputs = walk(launch.program, launch.inputs, run_delegate, count_inputs)
-        notes = [f"The VGF ran on Arm's emulation layer, on {device}." for device in devices]
+            outputs = launch.program.start(layer)(launch.inputs)
+        notes = [f"The VGF ran on Arm's emulation layer, on {name}." for name in layer.devices]
         return Execution(outputs, notes=notes)
 
 
-def _copy_out(outputs: list[bytes], sinks: list[Slot]) -> None:
+@dataclass
+class _Layer:
+    launch: Launch
+    devices: set[str] = field(default_factory=set)
+
+    def count_inputs(self, delegate: Delegate) -> int:
+        return vulkan.arity(delegate.blob)[0]
+
+    def run(self, delegate: Delegate, arguments: Sequence[Array]) -> None:
+        launch = self.launch
+        index = launch.program.delegates.index(delegate)
+        (launch.artifacts / f"delegate{index}.vgf").write_bytes(delegate.blob)
+        sources, sinks = split_arguments(arguments, *vulkan.arity(delegate.blob))
+        outcome = vulkan.run(
+            delegate.blob, sources, timeout_s=time_left(launch), workspace=launch.artifacts.parent
+        )
+        _copy_out(outcome.outputs, sinks)
+        self.devices.add(outcome.device)
+
+
+def _copy_out(outputs: list[bytes], sinks: Sequence[Array]) -> None:
     if len(outputs) != len(sinks):
         raise Fault(f"the VGF names {len(sinks)} outputs, but writes {len(outputs)}")
-    for index, (slot, output) in enumerate(zip(sinks, outputs, strict=True)):
-        if len(output) != slot.raw.size:
+    for index, (sink, output) in enumerate(zip(sinks, outputs, strict=True)):
+        if len(output) != sink.nbytes:
             raise Fault(
                 f"output {index} of the VGF has {len(output)} bytes, "
-                f"but the program expects {slot.dtype}{slot.shape}"
+                f"but the program expects {described(sink)}"
             )
-        slot.raw[:] = np.frombuffer(output, np.uint8)
+        fill(sink, output)

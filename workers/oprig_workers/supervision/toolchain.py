@@ -16,9 +16,10 @@ from oprig.protocol.assignment import Registration, without_secrets
 from oprig.protocol.exits import describe_exit
 from oprig.protocol.records import Offer
 from oprig.rules.verdict import Finding, one_line
-from oprig_workers import transcript
-from oprig_workers.draft import CRASH_CAUSES, Draft, Order, Stage
-from oprig_workers.folder import JobFolder
+from oprig_workers.messages import transcript
+from oprig_workers.messages.facts import Facts
+from oprig_workers.messages.folder import JobFolder
+from oprig_workers.messages.progress import CRASH_CAUSES, Order, Progress, Stage
 from oprig_workers.supervision.child import Child
 from oprig_workers.supervision.stopwatch import LONGEST_LOOK_S, LOOK_S, Stopwatch
 
@@ -57,22 +58,23 @@ class Toolchain:
         )
         return self._registration
 
-    def run(self, order: Order, timeout_s: float, over: threading.Event) -> Draft:
+    def run(self, order: Order, timeout_s: float, over: threading.Event) -> Facts:
         """Do the job whose files are in `job_folder`, unless `over` is set first."""
         self.warm_up()
         assert self._child is not None
         started = time.monotonic()
         self._child.send(order.model_dump_json())
-        draft = self._watch(self._child, timeout_s, over)
-        if draft.spent or not draft.finished:
+        last = self._watch(self._child, timeout_s, over)
+        if last.spent or not last.finished:
             self.close()
-        if draft.stale:
+        if last.stale:
             return self.run(order, timeout_s, over)
-        if draft.findings and shutil.disk_usage(self._folder).free < LEAST_FREE_BYTES:
+        facts = last.facts + Facts(timings={"total": time.monotonic() - started})
+        if facts.findings and shutil.disk_usage(self._folder).free < LEAST_FREE_BYTES:
             # A tool that cannot write fails in ways that look like its own.
-            draft.findings = [Finding("lab", "the worker's disk is full")]
-        draft.timings["total"] = round(time.monotonic() - started, 4)
-        return draft
+            full = Finding("lab", "the worker's disk is full")
+            return facts.model_copy(update={"findings": [full]})
+        return facts
 
     def close(self) -> None:
         if self._child:
@@ -94,26 +96,27 @@ class Toolchain:
         child.kill()
         return _without_toolchain(child.log)
 
-    def _watch(self, child: Child, timeout_s: float, over: threading.Event) -> Draft:
-        draft, watch = Draft(), Stopwatch()
-        while not (draft.finished or over.is_set()):
+    def _watch(self, child: Child, timeout_s: float, over: threading.Event) -> Progress:
+        last, watch = Progress(), Stopwatch()
+        while not (last.finished or over.is_set()):
             try:
                 update = child.receive(max(0, min(LOOK_S, timeout_s - watch.ran_s)))
             except EOFError:
                 log = transcript.tail(self.job_folder.log)
-                draft.cut_short(explain_death(child.exit_status(), draft.stage, log))
-                break
+                death = explain_death(child.exit_status(), last.stage, log)
+                return Progress(facts=last.cut_short(death))
             watch.look(stopped=not update and child.stopped())
             if update:
-                draft = Draft.model_validate_json(update)
-            elif reason := self._reason_to_stop(child, draft.stage, watch, timeout_s):
-                draft.cut_short(reason)
-                break
-        if draft.finished and watch.paused_s >= LONGEST_LOOK_S:
-            # The toolchain times its tools by a clock that ran on.
-            paused = Finding("lab", f"the worker was paused for {watch.paused_s:.0f} s")
-            draft.findings = [paused if f.cause == "timeout" else f for f in draft.findings]
-        return draft
+                last = Progress.model_validate_json(update)
+            elif reason := self._reason_to_stop(child, last.stage, watch, timeout_s):
+                return Progress(facts=last.cut_short(reason))
+        if watch.paused_s < LONGEST_LOOK_S:
+            return last
+        # The toolchain times its tools by a clock that ran on.
+        paused = Finding("lab", f"the worker was paused for {watch.paused_s:.0f} s")
+        findings = [paused if f.cause == "timeout" else f for f in last.facts.findings]
+        facts = last.facts.model_copy(update={"findings": findings})
+        return last.model_copy(update={"facts": facts})
 
     def _reason_to_stop(
         self, child: Child, stage: Stage, watch: Stopwatch, timeout_s: float

@@ -20,7 +20,8 @@ from oprig.protocol.assignment import CLAIM_WAIT_S, Assignment, Registration, un
 from oprig.protocol.records import Offer
 from oprig.protocol.result import Result
 from oprig.rules.verdict import Finding, conclude, one_line
-from oprig_workers.draft import Draft, Order
+from oprig_workers.messages.facts import Facts
+from oprig_workers.messages.progress import Order
 from oprig_workers.supervision.health import Health
 from oprig_workers.supervision.heartbeat import Heartbeat
 from oprig_workers.supervision.link import Link
@@ -112,12 +113,10 @@ class Worker:
                 for digest in set(job.blobs.values()):
                     (folder.blobs / digest).write_bytes(self._link.download(digest))
                 order = Order(job=assignment.job, limits=assignment.limits, offers=ready.offers)
-                draft = self._toolchain.run(order, job.timeout_s, over)
+                facts = self._toolchain.run(order, job.timeout_s, over)
                 if over.is_set():
                     return None
-                result = draft.conclude(
-                    job, self._toolchain.versions, self._upload_artifacts(draft)
-                )
+                result = (facts + self._upload_artifacts()).conclude(job, self._toolchain.versions)
             if reason := self._health.doubt(job, result):
                 # Before the report, so that the next attempt is not sent to the same runner.
                 self._announce()
@@ -129,21 +128,19 @@ class Worker:
     def _try_job(self, job: Job) -> Result:
         order = Order(job=job.to_json(), limits=Limits(), offers=self._toolchain.warm_up().offers)
         with self._toolchain.job_folder.in_use():
-            return self._toolchain.run(order, job.timeout_s, threading.Event()).conclude(
-                job, {}, {}
-            )
+            return self._toolchain.run(order, job.timeout_s, threading.Event()).conclude(job, {})
 
-    def _upload_artifacts(self, draft: Draft) -> dict[str, str]:
+    def _upload_artifacts(self) -> Facts:
         paths = sorted(self._toolchain.job_folder.artifacts.iterdir())
         if sum(path.stat().st_size for path in paths) <= PARCEL_BYTES:
             # If the service refuses them together, it may still take some singly.
             with suppress(TooLarge, NoSpace):
                 together = self._link.upload_together([path.read_bytes() for path in paths])
-                return {path.name: digest for path, digest in zip(paths, together, strict=True)}
-        digests = {}
+                return Facts(artifacts={p.name: d for p, d in zip(paths, together, strict=True)})
+        digests, notes = {}, []
         for path in paths:
             try:
                 digests[path.name] = self._link.upload(path.read_bytes())
             except (TooLarge, NoSpace) as error:
-                draft.notes.append(f"The artifact {path.name} was not kept: {error}")
-        return digests
+                notes.append(f"The artifact {path.name} was not kept: {error}")
+        return Facts(artifacts=digests, notes=notes)

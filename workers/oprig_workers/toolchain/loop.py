@@ -2,6 +2,7 @@
 
 import gc
 import os
+import time
 import traceback
 import warnings
 from contextlib import chdir, suppress
@@ -16,17 +17,20 @@ from oprig.job.schema import Job
 from oprig.protocol.assignment import Registration
 from oprig.protocol.memory import IDLE_TOOLCHAIN_MIB
 from oprig.rules.verdict import Finding
-from oprig_workers import transcript
-from oprig_workers.cache import Cache
-from oprig_workers.draft import Draft, Order, Stage, Stop
-from oprig_workers.execute import execute
 from oprig_workers.explaining.explain import explain
-from oprig_workers.folder import JobFolder
+from oprig_workers.internals import shortcuts
+from oprig_workers.messages import transcript
+from oprig_workers.messages.facts import Facts
+from oprig_workers.messages.folder import JobFolder
+from oprig_workers.messages.progress import Order, Progress, Stage
+from oprig_workers.messages.stop import Stop
+from oprig_workers.pipeline.bench import Bench
+from oprig_workers.pipeline.cache import Cache
+from oprig_workers.pipeline.execute import execute
+from oprig_workers.pipeline.journal import Journal
 from oprig_workers.runners.registry import find_runners
-from oprig_workers.toolchain import shortcuts
 from oprig_workers.toolchain.files import Files
 from oprig_workers.toolchain.versions import versions
-from oprig_workers.work import Work
 
 MOST_RESIDENT_BYTES = IDLE_TOOLCHAIN_MIB * 2**20
 # A small job ends before the first collection; a large one still frees as it goes.
@@ -48,24 +52,25 @@ def serve_jobs(pipe: Connection, worker_folder: Path, files: Files) -> None:
     gc.enable()
     pipe.send_bytes(registration.model_dump_json().encode())
 
-    def publish(draft: Draft) -> None:
+    def publish(progress: Progress) -> None:
         transcript.flush()
-        pipe.send_bytes(draft.model_dump_json().encode())
+        pipe.send_bytes(progress.model_dump_json().encode())
 
     folder, compiled = JobFolder.of_worker(worker_folder), count(1)
     with suppress(EOFError):
         while True:
             order = Order.model_validate_json(pipe.recv_bytes())
             if files.edited():
-                publish(Draft(stale=True, finished=True, spent=True))
+                publish(Progress(stale=True, finished=True, spent=True))
                 return
             transcript.send_to(folder.log)
             offered = replace(runners, offers=order.offers)
-            work = Work(Job.parse(order.job), order.limits, folder, offered, cache, publish)
+            job = Job.parse(order.job)
+            bench = Bench(order.limits, folder, offered, cache, time.monotonic() + job.timeout_s)
             # Vela cannot take a path with a space in it, so it is given relative ones.
             with chdir(folder.root):
-                publish(finish(work))
-            if not work.draft.cached:
+                publish(last := finish(job, bench, Journal(publish)))
+            if not last.facts.cached:
                 _tidy(thoroughly=next(compiled) % JOBS_PER_FULL_COLLECTION == 0)
 
 
@@ -83,23 +88,21 @@ def explain_error(error: Exception, stage: Stage) -> Finding:
     return Finding("lab" if isinstance(error, OSError) else "internal", message)
 
 
-def finish(work: Work) -> Draft:
+def finish(job: Job, bench: Bench, journal: Journal) -> Progress:
     """Execute a job. Whatever it raises becomes a finding."""
-    draft = work.draft
     try:
         try:
-            execute(work)
+            execute(job, bench, journal)
         except Stop as stop:
             if stop.__cause__:
                 traceback.print_exception(stop.__cause__)
-            draft.findings.append(stop.finding)
-        if work.job.explain:
-            with work.stage("second_opinion"):
-                draft.explanation = explain(work)
+            journal.add(Facts(findings=[stop.finding]))
+        if job.explain:
+            with journal.stage("second_opinion"):
+                journal.add(Facts(explanation=explain(job, journal.facts, bench)))
     except Exception as error:
         traceback.print_exc()
-        draft.cut_short(explain_error(error, draft.stage))
-        draft.spent = True
-    draft.finished = True
-    draft.spent |= psutil.Process(os.getpid()).memory_info().rss > MOST_RESIDENT_BYTES
-    return draft
+        facts = journal.progress.cut_short(explain_error(error, journal.progress.stage))
+        return Progress(facts=facts, finished=True, spent=True)
+    large = psutil.Process(os.getpid()).memory_info().rss > MOST_RESIDENT_BYTES
+    return Progress(facts=journal.facts, finished=True, spent=large)

@@ -1,0 +1,1 @@
+"""A job's tensors, made real as numpy arrays."""

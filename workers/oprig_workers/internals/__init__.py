@@ -1,0 +1,1 @@
+"""The one corner that knows the private names of ExecuTorch and Vela."""

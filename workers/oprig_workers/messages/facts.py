@@ -1,0 +1,61 @@
+"""What a stage finds out about a job. A result is the sum of them."""
+
+from collections import Counter
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from oprig.job.recipe import Recipe
+from oprig.job.schema import Job
+from oprig.job.targets import Executed
+from oprig.protocol.result import (
+    Blame,
+    CrossCheck,
+    Delegation,
+    Explanation,
+    Output,
+    Performance,
+    Result,
+)
+from oprig.rules.verdict import Finding, conclude
+
+
+class Facts(BaseModel):
+    """Apart from `findings` and `success`, the fields are those of a result."""
+
+    model_config = ConfigDict(frozen=True)
+
+    findings: list[Finding] = []
+    success: str = ""
+    """What was checked, for the message of a job with no finding."""
+    notes: list[str] = []
+    timings: dict[str, float] = {}
+    artifacts: dict[str, str] = {}
+    cached: bool = False
+    recipe: Recipe | None = None
+    delegation: Delegation | None = None
+    performance: Performance | None = None
+    runner: str | None = None
+    executed: Executed = "nothing"
+    outputs: list[Output] = []
+    blame: Blame | None = None
+    cross_check: CrossCheck | None = None
+    explanation: Explanation | None = None
+
+    def __add__(self, later: "Facts") -> "Facts":
+        """Findings, notes and timings add up. Anything else that `later` says replaces the old."""
+        timings = Counter(self.timings)
+        timings.update(later.timings)
+        sums = {
+            "findings": self.findings + later.findings,
+            "notes": self.notes + later.notes,
+            "timings": {stage: round(seconds, 4) for stage, seconds in timings.items()},
+        }
+        said = {name: getattr(later, name) for name in later.model_fields_set}
+        return self.model_copy(update=said | sums)
+
+    def conclude(self, job: Job, versions: dict[str, str]) -> Result:
+        # A pass has to be earned: it is never what is left when nothing was said.
+        silence = [] if self.success else [Finding("internal", "the job stopped, and said nothing")]
+        details: dict[str, Any] = dict(self) | {"findings": self.findings or silence}
+        return conclude(job, **details, versions=versions)

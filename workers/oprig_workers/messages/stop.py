@@ -1,0 +1,12 @@
+"""How any part of a worker ends a job early."""
+
+from oprig.protocol.result import Cause
+from oprig.rules.verdict import Finding
+
+
+class Stop(Exception):
+    """Ends a job with this finding."""
+
+    def __init__(self, cause: Cause, message: str) -> None:
+        super().__init__(message)
+        self.finding = Finding(cause, message)

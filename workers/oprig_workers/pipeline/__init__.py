@@ -1,0 +1,1 @@
+"""The way of one job through the toolchain. Start at `execute`."""

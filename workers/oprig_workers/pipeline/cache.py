@@ -1,0 +1,146 @@
+"""Compiled programs and their reference outputs, on disk. A verdict is never kept."""
+
+import hashlib
+import json
+import os
+import platform
+import tempfile
+import zipfile
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from platformdirs import user_cache_path
+
+from oprig.job.schema import Job
+from oprig.protocol.result import HostOp
+from oprig_workers.cases.arrays import numpy_dtype
+from oprig_workers.compiling.build import Build, Compiled
+from oprig_workers.judging.grid import Grid
+from oprig_workers.judging.reference import Parts, Quantized, Reference
+from oprig_workers.programs.program import Source
+
+DEFAULT_MIB = 2048
+# Any other field is part of the key, so a new one cannot be forgotten.
+NO_BEARING = {
+    *("name", "labels", "priority", "timeout_s", "cache", "xfail"),
+    *("runner", "cross_check", "measure_cycles", "tolerance", "expect"),
+    *("measure_noise", "explain", "keep_values"),
+}
+# The folder is looked through once this share of its size has been written.
+TRIM_AFTER = 0.05
+# All that an entry can make. Nothing is unpickled, as the folder may be shared.
+KINDS: dict[str, type] = {
+    kind.__name__: kind
+    for kind in (Compiled, Build, Source, HostOp, Reference, Quantized, Parts, Grid)
+}
+
+
+@dataclass
+class Cache:
+    """An entry appears whole or not at all, so workers share a folder without a lock."""
+
+    folder: Path
+    most_bytes: int
+    toolchain: str
+    _written: float = float("inf")
+
+    @classmethod
+    def from_environment(cls, toolchain: str) -> "Cache":
+        folder = os.environ.get("OPRIG_CACHE_DIR") or user_cache_path("oprig")
+        size = os.environ.get("OPRIG_CACHE_MIB") or str(DEFAULT_MIB)
+        if not size.isdecimal():
+            raise SystemExit(f"OPRIG_CACHE_MIB is {size!r}, and should be a whole number")
+        # PyTorch's sums depend on the processor's vector width.
+        processor = f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"
+        programs = Path(folder).expanduser().resolve() / "programs"
+        return cls(programs, int(size) * 2**20, f"{toolchain} {processor}")
+
+    def get(self, job: Job) -> Compiled | None:
+        if not (job.cache and self.most_bytes):
+            return None
+        path = self._path(job)
+        # Each member of a zip file has a checksum. Whatever is wrong, compiling mends it.
+        with suppress(Exception), zipfile.ZipFile(path) as entry:
+            compiled = _read(entry, path.stem)
+            with suppress(OSError):
+                os.utime(path)
+            return compiled
+        return None
+
+    def put(self, job: Job, compiled: Compiled) -> None:
+        if not self.most_bytes:
+            return
+        path = self._path(job)
+        # A full or read-only disk costs only the next job's time.
+        with suppress(OSError):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            handle, part = tempfile.mkstemp(".part", dir=self.folder)
+            try:
+                with os.fdopen(handle, "wb") as file, zipfile.ZipFile(file, "w") as entry:
+                    _write(entry, compiled, path.stem)
+                self._written += Path(part).replace(path).stat().st_size
+            finally:
+                Path(part).unlink(missing_ok=True)
+            if self._written > TRIM_AFTER * self.most_bytes:
+                self._trim()
+
+    def _path(self, job: Job) -> Path:
+        fields = job.model_dump(mode="json", exclude=NO_BEARING)
+        key = json.dumps([self.toolchain, fields], sort_keys=True)
+        return self.folder / f"{hashlib.sha256(key.encode()).hexdigest()}.zip"
+
+    def _trim(self) -> None:
+        """Drop the entries that were used longest ago."""
+        self._written, entries = 0, []
+        for path in (*self.folder.glob("*.zip"), *self.folder.glob("*.part")):
+            with suppress(FileNotFoundError):
+                status = path.stat()
+                entries.append((status.st_mtime, status.st_size, path))
+        room = (1 - TRIM_AFTER) * self.most_bytes
+        for _, size, path in sorted(entries, reverse=True):
+            if (room := room - size) < 0:
+                path.unlink(missing_ok=True)
+
+
+def _write(entry: zipfile.ZipFile, compiled: Compiled, key: str) -> None:
+    def plain(value: Any) -> Any:
+        """As JSON, with whatever JSON lacks under the name of its kind."""
+        kind = type(value).__name__
+        if isinstance(value, bytes):
+            entry.writestr(name := str(len(entry.filelist)), value)
+            return {kind: name}
+        if isinstance(value, np.ndarray):
+            return {kind: [plain(value.tobytes()), value.dtype.name, value.shape]}
+        if kind in KINDS:
+            fields = value._asdict() if isinstance(value, Grid) else vars(value)
+            return {kind: {name: plain(field) for name, field in fields.items()}}
+        if isinstance(value, dict):
+            return {kind: [plain([*pair]) for pair in value.items()]}
+        return list(map(plain, value)) if isinstance(value, list) else value
+
+    entry.writestr("index.json", json.dumps([key, plain(replace(compiled, form=None))]))
+
+
+def _read(entry: zipfile.ZipFile, key: str) -> Compiled:
+    def made(value: Any) -> Any:
+        if not isinstance(value, dict):
+            return list(map(made, value)) if isinstance(value, list) else value
+        ((kind, contents),) = value.items()
+        if kind == "bytes":
+            return entry.read(contents)
+        if kind == "ndarray":
+            data, dtype, shape = made(contents)
+            return np.frombuffer(data, numpy_dtype(dtype)).reshape(shape)
+        if kind == "dict":
+            return dict(made(contents))
+        return KINDS[kind](**{name: made(field) for name, field in contents.items()})
+
+    own_key, contents = json.loads(entry.read("index.json"))
+    if own_key != key:
+        raise ValueError("this is another job's entry")
+    compiled: Compiled = made(contents)
+    return compiled

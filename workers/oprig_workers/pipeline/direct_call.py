@@ -1,0 +1,138 @@
+"""A job with `out`: one kernel, called with arguments that export would never let through."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from executorch.exir import schema
+from executorch.exir.tensor import memory_format_enum, scalar_type_enum
+
+from oprig.job.arguments import Call, Operand, TorchName, is_out
+from oprig.job.limits import Limits
+from oprig.job.schema import Job
+from oprig.protocol.result import Delegation
+from oprig_workers.cases import arrays
+from oprig_workers.cases.arrays import Array
+from oprig_workers.cases.case import Case
+from oprig_workers.judging.expectations import check_budgets, check_delegation
+from oprig_workers.judging.links import judge
+from oprig_workers.judging.reference import Reference, Rounding
+from oprig_workers.messages.facts import Facts
+from oprig_workers.messages.stop import Stop
+from oprig_workers.pipeline.bench import Bench
+from oprig_workers.pte import runtime
+from oprig_workers.pte.kernel_call import Items, call_kernel
+from oprig_workers.pte.slot import Slot
+from oprig_workers.pytorch import rounding
+from oprig_workers.pytorch.model import ask_pytorch, aten_op
+from oprig_workers.pytorch.references import in_floats
+from oprig_workers.runners.host import optimized_notes
+
+ON_THE_HOST = ("executorch", "numpy")
+LISTS = {
+    "int": schema.IntList,
+    "float": schema.DoubleList,
+    "bool": schema.BoolList,
+    "Tensor": schema.TensorList,
+    "Tensor?": schema.OptionalTensorList,
+}
+
+
+@dataclass(frozen=True)
+class KernelCall:
+    job: Job
+    case: Case
+    kernel: str
+    references: list[Reference]
+    arguments: list[Any]
+    outs: list[Slot]
+
+    @property
+    def facts(self) -> Facts:
+        job = self.job
+        return Facts(
+            runner=job.acceptable_runners[0],
+            executed="kernels",
+            delegation=Delegation(count=0),
+            findings=[*check_delegation(job, 0, []), *check_budgets(job.expect, None)],
+            notes=optimized_notes([self.kernel]),
+        )
+
+
+def plan(job: Job, case: Case, limits: Limits) -> KernelCall:
+    call = job.plan.calls["op"]
+    kernel = f"aten::{call.overload}"
+    if job.expect.executed not in (None, "kernels") or job.runner == "none":
+        raise Stop("no_runner", "a job with `out` calls a CPU kernel, and compiles nothing")
+    if (runner := job.acceptable_runners[0]) not in ON_THE_HOST:
+        raise Stop("no_runner", f"a job with `out` runs on the host, and cannot go to `{runner}`")
+    if not runtime.has_kernel(kernel):
+        raise Stop("unsupported", f"ExecuTorch's runtime has no kernel {kernel}")
+    references = [Reference(expected=array) for array in case.expected or ()]
+    if not (references or job.expect.refusal):
+        references = [r for r in in_floats(*ask_pytorch(job.plan, case, limits)) if not r.writes]
+    return KernelCall(job, case, kernel, references, *_arguments(kernel, call, case))
+
+
+def run(call: KernelCall) -> list[Array] | runtime.Refused:
+    """Gives the out tensors, or the refusal that the job expects."""
+    try:
+        call_kernel(call.kernel, call.arguments)
+    except runtime.Refused as refusal:
+        if not call.job.expect.refusal:
+            raise
+        return refusal
+    return [out.array.copy() for out in call.outs]
+
+
+def judge_call(call: KernelCall, got: list[Array] | runtime.Refused, bench: Bench) -> Facts:
+    job = call.job
+    if isinstance(got, runtime.Refused):
+        return Facts(success=f"as expected, {got}")
+    arrays.save(bench.folder.artifacts, "output", got)
+    if job.expect.refusal:
+        raise Stop("accepted", f"the kernel {call.kernel} accepts a call that it should reject")
+    judgement = judge(got, call.references, job.tolerance)
+    if judgement.mismatches:
+        # PyTorch may reject a call that the kernel takes.
+        with suppress(Stop):
+            model, _ = ask_pytorch(job.plan, call.case, bench.limits)
+            roundings = list(map(Rounding, rounding.of_model(model, call.case)))
+            judgement = judge(got, call.references, job.tolerance, roundings)
+    arrays.save(bench.folder.artifacts, "reference", judgement.wants)
+    success = f"the kernel {call.kernel} gives the expected result"
+    return Facts(outputs=judgement.outputs, findings=judgement.findings, success=success)
+
+
+def _arguments(kernel: str, call: Call, case: Case) -> tuple[list[Any], list[Slot]]:
+    """The kernel's arguments as a program would hold them, and the out tensors among them."""
+    tensors = case.fed | case.constants
+
+    def convert(kind: str, value: Any) -> Any:
+        if isinstance(value, Operand):
+            return Slot.holding(tensors[value.location], resizable=value.tensor.resizable)
+        if isinstance(value, list):
+            item = re.sub(r"\[\d*\]\??$", "", kind)
+            return Items(LISTS[item], [convert(item, each) for each in value])
+        if kind.startswith("Tensor") and value is not None:
+            raise Stop("invalid_job", f"the kernel {kernel} takes a tensor here, not {value!r}")
+        return _encode(getattr(torch, value.name) if isinstance(value, TorchName) else value)
+
+    defaults = {
+        argument.name: argument.default_value for argument in aten_op(call)._schema.arguments
+    }
+    parameters = call.overload.parameters
+    values = [convert(p.type, (defaults | call.arguments)[p.name]) for p in parameters]
+    outs = [value for p, value in zip(parameters, values, strict=True) if is_out(p)]
+    return [*values, outs[0] if len(outs) == 1 else Items(schema.TensorList, outs)], outs
+
+
+def _encode(value: Any) -> Any:
+    """A program holds dtypes and memory formats as numbers."""
+    if isinstance(value, torch.dtype):
+        return int(scalar_type_enum(value))
+    if isinstance(value, torch.memory_format):
+        return memory_format_enum(value)
+    return 0 if isinstance(value, torch.layout) else value

@@ -1,0 +1,42 @@
+"""The record of a job in hand. It only grows."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+
+from oprig_simulators import Fault, Unsupported
+from oprig_workers.messages.facts import Facts
+from oprig_workers.messages.progress import Progress, Stage
+from oprig_workers.messages.stop import Stop
+
+Stages = Callable[[Stage], AbstractContextManager[None]]
+"""`Journal.stage`, for work that spans several."""
+
+
+class Journal:
+    def __init__(self, publish: Callable[[Progress], None] = lambda progress: None) -> None:
+        self._publish = publish
+        self._stage: Stage = "prepare"
+        self.facts = Facts()
+
+    @property
+    def progress(self) -> Progress:
+        return Progress(stage=self._stage, facts=self.facts)
+
+    def add(self, facts: Facts) -> None:
+        self.facts += facts
+
+    @contextmanager
+    def stage(self, name: Stage) -> Iterator[None]:
+        """Tell the supervisor, keep the time, and turn a simulator's errors into findings."""
+        self._stage = name
+        self._publish(self.progress)
+        start = time.monotonic()
+        try:
+            yield
+        except Fault as error:
+            raise Stop("run", str(error)) from error
+        except Unsupported as error:
+            raise Stop("unsupported", f"oprig cannot simulate this: {error}") from error
+        finally:
+            self.add(Facts(timings={name: time.monotonic() - start}))

@@ -1,0 +1,67 @@
+"""Getting a program to a runner: what the runner is given, and which one it is."""
+
+from dataclasses import dataclass
+
+from oprig.job.schema import Job
+from oprig.job.targets import Executed
+from oprig.protocol.result import Performance
+from oprig_workers.cases.case import Case
+from oprig_workers.compiling import vela
+from oprig_workers.messages.facts import Facts
+from oprig_workers.messages.stop import Stop
+from oprig_workers.pipeline.bench import Bench
+from oprig_workers.pipeline.subject import Subject
+from oprig_workers.runners.protocol import Launch, Runner
+from oprig_workers.runners.registry import Runners
+
+
+@dataclass(frozen=True)
+class Choice:
+    name: str
+    runner: Runner
+    executed: Executed
+    passed_over: list[str]
+    """Why each runner that would have been better does not take the job."""
+
+    @property
+    def facts(self) -> Facts:
+        notes = [f"Ran on `{self.name}`, as there is {reason}." for reason in self.passed_over]
+        success = "compiles as expected; nothing was run" * (self.executed == "nothing")
+        return Facts(runner=self.name, executed=self.executed, notes=notes, success=success)
+
+
+def launch_of(
+    job: Job, case: Case, subject: Subject, bench: Bench, performance: Performance | None
+) -> Launch:
+    """This also keeps the TOSA graphs as artifacts."""
+    delegates, artifacts = subject.program.delegates, bench.folder.artifacts
+    graphs = {blob: source.tosa for blob, source in subject.sources.items()}
+    graphs |= {d.blob: d.blob for d in delegates if d.backend == "TOSABackend"}
+    for index, delegate in enumerate(delegates):
+        if delegate.blob in graphs:
+            (artifacts / f"delegate{index}.tosa").write_bytes(graphs[delegate.blob])
+    memory = vela.memory_of(job) if job.canonical_target.npu else None
+    scratch = performance and performance.scratch_bytes
+    if memory and scratch and scratch.value > memory.scratch_pool:
+        raise Stop(
+            "budget",
+            f"the program needs {scratch.value:,} bytes of scratch memory, but a board in the "
+            f"mode {memory.memory_mode} has a pool of {memory.scratch_pool:,}; Vela uses less "
+            "with `arena_cache_size` or `optimise: Size`",
+        )
+    return Launch(job, subject.program, case.inputs, graphs, memory, artifacts, bench.deadline)
+
+
+def choose_runner(launch: Launch, runners: Runners) -> Choice:
+    job = launch.job
+    name, passed_over = runners.choose(launch)
+    runner = runners.by_name[name]
+    executed = runner.executes[job.canonical_target.family]
+    if not launch.program.delegates and executed != "nothing":
+        executed = "kernels"
+    if (asked := job.expect.executed) not in (None, executed):
+        reason = f"the job asks for `{asked}`, but `{name}` would execute `{executed}`"
+        raise Stop("no_runner", "; ".join([reason, *passed_over]))
+    if executed == "nothing" and job.expect.outputs:
+        raise Stop("invalid_job", f"`{name}` runs nothing, so `expect.outputs` cannot be checked")
+    return Choice(name, runner, executed, passed_over)

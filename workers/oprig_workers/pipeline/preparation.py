@@ -1,0 +1,32 @@
+"""The first stage: what a job says of itself, and its tensors."""
+
+from oprig.job.recipe import Recipe
+from oprig.job.schema import Job
+from oprig_workers.cases import arrays
+from oprig_workers.cases.case import Case, build_case
+from oprig_workers.compiling.backends import BACKENDS
+from oprig_workers.messages.facts import Facts
+from oprig_workers.pipeline.bench import Bench
+from oprig_workers.pipeline.journal import Stages
+from oprig_workers.pytorch.step_values import save_values
+
+
+def describe(job: Job) -> Facts:
+    target = job.canonical_target
+    backend = BACKENDS.get(target.family)
+    unused = sorted(job.options.model_fields_set - (backend.options if backend else set()))
+    notes = [f"options.{name} has no effect on {target.name}." for name in unused]
+    return Facts(
+        notes=[target.note, *notes] if target.note else notes,
+        recipe=None if job.program or job.out else Recipe.of(job),
+    )
+
+
+def prepare(job: Job, bench: Bench, stage: Stages) -> Case:
+    with stage("prepare"):
+        case = build_case(job, bench.folder.blobs)
+        arrays.save(bench.folder.artifacts, "input", case.inputs)
+    if job.keep_values:
+        with stage("reference"):
+            save_values(job, case, bench.limits, bench.folder.artifacts)
+    return case

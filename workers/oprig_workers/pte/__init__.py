@@ -1,0 +1,1 @@
+"""ExecuTorch's programs: read, and executed an instruction at a time."""

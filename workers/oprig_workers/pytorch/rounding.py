@@ -1,0 +1,127 @@
+"""How far the rounding of floats can move an output where a sum cancels.
+
+The model is evaluated again with its values nudged by a few last places. An element that then
+moves by far more than its own last places is what is left of much larger terms.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils._pytree import tree_leaves, tree_map
+
+from oprig_workers.cases.arrays import Array
+from oprig_workers.cases.case import Case
+from oprig_workers.judging.defaults import MOST_ATOL
+from oprig_workers.pytorch.model import Evaluation, Model, aten_op
+from oprig_workers.pytorch.tensors import to_numpy, to_torch, torch_dtype
+
+TRIALS = 3
+# A long sum is off by several last places. The narrow floats are summed in float32.
+LAST_PLACES = 16
+# The trials are a sample, so the worst case lies further out than any of them.
+MARGIN = 4
+# An element cancels if it moves this many times as far as a nudge of its own would take it.
+CANCELS = 8
+
+
+def of_model(model: Model, case: Case) -> list[float]:
+    """For what the model returns and then what it writes."""
+    random = torch.Generator().manual_seed(0)
+    reach = [0.0]
+
+    def measure(tensor: torch.Tensor) -> torch.Tensor:
+        reach.append(_last_places(tensor))
+        return tensor
+
+    def nudge(tensor: torch.Tensor) -> torch.Tensor:
+        return _nudged(tensor, _share(tensor.dtype), random)
+
+    def nudge_given(tensor: torch.Tensor) -> torch.Tensor:
+        return _nudged(tensor, _share(torch.promote_types(tensor.dtype, torch.float32)), random)
+
+    def trials() -> Iterator[list[Array]]:
+        # In float64, the reference shows what it has itself lost inside an op.
+        for given, made in [(torch.Tensor.double, None), *[(nudge_given, nudge)] * TRIALS]:
+            # An op may insist on a dtype, or on a matrix that is exactly symmetric.
+            with suppress(RuntimeError):
+                yield _evaluate(model, case, given, made)
+
+    return _cancelled(_evaluate(model, case, measure, measure), trials(), max(reach))
+
+
+def of_program(
+    run: Callable[[list[Array]], list[Array]], inputs: Sequence[Array], plain: Sequence[Array]
+) -> list[float]:
+    """Without a model, the program itself is run on nudged inputs."""
+    random, tensors = torch.Generator().manual_seed(0), list(map(to_torch, inputs))
+    share = _share(torch.float32)
+    nudged = ([to_numpy(_nudged(t, share, random)) for t in tensors] for _ in range(TRIALS))
+    return _cancelled(plain, map(run, nudged), max(map(_last_places, tensors), default=0.0))
+
+
+def could_explain(needed: float, inputs: Sequence[Array]) -> bool:
+    """Whether `of_program` can come to as much as this."""
+    return needed <= _most(max((_last_places(to_torch(a)) for a in inputs), default=0.0))
+
+
+def _evaluate(
+    model: Model, case: Case, given: Callable[[Any], Any], made: Callable[[Any], Any] | None
+) -> list[Array]:
+    def change(value: Any, how: Callable[[Any], Any]) -> Any:
+        return how(value) if _is_wide_float(value) else value
+
+    tensors = {at: change(to_torch(a), given) for at, a in (case.fed | case.constants).items()}
+    evaluation = Evaluation(tensors)
+    for name, call in model.plan.calls.items():
+        result = evaluation.step(name, call)
+        if made and not any(returned.alias_info for returned in aten_op(call)._schema.returns):
+            evaluation.results[name] = tree_map(lambda leaf: change(leaf, made), result)
+    written = [tensors[write.at] for write in model.writes]
+    return [to_numpy(tensor) for tensor in tree_leaves([evaluation.outputs(model.plan), written])]
+
+
+def _cancelled(plain: Sequence[Array], trials: Iterable[list[Array]], reach: float) -> list[float]:
+    furthest = [0.0] * len(plain)
+    for trial in trials:
+        furthest = list(map(max, furthest, map(_movement, trial, plain)))
+    return [min(MARGIN * moved, _most(reach)) for moved in furthest]
+
+
+def _most(reach: float) -> float:
+    """A nudge across the edge of a `floor` moves an output by a unit, which is no rounding."""
+    return max(MOST_ATOL, MARGIN * reach)
+
+
+def _movement(trial: Array, plain: Array) -> float:
+    if trial.shape != plain.shape or plain.dtype.kind in "biuc":
+        return 0.0
+    want = plain.astype(np.float64)
+    with np.errstate(all="ignore"):
+        moved = np.abs(trial.astype(np.float64) - want)
+        cancels = moved > CANCELS * _share(torch_dtype(plain.dtype)) * np.abs(want)
+    return float(moved.max(where=cancels & np.isfinite(moved), initial=0))
+
+
+def _is_wide_float(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.is_floating_point() and value.itemsize > 1
+
+
+def _share(dtype: torch.dtype) -> float:
+    return torch.finfo(dtype).eps * (LAST_PLACES if dtype.itemsize >= 4 else 1)
+
+
+def _last_places(tensor: torch.Tensor) -> float:
+    if not (_is_wide_float(tensor) and tensor.numel()):
+        return 0.0
+    return _share(tensor.dtype) * float(tensor.abs().nan_to_num(0, 0).max())
+
+
+def _nudged(tensor: torch.Tensor, share: float, random: torch.Generator) -> torch.Tensor:
+    if not _is_wide_float(tensor):
+        return tensor
+    signs = torch.randint(0, 2, tensor.shape, generator=random, dtype=torch.int8) * 2 - 1
+    # Into a tensor of the same strides, which a later view counts on.
+    return torch.empty_like(tensor).copy_(tensor.double() * (1 + share * signs.double()))
