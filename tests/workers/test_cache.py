@@ -2,37 +2,44 @@ import importlib.util
 import os
 import random
 import shutil
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pytest
 
 from oprig import Job
+from oprig.job.arguments import TorchName
 from oprig.protocol.result import HostOp
+from oprig_workers.cases.case import build_case
 from oprig_workers.compiling.build import Build, Compiled
-from oprig_workers.judging.grid import Grid
-from oprig_workers.judging.reference import Parts, Quantized, Reference
-from oprig_workers.pipeline.cache import Cache
+from oprig_workers.pipeline.cache import Cache, key_of
 from oprig_workers.programs.program import Source
+from oprig_workers.pytorch.forms import Form
+from oprig_workers.pytorch.graphs import Constant, Graph, Node, Use
+from oprig_workers.pytorch.oracle import Calibrated
 from oprig_workers.toolchain import files
 from tests.jobs import COSH, NEG_OF_RELU, normal
 from tests.serving import outcome, serving
 from tests.simulators.corstone.checkout import write_script
 
-JOB = Job.parse(COSH)
+
+def key(**change):
+    job = Job.parse(COSH | change)
+    return key_of(job, build_case(job, Path()), [])
+
+
+JOB = key()
 BUILD = Build(
     b"pte" * 300, ["a"], ["b"], [HostOp(op="c", reason="d")], {b"x": Source(b"y", {"n": 1})}
 )
-EMPTY = np.zeros((0, 2), bool)
-QUANTIZED = Quantized(EMPTY, EMPTY, EMPTY, 0.5, parts=Parts(np.arange(2), ["$0", "$a"]))
-COMPILED = Compiled(
-    BUILD,
-    [
-        Reference(np.array(1.5, ml_dtypes.bfloat16), grid=Grid(0.1, 3, -128, 127)),
-        Reference(EMPTY, QUANTIZED, writes="$1"),
-    ],
-    [3, EMPTY],
-)
+CONSTANTS = {
+    "one": Constant(np.array(1.5, ml_dtypes.bfloat16), []),
+    "none": Constant(np.zeros((0, 2), bool), [1, 0]),
+}
+NODE = Node("y", "aten.to.dtype", [Use("x"), TorchName("int8")], {"at": [-np.inf, None]}, "step")
+FORM = Form(Graph(["x"], CONSTANTS, [NODE], ["y"]), ["one", None])
+COMPILED = Compiled(BUILD, [3, None], Calibrated(FORM, None, [np.ones(2)], [0.5]))
 
 
 @pytest.fixture
@@ -56,17 +63,23 @@ def test_an_entry_comes_back_as_it_went(cache):
         {"quantize": {"per_channel": False}},
         {"options": {"optimise": "Size"}},
         {"outputs": [0]},
-        {"cache": False},
     ],
 )
 def test_another_job_misses(cache, change):
-    assert cache.get(Job.parse(COSH | change)) is None
+    assert cache.get(key(**change)) is None
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"quantize": {"calibration": [[{"shape": [10, 10], "fill": 2}]]}}, {"quantize": False}],
+)
+def test_other_inputs_for_the_same_calibration_hit(settings):
+    assert key(**settings) == key(**settings, inputs=[normal(10, 10)], seed=3)
+    assert key(**settings) != key(**settings, inputs=[normal(10, 10)], op="sinh")
 
 
 def test_numbers_that_are_equal_in_python_are_not_the_same_job(cache):
-    jobs = [
-        Job.parse(COSH | {"op": "add", "inputs": [normal(2), n]}) for n in (0, 0.0, -0.0, False)
-    ]
+    jobs = [key(op="add", inputs=[normal(2), n]) for n in (0, 0.0, -0.0, False)]
     for job in jobs:
         assert cache.get(job) is None
         cache.put(job, COMPILED)
@@ -90,14 +103,14 @@ def test_a_damaged_entry_is_a_miss_or_unharmed(cache):
 
 
 def test_the_entry_used_longest_ago_goes_first(tmp_path):
-    cache = Cache(tmp_path, 10_000, "toolchain")
-    jobs = [Job.parse(COSH | {"seed": seed}) for seed in range(20)]
+    cache = Cache(tmp_path, 20_000, "toolchain")
+    jobs = [key(seed=seed) for seed in range(20)]
     for job in jobs:
         for path in tmp_path.iterdir():
             os.utime(path, (0, path.stat().st_mtime - 10))
         cache.put(job, COMPILED)
         assert cache.get(jobs[0])
-        assert sum(path.stat().st_size for path in tmp_path.iterdir()) <= 10_000
+        assert sum(path.stat().st_size for path in tmp_path.iterdir()) <= 20_000
     assert (cache.get(jobs[1]), bool(cache.get(jobs[-1]))) == (None, True)
 
 

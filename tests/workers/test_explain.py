@@ -33,11 +33,13 @@ OUTLIER = {
     "target": "tosa",
     "quantize": True,
 }
-# Half a step in `mean` can be a whole unit of `z`.
+# Half a step in `mean` can be a whole unit of `z`, and a tolerance holds it to PyTorch's rounding.
 ILL_CONDITIONED = {
     "graph": [step("mean", "avg_pool2d", "$0", [2, 2]), step("z", "floor", "$mean")],
     "inputs": [normal(1, 8, 16, 16)],
     "target": "ethos-u55",
+    "tolerance": {"qtol": 1},
+    "measure_noise": True,
 }
 # Vela folds the reshape into the reduction wrongly, unless the reduction's result is kept.
 HIDDEN = {
@@ -52,7 +54,7 @@ JOBS = {
     "run": op("pow.Tensor_Tensor", {"data": [-2, 3]}, {"data": [2, 2]}),
     "outlier": OUTLIER,
     "reshaped": RESHAPED_BY_QUANTIZING,
-    "ill-conditioned": ILL_CONDITIONED | {"measure_noise": True},
+    "ill-conditioned": ILL_CONDITIONED,
     "rewrite": op("rsub.Scalar", [1.0, 2.0], 10.0, 2, quantize=True),
     "state": WRONG_STATE,
     "lost write": LOST_WRITE,
@@ -104,7 +106,7 @@ def test_noise_is_told_from_a_fault(results, client):
     noisy = results["ill-conditioned"]
     assert (noisy.cause, noisy.outputs[0].beyond_noise) == ("mismatch", 0)
     assert "Rounding that adds up could account for that" in noisy.explanation.summary
-    again = client.run(ILL_CONDITIONED | {"measure_noise": True}).result
+    again = client.run(ILL_CONDITIONED).result
     assert (again.cached, again.outputs) == (True, noisy.outputs)
     wrong = client.run(NEG_OF_RELU | {"measure_noise": True}).result
     assert wrong.outputs[0].beyond_noise == wrong.outputs[0].mismatches == 2

@@ -25,6 +25,8 @@ class Plan:
     outputs: list[Operand | StepResult]
     calibration: list[dict[Location, Tensor]]
     """For each sample, the tensors that stand in for operands."""
+    modules: dict[str, str]
+    """By step, the path of the module that makes the call, where the job gives one."""
 
 
 def plan_job(job: "Job") -> Plan:
@@ -43,7 +45,9 @@ def plan_job(job: "Job") -> Plan:
     for call in calls.values():
         operands |= {found.location: found for found in _operands_in([*call.arguments.values()])}
     ordered = sorted(operands.values(), key=_input_order)
-    return Plan(ordered, calls, outputs, _plan_calibration(job, ordered))
+    steps = zip(calls, job.graph or (), strict=False)
+    modules = {name: step.module for name, step in steps if step.module}
+    return Plan(ordered, calls, outputs, _plan_calibration(job, ordered), modules)
 
 
 def _input_order(operand: Operand) -> tuple[bool, Location]:

@@ -19,6 +19,7 @@ from oprig.job.fields import Count, Digest, Labels, Name, Request, Text, one_of
 from oprig.job.ops import check_graph_op, split_name
 from oprig.job.options import Options
 from oprig.job.plan import Plan, plan_job
+from oprig.job.samples import Samples
 from oprig.job.targets import AUTO, RUNNERS, Executed, Target, check_runner, read_target
 from oprig.job.tensor import Argument, Tensor, tensors_in
 from oprig.spelling import quote, unknown
@@ -32,6 +33,7 @@ FailureCause = Literal[
 ExpectedCause = Literal[FailureCause, "no_runner"]
 
 Bound = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Share = Annotated[float, Field(ge=0, le=1)]
 GraphOp = Annotated[str, AfterValidator(check_graph_op)]
 
 
@@ -42,6 +44,8 @@ class Step(Request):
     op: str
     args: list[Argument] = Field(default_factory=list)
     kwargs: dict[str, Argument] = Field(default_factory=dict)
+    module: Name | None = None
+    """The path of the module that makes the call, such as `layer1.0.conv1`."""
 
 
 class Program(Request):
@@ -73,6 +77,11 @@ class Tolerance(Request):
     cosine: Annotated[float, Field(ge=-1, le=1)] | None = 0.9
     """The least cosine between the quantized model and the float one."""
 
+    @property
+    def is_given(self) -> bool:
+        """Whether the job says how far the outputs may be from PyTorch's."""
+        return self.atol is not None or self.rtol is not None or "qtol" in self.model_fields_set
+
 
 def _read_delegates(value: Any) -> Any:
     if value not in (None, "any") and not (type(value) is int and value >= 0):
@@ -101,6 +110,10 @@ class Expect(Request):
     """Anything else is `no_runner`."""
     max_cycles: Count | None = None
     max_sram_bytes: Count | None = None
+    min_accuracy: Share | None = None
+    """The least share of the samples that the device classifies rightly."""
+    max_accuracy_drop: Share | None = None
+    """The most by which that share may be under the float model's."""
 
 
 class Xfail(Request):
@@ -148,6 +161,8 @@ class Job(Request):
         | None
     ) = None
     """Which results count: indices for an op, references for a graph."""
+    samples: Samples | None = None
+    """A data set, which the program is run on in place of the inputs."""
     target: Annotated[str, StringConstraints(max_length=200), AfterValidator(_check_target)]
     """`tosa`, `ethos-u55`, `ethos-u85-256`, `TOSA-1.0+INT+int16` and so on."""
     quantize: Annotated[bool | Scheme | Quantize | None, BeforeValidator(_read_quantize)] = None
@@ -159,6 +174,8 @@ class Job(Request):
     """Run on `numpy` as well, and report whether the two agree bit for bit."""
     measure_cycles: bool = False
     """Have an FVP count cycles, which is slower. `expect.max_cycles` implies it."""
+    layers: bool = False
+    """Report the table of layers on a pass too."""
     measure_noise: bool = False
     """On a mismatch, say how much of it rounding inside the graph could account for."""
     explain: bool = False
@@ -209,6 +226,8 @@ class Job(Request):
                 raise InvalidRequest.at(tuple(location.split(".")), message)
         # Both raise for what they cannot resolve.
         _ = self.canonical_target, self.plan
+        if self.samples:
+            self.samples.check_against(self.plan.operands)
         return self
 
     def _contradictions(self) -> list[tuple[str, object, str]]:
@@ -217,6 +236,7 @@ class Job(Request):
         compiled = "a program is already compiled"
         direct = "a job with `out` calls its kernel directly, and has no graph"
         opaque = "this needs an op or a graph that oprig compiles"
+        classes, classless = self.samples and self.samples.classes, "this needs `samples.classes`"
         unrun = "the runner `none` runs nothing, so there is no number to check"
         return [
             ("kwargs", self.kwargs and self.op is None, "only an op takes keyword arguments"),
@@ -236,6 +256,23 @@ class Job(Request):
             *(
                 (name, getattr(self, name) and (self.program or self.out), opaque)
                 for name in ("measure_noise", "explain", "keep_values")
+            ),
+            ("samples", self.samples and self.out, direct),
+            ("samples", self.samples and self.runner == "none", unrun),
+            ("expect.outputs", self.samples and self.expect.outputs, "these are for one sample"),
+            ("cross_check", self.cross_check and self.is_ordered, "this needs unordered samples"),
+            *(
+                (
+                    f"expect.{name}",
+                    getattr(self.expect, name) is not None and not classes,
+                    classless,
+                )
+                for name in ("min_accuracy", "max_accuracy_drop")
+            ),
+            (
+                "expect.max_accuracy_drop",
+                self.expect.max_accuracy_drop is not None and self.program,
+                "a program has no float model to compare with; use `min_accuracy`",
             ),
             ("outputs", self.program and self.outputs, compiled),
             ("expect.aten_ops", self.program and self.expect.aten_ops, compiled),
@@ -260,6 +297,14 @@ class Job(Request):
             return Quantize(scheme=self.quantize)
         wanted = read_target(self.target).integer_only if self.quantize is None else self.quantize
         return Quantize() if wanted else None
+
+    @property
+    def is_quantized(self) -> bool:
+        return self.quantization is not None
+
+    @property
+    def is_ordered(self) -> bool:
+        return self.samples is not None and self.samples.ordered
 
     @property
     def scheme(self) -> str:

@@ -1,5 +1,6 @@
 """What came of a job."""
 
+import builtins
 from typing import Literal
 
 from pydantic import Field
@@ -14,6 +15,7 @@ Verdict = Literal["pass", "fail", "xfail", "xpass", "error"]
 ErrorCause = Literal["invalid_job", "no_runner", "unsupported", "lab", "internal"]
 Cause = Literal[FailureCause, ErrorCause]
 Blame = Literal["lowering", "after_lowering"]
+Compared = Literal["reference", "followed", "expected", "nothing"]
 FaultyStage = Literal["quantization", Blame, "kernels"]
 
 
@@ -47,6 +49,8 @@ class Output(Answer):
     dtype: str
     passed: bool | None = None
     """Null where there was nothing to compare with."""
+    weak: bool = False
+    """The tolerance is so wide that an output of zeros would pass too."""
     scale: float | None = None
     """The size of one quantization step."""
     atol: float | None = None
@@ -73,6 +77,43 @@ class Output(Answer):
     def title(self) -> str:
         written = f" (what is written to {self.writes})" if self.writes else ""
         return f"output {self.index}{written}"
+
+
+class Layer(Answer):
+    """One layer of a quantized model, judged on the inputs that it had on the device."""
+
+    name: str
+    """The module's path, or else the step's name."""
+    op: str
+    step: str
+    passed: bool | None = None
+    """Null where the device has no such tensor."""
+    max_error_steps: int | None = None
+    snr_db: Number | None = None
+    """Against the float model."""
+    cycles: int | None = None
+    """As Vela estimates them."""
+
+
+class Accuracy(Answer):
+    """The share of the samples that each form of the model classifies rightly."""
+
+    quantized: builtins.float | None = None
+    device: builtins.float | None = None
+    float: builtins.float | None = None
+
+
+class SampleSummary(Answer):
+    count: int
+    failed: int
+    """How many mismatch."""
+    worst: int
+    """The one that is most wrong or, if none is, furthest from the float model."""
+    worst_samples: list[int] = Field(default_factory=list)
+    """The first few in that order."""
+    agreement: float | None = None
+    """The share that the device classifies as the float model does."""
+    accuracy: Accuracy | None = None
 
 
 class HostOp(Answer):
@@ -145,7 +186,12 @@ class Result(Answer):
     recipe: Recipe | None = None
     """How the program was compiled. Null for a job with `program` or `out`."""
     tolerance: Tolerance = Tolerance()
+    compared: Compared | None = None
+    """What the numbers were held against. Null in a result of format 1."""
     outputs: list[Output] = Field(default_factory=list)
+    """Of a data set, those of the worst sample."""
+    layers: list[Layer] = Field(default_factory=list)
+    samples: SampleSummary | None = None
     delegation: Delegation | None = None
     performance: Performance | None = None
     timings: dict[str, float] = Field(default_factory=dict)

@@ -58,6 +58,7 @@ def conclude(job: Job, findings: Sequence[Finding], *, success: str = "", **deta
     elif job.xfail and verdict == "fail":
         also = " too" * any(finding.cause == job.xfail.cause for finding in findings)
         notes.append(f"Expected to fail by {job.xfail.cause}, but failed by {cause}{also}.")
+    details.setdefault("compared", "nothing")
     return Result(
         verdict=verdict,
         cause=cause,

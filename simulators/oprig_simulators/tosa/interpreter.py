@@ -1,6 +1,6 @@
 """Runs a graph's blocks, one operator at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -14,6 +14,9 @@ from oprig_simulators.tosa.operators import OPERATORS
 from oprig_simulators.tosa.reader import load
 from oprig_simulators.tosa.schedule import Step, schedule
 
+Watch = Callable[[str, str, Array], None]
+"""Is shown each tensor that is made: its operator, its name and its values."""
+
 # A flatbuffer does not state its level, so this is the limit of level "none".
 MAX_RANK = 32
 # Our own limits, so that a damaged graph can neither loop nor recurse for ever.
@@ -21,7 +24,7 @@ MAX_BLOCK_CALLS = 200_000
 MAX_NESTING = 32
 
 
-def run(blob: bytes, inputs: Sequence[Array]) -> list[Array]:
+def run(blob: bytes, inputs: Sequence[Array], *, watch: Watch | None = None) -> list[Array]:
     """Run a TOSA flatbuffer. Inputs and outputs are in the graph's order."""
     graph = load(blob)
     _refuse_unsupported(graph)
@@ -29,7 +32,7 @@ def run(blob: bytes, inputs: Sequence[Array]) -> list[Array]:
     try:
         # Infinities and NaNs are results like any other.
         with np.errstate(all="ignore"):
-            outputs = Interpreter(graph).call(graph.main, inputs)
+            outputs = Interpreter(graph, watch).call(graph.main, inputs)
     except Fault as fault:
         if graph.version == (1, 0) or isinstance(fault, Corrupt):
             raise
@@ -45,8 +48,9 @@ def run(blob: bytes, inputs: Sequence[Array]) -> list[Array]:
 class Interpreter:
     """The state of one run."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, watch: Watch | None = None) -> None:
         self.blocks = graph.blocks
+        self._watch = watch
         self._schedules: dict[Block, list[Step]] = {}
         self._calls = 0
         self._depth = 0
@@ -69,6 +73,9 @@ class Interpreter:
             with _blaming(node):
                 results = self._evaluate(node, [values[tensor] for tensor in node.inputs])
             values.update(zip(node.outputs, results, strict=True))
+            if self._watch:
+                for tensor in node.outputs:
+                    self._watch(node.operator, tensor.name, values[tensor])
             for tensor in step.last_uses:
                 del values[tensor]
         self._depth -= 1

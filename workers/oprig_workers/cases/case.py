@@ -1,7 +1,11 @@
 """A job's tensors, made real."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+import numpy as np
 
 from oprig.errors import Location
 from oprig.job.schema import Job
@@ -10,6 +14,9 @@ from oprig_workers.cases.values import materialize, streams
 
 # No job has this many arguments, so expected outputs never share a stream with one.
 EXPECTED_POSITION = 2**31
+SAMPLES_POSITION = EXPECTED_POSITION + 1
+# Of a data set, where the job gives nothing else to calibrate on.
+MOST_CALIBRATED = 100
 
 
 @dataclass(frozen=True)
@@ -19,10 +26,21 @@ class Case:
     constants: dict[Location, Array]
     calibration: list[list[Array]]
     expected: list[Array] | None
+    samples: list[list[Array]] = field(default_factory=list)
+    classes: Array | None = None
 
     @property
     def inputs(self) -> list[Array]:
         return list(self.fed.values())
+
+    @property
+    def each_sample(self) -> list[list[Array]]:
+        """What the program is run on."""
+        return self.samples or [self.inputs]
+
+    def with_inputs(self, inputs: Sequence[Array], state: Mapping[Location, Array]) -> "Case":
+        fed = dict(zip(self.fed, inputs, strict=True))
+        return replace(self, fed=fed, constants={**self.constants, **state})
 
 
 def build_case(job: Job, blobs: Path) -> Case:
@@ -44,7 +62,32 @@ def build_case(job: Job, blobs: Path) -> Case:
         materialize(tensor, [job.seed, EXPECTED_POSITION, number, 0], blobs)
         for number, tensor in enumerate(job.expect.outputs or [])
     ]
-    return Case(fed, constants, calibration or [list(fed.values())], expected or None)
+    samples, classes = _data_set(job, list(fed.values()), blobs)
+    spread_out = samples[:: max(1, math.ceil(len(samples) / MOST_CALIBRATED))]
+    calibration = calibration or spread_out or [list(fed.values())]
+    return Case(fed, constants, calibration, expected or None, samples, classes)
+
+
+def _data_set(job: Job, inputs: list[Array], blobs: Path) -> tuple[list[list[Array]], Array | None]:
+    if job.samples is None:
+        return [], None
+    tensors = [*job.samples.inputs, *filter(None, [job.samples.classes])]
+    arrays = [
+        materialize(t, [job.seed, SAMPLES_POSITION, n, 0], blobs) for n, t in enumerate(tensors)
+    ]
+    samples = [
+        list(map(_like, sample, inputs)) for sample in zip(*arrays[: len(inputs)], strict=True)
+    ]
+    return samples, arrays[-1].astype(np.int64) if job.samples.classes else None
+
+
+def _like(values: Array, own: Array) -> Array:
+    """In the shape and the layout of the input that it stands for."""
+    if own.flags.c_contiguous:
+        return np.asarray(values).reshape(own.shape)
+    sample = np.empty_like(own)
+    sample[...] = values.reshape(own.shape)
+    return sample
 
 
 def reference_to(at: Location) -> str:

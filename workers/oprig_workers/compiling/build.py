@@ -3,10 +3,8 @@
 from dataclasses import dataclass, field
 
 from oprig.protocol.result import HostOp
-from oprig_workers.cases.arrays import Array
-from oprig_workers.judging.reference import Reference
 from oprig_workers.programs.program import Source
-from oprig_workers.pytorch.forms import Form
+from oprig_workers.pytorch.oracle import Calibrated
 
 
 @dataclass(frozen=True)
@@ -22,19 +20,15 @@ class Build:
     """By delegate blob."""
     written: dict[str | int, int] = field(default_factory=dict)
     """The row of each buffer (by name) and input (by position) that the program writes to."""
+    origins: dict[bytes, dict[str, list[str]]] = field(default_factory=dict)
+    """For each TOSA graph, the nodes of the model that each of its tensors comes from."""
 
 
 @dataclass(frozen=True)
 class Compiled:
-    """A program and its reference outputs: all of a job that is worth keeping for a repeat."""
+    """All of a job that is worth keeping for another with the same model."""
 
     build: Build
-    references: list[Reference]
-    """For what the model returns, and then what it writes."""
-    written: list[int | Array]
-    """For each write, its row in the program's table of values.
-
-    Where the program makes no such write, the tensor's first value.
-    """
-    form: Form | None = None
-    """What was compiled. The cache does not keep this."""
+    written: list[int | None]
+    """For each of the model's writes, its row in the program, if the program makes it."""
+    forms: Calibrated | None

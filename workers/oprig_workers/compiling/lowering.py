@@ -12,6 +12,7 @@ from oprig.protocol.result import HostOp
 from oprig_workers.compiling.backends import Backend
 from oprig_workers.compiling.build import Build
 from oprig_workers.internals import private
+from oprig_workers.pytorch.model import NODE
 
 NO_REASON = "the partitioner gives no reason"
 NO_PARTITIONER = "the target has no delegate"
@@ -29,6 +30,7 @@ def lower(
         if backend:
             sources = watching.enter_context(backend.watch())
             seen = watching.enter_context(private.watch_partitioner(partitioners[0], _ops_in))
+        origins = watching.enter_context(private.watch_origins(NODE))
         edge = to_edge_transform_and_lower(
             exported, partitioner=partitioners, compile_config=private.edge_config()
         )
@@ -40,7 +42,8 @@ def lower(
     passes = [InitializedMutableBufferPass(list(state))] if state else []
     program = edge.to_executorch(ExecutorchBackendConfig(passes=passes))
     edge_ops = seen.ops if seen else [host_op.op for host_op in host_ops]
-    return Build(bytes(program.buffer), aten_ops, edge_ops, host_ops, sources, _written(program))
+    pte, written = bytes(program.buffer), _written(program)
+    return Build(pte, aten_ops, edge_ops, host_ops, sources, written, origins)
 
 
 def _reason(seen: private.Partitioning, op: str, name: str) -> str:

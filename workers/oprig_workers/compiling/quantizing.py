@@ -1,5 +1,6 @@
 """Post-training quantization, with Arm's quantizer for the target."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,6 @@ from executorch.backends.arm.quantizer.arm_quantizer import (
     get_symmetric_a16w8_quantization_config,
     get_symmetric_quantization_config,
 )
-from torchao.quantization.pt2e import ObserverBase
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 from oprig.job.recipe import Recipe
@@ -18,51 +18,45 @@ from oprig_workers.cases.case import Case
 from oprig_workers.compiling.backends import BACKENDS
 from oprig_workers.pytorch.forms import Form
 from oprig_workers.pytorch.model import Model, export
-from oprig_workers.pytorch.references import Calibrated
-
-DWARFED = 100
-
-
-class _Unobserved(torch.fx.Interpreter):
-    """Calibration must see its own samples alone."""
-
-    def call_module(self, target: Any, args: Any, kwargs: Any) -> Any:
-        if isinstance(self.fetch_attr(target), ObserverBase):
-            return args[0]
-        return super().call_module(target, args, kwargs)
+from oprig_workers.pytorch.oracle import Calibrated
+from oprig_workers.pytorch.tensors import magnitudes, to_numpy, to_torch
 
 
-def quantize(job: Job, model: Model, case: Case, *, fold_weights: bool = True) -> Calibrated:
-    quantizer = _quantizer(job)
+def quantize(
+    job: Job, model: Model, case: Case, *, fold_weights: bool = True
+) -> tuple[torch.nn.Module, Calibrated]:
     # With guards in the graph, the Arm passes fail on masked_fill and avg_pool2d.
-    prepared = prepare_pt2e(export(model, case.inputs).module(check_guards=False), quantizer)
-    form = Form.of(model, prepared)
-    rewritten = form.call(case.inputs, _Unobserved(prepared).run)
-    reach = list(map(_magnitudes, rewritten))
-    # State carries from one sample to the next, as in a user's own loop.
-    with form.keeping_state():
-        for sample in case.calibration:
-            outputs = form.advance(sample)
-            if not any(map(_dwarfs, sample, case.inputs)):
-                reach = list(map(_widened, reach, outputs))
+    exported = export(model, case.inputs).module(check_guards=False)
+    prepared = prepare_pt2e(exported, _quantizer(job))
+    rewritten = Form.of(model, prepared)
+    reach = _calibrate(prepared, case.calibration, has_state=bool(model.state))
     converted = convert_pt2e(prepared, fold_quantize=fold_weights)
-    return Calibrated(Form.of(model, converted), rewritten, reach)
+    by_input = zip(*case.calibration, strict=True)
+    peaks = [
+        max(float(magnitudes(array).max(initial=0)) for array in arrays) for arrays in by_input
+    ]
+    return converted, Calibrated(Form.of(model, converted), rewritten, reach, peaks)
 
 
-def _magnitudes(array: Array) -> Array:
-    """A complex number has two, as the judge sees it."""
-    return array if array.dtype.kind == "c" else np.asarray(np.abs(array.astype(np.float32)))
+def _calibrate(
+    prepared: torch.nn.Module, samples: Sequence[Sequence[Array]], *, has_state: bool
+) -> list[Array]:
+    """Gives the largest magnitude of each element of each result."""
+    # Not in submodules, which are the observers.
+    state = list(prepared.buffers(recurse=False)) if has_state else []
+    before, reach = [buffer.clone() for buffer in state], list[Array]()
+    with torch.no_grad():
+        # State carries from one sample to the next, as in a user's own loop, and is then put back.
+        for sample in samples:
+            seen = [magnitudes(to_numpy(result)) for result in prepared(*map(to_torch, sample))]
+            reach = list(map(_wider, seen, reach or seen))
+        for buffer, values in zip(state, before, strict=True):
+            buffer.copy_(values)
+    return reach
 
 
-def _widened(reach: Array, output: Array) -> Array:
-    fits = reach.shape == output.shape and reach.dtype.kind != "c"
-    return np.asarray(np.fmax(reach, _magnitudes(output))) if fits else reach
-
-
-def _dwarfs(sample: Array, own: Array) -> bool:
-    """Whether calibrating on the sample leaves next to nothing of the input."""
-    theirs, mine = (abs(_magnitudes(array)).max(initial=0) for array in (sample, own))
-    return bool(0 < mine < theirs / DWARFED)
+def _wider(one: Array, other: Array) -> Array:
+    return np.asarray(np.fmax(one, other)) if one.shape == other.shape else other
 
 
 def _quantizer(job: Job) -> Any:

@@ -36,6 +36,8 @@ def explain(job: Job, facts: Facts, bench: Bench) -> Explanation | None:
         return Explanation(summary=f"No step's numbers are to blame: {root.message}")
     if root.cause == "mismatch" and (lost := _explain_lost_write(job, facts.outputs)):
         return lost
+    if root.cause == "mismatch" and (located := _explain_wrong_layer(job, facts)):
+        return located
     prober = Prober(job, facts.outputs, bench)
     symptom = prober.run(prober.outputs).symptom
     if symptom is None or symptom.cause != root.cause:
@@ -47,6 +49,23 @@ def _not_repeated(job: Job) -> str:
     if job.expect.outputs:
         return "The target agrees with PyTorch. It is `expect.outputs` that differs from both."
     return "The failure goes away without the steps that no output needs, or it comes and goes."
+
+
+def _explain_wrong_layer(job: Job, facts: Facts) -> Explanation | None:
+    """Following has already found it, so nothing is compiled again."""
+    layer = next((layer for layer in facts.layers if layer.passed is False), None)
+    if layer is None or facts.blame != "lowering" or any(o.rewritten for o in facts.outputs):
+        return None
+    names = dict(zip(job.plan.calls, (step.name for step in steps_of(as_graph(job))), strict=True))
+    back_end = BACK_ENDS.get(job.canonical_target.family)
+    step = names.get(layer.step, layer.step)
+    return Explanation(
+        summary=f"`{step}` ({layer.op}) is the first step {GOES_WRONG['mismatch']}. The stage to "
+        f"blame is ExecuTorch's lowering{f', before {back_end}' if back_end else ''}.",
+        step=step,
+        op=layer.op,
+        stage="lowering",
+    )
 
 
 def _explain_lost_write(job: Job, outputs: Sequence[Output]) -> Explanation | None:

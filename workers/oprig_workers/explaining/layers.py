@@ -3,8 +3,6 @@
 from typing import Any
 
 import numpy as np
-import torch
-from torch.fx.traceback import preserve_node_meta
 
 from oprig.job.schema import Job
 from oprig.protocol.result import LayerError
@@ -12,25 +10,9 @@ from oprig_workers.cases.arrays import Array
 from oprig_workers.cases.case import build_case
 from oprig_workers.compiling.quantizing import quantize
 from oprig_workers.pipeline.bench import Bench
-from oprig_workers.pytorch.model import STEP, ask_pytorch
-
-
-class _PartlyQuantized(torch.fx.Interpreter):
-    """Lets values through the quantize and dequantize nodes of all but some steps."""
-
-    def __init__(
-        self, module: torch.fx.GraphModule, owners: dict[torch.fx.Node, str], steps: set[str]
-    ) -> None:
-        super().__init__(module)
-        self._owners, self._steps = owners, steps
-
-    def run_node(self, node: torch.fx.Node) -> Any:
-        if _is_boundary(node) and self._owners.get(node) not in self._steps:
-            value = self.env[node.all_input_nodes[0]]
-            # A constant that was stored as integers has no float form to go back to.
-            if value.is_floating_point():
-                return value
-        return super().run_node(node)
+from oprig_workers.pytorch.forms import Instance
+from oprig_workers.pytorch.graphs import Graph, Node, call
+from oprig_workers.pytorch.model import ask_pytorch
 
 
 def rank_layers(graph: Job, bench: Bench) -> list[LayerError]:
@@ -41,39 +23,39 @@ def rank_layers(graph: Job, bench: Bench) -> list[LayerError]:
     """
     case = build_case(graph, bench.folder.blobs)
     model, original = ask_pytorch(graph.plan, case, bench.limits)
-    model.marks_steps = True
-    with preserve_node_meta():
-        form = quantize(graph, model, case, fold_weights=False).form
-    module = form.module
-    assert isinstance(module, torch.fx.GraphModule)
-    owners = _owners(module)
-    layers, before, steps = [], original, set()
-    for name, call in graph.plan.calls.items():
+    form = quantize(graph, model, case, fold_weights=False)[1].quantized
+    instance, owners, steps = Instance(form, model), _owners(form.graph), set[str]()
+
+    def partly(node: Node, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        # A constant that was stored as integers has no float form to go back to.
+        skipped = _is_boundary(node) and owners.get(node.name) not in steps
+        return args[0] if skipped and args[0].is_floating_point() else call(node, args, kwargs)
+
+    layers, before = [], original
+    for name, step in graph.plan.calls.items():
         steps.add(name)
-        after = form.call(case.inputs, _PartlyQuantized(module, owners, steps).run)
+        after = instance.fork().advance(case.inputs, partly)
         error = max(map(_share, after, before, original))
-        layers.append(LayerError(step=name, op=call.overload.op, error=float(f"{error:.4g}")))
+        layers.append(LayerError(step=name, op=step.overload.op, error=float(f"{error:.4g}")))
         before = after
     return sorted(layers, key=lambda layer: -layer.error)
 
 
-def _is_boundary(node: torch.fx.Node) -> bool:
-    return getattr(node.target, "namespace", None) == "quantized_decomposed"
+def _is_boundary(node: Node) -> bool:
+    return node.op.startswith("quantized_decomposed")
 
 
-def _owners(module: torch.fx.GraphModule) -> dict[torch.fx.Node, str]:
+def _owners(graph: Graph) -> dict[str, str]:
     """A result's rounding belongs to its step; an input's or a weight's to its first reader."""
-    nodes = list(module.graph.nodes)
-    owners: dict[torch.fx.Node, str] = {}
-    for node in nodes:
-        if _is_boundary(node):
-            owner = owners.get(node.all_input_nodes[0])
-        else:
-            owner = node.meta.get("custom", {}).get(STEP) if node.op == "call_function" else None
-        owners |= {node: owner} if owner else {}
-    for node in reversed(nodes):
-        if node not in owners and (users := [user for user in node.users if user in owners]):
-            owners[node] = owners[min(users)]
+    owners: dict[str, str] = {}
+    for node in graph.nodes:
+        if owner := owners.get(node.uses[0]) if _is_boundary(node) else node.step:
+            owners[node.name] = owner
+    readers: dict[str, str] = {}
+    for node in reversed(graph.nodes):
+        if owner := owners.get(node.name) or readers.get(node.name):
+            owners[node.name] = owner
+            readers |= dict.fromkeys(node.uses, owner)
     return owners
 
 

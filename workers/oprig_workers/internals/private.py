@@ -10,10 +10,12 @@ from dataclasses import dataclass, field
 from typing import Any
 from unittest import mock
 
+ARM = "executorch.backends.arm"
+QUANTIZED_ENDS = ("input_qparams", "output_qparams")
 SERIALIZING = "executorch.exir._serialize._program"
 BACK_END_CALLS = {
-    "vela": "executorch.backends.arm.ethosu.backend.vela_compile",
-    "model converter": "executorch.backends.arm.vgf.backend.vgf_compile",
+    "vela": f"{ARM}.ethosu.backend.vela_compile",
+    "model converter": f"{ARM}.vgf.backend.vgf_compile",
 }
 
 
@@ -38,7 +40,10 @@ def edge_config() -> Any:
 
 def around(back_end: str, wrapper: Callable[..., Any]) -> AbstractContextManager[Any]:
     """Route ExecuTorch's calls of a back end through `wrapper`, which gets the real one first."""
-    name = BACK_END_CALLS[back_end]
+    return _around(BACK_END_CALLS[back_end], wrapper)
+
+
+def _around(name: str, wrapper: Callable[..., Any]) -> AbstractContextManager[Any]:
     real = pkgutil.resolve_name(name)
     return mock.patch(name, lambda *args, **kwargs: wrapper(real, *args, **kwargs))
 
@@ -75,3 +80,47 @@ def watch_partitioner(
 
     with mock.patch.object(partitioner, "_tag_module", watched):
         yield seen
+
+
+@contextmanager
+def watch_origins(key: str) -> Iterator[dict[bytes, dict[str, list[str]]]]:
+    """For each TOSA graph that is made, what its tensors' nodes have in `meta["custom"][key]`."""
+    origins: dict[bytes, dict[str, list[str]]] = {}
+    latest: dict[str, str] = {}
+
+    def origin(node: Any) -> str | None:
+        found: str | None = node.meta.get("custom", {}).get(key)
+        return found
+
+    def insert_tables(real: Any, pass_: Any, module: Any) -> Any:
+        # This pass alone makes nodes that say nothing of where they came from.
+        curves = [n for n in module.graph.nodes if n.op == "call_function" and n in pass_.table_ops]
+        marks = [origin(n) for n in curves if all(map(n.meta.get, QUANTIZED_ENDS))]
+        result = real(pass_, module)
+        tables = [n for n in result.graph_module.graph.nodes if "tosa.TABLE" in str(n.target)]
+        for table, mark in zip(tables, marks, strict=False):
+            for node in (table, *(user for user in table.users if not user.meta.get("custom"))):
+                if node is table or "tosa.RESCALE" in str(node.target):
+                    node.meta["custom"] = node.meta.get("custom", {}) | {key: mark}
+        return result
+
+    def run_passes(real: Any, *args: Any, **kwargs: Any) -> Any:
+        module = real(*args, **kwargs)
+        latest.update({node.name: mark for node in module.graph.nodes if (mark := origin(node))})
+        return module
+
+    def make_graph(real: Any, *args: Any, **kwargs: Any) -> Any:
+        latest.clear()
+        made = real(*args, **kwargs)
+        # Equal graphs are one delegate, which then stands for several layers.
+        own = origins.setdefault(bytes(made.processed_bytes), {})
+        for name, mark in latest.items():
+            own.setdefault(name, []).append(mark)
+        return made
+
+    with (
+        _around(f"{ARM}._passes.insert_table_ops.InsertTableOpsPass.call", insert_tables),
+        _around(f"{ARM}._passes.ArmPassManager.transform_to_backend_pipeline", run_passes),
+        _around(f"{ARM}.tosa.backend.TOSABackend._preprocess", make_graph),
+    ):
+        yield origins

@@ -34,6 +34,7 @@ def compare(index: int, got: Array, want: Array, bounds: Bounds) -> Output:
             "max_abs_error": largest,
             "max_error_steps": round(largest / bounds.scale, 3) if bounds.scale else None,
             "worst": Element(index=list(map(int, at)), got=got[at].item(), want=want[at].item()),
+            "weak": bool((_errors(np.zeros_like(want), want, bounds)[1] <= bounds.atol).all()),
             "snr_db": _snr_db(want, error),
             "least_atol": max(0.0, most) if most < math.inf else None,
         }

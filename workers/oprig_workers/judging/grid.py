@@ -10,6 +10,10 @@ class Grid(NamedTuple):
     maximum: int
 
     @property
+    def is_8_bit(self) -> bool:
+        return self.maximum - self.minimum < 2**8
+
+    @property
     def lowest(self) -> float:
         return (self.minimum - self.zero_point) * self.scale
 

@@ -1,18 +1,18 @@
 """Each link of the chain: the user's model, the rewritten one, the quantized one, the device."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from oprig.job.schema import Tolerance
-from oprig.protocol.result import Output
+from oprig.protocol.result import Compared, Output
 from oprig.rules.verdict import Finding
 from oprig_workers.cases.arrays import Array
 from oprig_workers.judging import quantization
 from oprig_workers.judging.compare import compare, describe, difference
 from oprig_workers.judging.defaults import bounds_for
-from oprig_workers.judging.reference import Quantized, Reference, Rounding
+from oprig_workers.judging.reference import Quantized, Reference
 
 # What is left of float32's limits, which count as infinities, after a model has scaled them.
 AS_GOOD_AS_INFINITE = 1e30
@@ -24,6 +24,10 @@ class Judgement:
     wants: list[Array | None]
     """What each output's figures are against."""
     findings: list[Finding]
+    compared: Compared = "nothing"
+    notes: list[str] = field(default_factory=list)
+    at_a_layer: bool = False
+    """The mismatch is in the TOSA graph already."""
 
     @property
     def mismatches(self) -> bool:
@@ -49,18 +53,18 @@ def judge(
     got: Sequence[Array],
     references: Sequence[Reference],
     tolerance: Tolerance,
-    roundings: Sequence[Rounding] = (),
+    roundings: Sequence[float] = (),
 ) -> Judgement:
     if len(got) != len(references):
         outputs = [describe(index, array, None) for index, array in enumerate(got)]
         counts = Finding("mismatch", f"got {len(got)} outputs, want {len(references)}")
-        return Judgement(outputs, [None] * len(got), [counts])
+        return Judgement(outputs, [None] * len(got), [counts], _compared(references))
     outputs, wants, mismatches, poor = [], [], [], []
     for index, (array, reference) in enumerate(zip(got, references, strict=True)):
-        rounding = roundings[index] if roundings else Rounding()
+        rounding = roundings[index] if roundings else 0.0
         output, want = _on_device(index, array, reference, tolerance, rounding), reference.want
         if reference.quantized and reference.original is not None:
-            output = _before_device(output, reference, tolerance, rounding.floats)
+            output = _before_device(output, reference, tolerance, rounding)
             want = reference.original if output.rewritten else want
             if (error := output.quantization) and not error.passed:
                 poor.append(Finding("quantization", quantization.explain(output, error, tolerance)))
@@ -69,18 +73,24 @@ def judge(
         outputs.append(output)
         wants.append(want)
     first = [Finding("mismatch", min(mismatches)[-1])] if mismatches else []
-    return Judgement(outputs, wants, first + poor)
+    return Judgement(outputs, wants, first + poor, _compared(references))
+
+
+def _compared(references: Sequence[Reference]) -> Compared:
+    if any(reference.expected is not None for reference in references):
+        return "expected"
+    return "reference" if any(one.original is not None for one in references) else "nothing"
 
 
 def _on_device(
-    index: int, got: Array, reference: Reference, tolerance: Tolerance, rounding: Rounding
+    index: int, got: Array, reference: Reference, tolerance: Tolerance, rounding: float
 ) -> Output:
     if (want := reference.want) is None:
         output = describe(index, got, reference.scale)
     else:
         # On a grid, the rounding of floats is long lost in that of the steps.
-        moved = rounding.steps if reference.quantized and reference.grid else max(rounding)
-        output = compare(index, got, want, bounds_for(want, reference.scale, tolerance, moved))
+        bounds = bounds_for(want, reference.scale, tolerance, 0.0 if reference.grid else rounding)
+        output = compare(index, got, want, bounds)
     return output.model_copy(update={"writes": reference.writes})
 
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from oprig.job.schema import Tolerance
 from oprig.protocol.result import Output
 from oprig.rules.bounds import Bounds
@@ -9,9 +11,6 @@ from oprig.rules.symptom import is_noise
 from oprig_workers.cases.arrays import Array
 from oprig_workers.judging.compare import past_tolerance
 from oprig_workers.judging.links import Judgement
-
-# The spread comes from a few trials, so the worst case lies further out than any of them.
-MARGIN = 2
 
 
 def weigh(
@@ -23,9 +22,18 @@ def weigh(
         output = outputs[index]
         if output.worst and not output.rewritten and want is not None:
             excess = past_tolerance(mine, want, Bounds.of(output, tolerance))
-            allowed = MARGIN * (moved[..., None] if mine.dtype.kind == "c" else moved)
+            allowed = moved[..., None] if mine.dtype.kind == "c" else moved
             noise = {"noise": float(moved.max()), "beyond_noise": int((excess > allowed).sum())}
             outputs[index] = output.model_copy(update=noise)
-    if is_noise(outputs):
+    if is_noise(outputs) and any(output.passed is False for output in outputs):
         return outputs, "Rounding inside the graph could account for every mismatch."
     return outputs, "Rounding inside the graph cannot account for the mismatch."
+
+
+def distance(one: Array, other: Array) -> Array:
+    if one.shape != other.shape:
+        return np.full(other.shape, np.inf)
+    with np.errstate(all="ignore"):
+        apart = np.abs(one.astype(np.complex128) - other.astype(np.complex128))
+        same = (one == other) | ((one != one) & (other != other))
+    return np.where(same, 0, np.nan_to_num(apart, nan=np.inf, posinf=np.inf))

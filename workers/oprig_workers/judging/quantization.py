@@ -1,7 +1,8 @@
 """The quantized model against the float one: each part of an output, on its own scale."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,7 +36,12 @@ def quantization_error(
     if output.values.shape != output.rewritten.shape:
         return changed_shape(output.rewritten)
     exact = output.rewritten.dtype.kind in "biu"
-    got, want, reach = map(_flat, (output.values, output.rewritten, output.reach))
+    values = output.values if output.settled is None else output.settled
+    got, want = _flat(values), _flat(output.rewritten)
+    reach = np.resize(_flat(output.reach), want.shape)
+    if output.is_index:
+        # An index is right or wrong, however near it is.
+        return _judged(_rms(got != want), 1.0, tolerance) if got.size else None
     if grid:
         want = np.nan_to_num(want, nan=0, posinf=grid.highest, neginf=grid.lowest)
     else:
@@ -53,6 +59,22 @@ def quantization_error(
                 error = _against_values(part, step, tolerance)
         errors += [error.model_copy(update={"part": name})] if error else []
     return _worst(errors)
+
+
+def together(samples: Sequence[Quantized | None]) -> Quantized | None:
+    """One output of many samples as one. None if its shape is not the same in all."""
+    every = list(filter(None, samples))
+    if len({array.shape for one in every for array in (one.values, one.rewritten)}) != 1:
+        return None
+
+    def stacked(name: str) -> Any:
+        arrays = [getattr(one, name) for one in every]
+        return None if arrays[0] is None else np.stack(arrays)
+
+    arrays = {name: stacked(name) for name in ("rewritten", "values", "reach", "settled")}
+    parts = every[0].parts
+    repeated = parts and replace(parts, numbers=np.stack([parts.numbers] * len(every)))
+    return replace(every[0], parts=repeated, **arrays)
 
 
 def changed_shape(original: Array) -> QuantizationError:

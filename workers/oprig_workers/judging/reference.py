@@ -1,8 +1,8 @@
 """What one output should be, at each link from the user's model to the device."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
+from oprig.protocol.result import Layer
 from oprig_workers.cases.arrays import Array
 from oprig_workers.judging.grid import Grid
 
@@ -30,6 +30,9 @@ class Quantized:
     holds_infinity: bool = False
     """The model has an infinite constant, which those passes replace on purpose."""
     parts: Parts | None = None
+    settled: Array | None = None
+    """For decisions: `values`, but with each close one made as the float model makes it."""
+    is_index: bool = False
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,8 @@ class Reference:
     quantized: Quantized | None = None
     expected: Array | None = None
     """From `expect.outputs`."""
+    followed: Array | None = None
+    """From the quantized model, where that has followed the device's rounding."""
     grid: Grid | None = None
     writes: str | None = None
     """The input whose new value this is."""
@@ -48,18 +53,23 @@ class Reference:
     @property
     def want(self) -> Array | None:
         """What the device is held to."""
-        if self.expected is not None:
-            return self.expected
-        return self.quantized.values if self.quantized else self.original
+        quantized = self.quantized.values if self.quantized else None
+        given = self.expected, self.followed, quantized, self.original
+        return next((array for array in given if array is not None), None)
 
     @property
     def scale(self) -> float | None:
         return self.grid.scale if self.grid else None
 
 
-class Rounding(NamedTuple):
-    """How far rounding inside the model can move an output, beyond what `rtol` covers."""
+@dataclass(frozen=True)
+class Followed:
+    """A quantized model, evaluated along the device's own rounding."""
 
-    floats: float = 0.0
-    steps: float = 0.0
-    """That of the quantized values before the output's own."""
+    ways: list[list[Array]]
+    """For each output, its value in each way that roundings without a twin may have left it."""
+    layers: list[Layer]
+    fault: str | None
+    """Which layer is the first that is wrong, and how."""
+    biased: bool
+    """A layer is within its tolerance, but steadily to one side."""

@@ -10,12 +10,15 @@ from oprig.job.schema import Job
 from oprig.job.targets import Executed
 from oprig.protocol.result import (
     Blame,
+    Compared,
     CrossCheck,
     Delegation,
     Explanation,
+    Layer,
     Output,
     Performance,
     Result,
+    SampleSummary,
 )
 from oprig.rules.verdict import Finding, conclude
 
@@ -37,7 +40,10 @@ class Facts(BaseModel):
     performance: Performance | None = None
     runner: str | None = None
     executed: Executed = "nothing"
+    compared: Compared = "nothing"
     outputs: list[Output] = []
+    layers: list[Layer] = []
+    samples: SampleSummary | None = None
     blame: Blame | None = None
     cross_check: CrossCheck | None = None
     explanation: Explanation | None = None

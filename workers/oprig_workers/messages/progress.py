@@ -40,6 +40,7 @@ class Progress(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     stage: Stage = "prepare"
+    samples_done: int | None = None
     facts: Facts = Facts()
     finished: bool = False
     spent: bool = False

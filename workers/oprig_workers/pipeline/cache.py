@@ -1,4 +1,4 @@
-"""Compiled programs and their reference outputs, on disk. A verdict is never kept."""
+"""Compiled programs and their quantized models, on disk. A verdict is never kept."""
 
 import hashlib
 import json
@@ -6,8 +6,10 @@ import os
 import platform
 import tempfile
 import zipfile
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, is_dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -15,28 +17,65 @@ import numpy as np
 import torch
 from platformdirs import user_cache_path
 
+from oprig.errors import Location
+from oprig.job.arguments import Operand, TorchName
 from oprig.job.schema import Job
 from oprig.protocol.result import HostOp
 from oprig_workers.cases.arrays import numpy_dtype
+from oprig_workers.cases.case import Case
 from oprig_workers.compiling.build import Build, Compiled
-from oprig_workers.judging.grid import Grid
-from oprig_workers.judging.reference import Parts, Quantized, Reference
 from oprig_workers.programs.program import Source
+from oprig_workers.pytorch.forms import Form
+from oprig_workers.pytorch.graphs import Constant, Graph, Node, Use
+from oprig_workers.pytorch.oracle import Calibrated
 
 DEFAULT_MIB = 2048
 # Any other field is part of the key, so a new one cannot be forgotten.
 NO_BEARING = {
     *("name", "labels", "priority", "timeout_s", "cache", "xfail"),
     *("runner", "cross_check", "measure_cycles", "tolerance", "expect"),
-    *("measure_noise", "explain", "keep_values"),
+    *("measure_noise", "explain", "keep_values", "layers"),
+}
+# These count by the tensors that they give, and only as far as those reach the program.
+TENSORS = {
+    "inputs": True,
+    "kwargs": True,
+    "samples": True,
+    "seed": True,
+    "quantize": {"calibration"},
 }
 # The folder is looked through once this share of its size has been written.
 TRIM_AFTER = 0.05
 # All that an entry can make. Nothing is unpickled, as the folder may be shared.
 KINDS: dict[str, type] = {
     kind.__name__: kind
-    for kind in (Compiled, Build, Source, HostOp, Reference, Quantized, Parts, Grid)
+    for kind in (
+        *(Compiled, Build, Source, HostOp),
+        *(Calibrated, Form, Graph, Node, Constant, Use, TorchName),
+    )
 }
+
+
+def key_of(job: Job, case: Case, writes: Sequence[Location]) -> str:
+    """The same for two jobs that compile to one program, whatever they then run it on."""
+    left_out: Any = dict.fromkeys(NO_BEARING, True) | TENSORS
+    operands = [
+        (o.location, o.tensor.dimensions, o.tensor.element_type, o.tensor.layout, o.tensor.role)
+        for o in job.plan.operands
+    ]
+    calls = [(str(call.overload), _shown(call.arguments)) for call in job.plan.calls.values()]
+    settings = job.model_dump(mode="json", exclude=left_out)
+    described = [settings, operands, calls, list(case.constants), writes]
+    digest = hashlib.sha256(json.dumps(described, sort_keys=True).encode())
+    for array in chain(case.constants.values(), *(case.calibration if job.quantization else ())):
+        digest.update(array.tobytes())
+    return digest.hexdigest()
+
+
+def _shown(value: Any) -> Any:
+    if isinstance(value, dict | list):
+        return list(map(_shown, map(list, value.items()) if isinstance(value, dict) else value))
+    return value.location if isinstance(value, Operand) else repr(value)
 
 
 @dataclass
@@ -59,10 +98,10 @@ class Cache:
         programs = Path(folder).expanduser().resolve() / "programs"
         return cls(programs, int(size) * 2**20, f"{toolchain} {processor}")
 
-    def get(self, job: Job) -> Compiled | None:
-        if not (job.cache and self.most_bytes):
+    def get(self, key: str) -> Compiled | None:
+        if not self.most_bytes:
             return None
-        path = self._path(job)
+        path = self._path(key)
         # Each member of a zip file has a checksum. Whatever is wrong, compiling mends it.
         with suppress(Exception), zipfile.ZipFile(path) as entry:
             compiled = _read(entry, path.stem)
@@ -71,10 +110,10 @@ class Cache:
             return compiled
         return None
 
-    def put(self, job: Job, compiled: Compiled) -> None:
+    def put(self, key: str, compiled: Compiled) -> None:
         if not self.most_bytes:
             return
-        path = self._path(job)
+        path = self._path(key)
         # A full or read-only disk costs only the next job's time.
         with suppress(OSError):
             self.folder.mkdir(parents=True, exist_ok=True)
@@ -88,10 +127,8 @@ class Cache:
             if self._written > TRIM_AFTER * self.most_bytes:
                 self._trim()
 
-    def _path(self, job: Job) -> Path:
-        fields = job.model_dump(mode="json", exclude=NO_BEARING)
-        key = json.dumps([self.toolchain, fields], sort_keys=True)
-        return self.folder / f"{hashlib.sha256(key.encode()).hexdigest()}.zip"
+    def _path(self, key: str) -> Path:
+        return self.folder / f"{hashlib.sha256(f'{self.toolchain} {key}'.encode()).hexdigest()}.zip"
 
     def _trim(self) -> None:
         """Drop the entries that were used longest ago."""
@@ -116,13 +153,13 @@ def _write(entry: zipfile.ZipFile, compiled: Compiled, key: str) -> None:
         if isinstance(value, np.ndarray):
             return {kind: [plain(value.tobytes()), value.dtype.name, value.shape]}
         if kind in KINDS:
-            fields = value._asdict() if isinstance(value, Grid) else vars(value)
-            return {kind: {name: plain(field) for name, field in fields.items()}}
+            names = [field.name for field in fields(value)] if is_dataclass(value) else vars(value)
+            return {kind: {name: plain(getattr(value, name)) for name in names}}
         if isinstance(value, dict):
             return {kind: [plain([*pair]) for pair in value.items()]}
         return list(map(plain, value)) if isinstance(value, list) else value
 
-    entry.writestr("index.json", json.dumps([key, plain(replace(compiled, form=None))]))
+    entry.writestr("index.json", json.dumps([key, plain(compiled)]))
 
 
 def _read(entry: zipfile.ZipFile, key: str) -> Compiled:

@@ -18,7 +18,7 @@ from oprig_workers.cases.arrays import Array
 from oprig_workers.cases.case import Case
 from oprig_workers.judging.expectations import check_budgets, check_delegation
 from oprig_workers.judging.links import judge
-from oprig_workers.judging.reference import Reference, Rounding
+from oprig_workers.judging.reference import Reference
 from oprig_workers.messages.facts import Facts
 from oprig_workers.messages.stop import Stop
 from oprig_workers.pipeline.bench import Bench
@@ -27,7 +27,6 @@ from oprig_workers.pte.kernel_call import Items, call_kernel
 from oprig_workers.pte.slot import Slot
 from oprig_workers.pytorch import rounding
 from oprig_workers.pytorch.model import ask_pytorch, aten_op
-from oprig_workers.pytorch.references import in_floats
 from oprig_workers.runners.host import optimized_notes
 
 ON_THE_HOST = ("executorch", "numpy")
@@ -72,7 +71,8 @@ def plan(job: Job, case: Case, limits: Limits) -> KernelCall:
         raise Stop("unsupported", f"ExecuTorch's runtime has no kernel {kernel}")
     references = [Reference(expected=array) for array in case.expected or ()]
     if not (references or job.expect.refusal):
-        references = [r for r in in_floats(*ask_pytorch(job.plan, case, limits)) if not r.writes]
+        model, results = ask_pytorch(job.plan, case, limits)
+        references = list(map(Reference, results[: len(results) - len(model.writes)]))
     return KernelCall(job, case, kernel, references, *_arguments(kernel, call, case))
 
 
@@ -99,11 +99,16 @@ def judge_call(call: KernelCall, got: list[Array] | runtime.Refused, bench: Benc
         # PyTorch may reject a call that the kernel takes.
         with suppress(Stop):
             model, _ = ask_pytorch(job.plan, call.case, bench.limits)
-            roundings = list(map(Rounding, rounding.of_model(model, call.case)))
+            roundings = rounding.of_model(model, call.case)
             judgement = judge(got, call.references, job.tolerance, roundings)
     arrays.save(bench.folder.artifacts, "reference", judgement.wants)
     success = f"the kernel {call.kernel} gives the expected result"
-    return Facts(outputs=judgement.outputs, findings=judgement.findings, success=success)
+    return Facts(
+        outputs=judgement.outputs,
+        findings=judgement.findings,
+        success=success,
+        compared=judgement.compared,
+    )
 
 
 def _arguments(kernel: str, call: Call, case: Case) -> tuple[list[Any], list[Slot]]:

@@ -3,17 +3,23 @@
 Each stage takes values and gives values. Only this module writes to the journal.
 """
 
+from collections.abc import Mapping
+from dataclasses import replace
+
 from oprig.job.schema import Job
 from oprig_workers.cases.case import Case
 from oprig_workers.pipeline import direct_call, second_opinions
 from oprig_workers.pipeline.bench import Bench
 from oprig_workers.pipeline.compiled import compile_subject
+from oprig_workers.pipeline.data_set import Tally
 from oprig_workers.pipeline.inspection import inspect, within_budgets
 from oprig_workers.pipeline.journal import Journal
-from oprig_workers.pipeline.launching import choose_runner, launch_of
+from oprig_workers.pipeline.launching import Choice, choose_runner, launch_of
 from oprig_workers.pipeline.loaded import load_subject
 from oprig_workers.pipeline.preparation import describe, prepare
-from oprig_workers.pipeline.verdicts import judge_outputs
+from oprig_workers.pipeline.subject import Subject
+from oprig_workers.pipeline.verdicts import Judge, Trial, keep_arrays
+from oprig_workers.runners.protocol import Launch
 
 
 def execute(job: Job, bench: Bench, journal: Journal) -> None:
@@ -21,7 +27,8 @@ def execute(job: Job, bench: Bench, journal: Journal) -> None:
     journal.add(describe(job))
     case = prepare(job, bench, journal.stage)
     if job.out is not None:
-        return _call_one_kernel(job, case, bench, journal)
+        _call_one_kernel(job, case, bench, journal)
+        return
 
     make_subject = load_subject if job.program else compile_subject
     subject = make_subject(job, case, bench, journal.stage)
@@ -30,27 +37,42 @@ def execute(job: Job, bench: Bench, journal: Journal) -> None:
         journal.add(inspect(job, subject))
         launch = launch_of(job, case, subject, bench, journal.facts.performance)
 
-    measured: dict[str, int] = {}
+    measured: Mapping[str, int] = {}
     try:
         choice = choose_runner(launch, bench.runners)
         journal.add(choice.facts)
-        with journal.stage("run"):
-            execution = choice.runner.run(launch)
-        measured = execution.measured
-        journal.add(execution.facts)
+        if (worst := _run_and_judge(case, subject, launch, choice, journal)) is None:
+            return
+        measured = worst.execution.measured
     finally:
         # An estimate that is over its budget is a finding even if the program then faults.
         journal.add(within_budgets(job, journal.facts.performance, measured))
-    if choice.executed == "nothing":
-        return None
 
-    with journal.stage("judge"):
-        trial = judge_outputs(case, subject, launch, choice, execution)
-    journal.add(trial.facts)
-    for opinion in second_opinions.wanted(trial):
+    for opinion in second_opinions.wanted(worst, subject, choice):
         with journal.stage("second_opinion"):
-            journal.add(opinion(trial))
-    return None
+            journal.add(opinion())
+
+
+def _run_and_judge(
+    case: Case, subject: Subject, launch: Launch, choice: Choice, journal: Journal
+) -> Trial | None:
+    """Gives the worst sample's trial, or None if the runner runs nothing."""
+    with journal.stage("run"):
+        run, judge = choice.start(launch), Judge(subject, launch, choice, case.expected)
+    tally = Tally(launch.job, case)
+    for number, inputs in enumerate(case.each_sample):
+        with journal.stage("run", samples_done=number):
+            execution = run(inputs)
+        if choice.executed == "nothing":
+            journal.add(execution.facts)
+            return None
+        with journal.stage("judge", samples_done=number):
+            tally.add(judge(replace(launch, inputs=inputs), execution, tally.tolerance))
+    assert tally.worst is not None
+    with journal.stage("judge"):
+        keep_arrays(tally.worst)
+        journal.add(tally.worst.execution.facts + tally.facts)
+    return tally.worst
 
 
 def _call_one_kernel(job: Job, case: Case, bench: Bench, journal: Journal) -> None:

@@ -17,19 +17,20 @@ class Journal:
     def __init__(self, publish: Callable[[Progress], None] = lambda progress: None) -> None:
         self._publish = publish
         self._stage: Stage = "prepare"
+        self._samples_done: int | None = None
         self.facts = Facts()
 
     @property
     def progress(self) -> Progress:
-        return Progress(stage=self._stage, facts=self.facts)
+        return Progress(stage=self._stage, samples_done=self._samples_done, facts=self.facts)
 
     def add(self, facts: Facts) -> None:
         self.facts += facts
 
     @contextmanager
-    def stage(self, name: Stage) -> Iterator[None]:
+    def stage(self, name: Stage, samples_done: int | None = None) -> Iterator[None]:
         """Tell the supervisor, keep the time, and turn a simulator's errors into findings."""
-        self._stage = name
+        self._stage, self._samples_done = name, samples_done
         self._publish(self.progress)
         start = time.monotonic()
         try:

@@ -1,17 +1,19 @@
 """Getting a program to a runner: what the runner is given, and which one it is."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 from oprig.job.schema import Job
 from oprig.job.targets import Executed
 from oprig.protocol.result import Performance
+from oprig_workers.cases.arrays import Array
 from oprig_workers.cases.case import Case
 from oprig_workers.compiling import vela
 from oprig_workers.messages.facts import Facts
 from oprig_workers.messages.stop import Stop
 from oprig_workers.pipeline.bench import Bench
 from oprig_workers.pipeline.subject import Subject
-from oprig_workers.runners.protocol import Launch, Runner
+from oprig_workers.runners.protocol import Execution, Launch, Runner, Stateful
 from oprig_workers.runners.registry import Runners
 
 
@@ -22,6 +24,12 @@ class Choice:
     executed: Executed
     passed_over: list[str]
     """Why each runner that would have been better does not take the job."""
+
+    def start(self, launch: Launch) -> Callable[[list[Array]], Execution]:
+        """A function that runs one sample. Only ordered samples share the program's memory."""
+        if isinstance(self.runner, Stateful) and launch.job.is_ordered:
+            return self.runner.start(launch)
+        return lambda inputs: self.runner.run(replace(launch, inputs=inputs))
 
     @property
     def facts(self) -> Facts:

@@ -1,82 +1,91 @@
 """More about a verdict that is already known. Nothing here can change it."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
-from oprig.protocol.result import Blame, CrossCheck, Output
+from oprig.protocol.result import Blame, CrossCheck
 from oprig_simulators import Fault, SimulatorError, Unsupported
 from oprig_workers.cases import arrays
 from oprig_workers.cases.arrays import Array
 from oprig_workers.judging import noise
+from oprig_workers.judging.following import ONLY_ROUNDING, following, judge_followed
 from oprig_workers.judging.links import judge
 from oprig_workers.messages.facts import Facts
+from oprig_workers.pipeline.launching import Choice
+from oprig_workers.pipeline.subject import Subject
 from oprig_workers.pipeline.verdicts import Trial
 from oprig_workers.runners.simulated import NUMPY, TOSA
 
 LOWERING = "so the fault is in ExecuTorch's lowering, before Vela"
-# An error of under a tenth of the signal can be the rounding of many layers.
-DRIFT_SNR_DB = 20
 SUSPECTS = {
     "command_stream": "Vela or oprig's simulator",
     "firmware": "Vela, the firmware or the board",
 }
 
 
-def wanted(trial: Trial) -> list[Callable[[Trial], Facts]]:
+def wanted(trial: Trial, subject: Subject, choice: Choice) -> list[Callable[[], Facts]]:
     job, wrong = trial.launch.job, trial.judgement.mismatches
-    after_vela = trial.choice.executed in SUSPECTS and trial.subject.sources
-    opinions = {
-        weigh_noise: wrong and job.measure_noise,
-        assign_blame: wrong and after_vela and not trial.judgement.rewritten,
-        cross_check: job.cross_check,
-    }
-    return [opinion for opinion, applies in opinions.items() if applies]
+    after_vela = choice.executed in SUSPECTS and subject.sources and not trial.judgement.rewritten
+    opinions: list[tuple[object, Callable[[], Facts]]] = [
+        (wrong and job.measure_noise, partial(weigh_noise, trial)),
+        (wrong and after_vela, partial(assign_blame, trial, subject, choice)),
+        (job.cross_check, partial(cross_check, trial, choice.name)),
+    ]
+    return [opinion for applies, opinion in opinions if applies]
 
 
 def weigh_noise(trial: Trial) -> Facts:
-    assert trial.subject.origin is not None
-    spreads = trial.subject.origin.spread()
+    """In a quantized model, the noise is how far following the device has moved the reference."""
+    spreads = trial.spreads or []
+    if trial.followed:
+        along = following(trial.got, trial.references, trial.followed)
+        pairs = zip((one.followed for one in along), trial.judgement.wants, strict=True)
+        spreads = [noise.distance(a, b) for a, b in pairs if a is not None and b is not None]
     outputs, note = noise.weigh(trial.judgement, trial.got, spreads, trial.launch.job.tolerance)
     return Facts(outputs=outputs, notes=[note])
 
 
-def assign_blame(trial: Trial) -> Facts:
-    blame, sentence = _side_of_vela(trial)
+def assign_blame(trial: Trial, subject: Subject, choice: Choice) -> Facts:
+    blame, sentence = _side_of_vela(trial, subject, choice)
     return Facts(blame=blame, notes=[sentence])
 
 
-def _side_of_vela(trial: Trial) -> tuple[Blame | None, str]:
-    """Run the TOSA graph that Vela was given."""
-    job, subject = trial.launch.job, trial.subject
+def _side_of_vela(trial: Trial, subject: Subject, choice: Choice) -> tuple[Blame | None, str]:
+    """By the TOSA graph that Vela was given."""
+    job, references = trial.launch.job, trial.references
     try:
-        got = subject.among(TOSA.run(trial.launch).outputs)
+        got = (
+            trial.before_back_end
+            or subject.among(TOSA.run(trial.launch).outputs)[: len(references)]
+        )
     except Fault as error:
         return "lowering", f"The TOSA graph breaks the specification ({error}), {LOWERING}."
     except Unsupported as error:
         return None, f"The TOSA graph could not be run to find the fault: {error}."
-    judgement = judge(got, subject.references, job.tolerance, trial.roundings)
+    judgement = judge(got, references, job.tolerance, trial.roundings)
+    if trial.followed:
+        judgement = judge_followed(
+            got, references, trial.followed, judgement, job.tolerance, trial.roundings
+        )
     if not judgement.mismatches:
-        cause = SUSPECTS[trial.choice.executed]
+        cause = SUSPECTS[choice.executed]
         return "after_lowering", f"The TOSA graph from before Vela is right: the cause is {cause}."
+    if ONLY_ROUNDING in judgement.notes:
+        return "lowering", "The TOSA graph from before Vela is past that tolerance too."
     doubt = ", or in `expect.outputs`" if job.expect.outputs else ""
-    if len(job.plan.calls) > 1 and all(map(_may_be_drift, judgement.outputs)):
-        doubt += ", unless rounding has added up from step to step: `oprig explain` tells which"
     return "lowering", f"The TOSA graph is already wrong, {LOWERING}{doubt}."
 
 
-def _may_be_drift(output: Output) -> bool:
-    return output.passed or (output.snr_db or 0) > DRIFT_SNR_DB
-
-
-def cross_check(trial: Trial) -> Facts:
+def cross_check(trial: Trial, runner: str) -> Facts:
     """A board's outputs against the numpy runner's. This is how a lab checks our simulators."""
-    check = _against_numpy(trial)
+    check = _against_numpy(trial, runner)
     return Facts(cross_check=check, notes=[f"Cross-check: {check.message}."])
 
 
-def _against_numpy(trial: Trial) -> CrossCheck:
-    if (runner := trial.choice.name) == "numpy":
+def _against_numpy(trial: Trial, runner: str) -> CrossCheck:
+    if runner == "numpy":
         return CrossCheck(agrees=None, message="only numpy ran, so there is nothing to compare")
     try:
         ours = NUMPY.run(trial.launch).outputs

@@ -6,30 +6,43 @@ from typing import Protocol
 
 from oprig.protocol.result import HostOp
 from oprig_workers.cases.arrays import Array
-from oprig_workers.judging.reference import Reference
+from oprig_workers.judging.reference import Followed, Reference
+from oprig_workers.judging.twins import Trace
 from oprig_workers.messages.facts import Facts
 from oprig_workers.programs.program import Program, Source
 
 
-class Origin(Protocol):
-    """The model that a program was compiled from. Each answer has an entry for each reference."""
+class Oracle(Protocol):
+    """Knows the right outputs. Each answer has an entry for each of them."""
+
+    @property
+    def follows(self) -> bool:
+        """Whether `follow` is worth asking even where the outputs are right."""
+
+    def references(self, inputs: Sequence[Array]) -> list[Reference]:
+        """Take the next sample. The other answers are about the latest."""
+
+    def follow(self, trace: Trace) -> Followed | None:
+        """Judge each layer on the device's own inputs. None for a model in floats."""
 
     def cancelling(self) -> list[float]:
         """How far the rounding of floats can move an output, where a sum cancels."""
 
-    def spread(self, *, inside: bool = False) -> list[Array]:
-        """How far any rounding can move each element. `inside` leaves out an output's own."""
+    def spread(self) -> list[Array]:
+        """How far the rounding of floats can move each element."""
 
 
 @dataclass(frozen=True)
 class Subject:
     program: Program
     host_ops: list[HostOp]
-    references: list[Reference]
+    oracle: Oracle | list[Reference]
+    """A program that was compiled elsewhere has no model, and so only what the job says."""
     places: Sequence[int | Array]
     """Where each is among the program's outputs. What the program never writes is as it began."""
     sources: dict[bytes, Source] = field(default_factory=dict)
-    origin: Origin | None = None
+    origins: dict[bytes, dict[str, list[str]]] = field(default_factory=dict)
+    """For each TOSA graph, the nodes of the model that each of its tensors comes from."""
     facts: Facts = field(default_factory=Facts)
 
     def among(self, outputs: Sequence[Array]) -> list[Array]:

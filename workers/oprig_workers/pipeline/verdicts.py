@@ -1,20 +1,27 @@
-"""The stage `judge`. Rounding inside the model is measured only where an output misses."""
+"""The stage `judge`, for one sample. Rounding is looked into only where it could matter."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
+from typing import TypeVar
 
+from oprig.job.schema import Tolerance
+from oprig_simulators import SimulatorError
 from oprig_workers.cases import arrays
 from oprig_workers.cases.arrays import Array
-from oprig_workers.cases.case import Case
-from oprig_workers.judging.defaults import MOST_ATOL
-from oprig_workers.judging.links import Judgement, judge
-from oprig_workers.judging.reference import Reference, Rounding
+from oprig_workers.judging.following import is_biased, judge_followed
+from oprig_workers.judging.links import Judgement, expecting, judge
+from oprig_workers.judging.reference import Followed, Reference
 from oprig_workers.messages.facts import Facts
 from oprig_workers.pipeline.launching import Choice
 from oprig_workers.pipeline.subject import Subject
+from oprig_workers.pipeline.tracing import Tracer
 from oprig_workers.pytorch import rounding
 from oprig_workers.runners.protocol import Execution, Launch
 
-MOST_STEPS = 2
+T = TypeVar("T")
+
+WAIVED = "Once quantized, the model returns what it wrote to {}, and leaves that input as it was."
 REWRITTEN = (
     "The model is already wrong once ExecuTorch has rewritten it for quantizing, so the fault is "
     "in its lowering. `got` is what that model gives, and `want` what yours does."
@@ -23,67 +30,115 @@ REWRITTEN = (
 
 @dataclass(frozen=True)
 class Trial:
-    """A program that has run, and been judged."""
+    """One sample that has run, and been judged."""
 
-    subject: Subject
     launch: Launch
-    choice: Choice
     execution: Execution
+    got: list[Array]
+    references: list[Reference]
     judgement: Judgement
-    roundings: list[Rounding]
-
-    @property
-    def got(self) -> list[Array]:
-        return self.subject.among(self.execution.outputs)
+    roundings: list[float]
+    followed: Followed | None
+    before_back_end: list[Array] | None
+    """The outputs of the TOSA graphs, if they were run."""
+    spreads: list[Array] | None
+    """With `measure_noise`, on a mismatch in floats: how far rounding can move each element."""
+    notes: list[str]
 
     @property
     def facts(self) -> Facts:
         judged = self.judgement
-        facts = Facts(outputs=judged.outputs, findings=judged.findings, success=judged.success)
-        return facts + Facts(blame="lowering", notes=[REWRITTEN]) if judged.rewritten else facts
+        facts = Facts(
+            outputs=judged.outputs,
+            findings=judged.findings,
+            success=judged.success,
+            compared=judged.compared,
+            notes=[*self.notes, *judged.notes],
+        )
+        if self.followed and (judged.findings or self.launch.job.layers):
+            facts += Facts(layers=self.followed.layers)
+        if judged.rewritten:
+            return facts + Facts(blame="lowering", notes=[REWRITTEN])
+        return facts + Facts(blame="lowering") if judged.at_a_layer else facts
 
 
-def judge_outputs(
-    case: Case, subject: Subject, launch: Launch, choice: Choice, execution: Execution
-) -> Trial:
-    got, tolerance = subject.among(execution.outputs), launch.job.tolerance
-    arrays.save(launch.artifacts, "output", got)
-    trial = Trial(subject, launch, choice, execution, judge(got, subject.references, tolerance), [])
-    if roundings := _measure_rounding(trial, case):
-        judgement = judge(got, subject.references, tolerance, roundings)
-        trial = replace(trial, judgement=judgement, roundings=roundings)
-    arrays.save(launch.artifacts, "reference", trial.judgement.wants)
-    return trial
+class Judge:
+    """Takes the samples of a job in order."""
 
+    def __init__(
+        self, subject: Subject, launch: Launch, choice: Choice, expected: Sequence[Array] | None
+    ) -> None:
+        self._subject, self._choice, self._expected = subject, choice, expected
+        self._tracer = Tracer(subject, launch, ordered=launch.job.is_ordered)
 
-def _measure_rounding(trial: Trial, case: Case) -> list[Rounding]:
-    """Empty where it could change nothing."""
-    subject, references = trial.subject, trial.subject.references
-    if not trial.judgement.findings or len(trial.got) != len(references):
-        return []
-    by_default = trial.launch.job.tolerance.atol is None
-    misses = [
-        (output.least_atol, reference)
-        for output, reference in zip(trial.judgement.outputs, references, strict=True)
-        if by_default and output.passed is False and output.least_atol and not output.rewritten
-    ]
-    if subject.origin is None:
-        if not any(rounding.could_explain(n, case.inputs) and not r.grid for n, r in misses):
+    def __call__(self, launch: Launch, execution: Execution, tolerance: Tolerance) -> Trial:
+        oracle, got = self._subject.oracle, self._subject.among(execution.outputs)
+        if isinstance(oracle, list):
+            roundings = self._program_rounding(launch, got, oracle)
+            judgement = judge(got, oracle, tolerance, roundings)
+            return Trial(launch, execution, got, oracle, judgement, roundings, None, None, None, [])
+
+        every = oracle.references(launch.inputs)
+        counts = [not reference.waived for reference in every]
+        notes = [WAIVED.format(reference.writes) for reference in every if reference.waived]
+        got = _kept(got, counts)
+        references = expecting(_kept(every, counts), self._expected)
+        judgement, roundings = judge(got, references, tolerance), list[float]()
+        if judgement.findings and len(got) == len(references):
+            roundings = _kept(oracle.cancelling(), counts)
+            judgement = judge(got, references, tolerance, roundings)
+
+        doubtful = judgement.mismatches or is_biased(got, references) or launch.job.layers
+        quantized = any(reference.grid or reference.quantized for reference in references)
+        followed, traced = None, None
+        if (oracle.follows or (doubtful and quantized)) and len(got) == len(references):
+            try:
+                traced = self._tracer.trace(launch.inputs)
+            except SimulatorError as error:
+                notes.append(f"The layers were not judged, as the TOSA graph stops: {error}.")
+        if traced and (followed := oracle.follow(traced.trace)):
+            followed = replace(followed, ways=_kept(followed.ways, counts))
+            judgement = judge_followed(got, references, followed, judgement, tolerance, roundings)
+        noisy = judgement.mismatches and launch.job.measure_noise and not followed
+        spreads = _kept(oracle.spread(), counts) if noisy else None
+        before = _kept(traced.outputs, counts) if traced else None
+        return Trial(
+            launch,
+            execution,
+            got,
+            references,
+            judgement,
+            roundings,
+            followed,
+            before,
+            spreads,
+            notes,
+        )
+
+    def _program_rounding(
+        self, launch: Launch, got: list[Array], references: list[Reference]
+    ) -> list[float]:
+        """Empty where it could change nothing."""
+        tolerance = launch.job.tolerance
+        outputs = judge(got, references, tolerance).outputs if tolerance.atol is None else []
+        needed = [o.least_atol for o in outputs if not (o.passed or o.scale) and o.least_atol]
+        if not any(rounding.could_explain(atol, launch.inputs) for atol in needed):
             return []
 
         def run(inputs: list[Array]) -> list[Array]:
-            return subject.among(
-                trial.choice.runner.run(replace(trial.launch, inputs=inputs)).outputs
-            )
+            execution = self._choice.runner.run(replace(launch, inputs=inputs))
+            return self._subject.among(execution.outputs)
 
-        return list(map(Rounding, rounding.of_program(run, case.inputs, trial.got)))
-    floats = subject.origin.cancelling()
-    if not any(reference.quantized and needed <= _most(reference) for needed, reference in misses):
-        return list(map(Rounding, floats))
-    spreads = subject.origin.spread(inside=True)
-    steps = (min(s.max(initial=0), _most(r)) for s, r in zip(spreads, references, strict=True))
-    return list(map(Rounding, floats, map(float, steps)))
+        return rounding.of_program(run, launch.inputs, got)
 
 
-def _most(reference: Reference) -> float:
-    return min(MOST_ATOL, MOST_STEPS * reference.scale) if reference.scale else MOST_ATOL
+def keep_arrays(trial: Trial) -> None:
+    launch = trial.launch
+    arrays.save(launch.artifacts, "input", launch.inputs if launch.job.samples else [])
+    arrays.save(launch.artifacts, "output", trial.got)
+    arrays.save(launch.artifacts, "reference", trial.judgement.wants)
+
+
+def _kept(items: Sequence[T], counts: Sequence[bool]) -> list[T]:
+    """Without the writes that are waived. Those come last, whatever else a program gives."""
+    return list(compress(items, [*[True] * (len(items) - len(counts)), *counts][-len(items) :]))

@@ -88,7 +88,7 @@ def _prepare(kernel: str, arguments: Sequence[Any]) -> Callable[[], Any]:
     pte = _one_instruction(kernel, indices, values.table, [whole], outputs, arena.size)
 
     def perform() -> Any:
-        contents, *rest = runtime.execute(pte, "forward", [torch.from_numpy(arena.gather())])
+        contents, *rest = runtime.load(pte, "forward")([torch.from_numpy(arena.gather())])
         arena.scatter(contents.numpy())
         for slot, tensor in zip(resized, rest, strict=False):
             slot.resize(tensor.shape)

@@ -1,7 +1,8 @@
 """ExecuTorch's own runtime, with its failures told apart."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import executorch.kernels.quantized  # noqa: F401 (registers the quantize and dequantize kernels)
@@ -24,11 +25,24 @@ def has_kernel(kernel: str) -> bool:
     return kernel.removesuffix(".default") in Runtime.get().operator_registry.operator_names
 
 
-def execute(pte: bytes, method: str, inputs: Sequence[torch.Tensor | float]) -> list[Any]:
+def load(pte: bytes, name: str) -> Callable[[Sequence[torch.Tensor | float]], list[Any]]:
+    """Gives a function that executes the method."""
+    with _failures():
+        program = Runtime.get().load_program(pte)
+        method = program.load_method(name)
+
+    def execute(inputs: Sequence[torch.Tensor | float], _owner: Any = program) -> list[Any]:
+        with _failures():
+            return list(method.execute(inputs))
+
+    return execute
+
+
+@contextmanager
+def _failures() -> Iterator[None]:
     start = transcript.mark()
     try:
-        program = Runtime.get().load_program(pte)
-        return list(program.load_method(method).execute(inputs))
+        yield
     except RuntimeError as error:
         log = transcript.since(start)
         reasons = [line for line in transcript.complaints(log) if not ECHO.search(line)]

@@ -1,131 +1,132 @@
-"""The user's model, or what a pass or the quantizer made of it, called for all that it gives."""
+"""What a pass or the quantizer made of the user's model, called for all that it gives."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
-from torch.fx import GraphModule, Node
+from torch.fx import GraphModule
 
-from oprig.errors import Location
 from oprig_workers.cases.arrays import Array
 from oprig_workers.judging.grid import Grid
 from oprig_workers.judging.op_kinds import keeps_values
+from oprig_workers.pytorch.graphs import (
+    DEQUANTIZE,
+    Evaluate,
+    Graph,
+    Node,
+    call,
+    constant_name,
+    freeze,
+)
 from oprig_workers.pytorch.model import Model
 from oprig_workers.pytorch.tensors import to_numpy, to_torch
-
-DEQUANTIZE = "quantized_decomposed.dequantize_per_tensor.default"
 
 
 @dataclass(frozen=True)
 class Form:
-    model: Model
-    module: torch.nn.Module
-    buffers: dict[Location, str]
-    """The module's name for each constant that the model writes to. A pass may have dropped one."""
+    graph: Graph
+    written: list[str | None]
+    """Its input or constant for each of the model's writes. A pass may have dropped one."""
 
     @classmethod
-    def of(cls, model: Model, module: torch.nn.Module | None = None) -> "Form":
-        module = model if module is None else module
-        return cls(model, module, _find_buffers(model, module))
+    def of(cls, model: Model, module: GraphModule) -> "Form":
+        graph = freeze(module, list(model.plan.calls))
+        return cls(graph, _find_written(model, graph))
 
-    def call(
-        self, inputs: Sequence[Array], through: Callable[..., Any] | None = None
-    ) -> list[Array]:
-        """What it returns and then what it writes. Its state is left as it was."""
-        with self.keeping_state():
-            return self.advance(inputs, through)
-
-    def advance(
-        self, inputs: Sequence[Array], through: Callable[..., Any] | None = None
-    ) -> list[Array]:
-        fed = list(map(to_torch, inputs))
-        returned = [to_numpy(output) for output in (through or self.module)(*fed)]
-        tensors = dict(zip(self.model.fed, fed, strict=True))
-        tensors |= {at: self.module.get_buffer(name) for at, name in self.buffers.items()}
-        return returned + [
-            to_numpy(tensors[write.at]) if write.at in tensors else write.before
-            for write in self.model.writes
+    @cached_property
+    def grids(self) -> list[Grid | None]:
+        """The values that each result can take: those that it returns, and then those it writes."""
+        writers = _writers(self.graph)
+        written = (writers.get(name or "", []) for name in self.written)
+        return [
+            _grid_of(self.graph, names) for names in (*([n] for n in self.graph.outputs), *written)
         ]
 
-    @contextmanager
-    def keeping_state(self) -> Iterator[None]:
-        # Not in submodules, which are the quantizer's observers.
-        buffers = list(self.module.buffers(recurse=False)) if self.model.state else []
-        before = [buffer.clone() for buffer in buffers]
-        with torch.no_grad():
-            try:
-                yield
-            finally:
-                for buffer, values in zip(buffers, before, strict=True):
-                    buffer.copy_(values)
-
-    def grids(self) -> list[Grid | None]:
-        """For a quantized module, the values that each result of `call` can take."""
-        assert isinstance(self.module, GraphModule)
-        graph, writers = self.module.graph, _writers(self.module)
-        names = (node.target for node in graph.find_nodes(op="placeholder"))
-        targets = dict(zip(self.model.fed, names, strict=True)) | self.buffers
-        returned: Any = graph.output_node().args[0]
-        written = (writers.get(targets.get(write.at), []) for write in self.model.writes)
-        return [_grid_of(nodes) for nodes in (*([node] for node in returned), *written)]
-
+    @cached_property
     def coarsest_step(self) -> float:
-        assert isinstance(self.module, GraphModule)
-        nodes = (node for node in self.module.graph.nodes if str(node.target) == DEQUANTIZE)
-        return max((node.args[1] for node in nodes), default=0.0)
+        """Of any activation or constant that has one scale."""
+        return max((n.args[1] for n in self.graph.nodes if n.op == DEQUANTIZE), default=0.0)
 
 
-def _find_buffers(model: Model, module: torch.nn.Module) -> dict[Location, str]:
+class Instance:
+    """A form with its own state, which carries over from call to call."""
+
+    def __init__(self, form: Form, model: Model) -> None:
+        self._form, self._writes = form, model.writes
+        self._constants = {
+            name: constant.tensor() for name, constant in form.graph.constants.items()
+        }
+
+    def fork(self) -> "Instance":
+        """Another, in the same state."""
+        other, state = copy(self), self._constants.keys() & set(self._form.written)
+        other._constants = self._constants | {name: self._constants[name].clone() for name in state}
+        return other
+
+    def advance(self, inputs: Sequence[Array], how: Evaluate = call) -> list[Any]:
+        """What it returns, and then what it writes. Whatever is a tensor becomes an array."""
+        graph = self._form.graph
+        given = self._constants | dict(zip(graph.inputs, map(to_torch, inputs), strict=True))
+        with torch.no_grad():
+            returned = graph.evaluate(given, how)
+        written = zip(self._form.written, self._writes, strict=True)
+        results = [*returned, *(given[name] if name else write.before for name, write in written)]
+        return [to_numpy(r) if isinstance(r, torch.Tensor) else r for r in results]
+
+
+def _find_written(model: Model, graph: Graph) -> list[str | None]:
     """Some passes rename buffers. Those are known by their values, and by the order of writes."""
-    own = dict(module.named_buffers(recurse=False, remove_duplicate=False))
-    found = {at: name for at, name in model.state.items() if name in own}
-    if not isinstance(module, GraphModule) or len(found) == len(model.state):
-        return found
-    spare = [name for name in {**_writers(module), **own} if name in own.keys() - found.values()]
+    own = {at: constant_name(name) for at, name in model.state.items()}
+    found = {at: name for at, name in own.items() if name in graph.constants}
+    found |= dict(zip(model.fed, graph.inputs, strict=True))
+    spare = [name for name in _writers(graph) if name in graph.constants.keys() - found.values()]
+    # An op may write without saying so, but only to what was a buffer.
+    spare += [name for name in graph.constants if "_tensor_constant" in name and name not in spare]
     for write in model.writes:
-        if write.at in model.state and write.at not in found:
-            before = to_torch(write.before)
-            if name := next((name for name in spare if _is_copy(own[name], before)), None):
-                found[write.at] = name
-                spare.remove(name)
-    return found
+        alike = (name for name in spare if _is_copy(graph.constants[name].values, write.before))
+        if write.at not in found and (name := next(alike, None)):
+            found[write.at] = name
+            spare.remove(name)
+    return [found.get(write.at) for write in model.writes]
 
 
-def _is_copy(tensor: torch.Tensor, of: torch.Tensor) -> bool:
+def _is_copy(array: Array, of: Array) -> bool:
     """Apart from infinities, which the passes replace."""
-    alike = (tensor.shape, tensor.dtype) == (of.shape, of.dtype)
-    return alike and bool(((tensor == of) | ~of.isfinite()).all())
+    alike = (array.shape, array.dtype) == (of.shape, of.dtype)
+    return alike and bool(((array == of) | ~np.isfinite(of)).all())
 
 
-def _writers(module: GraphModule) -> dict[Any, list[Node]]:
-    """The nodes that write to each input and attribute, in the order of the first writes."""
-    writers: dict[Any, list[Node]] = {}
-    for node in module.graph.nodes:
-        schema = getattr(node.target, "_schema", None)
-        if schema and schema.is_mutable and isinstance(base := node.args[0], Node):
-            while _is_alias(base):
-                base = base.all_input_nodes[0]
-            if base.op in ("placeholder", "get_attr"):
-                writers.setdefault(base.target, []).append(node)
+def _writers(graph: Graph) -> dict[str, list[str]]:
+    """The nodes that write to each input and constant, in the order of the first writes."""
+    writers: dict[str, list[str]] = {}
+    for node in graph.nodes:
+        if node.mutates:
+            base = node.uses[0]
+            while base in graph.by_name and _is_alias(graph.by_name[base]):
+                base = graph.by_name[base].uses[0]
+            if base not in graph.by_name:
+                writers.setdefault(base, []).append(node.name)
     return writers
 
 
 def _is_alias(node: Node) -> bool:
-    schema = getattr(node.target, "_schema", None)
+    schema = getattr(node.function, "_schema", None)
     return schema is not None and any(returned.alias_info for returned in schema.returns)
 
 
-def _grid_of(nodes: Sequence[Node]) -> Grid | None:
+def _grid_of(graph: Graph, names: Sequence[str]) -> Grid | None:
     """The coarsest among the dequantized values that reach these nodes unchanged."""
-    grids, seen, left = [], set(nodes), list(nodes)
+    grids, seen, left = [], set(names), list(names)
     while left:
-        node = left.pop()
-        arguments: Any = node.args
-        if str(node.target) == DEQUANTIZE:
-            grids.append(Grid(*arguments[1:5]))
-        elif keeps_values(str(node.target).removeprefix("aten.")):
-            left += (source for source in node.all_input_nodes if source not in seen)
-            seen.update(node.all_input_nodes)
+        if (node := graph.by_name.get(left.pop())) is None:
+            continue
+        if node.op == DEQUANTIZE:
+            grids.append(Grid(*node.args[1:5]))
+        elif keeps_values(node.kind):
+            left += (name for name in node.uses if name not in seen)
+            seen.update(node.uses)
     return max(grids, default=None)

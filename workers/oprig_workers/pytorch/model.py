@@ -1,11 +1,10 @@
 """A job's calls as a PyTorch module."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import torch
-from torch.fx.traceback import annotate
+from torch.fx.traceback import annotate, preserve_node_meta
 from torch.utils._pytree import tree_leaves
 
 from oprig.errors import Location
@@ -17,8 +16,9 @@ from oprig_workers.cases.case import Case
 from oprig_workers.messages.stop import Stop
 from oprig_workers.pytorch.tensors import to_numpy, to_torch
 
-# With `Model.marks_steps`, an exported node has its step's name under this key of `meta["custom"]`.
+# An exported node has its step's name under this key of `meta["custom"]`.
 STEP = "oprig_step"
+NODE = "oprig_node"
 
 
 def aten_op(call: Call) -> Any:
@@ -83,7 +83,6 @@ class Model(torch.nn.Module):
         self._names = {at: f"constant{index}" for index, at in enumerate(case.constants)}
         self.writes = writes
         self.state = {w.at: self._names[w.at] for w in writes if w.at in self._names}
-        self.marks_steps = False
         roles = {operand.location: operand.tensor.role for operand in plan.operands}
         for at, name in self._names.items():
             tensor, role = to_torch(case.constants[at]), roles[at]
@@ -99,13 +98,30 @@ class Model(torch.nn.Module):
         constants = {at: getattr(self, name) for at, name in self._names.items()}
         evaluation = Evaluation(dict(zip(self.fed, inputs, strict=True)) | constants)
         for name, call in self.plan.calls.items():
-            with annotate({STEP: name}) if self.marks_steps else nullcontext():
+            with annotate({STEP: name}):
                 evaluation.step(name, call)
         return evaluation.outputs(self.plan)
 
 
 def export(module: torch.nn.Module, inputs: Sequence[Array]) -> torch.export.ExportedProgram:
-    return torch.export.export(module, tuple(map(to_torch, inputs)), strict=False)
+    """Each node has its step under `STEP` and, from a graph, its own name there under `NODE`."""
+    with preserve_node_meta():
+        exported = torch.export.export(module, tuple(map(to_torch, inputs)), strict=False)
+    for node in exported.graph.nodes:
+        if isinstance(module, torch.fx.GraphModule) and node.meta.get("from_node"):
+            custom = node.meta.get("custom", {}) | {NODE: node.meta["from_node"][0].name}
+            node.meta["custom"] = custom
+    return exported
+
+
+def evaluate(model: Model, case: Case) -> list[Array]:
+    """What the model returns and then writes, for another sample."""
+    tensors = {at: to_torch(array) for at, array in (case.fed | case.constants).items()}
+    evaluation = Evaluation(tensors)
+    for name, call in model.plan.calls.items():
+        _or_invalid(f"{call.overload} ({name}) on a sample", evaluation.step, name, call)
+    written = (tensors[write.at] for write in model.writes)
+    return list(map(to_numpy, (*evaluation.outputs(model.plan), *written)))
 
 
 def ask_pytorch(plan: Plan, case: Case, limits: Limits) -> tuple[Model, list[Array]]:

@@ -15,10 +15,16 @@ from torch.utils._pytree import tree_leaves, tree_map
 from oprig_workers.cases.arrays import Array
 from oprig_workers.cases.case import Case
 from oprig_workers.judging.defaults import MOST_ATOL
-from oprig_workers.pytorch.model import Evaluation, Model, aten_op
+from oprig_workers.judging.noise import distance
+from oprig_workers.pytorch.model import Evaluation, Model, aten_op, evaluate
 from oprig_workers.pytorch.tensors import to_numpy, to_torch, torch_dtype
 
+Change = Callable[[Any], Any]
+Changes = tuple[Change, Change | None]
+"""What is done to each tensor that a model is given, and to each that a step makes."""
+
 TRIALS = 3
+NOISE_TRIALS = 24
 # A long sum is off by several last places. The narrow floats are summed in float32.
 LAST_PLACES = 16
 # The trials are a sample, so the worst case lies further out than any of them.
@@ -29,27 +35,45 @@ CANCELS = 8
 
 def of_model(model: Model, case: Case) -> list[float]:
     """For what the model returns and then what it writes."""
-    random = torch.Generator().manual_seed(0)
     reach = [0.0]
 
     def measure(tensor: torch.Tensor) -> torch.Tensor:
         reach.append(_last_places(tensor))
         return tensor
 
-    def nudge(tensor: torch.Tensor) -> torch.Tensor:
-        return _nudged(tensor, _share(tensor.dtype), random)
+    plain = _evaluate(model, case, measure, measure)
+    # In float64, the reference shows what it has itself lost inside an op.
+    changes = [
+        (torch.Tensor.double, None),
+        *[(_nudger(torch.float32), _nudger(torch.half))] * TRIALS,
+    ]
+    return _cancelled(plain, _trials(model, case, changes), max(reach))
 
-    def nudge_given(tensor: torch.Tensor) -> torch.Tensor:
-        return _nudged(tensor, _share(torch.promote_types(tensor.dtype, torch.float32)), random)
 
-    def trials() -> Iterator[list[Array]]:
-        # In float64, the reference shows what it has itself lost inside an op.
-        for given, made in [(torch.Tensor.double, None), *[(nudge_given, nudge)] * TRIALS]:
-            # An op may insist on a dtype, or on a matrix that is exactly symmetric.
-            with suppress(RuntimeError):
-                yield _evaluate(model, case, given, made)
+def spread(model: Model, case: Case) -> list[Array]:
+    """How far each element may move, also across the edge of a `floor` or a comparison."""
+    plain = evaluate(model, case)
+    furthest: list[Array] = [np.zeros(output.shape) for output in plain]
+    for trial in _trials(model, case, [(torch.clone, _nudger(torch.half))] * NOISE_TRIALS):
+        furthest = list(map(np.maximum, furthest, map(distance, trial, plain)))
+    return [MARGIN * moved for moved in furthest]
 
-    return _cancelled(_evaluate(model, case, measure, measure), trials(), max(reach))
+
+def _trials(model: Model, case: Case, changes: Iterable[Changes]) -> Iterator[list[Array]]:
+    for given, made in changes:
+        # An op may insist on a dtype, or on a matrix that is exactly symmetric.
+        with suppress(RuntimeError):
+            yield _evaluate(model, case, given, made)
+
+
+def _nudger(least: torch.dtype) -> Change:
+    """By last places of a tensor's own dtype, or of `least` where that is finer."""
+    random = torch.Generator().manual_seed(least.itemsize)
+    return lambda tensor: _nudged(tensor, _share(max(tensor.dtype, least, key=_bytes)), random)
+
+
+def _bytes(dtype: torch.dtype) -> int:
+    return dtype.itemsize
 
 
 def of_program(
@@ -67,10 +91,8 @@ def could_explain(needed: float, inputs: Sequence[Array]) -> bool:
     return needed <= _most(max((_last_places(to_torch(a)) for a in inputs), default=0.0))
 
 
-def _evaluate(
-    model: Model, case: Case, given: Callable[[Any], Any], made: Callable[[Any], Any] | None
-) -> list[Array]:
-    def change(value: Any, how: Callable[[Any], Any]) -> Any:
+def _evaluate(model: Model, case: Case, given: Change, made: Change | None) -> list[Array]:
+    def change(value: Any, how: Change) -> Any:
         return how(value) if _is_wide_float(value) else value
 
     tensors = {at: change(to_torch(a), given) for at, a in (case.fed | case.constants).items()}

@@ -35,3 +35,7 @@ def to_numpy(tensor: torch.Tensor) -> Array:
     if dtype.name in SMALL_FLOATS:
         tensor = tensor.view(getattr(torch, SMALL_FLOATS[dtype.name][1]))
     return tensor.numpy(force=True).copy().view(dtype)
+
+
+def magnitudes(array: Array) -> Array:
+    return np.asarray(np.abs(array if array.dtype.kind == "c" else array.astype(np.float32)))

@@ -1,8 +1,13 @@
 """The runner `executorch`: a whole program on ExecuTorch's own runtime."""
 
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
 from executorch.exir import schema
 
 from oprig.job.targets import Family, served_by
+from oprig_workers.cases.arrays import Array
 from oprig_workers.pte import runtime
 from oprig_workers.pte.reading import Pte
 from oprig_workers.pte.slot import Slot
@@ -38,18 +43,31 @@ class Host:
         return None
 
     def run(self, launch: Launch) -> Execution:
-        program, arrays = launch.program, iter(launch.inputs)
+        return self.start(launch)(launch.inputs)
+
+    def start(self, launch: Launch) -> Callable[[list[Array]], Execution]:
+        program = launch.program
         assert isinstance(program, Pte)
-        inputs = []
-        for spec in (program.plan.values[row].val for row in program.plan.inputs):
-            if isinstance(spec, schema.Tensor):
-                # The runtime copies bytes, so they must be in the program's dim order.
-                slot, array = Slot.on_its_own(spec), next(arrays)
-                slot.resize(array.shape)
-                slot.array[...] = array
-                inputs.append(to_torch(slot.array))
-            else:
-                inputs.append(READERS[type(spec)](spec))
-        outputs = list(map(to_numpy, runtime.execute(program.data, program.plan.name, inputs)))
-        # The host's runtime starts with its memory zeroed, which a board's does not.
-        return Execution(outputs, notes=optimized_notes(program.kernels) + check_reads(launch))
+        method = runtime.load(program.data, program.plan.name)
+
+        def run(inputs: list[Array]) -> Execution:
+            outputs = list(map(to_numpy, method(_arguments(program, inputs))))
+            # The host's runtime starts with its memory zeroed, which a board's does not.
+            unwritten = check_reads(replace(launch, inputs=inputs))
+            return Execution(outputs, notes=optimized_notes(program.kernels) + unwritten)
+
+        return run
+
+
+def _arguments(program: Pte, inputs: list[Array]) -> list[Any]:
+    arguments, arrays = [], iter(inputs)
+    for spec in (program.plan.values[row].val for row in program.plan.inputs):
+        if isinstance(spec, schema.Tensor):
+            # The runtime copies bytes, so they must be in the program's dim order.
+            slot, array = Slot.on_its_own(spec), next(arrays)
+            slot.resize(array.shape)
+            slot.array[...] = array
+            arguments.append(to_torch(slot.array))
+        else:
+            arguments.append(READERS[type(spec)](spec))
+    return arguments

@@ -1,9 +1,9 @@
 """What a runner is. A lab adds its own through the entry point `oprig.runners`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from oprig.job.schema import Job
 from oprig.job.targets import Executed, Family
@@ -60,3 +60,11 @@ class Runner(Protocol):
 
     def run(self, launch: Launch) -> Execution:
         """Raises `Fault` if the program is wrong, `Unsupported`, or `Stop` for any other cause."""
+
+
+@runtime_checkable
+class Stateful(Protocol):
+    """A runner that can keep a program loaded, which ordered samples need."""
+
+    def start(self, launch: Launch) -> Callable[[list[Array]], Execution]:
+        """Gives a function that runs one sample. What it leaves in memory, the next one finds."""

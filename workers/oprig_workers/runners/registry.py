@@ -13,7 +13,7 @@ from oprig_workers.messages.stop import Stop
 from oprig_workers.runners.compile_only import CompileOnly
 from oprig_workers.runners.fvp import Fvp
 from oprig_workers.runners.host import Host
-from oprig_workers.runners.protocol import Launch, Runner
+from oprig_workers.runners.protocol import Launch, Runner, Stateful
 from oprig_workers.runners.simulated import NUMPY, TOSA, TOSA_REFERENCE
 from oprig_workers.runners.vulkan import Vulkan
 
@@ -45,10 +45,16 @@ class Runners:
         passed_over: list[str] = []
         for name in launch.job.acceptable_runners:
             reason = missing.get(name, f"it does not serve {family} targets")
-            if (reason := reason or self.by_name[name].objection(launch)) is None:
+            if (reason := reason or _objection(self.by_name[name], launch)) is None:
                 return name, passed_over
             passed_over.append(f"no runner `{name}`: {reason}")
         raise Stop("no_runner", "; ".join(passed_over))
+
+
+def _objection(runner: Runner, launch: Launch) -> str | None:
+    if launch.job.is_ordered and not isinstance(runner, Stateful):
+        return "it loads the program anew for each sample, so state would not carry over"
+    return runner.objection(launch)
 
 
 def find_runners() -> Runners:

@@ -1,6 +1,6 @@
 """The runners that walk a program on the host, and give its delegates to a simulator."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from oprig.job.targets import Executed, Family, served_by
@@ -30,7 +30,11 @@ class Simulated:
         return None
 
     def run(self, launch: Launch) -> Execution:
-        return Execution(launch.program.start(_Simulators(self, launch))(launch.inputs))
+        return self.start(launch)(launch.inputs)
+
+    def start(self, launch: Launch) -> Callable[[list[Array]], Execution]:
+        session = launch.program.start(_Simulators(self, launch))
+        return lambda inputs: Execution(session(inputs))
 
 
 @dataclass(frozen=True)

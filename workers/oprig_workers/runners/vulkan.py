@@ -1,6 +1,6 @@
 """The runner `vulkan`: a program's VGF delegates on Vulkan, and the rest on the host."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from oprig.job.targets import Family, served_by
@@ -30,11 +30,18 @@ class Vulkan:
         return None
 
     def run(self, launch: Launch) -> Execution:
-        layer = _Layer(launch)
-        with tool_failures():
-            outputs = launch.program.start(layer)(launch.inputs)
-        notes = [f"The VGF ran on Arm's emulation layer, on {name}." for name in layer.devices]
-        return Execution(outputs, notes=notes)
+        return self.start(launch)(launch.inputs)
+
+    def start(self, launch: Launch) -> Callable[[list[Array]], Execution]:
+        session = launch.program.start(layer := _Layer(launch))
+
+        def run(inputs: list[Array]) -> Execution:
+            with tool_failures():
+                outputs = session(inputs)
+            notes = [f"The VGF ran on Arm's emulation layer, on {name}." for name in layer.devices]
+            return Execution(outputs, notes=notes)
+
+        return run
 
 
 @dataclass

@@ -1,0 +1,90 @@
+"""A data set: how many of its samples each form of the model classifies rightly."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from oprig.job.schema import Expect
+from oprig.protocol.result import Accuracy
+from oprig.rules.verdict import Finding
+from oprig_workers.cases.arrays import Array, described
+
+
+class NotClasses(ValueError):
+    """The classes do not fit what the model gives."""
+
+
+class Guesses(NamedTuple):
+    """The classes that each form of the model picks for one sample."""
+
+    float: Array | None
+    quantized: Array | None
+    device: Array | None
+
+
+def guess(output: Array, shape: tuple[int, ...] | None) -> Array | None:
+    """The class with the highest score. `shape` is that of a sample's right classes, if known."""
+    if output.dtype.kind in "biu" and (shape is None or output.size == np.prod(shape)):
+        return output.astype(np.int64).reshape(-1)
+    axis = _class_axis(output.shape, shape)
+    return None if axis is None else output.astype(np.float64).argmax(axis).reshape(-1)
+
+
+def _class_axis(scores: tuple[int, ...], shape: tuple[int, ...] | None) -> int | None:
+    """PyTorch puts classes second in a picture, and last in a sequence."""
+    axes = [1, -1] if len(scores) > 3 else [-1, 1] if len(scores) == 3 else [-1][: len(scores)]
+    for axis in axes:
+        rest = _squeezed(tuple(np.delete(scores, axis)))
+        if scores[axis] > 1 and (shape is None or rest == _squeezed(shape)):
+            return axis
+    return None
+
+
+def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(size for size in shape if size != 1)
+
+
+def check_classes(output: Array, classes: Array) -> None:
+    """`output` is the model's first, and `classes` has all samples."""
+    shape = classes.shape[1:]
+    if guess(output, shape) is None:
+        raise NotClasses(
+            f"a sample's classes have the shape {list(shape)}, but the model's first output, "
+            f"{described(output)}, is neither such classes nor two or more scores for each of them"
+        )
+    axis = None if output.dtype.kind in "biu" else _class_axis(output.shape, shape)
+    count = np.inf if axis is None else output.shape[axis]
+    if (beyond := np.argwhere((classes < 0) | (classes >= count))).size:
+        where = "are counted from 0" if axis is None else f"are 0 to {count - 1}"
+        raise NotClasses(
+            f"sample {beyond[0][0]} has the class {classes[tuple(beyond[0])]}, "
+            f"but the model's classes {where}"
+        )
+
+
+def share_equal(ones: Sequence[Array | None], others: Sequence[Array | None]) -> float | None:
+    pairs = [(a, b) for a, b in zip(ones, others, strict=True) if a is not None and b is not None]
+    if len(pairs) < len(ones) or any(a.size != b.size or not a.size for a, b in pairs):
+        return None
+    return sum(int((a.ravel() == b.ravel()).sum()) for a, b in pairs) / sum(
+        a.size for a, _ in pairs
+    )
+
+
+def accuracy_of(guesses: Sequence[Guesses], classes: Array) -> Accuracy:
+    shares = [share_equal(column, list(classes)) for column in zip(*guesses, strict=True)]
+    return Accuracy(**dict(zip(Guesses._fields, shares, strict=True)))
+
+
+def check_accuracy(expect: Expect, accuracy: Accuracy) -> Iterator[Finding]:
+    device, original = accuracy.device or 0.0, accuracy.float
+    if expect.min_accuracy is not None and device < expect.min_accuracy:
+        also = "" if original is None else f" (in floats it is {original:.2%})"
+        message = f"the accuracy on the device is {device:.2%}, under min_accuracy"
+        yield Finding("quantization", f"{message}, {expect.min_accuracy:.2%}{also}")
+    most = expect.max_accuracy_drop
+    # Shares that are equal on paper must not differ by their last places.
+    if most is not None and original is not None and round(original - device, 12) > most:
+        message = f"the accuracy drops from {original:.2%} in floats to {device:.2%} on the device"
+        yield Finding("quantization", f"{message}, by more than max_accuracy_drop, {most:.2%}")

@@ -1,0 +1,97 @@
+"""A quantized model's outputs, against a reference that has followed the device's rounding."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from oprig.job.schema import Tolerance
+from oprig.protocol.result import Output
+from oprig.rules.verdict import Finding
+from oprig_workers.cases.arrays import Array
+from oprig_workers.judging.links import Judgement, judge
+from oprig_workers.judging.reference import Followed, Reference
+from oprig_workers.judging.twins import steady_bias
+
+ONLY_ROUNDING = (
+    "Each layer is right on the device's own inputs, so this is rounding that has added up. The "
+    "job passes without `atol`, `rtol` and `qtol`, which hold it to PyTorch's rounding instead."
+)
+
+
+def judge_followed(
+    got: Sequence[Array],
+    references: Sequence[Reference],
+    followed: Followed,
+    plain: Judgement,
+    tolerance: Tolerance,
+    roundings: Sequence[float],
+) -> Judgement:
+    """`plain` is the judgement against the reference as it rounds by itself."""
+    along = following(got, references, followed)
+    by_default = tolerance.model_copy(update={"atol": None, "rtol": None, "qtol": 1})
+    judgement = judge(got, along, by_default, roundings)
+    if any(reference.expected is not None for reference in references):
+        return plain
+    if tolerance.is_given:
+        right = not (judgement.mismatches or followed.fault)
+        return _located(
+            replace(plain, notes=[ONLY_ROUNDING] * (right and plain.mismatches)), followed
+        )
+    bias = next(filter(None, map(_bias, judgement.outputs, got, along)), None)
+    if judgement.mismatches and not plain.mismatches and not (bias or followed.biased):
+        return plain
+    # A tolerance that is pasted from the result applies to the plain reference.
+    pairs = zip(judgement.outputs, plain.outputs, strict=True)
+    outputs = [mine.model_copy(update={"least_atol": other.least_atol}) for mine, other in pairs]
+    judgement = replace(judgement, outputs=outputs, compared="followed")
+    if (bias or followed.biased) and not judgement.mismatches:
+        finding = Finding("mismatch", bias or "the outputs are within tolerance")
+        judgement = replace(judgement, findings=[finding, *judgement.findings])
+    return _located(judgement, followed)
+
+
+def following(
+    got: Sequence[Array], references: Sequence[Reference], followed: Followed
+) -> list[Reference]:
+    given = zip(got, references, followed.ways, strict=True)
+    return [replace(reference, followed=_nearest(mine, ways)) for mine, reference, ways in given]
+
+
+def _nearest(got: Array, ways: Sequence[Array]) -> Array:
+    """Of the values that unseen roundings may have led to."""
+    own = ways[0]
+    if len(ways) == 1 or any((way.shape, way.dtype) != (got.shape, got.dtype) for way in ways):
+        return own
+    if got.dtype.kind in "biuc":
+        return np.where(np.any([got == way for way in ways], axis=0), got, own)
+    within = np.clip(got, np.min(ways, axis=0), np.max(ways, axis=0))
+    return np.asarray(np.where(np.isfinite(within), within, own), own.dtype)
+
+
+def _located(judgement: Judgement, followed: Followed) -> Judgement:
+    if not followed.fault or judgement.rewritten:
+        return judgement
+    if not judgement.mismatches:
+        note = f"The outputs are within tolerance, though {followed.fault}."
+        return replace(judgement, notes=[*judgement.notes, note])
+    first, *rest = judgement.findings
+    located = Finding("mismatch", f"{first.message}; {followed.fault}")
+    return replace(judgement, findings=[located, *rest], at_a_layer=True)
+
+
+def is_biased(got: Sequence[Array], references: Sequence[Reference]) -> bool:
+    return any(map(_mean_steps, got, references))
+
+
+def _bias(output: Output, got: Array, reference: Reference) -> str | None:
+    mean = _mean_steps(got, reference)
+    return f"{output.title} is off by a steady {mean:+.2g} steps" if mean else None
+
+
+def _mean_steps(got: Array, reference: Reference) -> float:
+    grid, want = reference.grid, reference.want
+    if grid is None or want is None or (got.shape, got.dtype) != (want.shape, want.dtype):
+        return 0.0
+    mine, theirs = (np.nan_to_num(array.astype(np.float64)) / grid.scale for array in (got, want))
+    return steady_bias(mine - theirs, np.rint(theirs) + grid.zero_point, grid)

@@ -1,0 +1,122 @@
+"""A layer's twin: the device's own tensor for it, which may lie in any order of its axes."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import permutations
+
+import numpy as np
+
+from oprig_workers.cases.arrays import Array
+from oprig_workers.judging.grid import Grid
+
+# In steps. PyTorch sums in float32, and a rescale multiplies by a 31-bit fraction.
+SUMMING_ERROR = 0.02
+# A rescale from 48 bits has a multiplier of only 15 bits, and the reference's sums are float32.
+WIDE_ERROR = 2.0**-14
+# Rounding moves no element by over half a step, so a mean beyond this is no rounding.
+BIAS = 0.75
+FEWEST_FOR_A_BIAS = 4
+PROBES = 48
+MOST_AXES = 6
+# The key of the tensors that the CPU hands to a delegate.
+FROM_THE_CPU = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Seen:
+    """A tensor of the device's."""
+
+    values: Array
+    computed: bool
+    """False for a copy of another, such as a transposition."""
+
+
+class Trace:
+    """The integer tensors of one run, by the node of the model that each was lowered from."""
+
+    def __init__(self) -> None:
+        self._tensors: dict[str, list[Seen]] = defaultdict(list)
+
+    def add(self, origins: Iterable[str], tensor: Seen) -> None:
+        for origin in origins:
+            self._tensors[origin].append(tensor)
+
+    def like(self, own: Array, origins: Iterable[str]) -> list[Seen]:
+        found = (tensor for origin in origins for tensor in self._tensors.get(origin, ()))
+        return [t for t in found if (t.values.size, t.values.dtype) == (own.size, own.dtype)]
+
+
+@dataclass(frozen=True)
+class Allowed:
+    """What a right device may give for one layer, in steps, on that device's own inputs."""
+
+    own: Array
+    """The reference's integers."""
+    low: Array
+    high: Array
+    """The layer's result before rounding. They differ where its definition leaves room."""
+    grid: Grid
+    exact: bool
+    """The layer is defined to give the nearest integer. Others may be one step off."""
+
+    @cached_property
+    def ends(self) -> tuple[Array, Array]:
+        if self.exact:
+            reach = 0.5 + SUMMING_ERROR
+            return np.ceil(self.low - reach), np.floor(self.high + reach)
+        low, high = self._widened
+        return np.rint(low) - 1, np.rint(high) + 1
+
+    @cached_property
+    def _widened(self) -> tuple[Array, Array]:
+        if self.grid.is_8_bit:
+            return self.low, self.high
+        return self.low - WIDE_ERROR * abs(self.low), self.high + WIDE_ERROR * abs(self.high)
+
+    def misses(self, values: Array) -> int:
+        return int(((values < self.ends[0]) | (values > self.ends[1])).sum())
+
+    def bias(self, values: Array) -> float:
+        """The mean distance from the result before rounding. 0 where rounding accounts for it."""
+        return steady_bias(values - np.clip(values, *self._widened), self.own, self.grid)
+
+    def holds_in_some_order(self, values: Array) -> bool:
+        low, high, mine = (np.sort(array, axis=None) for array in (*self.ends, values))
+        return bool(((low <= mine) & (mine <= high)).all())
+
+
+def steady_bias(errors: Array, codes: Array, grid: Grid) -> float:
+    """`errors` are in steps. A clamp hides a bias at the grid's ends, and a ReLU at zero."""
+    free = errors[(codes > grid.minimum) & (codes < grid.maximum) & (codes != grid.zero_point)]
+    mean = float(free.mean()) if free.size >= FEWEST_FOR_A_BIAS else 0.0
+    return mean if abs(mean) > BIAS else 0.0
+
+
+def nearest_layout(tensor: Array, own: Array) -> Array:
+    """The tensor in the shape of `own`, with its axes in the order that is most like it."""
+    tensor, squeezed = tensor.squeeze(), own.squeeze()
+    probes = np.random.default_rng(0).integers(own.size, size=PROBES)
+    # In a tensor of mostly zeros, only the largest elements tell the layouts apart.
+    extremes = np.argpartition(own, -min(PROBES, own.size), axis=None)[-PROBES:]
+    probes = np.concatenate([probes, extremes])
+    wanted = own.reshape(-1)[probes].astype(np.int32)
+    views = list(_layouts(tensor, squeezed.shape))
+    distances = [np.abs(view.flat[probes] - wanted).sum() for view in views]
+    near = [
+        v for v, d in zip(views, distances, strict=True) if d <= min(distances) + len(probes) / 4
+    ]
+    wide = own.astype(np.int32)
+    return min((view.reshape(own.shape) for view in near), key=lambda v: np.abs(v - wide).sum())
+
+
+def _layouts(tensor: Array, shape: tuple[int, ...]) -> Iterator[Array]:
+    """A lowering transposes and reshapes, in either order."""
+    yield tensor
+    if tensor.ndim <= MOST_AXES:
+        yield from map(tensor.transpose, list(permutations(range(tensor.ndim)))[1:])
+    if len(shape) <= MOST_AXES:
+        for order in list(permutations(range(len(shape))))[1:]:
+            if (stored := tuple(shape[axis] for axis in order)) != tensor.shape:
+                yield tensor.reshape(stored).transpose(np.argsort(order))

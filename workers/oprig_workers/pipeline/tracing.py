@@ -1,0 +1,56 @@
+"""The device's tensors between its layers. They come from the program's TOSA graphs.
+
+The program is not changed for this. Where the device's outputs are not those of the TOSA graphs,
+its outputs are still the ones that are judged.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from oprig_simulators import tosa
+from oprig_workers.cases.arrays import Array
+from oprig_workers.judging.twins import FROM_THE_CPU, Seen, Trace
+from oprig_workers.pipeline.subject import Subject
+from oprig_workers.programs.delegates import run_tosa
+from oprig_workers.programs.program import Delegate, Session
+from oprig_workers.runners.protocol import Launch
+
+COPIES = ("CONCAT", "GATHER", "IDENTITY", "PAD", "RESHAPE", "REVERSE", "SLICE", "TILE", "TRANSPOSE")
+QUANTIZED = ("int8", "int16")
+
+
+@dataclass(frozen=True)
+class Traced:
+    trace: Trace
+    outputs: list[Array]
+
+
+class Tracer:
+    """A device that runs each delegate's TOSA graph, and watches."""
+
+    def __init__(self, subject: Subject, launch: Launch, *, ordered: bool) -> None:
+        self._subject, self._graphs = subject, launch.tosa
+        self._session: Session | None = subject.program.start(self) if ordered else None
+        self._trace = Trace()
+
+    def trace(self, inputs: Sequence[Array]) -> Traced:
+        self._trace = Trace()
+        outputs = (self._session or self._subject.program.start(self))(inputs)
+        return Traced(self._trace, self._subject.among(outputs))
+
+    def count_inputs(self, delegate: Delegate) -> int:
+        return len(tosa.load(self._graphs[delegate.blob]).inputs)
+
+    def run(self, delegate: Delegate, arguments: Sequence[Array]) -> None:
+        run_tosa(self._watched, self._graphs[delegate.blob], arguments)
+
+    def _watched(self, graph: bytes, inputs: Sequence[Array]) -> list[Array]:
+        origins = self._subject.origins.get(graph, {})
+
+        def watch(operator: str, name: str, values: Array) -> None:
+            if values.dtype.name in QUANTIZED and operator != "CONST":
+                self._trace.add(origins.get(name, ()), Seen(values, operator not in COPIES))
+
+        for values in inputs:
+            self._trace.add([FROM_THE_CPU], Seen(values, computed=False))
+        return tosa.run(graph, inputs, watch=watch)

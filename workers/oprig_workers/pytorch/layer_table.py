@@ -1,0 +1,59 @@
+"""What following saw, by the layers that the user knows."""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+from oprig.job.plan import Plan
+from oprig.protocol.result import Layer
+from oprig_workers.cases.arrays import Array
+from oprig_workers.judging.reference import Followed
+from oprig_workers.pytorch.following import Sighting
+from oprig_workers.pytorch.layers import Stretch
+
+
+def tabulate(ways: list[list[Array]], sightings: Sequence[Sighting], plan: Plan) -> Followed:
+    """A step such as a softmax is rounded several times, and has one row."""
+    shown = [one for one in sightings if one.stretch.computing or one.wrong]
+    groups = groupby(shown, lambda sighting: _step_of(sighting.stretch))
+    layers = [_layer(step, list(group), plan) for step, group in groups]
+    first = next((sighting for sighting in shown if sighting.wrong), None)
+    biased = any(sighting.bias and not sighting.misses for sighting in shown)
+    return Followed(ways, layers, _describe(first, plan) if first else None, biased)
+
+
+def _step_of(stretch: Stretch) -> str:
+    return next((node.step for node in stretch.computing or stretch.nodes if node.step), "input")
+
+
+def _names(step: str, plan: Plan) -> tuple[str, str]:
+    """The layer's name, and its op."""
+    op = plan.calls[step].overload.op if step in plan.calls else "quantize_per_tensor"
+    return plan.modules.get(step, op if step == "op" else step), op
+
+
+def _layer(step: str, sightings: list[Sighting], plan: Plan) -> Layer:
+    name, op = _names(step, plan)
+    steps = [sighting.steps for sighting in sightings if sighting.steps is not None]
+    return Layer(
+        name=name,
+        op=op,
+        step=step,
+        passed=not any(sighting.wrong for sighting in sightings) if steps else None,
+        max_error_steps=max(steps, default=None),
+        snr_db=sightings[-1].snr_db,
+    )
+
+
+def _describe(sighting: Sighting, plan: Plan) -> str:
+    def title(stretch: Stretch) -> str:
+        return "`{}` ({})".format(*_names(_step_of(stretch), plan))
+
+    own = title(sighting.stretch)
+    fused = dict.fromkeys(title(one) for one in sighting.unseen if one.computing).keys() - {own}
+    together = f", or {' or '.join(sorted(fused))}, which is fused into it" * bool(fused)
+    if sighting.misses:
+        steps = f"{sighting.steps} step{'s' * (sighting.steps != 1)}"
+        how = f"{sighting.misses} of {sighting.size} elements are up to {steps} off"
+    else:
+        how = f"its elements are off by a steady {sighting.bias:+.2g} steps"
+    return f"the first wrong layer is {own}{together}: {how}"
