@@ -24,7 +24,7 @@ lowest: install
 	$(BIN)/python -m tools.check_lowest
 
 benchmark: install
-	$(BIN)/python -m tools.benchmark_jobs
+	$(BIN)/python -m tools.benchmarks.jobs
 
 conformance: install
 	$(BIN)/python -m tools.conformance

@@ -21,7 +21,8 @@ from .errors import (
 )
 from .job.options import Options
 from .job.run import Run
-from .job.schema import Expect, Job, Quantize, Step, Tolerance, Xfail
+from .job.schema import Expect, Job, Quantize, Tolerance, Xfail
+from .job.step import Step
 from .job.tensor import Tensor
 from .protocol.records import JobRecord, RunRecord
 from .protocol.result import Result

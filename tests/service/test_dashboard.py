@@ -11,7 +11,7 @@ from oprig.reports.costs import ESTIMATES
 from oprig.reports.links import job_link, run_link
 from tests.jobs import COSH, FILL, NEG_OF_RELU, normal, step
 from tests.serving import PATIENCE_S, clean_environment, oprig, serving
-from tools.browser import chromium
+from tools.lab.browser import chromium
 
 MARKUP = "<img src=x><b>bold</b>"
 WRONG_FILL = FILL | {"expect": {"outputs": [{"data": [3, 4]}]}}

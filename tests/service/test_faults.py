@@ -18,8 +18,8 @@ from oprig import Client
 from oprig.errors import NoSpace
 from tests.jobs import COSH
 from tests.serving import PATIENCE_S, outcome, until
-from tools import chaos
 from tools.lab.processes import new_database
+from tools.sweeps import chaos
 
 BOARD = "ethos-u55-128/Shared_Sram"
 

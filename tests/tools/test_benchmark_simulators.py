@@ -7,7 +7,7 @@ import pytest
 from oprig_simulators import tosa
 from oprig_simulators.tosa.dtypes import INT8
 from tests.simulators.tosa.graphs import Builder
-from tools.benchmark_simulators import REFERENCE, Row, as_table, measure, runners, shortfalls
+from tools.benchmarks.simulators import REFERENCE, Row, as_table, measure, runners, shortfalls
 from tools.conformance.corpus import Corpus
 
 

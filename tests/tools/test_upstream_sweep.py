@@ -8,9 +8,9 @@ import pytest
 
 from tests.clients.pytest_runs import write
 from tests.serving import PATIENCE_S, ROOT, clean_environment
-from tools.upstream_sweep.__main__ import main
-from tools.upstream_sweep.journal import Journal, Launch, Row
-from tools.upstream_sweep.table import Cause, Tally, load_causes, markdown
+from tools.sweeps.upstream.__main__ import main
+from tools.sweeps.upstream.journal import Journal, Launch, Row
+from tools.sweeps.upstream.table import Cause, Tally, load_causes, markdown
 
 TESTS = """
     import os
@@ -64,7 +64,7 @@ def swept(service, tmp_path_factory):
         file.write('\n{"test": "cut sho')
     flags = [f"--directory={folder}", f"--tests={folder / 'ops'}", f"--server={service.url}"]
     done = subprocess.run(
-        [sys.executable, "-m", "tools.upstream_sweep", *flags, "--redo=^error", "--audit-every=1"],
+        [sys.executable, "-m", "tools.sweeps.upstream", *flags, "--redo=^error", "--audit-every=1"],
         cwd=ROOT,
         env=clean_environment(),
         timeout=3 * PATIENCE_S,

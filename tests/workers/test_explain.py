@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from oprig.diagnosis.steps import Step
+from oprig.diagnosis.steps import PlainStep
 from oprig.hunting.findings import Outcome
 from oprig.reports.explanation import explain
 from oprig_workers.explaining.search import first_wrong
@@ -127,7 +127,7 @@ def test_the_command_says_when_an_output_hides_the_fault(service):
 
 @pytest.mark.parametrize("culprit", [0, 1, 77, 150, 199])
 def test_a_long_graph_is_halved(culprit):
-    steps = [Step(f"s{n}", "tanh", [f"$s{n - 1}" if n else "$0"], {}) for n in range(200)]
+    steps = [PlainStep(f"s{n}", "tanh", [f"$s{n - 1}" if n else "$0"], {}) for n in range(200)]
     tried = []
 
     def wrong(step):

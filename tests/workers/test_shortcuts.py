@@ -5,7 +5,7 @@ import random
 from oprig_workers.internals import shortcuts
 from tests.serving import run_all, serving
 from tests.workers.test_jobs import CASES
-from tools.mixed_jobs import mixed_jobs
+from tools.benchmarks.mixed_jobs import mixed_jobs
 
 ODD_ONES = (
     "conv 16a8w",

@@ -16,7 +16,7 @@ from tests.serving import ROOT
 
 def test_the_op_table_is_this_torchs():
     # In a process of its own, as ExecuTorch and other tests register more ops.
-    script = "from tools.generate_op_table import render; print(render(), end='')"
+    script = "from tools.generators.op_table import render; print(render(), end='')"
     rendered = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True)
     assert rendered == (ROOT / "clients/oprig/job/ops.json").read_text()
 

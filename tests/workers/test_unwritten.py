@@ -12,7 +12,7 @@ from executorch.exir import schema
 from executorch.exir._serialize._program import deserialize_pte_binary, serialize_pte_binary
 
 from oprig_simulators import Fault
-from oprig_simulators.ethosu.program import Tensor
+from oprig_simulators.ethosu.network import Tensor
 from oprig_workers.programs.delegates import copied_out
 from oprig_workers.pte.kernel_call import Items, call_kernel
 from oprig_workers.pte.shadow import Action, Shadow, UnwrittenRead

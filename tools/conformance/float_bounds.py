@@ -24,7 +24,7 @@ _finfo: Callable[[np.dtype[Any]], Any] = ml_dtypes.finfo
 
 
 @dataclass(frozen=True)
-class Step:
+class Call:
     """One output of an operator. Arrays are float64."""
 
     operands: list[Array]
@@ -59,36 +59,36 @@ class Step:
         return np.asarray(scaled * 2.0 ** (-self.fraction_bits / root))
 
 
-def _power(step: Step) -> Array:
-    x, y = step.operands
-    product_error = step.error(y * np.log(x), 5.5, abs(0.55 * y))
-    exp_error = step.error(step.exact, step.exp_error + 2 * abs(y * np.log(x) + product_error))
-    return np.asarray(step.exact * np.expm1(product_error) + exp_error)
+def _power(call: Call) -> Array:
+    x, y = call.operands
+    product_error = call.error(y * np.log(x), 5.5, abs(0.55 * y))
+    exp_error = call.error(call.exact, call.exp_error + 2 * abs(y * np.log(x) + product_error))
+    return np.asarray(call.exact * np.expm1(product_error) + exp_error)
 
 
-def _product(step: Step) -> Array:
-    growth = (1 + 2.0 ** (-step.fraction_bits - 1)) ** (step.x.size // step.exact.size) - 1
-    return np.asarray(np.maximum(abs(step.exact), step.normal_min) * growth)
+def _product(call: Call) -> Array:
+    growth = (1 + 2.0 ** (-call.fraction_bits - 1)) ** (call.x.size // call.exact.size) - 1
+    return np.asarray(np.maximum(abs(call.exact), call.normal_min) * growth)
 
 
-def _resize(step: Step) -> Array:
-    largest = abs(step.x).max(where=np.isfinite(step.x), initial=0)
-    return np.asarray(np.maximum(step.error(largest, 20), 0.006 * largest))
+def _resize(call: Call) -> Array:
+    largest = abs(call.x).max(where=np.isfinite(call.x), initial=0)
+    return np.asarray(np.maximum(call.error(largest, 20), 0.006 * largest))
 
 
-def _dot_product(step: Step) -> Array:
+def _dot_product(call: Call) -> Array:
     """One rounding for the sum and one for the bias.
 
     The specification allows more for each further term, but our simulator sums in 64 bits.
     """
-    rounding = step.magnitude() * 2.0 ** (-step.fraction_bits - 1)
-    return np.asarray(2 * np.maximum(rounding, step.normal_min))
+    rounding = call.magnitude() * 2.0 ** (-call.fraction_bits - 1)
+    return np.asarray(2 * np.maximum(rounding, call.normal_min))
 
 
-def _transform(step: Step) -> Array:
+def _transform(call: Call) -> Array:
     """A dot product of the whole plane with weights of at most 1."""
-    magnitude = sum(abs(part).sum(axis=(1, 2), keepdims=True) for part in step.operands)
-    return np.asarray(step.error(magnitude, 1))
+    magnitude = sum(abs(part).sum(axis=(1, 2), keepdims=True) for part in call.operands)
+    return np.asarray(call.error(magnitude, 1))
 
 
 TWO_OPERANDS = ("FFT2D", "MATMUL", "POW")
@@ -96,7 +96,7 @@ DOT_PRODUCTS = (
     *("AVG_POOL2D", "CONV2D", "CONV3D", "DEPTHWISE_CONV2D", "MATMUL", "REDUCE_SUM"),
     "TRANSPOSE_CONV2D",
 )
-BOUNDS: dict[str, Callable[[Step], Array]] = {
+BOUNDS: dict[str, Callable[[Call], Array]] = {
     **dict.fromkeys(("ADD", "CAST", "MUL", "SUB"), lambda s: s.ulps(0.5)),
     **dict.fromkeys(DOT_PRODUCTS, _dot_product),
     **dict.fromkeys(("FFT2D", "RFFT2D"), _transform),
@@ -158,13 +158,13 @@ def _beyond_bound(
     inputs = block.inputs_of(alone)
     for ours, theirs, exact in zip(got, want, precise.run(alone, inputs), strict=True):
         with np.errstate(all="ignore"):
-            step = Step(
+            call = Call(
                 [block.value(name).astype(np.float64) for name in names],
                 exact,
                 theirs.dtype,
                 lambda: precise.run(alone, [np.abs(array) for array in inputs])[0],
             )
-            allowed = within(ours, exact, BOUNDS[operator.name](step))
+            allowed = within(ours, exact, BOUNDS[operator.name](call))
         if problem := describe(unequal(ours, theirs) & ~allowed, ours.astype(np.float64), exact):
             return problem
     return None

@@ -19,7 +19,7 @@ from executorch.backends.arm.tosa.partitioner import TOSAPartitioner
 from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
-from tools import models
+from tools.benchmarks import models
 from tools.conformance import shortcuts, vela
 from tools.conformance.capture import store_delegates, without_vela
 from tools.conformance.corpus import Corpus, Source

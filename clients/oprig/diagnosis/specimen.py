@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oprig.capture.blobs import Blobs
-from oprig.diagnosis.steps import Step, needed, source_of, split_reference, steps_of
+from oprig.diagnosis.steps import PlainStep, needed, source_of, split_reference, steps_of
 from oprig.job.numbers import write_number
 from oprig.job.schema import Job
 from oprig.job.tensor import Tensor
@@ -40,7 +40,7 @@ class Operand:
 
 @dataclass(frozen=True, eq=False)
 class Specimen:
-    steps: list[Step]
+    steps: list[PlainStep]
     outputs: list[str]
     operands: dict[str, Operand]
     """By references such as `$3`, which need not be in a row."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from oprig.diagnosis.specimen import Specimen, Values
-from oprig.diagnosis.steps import Step, references_in, source_of
+from oprig.diagnosis.steps import PlainStep, references_in, source_of
 
 WINDOW = 6
 
@@ -63,7 +63,7 @@ def fewer_arguments(specimen: Specimen, values: Values) -> Iterator[Specimen]:
             yield replace(specimen, steps=steps).pruned()
 
 
-def _simpler_calls(step: Step, constants: Sequence[str]) -> Iterator[Step]:
+def _simpler_calls(step: PlainStep, constants: Sequence[str]) -> Iterator[PlainStep]:
     for name in step.kwargs:
         yield replace(step, kwargs={k: v for k, v in step.kwargs.items() if k != name})
     if step.args[1:]:
@@ -84,12 +84,12 @@ def _lengths(total: int) -> list[int]:
     return sorted({n for power in powers for n in (power, total - power) if 0 < n < total})
 
 
-def _results_of(steps: Sequence[Step], read: Sequence[str]) -> list[str]:
+def _results_of(steps: Sequence[PlainStep], read: Sequence[str]) -> list[str]:
     names = {step.name for step in steps}
     return [reference for reference in dict.fromkeys(read) if source_of(reference) in names]
 
 
-def _without(specimen: Specimen, steps: Sequence[Step], values: Values) -> Specimen:
+def _without(specimen: Specimen, steps: Sequence[PlainStep], values: Values) -> Specimen:
     kept = [o for o in specimen.outputs if o not in _results_of(steps, specimen.outputs)]
     read = [reference for step in specimen.steps for reference in step.uses]
     return replace(specimen, outputs=kept).with_inputs_for(_results_of(steps, read), values)

@@ -12,7 +12,7 @@ from oprig.protocol.result import Output
 
 
 @dataclass(frozen=True)
-class Step:
+class PlainStep:
     name: str
     op: str
     args: list[Any]
@@ -32,7 +32,7 @@ class Step:
         op, overload = split_name(self.op)
         return (op.endswith("_") and not op.endswith("__")) or "out" in (overload, *self.kwargs)
 
-    def rewired(self, change: Callable[[str], Any]) -> "Step":
+    def rewired(self, change: Callable[[str], Any]) -> "PlainStep":
         kwargs = {name: rewire(value, change) for name, value in self.kwargs.items()}
         return replace(self, args=rewire(self.args, change), kwargs=kwargs)
 
@@ -80,7 +80,7 @@ def as_graph(job: Job) -> Job:
         slots = [f"${position}" for position in range(len(inputs))]
         args, kwargs = slots[: len(job.inputs)], slots[len(job.inputs) :]
         op = str(job.plan.calls["op"].overload)
-        steps = [Step(name, op, args, dict(zip(keywords, kwargs, strict=True)))]
+        steps = [PlainStep(name, op, args, dict(zip(keywords, kwargs, strict=True)))]
         outputs = [f"${name}[{index}]" for index in job.outputs or ()]
         fields = {k: v for k, v in fields.items() if k not in ("op", "kwargs")} | {"inputs": inputs}
         if samples := job.plan.calibration:
@@ -100,22 +100,22 @@ def _sample(value: Any, at: tuple[str | int, ...], tensors: dict[Any, Any]) -> A
     return value
 
 
-def _named(job: Job) -> list[Step]:
+def _named(job: Job) -> list[PlainStep]:
     given = job.graph or []
     taken = {step.name for step in given}
     steps = []
     for index, step in enumerate(given):
         spare = (f"step{index}{'_' * length}" for length in count())
         name = step.name or next(name for name in spare if name not in taken)
-        steps.append(Step(name, step.op, step.args, step.kwargs))
+        steps.append(PlainStep(name, step.op, step.args, step.kwargs))
     return steps
 
 
-def steps_of(graph: Job) -> list[Step]:
+def steps_of(graph: Job) -> list[PlainStep]:
     return _named(graph)
 
 
-def needed(steps: Sequence[Step], outputs: Iterable[str]) -> list[Step]:
+def needed(steps: Sequence[PlainStep], outputs: Iterable[str]) -> list[PlainStep]:
     """The steps that the outputs depend on, counting those that may write to what they read."""
     wanted = set(map(source_of, outputs))
     last = max((n for n, step in enumerate(steps) if step.name in wanted), default=-1)
@@ -133,7 +133,7 @@ def needed(steps: Sequence[Step], outputs: Iterable[str]) -> list[Step]:
     return kept[::-1]
 
 
-def writers(steps: Sequence[Step], reference: str) -> list[Step]:
+def writers(steps: Sequence[PlainStep], reference: str) -> list[PlainStep]:
     """The steps that write to an input, or to what may be a view of it."""
     seen, found = {source_of(reference)}, []
     for step in steps:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from oprig.diagnosis.specimen import Array, Specimen, Values
-from oprig.diagnosis.steps import Step
+from oprig.diagnosis.steps import PlainStep
 from oprig.job.ops import split_name
 
 Place = tuple[str, int]
@@ -90,7 +90,7 @@ def _cropped(specimen: Specimen, lengths: Mapping[Place, int]) -> Specimen:
     return _changed(specimen, {name: partial(crop, name) for name, _ in lengths})
 
 
-def _resized(steps: list[Step], length: int, shorter: int) -> Iterator[list[Step]]:
+def _resized(steps: list[PlainStep], length: int, shorter: int) -> Iterator[list[PlainStep]]:
     """Sizes among the arguments may have to follow an axis: equal ones, or a reshape's multiple."""
 
     def follow(value: Any) -> Any:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
-from oprig.diagnosis.steps import Step
+from oprig.diagnosis.steps import PlainStep
 from oprig.hunting.ops import OPS
 from oprig.hunting.sketch import MOST_ELEMENTS, Call, Op, Role, Sketch, Unfit, Value, require
 
@@ -34,14 +34,17 @@ def generate(seed: int, number: int) -> dict[str, Any]:
     """The `graph`, `inputs`, `outputs` and `seed` of a job."""
     sketch = Sketch(random.Random(f"{seed}/{number}"))
     count = sketch.one_of(*STEP_COUNTS)
-    steps: list[Step] = []
+    steps: list[PlainStep] = []
     results: list[Value] = []
     role = None
     while len(steps) < count:
         op = _draw_op(sketch, role)
         if not (call := _fit(sketch, op, results)):
             continue
-        step, role = Step(f"s{len(steps)}", op.name, _plain(call.args), call.kwargs or {}), op.role
+        step, role = (
+            PlainStep(f"s{len(steps)}", op.name, _plain(call.args), call.kwargs or {}),
+            op.role,
+        )
         made = _named(step.reference, call.results)
         steps.append(step)
         results += sketch.rng.sample(made, len(made))

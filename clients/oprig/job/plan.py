@@ -3,18 +3,29 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from oprig.errors import InvalidRequest, Location
 from oprig.job.arguments import Call, Given, Operand, StepResult, choose_overload, is_out
 from oprig.job.ops import Overload, find_overloads, split_name
-from oprig.job.tensor import Tensor, tensors_in
+from oprig.job.step import Step
+from oprig.job.tensor import Argument, Tensor, tensors_in
 from oprig.spelling import quote, unknown
 
-if TYPE_CHECKING:
-    from oprig.job.schema import Job, Step
-
 REFERENCE = re.compile(r"\$([^\[\]]+)(?:\[(-?\d{1,9})\])?")
+
+
+@dataclass(frozen=True)
+class Outline:
+    """The fields of a job that say what it computes, as they were written."""
+
+    op: str | None
+    graph: list[Step] | None
+    inputs: list[Argument]
+    kwargs: dict[str, Argument]
+    out: Tensor | None
+    outputs: list[int | str] | None
+    calibration: list[list[Argument]]
 
 
 @dataclass(frozen=True)
@@ -29,7 +40,7 @@ class Plan:
     """By step, the path of the module that makes the call, where the job gives one."""
 
 
-def plan_job(job: "Job") -> Plan:
+def plan_job(job: Outline) -> Plan:
     inputs = Given(("inputs",), job.inputs).items()
     calls: dict[str, Call] = {}
     outputs: list[Operand | StepResult] = []
@@ -70,7 +81,7 @@ def _overloads(name: str, at: Location) -> list[Overload]:
         raise InvalidRequest.at(at, str(error)) from None
 
 
-def _plan_op(job: "Job", name: str, inputs: list[Given]) -> Call:
+def _plan_op(job: Outline, name: str, inputs: list[Given]) -> Call:
     overloads = _overloads(name, ("op",))
     named = split_name(name)[1] is not None
     kwargs = {key: Given(("kwargs", key), value) for key, value in job.kwargs.items()}
@@ -116,7 +127,7 @@ class _Scope:
         self.inputs = inputs
         self.calls = calls
 
-    def add(self, index: int, step: "Step") -> None:
+    def add(self, index: int, step: Step) -> None:
         at = ("graph", index)
         name = step.name or f"step {index}"
         if name in self.calls:
@@ -178,7 +189,7 @@ def _as_output(given: Given, at: Location) -> Operand | StepResult:
     raise InvalidRequest.at(at, "this gives no tensor, so there is nothing to compare")
 
 
-def _op_outputs(job: "Job", calls: dict[str, Call]) -> list[Operand | StepResult]:
+def _op_outputs(job: Outline, calls: dict[str, Call]) -> list[Operand | StepResult]:
     if job.outputs is None:
         return [_as_output(Given((), _result(calls, "op", None, ("op",))), ("op",))]
     outputs = []
@@ -190,7 +201,7 @@ def _op_outputs(job: "Job", calls: dict[str, Call]) -> list[Operand | StepResult
     return outputs
 
 
-def _graph_outputs(job: "Job", scope: _Scope) -> list[Operand | StepResult]:
+def _graph_outputs(job: Outline, scope: _Scope) -> list[Operand | StepResult]:
     if job.outputs is None:
         at = ("graph", len(scope.calls) - 1)
         return [_as_output(Given(at, _result(scope.calls, [*scope.calls][-1], None, at)), at)]
@@ -203,12 +214,12 @@ def _graph_outputs(job: "Job", scope: _Scope) -> list[Operand | StepResult]:
     return outputs
 
 
-def _plan_calibration(job: "Job", operands: list[Operand]) -> list[dict[Location, Tensor]]:
+def _plan_calibration(job: Outline, operands: list[Operand]) -> list[dict[Location, Tensor]]:
     fed = [o for o in operands if o.location[0] == "inputs" and not o.tensor.constant]
     # A sample may repeat all the inputs, or leave out weights and plain values.
     positions = list(dict.fromkeys(operand.location[1] for operand in fed))
     samples = []
-    for number, sample in enumerate(job.quantization.calibration if job.quantization else []):
+    for number, sample in enumerate(job.calibration):
         at = ("quantize", "calibration", number)
         if len(sample) not in (len(job.inputs), len(positions)):
             raise InvalidRequest.at(

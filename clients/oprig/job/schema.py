@@ -18,8 +18,9 @@ from oprig.errors import InvalidRequest, Location
 from oprig.job.fields import Count, Digest, Labels, Name, Request, Text, one_of
 from oprig.job.ops import check_graph_op, split_name
 from oprig.job.options import Options
-from oprig.job.plan import Plan, plan_job
+from oprig.job.plan import Outline, Plan, plan_job
 from oprig.job.samples import Samples
+from oprig.job.step import Step
 from oprig.job.targets import AUTO, RUNNERS, Executed, Target, check_runner, read_target
 from oprig.job.tensor import Argument, Tensor, tensors_in
 from oprig.spelling import quote, unknown
@@ -37,18 +38,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 GraphOp = Annotated[str, AfterValidator(check_graph_op)]
 
 
-class Step(Request):
-    """One call in a graph. `"$0"` is an input, `"$r"` a step, and `"$r[1]"` one of its results."""
-
-    name: Annotated[str, StringConstraints(pattern=r"^[^\d\s\[\]$][^\s\[\]$]*$")] | None = None
-    op: str
-    args: list[Argument] = Field(default_factory=list)
-    kwargs: dict[str, Argument] = Field(default_factory=dict)
-    module: Name | None = None
-    """The path of the module that makes the call, such as `layer1.0.conv1`."""
-
-
-class Program(Request):
+class ProgramBlob(Request):
     """A `.pte` that was compiled elsewhere."""
 
     blob: Digest
@@ -153,7 +143,7 @@ class Job(Request):
     op: str | None = None
     """An ATen op: `cosh`, `add.Tensor` or `torch.ops.aten.cosh.default`."""
     graph: Annotated[list[Step], Field(min_length=1)] | None = None
-    program: Program | None = None
+    program: ProgramBlob | None = None
     inputs: list[Argument] = Field(default_factory=list)
     kwargs: dict[str, Argument] = Field(default_factory=dict)
     outputs: (
@@ -286,7 +276,12 @@ class Job(Request):
 
     @cached_property
     def plan(self) -> Plan:
-        return plan_job(self)
+        calibration = self.quantization.calibration if self.quantization else []
+        return plan_job(
+            Outline(
+                self.op, self.graph, self.inputs, self.kwargs, self.out, self.outputs, calibration
+            )
+        )
 
     @cached_property
     def quantization(self) -> Quantize | None:

@@ -11,9 +11,9 @@ from oprig_simulators.ethosu.commands import Command, decode
 from oprig_simulators.ethosu.integers import Bytes
 from oprig_simulators.ethosu.machine import Machine
 from oprig_simulators.ethosu.memory import Span
+from oprig_simulators.ethosu.network import Tensor, load
 from oprig_simulators.ethosu.operations import convolution, dma, elementwise, pooling, resize
 from oprig_simulators.ethosu.operations.branch import Branches
-from oprig_simulators.ethosu.program import Tensor, load
 
 _OPERATIONS: dict[str, Callable[[Machine], None]] = {
     "OP_CONV": convolution.convolve,
@@ -32,14 +32,14 @@ def run(
     blob: bytes, inputs: Sequence[NDArray[Any]], *, fast_scratch_size: int = 384 * 1024
 ) -> list[Bytes]:
     """Runs a delegate blob on inputs in the delegate's order, and gives each output's bytes."""
-    program = load(blob)
-    commands = decode(program.hardware, program.command_stream)
-    machine = Machine(program, fast_scratch_size)
-    _copy_in(machine, program.inputs, inputs)
+    network = load(blob)
+    commands = decode(network.hardware, network.command_stream)
+    machine = Machine(network, fast_scratch_size)
+    _copy_in(machine, network.inputs, inputs)
     _execute(machine, commands)
     return [
         machine.scratch.read_bytes(tensor.offset, tensor.nbytes, f"output {index}").copy()
-        for index, tensor in enumerate(program.outputs)
+        for index, tensor in enumerate(network.outputs)
     ]
 
 

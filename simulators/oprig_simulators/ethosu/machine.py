@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from oprig_simulators.errors import Fault
 from oprig_simulators.ethosu.integers import Values
 from oprig_simulators.ethosu.memory import Region, Span
-from oprig_simulators.ethosu.program import Program
+from oprig_simulators.ethosu.network import Network
 from oprig_simulators.ethosu.registers import Registers
 
 Shape = tuple[int, int, int]
@@ -25,13 +25,13 @@ class Read(NamedTuple):
 
 
 class Machine:
-    def __init__(self, program: Program, fast_scratch_size: int) -> None:
-        self.npu = program.hardware
+    def __init__(self, network: Network, fast_scratch_size: int) -> None:
+        self.npu = network.hardware
         self.registers = Registers()
-        self.scratch = Region.blank("scratch memory", program.scratch_size)
+        self.scratch = Region.blank("scratch memory", network.scratch_size)
         # The base addresses that ExecuTorch's runtime gives the driver.
         self.regions = (
-            Region.constant("the constants", program.constants),
+            Region.constant("the constants", network.constants),
             self.scratch,
             Region.blank("fast scratch memory", fast_scratch_size),
         )

@@ -12,7 +12,7 @@ from oprig_simulators.tosa.dtypes import SHAPE, Array
 from oprig_simulators.tosa.graph import Block, Graph, Node, TensorSpec
 from oprig_simulators.tosa.operators import OPERATORS
 from oprig_simulators.tosa.reader import load
-from oprig_simulators.tosa.schedule import Step, schedule
+from oprig_simulators.tosa.schedule import Turn, schedule
 
 Watch = Callable[[str, str, Array], None]
 """Is shown each tensor that is made: its operator, its name and its values."""
@@ -51,7 +51,7 @@ class Interpreter:
     def __init__(self, graph: Graph, watch: Watch | None = None) -> None:
         self.blocks = graph.blocks
         self._watch = watch
-        self._schedules: dict[Block, list[Step]] = {}
+        self._schedules: dict[Block, list[Turn]] = {}
         self._calls = 0
         self._depth = 0
 
@@ -68,15 +68,15 @@ class Interpreter:
 
         self._depth += 1
         values = dict(zip(block.inputs, inputs, strict=True))
-        for step in self._schedules[block]:
-            node = step.node
+        for turn in self._schedules[block]:
+            node = turn.node
             with _blaming(node):
                 results = self._evaluate(node, [values[tensor] for tensor in node.inputs])
             values.update(zip(node.outputs, results, strict=True))
             if self._watch:
                 for tensor in node.outputs:
                     self._watch(node.operator, tensor.name, values[tensor])
-            for tensor in step.last_uses:
+            for tensor in turn.last_uses:
                 del values[tensor]
         self._depth -= 1
         return [values[tensor] for tensor in block.outputs]

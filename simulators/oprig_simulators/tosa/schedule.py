@@ -9,20 +9,20 @@ from oprig_simulators.tosa.graph import Block, Node, TensorSpec
 
 
 @dataclass(frozen=True)
-class Step:
+class Turn:
     node: Node
     last_uses: tuple[TensorSpec, ...]
 
 
-def schedule(block: Block) -> list[Step]:
+def schedule(block: Block) -> list[Turn]:
     _check_producers(block)
     needed_later = set(block.outputs)
-    steps = []
+    turns = []
     for node in reversed(_sorted(block)):
         last_uses = {*node.inputs, *node.outputs} - needed_later
         needed_later |= last_uses
-        steps.append(Step(node, tuple(last_uses)))
-    return steps[::-1]
+        turns.append(Turn(node, tuple(last_uses)))
+    return turns[::-1]
 
 
 def _check_producers(block: Block) -> None:

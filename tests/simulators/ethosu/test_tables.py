@@ -8,8 +8,8 @@ import pytest
 from tests.simulators.ethosu import families
 from tests.simulators.ethosu.graphs import Graph
 from tests.simulators.ethosu.streams import U55, U65, U85, commands
-from tools import generate_ethosu_tables as generator
 from tools.conformance import vela
+from tools.generators import ethosu_tables as generator
 
 HEADER = """\
 // SPDX-License-Identifier: Apache-2.0

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from oprig.diagnosis.steps import Step, as_graph, needed, source_of, steps_of, writers
+from oprig.diagnosis.steps import PlainStep, as_graph, needed, source_of, steps_of, writers
 from oprig.job.ops import split_name
 from oprig.job.schema import Job
 from oprig.protocol.result import Explanation, FaultyStage, Output
@@ -145,12 +145,12 @@ class _Inquiry:
             return False
         return other.wording == self.symptom.wording and (self.symptom.noise or not other.noise)
 
-    def _values(self, step: Step) -> list[str]:
+    def _values(self, step: PlainStep) -> list[str]:
         """The results of a step that the job uses: one that it drops may not be supported."""
         used = [r for later in self.prober.steps for r in later.uses] + self.prober.outputs
         return list(dict.fromkeys(r for r in used if source_of(r) == step.name))
 
-    def _suspects(self) -> list[Step]:
+    def _suspects(self) -> list[PlainStep]:
         calls = as_graph(self.job).plan.calls
         return [
             step
@@ -159,13 +159,13 @@ class _Inquiry:
             and all(kind.startswith("Tensor") for kind in calls[step.name].overload.returns)
         ]
 
-    def _alone(self) -> tuple[Step, list[str]] | None:
+    def _alone(self) -> tuple[PlainStep, list[str]] | None:
         """Cut the graph after a step. Only its own value is new, so little else changes."""
         steps, suspects = self.prober.steps, self._suspects()
         step = first_wrong(steps, suspects, lambda step: self._shows(self._values(step)))
         return (step, self._values(step)) if step else None
 
-    def _beside_the_outputs(self) -> tuple[Step, list[str]] | None:
+    def _beside_the_outputs(self) -> tuple[PlainStep, list[str]] | None:
         """For a fault that needs the other outputs: the first of them that is wrong."""
         outputs = self.prober.outputs
         judged = self.prober.run(outputs).result.outputs
@@ -179,7 +179,7 @@ class _Inquiry:
         }
         return next(((step, outputs) for step in self.prober.steps if step.name in wrong), None)
 
-    def _hidden_by(self, step: Step, outputs: list[str]) -> list[str]:
+    def _hidden_by(self, step: PlainStep, outputs: list[str]) -> list[str]:
         names = {earlier.name for earlier in self.prober.steps}
         feeding = [r for r in step.uses if source_of(r) in names and r not in outputs]
         return [

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from oprig.diagnosis.steps import Step, needed
+from oprig.diagnosis.steps import PlainStep, needed
 
 # Among this many, each is tried in turn: a later step can mask a fault, which misleads halving.
 MOST_SCANNED = 40
@@ -10,8 +10,8 @@ SCANNED_AFTER_HALVING = 4
 
 
 def first_wrong(
-    steps: Sequence[Step], suspects: Sequence[Step], wrong: Callable[[Step], bool]
-) -> Step | None:
+    steps: Sequence[PlainStep], suspects: Sequence[PlainStep], wrong: Callable[[PlainStep], bool]
+) -> PlainStep | None:
     """`suspects` are some of `steps`, in order."""
     left = list(suspects)
     limit = MOST_SCANNED if len(left) <= MOST_SCANNED else SCANNED_AFTER_HALVING

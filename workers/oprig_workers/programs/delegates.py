@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from oprig_simulators import Fault, ethosu, tosa
-from oprig_simulators.ethosu.program import Tensor
+from oprig_simulators.ethosu.network import Tensor
 from oprig_workers.cases.arrays import Array, described
 
 RunTosa = Callable[[bytes, Sequence[Array]], list[Array]]

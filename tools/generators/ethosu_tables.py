@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-TABLES = Path(__file__).parents[1] / "simulators/oprig_simulators/ethosu/tables"
+TABLES = Path(__file__).parents[2] / "simulators/oprig_simulators/ethosu/tables"
 
 # The U55 has no header of its own: it shares the U65's.
 SOURCES = {
@@ -83,7 +83,7 @@ def render(code: str, source: str, sections: Mapping[str, Mapping[str, object]])
         return "{\n" + ",\n".join(lines) + "\n  }"
 
     about = {
-        "generated_by": "tools/generate_ethosu_tables.py",
+        "generated_by": "tools/generators/ethosu_tables.py",
         "source": source,
         **dict(re.findall(r"(SPDX-[\w-]+): (.*)", code)),
     }

@@ -1,6 +1,6 @@
 """Measure the service alone, with workers whose toolchain is the stand-in.
 
-python -m tools.benchmark_service [--postgresql] [--stored 1000000]
+python -m tools.benchmarks.service [--postgresql] [--stored 1000000]
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Break a lab at random under load, and check that each accepted job ends with exactly one result.
 
-    python -m tools.chaos --faults 1000 --seed 0
+    python -m tools.sweeps.chaos --faults 1000 --seed 0
 
 Redis, PostgreSQL, two API processes and the workers are real; the workers' toolchain is the
 stand-in. The work is done in rounds, each with a fresh lab, and a repeat skips finished rounds.

@@ -24,7 +24,7 @@ from oprig_pytest.lab import lab_of
 from oprig_pytest.outcomes import jobs_in
 from tools.conformance import shortcuts
 from tools.conformance.isolation import Lost, isolated
-from tools.upstream_sweep.journal import UNEXPECTED, Journal, Launch, Outcome, Row, npu_of
+from tools.sweeps.upstream.journal import UNEXPECTED, Journal, Launch, Outcome, Row, npu_of
 
 STRICT_XPASS = "[XPASS(strict)]"
 PYTEST_OPTIONS = (

@@ -18,7 +18,7 @@ from oprig_workers.cases.case import build_case
 from oprig_workers.messages import transcript
 from oprig_workers.pytorch.model import ask_pytorch, export
 from oprig_workers.pytorch.tensors import to_torch
-from tools import models
+from tools.benchmarks import models
 
 PIPELINES = {
     "TOSA-1.0+FP": (test_pipeline.TosaPipelineFP, {}),

@@ -1,6 +1,6 @@
 """Time the dashboard's heaviest pages, from opening a link to the painted result.
 
-python -m tools.benchmark_dashboard
+python -m tools.benchmarks.dashboard
 """
 
 import statistics
@@ -16,7 +16,7 @@ from oprig import Client
 from oprig.reports.links import job_link, run_link
 from oprig_service.store import tables
 from oprig_service.store.database import Database, database_url
-from tools.browser import chromium
+from tools.lab.browser import chromium
 from tools.lab.processes import Lab
 
 CASES, REPEATS = 5000, 5

@@ -1,4 +1,4 @@
-"""python -m tools.benchmark_jobs [PART ...]: mixed, resnet, cold, and on request endurance."""
+"""python -m tools.benchmarks.jobs [PART ...]: mixed, resnet, cold, and on request endurance."""
 
 import argparse
 import json
@@ -21,10 +21,10 @@ import psutil
 
 from oprig import Client, JobRecord, local_service
 from oprig.capture import capture
-from tools import models
-from tools.benchmark_jobs import upstream
+from tools.benchmarks import models
+from tools.benchmarks.jobs import upstream
+from tools.benchmarks.mixed_jobs import mixed_jobs
 from tools.lab.processes import until
-from tools.mixed_jobs import mixed_jobs
 
 WORKERS = 2
 OPRIG = [sys.executable, "-m", "oprig"]

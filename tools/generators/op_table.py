@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-TABLE = Path(__file__).parent.parent / "clients" / "oprig" / "job" / "ops.json"
+TABLE = Path(__file__).parents[2] / "clients" / "oprig" / "job" / "ops.json"
 
 # A schema does not say what else an op touches, so these go by name.
 REFUSED = {

@@ -11,7 +11,7 @@ from typing import Self
 from pydantic import BaseModel, ConfigDict
 
 from oprig_pytest.harness import NOT_LINKED
-from tools.upstream_sweep.journal import NPUS, UNEXPECTED, Journal, Outcome, Row, npu_of
+from tools.sweeps.upstream.journal import NPUS, UNEXPECTED, Journal, Outcome, Row, npu_of
 
 LEAST_COMPARED = 0.98
 

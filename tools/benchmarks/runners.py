@@ -20,7 +20,7 @@ from oprig.protocol.records import RunRecord
 from oprig.protocol.result import Result
 from oprig_simulators.corstone import BOARDS, firmware, installation, uart
 
-EXAMPLES = Path(__file__).parent.parent / "examples"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 MOST_WRAPPER_S = 0.1
 MOST_KERNELS_S = 10.0
 FVP_RUNS = 30

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 import oprig
 from oprig.capture import capture
-from tools.models import seeded
+from tools.benchmarks.models import seeded
 
 TARGET = "ethos-u55"
 WARM_UP = 3

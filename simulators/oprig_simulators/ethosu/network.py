@@ -34,7 +34,7 @@ class Tensor:
 
 
 @dataclass(frozen=True)
-class Program:
+class Network:
     hardware: Npu
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
@@ -44,17 +44,17 @@ class Program:
 
     @property
     def npu(self) -> str:
-        """The NPU that the program is compiled for, such as "ethos-u55-128"."""
+        """The NPU that the network is compiled for, such as "ethos-u55-128"."""
         return self.hardware.name
 
 
-def load(blob: bytes) -> Program:
+def load(blob: bytes) -> Network:
     """Reads a delegate blob. The commands stay undecoded until they run."""
     blocks = _read_blocks(bytes(blob))
     if len(blocks["scratch_size"]) != 4:
         raise Corrupt("the scratch_size block is not 4 bytes long")
     hardware, command_stream = _read_driver_actions(blocks["cmd_data"])
-    return Program(
+    return Network(
         hardware=hardware,
         inputs=_read_tensors(blocks["inputs"], "inputs"),
         outputs=_read_tensors(blocks["outputs"], "outputs"),

@@ -157,7 +157,7 @@ def _positive(text: str) -> int:
 def main(argv: Sequence[str] | None = None) -> int:
     """Exit 0: every simulator is exact and meets its goals; 1: one does not."""
     parser = argparse.ArgumentParser(
-        prog="python -m tools.benchmark_simulators", description=__doc__
+        prog="python -m tools.benchmarks.simulators", description=__doc__
     )
     add = parser.add_argument
     add("--directory", type=Path, default=Path("build/benchmark"), help="keeps the lowered models")

@@ -10,12 +10,12 @@ from pathlib import Path
 
 from oprig import local_service
 from oprig.cli.command import Exit, whole_number
-from tools.upstream_sweep import table
-from tools.upstream_sweep.journal import Journal
+from tools.sweeps.upstream import table
+from tools.sweeps.upstream.journal import Journal
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="python -m tools.upstream_sweep", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m tools.sweeps.upstream", description=__doc__)
     add = parser.add_argument
     add("--directory", type=Path, default=Path("build/upstream-sweep"), help="keeps all the work")
     add("--server", default=os.getenv("OPRIG_SERVER"), help="instead of a private service")
@@ -39,7 +39,7 @@ def _pattern(text: str) -> re.Pattern[str]:
 def sweep(journal: Journal, options: argparse.Namespace) -> bool:
     """Say whether pytest got as far as the tests."""
     # It loads the toolchain, which the table has no need of.
-    from tools.upstream_sweep.sweep import Sweep, run, upstream_tests
+    from tools.sweeps.upstream.sweep import Sweep, run, upstream_tests
 
     plugin = Sweep(journal, options.audit_every, options.cpu_limit, options.redo)
     with nullcontext(options.server) if options.server else local_service(workers=1) as server:

@@ -1,0 +1,19 @@
+"""A step of a job's graph."""
+
+from typing import Annotated
+
+from pydantic import Field, StringConstraints
+
+from oprig.job.fields import Name, Request
+from oprig.job.tensor import Argument
+
+
+class Step(Request):
+    """One call in a graph. `"$0"` is an input, `"$r"` a step, and `"$r[1]"` one of its results."""
+
+    name: Annotated[str, StringConstraints(pattern=r"^[^\d\s\[\]$][^\s\[\]$]*$")] | None = None
+    op: str
+    args: list[Argument] = Field(default_factory=list)
+    kwargs: dict[str, Argument] = Field(default_factory=dict)
+    module: Name | None = None
+    """The path of the module that makes the call, such as `layer1.0.conv1`."""

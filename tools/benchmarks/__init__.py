@@ -1,0 +1,1 @@
+"""Measures how fast oprig is, a module for each part of it."""

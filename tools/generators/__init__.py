@@ -1,0 +1,1 @@
+"""Rewrites the tables that oprig takes from PyTorch and Vela."""

@@ -1,0 +1,1 @@
+"""Long runs that put oprig through many cases, and tabulate what came of each."""
