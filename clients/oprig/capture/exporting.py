@@ -100,6 +100,16 @@ class _Function(torch.nn.Module):
         return self.function(*args, **kwargs)
 
 
+def module_path(node: torch.fx.Node) -> str:
+    """Of the innermost module that makes the call. The model's own is empty."""
+    stack = list((node.meta.get("nn_module_stack") or {}).values())
+    if not stack:
+        return ""
+    path: str = stack[-1][0]
+    wrapped = stack[0][1] == f"{__name__}.{_Function.__name__}"
+    return path.partition(".")[2] if wrapped else path
+
+
 def name_of(module: Any) -> str:
     return str(getattr(module, "__name__", type(module).__name__))
 

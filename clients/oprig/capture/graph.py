@@ -22,6 +22,7 @@ from oprig.capture.exporting import (
     feed,
     input_names,
     input_shapes,
+    module_path,
     name_of,
 )
 from oprig.capture.programs import needs_program
@@ -179,7 +180,8 @@ class _Graph:
         self._references[node.name] = f"${node.name}"
         step = {"name": node.name, "op": str(op), "args": self._argument(node.args, node)}
         kwargs = {name: self._argument(value, node) for name, value in node.kwargs.items()}
-        self.steps.append(step | ({"kwargs": kwargs} if kwargs else {}))
+        optional = {"kwargs": kwargs, "module": module_path(node)}
+        self.steps.append(step | {name: value for name, value in optional.items() if value})
 
     def _argument(self, value: Any, node: Node) -> Any:
         if isinstance(value, Node):

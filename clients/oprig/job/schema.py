@@ -346,6 +346,7 @@ class Job(Request):
         subject = self.model_dump(
             mode="json",
             include={"op", "graph", "program", "inputs", "kwargs", "outputs", "out", "seed"},
+            exclude={"graph": {"__all__": {"module"}}},
             exclude_defaults=True,
         )
         digest = hashlib.sha256(json.dumps(subject, sort_keys=True).encode()).hexdigest()
