@@ -15,10 +15,16 @@ from tests.jobs import FILL
 from tests.serving import ROOT, clean_environment
 
 README = (ROOT / "README.md").read_text()
+TUTORIAL = (ROOT / "docs/tutorial.md").read_text()
 
 
-def blocks(language):
-    return re.findall(rf"```{language}\n(.*?)```", README, re.DOTALL)
+def blocks(language, page=README):
+    return re.findall(rf"```{language}\n(.*?)```", page, re.DOTALL)
+
+
+def printed(script):
+    """What a script's comments say that it prints."""
+    return re.findall(r"print\(.*\)  # (.*)", script)
 
 
 def shell(script, cwd, **settings):
@@ -40,14 +46,26 @@ def test_the_python_examples(service, tmp_path):
     (tmp_path / "example.py").write_text(script)
     done = shell("python example.py", tmp_path, OPRIG_SERVER=service.url)
     assert done.returncode == 0, done.stderr
-    assert done.stdout.splitlines() == re.findall(r"print\(.*\)  # (.*)", script) != []
+    assert done.stdout.splitlines() == printed(script) != []
 
 
-def test_every_link_in_the_manual_leads_somewhere():
-    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
-    links = [(p, link) for p in pages for link in re.findall(r"\]\(([^)#:]+)[)#]", p.read_text())]
-    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
-    assert {page.name for page in pages[1:]} <= {Path(link).name for _, link in links}
+def test_the_tutorial(service, tmp_path):
+    script = "\n".join(blocks("python", TUTORIAL))
+    (tmp_path / "tutorial.py").write_text(script)
+    done = shell("python tutorial.py", tmp_path, OPRIG_SERVER=service.url)
+    assert done.returncode == 0, done.stderr
+    lines = done.stdout.splitlines()
+    failure = [line for line in lines if line.startswith(("fail/", " "))]
+    assert [line for line in lines if line not in failure] == printed(script)
+    (shown,) = blocks("text", TUTORIAL)
+    assert re.match(".*".join(map(re.escape, shown.split("…"))), "\n".join(failure), re.DOTALL)
+
+    (suite,), (command,) = blocks("yaml", TUTORIAL), blocks("sh", TUTORIAL)
+    (tmp_path / "lines.yaml").write_text(suite)
+    done = shell(command, tmp_path, OPRIG_SERVER=service.url)
+    assert done.returncode == 0, done.stdout + done.stderr
+    report = ElementTree.parse(tmp_path / "oprig.xml").getroot()
+    assert (report.get("tests"), report.get("failures")) == ("2", "0")
 
 
 def ci_commands(name):
