@@ -123,6 +123,8 @@ def test_the_worker_exports_the_graph_that_the_user_does(name, tmp_path):
     case, model, got = rebuild(capture(module, x, target="tosa"), tmp_path)
     assert outline(export(model, case.inputs)) == outline(own)
     want = torch.utils._pytree.tree_leaves(module(x))
+    # What a model writes to its state is judged too, after what it returns.
+    want += [module.total] if isinstance(module, Counter) else []
     assert [array.tolist() for array in got] == [tensor.tolist() for tensor in want]
 
 
@@ -257,7 +259,7 @@ def test_inputs_must_be_like_those_of_the_export(args, kwargs, cause):
         ({"quantize": object()}, CaptureError, "own quantizer.*Compile it yourself"),
         ({"passes": []}, CaptureError, "Compile it yourself"),
         ({"quantize": {"calibration": [X, X[0]]}}, CaptureError, "calibration sample 1"),
-        ({"quantize": {"calibration": X}}, CaptureError, "a list of samples"),
+        ({"quantize": {"calibration": 3}}, CaptureError, "an iterable of samples"),
         ({"quantize": {"calibration": []}}, CaptureError, "no samples"),
     ],
 )

@@ -57,7 +57,7 @@ def files(tmp_path_factory):
     np.savez(folder / "crossed.npz", other=Y, first=X)
     np.savez(folder / "stacks.npz", other=arrays["ys"], x=arrays["wide_xs"])
     np.savez(folder / "want.npz", arrays["wide_want"])
-    np.savez_compressed(folder / "many.npz", np.zeros((100_001, 2, 4), np.int8), Y)
+    np.savez_compressed(folder / "many.npz", *[np.zeros((100_001, 2, 4), np.int8)] * 2)
     torch.save({"weight": torch.ones(1)}, folder / "checkpoint.pt2")
     for name in ("text.pt2", "text.pte", "text.npy"):
         (folder / name).write_text("version https://git-lfs.github.com/spec/v1")
@@ -276,7 +276,7 @@ def test_a_program_without_right_outputs_says_so(run):
         ("model.pt2 --target u55 --input huge.npy y.npy", "-1e+300, which float32 cannot"),
         ("model.pt2 --target u55 --input crossed.npz", "'other' stands where x should"),
         ("model.pt2 --target u55 --input named.npz:othr", "did you mean 'other'?"),
-        ("model.pt2 --target u55 --calibration many.npz", "100,000 samples at most"),
+        ("model.pt2 --target u55 --calibration many.npz", "max_samples is 100,000"),
         ("model.pt2 listed.npz --target u55", "after --input"),
         ("model.pt2 --target u55 --input x.npy y.npy --calibration xs.npy", "one file for each"),
         ("model.pt2 --target u55 --input x.npy y.npy --calibration xs.npy odd.npy", "no stack"),

@@ -1,6 +1,6 @@
 """Turns a user's module, or a program that they compiled, into a job and its blobs.
 
-Only `exporting` and `graph` import torch, and only when a module is captured.
+Only `exporting`, `feeding` and `graph` import torch, and only when a module is captured.
 """
 
 import os
@@ -8,8 +8,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from oprig.capture.array_files import Flat, Stacks, with_files_read
+from oprig.capture.array_files import with_files_read
 from oprig.capture.blobs import Blobs
+from oprig.capture.data_sets import BESIDE_SAMPLES
 from oprig.capture.programs import needs_program, program_fields, read_file
 from oprig.errors import CaptureError, InvalidRequest
 from oprig.job.fields import Request
@@ -32,7 +33,11 @@ def capture(module: Any, inputs: Any = None, **job_fields: Any) -> Captured:
     `module` is an `nn.Module`, a function, an `ExportedProgram`, a compiled ExecuTorch program
     or its bytes, or the path of a `.pt2` or `.pte` file. `inputs` is a tensor, a tuple of
     arguments or a dict of keyword arguments; for both kinds, give the keywords as `kwargs`.
-    `.npy` and `.npz` files may stand for the inputs, the calibration and the right outputs.
+
+    `samples` and `quantize.calibration` are each a stacked tensor or array, or an iterable of
+    samples or batches. `classes` has the right class of each sample, unless the batches bring
+    their own, and with `ordered` state carries over. Without `inputs`, the first sample serves.
+    `.npy` and `.npz` files may stand for any of these tensors, and for the right outputs.
     """
     blobs = Blobs()
     fields = _fields(module, inputs, job_fields, blobs)
@@ -57,7 +62,7 @@ def _fields(
             raise needs_program(f"your own {name}", "a job is data, and holds no code")
         if name in FROM_CAPTURE:
             raise InvalidRequest.at((name,), "capture fills this in from the module")
-        if name not in Job.model_fields:
+        if name not in Job.model_fields and name not in BESIDE_SAMPLES:
             raise InvalidRequest.at((), Job.explain_unknown_field(name))
     inputs, fields = with_files_read(inputs), _with_files_read(fields)
     if isinstance(module, str | os.PathLike):
@@ -75,13 +80,9 @@ def _fields(
 
 
 def _with_files_read(fields: dict[str, Any]) -> dict[str, Any]:
-    expect, quantize = fields.get("expect"), fields.get("quantize")
+    expect = fields.get("expect")
     if isinstance(expect, Mapping) and "outputs" in expect:
         fields = fields | {"expect": {**expect, "outputs": with_files_read(expect["outputs"])}}
-    if isinstance(quantize, Mapping):
-        read = with_files_read(quantize.get("calibration"))
-        if isinstance(read, Flat):
-            fields = fields | {"quantize": {**quantize, "calibration": Stacks(read, read.names)}}
     return fields
 
 

@@ -5,7 +5,7 @@ import os
 import sys
 import zipfile
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO, Any
@@ -16,7 +16,6 @@ from oprig.job.limits import Limits
 from oprig.spelling import quote, unknown
 
 ZIP_MAGIC = b"PK"
-MOST_SAMPLES = 100_000
 # What numpy and zipfile raise for a damaged file.
 DAMAGE = (
     ValueError,
@@ -56,40 +55,6 @@ class Flat(list[Any]):
                     f"{', '.join(wanted)}, or give each in turn, as in FILE.npz:{name}"
                 )
         return list(self)
-
-
-class Stacks(Flat):
-    """Calibration data: for each input, its samples in one array."""
-
-    def samples(self, shapes: Mapping[str, tuple[int, ...]]) -> list[Flat]:
-        stacks = self.arranged([*shapes])
-        if len(shapes) == 1:
-            (shape,) = shapes.values()
-            return [Flat([sample]) for stack in stacks for sample in _split(stack, shape)]
-        if len(stacks) != len(shapes):
-            raise CaptureError(
-                f"calibration needs one file for each input ({', '.join(shapes)}), or an .npz "
-                f"with an array for each, but got {len(stacks)}"
-            )
-        columns = list(map(_split, stacks, shapes.values()))
-        if len(counts := set(map(len, columns))) > 1:
-            raise CaptureError(f"calibration's files hold {sorted(counts)} samples, not one number")
-        return list(map(Flat, zip(*columns, strict=True)))
-
-
-def _split(stack: Any, shape: tuple[int, ...]) -> list[Any]:
-    """Samples lie along an axis of their own, or follow one another along the input's first."""
-    size = math.prod(shape)
-    fits = stack.shape[1:] in (shape, shape[1:]) and stack.ndim >= len(shape)
-    if not (fits and stack.size and size) or stack.size % size:
-        raise CaptureError(
-            f"calibration: {list(stack.shape)} is no stack of samples like {list(shape)}"
-        )
-    if stack.size // size > MOST_SAMPLES:
-        raise CaptureError(f"calibration: a file may hold {MOST_SAMPLES:,} samples at most")
-    samples = stack.reshape(-1, *shape)
-    # The dots keep the sample of a scalar an array.
-    return [samples[index, ...] for index in range(len(samples))]
 
 
 def is_array_file(value: Any) -> bool:

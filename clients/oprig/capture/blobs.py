@@ -27,8 +27,11 @@ class Blobs(dict[str, bytes]):
             dtype = read_dtype(getattr(value.dtype, "name", value.dtype))
         except ValueError:
             raise CaptureError(f"{what} is {value.dtype}, which a job cannot hold") from None
-        data = _torch_bytes(value, what) if _is_torch(value) else _numpy_bytes(value)
-        fields = {"blob": self.add(data), "shape": list(value.shape), "dtype": dtype}
+        fields = {
+            "blob": self.add(bytes_of(value, what)),
+            "shape": list(value.shape),
+            "dtype": dtype,
+        }
         return fields | ({"layout": "channels_last"} if is_channels_last(value) else {})
 
     def tensors_in(self, nested: Any, what: str, dtypes: Sequence[str | None]) -> list[Any]:
@@ -36,10 +39,10 @@ class Blobs(dict[str, bytes]):
 
         `dtypes` are those that the program has in their places.
         """
-        found = [leaf for leaf in leaves(nested) if is_array(leaf) or _is_described(leaf)]
+        found = [leaf for leaf in leaves(nested) if is_array(leaf) or is_described(leaf)]
         wanted = dtypes if len(dtypes) == len(found) else [None] * len(found)
         return [
-            leaf if _is_described(leaf) else self.tensor(narrowed(leaf, dtype, what), what)
+            leaf if is_described(leaf) else self.tensor(narrowed(leaf, dtype, what), what)
             for leaf, dtype in zip(found, wanted, strict=True)
         ]
 
@@ -53,7 +56,7 @@ class Blobs(dict[str, bytes]):
 
 
 def leaves(nested: Any) -> Iterator[Any]:
-    if isinstance(nested, Mapping | list | tuple) and not _is_described(nested):
+    if isinstance(nested, Mapping | list | tuple) and not is_described(nested):
         for item in nested.values() if isinstance(nested, Mapping) else nested:
             yield from leaves(item)
     else:
@@ -71,7 +74,7 @@ def is_channels_last(value: Any) -> bool:
     return bool(value.dim_order() == (0, *range(2, value.ndim), 1))
 
 
-def _is_described(value: Any) -> bool:
+def is_described(value: Any) -> bool:
     if not isinstance(value, Mapping):
         return isinstance(value, Tensor)
     return any(source in value for source in SOURCES) and not any(map(is_array, value.values()))
@@ -79,6 +82,11 @@ def _is_described(value: Any) -> bool:
 
 def _is_torch(value: Any) -> bool:
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+
+
+def bytes_of(value: Any, what: str) -> bytes:
+    """Little-endian, and in C order."""
+    return _torch_bytes(value, what) if _is_torch(value) else _numpy_bytes(value)
 
 
 def _torch_bytes(tensor: Any, what: str) -> bytes:

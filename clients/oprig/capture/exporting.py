@@ -42,7 +42,7 @@ class Arguments(NamedTuple):
         """Make tensors of the arrays, for a module that has no program yet to say their dtypes."""
         call = self
         if (flat := self.flat) is not None:
-            names = _parameters(module, flat, self.kwargs)
+            names = parameters_of(module, flat, self.kwargs)
             arrays = flat.arranged(names)
             given = dict(zip(names, arrays, strict=True)) if flat.has_each(names) else arrays
             call = Arguments.read(given, self.kwargs)
@@ -54,7 +54,7 @@ class Arguments(NamedTuple):
         return Arguments(*pytree.tree_map_only(np.ndarray, convert, tuple(call)))
 
 
-def _parameters(module: Any, flat: Flat, kwargs: Mapping[str, Any]) -> list[str]:
+def parameters_of(module: Any, flat: Flat, kwargs: Mapping[str, Any]) -> list[str]:
     """The parameters that the arrays must fill, and the optional ones that they name."""
     try:
         parameters = inspect.signature(getattr(module, "forward", module)).parameters
@@ -110,6 +110,10 @@ def module_path(node: torch.fx.Node) -> str:
     return path.partition(".")[2] if wrapped else path
 
 
+def as_module(module: Any) -> torch.nn.Module:
+    return module if isinstance(module, torch.nn.Module) else _Function(module)
+
+
 def name_of(module: Any) -> str:
     return str(getattr(module, "__name__", type(module).__name__))
 
@@ -120,11 +124,11 @@ def export(module: Any, call: Arguments) -> ExportedProgram:
             "expected a module, a function, an ExportedProgram or a compiled program, "
             f"not {quote(module)}"
         )
-    root = module if isinstance(module, torch.nn.Module) else _Function(module)
+    root = as_module(module)
     try:
         return torch.export.export(root, call.args, call.kwargs, strict=False)
     except Exception as error:
-        if rejection := _rejection(root, call):
+        if rejection := rejection_by(root, call):
             raise CaptureError(
                 f"the inputs do not fit {name_of(module)}: {_reason(rejection)}"
             ) from rejection
@@ -133,7 +137,7 @@ def export(module: Any, call: Arguments) -> ExportedProgram:
         ) from error
 
 
-def _rejection(module: torch.nn.Module, call: Arguments) -> Exception | None:
+def rejection_by(module: torch.nn.Module, call: Arguments) -> Exception | None:
     """Why a plain call fails, if it does. It writes to copies of the inputs and buffers."""
     args, kwargs = pytree.tree_map_only(torch.Tensor, torch.clone, tuple(call))
     buffers = {name: buffer.clone() for name, buffer in module.named_buffers()}
@@ -168,7 +172,7 @@ def feed(program: ExportedProgram, call: Arguments, what: str) -> dict[str, Any]
     """Give each input tensor by its placeholder, once it is seen to fit the program."""
     examples = {node.name: node.meta.get("val") for node in program.graph.nodes}
     fed = {}
-    for spec, value in _match(program, call, what):
+    for spec, value in match_inputs(program, call, what):
         example = spec.value if isinstance(spec, ConstantArgument) else examples[spec.name]
         if isinstance(value, np.ndarray):
             value = _from_numpy(narrowed(value, dtype_of(example), f"the input {spec.name}"))
@@ -204,7 +208,7 @@ def input_names(program: ExportedProgram, flat: Flat) -> list[str]:
     ]
 
 
-def _match(program: ExportedProgram, call: Arguments, what: str) -> list[tuple[Any, Any]]:
+def match_inputs(program: ExportedProgram, call: Arguments, what: str) -> list[tuple[Any, Any]]:
     specs = _user_inputs(program)
     if call.flat is not None:
         tensors = [spec for spec in specs if not isinstance(spec, ConstantArgument)]

@@ -5,7 +5,7 @@ program than the user's own is refused here, never approximated.
 """
 
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -13,18 +13,17 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, InputSpec, OutputKind
 from torch.fx import Node
 
-from oprig.capture.array_files import Flat, Stacks
+from oprig.capture.array_files import Flat
 from oprig.capture.blobs import Blobs, is_channels_last
+from oprig.capture.data_sets import DataSets
 from oprig.capture.exporting import (
     Arguments,
     dtype_of,
     export,
-    feed,
-    input_names,
-    input_shapes,
     module_path,
     name_of,
 )
+from oprig.capture.feeding import feed_with_samples, first_sample
 from oprig.capture.programs import needs_program
 from oprig.errors import CaptureError, InvalidRequest
 from oprig.spelling import quote
@@ -44,7 +43,10 @@ WRITES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION, OutputKind.
 
 def graph_fields(module: Any, inputs: Any, fields: dict[str, Any], blobs: Blobs) -> dict[str, Any]:
     call = Arguments.read(inputs, fields.pop("kwargs", None))
+    data = DataSets(fields)
     if not isinstance(module, ExportedProgram):
+        if inputs is None:
+            call = first_sample(module, call, data, fields.get("target"))
         call = call.for_module(module, fields.get("target"))
         program = export(module, call)
         fields.setdefault("name", name_of(module))
@@ -55,17 +57,8 @@ def graph_fields(module: Any, inputs: Any, fields: dict[str, Any], blobs: Blobs)
         if call.flat is not None and call.kwargs:
             raise CaptureError("files give every input of an exported program, so give no kwargs")
     _refuse_dynamic_shapes(program)
-    quantize = fields.get("quantize")
-    samples = quantize.get("calibration") if isinstance(quantize, Mapping) else None
-    if isinstance(samples, Stacks):
-        names = input_names(program, samples)
-        samples = samples.samples(dict(zip(names, input_shapes(program).values(), strict=True)))
-        # A program need not have been saved with example inputs.
-        call = call if call.args or call.kwargs or not samples else Arguments.read(samples[0])
-    graph = _Graph(program, feed(program, call, "the inputs"), blobs)
-    if isinstance(quantize, Mapping) and "calibration" in quantize:
-        described = _calibration(program, call, samples, blobs)
-        fields["quantize"] = {**quantize, "calibration": described}
+    fed, fields = feed_with_samples(program, call, data, blobs)
+    graph = _Graph(program, fed, blobs)
     fields = blobs.with_outputs(_outputs_in_order(program, fields), graph.output_dtypes)
     return fields | {"graph": graph.steps, "inputs": graph.inputs, "outputs": graph.outputs}
 
@@ -96,27 +89,6 @@ def _refuse_dynamic_shapes(program: ExportedProgram) -> None:
             raise needs_program(
                 f"the input {node.name}", "it is dynamic, and a graph's shapes are fixed"
             )
-
-
-def _calibration(
-    program: ExportedProgram, call: Arguments, samples: Any, blobs: Blobs
-) -> list[list[Any]]:
-    if isinstance(samples, torch.Tensor | Mapping | str) or not isinstance(samples, Iterable):
-        raise CaptureError("calibration is a list of samples, each like the inputs: batch.split(1)")
-    described = []
-    for number, sample in enumerate(samples):
-        paired = call.args and call.kwargs and type(sample) in (tuple, list) and len(sample) == 2
-        if paired and isinstance(sample[1], Mapping) and sample[1].keys() <= call.kwargs.keys():
-            given = Arguments.read(*sample)
-        else:
-            given = Arguments.read(sample)
-        # Keywords that a sample leaves out, such as a mask, are those of the inputs.
-        given = Arguments(given.args, call.kwargs | given.kwargs)
-        fed = feed(program, given, f"the inputs of calibration sample {number}")
-        described.append([blobs.tensor(tensor, name) for name, tensor in fed.items()])
-    if not described:
-        raise CaptureError("calibration has no samples; leave it out to calibrate on the inputs")
-    return described
 
 
 class _Graph:

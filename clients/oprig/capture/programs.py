@@ -1,11 +1,13 @@
 """A program that the user compiled, as a `program` job."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from oprig.capture.array_files import Stacks
+from oprig.capture.batches import Intake, Port
 from oprig.capture.blobs import Blobs, is_array, leaves
+from oprig.capture.data_sets import DataSets
 from oprig.errors import CaptureError
 from oprig.job.tensor import Tensor
 from oprig.spelling import quote
@@ -49,12 +51,35 @@ def program_fields(pte: bytes, inputs: Any, fields: dict[str, Any], blobs: Blobs
         if foreign or isinstance(leaf, str | bytes | Path):
             raise CaptureError(f"a program's inputs are tensors or arrays, not {quote(leaf)}")
     quantize = fields.get("quantize")
-    if isinstance(quantize, Mapping) and isinstance(quantize.get("calibration"), Stacks):
+    if isinstance(quantize, Mapping) and "calibration" in quantize:
         raise CaptureError("calibration does not apply: a .pte is already compiled")
     from oprig.capture.signature import read_signature  # It loads numpy.
 
-    signature = read_signature(pte)
-    return blobs.with_outputs(fields, signature.outputs) | {
-        "program": {"blob": blobs.add(pte)},
-        "inputs": blobs.tensors_in(given, "an input", signature.inputs),
-    }
+    signature, data = read_signature(pte), DataSets(fields)
+    described = blobs.tensors_in(given, "an input", signature.inputs)
+    if data.first_source:
+        tensors = list(map(Tensor.parse, described))
+        forms = [(tuple(tensor.dimensions), tensor.element_type) for tensor in tensors] or [
+            (shape, dtype or "")
+            for shape, dtype in zip(signature.input_shapes, signature.inputs, strict=True)
+        ]
+        if not (forms and all(dtype for _, dtype in forms)):
+            raise CaptureError("the program does not say what it takes, so give its inputs too")
+        ports = [Port(f"input {index}", *form) for index, form in enumerate(forms)]
+        arguments = sum(leaf is not None for leaf in leaves(given))
+        intake = Intake(ports, partial(_arrange, len(ports), arguments))
+        fields, first = data.describe(intake, blobs)
+        described = described or first
+    else:
+        fields = data.fields(blobs)
+    program = {"program": {"blob": blobs.add(pte)}, "inputs": described}
+    return blobs.with_outputs(fields, signature.outputs) | program
+
+
+def _arrange(tensors: int, arguments: int, call: Any) -> list[Any]:
+    """A call may repeat the plain values that are among the inputs."""
+    found = list(leaves(call))
+    arrays = list(filter(is_array, found))
+    if len(arrays) != tensors or len(found) not in (tensors, arguments):
+        raise CaptureError(f"the program takes {tensors} tensors, but got {len(found)} values")
+    return arrays

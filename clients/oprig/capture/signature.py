@@ -1,4 +1,4 @@
-"""The dtypes that a `.pte` takes and gives, read without ExecuTorch. See its program.fbs."""
+"""The tensors that a `.pte` takes and gives, read without ExecuTorch. See its program.fbs."""
 
 import struct
 from typing import Any, NamedTuple
@@ -10,12 +10,12 @@ from flatbuffers.table import Table
 PROGRAM_PLANS = 6
 PLAN_NAME, PLAN_VALUES, PLAN_INPUTS, PLAN_OUTPUTS = 4, 8, 10, 12
 VALUE_KIND, VALUE_BODY = 4, 6
-TENSOR_SCALAR_TYPE = 4
+TENSOR_SCALAR_TYPE, TENSOR_SIZES = 4, 8
 
 KIND_TENSOR = 5
 SCALAR_TYPES = dict(
     enumerate(["uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"])
-)
+) | {11: "bool", 15: "bfloat16"}
 
 
 class Signature(NamedTuple):
@@ -23,6 +23,7 @@ class Signature(NamedTuple):
 
     inputs: list[str | None]
     outputs: list[str | None]
+    input_shapes: list[tuple[int, ...]]
 
 
 def read_signature(pte: bytes) -> Signature:
@@ -33,21 +34,29 @@ def read_signature(pte: bytes) -> Signature:
         for plan in plans:
             name = plan.String(plan.Pos + plan.Offset(PLAN_NAME))
             if len(plans) == 1 or name == b"forward":
-                return Signature(_dtypes(plan, PLAN_INPUTS), _dtypes(plan, PLAN_OUTPUTS))
+                inputs, outputs = _tensors(plan, PLAN_INPUTS), _tensors(plan, PLAN_OUTPUTS)
+                return Signature(_dtypes(inputs), _dtypes(outputs), list(map(_shape, inputs)))
     except (struct.error, IndexError, TypeError):
         pass
-    return Signature([], [])
+    return Signature([], [], [])
 
 
-def _dtypes(plan: Any, field: int) -> list[str | None]:
+def _tensors(plan: Any, field: int) -> list[Any]:
     places = _vector(plan, PLAN_VALUES)
     values = [_table(plan, places[plan.Get(Int32Flags, at)]) for at in _vector(plan, field)]
-    tensors = [
+    return [
         _table(value, value.Pos + value.Offset(VALUE_BODY))
         for value in values
         if value.GetSlot(VALUE_KIND, 0, Int8Flags) == KIND_TENSOR
     ]
+
+
+def _dtypes(tensors: list[Any]) -> list[str | None]:
     return [SCALAR_TYPES.get(t.GetSlot(TENSOR_SCALAR_TYPE, 0, Int8Flags)) for t in tensors]
+
+
+def _shape(tensor: Any) -> tuple[int, ...]:
+    return tuple(tensor.Get(Int32Flags, at) for at in _vector(tensor, TENSOR_SIZES))
 
 
 def _vector(table: Any, field: int) -> range:

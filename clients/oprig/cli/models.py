@@ -16,7 +16,8 @@ from oprig.job.run import Run
 from oprig.spelling import printable, quote
 from oprig.suites.loading import Suite, join_suites, load_suite
 
-FLAGS = ("target", "quantize", "input", "calibration", "expect", "set")
+DATA_SET = ("samples", "classes", "ordered")
+FLAGS = ("target", "quantize", "input", "calibration", "expect", "set", *DATA_SET)
 # The flags that make no sense for a kind of file, and why.
 MISPLACED = {
     ".pte": (("calibration",), "a .pte is already compiled"),
@@ -31,6 +32,9 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--quantize", nargs="?", const="int8", help="int8, 16a8w or false")
     group.add_argument("--input", "--inputs", help="each input tensor, in order", **files)
     group.add_argument("--calibration", help="for each input, its samples stacked", **files)
+    group.add_argument("--samples", help="a data set: for each input, its samples stacked", **files)
+    group.add_argument("--classes", type=Path, metavar="NPY|NPZ", help="each sample's right class")
+    group.add_argument("--ordered", action="store_true", help="state carries to the next sample")
     group.add_argument("--expect", help="each right output, in order", **files)
     group.add_argument(
         "--set", action="append", metavar="FIELD=VALUE", help="any job field: tolerance.qtol=2"
@@ -41,7 +45,7 @@ def load_files(arguments: argparse.Namespace) -> Suite:
     """Join the suites and models that the command names into one run."""
     paths, limits = list(map(Path, arguments.files)), Limits.from_environment()
     if stray := next((path for path in paths if is_array_file(str(path))), None):
-        raise SuiteError(f"{stray}: give a tensor after --input, --calibration or --expect")
+        raise SuiteError(f"{stray}: give a tensor after --input, --samples or another flag")
     if not any(map(is_model, paths)):
         _refuse_misplaced(paths[0], "suite", arguments)
     return join_suites(
@@ -90,8 +94,10 @@ def _load_suite(path: Path) -> Suite:
 
 def _warn_if_unchecked(suite: Suite, way: str) -> None:
     for origin, entry in zip(suite.origins, suite.run.entries(), strict=True):
-        if entry.get("program") and "outputs" not in entry.get("expect", {}):
-            warning = f"{origin}: without {way} it is run, but no number is checked"
+        expect = entry.get("expect", {})
+        if entry.get("program") and not expect.keys() & {"outputs", "min_accuracy"}:
+            lack = "expect.min_accuracy" if entry.get("samples") else way
+            warning = f"{origin}: without {lack} it is run, but no number is checked"
             print(f"oprig: {printable(warning)}", file=sys.stderr)
 
 
@@ -108,7 +114,9 @@ def _job_fields(arguments: argparse.Namespace) -> dict[str, Any]:
         _put(fields, "expect.outputs", arguments.expect)
     if arguments.calibration:
         _put(fields, "quantize.calibration", arguments.calibration)
-    return fields
+    if arguments.samples:
+        _put(fields, "samples.inputs", arguments.samples)
+    return fields | {name: value for name in DATA_SET[1:] if (value := getattr(arguments, name))}
 
 
 def _read_value(text: str, field: str = "") -> Any:

@@ -42,7 +42,15 @@ def result_of(record: JobRecord) -> Result:
 
 def require_reference(job: Job) -> None:
     """A program brings no reference, and a test must not pass on unchecked numbers by oversight."""
-    if job.program and job.runner != "none" and "outputs" not in job.expect.model_fields_set:
+    if not job.program or job.runner == "none" or "outputs" in job.expect.model_fields_set:
+        return
+    if job.samples and not job.samples.classes:
+        raise InvalidRequest.at(
+            ("samples", "classes"),
+            'a compiled program needs the right classes of its samples; give expect={"outputs": '
+            "None} to run them and check no number",
+        )
+    if not job.samples:
         raise InvalidRequest.at(
             ("expect", "outputs"),
             'a compiled program needs the right outputs, as in expect={"outputs": module(*inputs)};'

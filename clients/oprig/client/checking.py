@@ -26,8 +26,10 @@ def check(
     """Compile `module` for a target, run it on `inputs`, and compare with PyTorch.
 
     Takes what `oprig.capture.capture` takes: `target`, `quantize` and each other field of a job
-    are keywords. With no `client`, `server` or `OPRIG_SERVER`, it uses a private service that
-    lasts as long as this process.
+    are keywords, as are a data set's `samples`, `classes` and `ordered`.
+
+    With no `client`, `server` or `OPRIG_SERVER`, it uses a private service that lasts as long
+    as this process.
 
     Raises `CheckFailed` for a failure, `NoVerdict` if the job could not be judged, and
     `CaptureError` if there is no job to send.

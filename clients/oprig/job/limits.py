@@ -31,6 +31,8 @@ class Limits(Answer):
     """Tensor elements in a job."""
     max_io_elements: PositiveInt = 32_000_000
     """Elements that a program takes, or gives."""
+    max_samples: PositiveInt = 100_000
+    """Samples in a data set."""
     max_nesting: PositiveInt = 32
     """Levels of lists and objects in a body."""
     max_timeout_s: PositiveInt = 3_600
@@ -79,6 +81,8 @@ class Limits(Answer):
         job = Job.parse(fields)
         if "timeout_s" in job.model_fields_set:
             self.check("max_timeout_s", job.timeout_s, ("timeout_s",))
+        if job.samples:
+            self.check("max_samples", job.samples.count, ("samples",))
         tensors = dict(tensors_in(job)) | {o.location: o.tensor for o in job.plan.operands}
         elements = 0
         for location, tensor in tensors.items():

@@ -193,6 +193,8 @@ def _fill(field: str, value: Any, cell: Entry) -> Any:
     """Put a matrix cell into the tensors of one field of a job."""
     if field in ("inputs", "out", "outputs", "calibration"):
         return _fill_tensors(value, cell)
+    if field == "samples" and isinstance(value, dict) and "inputs" in value and "dtype" in cell:
+        return value | {"inputs": _fill_tensors(value["inputs"], {"dtype": cell["dtype"]})}
     if field == "kwargs" and isinstance(value, dict):
         return {name: _fill_tensors(item, cell) for name, item in value.items()}
     if field in ("expect", "quantize") and isinstance(value, dict):

@@ -1,7 +1,7 @@
 """A data set in a job."""
 
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -9,7 +9,7 @@ from oprig.errors import InvalidRequest, Location
 from oprig.job.arguments import Operand
 from oprig.job.dtypes import DTYPES
 from oprig.job.fields import Request
-from oprig.job.tensor import Tensor
+from oprig.job.tensor import Tensor, flatten
 
 
 class Samples(Request):
@@ -44,7 +44,7 @@ class Samples(Request):
                 )
         if self.classes:
             self._check_count(("classes",), self.classes)
-            if not DTYPES[self.classes.element_type].integers:
+            if not (DTYPES[self.classes.element_type].integers or _is_whole(self.classes)):
                 raise _refusal(("classes",), f"expected integers, not {self.classes.element_type}")
 
     def _check_count(self, at: Location, tensor: Tensor) -> None:
@@ -52,6 +52,12 @@ class Samples(Request):
             raise _refusal(at, "this holds no samples; they go along its first axis")
         if count != self.count:
             raise _refusal(at, f"this has {count} samples, but the first input has {self.count}")
+
+
+def _is_whole(tensor: Tensor) -> bool:
+    """`{data: [3, 1, 4]}` needs no dtype, though a tensor's default is float32."""
+    written: Any = tensor.arange or (flatten(tensor.data)[1] if tensor.data else [tensor.fill])
+    return tensor.dtype is None and all(type(n) is int and abs(n) < 2**24 for n in written)
 
 
 def _refusal(at: Location, message: str) -> InvalidRequest:

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from oprig.capture import capture
-from oprig.capture.array_files import Flat, Stacks, narrowed, read_arrays, takes_float64
+from oprig.capture.array_files import Flat, narrowed, read_arrays, takes_float64
 from oprig.capture.blobs import Blobs
+from oprig.capture.classes import as_integers
 from oprig.errors import CaptureError, InvalidRequest, Location
 from oprig.job.documents import write_json
 from oprig.job.dtypes import read_dtype
@@ -18,8 +19,9 @@ from oprig.job.tensor import Tensor
 from oprig.spelling import quote, shorten
 
 FLOAT64 = re.compile(rb'(?i)"(torch\.)?(float64|double)"')
-TENSOR_LISTS = (("inputs",), ("expect", "outputs"))
-FROM_MODEL = {"graph", "program", "inputs", "outputs", "name"}
+TENSOR_LISTS = (("inputs",), ("expect", "outputs"), ("samples", "inputs"))
+CLASSES = ("samples", "classes")
+FROM_MODEL = {"graph", "program", "inputs", "outputs", "name", "samples"}
 
 
 class SuiteFiles:
@@ -55,7 +57,7 @@ class SuiteFiles:
 
     def _plain_job(self, entry: Entry) -> Entry:
         text = write_json(entry)
-        if not re.search(rb'"file":|"(inputs|outputs)":"', text):
+        if not re.search(rb'"file":|"(inputs|outputs|classes)":"|"inputs":\["', text):
             return entry
         stays_wide = takes_float64(entry.get("target")) or FLOAT64.search(text)
         job: Entry = self._replace(entry, (), None if stays_wide else "float32")
@@ -66,6 +68,11 @@ class SuiteFiles:
         if at in TENSOR_LISTS and _is_file(value):
             with _blaming(at):
                 return [self._describe(array, floats) for array in self._read(value)]
+        if at == CLASSES and _is_file(value):
+            with _blaming(at):
+                return self.blobs.tensor(as_integers(self._read(value)), "it")
+        if at[:-1] == ("samples", "inputs") and isinstance(value, str):
+            value = {"file": value}
         if isinstance(value, list):
             items = [self._replace(item, (*at, n), floats) for n, item in enumerate(value)]
             return value if items == value else items
@@ -113,7 +120,7 @@ class SuiteFiles:
         job = {name: value for name, value in entry.items() if name != field}
         expect = job["expect"] if isinstance(job.get("expect"), dict) else {}
         several = isinstance(job.get("quantize"), list)
-        given = entry[field], job.get("inputs"), expect.get("outputs")
+        given = entry[field], job.get("inputs"), expect.get("outputs"), job.get("samples")
         captured = [
             self._capture(field, *given, quantize)
             for quantize in (job["quantize"] if several else [job.get("quantize")]) or [None]
@@ -127,28 +134,41 @@ class SuiteFiles:
             job["quantize"] = schemes if several else schemes[0]
         return job
 
-    def _capture(self, field: str, model: Any, inputs: Any, outputs: Any, quantize: Any) -> Entry:
-        if (key := write_json([model, inputs, outputs, quantize])) not in self._captured:
+    def _capture(
+        self, field: str, model: Any, inputs: Any, outputs: Any, samples: Any, quantize: Any
+    ) -> Entry:
+        if (key := write_json([model, inputs, outputs, samples, quantize])) not in self._captured:
             if isinstance(quantize, dict) and "calibration" in quantize:
                 quantize = quantize | {"calibration": self._samples(quantize["calibration"])}
             inputs = self._flat(inputs, ("inputs",))
             expect = {"outputs": self._flat(outputs, ("expect", "outputs"))}
             path = self._folder / (model["file"] if isinstance(model, dict) else model)
+            fields = {"quantize": quantize, "expect": expect, "samples": self._data_set(samples)}
             try:
                 # The job's own targets are checked later. This one takes every scheme.
-                job, blobs = capture(path, inputs, target="tosa", quantize=quantize, expect=expect)
+                job, blobs = capture(path, inputs, target="tosa", **fields)
             except CaptureError as error:
                 raise InvalidRequest.at((field,), str(error)) from None
             self.blobs.update(blobs)
             self._captured[key] = job.to_json()
         return self._captured[key]
 
+    def _data_set(self, given: Any) -> Any:
+        if given is None:
+            return None
+        if not isinstance(given, dict) or "inputs" not in given:
+            raise InvalidRequest.at(("samples",), "expected {inputs: [FILE], classes: FILE}")
+        listed = given["inputs"] if isinstance(given["inputs"], list) else [given["inputs"]]
+        if not all(map(_is_file, listed)):
+            return self._replace(given, ("samples",), "float32")
+        classes = self._replace(given.get("classes"), CLASSES, None)
+        return given | {"inputs": self._flat(listed, ("samples", "inputs")), "classes": classes}
+
     def _samples(self, given: Any) -> Any:
         at = ("quantize", "calibration")
         listed = given if isinstance(given, list) else [given]
         if all(map(_is_file, listed)):
-            stacks = self._flat(listed, at) or Flat()
-            return Stacks(stacks, stacks.names)
+            return self._flat(listed, at) if listed else []
         return [self._flat(sample, (*at, number)) for number, sample in enumerate(listed)]
 
     def _flat(self, given: Any, at: Location) -> Flat | None:

@@ -1,0 +1,206 @@
+"""Samples as people bring them, in batches of any size, cut to what a model takes."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from fractions import Fraction
+from itertools import chain, islice
+from typing import Any, NamedTuple
+
+from oprig.capture.array_files import Flat, narrowed, with_files_read
+from oprig.capture.blobs import bytes_of, is_array
+from oprig.errors import CaptureError
+from oprig.job.dtypes import DTYPES
+from oprig.job.limits import Limits
+from oprig.job.tensor import Tensor
+from oprig.spelling import quote
+
+
+class Port(NamedTuple):
+    """An input tensor of a model."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def describe(self, blob: str, *count: int) -> dict[str, Any]:
+        return {"blob": blob, "shape": [*count, *self.shape], "dtype": self.dtype}
+
+
+class Shared(NamedTuple):
+    """An input that a batch leaves out, such as a mask. Each of its samples gets this."""
+
+    value: Any
+
+
+class Intake(NamedTuple):
+    """What a model takes."""
+
+    ports: list[Port]
+    arrange: Callable[[Any], list[Any]]
+    """Gives a call's tensors, one for each port. Raises `CaptureError` for another structure."""
+
+    def takes(self, call: Any) -> bool:
+        try:
+            self.arrange(call)
+        except CaptureError:
+            return False
+        return True
+
+
+class Source:
+    """What was given as `samples` or `calibration`. An iterable is gone through only once."""
+
+    def __init__(self, field: str, given: Any, limits: Limits) -> None:
+        self.field, self.given, self._limits = field, with_files_read(given), limits
+        self.classes: list[Any] = []
+        """Those that came with the batches so far, with the samples along the first axis."""
+        whole = is_array(self.given) or isinstance(self.given, Mapping | Flat)
+        # A `Dataset` has only `__getitem__`.
+        several = isinstance(self.given, Iterable) or hasattr(self.given, "__getitem__")
+        if isinstance(self.given, str | bytes) or not (whole or several):
+            raise CaptureError(
+                f"{field}: expected a stacked tensor or array, an iterable of samples, "
+                f"or a .npy or .npz file, not {quote(given)}"
+            )
+        self.is_stacked = whole
+        items = iter([self.given] if whole else self.given)
+        if not (first := list(islice(items, 1))):
+            raise self._empty()
+        self.first = first[0]
+        self._items: Iterator[Any] = chain(first, items)
+
+    def samples(self, intake: Intake) -> Iterator[list[Any]]:
+        """For each sample, the bytes of each input. A `Tensor` of a job stays as it is."""
+        pending = [bytearray() for _ in intake.ports]
+        sizes = [port.size * DTYPES[port.dtype].size for port in intake.ports]
+        total, done, where = Fraction(), 0, self.field
+        for where, batch in self._batches(intake):
+            values, classes = _read(batch, intake, where)
+            total += _count(values, intake.ports, where)
+            self._check_limits(total, intake.ports)
+            self.classes += [] if classes is None else [_per_row(classes, values, intake.ports)]
+            columns = [_bytes(v, port, where) for v, port in zip(values, intake.ports, strict=True)]
+            if any(isinstance(column, Tensor) for column in columns):
+                done += 1
+                yield columns
+                continue
+            for buffer, value, column in zip(pending, values, columns, strict=True):
+                times = math.ceil(total) - done - bool(buffer) if isinstance(value, Shared) else 1
+                buffer += column * times
+            while done + 1 <= total:
+                done += 1
+                yield [_pop(buffer, size) for buffer, size in zip(pending, sizes, strict=True)]
+        if total > done:
+            rows = intake.ports[0].shape[0]
+            raise CaptureError(
+                f"{where} leaves {(total - done) * rows} over, as the model takes a batch of "
+                f"{rows}; give the model a batch of one as its input, or leave those out"
+            )
+        if not done:
+            raise self._empty()
+
+    def _batches(self, intake: Intake) -> Iterator[tuple[str, Any]]:
+        given, ports = self.given, intake.ports
+        if isinstance(given, Flat) and not intake.takes(given):
+            if len(ports) > 1 and len(given) != len(ports):
+                raise CaptureError(
+                    f"{self.field}: expected one file for each input "
+                    f"({', '.join(port.name for port in ports)}), or an .npz with an array for "
+                    f"each, but got {len(given)}"
+                )
+            if len(ports) == 1:
+                # Each array holds more samples of the one input.
+                return (
+                    (f"{self.field}, array {quote(name or number)}", Flat([given[number]]))
+                    for number, name in enumerate(given.names)
+                )
+        columns = type(given) in (tuple, list) and all(map(is_array, given))
+        if self.is_stacked or (columns and not intake.takes(self.first) and intake.takes(given)):
+            return iter([(self.field, given)])
+        with suppress(TypeError):  # It has no length.
+            rows = max((size for port in ports for size in port.shape[:1]), default=1)
+            self._check_limits(Fraction(len(given), rows or 1), ports)
+        noun = "calibration sample" if self.field == "calibration" else "sample"
+        noun = f"{self.field}, batch" if getattr(given, "batch_size", None) else noun
+        return ((f"{noun} {number}", item) for number, item in enumerate(self._items))
+
+    def _check_limits(self, count: Fraction, ports: Sequence[Port]) -> None:
+        elements = count * sum(port.size for port in ports)
+        for name, amount in (("max_samples", count), ("max_tensor_elements", elements)):
+            if excess := self._limits.excess(name, math.ceil(amount)):
+                raise CaptureError(f"{self.field}: {excess}")
+
+    def _empty(self) -> CaptureError:
+        return CaptureError(f"{self.field} has no samples; leave it out to use the inputs")
+
+
+def _read(batch: Any, intake: Intake, where: str) -> tuple[list[Any], Any]:
+    """A batch's tensors, and the classes that follow them, if any do."""
+    readings = [(batch, None)]
+    if type(batch) in (tuple, list) and len(batch) > 1:
+        readings += [(batch[:-1], batch[-1]), *[(batch[0], batch[1])] * (len(batch) == 2)]
+    errors = []
+    for call, classes in readings:
+        try:
+            return intake.arrange(call), classes
+        except CaptureError as error:
+            errors.append(error)
+    raise CaptureError(f"{where}: {errors[0]}")
+
+
+def _count(values: Sequence[Any], ports: Sequence[Port], where: str) -> Fraction:
+    """How many calls of the model a batch fills."""
+    given = [pair for pair in zip(values, ports, strict=True) if not isinstance(pair[0], Shared)]
+    counts = sorted({_calls(value, port, where) for value, port in given})
+    if len(counts) > 1:
+        listed = ", ".join(f"{float(count):g}" for count in counts)
+        raise CaptureError(f"{where}: the inputs hold [{listed}] samples, not one number")
+    if any(isinstance(value, Tensor) for value in values) and counts != [1]:
+        raise CaptureError(f"{where}: beside a tensor in a job's notation, give one sample")
+    return counts[0] if counts else Fraction(1)
+
+
+def _calls(value: Any, port: Port, where: str) -> Fraction:
+    """Samples lie along an axis of their own, or follow one another along the input's first."""
+    shape = tuple(value.dimensions if isinstance(value, Tensor) else value.shape)
+    if shape == port.shape:
+        return Fraction(1)
+    if shape and shape[1:] == port.shape:
+        return Fraction(shape[0])
+    if port.shape and port.size and port.shape[1:] in (shape, shape[1:]):
+        return Fraction(math.prod(shape), port.size)
+    raise CaptureError(
+        f"{where}: the shape {list(shape)} is no stack of samples for {port.name}, "
+        f"which has the shape {list(port.shape)}"
+    )
+
+
+def _bytes(value: Any, port: Port, where: str) -> Any:
+    value = value.value if isinstance(value, Shared) else value
+    if isinstance(value, Tensor):
+        return value
+    value = narrowed(value, port.dtype, where)
+    dtype = str(getattr(value.dtype, "name", value.dtype)).removeprefix("torch.")
+    if dtype != port.dtype:
+        raise CaptureError(f"{where}: the dtype is {dtype}, but {port.name} is {port.dtype}")
+    return bytes_of(value, where)
+
+
+def _per_row(classes: Any, values: Sequence[Any], ports: Sequence[Port]) -> Any:
+    """A sample that is no batch gets an axis for its class."""
+    shape, own = tuple(getattr(values[0], "shape", ())), tuple(getattr(classes, "shape", ()))
+    is_batch = len(shape) >= len(ports[0].shape) and own and own[:1] == shape[:1]
+    # A loader may fill the same tensor again.
+    own_copy = classes.clone() if hasattr(classes, "clone") else classes
+    return own_copy if is_batch or isinstance(classes, list | tuple) else [own_copy]
+
+
+def _pop(buffer: bytearray, size: int) -> bytes:
+    front = bytes(buffer[:size])
+    del buffer[:size]
+    return front

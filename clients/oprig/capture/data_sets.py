@@ -1,0 +1,107 @@
+"""The keywords `samples`, `classes`, `ordered` and `quantize.calibration`, as a job's fields."""
+
+from collections.abc import Mapping
+from itertools import chain
+from typing import Any
+
+from oprig.capture.array_files import Flat, is_array_file, with_files_read
+from oprig.capture.batches import Intake, Port, Source
+from oprig.capture.blobs import Blobs, is_array, is_described
+from oprig.capture.classes import as_integers, read_classes
+from oprig.errors import CaptureError, InvalidRequest
+from oprig.job.limits import Limits
+from oprig.job.tensor import Tensor
+
+BESIDE_SAMPLES = ("classes", "ordered")
+
+
+class DataSets:
+    """Takes those keywords out of `fields`, and reads them once the model's inputs are known."""
+
+    def __init__(self, fields: dict[str, Any]) -> None:
+        self._fields, limits = fields, Limits.from_environment()
+        given = fields.pop("samples", None)
+        self._notation: dict[str, Any] = dict(given) if _is_notation(given) else {"inputs": given}
+        for name in BESIDE_SAMPLES:
+            if (value := fields.pop(name, None)) is not None:
+                if given is None and value is not False:
+                    raise InvalidRequest.at((name,), "this needs `samples`")
+                self._notation[name] = value
+        inputs, quantize = self._notation["inputs"], fields.get("quantize")
+        self._samples = self._calibration = None
+        if _is_notation(given) and any(map(is_described, inputs)):
+            self._notation["inputs"] = list(inputs)
+        elif given is not None:
+            columns = (
+                _is_notation(given) and type(inputs) is not Flat and all(map(is_array, inputs))
+            )
+            self._samples = Source("samples", Flat(inputs) if columns else inputs, limits)
+        if isinstance(quantize, Mapping) and "calibration" in quantize:
+            self._calibration = Source("calibration", quantize["calibration"], limits)
+
+    @property
+    def first_source(self) -> Source | None:
+        """Its first sample serves where there are no inputs."""
+        return self._samples or self._calibration
+
+    def fields(self, blobs: Blobs) -> dict[str, Any]:
+        """The job's fields, where there is no source to read."""
+        if self._notation["inputs"] is None:
+            return self._fields
+        samples = self._notation | {"inputs": blobs.tensors_in(self._notation["inputs"], "it", [])}
+        if not _is_settled(classes := samples.get("classes")):
+            samples["classes"] = blobs.tensor(as_integers(with_files_read(classes)), "classes")
+        return self._fields | {"samples": samples}
+
+    def describe(self, intake: Intake, blobs: Blobs) -> tuple[dict[str, Any], list[Any]]:
+        """The job's fields, and the tensors of the first sample."""
+        if not intake.ports:
+            raise CaptureError("the model takes no tensor, so it can have no samples")
+        if self._samples:
+            samples, first = self._data_set(self._samples, intake, blobs)
+            fields = self._fields | {"samples": samples}
+        else:
+            fields, first = self.fields(blobs), []
+        if self._calibration:
+            each = [_described(s, intake.ports, blobs) for s in self._calibration.samples(intake)]
+            fields = fields | {"quantize": {**fields["quantize"], "calibration": each}}
+            first = first or each[0]
+        return fields, first
+
+    def _data_set(
+        self, source: Source, intake: Intake, blobs: Blobs
+    ) -> tuple[dict[str, Any], list[Any]]:
+        samples, ports = list(source.samples(intake)), intake.ports
+        if any(isinstance(value, Tensor) for value in chain(*samples)):
+            raise CaptureError('samples in a job\'s notation go stacked, as in {"inputs": [...]}')
+        stacks = [
+            port.describe(blobs.add(b"".join(column)), len(samples))
+            for port, column in zip(ports, zip(*samples, strict=True), strict=True)
+        ]
+        classes = self._notation.get("classes")
+        if classes is None and source.classes:
+            classes = list(chain.from_iterable(source.classes))
+        if not _is_settled(classes):
+            batch = next(iter(ports[0].shape), 1)
+            classes = blobs.tensor(read_classes(classes, len(samples), batch), "classes")
+        fields = self._notation | {"inputs": stacks, "classes": classes}
+        return fields, _described(samples[0], ports, blobs)
+
+
+def _is_notation(given: Any) -> bool:
+    """A model may have a keyword `inputs` too, but that is given a tensor."""
+    inputs = given.get("inputs") if isinstance(given, Mapping) else None
+    return isinstance(inputs, list | tuple) and all(
+        is_array(item) or is_array_file(item) or is_described(item) for item in inputs
+    )
+
+
+def _is_settled(classes: Any) -> bool:
+    return classes is None or is_described(classes)
+
+
+def _described(sample: list[Any], ports: list[Port], blobs: Blobs) -> list[dict[str, Any]]:
+    return [
+        value.to_json() if isinstance(value, Tensor) else port.describe(blobs.add(value))
+        for value, port in zip(sample, ports, strict=True)
+    ]

@@ -1,0 +1,126 @@
+"""Samples for a module or an exported program, which are given as its calls are."""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import ConstantArgument
+from torch.utils import _pytree as pytree
+from torch.utils.data import Dataset
+
+from oprig.capture.array_files import Flat
+from oprig.capture.batches import Intake, Port, Shared, Source
+from oprig.capture.blobs import Blobs, is_array, leaves
+from oprig.capture.data_sets import DataSets
+from oprig.capture.exporting import (
+    Arguments,
+    as_module,
+    dtype_of,
+    feed,
+    input_shapes,
+    match_inputs,
+    parameters_of,
+    rejection_by,
+)
+from oprig.errors import CaptureError
+from oprig.job.tensor import Tensor
+from oprig.spelling import quote
+
+
+def feed_with_samples(
+    program: ExportedProgram, call: Arguments, data: DataSets, blobs: Blobs
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Give each input tensor by its placeholder, and the job's fields."""
+    if data.first_source is None:
+        return feed(program, call, "the inputs"), data.fields(blobs)
+    # A program need not have been saved with example inputs.
+    fed = feed(program, call, "the inputs") if call.args or call.kwargs else {}
+    examples = {node.name: node.meta.get("val") for node in program.graph.nodes}
+    shapes = input_shapes(program)
+    ports = [Port(name, shape, dtype_of(examples[name])) for name, shape in shapes.items()]
+    fields, first = data.describe(Intake(ports, partial(_arrange, program, call, fed)), blobs)
+    return fed or dict(zip(shapes, map(Tensor.parse, first), strict=True)), fields
+
+
+def _arrange(
+    program: ExportedProgram, call: Arguments, fed: Mapping[str, Any], sample: Any
+) -> list[Any]:
+    paired = call.args and call.kwargs and type(sample) in (tuple, list) and len(sample) == 2
+    if paired and isinstance(sample[1], Mapping) and sample[1].keys() <= call.kwargs.keys():
+        given = Arguments.read(*sample)
+    else:
+        given = Arguments.read(sample)
+    # Keywords that a sample leaves out, such as a mask, are those of the inputs.
+    left_out = {name: value for name, value in call.kwargs.items() if name not in given.kwargs}
+    shared = set(map(id, pytree.tree_leaves(left_out)))
+    whole, values = Arguments(given.args, call.kwargs | given.kwargs), []
+    for spec, value in match_inputs(program, whole, "the inputs"):
+        if isinstance(spec, ConstantArgument):
+            if is_array(value) or repr(value) != repr(spec.value):
+                name = spec.name or "an argument"
+                raise CaptureError(f"{name} was exported as {spec.value!r}, but is {quote(value)}")
+        elif is_array(value) or isinstance(value, Tensor):
+            values.append(Shared(fed[spec.name]) if id(value) in shared else value)
+        else:
+            raise CaptureError(f"{spec.name} is a tensor, but the sample has {quote(value)}")
+    return values
+
+
+def first_sample(module: Any, call: Arguments, data: DataSets, target: Any) -> Arguments:
+    """The call to export a module with, where it was given no inputs: a batch of one."""
+    source, wanted = data.first_source, parameters_of(module, Flat(), call.kwargs)
+    if source is None or (call.kwargs and not wanted) or not callable(module):
+        return call
+    guesses = [
+        Arguments.read(inputs, call.kwargs).for_module(module, target)
+        for inputs in _guesses(source, len(wanted), _rank_convolved(module))
+    ]
+    root = as_module(module)
+    return next((guess for guess in guesses if not rejection_by(root, guess)), guesses[0])
+
+
+def _guesses(source: Source, wanted: int, rank: int) -> Iterator[Any]:
+    """Only the module can tell whether samples have a batch's axis. The likeliest comes first."""
+    first, stacked = source.first, source.is_stacked
+    if wanted > 1 and is_array(first) and type(source.given) in (tuple, list):
+        first, stacked = source.given, True
+    classes = None
+    if type(first) in (tuple, list) and len(first) > 1:
+        nested = len(first) == 2 and isinstance(first[0], tuple | list | Mapping)
+        if len(first) == wanted + 1 or (nested and wanted != 1):
+            first, classes = first[0] if nested and wanted != 1 else first[:-1], first[-1]
+    if isinstance(first, Flat) and wanted == 1 and not any(first.names):
+        first = first[0]
+    arrays = [leaf for leaf in leaves(first) if is_array(leaf)]
+    if not all(array.shape and len(array) for array in arrays):
+        indices: list[Any] = [...]
+    elif stacked or getattr(source.given, "batch_size", None) or getattr(classes, "shape", ()):
+        # A second axis of 1 is the batch's own, unless it counts a picture's channels.
+        has_batch = stacked and all(a.shape[1:2] == (1,) and a.ndim != rank for a in arrays)
+        indices = [0, slice(1)] if has_batch else [slice(1), 0]
+    else:
+        one_by_one = classes is not None or isinstance(source.given, Dataset)
+        lacks_batch = any(a.ndim == rank - 1 or (one_by_one and len(a) > 1) for a in arrays)
+        indices = [None, ...] if lacks_batch else [..., None]
+    for index in indices:
+        pick = partial(_picked, index)
+        if isinstance(first, Flat):
+            yield Flat(map(pick, first), first.names)
+        else:
+            yield pytree.tree_map(pick, first)
+
+
+def _picked(index: Any, leaf: Any) -> Any:
+    if not is_array(leaf) or index is ...:
+        return leaf
+    part = leaf[index, ...]
+    return part.clone() if isinstance(part, torch.Tensor) else part
+
+
+def _rank_convolved(module: Any) -> int:
+    """That of what the first convolution takes, with a batch's axis. 0 if there is none."""
+    layers = module.modules() if isinstance(module, torch.nn.Module) else ()
+    kinds = torch.nn.Conv1d | torch.nn.Conv2d | torch.nn.Conv3d
+    return next((layer.weight.ndim for layer in layers if isinstance(layer, kinds)), 0)
