@@ -7,10 +7,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from oprig import Client
-from oprig.reports.explanation import outcome
 from tools.lab.processes import PATIENCE_S, ROOT, clean_environment, until
 
-__all__ = ["OPRIG", "PATIENCE_S", "ROOT", "clean_environment", "outcome", "until"]
+__all__ = ["OPRIG", "PATIENCE_S", "ROOT", "clean_environment", "until"]
 
 OPRIG = [sys.executable, "-m", "oprig"]
 
@@ -53,6 +52,10 @@ def oprig(*arguments, cwd=ROOT, **settings):
         env=clean_environment(**settings),
         timeout=3 * PATIENCE_S,
     )
+
+
+def outcome(record):
+    return record.outcome
 
 
 def run_all(client, jobs):

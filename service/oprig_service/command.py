@@ -15,8 +15,8 @@ from oprig.cli.command import (
     whole_number,
 )
 from oprig.cli.logs import add_log_level, start_logging
+from oprig.hosting.memory import usable_mib, usual_workers
 from oprig.job.limits import Limits
-from oprig.protocol.memory import usable_mib, usual_workers
 from oprig_service.roles import GRANTS
 from oprig_service.settings import DATA_DIR, Settings
 

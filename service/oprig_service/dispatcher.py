@@ -11,11 +11,11 @@ from oprig.errors import Conflict, NoSpace
 from oprig.job.limits import Limits
 from oprig.job.run import Run
 from oprig.job.schema import Job
-from oprig.protocol.assignment import Assignment, Claim, Registration, unreadable
+from oprig.protocol.assignment import Assignment, Claim, Registration
 from oprig.protocol.records import Offer, Outcome
 from oprig.protocol.result import Result
 from oprig.rules.need import Need
-from oprig.rules.verdict import Finding, conclude
+from oprig.rules.verdict import Finding, conclude, unreadable
 from oprig_service.store import progress, roster, submissions, turns
 from oprig_service.store.database import Database
 from oprig_service.store.progress import Held

@@ -8,8 +8,8 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from oprig.protocol.result import Result
+from oprig_service.chores.pulse import Pulse
 from oprig_service.dispatcher import Dispatcher
-from oprig_service.pulse import Pulse
 from oprig_service.store import progress, roster, turns
 from oprig_service.store.database import Database
 

@@ -18,13 +18,13 @@ import uvicorn
 from filelock import FileLock, Timeout
 
 from oprig.errors import InvalidRequest, ServiceError
-from oprig_service import janitor, pool
 from oprig_service.api.app import create_app
 from oprig_service.api.context import Context
-from oprig_service.chore import Chore
+from oprig_service.chores import janitor, pool
+from oprig_service.chores.chore import Chore
+from oprig_service.chores.pulse import BEAT_S, Pulse
 from oprig_service.dispatcher import Dispatcher
 from oprig_service.metrics import collect_metrics
-from oprig_service.pulse import BEAT_S, Pulse
 from oprig_service.settings import Settings, is_loopback
 from oprig_service.store import roster, tokens
 from oprig_service.store.blobs import Blobs
@@ -105,7 +105,7 @@ def _chores(
         Chore("watch the queue", rounds.make_round, janitor.ROUND_S),
     ]
     if settings.redis:
-        from oprig_service.feeder import REFILL_S, Feeder
+        from oprig_service.chores.feeder import REFILL_S, Feeder
 
         chores.append(
             Chore("feed Redis", Feeder(dispatcher.database, settings.redis).refill, REFILL_S)

@@ -6,9 +6,9 @@ import pytest
 
 from oprig.cli import main
 from oprig.errors import OprigError
-from oprig.protocol.assignment import without_secrets
-from oprig.protocol.redis_url import connect_redis
-from oprig_service.feeder import Feeder
+from oprig.hosting.redis_url import connect_redis
+from oprig.hosting.secrets import without_secrets
+from oprig_service.chores.feeder import Feeder
 from tests.service.test_store import Bench, opened
 from tools.lab.processes import free_port, new_database
 

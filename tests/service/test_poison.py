@@ -9,7 +9,7 @@ import pytest
 from sqlalchemy import update
 
 from oprig import Client
-from oprig_service.pulse import Pulse
+from oprig_service.chores.pulse import Pulse
 from oprig_service.settings import Settings
 from oprig_service.store import tables
 from tests.jobs import COSH

@@ -10,8 +10,8 @@ import psutil
 import pytest
 
 from oprig import Client
+from oprig.hosting.memory import job_limit_mib, usable_mib, usual_workers
 from oprig.job.limits import Limits
-from oprig.protocol.memory import job_limit_mib, usable_mib, usual_workers
 from oprig_workers.messages.progress import Order
 from oprig_workers.supervision import child, toolchain
 from oprig_workers.toolchain.loop import explain_error
@@ -107,5 +107,5 @@ def test_a_cgroups_limit_is_the_machines_memory(tmp_path, line, limits):
     [(2048, 64, 1, 1536), (4096, 2, 2, 2196), (8192, 16, 4, 3892), (16384, 4, 4, 8192)],
 )
 def test_workers_and_their_limit_fit_the_machine(monkeypatch, memory, cores, workers, limit):
-    monkeypatch.setattr("oprig.memory.usable_cores", lambda: cores)
+    monkeypatch.setattr("oprig.hosting.memory.usable_cores", lambda: cores)
     assert (usual_workers(memory), job_limit_mib(memory, workers)) == (workers, limit)

@@ -6,7 +6,7 @@ from pathlib import Path
 from oprig.cli.command import Command, Exit, add_setting, needs_extra, whole_number
 from oprig.cli.logs import add_log_level, start_logging
 from oprig.errors import InvalidRequest
-from oprig.protocol.memory import job_limit_mib, usable_mib, usual_workers
+from oprig.hosting.memory import job_limit_mib, usable_mib, usual_workers
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

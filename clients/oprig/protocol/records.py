@@ -61,6 +61,11 @@ class JobRecord(Answer):
         return self.result.cause if self.result else None
 
     @property
+    def outcome(self) -> str:
+        """Such as `pass`, `fail/mismatch` or `cancelled`."""
+        return "/".join(filter(None, [self.verdict, self.cause])) or self.state
+
+    @property
     def failed(self) -> bool:
         """Whether this should fail a build: a `fail`, or a strict `xpass`."""
         return fails_build(self.verdict, self.job)

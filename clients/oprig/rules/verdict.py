@@ -67,3 +67,9 @@ def conclude(job: Job, findings: Sequence[Finding], *, success: str = "", **deta
         notes=notes,
         **details,
     )
+
+
+def unreadable(reason: object) -> Result:
+    """The result of a stored job that is damaged, or that only an earlier release took."""
+    message = one_line(f"the stored job cannot be read: {reason}")
+    return Result(verdict="error", cause="invalid_job", message=message)

@@ -11,8 +11,8 @@ from prometheus_client import CollectorRegistry
 from oprig.job.limits import Limits
 from oprig.protocol.records import JobRecord, RunRecord, RunSummary
 from oprig.rules.need import NO_WORKER
+from oprig_service.chores.pulse import Pulse
 from oprig_service.dispatcher import Dispatcher
-from oprig_service.pulse import Pulse
 from oprig_service.settings import Settings
 from oprig_service.store.blobs import Blobs
 from oprig_service.store.progress import unfinished_among

@@ -8,9 +8,9 @@ from fastapi.concurrency import run_in_threadpool
 from oprig.protocol.records import JobPage, JobRecord
 from oprig_service.api.access import Calling, may
 from oprig_service.api.context import Service, body_of
+from oprig_service.api.intake import read_job, receipt_for
 from oprig_service.api.openapi import JOB_BODY
 from oprig_service.api.queries import IdempotencyKey, JobFilter, Wait
-from oprig_service.intake import read_job, receipt_for
 from oprig_service.store import progress
 from oprig_service.store.records import job_page, job_record
 

@@ -13,9 +13,9 @@ from oprig.protocol.records import RunPage, RunRecord, RunSummary
 from oprig.rules.baseline import read_label
 from oprig_service.api.access import Calling, may
 from oprig_service.api.context import Service, body_of
+from oprig_service.api.intake import read_run, receipt_for
 from oprig_service.api.openapi import RUN_BODY
 from oprig_service.api.queries import BaselineQuery, IdempotencyKey, RunFilter, RunView
-from oprig_service.intake import read_run, receipt_for
 from oprig_service.store import progress
 from oprig_service.store.baselines import labelled_baseline
 from oprig_service.store.gathering import gather

@@ -19,8 +19,8 @@ from oprig.reports.explanation import explain
 from oprig.rules.bounds import Bounds
 from oprig_service.api.access import Calling, may
 from oprig_service.api.context import Service
+from oprig_service.api.intake import read_job, read_run
 from oprig_service.api.queries import JobFilter, Parameters
-from oprig_service.intake import read_job, read_run
 from oprig_service.plots import Plots, summarize
 from oprig_service.store.briefs import Brief, BriefPage, brief_page, earlier
 from oprig_service.store.grid import Grid, Shown, run_grid, troubled_jobs

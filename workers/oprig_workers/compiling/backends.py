@@ -13,10 +13,10 @@ from executorch.backends.arm.tosa.compile_spec import TosaCompileSpec
 from executorch.backends.arm.tosa.partitioner import TOSAPartitioner
 from executorch.backends.arm.vgf import VgfCompileSpec, VgfPartitioner
 
+from oprig.hosting.exits import describe_exit
 from oprig.job.recipe import Recipe
 from oprig.job.schema import Job
 from oprig.job.targets import Family
-from oprig.protocol.exits import describe_exit
 from oprig_workers.compiling import vela
 from oprig_workers.internals import private
 from oprig_workers.messages.stop import Stop

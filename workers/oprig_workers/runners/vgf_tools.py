@@ -8,7 +8,7 @@ from pathlib import Path
 
 from executorch.backends.arm.vgf.model_converter import model_converter_env
 
-from oprig.protocol.exits import describe_exit
+from oprig.hosting.exits import describe_exit
 from oprig_simulators import vulkan
 from oprig_simulators.errors import Broken
 

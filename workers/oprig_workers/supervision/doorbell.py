@@ -8,9 +8,9 @@ from rq import Queue
 from rq.exceptions import DequeueTimeout
 from rq.serializers import JSONSerializer
 
+from oprig.hosting.redis_url import connect_redis
 from oprig.protocol.assignment import CLAIM_WAIT_S
 from oprig.protocol.records import Offer
-from oprig.protocol.redis_url import connect_redis
 from oprig.rules.need import queue_name
 
 log = logging.getLogger("oprig")

@@ -10,10 +10,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from oprig.extras import how_to_install
+from oprig.hosting.exits import describe_exit
+from oprig.hosting.secrets import without_secrets
 from oprig.job.limits import MIB
 from oprig.job.targets import RUNNERS
-from oprig.protocol.assignment import Registration, without_secrets
-from oprig.protocol.exits import describe_exit
+from oprig.protocol.assignment import Registration
 from oprig.protocol.records import Offer
 from oprig.rules.verdict import Finding, one_line
 from oprig_workers.messages import transcript

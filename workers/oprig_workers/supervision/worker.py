@@ -16,10 +16,10 @@ from oprig.errors import (
 )
 from oprig.job.limits import Limits
 from oprig.job.schema import Job
-from oprig.protocol.assignment import CLAIM_WAIT_S, Assignment, Registration, unreadable
+from oprig.protocol.assignment import CLAIM_WAIT_S, Assignment, Registration
 from oprig.protocol.records import Offer
 from oprig.protocol.result import Result
-from oprig.rules.verdict import Finding, conclude, one_line
+from oprig.rules.verdict import Finding, conclude, one_line, unreadable
 from oprig_workers.messages.facts import Facts
 from oprig_workers.messages.progress import Order
 from oprig_workers.supervision.health import Health

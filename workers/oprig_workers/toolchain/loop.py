@@ -13,9 +13,9 @@ from pathlib import Path
 
 import psutil
 
+from oprig.hosting.memory import IDLE_TOOLCHAIN_MIB
 from oprig.job.schema import Job
 from oprig.protocol.assignment import Registration
-from oprig.protocol.memory import IDLE_TOOLCHAIN_MIB
 from oprig.rules.verdict import Finding
 from oprig_workers.explaining.explain import explain
 from oprig_workers.internals import shortcuts

@@ -9,7 +9,7 @@ from rq import Queue
 from rq.serializers import JSONSerializer
 
 from oprig.errors import Unreachable
-from oprig.protocol.redis_url import connect_redis
+from oprig.hosting.redis_url import connect_redis
 from oprig.rules.need import Need, queue_name
 from oprig_service.store import turns
 from oprig_service.store.database import Database

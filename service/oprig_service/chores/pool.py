@@ -9,9 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from oprig.errors import OprigError
-from oprig.protocol.assignment import without_secrets
-from oprig.protocol.exits import describe_exit
-from oprig.protocol.memory import job_limit_mib, usable_mib
+from oprig.hosting.exits import describe_exit
+from oprig.hosting.memory import job_limit_mib, usable_mib
+from oprig.hosting.secrets import without_secrets
 from oprig_service.dispatcher import Dispatcher
 from oprig_service.settings import Settings
 
