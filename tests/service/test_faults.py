@@ -1,18 +1,14 @@
 """A lab survives each fault. The processes are real; the workers' toolchain is the stand-in."""
 
-import json
 import pickle
 import resource
 import signal
-import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import psutil
 import pytest
 from redis import Redis
-from rq import Queue
-from rq.serializers import JSONSerializer
 
 from oprig import Client
 from oprig.errors import NoSpace
@@ -94,21 +90,19 @@ def test_a_frozen_workers_late_report_is_refused(team):
     assert outcome(team.client.run(COSH)) == "pass"
 
 
-def test_redis_carries_json_that_is_never_run_and_may_be_lost(team, tmp_path):
+def test_redis_carries_ids_that_are_never_read_and_may_be_lost(team, tmp_path):
     redis, job = Redis.from_url(team.redis.url), team.client.submit(COSH)
-    queue = Queue("oprig.ethos-u.numpy", connection=redis, serializer=JSONSerializer)
+    queue = "oprig.ethos-u.numpy"
     for _ in range(2):
-        message = until(lambda: queue.job_ids, "the service to fill Redis")[0]
-        assert [job.id] in json.loads(zlib.decompress(redis.hget(f"rq:job:{message}", "data")))
+        assert until(lambda: redis.lrange(queue, 0, -1), "the service to fill Redis") == [
+            job.id.encode()
+        ]
         redis.flushall()
-    made = str(tmp_path / "made")
-    queue.enqueue("os.mkdir", made)
-    pickled = Queue(queue.name, connection=redis).enqueue("os.mkdir", made)
-    redis.hset(pickled.key, "meta", pickle.dumps({"a": 1}))
-    redis.rpush(queue.key, "no such message")
+    makes_a_folder = f"cos\nmkdir\n(V{tmp_path / 'made'}\ntR."
+    redis.rpush(queue, makes_a_folder, pickle.dumps({"a": 1}), "no such message")
     worker = team.worker()
     assert outcome(team.client.wait(job)) == "pass"
-    until(lambda: queue.count == 0, "the worker to take every message")
+    until(lambda: redis.llen(queue) == 0, "the worker to take every message")
     assert not (tmp_path / "made").exists()
 
     team.redis.kill()

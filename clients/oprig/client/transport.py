@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import httpx
 from pydantic import BaseModel, ValidationError
+from tenacity import AsyncRetrying, retry_if_exception, stop_after_delay, wait_exponential
 
 from oprig.client.credentials import HIDDEN, hide_tokens, read_server, read_token
 from oprig.errors import STATUS_CODES, InvalidRequest, Problem, ServiceError, Unreachable
@@ -17,6 +18,8 @@ ModelT = TypeVar("ModelT", bound=BaseModel)
 
 ERRORS = {status: error for error, status in STATUS_CODES.items()}
 PASSING_FAULTS = (429, 502, 503, 504)
+UNTRUSTED = "CERTIFICATE_VERIFY_FAILED"
+BACKOFF = wait_exponential(multiplier=0.05, max=1)
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
@@ -82,29 +85,42 @@ class AsyncTransport:
     ) -> httpx.Response:
         params = {name: value for name, value in query.items() if value is not None}
         patience = self._retry_s if retry_s is None else retry_s
-        give_up_at, pause = None, 0.05
-        while True:
-            try:
-                response: httpx.Response = await self._io.request(
-                    method, path, content=content, headers=headers, params=params
-                )
-            except httpx.TransportError as error:
-                fault = str(error) or type(error).__name__
-                if "CERTIFICATE_VERIFY_FAILED" in fault:
-                    fault += "; if a private authority signed it, name that in SSL_CERT_FILE"
-                    patience = 0
-            else:
-                if response.status_code not in PASSING_FAULTS:
-                    # The refusal of a HEAD has no body to explain it.
-                    return response if method == "HEAD" else _checked(response)
-                # A gateway's page may repeat the request's headers.
-                page = response.text.replace(self._token, HIDDEN) if self._token else response.text
-                fault = f"HTTP {response.status_code} {page[:200]}".strip()
-            give_up_at = give_up_at or time.monotonic() + patience
-            if (left := give_up_at - time.monotonic()) <= 0:
-                raise Unreachable(f"no answer from {self.server}: {fault}")
-            await self._io.sleep(min(pause, left))
-            pause = min(2 * pause, 1.0)
+
+        async def attempt() -> httpx.Response:
+            return await self._send_once(
+                method, path, content=content, headers=headers, params=params
+            )
+
+        # Patience counts from the first fault, as a long poll may have taken longer than it.
+        try:
+            return await attempt()
+        except Unreachable as fault:
+            if patience <= 0 or not _may_pass(fault):
+                raise
+        retrying = AsyncRetrying(
+            retry=retry_if_exception(_may_pass),
+            stop=stop_after_delay(patience),
+            wait=lambda state: min(BACKOFF(state), patience - (state.seconds_since_start or 0)),
+            sleep=self._io.sleep,
+            reraise=True,
+        )
+        return await retrying(attempt)
+
+    async def _send_once(self, method: str, path: str, **request: Any) -> httpx.Response:
+        try:
+            response: httpx.Response = await self._io.request(method, path, **request)
+        except httpx.TransportError as error:
+            fault = str(error) or type(error).__name__
+            if UNTRUSTED in fault:
+                fault += "; if a private authority signed it, name that in SSL_CERT_FILE"
+        else:
+            if response.status_code not in PASSING_FAULTS:
+                # The refusal of a HEAD has no body to explain it.
+                return response if method == "HEAD" else _checked(response)
+            # A gateway's page may repeat the request's headers.
+            page = response.text.replace(self._token, HIDDEN) if self._token else response.text
+            fault = f"HTTP {response.status_code} {page[:200]}".strip()
+        raise Unreachable(f"no answer from {self.server}: {fault}")
 
     async def fetch(self, model: type[ModelT], method: str, path: str, **options: Any) -> ModelT:
         return _parsed(model, await self.send(method, path, **options))
@@ -125,6 +141,10 @@ class Transport:
 
     def fetch(self, model: type[ModelT], method: str, path: str, **options: Any) -> ModelT:
         return _parsed(model, self.send(method, path, **options))
+
+
+def _may_pass(error: BaseException) -> bool:
+    return isinstance(error, Unreachable) and UNTRUSTED not in str(error)
 
 
 def _authorities(url: httpx.URL) -> ssl.SSLContext:

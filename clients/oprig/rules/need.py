@@ -16,7 +16,7 @@ def configuration(target: Target, memory_mode: str | None) -> str:
 
 
 def queue_name(family: str, runner: str) -> str:
-    """The queue in Redis on which workers with this runner listen."""
+    """The list in Redis on which workers with this runner listen."""
     return f"oprig.{family}.{runner}"
 
 

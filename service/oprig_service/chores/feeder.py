@@ -5,8 +5,6 @@ lost, late or doubled costs nothing.
 """
 
 from redis import RedisError
-from rq import Queue
-from rq.serializers import JSONSerializer
 
 from oprig.errors import Unreachable
 from oprig.hosting.redis_url import connect_redis
@@ -38,11 +36,5 @@ class Feeder:
             raise Unreachable(f"{error} Workers ask by themselves meanwhile.") from None
 
     def _top_up(self, name: str, job_ids: list[str]) -> None:
-        queue = Queue(name, connection=self._redis, serializer=JSONSerializer)
-        waiting = queue.count
-        messages = [
-            Queue.prepare_data("oprig.take", [job_id], ttl=MESSAGE_LIFE_S)
-            for job_id in job_ids[waiting:]
-        ]
-        if messages:
-            queue.enqueue_many(messages)
+        if missing := job_ids[self._redis.llen(name) :]:
+            self._redis.pipeline().rpush(name, *missing).expire(name, MESSAGE_LIFE_S).execute()

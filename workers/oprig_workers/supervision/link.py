@@ -2,14 +2,20 @@
 
 import hashlib
 import logging
-import math
 import secrets
-import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import httpx
+from tenacity import (
+    RetryCallState,
+    Retrying,
+    retry_if_exception_type,
+    stop_after_attempt,
+    wait_fixed,
+)
 
 from oprig.client.transport import Transport
 from oprig.errors import NoSpace, OprigError, ServiceError, Unreachable
@@ -55,10 +61,10 @@ class Link:
 
     def report(self, assignment: Assignment, result: Result) -> None:
         path = f"{self._path}/attempts/{assignment.job_id}/{assignment.attempt}/result"
-        self._insist("PUT", path, content=result.model_dump_json().encode(), failures=FAILURES)
+        self._insist_for_job("PUT", path, content=result.model_dump_json().encode())
 
     def download(self, digest: str) -> bytes:
-        data = self._insist("GET", f"/v1/blobs/{digest}", failures=FAILURES).content
+        data = self._insist_for_job("GET", f"/v1/blobs/{digest}").content
         if hashlib.sha256(data).hexdigest() != digest:
             raise ServiceError(f"the blob {digest} arrived damaged")
         return data
@@ -78,18 +84,21 @@ class Link:
         method: str,
         path: str,
         passing: tuple[type[OprigError], ...] = (Unreachable, NoSpace, ServiceError),
-        failures: float = math.inf,
         **options: Any,
     ) -> httpx.Response:
-        warned = False
-        while True:
-            try:
-                return self._http.send(method, path, headers=self._headers, **options)
-            except passing as error:
-                failures -= isinstance(error, ServiceError)
-                if failures <= 0:
-                    raise
-                if not warned:
-                    log.warning("%s; trying again until it works", error)
-                warned = True
-                time.sleep(RETRY_PAUSE_S)
+        retrying = _retrying(retry=retry_if_exception_type(passing))
+        return retrying(self._http.send, method, path, headers=self._headers, **options)
+
+    def _insist_for_job(self, method: str, path: str, **options: Any) -> httpx.Response:
+        retrying = _retrying(
+            retry=retry_if_exception_type(ServiceError), stop=stop_after_attempt(FAILURES)
+        )
+        return retrying(self._insist, method, path, (Unreachable, NoSpace), **options)
+
+
+def _warn_once(state: RetryCallState) -> None:
+    if state.attempt_number == 1 and state.outcome:
+        log.warning("%s; trying again until it works", state.outcome.exception())
+
+
+_retrying = partial(Retrying, wait=wait_fixed(RETRY_PAUSE_S), before_sleep=_warn_once, reraise=True)
