@@ -4,10 +4,14 @@ BIN := $(VENV)/bin
 # On Linux, PyPI's torch brings gigabytes of CUDA. See docs/install.md for the CPU build.
 TORCH_INDEX ?=
 
-.PHONY: demo test lint lowest install benchmark conformance
+.PHONY: demo check test lint lowest install benchmark conformance
 
 demo: install
 	$(BIN)/oprig run examples/first.yaml
+
+check: lint
+	tools/install-system-packages.sh
+	$(BIN)/pytest --quiet --without-toolchain --numprocesses 2 --dist loadfile
 
 test: install
 	tools/install-system-packages.sh

@@ -1,11 +1,20 @@
 import signal
+import sys
 
 import pytest
 
 from tests.serving import clean_environment, serving
+from tests.without_toolchain import NoToolchain, needs_toolchain
 
 
-def pytest_configure():
+def pytest_addoption(parser):
+    meaning = "leave out each test that would load PyTorch or ExecuTorch"
+    parser.addoption("--without-toolchain", action="store_true", help=meaning)
+
+
+def pytest_configure(config):
+    if config.getoption("without_toolchain"):
+        sys.meta_path.insert(0, NoToolchain())
     # A script's `make test &` ignores SIGINT, and so would each child that a test interrupts.
     if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -16,6 +25,11 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "service" in getattr(item, "fixturenames", ()):
             item.add_marker("toolchain")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("toolchain"):
+        needs_toolchain()
 
 
 @pytest.hookimpl(wrapper=True, optionalhook=True)

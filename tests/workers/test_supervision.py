@@ -14,7 +14,6 @@ from oprig.hosting.memory import job_limit_mib, usable_mib, usual_workers
 from oprig.job.limits import Limits
 from oprig_workers.messages.progress import Order
 from oprig_workers.supervision import child, toolchain
-from oprig_workers.toolchain.loop import explain_error
 from tests.jobs import COSH
 from tests.serving import PATIENCE_S, ROOT, outcome, until
 from tools.lab.processes import Lab
@@ -81,6 +80,9 @@ def test_a_toolchain_that_talks_nonsense_costs_one_job(staffed):
 
 
 def test_memory_that_is_refused_is_the_jobs_own_fault():
+    # Late, as it loads the toolchain, which no other test here needs.
+    from oprig_workers.toolchain.loop import explain_error
+
     assert explain_error(MemoryError(), "judge").cause == "invalid_job"
     assert explain_error(OSError("no room"), "judge").cause == "lab"
 
