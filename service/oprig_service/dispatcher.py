@@ -12,7 +12,7 @@ from oprig.job.limits import Limits
 from oprig.job.run import Run
 from oprig.job.schema import Job
 from oprig.protocol.assignment import Assignment, Claim, Registration
-from oprig.protocol.records import Offer, Outcome
+from oprig.protocol.records import Offer, Outcome, SampleProgress
 from oprig.protocol.result import Result
 from oprig.rules.need import Need
 from oprig.rules.verdict import Finding, conclude, unreadable
@@ -137,7 +137,9 @@ class Dispatcher:
                 log.info("%s attempt %d started on %s", *attempt)
                 return assignment
 
-    def heartbeat(self, who: Identity, attempt: Held | None) -> None:
+    def heartbeat(
+        self, who: Identity, attempt: Held | None, done: SampleProgress | None = None
+    ) -> None:
         with self.database.read() as sql:
             due = roster.standing(sql, who).due
             if attempt:
@@ -146,6 +148,8 @@ class Dispatcher:
             # With a full disk, nobody's lease can be ended either.
             with suppress(NoSpace), self.database.write() as sql:
                 roster.renew(sql, who.id)
+                if attempt and done:
+                    roster.note_progress(sql, attempt, done)
 
     def report(self, who: Identity, attempt: Held, result: Result) -> None:
         with self._change() as change:

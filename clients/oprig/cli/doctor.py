@@ -78,7 +78,8 @@ def _try_each(client: Client, targets: list[TargetRecord]) -> Trials:
 
 def _exit(record: JobRecord) -> Exit:
     result = record.result
-    if record.failed or (result and result.cross_check and result.cross_check.agrees is False):
+    disagrees = result and result.cross_check and result.cross_check.agrees is False
+    if record.verdict == "fail" or disagrees:
         return Exit.FAILURE
     # A board that is only there for some NPUs is as absent for the others as one that is not there.
     sound = result and (result.verdict == "pass" or result.cause == "no_runner")

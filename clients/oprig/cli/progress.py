@@ -19,7 +19,8 @@ def describe(run: RunSummary) -> str:
     finished = run.states["done"] + run.states["cancelled"]
     counts = ", ".join(f"{count} {verdict}" for verdict, count in run.counts.items() if count)
     detail = counts or run.waiting
-    return f"{finished}/{run.total} jobs" + (f": {detail}" if detail else "")
+    running = f"; {run.progress} run" if run.progress else ""
+    return f"{finished}/{run.total} jobs" + (f": {detail}" if detail else "") + running
 
 
 @contextmanager

@@ -123,24 +123,11 @@ class AsyncTransport:
         raise Unreachable(f"no answer from {self.server}: {fault}")
 
     async def fetch(self, model: type[ModelT], method: str, path: str, **options: Any) -> ModelT:
-        return _parsed(model, await self.send(method, path, **options))
-
-
-class Transport:
-    """The same, for code that has no event loop."""
-
-    def __init__(self, server: str, **settings: Any) -> None:
-        __tracebackhide__ = True
-        self._inner = AsyncTransport(server, **settings, blocking=True)
-
-    def close(self) -> None:
-        finish(self._inner.close())
-
-    def send(self, method: str, path: str, **options: Any) -> httpx.Response:
-        return finish(self._inner.send(method, path, **options))
-
-    def fetch(self, model: type[ModelT], method: str, path: str, **options: Any) -> ModelT:
-        return _parsed(model, self.send(method, path, **options))
+        response = await self.send(method, path, **options)
+        try:
+            return model.model_validate_json(response.content)
+        except ValidationError as error:
+            raise ServiceError(f"{response.url} did not answer as oprig does") from error
 
 
 def _may_pass(error: BaseException) -> bool:
@@ -175,13 +162,6 @@ def _as_coroutine(function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]
         return function(*args, **kwargs)
 
     return call
-
-
-def _parsed(model: type[ModelT], response: httpx.Response) -> ModelT:
-    try:
-        return model.model_validate_json(response.content)
-    except ValidationError as error:
-        raise ServiceError(f"{response.url} did not answer as oprig does") from error
 
 
 def _checked(response: httpx.Response) -> httpx.Response:

@@ -31,6 +31,16 @@ class Attempt(Answer):
     message: str | None = None
 
 
+class SampleProgress(Answer):
+    """How far running jobs are through their data sets. It is a few seconds old at most."""
+
+    samples_done: int
+    samples: int
+
+    def __str__(self) -> str:
+        return f"{self.samples_done:,} of {self.samples:,} samples"
+
+
 class JobRecord(Answer):
     id: str
     name: str
@@ -44,6 +54,8 @@ class JobRecord(Answer):
     finished_at: datetime | None = None
     waiting: str | None = None
     """Why a queued job cannot start: no worker is live, or none has its runner."""
+    progress: SampleProgress | None = None
+    """Only while a job runs its `samples`."""
     job: dict[str, Any]
     attempts: list[Attempt] = Field(default_factory=list)
     result: Result | None = None
@@ -87,6 +99,8 @@ class RunSummary(Answer):
     counts: dict[Verdict, int]
     states: dict[State, int]
     waiting: str | None = None
+    progress: SampleProgress | None = None
+    """The sum over those of its jobs that are running their `samples`."""
 
 
 class RunRecord(RunSummary):

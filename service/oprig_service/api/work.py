@@ -8,7 +8,7 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, ValidationError
 
 from oprig.errors import InvalidRequest
-from oprig.job.fields import problems_of
+from oprig.job.fields import Count, problems_of
 from oprig.job.limits import Limits
 from oprig.protocol.assignment import (
     CLAIM_WAIT_S,
@@ -18,6 +18,7 @@ from oprig.protocol.assignment import (
     Parcel,
     Registration,
 )
+from oprig.protocol.records import SampleProgress
 from oprig.protocol.result import Result
 from oprig_service.api.access import OWN_WORKER, Calling, may
 from oprig_service.api.context import Service, body_of
@@ -87,8 +88,16 @@ async def claim(
 
 
 @router.post("/heartbeat")
-def heartbeat(who: Who, service: Service, job_id: str | None = None, attempt: int = 0) -> None:
-    service.dispatcher.heartbeat(who, Held(job_id, attempt, who.id) if job_id else None)
+def heartbeat(
+    who: Who,
+    service: Service,
+    job_id: str | None = None,
+    attempt: int = 0,
+    samples_done: Count = 0,
+    samples: Count = 0,
+) -> None:
+    progress = SampleProgress(samples_done=samples_done, samples=samples) if samples else None
+    service.dispatcher.heartbeat(who, Held(job_id, attempt, who.id) if job_id else None, progress)
 
 
 @router.post("/blobs")

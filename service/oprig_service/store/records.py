@@ -15,6 +15,7 @@ from oprig.protocol.records import (
     RunPage,
     RunRecord,
     RunSummary,
+    SampleProgress,
     State,
 )
 from oprig.protocol.result import Result, Verdict
@@ -144,6 +145,10 @@ def _job_page(sql: Connection, query: Select[Any], limit: int) -> JobPage:
         tried[fields.pop("job_id")].append(Attempt.model_validate(fields))
     why = _objections(sql, {row.need for row in rows if row.state == "queued"})
     records = [_job_record(row, tried[row.id], why) for row in rows]
+    if running := [record for record in records if record.state == "running"]:
+        told = roster.progress_of(sql, jobs.c.id.in_([record.id for record in running]))
+        for record in running:
+            record.progress = told.get(record.id)
     return JobPage(jobs=records, next_cursor=next_cursor)
 
 
@@ -171,6 +176,15 @@ def _job_record(row: Row[Any], tried: list[Attempt], why: Mapping[str, str | Non
     )
 
 
+def _run_progress(sql: Connection, run_id: str) -> SampleProgress | None:
+    if not (told := roster.progress_of(sql, jobs.c.run_id == run_id, jobs.c.state == "running")):
+        return None
+    return SampleProgress(
+        samples_done=sum(one.samples_done for one in told.values()),
+        samples=sum(one.samples for one in told.values()),
+    )
+
+
 def _run_summary(sql: Connection, row: Row[Any]) -> RunSummary:
     tally = json.loads(row.tally) if row.tally else progress.tally(sql, row.id)
     states: Counter[Any] = Counter()
@@ -191,6 +205,7 @@ def _run_summary(sql: Connection, row: Row[Any]) -> RunSummary:
         created_at=row.created_at,
         finished_at=row.finished_at,
         waiting=waiting,
+        progress=_run_progress(sql, row.id) if states["running"] else None,
         total=states.total(),
         counts={verdict: verdicts[verdict] for verdict in get_args(Verdict)},
         states={state: states[state] for state in get_args(State)},

@@ -6,19 +6,26 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from pydantic import TypeAdapter
-from sqlalchemy import Connection, bindparam, delete, insert, select, update
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, insert, select, update
 
 from oprig.errors import Forbidden, NotFound
 from oprig.protocol.assignment import Registration
-from oprig.protocol.records import Offer, WorkerRecord
-from oprig_service.store.progress import all_held
-from oprig_service.store.tables import attempts, job_blobs, now, workers
+from oprig.protocol.records import Offer, SampleProgress, WorkerRecord
+from oprig_service.store.progress import Held, all_held
+from oprig_service.store.tables import attempts, job_blobs, jobs, now, workers
 
 # A lease is renewed no more often than this, to spare the disk.
 RENEWAL = timedelta(seconds=2)
+PROGRESS = "progress"
 
 _OFFERS = TypeAdapter(tuple[Offer, ...])
 _ONE = select(workers.c.key, workers.c.last_seen, workers.c.offers).filter_by(id=bindparam("id"))
+_AT_WORK = (
+    select(attempts.c.job_id, attempts.c.number, workers.c.details)
+    .join_from(attempts, workers, attempts.c.worker == workers.c.id)
+    .join(jobs, jobs.c.id == attempts.c.job_id)
+    .where(attempts.c.outcome.is_(None))
+)
 _KINDS = select(workers.c.offers).distinct()
 
 
@@ -76,6 +83,25 @@ def renew(sql: Connection, worker: str) -> None:
     sql.execute(update(workers).filter_by(id=worker).values(last_seen=now()))
 
 
+def note_progress(sql: Connection, attempt: Held, progress: SampleProgress) -> None:
+    """With the worker's details, where every API process sees it, and it goes with the worker."""
+    if details := sql.scalar(select(workers.c.details).filter_by(id=attempt.worker)):
+        note = {"job_id": attempt.job_id, "attempt": attempt.number, **dict(progress)}
+        details = json.dumps(json.loads(details) | {PROGRESS: note})
+        sql.execute(update(workers).filter_by(id=attempt.worker).values(details=details))
+
+
+def progress_of(sql: Connection, *which: ColumnElement[bool]) -> dict[str, SampleProgress]:
+    """By job, for the running jobs that meet the conditions and have told of any."""
+    found = {}
+    for job_id, number, details in sql.execute(_AT_WORK.where(*which)):
+        note = json.loads(details).get(PROGRESS)
+        # It may be left from the worker's last job.
+        if note and (note.pop("job_id"), note.pop("attempt")) == (job_id, number):
+            found[job_id] = SampleProgress(**note)
+    return found
+
+
 def remove(sql: Connection, worker: str) -> None:
     sql.execute(delete(workers).filter_by(id=worker))
 
@@ -94,7 +120,7 @@ def worker_records(sql: Connection) -> list[WorkerRecord]:
     doing = {attempt.worker: attempt.job_id for attempt in all_held(sql)}
     return [
         WorkerRecord.model_validate(
-            json.loads(row.details)
+            {name: value for name, value in json.loads(row.details).items() if name != PROGRESS}
             | {"id": row.id, "offers": _read_offers(row.offers), "job_id": doing.get(row.id)}
         )
         for row in sql.execute(select(workers).order_by(workers.c.id))

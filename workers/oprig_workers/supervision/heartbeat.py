@@ -1,38 +1,55 @@
-"""Keeps a worker's lease, and learns when its attempt is no longer wanted."""
+"""Keeps a worker's lease, tells how far its attempt is, and learns if it is still wanted."""
 
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 
 from oprig.errors import Conflict, Forbidden, NotFound, OprigError
+from oprig.job.schema import Job
 from oprig.protocol.assignment import HEARTBEAT_S, Assignment
+from oprig.protocol.records import SampleProgress
 from oprig_workers.supervision.link import Link
+
+
+@dataclass
+class _InHand:
+    """What the thread that does an attempt shares with the one that calls the service."""
+
+    assignment: Assignment | None = None
+    over: threading.Event = field(default_factory=threading.Event)
+    """Set if the attempt is cancelled, or given to another."""
+    progress: SampleProgress | None = None
 
 
 class Heartbeat:
     def __init__(self, link: Link) -> None:
         self._link = link
-        self._current: tuple[Assignment | None, threading.Event] = (None, threading.Event())
+        self._current = _InHand()
         threading.Thread(target=self._beat, daemon=True).start()
 
     @contextmanager
     def during(self, assignment: Assignment) -> Iterator[threading.Event]:
-        """Give an event that is set if the attempt is cancelled, or given to another."""
-        self._current = (assignment, over := threading.Event())
+        self._current = _InHand(assignment)
         try:
-            yield over
+            yield self._current.over
         finally:
-            self._current = (None, threading.Event())
+            self._current = _InHand()
+
+    def count(self, job: Job, samples_done: int) -> None:
+        if job.samples:
+            progress = SampleProgress(samples_done=samples_done, samples=job.samples.count)
+            self._current.progress = progress
 
     def _beat(self) -> None:
         while True:
             time.sleep(HEARTBEAT_S)
-            assignment, over = self._current
+            current = self._current
             try:
-                self._link.heartbeat(assignment)
+                self._link.heartbeat(current.assignment, current.progress)
             except (Conflict, Forbidden, NotFound):
-                over.set()
+                current.over.set()
             except OprigError:
                 # The service is away. The attempt will still be ours when it is back.
                 continue

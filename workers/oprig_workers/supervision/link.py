@@ -17,9 +17,10 @@ from tenacity import (
     wait_fixed,
 )
 
-from oprig.client.transport import Transport
+from oprig.client.transport import AsyncTransport, finish
 from oprig.errors import NoSpace, OprigError, ServiceError, Unreachable
 from oprig.protocol.assignment import KEY_HEADER, Assignment, Claim, Parcel, Registration
+from oprig.protocol.records import SampleProgress
 from oprig.protocol.result import Result
 
 RETRY_PAUSE_S = 1.0
@@ -34,7 +35,7 @@ class Link:
         self, url: str, worker: str, token: str | None, alive_file: Path | None = None
     ) -> None:
         self._alive_file = alive_file
-        self._http = Transport(url, token=token, timeout_s=60, retry_s=0)
+        self._http = AsyncTransport(url, token=token, timeout_s=60, retry_s=0, blocking=True)
         self._path = f"/v1/workers/{worker}"
         self._headers = {KEY_HEADER: secrets.token_hex(16)}
 
@@ -44,17 +45,19 @@ class Link:
     def leave(self) -> None:
         # If this is lost, the lease runs out.
         with suppress(OprigError):
-            self._http.send("DELETE", self._path, headers=self._headers)
+            self._send("DELETE", self._path)
 
     def claim(self, wait_s: float) -> Assignment | None:
         """Raises `NotFound` if the service has given this worker up."""
         answer = self._insist("POST", f"{self._path}/claim", wait=wait_s)
         return Claim.model_validate_json(answer.content).assignment
 
-    def heartbeat(self, assignment: Assignment | None) -> None:
+    def heartbeat(
+        self, assignment: Assignment | None, progress: SampleProgress | None = None
+    ) -> None:
         """Raises `Conflict` or `NotFound` once the attempt is cancelled or superseded."""
         which = {"job_id": assignment.job_id, "attempt": assignment.attempt} if assignment else {}
-        self._http.send("POST", f"{self._path}/heartbeat", headers=self._headers, **which)
+        self._send("POST", f"{self._path}/heartbeat", **which, **dict(progress or ()))
         if self._alive_file:
             with suppress(OSError):
                 self._alive_file.touch()
@@ -79,6 +82,9 @@ class Link:
         self._insist("POST", f"{self._path}/blobs", content=content, passing=(Unreachable,))
         return [hashlib.sha256(data).hexdigest() for data in blobs]
 
+    def _send(self, method: str, path: str, **options: Any) -> httpx.Response:
+        return finish(self._http.send(method, path, headers=self._headers, **options))
+
     def _insist(
         self,
         method: str,
@@ -87,7 +93,7 @@ class Link:
         **options: Any,
     ) -> httpx.Response:
         retrying = _retrying(retry=retry_if_exception_type(passing))
-        return retrying(self._http.send, method, path, headers=self._headers, **options)
+        return retrying(self._send, method, path, **options)
 
     def _insist_for_job(self, method: str, path: str, **options: Any) -> httpx.Response:
         retrying = _retrying(

@@ -6,7 +6,7 @@ import signal
 import socket
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from oprig.extras import how_to_install
@@ -29,6 +29,9 @@ LONGEST_STOP_S = 15
 LEAST_FREE_BYTES = 2**20
 # These come from outside, as when memory runs out, and say nothing of the job.
 OUTSIDE_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+
+Count = Callable[[int], None]
+"""Is told how many of a job's samples are done."""
 
 
 class Toolchain:
@@ -59,17 +62,23 @@ class Toolchain:
         )
         return self._registration
 
-    def run(self, order: Order, timeout_s: float, over: threading.Event) -> Facts:
+    def run(
+        self,
+        order: Order,
+        timeout_s: float,
+        over: threading.Event,
+        count: Count = lambda done: None,
+    ) -> Facts:
         """Do the job whose files are in `job_folder`, unless `over` is set first."""
         self.warm_up()
         assert self._child is not None
         started = time.monotonic()
         self._child.send(order.model_dump_json())
-        last = self._watch(self._child, timeout_s, over)
+        last = self._watch(self._child, timeout_s, over, count)
         if last.spent or not last.finished:
             self.close()
         if last.stale:
-            return self.run(order, timeout_s, over)
+            return self.run(order, timeout_s, over, count)
         facts = last.facts + Facts(timings={"total": time.monotonic() - started})
         if facts.findings and shutil.disk_usage(self._folder).free < LEAST_FREE_BYTES:
             # A tool that cannot write fails in ways that look like its own.
@@ -97,7 +106,9 @@ class Toolchain:
         child.kill()
         return _without_toolchain(child.log)
 
-    def _watch(self, child: Child, timeout_s: float, over: threading.Event) -> Progress:
+    def _watch(
+        self, child: Child, timeout_s: float, over: threading.Event, count: Count
+    ) -> Progress:
         last, watch = Progress(), Stopwatch()
         while not (last.finished or over.is_set()):
             try:
@@ -109,6 +120,8 @@ class Toolchain:
             watch.look(stopped=not update and child.stopped())
             if update:
                 last = Progress.model_validate_json(update)
+                if last.samples_done is not None:
+                    count(last.samples_done)
             elif reason := self._reason_to_stop(child, last.stage, watch, timeout_s):
                 return Progress(facts=last.cut_short(reason))
         if watch.paused_s < LONGEST_LOOK_S:

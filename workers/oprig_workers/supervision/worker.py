@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 
 from oprig.errors import (
     Conflict,
@@ -113,7 +114,8 @@ class Worker:
                 for digest in set(job.blobs.values()):
                     (folder.blobs / digest).write_bytes(self._link.download(digest))
                 order = Order(job=assignment.job, limits=assignment.limits, offers=ready.offers)
-                facts = self._toolchain.run(order, job.timeout_s, over)
+                count = partial(self._heartbeat.count, job)
+                facts = self._toolchain.run(order, job.timeout_s, over, count)
                 if over.is_set():
                     return None
                 result = (facts + self._upload_artifacts()).conclude(job, self._toolchain.versions)
