@@ -9,9 +9,9 @@ from pathlib import Path
 
 from oprig.cli.text import Terminal
 from oprig.errors import InvalidRequest, NoSpace
-from oprig.protocol.assignment import TOKEN
+from oprig.hosting.secrets import TOKEN
+from oprig.settings import DATA_DIR
 from oprig.spelling import printable
-from oprig_service.settings import DATA_DIR
 from oprig_service.store import tokens
 from oprig_service.store.blobs import Blobs
 from oprig_service.store.database import Database, NoDatabase, database_url, shown
@@ -20,7 +20,7 @@ from oprig_service.store.room import Reserve
 
 
 def _data_dir(arguments: argparse.Namespace) -> Path:
-    return Path(arguments.data_dir or DATA_DIR).resolve()
+    return Path(arguments.data_dir or DATA_DIR.default).resolve()
 
 
 @contextmanager

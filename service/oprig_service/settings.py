@@ -4,9 +4,8 @@ import ipaddress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from oprig import settings
 from oprig.job.limits import Limits
-
-DATA_DIR = "oprig-data"
 
 
 def is_loopback(host: str) -> bool:
@@ -20,17 +19,13 @@ def is_loopback(host: str) -> bool:
 class Settings:
     data_dir: Path
     workers: int
-    host: str = "127.0.0.1"
-    port: int = 8000
+    host: str = settings.HOST.default
+    port: int = settings.PORT.default
     limits: Limits = field(default_factory=Limits)
     database: str | None = field(default=None, repr=False)
     redis: str | None = field(default=None, repr=False)
     keep_days: float | None = None
     memory_limit_mib: int | None = None
-    """For a job on a local worker. By default, what the machine has room for."""
-    lease_s: float = 15
-    """How long a worker may be silent. It calls every second."""
-    no_runner_s: float = 60
-    """How long a job waits for a runner that no live worker offers."""
-    stall_s: float = 60
-    """How long the queue may stand still before it counts as stalled."""
+    lease_s: float = settings.LEASE_S.default
+    no_runner_s: float = settings.NO_RUNNER_S.default
+    stall_s: float = settings.STALL_S.default

@@ -1,25 +1,23 @@
 """`oprig worker`. Every command loads this, so the worker itself is imported late."""
 
 import argparse
-from pathlib import Path
 
-from oprig.cli.command import Command, Exit, add_setting, needs_extra, whole_number
-from oprig.cli.logs import add_log_level, start_logging
+from oprig import settings
+from oprig.cli.command import Command, Exit, add_flag, needs_extra
+from oprig.cli.logs import start_logging
 from oprig.errors import InvalidRequest
 from oprig.hosting.memory import job_limit_mib, usable_mib, usual_workers
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_setting(parser, "server", "the service to work for", metavar="URL")
-    add_setting(parser, "redis", "its queue; without one, wait on the service", metavar="URL")
-    add_setting(parser, "token", "with the role `worker`; safer in the environment")
+    add_flag(parser, settings.SERVER, meaning="the service to work for")
+    add_flag(parser, settings.TOKEN, meaning="with the role `worker`; safer in the environment")
     memory = usable_mib()
     # It cannot know how many more share the machine, and so reckons with a full house.
     fits = job_limit_mib(memory, usual_workers(memory))
-    add_setting(parser, "memory_limit_mib", "for a job", fits, type=whole_number(1), metavar="N")
-    meaning = "touched whenever the service answers, for a health check"
-    add_setting(parser, "alive_file", meaning, type=Path, metavar="FILE")
-    add_log_level(parser)
+    add_flag(parser, settings.MEMORY_LIMIT_MIB, meaning="for a job", default=fits)
+    for setting in (settings.REDIS, settings.ALIVE_FILE, settings.LOG_LEVEL):
+        add_flag(parser, setting)
 
 
 def run(arguments: argparse.Namespace) -> int:

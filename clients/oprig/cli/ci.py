@@ -1,9 +1,9 @@
 """The flags of `oprig run` that are for CI: labels, report files, and a baseline."""
 
 import argparse
-from pathlib import Path
 
-from oprig.cli.command import Exit, add_setting, whole_number
+from oprig import settings
+from oprig.cli.command import Exit, add_flag
 from oprig.client.gate import write_report
 from oprig.errors import InvalidRequest
 from oprig.protocol.records import RunRecord
@@ -15,14 +15,10 @@ from oprig.rules.comparison import ALLOWED_GROWTH, Comparison
 def add_ci_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--label", action="append", default=[], metavar="NAME=VALUE", help="label the run")
-    add_setting(parser, "junit", "write JUnit XML", type=Path, metavar="FILE")
-    add_setting(parser, "markdown", "write a Markdown summary", type=Path, metavar="FILE")
-    meaning = "compare with a run: its id, a label such as branch=main, or a file from --json"
-    add_setting(parser, "baseline", meaning, metavar="RUN")
+    for setting in (settings.JUNIT, settings.MARKDOWN, settings.BASELINE):
+        add_flag(parser, setting)
     add("--regressions-only", action="store_true", help="fail only for what is worse than that")
-    meaning = "growth in error, cycles or memory that is no regression"
-    percent = round(100 * ALLOWED_GROWTH)
-    add_setting(parser, "allow_growth", meaning, percent, type=whole_number(0), metavar="PERCENT")
+    add_flag(parser, settings.ALLOW_GROWTH, default=round(100 * ALLOWED_GROWTH))
 
 
 def check_arguments(arguments: argparse.Namespace) -> None:

@@ -2,15 +2,15 @@
 
 import argparse
 import os
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Any
 
 from oprig.errors import ServiceError
 from oprig.extras import how_to_install
+from oprig.settings import Setting
 
 
 class Exit(IntEnum):
@@ -24,6 +24,19 @@ class Exit(IntEnum):
 class Command:
     add_arguments: Callable[[argparse.ArgumentParser], None]
     run: Callable[[argparse.Namespace], int]
+
+
+def add_flag(parser: argparse.ArgumentParser, setting: Setting, **changes: Any) -> None:
+    """Add a setting's flag, which outranks its variable. `changes` hold for this command."""
+    setting = replace(setting, **changes)
+    shown = "" if setting.default is None else f"; default {setting.default}"
+    parser.add_argument(
+        f"--{setting.name.replace('_', '-')}",
+        type=setting.kind,
+        default=setting.given or setting.default,
+        metavar=setting.kind.placeholder,
+        help=f"{setting.meaning} ({setting.variable}{shown})",
+    )
 
 
 def add_setting(
@@ -48,12 +61,6 @@ def whole_number(least: int, most: int = 2**63) -> Callable[[str], int]:
         return int(text)
 
     return read
-
-
-def positive_number(text: str) -> float:
-    if not (re.fullmatch(r"[0-9]{0,5}\.?[0-9]{1,5}", text) and 0 < float(text) < 10**5):
-        raise argparse.ArgumentTypeError(f"expected a number above 0, not {text!r}")
-    return float(text)
 
 
 @contextmanager

@@ -7,7 +7,8 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from typing import TypeVar
 
-from oprig.cli.command import add_setting
+from oprig import settings
+from oprig.cli.command import add_flag
 from oprig.client.asynchronous import AsyncClient
 from oprig.client.blocking import Client
 from oprig.client.local import local_service
@@ -16,7 +17,12 @@ T = TypeVar("T")
 
 
 def add_server(parser: argparse.ArgumentParser) -> None:
-    add_setting(parser, "server", "the service to use, instead of a private one", metavar="URL")
+    add_flag(parser, settings.SERVER)
+
+
+def add_workers(parser: argparse.ArgumentParser) -> None:
+    kind = settings.whole_number(1)
+    add_flag(parser, settings.WORKERS, meaning="for the private service", kind=kind)
 
 
 def converse(server: str | None, workers: int, talk: Callable[[AsyncClient], Awaitable[T]]) -> T:

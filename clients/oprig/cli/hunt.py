@@ -4,8 +4,8 @@ import argparse
 import sys
 from pathlib import Path
 
-from oprig.cli.command import Command, Exit, add_setting, whole_number
-from oprig.cli.connect import add_server, converse
+from oprig.cli.command import Command, Exit
+from oprig.cli.connect import add_server, add_workers, converse
 from oprig.cli.progress import show_status
 from oprig.cli.text import Terminal
 from oprig.client.asynchronous import AsyncClient
@@ -19,6 +19,7 @@ from oprig.hunting.report import name_of, write_folder
 from oprig.job.schema import Job
 from oprig.job.targets import read_target
 from oprig.reports.links import run_link
+from oprig.settings import whole_number
 
 MOST_JOBS = 10**6
 SCHEMES = {"int8": "int8", "16a8w": "16a8w", "false": "float"}
@@ -33,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, required=True, metavar="DIR", help="name it again to carry on")
     add("--quantize", type=str.lower, choices=SCHEMES, help="by default, what the target takes")
     add_server(parser)
-    add_setting(parser, "workers", "for the private service", type=whole_number(1), metavar="N")
+    add_workers(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -5,14 +5,9 @@ import re
 from contextlib import suppress
 from urllib.parse import parse_qs, unquote, urlsplit
 
-SECRETS = (
-    "OPRIG_TOKEN",
-    "OPRIG_DATABASE",
-    "OPRIG_REDIS",
-    "OPRIG_SERVER",
-    "PGPASSWORD",
-    "REDISCLI_AUTH",
-)
+from oprig.settings import ALL
+
+SECRETS = (*(setting.variable for setting in ALL if setting.secret), "PGPASSWORD", "REDISCLI_AUTH")
 # Not in a path: a folder may have such a name, and PATH must stay.
 TOKEN = re.compile(r"(?<![\w/-])oprig_[\w-]{43}(?![\w/-])")
 

@@ -37,4 +37,5 @@ class Feeder:
 
     def _top_up(self, name: str, job_ids: list[str]) -> None:
         if missing := job_ids[self._redis.llen(name) :]:
-            self._redis.pipeline().rpush(name, *missing).expire(name, MESSAGE_LIFE_S).execute()
+            self._redis.rpush(name, *missing)
+            self._redis.expire(name, MESSAGE_LIFE_S)

@@ -1,7 +1,6 @@
 """Run ExecuTorch's U55 and U85 op tests on oprig. Run it again to carry on where it stopped."""
 
 import argparse
-import os
 import re
 import sys
 from collections.abc import Sequence
@@ -9,7 +8,8 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from oprig import local_service
-from oprig.cli.command import Exit, whole_number
+from oprig.cli.command import Exit
+from oprig.settings import SERVER, whole_number
 from tools.sweeps.upstream import table
 from tools.sweeps.upstream.journal import Journal
 
@@ -18,7 +18,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m tools.sweeps.upstream", description=__doc__)
     add = parser.add_argument
     add("--directory", type=Path, default=Path("build/upstream-sweep"), help="keeps all the work")
-    add("--server", default=os.getenv("OPRIG_SERVER"), help="instead of a private service")
+    add("--server", default=SERVER.read(), help="instead of a private service")
     add("--file", action="append", default=[], help="only this file of tests, as test_add.py")
     add("--tests", type=Path, metavar="DIR", help="a folder to sweep in place of the wheel's")
     add("--redo", type=_pattern, metavar="REGEX", help="run again what matches, as '^error: '")
