@@ -63,7 +63,9 @@ def build_case(job: Job, blobs: Path) -> Case:
         for number, tensor in enumerate(job.expect.outputs or [])
     ]
     samples, classes = _data_set(job, list(fed.values()), blobs)
-    spread_out = samples[:: max(1, math.ceil(len(samples) / MOST_CALIBRATED))]
+    # State reaches its range only over all the frames.
+    stride = 1 if job.is_ordered else math.ceil(len(samples) / MOST_CALIBRATED)
+    spread_out = samples[:: stride or 1]
     calibration = calibration or spread_out or [list(fed.values())]
     return Case(fed, constants, calibration, expected or None, samples, classes)
 
@@ -84,7 +86,7 @@ def _data_set(job: Job, inputs: list[Array], blobs: Path) -> tuple[list[list[Arr
 def _like(values: Array, own: Array) -> Array:
     """In the shape and the layout of the input that it stands for."""
     if own.flags.c_contiguous:
-        return np.asarray(values).reshape(own.shape)
+        return np.ascontiguousarray(values).reshape(own.shape)
     sample = np.empty_like(own)
     sample[...] = values.reshape(own.shape)
     return sample

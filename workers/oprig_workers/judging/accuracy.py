@@ -1,6 +1,7 @@
 """A data set: how many of its samples each form of the model classifies rightly."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -25,10 +26,14 @@ class Guesses(NamedTuple):
 
 def guess(output: Array, shape: tuple[int, ...] | None) -> Array | None:
     """The class with the highest score. `shape` is that of a sample's right classes, if known."""
-    if output.dtype.kind in "biu" and (shape is None or output.size == np.prod(shape)):
+    if _holds_classes(output, shape):
         return output.astype(np.int64).reshape(-1)
     axis = _class_axis(output.shape, shape)
-    return None if axis is None else output.astype(np.float64).argmax(axis).reshape(-1)
+    return None if axis is None else output.real.astype(np.float64).argmax(axis).reshape(-1)
+
+
+def _holds_classes(output: Array, shape: tuple[int, ...] | None) -> bool:
+    return output.dtype.kind in "biu" and (shape is None or output.size == np.prod(shape))
 
 
 def _class_axis(scores: tuple[int, ...], shape: tuple[int, ...] | None) -> int | None:
@@ -49,11 +54,16 @@ def check_classes(output: Array, classes: Array) -> None:
     """`output` is the model's first, and `classes` has all samples."""
     shape = classes.shape[1:]
     if guess(output, shape) is None:
+        if shape and shape[-1] > 1 and classes.min() == 0 and (classes.sum(-1) == 1).all():
+            raise NotClasses(
+                f"the classes, {list(classes.shape)}, look one-hot, but a class is one integer; "
+                "give classes.argmax(-1)"
+            )
         raise NotClasses(
             f"a sample's classes have the shape {list(shape)}, but the model's first output, "
             f"{described(output)}, is neither such classes nor two or more scores for each of them"
         )
-    axis = None if output.dtype.kind in "biu" else _class_axis(output.shape, shape)
+    axis = None if _holds_classes(output, shape) else _class_axis(output.shape, shape)
     count = np.inf if axis is None else output.shape[axis]
     if (beyond := np.argwhere((classes < 0) | (classes >= count))).size:
         where = "are counted from 0" if axis is None else f"are 0 to {count - 1}"
@@ -63,18 +73,24 @@ def check_classes(output: Array, classes: Array) -> None:
         )
 
 
-def share_equal(ones: Sequence[Array | None], others: Sequence[Array | None]) -> float | None:
-    pairs = [(a, b) for a, b in zip(ones, others, strict=True) if a is not None and b is not None]
-    if len(pairs) < len(ones) or any(a.size != b.size or not a.size for a, b in pairs):
-        return None
-    return sum(int((a.ravel() == b.ravel()).sum()) for a, b in pairs) / sum(
-        a.size for a, _ in pairs
-    )
+@dataclass
+class Share:
+    """How many classes are equal in two series. There is no share if either ever lacks some."""
 
+    equal: int = 0
+    total: int = 0
+    known: bool = True
 
-def accuracy_of(guesses: Sequence[Guesses], classes: Array) -> Accuracy:
-    shares = [share_equal(column, list(classes)) for column in zip(*guesses, strict=True)]
-    return Accuracy(**dict(zip(Guesses._fields, shares, strict=True)))
+    def add(self, ones: Array | None, others: Array | None) -> None:
+        if ones is None or others is None or ones.size != others.size:
+            self.known = False
+            return
+        self.equal += int(np.count_nonzero(ones.ravel() == others.ravel()))
+        self.total += ones.size
+
+    @property
+    def value(self) -> float | None:
+        return self.equal / self.total if self.known and self.total else None
 
 
 def check_accuracy(expect: Expect, accuracy: Accuracy) -> Iterator[Finding]:
@@ -84,6 +100,9 @@ def check_accuracy(expect: Expect, accuracy: Accuracy) -> Iterator[Finding]:
         message = f"the accuracy on the device is {device:.2%}, under min_accuracy"
         yield Finding("quantization", f"{message}, {expect.min_accuracy:.2%}{also}")
     most = expect.max_accuracy_drop
+    if most is not None and original is None:
+        message = "max_accuracy_drop cannot be checked: there is no float model to compare with"
+        yield Finding("unsupported", f"{message}; use min_accuracy")
     # Shares that are equal on paper must not differ by their last places.
     if most is not None and original is not None and round(original - device, 12) > most:
         message = f"the accuracy drops from {original:.2%} in floats to {device:.2%} on the device"

@@ -1,20 +1,26 @@
 """The trials of a job's samples, added up. Only the worst is kept whole."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
+from oprig.job.limits import Limits
 from oprig.job.schema import Job, Tolerance
-from oprig.protocol.result import SampleSummary
+from oprig.protocol.result import Accuracy, SampleSummary
 from oprig.rules.verdict import Finding
+from oprig_workers.cases import arrays
 from oprig_workers.cases.arrays import Array
 from oprig_workers.cases.case import Case
 from oprig_workers.judging import accuracy, quantization
-from oprig_workers.judging.accuracy import Guesses
+from oprig_workers.judging.accuracy import Guesses, Share
 from oprig_workers.judging.reference import Quantized
 from oprig_workers.messages.facts import Facts
 from oprig_workers.messages.stop import Stop
 from oprig_workers.pipeline.verdicts import Trial
+from oprig_workers.runners.protocol import Launch
 
 MOST_LISTED = 10
 TELLS_NOTHING = (
@@ -23,14 +29,24 @@ TELLS_NOTHING = (
 )
 
 
+class _Badness(NamedTuple):
+    mismatches: bool
+    error: float
+    """Against the reference if it mismatches, or else against the float model."""
+    misclassified: int
+    """All that tells the samples of a compiled program apart."""
+
+
 @dataclass
 class Tally:
     job: Job
     case: Case
+    limits: Limits = field(default_factory=Limits)
     worst: Trial | None = None
-    _badness: list[tuple[bool, float]] = field(default_factory=list)
-    """For each sample, whether it mismatches, and by how much or else how far it is from float."""
-    _guesses: list[Guesses] = field(default_factory=list)
+    _worst_index: int = 0
+    _badness: list[_Badness] = field(default_factory=list)
+    _agreement: Share = field(default_factory=Share)
+    _right: dict[str, Share] = field(default_factory=lambda: {f: Share() for f in Guesses._fields})
     _quantized: list[list[Quantized | None]] = field(default_factory=list)
 
     @property
@@ -40,18 +56,35 @@ class Tally:
         return self.job.tolerance.model_copy(update=alone)
 
     def add(self, trial: Trial) -> None:
-        badness = _badness(trial) if self.job.samples else (False, 0.0)
-        if not self._badness or badness > max(self._badness):
+        if not self.job.samples:
             self.worst = trial
-        self._badness.append(badness)
-        if self.job.samples:
-            self._guesses.append(self._guess(trial))
-            self._quantized.append([reference.quantized for reference in trial.references])
+            return
+        index, classes = len(self._badness), self.case.classes
+        if index == 0:
+            self._check_size(trial)
+        guesses, right = self._guess(trial), None if classes is None else classes[index, ...]
+        self._agreement.add(guesses.float, guesses.device)
+        for form, guessed in guesses._asdict().items():
+            self._right[form].add(guessed, right)
+        (own := Share()).add(guesses.device, right)
+        self._badness.append(_Badness(*_error(trial), own.total - own.equal))
+        if index == 0 or self._badness[index] > self._badness[self._worst_index]:
+            self.worst, self._worst_index = trial, index
+        self._quantized.append([reference.quantized for reference in trial.references])
+
+    def _check_size(self, first: Trial) -> None:
+        """The quantized model's outputs are kept for all samples, and then judged as one."""
+        each = sum(one.quantized.values.size for one in first.references if one.quantized)
+        count = len(self.case.samples)
+        if excess := self.limits.excess("max_io_elements", each * count):
+            most = self.limits.max_io_elements // each
+            sizes = f"{count:,} samples give {each:,} elements each"
+            raise Stop("invalid_job", f"{sizes}, which is {excess}; a job can take {most:,} such")
 
     def _guess(self, trial: Trial) -> Guesses:
         index = next((n for n, one in enumerate(trial.references) if not one.writes), 0)
         reference, classes = trial.references[index], self.case.classes
-        if classes is not None and not self._guesses:
+        if classes is not None and not self._badness:
             try:
                 accuracy.check_classes(trial.got[index], classes)
             except accuracy.NotClasses as error:
@@ -79,16 +112,15 @@ class Tally:
 
     def _for_all(self, worst: Trial, facts: Facts) -> Facts:
         ranked = sorted(range(len(self._badness)), key=self._badness.__getitem__, reverse=True)
-        count, failed = len(ranked), sum(wrong for wrong, _ in self._badness)
-        in_floats, _, on_device = zip(*self._guesses, strict=True)
-        classes = self.case.classes
+        count, failed = len(ranked), sum(one.mismatches for one in self._badness)
+        shares = {form: share.value for form, share in self._right.items()}
         summary = SampleSummary(
             count=count,
             failed=failed,
             worst=ranked[0],
             worst_samples=ranked[:MOST_LISTED],
-            agreement=accuracy.share_equal(in_floats, on_device),
-            accuracy=None if classes is None else accuracy.accuracy_of(self._guesses, classes),
+            agreement=self._agreement.value,
+            accuracy=None if self.case.classes is None else Accuracy(**shares),
         )
         where = f"{failed} of {count} samples are wrong; in sample {ranked[0]}, "
         findings = [
@@ -111,12 +143,29 @@ class Tally:
                         Finding("quantization", quantization.explain(output, error, tolerance))
                     )
         layers = worst.followed.layers if findings and worst.followed else facts.layers
-        checked = f"{facts.success}, in each of {count} samples"
+        checked = f"{facts.success}, in each of {count:,} samples" if count > 1 else facts.success
+        if shares["device"] is not None:
+            checked += f"; the accuracy on the device is {shares['device']:.2%}"
+        notes = [f"The cross-check is of sample {ranked[0]} alone."] * self.job.cross_check
         changes = {"findings": findings, "outputs": outputs, "layers": layers}
-        return facts.model_copy(update=changes) + Facts(samples=summary, success=checked)
+        return facts.model_copy(update=changes) + Facts(
+            samples=summary, success=checked, notes=notes
+        )
 
 
-def _badness(trial: Trial) -> tuple[bool, float]:
+@contextmanager
+def naming_sample(launch: Launch, number: int, inputs: list[Array]) -> Iterator[None]:
+    """If the program faults on one sample of a data set, say which, and keep its inputs."""
+    try:
+        yield
+    except Stop as stop:
+        if not launch.job.samples or stop.finding.cause != "run":
+            raise
+        arrays.save(launch.artifacts, "input", inputs)
+        raise Stop("run", f"in sample {number}, {stop.finding.message}") from stop
+
+
+def _error(trial: Trial) -> tuple[bool, float]:
     if trial.judgement.mismatches:
         errors = (o.max_abs_error for o in trial.judgement.outputs if o.passed is False)
         return True, max((np.inf if error is None else error for error in errors), default=0.0)
@@ -127,7 +176,8 @@ def _badness(trial: Trial) -> tuple[bool, float]:
 def _distance(got: Array, original: Array | None) -> float:
     if original is None or original.shape != got.shape:
         return 0.0
-    apart = np.abs(got.astype(np.complex128) - original.astype(np.complex128))
+    with np.errstate(invalid="ignore"):
+        apart = np.abs(got.astype(np.complex128) - original.astype(np.complex128))
     return float(np.linalg.norm(np.nan_to_num(apart, posinf=0).ravel()))
 
 
