@@ -3,7 +3,7 @@
 import argparse
 import re
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,6 +12,7 @@ from oprig.cli.connect import add_server, converse
 from oprig.client.asynchronous import AsyncClient
 from oprig.diagnosis.requests import plain_fields
 from oprig.diagnosis.trials import require_failure
+from oprig.diagnosis.worst_sample import on_worst_sample
 from oprig.errors import NotFailing, NotFound, SuiteError
 from oprig.job.limits import Limits
 from oprig.job.schema import Job
@@ -37,17 +38,25 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def work_on(
-    arguments: argparse.Namespace, work: Callable[[AsyncClient, Subject], Awaitable[T]]
+    arguments: argparse.Namespace,
+    work: Callable[[AsyncClient, Subject], Awaitable[T]],
+    *,
+    or_whole: bool = False,
 ) -> T:
-    """A file is checked before any service is started."""
+    """A file is checked before any service is started. Of a data set, the worst sample is taken."""
     (given,) = arguments.files
+
+    async def work_on_one_sample(client: AsyncClient, subject: Subject) -> T:
+        job = await on_worst_sample(client, subject.job, or_whole=or_whole)
+        return await work(client, replace(subject, job=job))
+
     found = None if Path(given).exists() else JOB_ID.fullmatch(given)
     if found:
         if not arguments.server:
             raise SuiteError(f"{found[1]} is a job's id, so name its service with --server")
 
         async def fetch(client: AsyncClient) -> T:
-            return await work(client, await _stored(client, found[1]))
+            return await work_on_one_sample(client, await _stored(client, found[1]))
 
         return converse(arguments.server, 1, fetch)
     if not Path(given).suffix and not Path(given).exists():
@@ -64,7 +73,7 @@ def work_on(
     async def upload(client: AsyncClient) -> T:
         for digest in set(job.blobs.values()) & suite.blobs.keys():
             await client.upload(suite.blobs[digest])
-        return await work(client, Subject(job))
+        return await work_on_one_sample(client, Subject(job))
 
     return converse(arguments.server, 1, upload)
 

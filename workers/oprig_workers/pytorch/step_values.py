@@ -21,7 +21,8 @@ def save_values(job: Job, case: Case, limits: Limits, folder: Path) -> None:
     ask_pytorch(job.plan, case, limits)
     operands = case.fed | case.constants
     values = {reference_to(at): array for at, array in operands.items() if at[0] == "inputs"}
-    for number, sample in enumerate(case.calibration if job.plan.calibration else ()):
+    drawn = job.plan.calibration or (job.samples and job.quantization)
+    for number, sample in enumerate(case.calibration if drawn else ()):
         given = zip(case.fed, sample, strict=True)
         values |= {f"{reference_to(at)} {number}": a for at, a in given if at[0] == "inputs"}
     evaluation = Evaluation({at: to_torch(array) for at, array in operands.items()})
