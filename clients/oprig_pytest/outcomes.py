@@ -39,8 +39,9 @@ def note_job(item: pytest.Item, record: JobRecord) -> None:
     item.user_properties.append(("oprig_job", record.id))
     if record.result:
         item.user_properties.append(("oprig_executed", record.result.executed))
-    costs = _costs(record)
-    item.user_properties += [(f"oprig_{name}", words) for name, words in costs.items() if words]
+        item.user_properties.append(("oprig_compared", record.result.compared))
+    figures = _figures(record)
+    item.user_properties += [(f"oprig_{name}", words) for name, words in figures.items() if words]
 
 
 def note_error(item: pytest.Item, error: Exception) -> None:
@@ -113,14 +114,19 @@ def _line(record: JobRecord) -> Line:
         "cause": result.cause if result else None,
         "runner": result.runner if result else None,
         "executed": result.executed if result else "nothing",
-        **_costs(record),
+        "compared": result.compared if result else None,
+        **_figures(record),
     }
 
 
-def _costs(record: JobRecord) -> Line:
+def _figures(record: JobRecord) -> Line:
     from oprig.reports.costs import ESTIMATES, describe_cycles, describe_host_ops, has_estimates
+    from oprig.reports.numbers import describe_accuracy, describe_samples, describe_weak
 
     return {
+        "accuracy": describe_accuracy(record),
+        "samples": describe_samples(record),
+        "weak": describe_weak(record),
         "host_ops": describe_host_ops(record),
         "cycles": describe_cycles(record),
         "cycles_note": ESTIMATES * has_estimates([record]),

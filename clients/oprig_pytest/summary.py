@@ -6,7 +6,14 @@ from collections.abc import Mapping, Sequence
 from oprig_pytest.outcomes import jobs_in
 
 MOST_LINKS = 20
-MOST_COSTS = 20
+MOST_FIGURES = 20
+FIGURES = {
+    "accuracy": "accuracy",
+    "samples": "samples",
+    "weak": "weak",
+    "host_ops": "on the CPU",
+    "cycles": "cycles",
+}
 MEANINGS = {
     "firmware": "Arm's firmware",
     "command_stream": "Vela's command stream, simulated",
@@ -30,7 +37,10 @@ def summarize(stats: Mapping[str, Sequence[object]], *, hooked: bool) -> list[st
         f"({MEANINGS.get(executed, executed)})" + (f", runner {runner}" if runner else "")
         for (target, executed, runner), count in sorted(kinds.items())
     ]
-    lines += _costs(reports)
+    compared = Counter(job["compared"] for report in reports for job in jobs_in(report))
+    if listed := [f"{count:,} {what}" for what, count in compared.most_common() if what]:
+        lines.append(f"compared: {', '.join(listed)}")
+    lines += _figures(reports)
     if hooked:
         with_jobs = {getattr(report, "nodeid", None) for report in reports if jobs_in(report)}
         passed = {getattr(report, "nodeid", None) for report in stats.get("passed", ())}
@@ -40,15 +50,15 @@ def summarize(stats: Mapping[str, Sequence[object]], *, hooked: bool) -> list[st
     return lines
 
 
-def _costs(reports: Sequence[object]) -> list[str]:
-    """The ops on the CPU and the cycles, of tests that passed too."""
+def _figures(reports: Sequence[object]) -> list[str]:
+    """Accuracy, cycles and the like, of tests that passed too."""
     jobs = [(getattr(report, "nodeid", ""), job) for report in reports for job in jobs_in(report)]
     jobs.sort(key=lambda pair: pair[0])
     lines = []
-    for field, title in (("host_ops", "on the CPU"), ("cycles", "cycles")):
+    for field, title in FIGURES.items():
         listed = [f"{title}: {job[field]}, in {test}" for test, job in jobs if job[field]]
-        lines += listed[:MOST_COSTS]
-        if more := len(listed[MOST_COSTS:]):
+        lines += listed[:MOST_FIGURES]
+        if more := len(listed[MOST_FIGURES:]):
             lines.append(f"{title}: {_count(more, 'more job')}, listed in the JUnit XML")
     return lines + list({note for _, job in jobs if (note := job["cycles_note"])})
 

@@ -160,3 +160,19 @@ def test_a_failure_is_explained_on_its_own_page(page, service):
     page.goto(job_link(service.url, second))
     page.get_by_role("button", name="Explain").click()
     expect(card).to_contain_text("The stage to blame is ExecuTorch's lowering")
+
+
+def test_a_data_set_shows_its_accuracy_and_its_first_wrong_layer(page, service):
+    scores = {"data": [[-1, -2, -3, -4], [1, 3, -1, 2]]}
+    samples = {"inputs": [scores], "classes": {"data": [0, 1]}}
+    record = service.client.run(NEG_OF_RELU | {"samples": samples})
+    page.goto(job_link(service.url, record.id))
+    card = page.locator("[data-key=Samples]")
+    expect(card).to_contain_text("Failed samples1of 2")
+    expect(card).to_contain_text("On the device50.00%")
+    expect(card).to_contain_text("those of sample 1")
+    expect(page.locator("[data-key=Layers] tr", has_text="first wrong")).to_contain_text("neg")
+    expect(page.locator(".verdict")).to_contain_text("It was compared with the reference")
+    weak = service.client.run(COSH | {"tolerance": {"atol": 9}})
+    page.goto(job_link(service.url, weak.id))
+    expect(page.locator("main")).to_contain_text("This check is weak")

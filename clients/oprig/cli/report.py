@@ -7,10 +7,11 @@ from oprig.protocol.records import JobRecord, RunRecord
 from oprig.reports.costs import ESTIMATES, describe_cycles, describe_host_ops, has_estimates
 from oprig.reports.explanation import describe_error, explain, outcome, tally, worst_output
 from oprig.reports.links import job_link
-from oprig.rules.comparison import Comparison
+from oprig.reports.numbers import describe_compared, details
+from oprig.rules.comparison import ACCURACY, Comparison
 
 STYLES = {"pass": "green", "xfail": "yellow", "xpass": "magenta", "fail": "bold red"}
-HEADER = ("Job", "Target", "Scheme", "Verdict", "Executed", "Max error")
+HEADER = ("Job", "Target", "Scheme", "Verdict", "Executed", "Max error", "Compared")
 # These columns are left out of a table that has nothing for them.
 COSTS = {"Cycles": describe_cycles, "On the CPU": describe_host_ops}
 
@@ -23,13 +24,18 @@ def print_report(run: RunRecord, terminal: Terminal, server: str | None = None) 
     if has_estimates(run.jobs):
         terminal.line((ESTIMATES, "dim"))
     for record in run.jobs:
-        if record.result and (record.failed or record.result.verdict == "error"):
+        result = record.result
+        troubled = result is not None and (record.failed or result.verdict == "error")
+        lines = explain(result) if result and troubled else []
+        # A failure that was expected needs no table of its layers.
+        lines += details(record) if record.verdict != "xfail" or record.job.get("layers") else []
+        if lines:
             terminal.line()
             terminal.line(_verdict(record), f"  {record.name}  {record.target} {record.scheme}")
-            for line in explain(record.result):
-                terminal.line(f"  {line}")
-            if server:
-                terminal.line(f"  {job_link(server, record.id)}")
+        for line in lines:
+            terminal.line(f"  {line}")
+        if server and troubled:
+            terminal.line(f"  {job_link(server, record.id)}")
     terminal.line()
     terminal.line((tally(run), "bold"))
 
@@ -54,7 +60,8 @@ def comparison_lines(comparison: Comparison) -> Iterator[tuple[tuple[str, str], 
             yield title, f"  {c.name}  {c.target} {c.scheme}: {c.before or 'absent'} -> {c.now}"
     for g in comparison.growth:
         step = f"{g.subject} {g.before:.7g} -> {g.after:.7g}"
-        yield ("  growth", "yellow"), f"  {g.name}  {g.target} {g.scheme}: {step}"
+        title = "  drop" if g.figure == ACCURACY else "  growth", "yellow"
+        yield title, f"  {g.name}  {g.target} {g.scheme}: {step}"
 
 
 def _verdict(record: JobRecord) -> Cell:
@@ -71,4 +78,5 @@ def _row(record: JobRecord) -> list[Cell]:
         _verdict(record),
         result.executed if result else "",
         describe_error(worst) if worst else "",
+        describe_compared(record),
     ]

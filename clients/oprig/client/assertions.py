@@ -5,6 +5,7 @@ from oprig.job.schema import Job
 from oprig.protocol.records import JobRecord
 from oprig.protocol.result import Result
 from oprig.reports.explanation import explain, outcome
+from oprig.reports.numbers import details
 
 
 class _AboutJob(Exception):
@@ -16,7 +17,7 @@ class _AboutJob(Exception):
         record = self.record
         heading = f"{outcome(record)}  {record.name}  {record.target} {record.scheme}"
         lines = explain(record.result) if record.result else []
-        return "\n  ".join([heading, *lines, f"job {record.id}"])
+        return "\n  ".join([heading, *lines, *details(record), f"job {record.id}"])
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({str(self)!r})"

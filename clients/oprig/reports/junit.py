@@ -8,6 +8,13 @@ from xml.etree.ElementTree import Element
 from oprig.protocol.records import JobRecord, RunRecord
 from oprig.reports.costs import ESTIMATES, describe_cycles, describe_host_ops, has_estimates
 from oprig.reports.explanation import explain, outcome
+from oprig.reports.numbers import (
+    describe_accuracy,
+    describe_compared,
+    describe_samples,
+    describe_weak,
+    details,
+)
 from oprig.rules.changes import has_verdict
 from oprig.spelling import printable
 
@@ -82,15 +89,20 @@ def _case(job: JobRecord, name: str) -> Element:
         "host_ops": on_cpu,
         "cycles": describe_cycles(job),
         "cycles_note": caveat,
+        "compared": describe_compared(job),
+        "weak": describe_weak(job),
+        "samples": describe_samples(job),
+        "accuracy": describe_accuracy(job),
     }
     case.append(_properties({name: value for name, value in properties.items() if value}))
     if kind := _kind(job):
         lines = explain(job.result) if job.result else [f"no verdict: the job is {job.state}"]
-        case.append(_detail(kind, outcome(job), lines))
+        case.append(_detail(kind, outcome(job), [*lines, *details(job)]))
     # Few viewers show properties.
-    if on_cpu:
-        printed = ElementTree.SubElement(case, "system-out")
-        printed.text = printable(f"On the CPU: {on_cpu}. {caveat}".strip())
+    printed = [f"On the CPU: {on_cpu}. {caveat}".strip()] if on_cpu else []
+    printed += [] if kind else details(job)
+    if printed:
+        ElementTree.SubElement(case, "system-out").text = "\n".join(map(printable, printed))
     return case
 
 

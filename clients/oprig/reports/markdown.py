@@ -3,16 +3,26 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import islice
 
 from oprig.protocol.records import JobRecord, RunRecord
 from oprig.reports.costs import ESTIMATES, describe_cycles, describe_host_ops, has_estimates
 from oprig.reports.explanation import outcome, tally
+from oprig.reports.numbers import (
+    LAYER_HEADER,
+    describe_accuracy,
+    describe_compared,
+    describe_samples,
+    describe_weak,
+    layer_rows,
+)
 from oprig.rules.changes import has_verdict
 from oprig.rules.comparison import Change, Comparison
 from oprig.spelling import printable
 
 # GitHub refuses a comment of more than 65,536 characters.
 MOST_ROWS = 20
+MOST_LAYER_TABLES = 2
 LONGEST_CELL = 200
 CASE = ("Job", "Target", "Scheme")
 
@@ -20,9 +30,11 @@ CASE = ("Job", "Target", "Scheme")
 def markdown_summary(run: RunRecord, comparison: Comparison | None = None) -> str:
     executed = Counter(job.result.executed for job in run.jobs if job.result)
     ran = ", ".join(f"{count} on `{what}`" for what, count in executed.most_common())
+    compared = Counter(filter(None, map(describe_compared, run.jobs)))
+    held = ", ".join(f"{count} `{what}`" for what, count in compared.most_common())
     parts = [
         f"## oprig: {code_span(run.name or run.id)}",
-        f"**{tally(run)}**. Executed: {ran or 0}.",
+        f"**{tally(run)}**. Executed: {ran or 0}." + f" Compared: {held}." * bool(held),
     ]
     if comparison:
         parts += _changes(comparison)
@@ -33,17 +45,30 @@ def markdown_summary(run: RunRecord, comparison: Comparison | None = None) -> st
         ((*job.case, outcome(job), _why(job)) for job in troubled),
     )
     for title, column, describe in (
+        ("Accuracy", "Accuracy", describe_accuracy),
+        ("Samples", "Samples", describe_samples),
+        ("Weak checks", "Why", describe_weak),
         ("Ops on the CPU", "Ops", describe_host_ops),
         ("Cycles", "Cycles", describe_cycles),
     ):
         rows = ((*job.case, words) for job in run.jobs if (words := describe(job)))
         parts += _table(title, (*CASE, column), rows)
     parts += [ESTIMATES] * has_estimates(run.jobs)
+    parts += _layers(run)
     return "\n\n".join(parts) + "\n"
 
 
 def unfinished_summary(reason: str) -> str:
     return f"## oprig\n\n**No verdict**: {code_span(reason)}\n"
+
+
+def _layers(run: RunRecord) -> list[str]:
+    shown = (job for job in run.jobs if (job.failed or job.job.get("layers")) and layer_rows(job))
+    parts = []
+    for job in islice(shown, MOST_LAYER_TABLES):
+        title = f"Layers of {code_span(' '.join(job.case))}"
+        parts += _table(title, LAYER_HEADER, layer_rows(job, whole=False))
+    return parts
 
 
 def _why(job: JobRecord) -> str | None:

@@ -7,12 +7,13 @@ from pydantic import Field, computed_field
 from oprig.job.fields import Answer
 from oprig.job.numbers import Number
 from oprig.protocol.records import JobRecord, RunRecord
-from oprig.protocol.result import Result
+from oprig.protocol.result import Result, SampleSummary
 from oprig.reports.costs import host_ops
 from oprig.reports.explanation import outcome
 from oprig.rules.changes import faults_of, has_verdict, kind_of_change, pair_cases, substance
 
 ALLOWED_GROWTH = 0.05
+ACCURACY = "accuracy"
 FIGURES = ("cycles", "sram_bytes", "dram_bytes", "flash_bytes", "scratch_bytes")
 
 
@@ -45,7 +46,8 @@ class Growth(Answer):
     scheme: str
     job_id: str
     figure: str
-    """`max_abs_error`, `frobenius`, `host_ops`, or a figure of `performance`."""
+    """`max_abs_error`, `frobenius`, `failed_samples`, `host_ops`, a figure of `performance`, or
+    `accuracy`, which is the device's, and has dropped."""
     op: str | None = None
     """With `host_ops`: the op that is on the CPU more often than it was."""
     before: Number
@@ -154,6 +156,24 @@ def _grown(job: JobRecord, old: JobRecord, allowed: float) -> Iterator[Growth]:
         for figure, before, after in _figures(job.result, old.result):
             if after > before * (1 + allowed):
                 yield _growth(job, figure, before, after)
+        now, then = job.result.samples, old.result.samples
+        if now and then and (drop := _accuracy_drop(now, then, allowed)):
+            yield _growth(job, ACCURACY, *drop)
+
+
+def _accuracy_drop(
+    new: SampleSummary, old: SampleSummary, allowed: float
+) -> tuple[float, float] | None:
+    """Simulators repeat themselves exactly, so no drop is put down to chance.
+
+    It is the wrong answers that may grow by `allowed`: 5% of an accuracy of 98% would let them
+    more than treble. Where most are wrong, it is the right ones that may shrink by as much.
+    """
+    before, after = (one.accuracy.device if one.accuracy else None for one in (old, new))
+    if before is None or after is None:
+        return None
+    fewer = max(min(before, 1 - before), 1 / old.count)
+    return (before, after) if round(before - after - allowed * fewer, 12) > 0 else None
 
 
 def _figures(new: Result, old: Result) -> Iterator[tuple[str, float, float]]:
@@ -163,6 +183,8 @@ def _figures(new: Result, old: Result) -> Iterator[tuple[str, float, float]]:
             yield "max_abs_error", was.max_abs_error, output.max_abs_error or 0
         if output.quantization and not output.quantization.passed and was.quantization:
             yield "frobenius", was.quantization.frobenius, output.quantization.frobenius
+    if new.samples and old.samples and new.samples.count == old.samples.count:
+        yield "failed_samples", old.samples.failed, new.samples.failed
     for name in FIGURES:
         before, after = (getattr(result.performance, name, None) for result in (old, new))
         if before and after and before.source == after.source:

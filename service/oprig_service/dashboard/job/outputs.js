@@ -9,6 +9,8 @@ import { errorMaps, histogram, scatter } from "./plots.js";
 const REWRITTEN =
   "These figures hold the float model after Arm's passes against your own. It is wrong already.";
 
+const WEAK = "the tolerance is so wide that an output of zeros would pass too.";
+
 const title = ({ index, writes }) => `Output ${index}${writes ? `, written to ${writes}` : ""}`;
 
 export function outputs(visit, { record, advice }) {
@@ -25,6 +27,7 @@ export function outputs(visit, { record, advice }) {
     output.worst
       ? [
         figures(output, tolerance),
+        output.weak && h("p", h("strong", "This check is weak: "), WEAK),
         output.rewritten ? h("p", REWRITTEN) : plots(visit, record, output),
         h("p.footnote", rule(output, tolerance), output.quantization && !output.rewritten && reference,
           advice.map((line) => [" ", h("strong", sentence(line.replace(/ \(applied.*/, "")), ".")])),

@@ -5,9 +5,11 @@ import { h } from "../dom.js";
 import { sentence } from "../format.js";
 import { attempts, figures, files, hostOps, log, recipe, toolchain } from "../job/details.js";
 import { explanation } from "../job/explanation.js";
+import { layers } from "../job/layers.js";
 import { novelty } from "../job/novelty.js";
 import { outputs } from "../job/outputs.js";
 import { reproduce } from "../job/reproduce.js";
+import { samples } from "../job/samples.js";
 import { to } from "../links.js";
 import { CAUSES, EXECUTED, isFinished, jobBadge, kindOf } from "../verdicts.js";
 import { heading, labels, prose, runLink, time } from "../widgets.js";
@@ -21,6 +23,12 @@ const HEADLINES = {
   cancelled: "It was cancelled, and has no verdict",
 };
 
+const REFERENCES = {
+  reference: "the reference",
+  followed: "the reference, following the device's rounding from layer to layer",
+  expected: "the outputs that the job gives",
+};
+
 export default (visit) => ({
   load: () => get(`views/jobs/${visit.id}`),
   settled: ({ record, explaining }) => isFinished(record) && isFinished(explaining ?? record),
@@ -31,7 +39,7 @@ export default (visit) => ({
       top(visit, view),
       verdict(view),
       explanation(visit, view),
-      result && outputs(visit, view),
+      result && [samples(result), outputs(visit, view), layers(result)],
       h("div.columns",
         h("div", reproduce(visit), result && [hostOps(record), log(visit, result)], attempts(record)),
         result && h("div", figures(result), files(visit, result), recipe(result), toolchain(result))),
@@ -78,5 +86,6 @@ function executed({ target, result }) {
       early && h("strong", ` That is the graph from before the back end for ${target}.`),
       spared && h("strong", ` Nothing ran on ${target}.`),
       result.cached && " The program came from the cache."),
+    REFERENCES[result.compared] && h("p", `It was compared with ${REFERENCES[result.compared]}.`),
     onCpu.size > 0 && h("p", h("strong", "On the CPU: "), [...onCpu].join(", ")));
 }

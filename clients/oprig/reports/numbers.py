@@ -1,0 +1,85 @@
+"""What every report says of a job's numbers: its samples, its reference and its layers."""
+
+from collections.abc import Sequence
+
+from oprig.protocol.records import JobRecord
+from oprig.protocol.result import Layer, Result
+
+MOST_LAYERS = 20
+MOST_WORST = 5
+LAYER_HEADER = ("Layer", "Op", "Verdict", "Steps off", "SNR (dB)", "Cycles")
+FIRST_WRONG = "first wrong"
+VERDICTS = {True: "right", False: "wrong", None: "not seen"}
+REFERENCES = {
+    "followed": "the reference, following the device's rounding from layer to layer",
+    "expected": "the outputs that the job gives",
+}
+
+
+def describe_accuracy(job: JobRecord) -> str:
+    samples = job.result.samples if job.result else None
+    if not (samples and samples.accuracy):
+        return ""
+    shares = ((form, getattr(samples.accuracy, form)) for form in ("float", "quantized", "device"))
+    return ", ".join(f"{share:.2%} {form}" for form, share in shares if share is not None)
+
+
+def describe_samples(job: JobRecord) -> str:
+    if not (job.result and (samples := job.result.samples)):
+        return ""
+    worst = ", ".join(map(str, samples.worst_samples[:MOST_WORST] or [samples.worst]))
+    judged = f", {samples.failed:,} failed" * (job.result.compared != "nothing")
+    agreed = "" if samples.agreement is None else f", {samples.agreement:.2%} agree with float"
+    return f"{samples.count:,} run{judged}{agreed}; worst: {worst}"
+
+
+def describe_compared(job: JobRecord) -> str:
+    return (job.result.compared or "") if job.result else ""
+
+
+def describe_weak(job: JobRecord) -> str:
+    weak = [output.title for output in job.result.outputs if output.weak] if job.result else []
+    return f"zeros would pass too, for {', '.join(weak)}" if weak else ""
+
+
+def layer_rows(job: JobRecord, *, whole: bool = True) -> list[Sequence[str]]:
+    """Those around the first that is wrong or, with `whole`, all if the job asks for them."""
+    layers = job.result.layers if job.result else []
+    first = next((n for n, layer in enumerate(layers) if layer.passed is False), None)
+    rows = [_layer_row(layer, is_first=n == first) for n, layer in enumerate(layers)]
+    asked = job.job.get("layers")
+    if asked and whole:
+        return rows
+    start = max(0, min((first or 0) - MOST_LAYERS // 2, len(rows) - MOST_LAYERS))
+    # A single layer is the job itself.
+    return rows[start : start + MOST_LAYERS] if asked or len(rows) > 1 else []
+
+
+def _layer_row(layer: Layer, *, is_first: bool) -> Sequence[str]:
+    figures = (layer.max_error_steps, ","), (layer.snr_db, ".1f"), (layer.cycles, ",")
+    cells = ("" if value is None else format(value, form) for value, form in figures)
+    return layer.name, layer.op, FIRST_WRONG if is_first else VERDICTS[layer.passed], *cells
+
+
+def details(job: JobRecord) -> list[str]:
+    """Lines of plain text, which follow a failure's explanation."""
+    if (result := job.result) is None:
+        return []
+    titled = {
+        "samples": describe_samples(job),
+        "accuracy": describe_accuracy(job),
+        "compared with": REFERENCES.get(result.compared or "") if job.failed else "",
+        "weak": describe_weak(job),
+    }
+    lines = [f"{title}: {words}" for title, words in titled.items() if words]
+    return lines + _layer_table(result, layer_rows(job))
+
+
+def _layer_table(result: Result, rows: list[Sequence[str]]) -> list[str]:
+    if not rows:
+        return []
+    table = [LAYER_HEADER, *rows]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+    more = len(result.layers) - len(rows)
+    return lines + [f"and {more} more layers, which `layers: true` lists"] * bool(more)
