@@ -101,6 +101,7 @@ def test_a_stop_while_the_service_is_frozen_leaves_a_red_report(
         assert ("may still be running" in text) == (stop == signal.SIGTERM)
 
 
+@pytest.mark.toolchain
 def test_without_a_server_it_starts_a_private_one_and_leaves_nothing(suite, tmp_path):
     (tmp_path / "tmp").mkdir()
     # A user's own module of this name must not be what a worker imports.
