@@ -1,0 +1,1 @@
+"""Whole models at the default tolerance: the right ones pass, and planted faults are caught."""

@@ -1,0 +1,92 @@
+"""Judge whole models, and plant faults in them. Run it again to carry on where it stopped."""
+
+import argparse
+import os
+import re
+import sys
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import torch
+
+from oprig_workers.internals import shortcuts
+from oprig_workers.messages import transcript
+from tools.sweeps.models.pretrained import PRETRAINED
+from tools.sweeps.models.trials import KINDS, Planted, Row, try_model
+from tools.sweeps.models.zoo import ZOO
+
+SETTINGS = (("ethos-u55", "int8"), ("ethos-u85", "int8"), ("ethos-u85", "16a8w"))
+LEAST_CAUGHT = 0.98
+
+
+def report(rows: Sequence[Row]) -> Iterator[str]:
+    yield "| Target | Scheme | Models | Outcomes | Layers with a twin |\n|---|---|---|---|---|"
+    for target, scheme in SETTINGS:
+        own = [row for row in rows if (row.target, row.scheme) == (target, scheme)]
+        outcomes = ", ".join(
+            f"{n} {word}" for word, n in Counter(r.outcome for r in own).most_common()
+        )
+        twins = f"{sum(row.twins for row in own)} of {sum(row.layers for row in own)}"
+        yield f"| {target} | {scheme} | {len(own)} | {outcomes} | {twins} |"
+    yield "\n| Fault | Side | Planted | Stop the run | Move an output | Then caught | Located |"
+    yield "|---|---|---|---|---|---|---|"
+    planted = [fault for row in rows for fault in row.planted]
+    for side in ("before Vela", "after Vela"):
+        for kind in (*KINDS, "all"):
+            some = [
+                fault for fault in planted if fault.side == side and kind in (fault.kind, "all")
+            ]
+            moving = [fault for fault in some if fault.moves]
+            located = sum(f.caught and f.located for f in moving) if side == "before Vela" else ""
+            counts = len(some), sum(f.faults for f in some), len(moving), _caught(moving), located
+            yield "| " + " | ".join(map(str, (kind, side, *counts))) + " |"
+    yield ""
+    for row in rows:
+        if row.outcome != "pass":
+            yield f"- {row.model}, {row.target} {row.scheme}: {row.outcome}: {row.message}"
+
+
+def _caught(faults: Sequence[Planted]) -> int:
+    return sum(fault.caught for fault in faults)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m tools.sweeps.models", description=__doc__)
+    add = parser.add_argument
+    add(
+        "--directory",
+        type=Path,
+        default=Path("build/model-sweep"),
+        help="keeps the work and its log",
+    )
+    add("--only", default="", metavar="REGEX", help="of a model's name, target and scheme")
+    add("--faults", type=int, default=3, metavar="N", help="for each program and side of Vela")
+    options = parser.parse_args()
+    options.directory.mkdir(parents=True, exist_ok=True)
+    journal = options.directory.resolve() / "rows.jsonl"
+    journal.touch()
+    rows = list(map(Row.model_validate_json, journal.read_text().splitlines()))
+    done = {(row.model, row.target, row.scheme) for row in rows}
+    screen = os.fdopen(os.dup(sys.stdout.fileno()), "w", buffering=1)
+    transcript.send_to(journal.with_name("log.txt"))
+    warnings.simplefilter("ignore")
+    torch.set_num_threads(1)
+    shortcuts.apply()
+    for name, entry in (ZOO | PRETRAINED).items():
+        for target, scheme in SETTINGS:
+            case = name, target, scheme
+            if case not in done and re.search(options.only, " ".join(case)):
+                rows.append(row := try_model(name, entry, target, scheme, options.faults))
+                with journal.open("a") as file:
+                    print(row.model_dump_json(), file=file)
+                print(*case, row.outcome, file=screen)
+                shortcuts.forget(everything=True)
+    print("\n".join(report(rows)), file=screen)
+    moving = [fault for row in rows for fault in row.planted if fault.moves]
+    return int(_caught(moving) < LEAST_CAUGHT * len(moving))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
