@@ -4,8 +4,8 @@ name: known-faults
 defaults:
   quantize: true
   expect: {delegates: any}
-  # A hunt's tolerance, so that rounding is never taken for the fault.
-  tolerance: {qtol: 3, frobenius: null, cosine: null}
+  # As in a hunt, a poor quantization does not count.
+  tolerance: {frobenius: null, cosine: null}
 jobs:
   # Wrong results from ExecuTorch, before Vela.
   - name: rsub-after-pooling

@@ -7,5 +7,4 @@ import oprig
 @pytest.mark.parametrize("target", ["ethos-u55", "ethos-u85"])
 def test_resnet18(target):
     images = photos()
-    quantize, tolerance = {"calibration": images}, {"qtol": 20}  # docs/models.md says why 20
-    oprig.check(resnet18(), images[0], target=target, quantize=quantize, tolerance=tolerance)
+    oprig.check(resnet18(), images[0], target=target, quantize={"calibration": images})

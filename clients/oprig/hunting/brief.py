@@ -7,13 +7,8 @@ from oprig.job.fields import Answer
 from oprig.job.schema import Scheme
 from oprig.job.targets import read_target
 
-# A hunt is after gross faults. These are about 1% of an output's range, and rounding inside the
-# graph is allowed for besides. A poor quantization is no compiler's fault.
-TOLERANCES: dict[str, dict[str, Any]] = {
-    "int8": {"qtol": 3, "frobenius": None, "cosine": None},
-    "16a8w": {"qtol": 768, "frobenius": None, "cosine": None},
-    "float": {"atol": 0.01, "rtol": 0.01},
-}
+# A poor quantization is no compiler's fault.
+TOLERANCE = {"frobenius": None, "cosine": None}
 TIMEOUT_S = 120
 
 
@@ -30,7 +25,7 @@ class Brief(Answer):
             **generate(self.seed, number),
             "target": self.target,
             "quantize": scheme != "float" and scheme,
-            "tolerance": TOLERANCES[scheme],
+            "tolerance": TOLERANCE,
             "expect": {"delegates": "any"},
             "timeout_s": TIMEOUT_S,
         }
