@@ -142,3 +142,14 @@ def test_a_bug_of_ours_while_compiling_is_no_verdict_on_the_compiler(monkeypatch
     monkeypatch.setattr(owner, name, None)
     result = result_of(COSH | {"xfail": "any failure"})
     assert (result.verdict, result.cause) == ("error", "internal")
+
+
+@pytest.mark.parametrize("job", [JOBS["huge"], COSH])
+def test_a_steady_step_on_the_device_is_a_mismatch(monkeypatch, job):
+    def raised(outputs):
+        return [(output.view(np.int8).clip(max=126) + 1).view(np.uint8) for output in outputs]
+
+    after(monkeypatch, ethosu, "run", raised)
+    result = result_of(job)
+    assert (result.cause, result.blame) == ("mismatch", "after_lowering")
+    assert "off by a steady +1 steps" in result.message

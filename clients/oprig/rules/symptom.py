@@ -54,7 +54,8 @@ def changes_shape(cause: Cause | None, outputs: Sequence[Output]) -> bool:
 
 
 def is_noise(outputs: Sequence[Output]) -> bool:
-    return all(output.passed or output.beyond_noise == 0 for output in outputs)
+    wrong = [output for output in outputs if output.passed is False]
+    return bool(wrong) and all(output.beyond_noise == 0 for output in wrong)
 
 
 def wording(message: str) -> str:

@@ -2,6 +2,7 @@
 
 import configparser
 import csv
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -15,16 +16,18 @@ from executorch.backends.arm.ethosu import EthosUCompileSpec
 
 from oprig.job.recipe import OWN_INI, STOCK_INI, Vela
 from oprig.job.schema import Job
-from oprig_simulators import ethosu
+from oprig_simulators import SimulatorError, ethosu
 from oprig_simulators.ethosu.memory import MAX_REGION_SIZE
 from oprig_workers.internals import private
 from oprig_workers.messages.stop import Stop
+from oprig_workers.programs.delegates import load_tosa
 from oprig_workers.programs.program import Memory, Source
 
 # The scratch pools of the stock Corstone firmware: in SRAM, or in DRAM behind an SRAM cache.
 SRAM_POOL = 2 * 2**20
 DRAM_POOL = 64 * 2**20
 STOCK_CACHE = 384 * 2**10
+FUSED = ("TABLE", "CLAMP", "RESCALE")
 # Vela's areas of memory, by the figure that each counts towards, as its summary names them.
 AREAS = {"sram": ("sram",), "dram": ("dram",), "flash": ("on_chip_flash", "off_chip_flash")}
 
@@ -110,9 +113,11 @@ def watch() -> Iterator[dict[bytes, Source]]:
         board = _architecture(flags)
         with TemporaryDirectory(dir=".") as path:
             folder = Path(Path(path).name)
-            compiled = vela_compile(tosa, flags, **options | {"intermediate_path": str(folder)})
-            blob = bytes(compiled.processed_bytes)
-            sources[blob] = Source(bytes(tosa), _estimates(folder, board, blob))
+            options["intermediate_path"] = str(folder)
+            # The flag only adds a report.
+            compiled = vela_compile(tosa, [*flags, "--verbose-performance"], **options)
+            blob, graph = bytes(compiled.processed_bytes), bytes(tosa)
+            sources[blob] = Source(graph, _estimates(folder, board, blob), _cycles(folder, graph))
         return compiled
 
     with private.around("vela", watched):
@@ -135,6 +140,24 @@ def _estimates(folder: Path, board: Any, blob: bytes) -> dict[str, int]:
     if _has_only_sram(board):
         figures |= {"sram_constants": figures["flash_constants"], "flash_constants": 0}
     return figures
+
+
+def _cycles(folder: Path, graph: bytes) -> dict[str, int]:
+    """Vela lists a fused operation under its last result, such as the table after a convolution."""
+    cycles: Counter[str] = Counter()
+    try:
+        makers = {
+            tensor.name: node for node in load_tosa(graph).main.nodes for tensor in node.outputs
+        }
+    except SimulatorError:
+        return {}
+    for table in folder.glob("output/*_per-layer.csv"):
+        for row in csv.DictReader(table.read_text().splitlines()):
+            operator, node = row["Original Operator"].upper(), makers.get(row["Name"])
+            while node and node.operator in FUSED and not operator.startswith(node.operator):
+                node = makers.get(node.input.name)
+            cycles[node.output.name if node else row["Name"]] += int(row["Op Cycles"])
+    return dict(cycles)
 
 
 def _has_only_sram(board: Any) -> bool:

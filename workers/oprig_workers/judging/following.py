@@ -29,7 +29,9 @@ def judge_followed(
 ) -> Judgement:
     """`plain` is the judgement against the reference as it rounds by itself."""
     along = following(got, references, followed)
-    by_default = tolerance.model_copy(update={"atol": None, "rtol": None, "qtol": 1})
+    by_default = Tolerance(
+        **tolerance.model_dump(exclude_unset=True, include={"frobenius", "cosine"})
+    )
     judgement = judge(got, along, by_default, roundings)
     if any(reference.expected is not None for reference in references):
         return plain
@@ -38,17 +40,30 @@ def judge_followed(
         return _located(
             replace(plain, notes=[ONLY_ROUNDING] * (right and plain.mismatches)), followed
         )
-    bias = next(filter(None, map(_bias, judgement.outputs, got, along)), None)
-    if judgement.mismatches and not plain.mismatches and not (bias or followed.biased):
-        return plain
+    biases = () if followed.fault else map(_bias, judgement.outputs, got, along)
+    bias = next(filter(None, biases), None)
+    if judgement.mismatches and _near_enough(plain, followed) and not (bias or followed.biased):
+        return _located(plain, followed)
     # A tolerance that is pasted from the result applies to the plain reference.
     pairs = zip(judgement.outputs, plain.outputs, strict=True)
     outputs = [mine.model_copy(update={"least_atol": other.least_atol}) for mine, other in pairs]
     judgement = replace(judgement, outputs=outputs, compared="followed")
     if (bias or followed.biased) and not judgement.mismatches:
-        finding = Finding("mismatch", bias or "the outputs are within tolerance")
+        finding = Finding("mismatch", bias or "the outputs are near, but a layer is biased")
         judgement = replace(judgement, findings=[finding, *judgement.findings])
     return _located(judgement, followed)
+
+
+def _near_enough(plain: Judgement, followed: Followed) -> bool:
+    """Whether outputs that are near PyTorch's own pass, though they are not the followed ones.
+
+    In 16 bits, the default tolerance of an output is many steps wide. That excuses a layer whose
+    arithmetic a lowering is free to choose, but neither a wrong sum nor a wrong back end.
+    """
+    within_a_step = all(round(output.max_error_steps or 0) <= 1 for output in plain.outputs)
+    return not plain.mismatches and (
+        within_a_step or bool(followed.fault and not followed.in_a_sum)
+    )
 
 
 def following(

@@ -90,6 +90,9 @@ def _on_device(
     else:
         # On a grid, the rounding of floats is long lost in that of the steps.
         bounds = bounds_for(want, reference.scale, tolerance, 0.0 if reference.grid else rounding)
+        if reference.followed is not None and reference.grid and not tolerance.is_given:
+            # Following has allowed for tables and multipliers, each in its own layer.
+            bounds = bounds._replace(atol=0.0, rtol=0.0)
         output = compare(index, got, want, bounds)
     return output.model_copy(update={"writes": reference.writes})
 

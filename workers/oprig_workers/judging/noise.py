@@ -25,7 +25,7 @@ def weigh(
             allowed = moved[..., None] if mine.dtype.kind == "c" else moved
             noise = {"noise": float(moved.max()), "beyond_noise": int((excess > allowed).sum())}
             outputs[index] = output.model_copy(update=noise)
-    if is_noise(outputs) and any(output.passed is False for output in outputs):
+    if is_noise(outputs):
         return outputs, "Rounding inside the graph could account for every mismatch."
     return outputs, "Rounding inside the graph cannot account for the mismatch."
 

@@ -71,5 +71,7 @@ class Followed:
     layers: list[Layer]
     fault: str | None
     """Which layer is the first that is wrong, and how."""
+    in_a_sum: bool
+    """That layer is a convolution or the like, whose arithmetic TOSA defines."""
     biased: bool
-    """A layer is within its tolerance, but steadily to one side."""
+    """A layer is steadily to one side, which fails a job however near its outputs are."""

@@ -38,6 +38,8 @@ class Trace:
 
     def __init__(self) -> None:
         self._tensors: dict[str, list[Seen]] = defaultdict(list)
+        self.cycles: dict[tuple[str, str], int] = {}
+        """By node and tensor, where the compiler has estimated them."""
 
     def add(self, origins: Iterable[str], tensor: Seen) -> None:
         for origin in origins:

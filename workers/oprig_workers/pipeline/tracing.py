@@ -11,7 +11,7 @@ from oprig_simulators import tosa
 from oprig_workers.cases.arrays import Array
 from oprig_workers.judging.twins import FROM_THE_CPU, Seen, Trace
 from oprig_workers.pipeline.subject import Subject
-from oprig_workers.programs.delegates import run_tosa
+from oprig_workers.programs.delegates import load_tosa, run_tosa
 from oprig_workers.programs.program import Delegate, Session
 from oprig_workers.runners.protocol import Launch
 
@@ -39,10 +39,15 @@ class Tracer:
         return Traced(self._trace, self._subject.among(outputs))
 
     def count_inputs(self, delegate: Delegate) -> int:
-        return len(tosa.load(self._graphs[delegate.blob]).inputs)
+        return len(load_tosa(self._graphs[delegate.blob]).inputs)
 
     def run(self, delegate: Delegate, arguments: Sequence[Array]) -> None:
-        run_tosa(self._watched, self._graphs[delegate.blob], arguments)
+        graph, source = self._graphs[delegate.blob], self._subject.sources.get(delegate.blob)
+        run_tosa(self._watched, graph, arguments)
+        origins = self._subject.origins.get(graph, {})
+        for tensor, cycles in source.cycles.items() if source else ():
+            for origin in origins.get(tensor, ()):
+                self._trace.cycles[origin, tensor] = cycles
 
     def _watched(self, graph: bytes, inputs: Sequence[Array]) -> list[Array]:
         origins = self._subject.origins.get(graph, {})

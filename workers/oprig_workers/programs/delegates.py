@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -12,6 +13,9 @@ from oprig_workers.cases.arrays import Array, described
 RunTosa = Callable[[bytes, Sequence[Array]], list[Array]]
 
 ETHOS_U_INPUTS = ("int8", "uint8", "int16", "int32", "bool")
+
+# Each sample of a data set asks for the same few graphs.
+load_tosa = lru_cache(maxsize=4)(tosa.load)
 
 
 def split_arguments(
@@ -30,7 +34,7 @@ def fill(sink: Array, data: bytes) -> None:
 
 
 def run_tosa(simulator: RunTosa, blob: bytes, arguments: Sequence[Array]) -> None:
-    graph = tosa.load(blob)
+    graph = load_tosa(blob)
     sources, sinks = split_arguments(arguments, len(graph.inputs), len(graph.outputs))
     specs = graph.inputs + graph.outputs
     for index, (array, spec) in enumerate(zip(arguments, specs, strict=True)):

@@ -50,6 +50,8 @@ class Source:
     tosa: bytes
     estimates: dict[str, int] = field(default_factory=dict)
     """Cycles, and the bytes of constants and of working space in each kind of memory."""
+    cycles: dict[str, int] = field(default_factory=dict)
+    """Those of each operator of the TOSA graph that has some, by the name of its result."""
 
 
 @dataclass(frozen=True)

@@ -97,7 +97,7 @@ class Follower:
             return own
         ends = [real.clip(grid.minimum, grid.maximum) for real in reals]
         ends += self._lines.pop(node.uses[0], [])
-        exact = certain and stretch.is_exact_sum
+        exact = certain and stretch.is_sum and grid.is_8_bit
         allowed = Allowed(own.numpy(), np.min(ends, axis=0), np.max(ends, axis=0), grid, exact)
         twin = self._find_twin(stretch, earlier.unseen, allowed)
         sighting = self._sight(node, stretch, earlier.unseen, allowed, twin)

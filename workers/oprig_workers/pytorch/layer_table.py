@@ -1,24 +1,29 @@
 """What following saw, by the layers that the user knows."""
 
-from collections.abc import Sequence
+from collections import Counter
 from itertools import groupby
 
 from oprig.job.plan import Plan
 from oprig.protocol.result import Layer
 from oprig_workers.cases.arrays import Array
 from oprig_workers.judging.reference import Followed
-from oprig_workers.pytorch.following import Sighting
+from oprig_workers.pytorch.following import Follower, Sighting
 from oprig_workers.pytorch.layers import Stretch
 
 
-def tabulate(ways: list[list[Array]], sightings: Sequence[Sighting], plan: Plan) -> Followed:
+def tabulate(ways: list[list[Array]], follower: Follower, plan: Plan) -> Followed:
     """A step such as a softmax is rounded several times, and has one row."""
-    shown = [one for one in sightings if one.stretch.computing or one.wrong]
+    shown = [one for one in follower.sightings if one.stretch.computing or one.wrong]
     groups = groupby(shown, lambda sighting: _step_of(sighting.stretch))
-    layers = [_layer(step, list(group), plan) for step, group in groups]
+    cycles: Counter[str] = Counter()
+    for (node, _), count in follower.trace.cycles.items():
+        cycles[node] += count
+    layers = [_layer(step, list(group), plan, cycles) for step, group in groups]
     first = next((sighting for sighting in shown if sighting.wrong), None)
-    biased = any(sighting.bias and not sighting.misses for sighting in shown)
-    return Followed(ways, layers, _describe(first, plan) if first else None, biased)
+    # In 16 bits, a layer can be many steps off and the outputs still well within their tolerance.
+    biased = any(one.bias and (one.stretch.grid.is_8_bit or not one.misses) for one in shown)
+    fault = _describe(first, plan) if first else None
+    return Followed(ways, layers, fault, first is not None and first.stretch.is_sum, biased)
 
 
 def _step_of(stretch: Stretch) -> str:
@@ -31,9 +36,10 @@ def _names(step: str, plan: Plan) -> tuple[str, str]:
     return plan.modules.get(step, op if step == "op" else step), op
 
 
-def _layer(step: str, sightings: list[Sighting], plan: Plan) -> Layer:
+def _layer(step: str, sightings: list[Sighting], plan: Plan, cycles: Counter[str]) -> Layer:
     name, op = _names(step, plan)
     steps = [sighting.steps for sighting in sightings if sighting.steps is not None]
+    nodes = {node.name for sighting in sightings for node in sighting.stretch.nodes}
     return Layer(
         name=name,
         op=op,
@@ -41,6 +47,7 @@ def _layer(step: str, sightings: list[Sighting], plan: Plan) -> Layer:
         passed=not any(sighting.wrong for sighting in sightings) if steps else None,
         max_error_steps=max(steps, default=None),
         snr_db=sightings[-1].snr_db,
+        cycles=sum(cycles[node] for node in nodes) if nodes & cycles.keys() else None,
     )
 
 

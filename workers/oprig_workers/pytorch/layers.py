@@ -32,9 +32,9 @@ class Stretch:
         return [n for n in self.nodes if not (keeps_values(n.kind) or n.kind == "getitem")]
 
     @property
-    def is_exact_sum(self) -> bool:
+    def is_sum(self) -> bool:
         first, *rest = [node.kind.rstrip("_") for node in self.computing] or [""]
-        return self.grid.is_8_bit and first in SUMS and all(kind in CLAMPS for kind in rest)
+        return first in SUMS and all(kind in CLAMPS for kind in rest)
 
 
 def stretches(graph: Graph) -> dict[str, Stretch]:

@@ -132,7 +132,7 @@ class QuantizedOracle(FloatOracle):
                 inputs, Follower(self._stretches, trace, {}, past_faults=False)
             )
         ways = [list(map(to_numpy, r.values)) if isinstance(r, Ways) else [r] for r in results]
-        return tabulate(ways, follower.sightings, self._model.plan)
+        return tabulate(ways, follower, self._model.plan)
 
     def _next(self, instance: Instance) -> Instance:
         return instance if self._ordered else instance.fork()

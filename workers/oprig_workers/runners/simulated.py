@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from oprig.job.targets import Executed, Family, served_by
 from oprig_simulators import SimulatorError, Unsupported, ethosu, tosa, tosa_reference
 from oprig_workers.cases.arrays import Array
-from oprig_workers.programs.delegates import RunTosa, run_ethos_u, run_tosa
+from oprig_workers.programs.delegates import RunTosa, load_tosa, run_ethos_u, run_tosa
 from oprig_workers.programs.program import Delegate
 from oprig_workers.pte.shadow import UnwrittenRead
 from oprig_workers.runners.protocol import Execution, Launch
@@ -44,7 +44,7 @@ class _Simulators:
 
     def count_inputs(self, delegate: Delegate) -> int:
         graph = self._graph_of(delegate)
-        return len((ethosu.load(delegate.blob) if graph is None else tosa.load(graph)).inputs)
+        return len((ethosu.load(delegate.blob) if graph is None else load_tosa(graph)).inputs)
 
     def run(self, delegate: Delegate, arguments: Sequence[Array]) -> None:
         if (graph := self._graph_of(delegate)) is not None:

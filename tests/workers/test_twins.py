@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+
+from oprig_workers.judging.grid import Grid
+from oprig_workers.judging.twins import Allowed, nearest_layout
+
+INT8, INT16 = Grid(0.1, 0, -128, 127), Grid(0.1, 0, -32767, 32767)
+
+
+def allowed(real, grid=INT8, *, exact=False):
+    return Allowed(np.rint(real).astype(np.int16), real, real, grid, exact)
+
+
+def test_any_layout_that_a_lowering_gives_is_found():
+    rng = np.random.default_rng(0)
+    for _ in range(200):
+        shape = rng.integers(1, 6, rng.integers(1, 5))
+        own = (rng.integers(1, 120, shape) * (rng.random(shape) < rng.choice([0.2, 1]))).astype(
+            "i1"
+        )
+        theirs = own + (own > 0) * (rng.random(shape) < 0.1).astype("i1")
+        stored = theirs.transpose(rng.permutation(own.ndim))
+        stored = stored.reshape(-1) if rng.random() < 0.5 else stored[None]
+        assert abs(nearest_layout(stored, own) - own).sum() <= abs(theirs - own).sum()
+
+
+def test_a_tie_may_round_either_way_and_nothing_else_may_in_a_sum():
+    layer = allowed(np.array([2.5, 2.5, 7.4, -3.1]), exact=True)
+    assert layer.misses(np.array([2, 3, 7, -3])) == 0
+    assert layer.misses(np.array([2, 3, 8, -4])) == 2
+
+
+@pytest.mark.parametrize("grid", [INT8, INT16])
+def test_a_steady_step_is_a_bias_and_rounding_ties_up_is_not(grid):
+    real = np.random.default_rng(1).uniform(-100, 100, 50)
+    layer = allowed(real, grid)
+    assert (layer.misses(layer.own + 1), layer.misses(layer.own + 3)) == (0, 50)
+    assert layer.bias(layer.own + 1) == pytest.approx(1, abs=0.15)
+    ties = np.floor(real) + 0.5
+    assert allowed(ties, grid).bias(ties + 0.5) == 0
