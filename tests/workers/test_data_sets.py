@@ -12,6 +12,7 @@ from executorch.exir import to_edge
 from torch import nn
 
 from oprig import AsyncClient, Job
+from oprig.capture import capture
 from oprig.cli import main
 from oprig.diagnosis.worst_sample import on_worst_sample
 from oprig_workers.pipeline.data_set import TELLS_NOTHING
@@ -158,6 +159,17 @@ def test_several_inputs_keep_their_order_and_layout(client):
         "device": 5 / 6,
     }
     assert (result.compared, result.samples.worst, result.samples.agreement) == ("nothing", 4, None)
+
+
+def test_a_program_that_faults_names_the_sample(client):
+    table, first = nn.Embedding(3, 2), torch.tensor([0])
+    program = to_edge(torch.export.export(table, (first,))).to_executorch()
+    job, blobs = capture(program, samples=torch.tensor([0, 1, 7, 2]), target="portable")
+    for data in blobs.values():
+        client.upload(data)
+    record = client.run(job)
+    assert (outcome(record), record.result.message[:12]) == ("fail/run", "in sample 2,")
+    assert artifact(client, record, "input0.npy") == [7]
 
 
 def test_the_command_reports_accuracy_and_a_drop_is_a_regression(service, tmp_path):

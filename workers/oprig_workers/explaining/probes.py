@@ -50,6 +50,9 @@ class Prober:
         self.outputs = list(map(str, graph.outputs or ()))
         self._bench = bench
         self._fields = graph.to_json() | SETTINGS
+        if graph.samples:
+            # A part gives no scores for the model's classes.
+            self._fields["samples"] = graph.samples.to_json() | {"classes": None}
         self._seen: dict[tuple[str | None, ...], Probe] = {}
 
     def run(self, outputs: Sequence[str], runner: str | None = None) -> Probe:

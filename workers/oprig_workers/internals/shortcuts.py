@@ -6,11 +6,12 @@ off.
 
 import functools
 import linecache
-import os
 import pkgutil
 from contextlib import ExitStack
 from importlib.metadata import version
 from unittest import mock
+
+from oprig import settings
 
 CHECKED_ON = {"torch": "2.13.0", "torchao": "0.18.0", "executorch": "1.5.1"}
 # These have no bound, and each keeps a whole graph of every job, weights and all.
@@ -42,7 +43,7 @@ def _installed(tool: str) -> str:
 
 def wanted() -> bool:
     checked = all(_installed(tool) == number for tool, number in CHECKED_ON.items())
-    return checked and os.environ.get("OPRIG_SHORTCUTS", "1").lower() not in ("0", "off", "false")
+    return checked and bool(settings.SHORTCUTS.read())
 
 
 def apply() -> ExitStack:

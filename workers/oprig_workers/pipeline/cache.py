@@ -17,6 +17,7 @@ import numpy as np
 import torch
 from platformdirs import user_cache_path
 
+from oprig import settings
 from oprig.errors import Location
 from oprig.job.arguments import Operand, TorchName
 from oprig.job.schema import Job
@@ -29,7 +30,6 @@ from oprig_workers.pytorch.forms import Form
 from oprig_workers.pytorch.graphs import Constant, Graph, Node, Use
 from oprig_workers.pytorch.oracle import Calibrated
 
-DEFAULT_MIB = 2048
 # Any other field is part of the key, so a new one cannot be forgotten.
 NO_BEARING = {
     *("name", "labels", "priority", "timeout_s", "cache", "xfail"),
@@ -89,14 +89,10 @@ class Cache:
 
     @classmethod
     def from_environment(cls, toolchain: str) -> "Cache":
-        folder = os.environ.get("OPRIG_CACHE_DIR") or user_cache_path("oprig")
-        size = os.environ.get("OPRIG_CACHE_MIB") or str(DEFAULT_MIB)
-        if not size.isdecimal():
-            raise SystemExit(f"OPRIG_CACHE_MIB is {size!r}, and should be a whole number")
         # PyTorch's sums depend on the processor's vector width.
         processor = f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"
-        programs = Path(folder).expanduser().resolve() / "programs"
-        return cls(programs, int(size) * 2**20, f"{toolchain} {processor}")
+        programs = (settings.CACHE_DIR.read() or user_cache_path("oprig").resolve()) / "programs"
+        return cls(programs, settings.CACHE_MIB.read() * 2**20, f"{toolchain} {processor}")
 
     def get(self, key: str) -> Compiled | None:
         if not self.most_bytes:

@@ -11,7 +11,7 @@ from oprig_workers.cases.case import Case
 from oprig_workers.pipeline import direct_call, second_opinions
 from oprig_workers.pipeline.bench import Bench
 from oprig_workers.pipeline.compiled import compile_subject
-from oprig_workers.pipeline.data_set import Tally
+from oprig_workers.pipeline.data_set import Tally, naming_sample
 from oprig_workers.pipeline.inspection import inspect, within_budgets
 from oprig_workers.pipeline.journal import Journal
 from oprig_workers.pipeline.launching import Choice, choose_runner, launch_of
@@ -41,7 +41,8 @@ def execute(job: Job, bench: Bench, journal: Journal) -> None:
     try:
         choice = choose_runner(launch, bench.runners)
         journal.add(choice.facts)
-        if (worst := _run_and_judge(case, subject, launch, choice, journal)) is None:
+        tally = Tally(job, case, bench.limits)
+        if (worst := _run_and_judge(tally, subject, launch, choice, journal)) is None:
             return
         measured = worst.execution.measured
     finally:
@@ -54,14 +55,14 @@ def execute(job: Job, bench: Bench, journal: Journal) -> None:
 
 
 def _run_and_judge(
-    case: Case, subject: Subject, launch: Launch, choice: Choice, journal: Journal
+    tally: Tally, subject: Subject, launch: Launch, choice: Choice, journal: Journal
 ) -> Trial | None:
     """Gives the worst sample's trial, or None if the runner runs nothing."""
+    case = tally.case
     with journal.stage("run"):
         run, judge = choice.start(launch), Judge(subject, launch, choice, case.expected)
-    tally = Tally(launch.job, case)
     for number, inputs in enumerate(case.each_sample):
-        with journal.stage("run", samples_done=number):
+        with naming_sample(launch, number, inputs), journal.stage("run", samples_done=number):
             execution = run(inputs)
         if choice.executed == "nothing":
             journal.add(execution.facts)
