@@ -6,12 +6,12 @@ from operator import attrgetter
 import pytest
 
 import oprig
-from oprig import cli
+from oprig import cli, settings
+from oprig.job.limits import Limits
 from tests.serving import ROOT
 
 DOCS = sorted((ROOT / "docs").glob("*.md"))
 PAGES = [*sorted(ROOT.glob("*.md")), *DOCS]
-SOURCE = ("clients", "service", "workers", "simulators")
 
 
 def prose(page):
@@ -77,9 +77,14 @@ def variables_of(command, capsys):
 def test_the_table_of_settings_agrees_with_the_code(capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "1000")
     table = {name: row for name, row in rows("settings.md").items() if name.startswith("OPRIG_")}
-    files = (path for folder in SOURCE for path in (ROOT / folder).rglob("*.py"))
-    in_code = {name for path in files for name in re.findall(r"OPRIG_[A-Z_]+", path.read_text())}
     for command in cli.SUMMARIES:
-        in_code |= (flags := variables_of(command, capsys))
-        assert {name for name, row in table.items() if f"`{command}`" in row[1]} == flags, command
-    assert set(table) == in_code
+        listed = {name for name, row in table.items() if f"`{command}`" in row[1]}
+        assert listed == variables_of(command, capsys), command
+    assert set(table) == {one.variable for one in (*settings.ALL, *settings.limits_of(Limits))}
+
+
+def test_the_table_of_settings_has_the_limits_defaults():
+    table = rows("settings.md")
+    for name, default in Limits():
+        shown = table[f"OPRIG_{name.upper()}"][2].strip()
+        assert shown in (f"{default:,}", f"{default / 2**20:g} MiB"), name

@@ -34,6 +34,17 @@ def shell(script, cwd, **settings):
     return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
 
 
+def test_the_demos_table(service):
+    def cells(table):
+        """Vela's estimates may vary from one compile to the next."""
+        return [re.sub(r"[\d,]+ estimated", "estimated", row).split() for row in table.splitlines()]
+
+    done = shell("oprig run examples/first.yaml", ROOT, OPRIG_SERVER=service.url)
+    (shown,) = blocks("text")
+    missing = [row for row in cells(shown) if row not in cells(done.stdout)]
+    assert missing == [["…"]], done.stdout
+
+
 def test_the_curl_example(service, tmp_path):
     (script,) = [block for block in blocks("sh") if block.startswith("curl")]
     done = shell(script.replace("http://127.0.0.1:8000", service.url), tmp_path)
