@@ -2,11 +2,14 @@
 
 import difflib
 import heapq
-from collections.abc import Collection
+import json
+import re
+from collections.abc import Collection, Mapping
 
 MOST_LISTED = 16
 MOST_QUOTED = 80
 MOST_COMPARED = 40
+PLAIN = re.compile(r"16a8w|(?!(y|n|yes|no|on|off|true|false|null)$)[a-z_][\w.]*", re.IGNORECASE)
 
 
 def shorten(text: str, most: int = MOST_QUOTED) -> str:
@@ -21,6 +24,15 @@ def quote(value: object) -> str:
 def printable(text: str) -> str:
     """Spell out control characters, so that a name cannot move the cursor or forge a line."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def in_yaml(value: object) -> str:
+    """Settings on one line, to be pasted. YAML 1.1 and 1.2 read them alike."""
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{in_yaml(k)}: {in_yaml(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, float):
+        return re.sub(r"^(-?\d+)e", r"\1.0e", repr(value))
+    return value if isinstance(value, str) and PLAIN.fullmatch(value) else json.dumps(value)
 
 
 def unknown(kind: str, name: object, known: Collection[str]) -> str:

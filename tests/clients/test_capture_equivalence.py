@@ -151,9 +151,12 @@ def make_cases():
 
 
 CASES = make_cases()
+# These are also brought already quantized.
+BROUGHT = ("inverted residual", "buffers", "state", "several outputs")
 
 
 def compile_directly(case, quantized):
+    """Gives the program, and the exported module that it was lowered from."""
     module = copy.deepcopy(case.module).eval()
     exported = torch.export.export(module, case.args, case.kwargs)
     partitioner = TOSAPartitioner(TosaCompileSpec("TOSA-1.0+FP"))
@@ -174,7 +177,7 @@ def compile_directly(case, quantized):
         compile_config=EdgeCompileConfig(_check_ir_validity=False),
     )
     passes = [InitializedMutableBufferPass(list(exported.graph_signature.buffers))]
-    return edge.to_executorch(ExecutorchBackendConfig(passes=passes))
+    return edge.to_executorch(ExecutorchBackendConfig(passes=passes)), exported
 
 
 def submit(client, module, case, **fields):
@@ -213,15 +216,17 @@ def test_capture_gives_the_partition_and_bits_of_a_direct_compile(client, name, 
     samples = case.samples if case.kwargs else [args for args, _ in case.samples]
     quantize = quantized and {"calibration": samples}
     queued = submit(client, case.module.eval(), case, quantize=quantize, **fields)
-    own = compile_directly(case, quantized)
+    own, exported = compile_directly(case, quantized)
+    as_it_is = [submit(client, exported, case, **fields)] if quantized and name in BROUGHT else []
     direct = client.wait(submit(client, own, case, **fields))
-    captured = client.wait(queued)
 
-    got = outputs(client, captured)
-    assert captured.result.delegation.count > 0
-    assert partition(client.artifact(captured, "program.pte")) == partition(own.buffer)
-    assert got == outputs(client, direct)
-    assert captured.result.cause != "mismatch", captured.result.message
+    for captured in map(client.wait, [queued, *as_it_is]):
+        # A job that has the model gives its state too, after what it returns.
+        got = outputs(client, captured)[: sum(not o.writes for o in captured.result.outputs)]
+        assert captured.result.delegation.count > 0
+        assert partition(client.artifact(captured, "program.pte")) == partition(own.buffer)
+        assert got == outputs(client, direct)
+        assert captured.result.cause != "mismatch", captured.result.message
 
 
 def test_a_fault_that_depends_on_how_a_buffer_is_held_is_found(client):

@@ -1,4 +1,4 @@
-"""Write the table of ATen ops that a job may call, from the installed PyTorch's schemas.
+"""Write the table of ops that a job may call, from the installed PyTorch's schemas.
 
 The service checks jobs against it, so that it needs no torch of its own.
 """
@@ -9,6 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import torch.ao.quantization.fx._decomposed
+
+from oprig.job.ops import CALLABLE_OPS
 
 TABLE = Path(__file__).parents[2] / "clients" / "oprig" / "job" / "ops.json"
 
@@ -97,7 +100,16 @@ def render() -> str:
             allowed[op] = usable
         else:
             refused[op] = next(iter(rows.values()))
-    return f'{{"allowed": {_one_per_line(allowed)},\n"refused": {_one_per_line(refused)}}}\n'
+    # Only now, as ExecuTorch adds to ATen's ops too.
+    import executorch.exir.passes.dim_order_ops_registry  # noqa: F401
+
+    parts: dict[str, Any] = {"allowed": allowed, "refused": refused}
+    for name, ops in CALLABLE_OPS.items():
+        # The other overloads take scales that are computed at run time, which no NPU can do.
+        defaults = {op: getattr(getattr(torch.ops, name), op).default for op in ops}
+        parts[name] = {op: {"default": describe(default)} for op, default in defaults.items()}
+    listed = (f'"{name}": {_one_per_line(rows)}' for name, rows in parts.items())
+    return "{" + ",\n".join(listed) + "}\n"
 
 
 def _one_per_line(rows: dict[str, Any]) -> str:

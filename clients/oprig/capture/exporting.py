@@ -1,5 +1,6 @@
 """From what the user has to an `ExportedProgram`, and the tensors that a call feeds it."""
 
+import importlib
 import inspect
 import zipfile
 from collections.abc import Callable, Mapping
@@ -8,6 +9,7 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 import torch
+import torch.ao.quantization.fx._decomposed  # A quantized program cannot load without these ops.
 from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind
 from torch.utils import _pytree as pytree
@@ -125,6 +127,11 @@ def export(module: Any, call: Arguments) -> ExportedProgram:
             f"not {quote(module)}"
         )
     root = as_module(module)
+    if any(name.startswith("activation_post_process_") for name, _ in root.named_children()):
+        raise CaptureError(
+            "the model is prepared for quantizing, and still has its observers: "
+            "check `convert_pt2e(model)`"
+        )
     try:
         return torch.export.export(root, call.args, call.kwargs, strict=False)
     except Exception as error:
@@ -161,8 +168,12 @@ def load(file: IO[bytes]) -> ExportedProgram:
     with zipfile.ZipFile(file) as archive:
         if any(name.endswith("/data.pkl") for name in archive.namelist()):
             raise CaptureError(f"{problem}: torch.save or torch.jit.save wrote it")
+        graphs = [archive.read(name) for name in archive.namelist() if name.endswith(".json")]
     file.seek(0)
     try:
+        if any(b"dim_order_ops." in graph for graph in graphs):
+            # Arm's quantizer has put one of ExecuTorch's own ops there.
+            importlib.import_module("executorch.exir.passes.dim_order_ops_registry")
         return torch.export.load(file)
     except Exception as error:
         raise CaptureError(f"torch {torch.__version__} cannot load it: {_reason(error)}") from error

@@ -26,11 +26,14 @@ from oprig.capture.exporting import (
 from oprig.capture.feeding import feed_with_samples, first_sample
 from oprig.capture.programs import needs_program
 from oprig.errors import CaptureError, InvalidRequest
+from oprig.job.ops import CALLABLE_OPS, QUANTIZED, is_quantizing
+from oprig.job.schemes import ARM_MARK
+from oprig.job.training import LEAVE_TRAINING
 from oprig.spelling import quote
 
 # Why a graph cannot hold an op, by the op's namespace or name.
 OBSTACLES = {
-    "quantized_decomposed": "the module is already quantized, and a graph holds ATen ops only",
+    QUANTIZED: "a graph holds static quantization only, by tensor or by channel",
     "cond": "a graph has no control flow",
     "while_loop": "a graph has no control flow",
     "wrap_with_set_grad_enabled": (
@@ -38,6 +41,14 @@ OBSTACLES = {
         "There is none if you export, here and for the device, under torch.no_grad()"
     ),
 }
+AS_AN_INPUT = "Draw them outside the model, and give them as an input"
+# `move_exported_model_to_eval` loses the quantizer's mark, so the step would stay on the CPU.
+IN_THE_GRAPH = (
+    "Or, now that it is quantized, turn dropout off in its graph: "
+    "`[n.update_arg(2, False) for n in model.graph.nodes if 'dropout' in str(n.target)]; "
+    "model.recompile()`"
+)
+BESIDE_ATEN = {f"{space}.{op}.default" for space, ops in CALLABLE_OPS.items() for op in ops}
 WRITES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION, OutputKind.USER_INPUT_MUTATION)
 
 
@@ -78,8 +89,16 @@ def explain_refusal(error: InvalidRequest, steps: list[dict[str, Any]]) -> None:
     match problem.location:
         case ("graph", int(index), *_):
             if "random numbers" in problem.message:
-                raise CaptureError(f"{problem.message}. For dropout, call eval() first") from None
+                # Only an op that training turns on has a switch.
+                advice = _leaving_training(steps) if "unless" in problem.message else AS_AN_INPUT
+                raise CaptureError(f"{problem.message}. {advice}") from None
             raise needs_program(steps[index]["op"], problem.message) from None
+
+
+def _leaving_training(steps: list[dict[str, Any]]) -> str:
+    quantized = any(is_quantizing(step["op"]) for step in steps)
+    more = IN_THE_GRAPH if quantized else "F.dropout also needs `training=self.training`"
+    return f"The model is in training mode: {LEAVE_TRAINING}. {more}"
 
 
 def _refuse_dynamic_shapes(program: ExportedProgram) -> None:
@@ -147,13 +166,17 @@ class _Graph:
         if op is operator.getitem:
             self._references[node.name] = f"{self._argument(node.args[0], node)}[{node.args[1]}]"
             return
-        if not isinstance(op, torch._ops.OpOverload) or op.namespace != "aten":
+        is_aten = isinstance(op, torch._ops.OpOverload) and op.namespace == "aten"
+        if not is_aten and str(op) not in BESIDE_ATEN:
             raise _obstacle(node)
         self._references[node.name] = f"${node.name}"
         step = {"name": node.name, "op": str(op), "args": self._argument(node.args, node)}
         kwargs = {name: self._argument(value, node) for name, value in node.kwargs.items()}
         optional = {"kwargs": kwargs, "module": module_path(node)}
-        self.steps.append(step | {name: value for name, value in optional.items() if value})
+        step |= {name: value for name, value in optional.items() if value}
+        if (mark := node.meta.get("custom", {}).get(ARM_MARK)) is not None:
+            step["quantized"] = mark["quantized"]
+        self.steps.append(step)
 
     def _argument(self, value: Any, node: Node) -> Any:
         if isinstance(value, Node):

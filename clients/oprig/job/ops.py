@@ -1,4 +1,4 @@
-"""The ATen ops that a job may call, read from a table that is generated from their schemas."""
+"""The ops that a job may call, read from a table that is generated from their schemas."""
 
 import functools
 import json
@@ -8,9 +8,10 @@ from typing import Any
 
 from oprig.spelling import unknown
 
+QUANTIZED = "quantized_decomposed"
 # Ops outside ATen that quantizing and lowering bring into a graph.
 LOWERED_OPS = {
-    "quantized_decomposed": (
+    QUANTIZED: (
         "quantize_per_tensor",
         "dequantize_per_tensor",
         "quantize_per_channel",
@@ -18,6 +19,8 @@ LOWERED_OPS = {
     ),
     "dim_order_ops": ("_to_dim_order_copy", "_clone_dim_order", "_empty_dim_order"),
 }
+# Those of them that a model holds once it is quantized. Arm's quantizer casts indices to int32.
+CALLABLE_OPS = {QUANTIZED: LOWERED_OPS[QUANTIZED], "dim_order_ops": ("_to_dim_order_copy",)}
 # What the edge dialect calls an ATen op, where that is not just the name with `_copy`.
 EDGE_NAMES = {"_to_copy": "_to_dim_order_copy", "clone": "_clone_dim_order"}
 
@@ -41,9 +44,10 @@ class Overload:
     """PyTorch takes a plain number for a tensor here, as in `x + 1`."""
     random_unless: dict[str, bool]
     """The switches that turn its randomness off, and whether each is off by default."""
+    namespace: str = "aten"
 
     def __str__(self) -> str:
-        return f"{self.op}.{self.name}"
+        return f"{self.namespace}.{self.op}.{self.name}".removeprefix("aten.")
 
     @property
     def signature(self) -> str:
@@ -59,9 +63,23 @@ def _table() -> dict[str, Any]:
     return table
 
 
+def _dotted(text: str) -> str:
+    return text.strip().replace("::", ".").removeprefix("torch.").removeprefix("ops.")
+
+
+def namespace_of(text: str) -> str:
+    first = _dotted(text).partition(".")[0]
+    return first if first in CALLABLE_OPS else "aten"
+
+
+def is_quantizing(text: str) -> bool:
+    """Whether this names an op that only a quantized graph holds. ATen has some of their names."""
+    return namespace_of(text) == QUANTIZED
+
+
 def split_name(text: str) -> tuple[str, str | None]:
     """Split any spelling of an op into its name and its overload, if it has one."""
-    name = text.strip().replace("::", ".").removeprefix("torch.").removeprefix("ops.")
+    name = _dotted(text)
     for namespace in ("aten", *LOWERED_OPS):
         name = name.removeprefix(f"{namespace}.")
     op, dot, overload = name.partition(".")
@@ -71,11 +89,12 @@ def split_name(text: str) -> tuple[str, str | None]:
 def find_overloads(text: str) -> list[Overload]:
     """Give the overloads that a name can mean, in the order in which to try them."""
     op, wanted = split_name(text)
-    if op in _table()["refused"]:
+    namespace = namespace_of(text)
+    if namespace == "aten" and op in _table()["refused"]:
         raise ValueError(f"aten.{op} is not allowed: {_table()['refused'][op]}")
-    if op not in _table()["allowed"]:
-        raise ValueError(unknown("op", op, _table()["allowed"]))
-    overloads = _overloads(op)
+    if op not in _rows(namespace):
+        raise ValueError(unknown("op", op, _rows(namespace)))
+    overloads = _overloads(namespace, op)
     if wanted is None:
         return list(overloads.values())
     if wanted not in overloads:
@@ -83,8 +102,13 @@ def find_overloads(text: str) -> list[Overload]:
     return [overloads[wanted]]
 
 
+def _rows(namespace: str) -> dict[str, Any]:
+    rows: dict[str, Any] = _table()["allowed" if namespace == "aten" else namespace]
+    return rows
+
+
 @functools.cache
-def _overloads(op: str) -> dict[str, Overload]:
+def _overloads(namespace: str, op: str) -> dict[str, Overload]:
     return {
         name: Overload(
             op,
@@ -93,8 +117,9 @@ def _overloads(op: str) -> dict[str, Overload]:
             tuple(row["returns"]),
             row.get("takes_numbers", False),
             row.get("random_unless", {}),
+            namespace,
         )
-        for name, row in _table()["allowed"][op].items()
+        for name, row in _rows(namespace)[op].items()
     }
 
 

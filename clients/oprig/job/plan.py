@@ -38,6 +38,8 @@ class Plan:
     """For each sample, the tensors that stand in for operands."""
     modules: dict[str, str]
     """By step, the path of the module that makes the call, where the job gives one."""
+    marks: dict[str, bool]
+    """By step, its `quantized`, where the job gives that."""
 
 
 def plan_job(job: Outline) -> Plan:
@@ -56,9 +58,10 @@ def plan_job(job: Outline) -> Plan:
     for call in calls.values():
         operands |= {found.location: found for found in _operands_in([*call.arguments.values()])}
     ordered = sorted(operands.values(), key=_input_order)
-    steps = zip(calls, job.graph or (), strict=False)
+    steps = list(zip(calls, job.graph or (), strict=False))
     modules = {name: step.module for name, step in steps if step.module}
-    return Plan(ordered, calls, outputs, _plan_calibration(job, ordered), modules)
+    marks = {name: step.quantized for name, step in steps if step.quantized is not None}
+    return Plan(ordered, calls, outputs, _plan_calibration(job, ordered), modules, marks)
 
 
 def _input_order(operand: Operand) -> tuple[bool, Location]:

@@ -3,8 +3,11 @@
 import hashlib
 from typing import Self
 
+from pydantic import Field
+
 from oprig.job.fields import Answer
-from oprig.job.schema import Job, Quantize, Scheme
+from oprig.job.schema import Job, Quantize
+from oprig.job.schemes import LayerScheme, Scheme
 from oprig.job.targets import Family
 
 STOCK_INI = "Arm/vela.ini"
@@ -21,6 +24,8 @@ class Quantizer(Answer):
     epsilon: float
     """The least scale of an activation."""
     calibration_samples: int
+    layers: dict[str, LayerScheme] = Field(default_factory=dict)
+    """Those with a scheme of their own, or false for floats."""
 
     @classmethod
     def of(cls, settings: Quantize) -> Self:
@@ -30,6 +35,7 @@ class Quantizer(Answer):
             symmetric_io=settings.symmetric_io,
             epsilon=settings.epsilon or EPSILON[settings.scheme],
             calibration_samples=len(settings.calibration) or 1,
+            layers=settings.layers,
         )
 
 
@@ -83,6 +89,7 @@ class Recipe(Answer):
     """On TOSA and VGF. On an Ethos-U, ExecuTorch derives it from the target."""
     vela: Vela | None = None
     quantizer: Quantizer | None = None
+    """Null for a model in floats, and for one that was already quantized."""
 
     @classmethod
     def of(cls, job: Job) -> Self:

@@ -16,16 +16,17 @@ from pydantic import (
 
 from oprig.errors import InvalidRequest, Location
 from oprig.job.fields import Count, Digest, Labels, Name, Request, Text, one_of
-from oprig.job.ops import check_graph_op, split_name
+from oprig.job.ops import check_graph_op, is_quantizing, namespace_of, split_name
 from oprig.job.options import Options
 from oprig.job.plan import Outline, Plan, plan_job
 from oprig.job.samples import Samples
+from oprig.job.schemes import LayerScheme, extensions_in, layers_by_step, scheme_in
+from oprig.job.schemes import Scheme as Scheme
 from oprig.job.step import Step
 from oprig.job.targets import AUTO, RUNNERS, Executed, Target, check_runner, read_target
 from oprig.job.tensor import Argument, Tensor, tensors_in
 from oprig.spelling import quote, unknown
 
-Scheme = Literal["int8", "16a8w"]
 Priority = Literal["low", "normal", "high"]
 # In the order in which they are looked for: a result names the first that applies.
 FailureCause = Literal[
@@ -44,13 +45,21 @@ class ProgramBlob(Request):
     blob: Digest
 
 
+def _none_as_empty(value: Any) -> Any:
+    return [] if value is None else value
+
+
 class Quantize(Request):
     scheme: Annotated[Scheme, one_of("scheme", Scheme)] = "int8"
     per_channel: bool = True
     symmetric_io: bool = False
     epsilon: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
     """The least scale of an activation."""
-    calibration: list[list[Argument]] = Field(default_factory=list)
+    layers: dict[Name, LayerScheme] = Field(default_factory=dict)
+    """Another scheme, or false for floats, by a module's path or a step's name."""
+    calibration: Annotated[list[list[Argument]], BeforeValidator(_none_as_empty)] = Field(
+        default_factory=list
+    )
     """Samples of the inputs. By default, the inputs themselves."""
 
 
@@ -156,7 +165,7 @@ class Job(Request):
     target: Annotated[str, StringConstraints(max_length=200), AfterValidator(_check_target)]
     """`tosa`, `ethos-u55`, `ethos-u85-256`, `TOSA-1.0+INT+int16` and so on."""
     quantize: Annotated[bool | Scheme | Quantize | None, BeforeValidator(_read_quantize)] = None
-    """By default, true where the target is integer-only."""
+    """By default, true where the target is integer-only and the graph is not yet quantized."""
     options: Options = Options()
     runner: Annotated[str, AfterValidator(check_runner)] = "auto"
     """`auto`, `numpy`, `fvp`, `vulkan`, `executorch`, `tosa`, `tosa-reference` or `none`."""
@@ -214,8 +223,8 @@ class Job(Request):
         for location, wrong, message in self._contradictions():
             if wrong:
                 raise InvalidRequest.at(tuple(location.split(".")), message)
-        # Both raise for what they cannot resolve.
-        _ = self.canonical_target, self.plan
+        # These raise for what they cannot resolve.
+        _ = self.canonical_target, self.plan, self.layers_by_step
         if self.samples:
             self.samples.check_against(self.plan.operands)
         return self
@@ -264,6 +273,13 @@ class Job(Request):
                 self.expect.max_accuracy_drop is not None and self.program,
                 "a program has no float model to compare with; use `min_accuracy`",
             ),
+            ("op", self.op and namespace_of(self.op) != "aten", "only a graph can hold this op"),
+            (
+                "quantize",
+                self.quantize and self.is_already_quantized,
+                "the model is already quantized, and is compiled as it is; leave `quantize` out, "
+                "or give the float model",
+            ),
             ("outputs", self.program and self.outputs, compiled),
             ("expect.aten_ops", self.program and self.expect.aten_ops, compiled),
             ("expect.edge_ops", self.program and self.expect.edge_ops, compiled),
@@ -271,6 +287,11 @@ class Job(Request):
                 "quantize",
                 self.quantization and (target.profiles == ("FP",) or target.family == "portable"),
                 f"{target.name} has no quantizer",
+            ),
+            (
+                "target",
+                self.is_already_quantized and target.profiles == ("FP",),
+                f"the model is already quantized, and {target.name} has no integers",
             ),
         ]
 
@@ -290,12 +311,27 @@ class Job(Request):
             return self.quantize
         if isinstance(self.quantize, str):
             return Quantize(scheme=self.quantize)
-        wanted = read_target(self.target).integer_only if self.quantize is None else self.quantize
-        return Quantize() if wanted else None
+        by_default = read_target(self.target).integer_only and not self.is_already_quantized
+        return Quantize() if (by_default if self.quantize is None else self.quantize) else None
+
+    @cached_property
+    def layers_by_step(self) -> dict[str, str]:
+        """For each step that `quantize.layers` covers, its key there."""
+        return layers_by_step(self.quantization.layers if self.quantization else {}, self.plan)
+
+    @property
+    def step_schemes(self) -> dict[str, LayerScheme]:
+        """`quantize.layers`, by step."""
+        layers = self.quantization.layers if self.quantization else {}
+        return {step: layers[name] for step, name in self.layers_by_step.items()}
+
+    @cached_property
+    def is_already_quantized(self) -> bool:
+        return any(is_quantizing(step.op) for step in self.graph or ())
 
     @property
     def is_quantized(self) -> bool:
-        return self.quantization is not None
+        return self.quantization is not None or self.is_already_quantized
 
     @property
     def is_ordered(self) -> bool:
@@ -303,6 +339,8 @@ class Job(Request):
 
     @property
     def scheme(self) -> str:
+        if self.is_already_quantized:
+            return scheme_in(self.plan)
         return self.quantization.scheme if self.quantization else "float"
 
     @cached_property
@@ -311,9 +349,10 @@ class Job(Request):
         target = read_target(self.target)
         if target.family != "tosa":
             return target
-        profiles = target.profiles or ("INT" if self.quantization else "FP",)
-        int16 = ["int16"] if self.scheme == "16a8w" else []
-        extensions = (*target.extensions, *map(str.lower, self.options.tosa_extensions), *int16)
+        profiles = target.profiles or ("INT" if self.is_quantized else "FP",)
+        needed = ["int16"] * ("16a8w" in (self.scheme, *self.step_schemes.values()))
+        needed += extensions_in(self.plan) if "INT" in profiles else []
+        extensions = (*target.extensions, *map(str.lower, self.options.tosa_extensions), *needed)
         try:
             return target.with_tosa(profiles, extensions)
         except ValueError as error:

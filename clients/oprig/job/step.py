@@ -17,3 +17,6 @@ class Step(Request):
     kwargs: dict[str, Argument] = Field(default_factory=dict)
     module: Name | None = None
     """The path of the module that makes the call, such as `layer1.0.conv1`."""
+    quantized: bool | None = None
+    """In a graph that is already quantized: true for a step that Arm's quantizer has marked as
+    quantized, and false for one that it was told to leave in floats."""

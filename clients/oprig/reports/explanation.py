@@ -2,11 +2,10 @@
 
 import math
 from collections import Counter
-from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 
 from oprig.protocol.records import JobRecord, RunRecord
 from oprig.protocol.result import Explanation, Output, Result
-from oprig.rules.symptom import changes_shape
+from oprig.reports.tolerances import passing_tolerance
 
 MOST_LISTED = 8
 
@@ -41,14 +40,7 @@ def explain(result: Result) -> list[str]:
         lines += [f"on the CPU: {op}: {reason}" for op, reason in host_ops][:MOST_LISTED]
     wrong = [output for output in result.outputs if output.passed is False]
     lines += [_explain_output(output) for output in wrong[:MOST_LISTED] if output.worst]
-    if wrong:
-        lines.append(_passing_atol(result, wrong))
-    checked = [output.quantization for output in result.outputs if output.quantization]
-    reshaped = changes_shape(result.cause, result.outputs)
-    if result.cause == "quantization" and checked and not reshaped:
-        frobenius = _rounded(max(error.frobenius for error in checked), ROUND_CEILING)
-        cosine = _rounded(min(error.cosine for error in checked), ROUND_FLOOR)
-        lines.append(f"would pass with tolerance: {{frobenius: {frobenius}, cosine: {cosine}}}")
+    lines += filter(None, [passing_tolerance(result)])
     lines += describe_explanation(result.explanation) if result.explanation else []
     return lines + [f"note: {note}" for note in result.notes]
 
@@ -68,21 +60,3 @@ def _explain_output(output: Output) -> str:
         f"{math.prod(output.shape)} wrong, max error {describe_error(output)}; "
         f"worst at {output.worst.index}: got {output.worst.got}, want {output.worst.want}"
     )
-
-
-def _passing_atol(result: Result, wrong: list[Output]) -> str:
-    given, first = result.tolerance, wrong[0]
-    atol, rtol = first.atol or given.atol or 0, first.rtol or given.rtol or 0
-    used = f"applied: atol {atol:.3g}, rtol {rtol:.3g}, qtol {given.qtol:g}"
-    # A job's own `atol` replaces the default of the outputs that passed, too.
-    needed = [output.least_atol for output in result.outputs if output.least_atol is not None]
-    if any(output.least_atol is None for output in wrong):
-        return f"no tolerance would pass: shapes, dtypes, integers, inf and nan are exact ({used})"
-    return f"would pass with tolerance: {{atol: {_rounded(max(needed), ROUND_CEILING)}}} ({used})"
-
-
-def _rounded(value: float, direction: str) -> str:
-    """Three digits, rounded to the side on which the figure still passes."""
-    if not math.isfinite(value):
-        return "null"
-    return f"{float(Context(prec=3, rounding=direction).create_decimal_from_float(value)):g}"

@@ -1,4 +1,4 @@
-"""Post-training quantization, with Arm's quantizer for the target."""
+"""Post-training quantization, with Arm's quantizer for the target, unless the user has done it."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,13 +11,14 @@ from executorch.backends.arm.quantizer.arm_quantizer import (
 )
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
-from oprig.job.recipe import Recipe
-from oprig.job.schema import Job
+from oprig.job.recipe import EPSILON
+from oprig.job.schema import Job, Quantize
+from oprig.job.schemes import Scheme
 from oprig_workers.cases.arrays import Array
 from oprig_workers.cases.case import Case
 from oprig_workers.compiling.backends import BACKENDS
 from oprig_workers.pytorch.forms import Form
-from oprig_workers.pytorch.model import Model, export
+from oprig_workers.pytorch.model import STEP, Model, export
 from oprig_workers.pytorch.oracle import Calibrated
 from oprig_workers.pytorch.tensors import magnitudes, to_numpy, to_torch
 
@@ -27,6 +28,7 @@ def quantize(
 ) -> tuple[torch.nn.Module, Calibrated]:
     # With guards in the graph, the Arm passes fail on masked_fill and avg_pool2d.
     exported = export(model, case.inputs).module(check_guards=False)
+    _group_by_scheme(exported, job)
     prepared = prepare_pt2e(exported, _quantizer(job))
     rewritten = Form.of(model, prepared)
     reach = _calibrate(prepared, case.calibration, has_state=bool(model.state))
@@ -36,6 +38,21 @@ def quantize(
         max(float(magnitudes(array).max(initial=0)) for array in arrays) for arrays in by_input
     ]
     return converted, Calibrated(Form.of(model, converted), rewritten, reach, peaks)
+
+
+def as_quantized(model: Model, case: Case) -> tuple[torch.nn.Module, Calibrated]:
+    """For a model that the user has quantized."""
+    module = export(model, case.inputs).module(check_guards=False)
+    return module, Calibrated(Form.of(model, module))
+
+
+def _group_by_scheme(module: torch.fx.GraphModule, job: Job) -> None:
+    """Put steps in a module that is named for their scheme. Arm's decompositions keep that path."""
+    schemes = job.step_schemes
+    for node in module.graph.nodes:
+        step = node.meta.get("custom", {}).get(STEP)
+        if node.op == "call_function" and step in schemes:
+            node.meta["nn_module_stack"] = {"layer": (str(schemes[step]), "torch.nn.Module")}
 
 
 def _calibrate(
@@ -60,15 +77,24 @@ def _wider(one: Array, other: Array) -> Array:
 
 
 def _quantizer(job: Job) -> Any:
-    recipe, backend = Recipe.of(job).quantizer, BACKENDS[job.canonical_target.family]
-    assert recipe is not None
-    if recipe.scheme == "16a8w":
-        config = get_symmetric_a16w8_quantization_config(recipe.per_channel, epsilon=recipe.epsilon)
-    else:
-        config = get_symmetric_quantization_config(recipe.per_channel, eps=recipe.epsilon)
+    settings, backend = job.quantization, BACKENDS[job.canonical_target.family]
+    assert settings is not None
+    config = _config(settings.scheme, settings)
     quantizer = backend.quantizer(backend.spec(job))
     quantizer.set_global(config)
-    if recipe.symmetric_io:
+    for scheme in dict.fromkeys(settings.layers.values()):
+        quantizer.set_module_name(str(scheme), _config(scheme, settings) if scheme else None)
+    if settings.symmetric_io:
         # This is all that upstream's `symmetric_io_quantization` does.
         quantizer.set_io(config)
+    elif settings.layers:
+        # Or the global scheme would round the inputs and outputs too, whichever layer has them.
+        quantizer.set_io(None)
     return quantizer
+
+
+def _config(scheme: Scheme, settings: Quantize) -> Any:
+    epsilon = settings.epsilon or EPSILON[scheme]
+    if scheme == "16a8w":
+        return get_symmetric_a16w8_quantization_config(settings.per_channel, epsilon=epsilon)
+    return get_symmetric_quantization_config(settings.per_channel, eps=epsilon)

@@ -8,7 +8,7 @@ from oprig_workers.compiling.backends import BACKENDS
 from oprig_workers.compiling.build import Compiled
 from oprig_workers.compiling.failures import compiler_failures
 from oprig_workers.compiling.lowering import lower
-from oprig_workers.compiling.quantizing import quantize
+from oprig_workers.compiling.quantizing import as_quantized, quantize
 from oprig_workers.judging.expectations import check_graphs
 from oprig_workers.messages.facts import Facts
 from oprig_workers.pipeline.bench import Bench
@@ -19,6 +19,7 @@ from oprig_workers.pte import reading
 from oprig_workers.pytorch.graphs import constant_name
 from oprig_workers.pytorch.model import Model, ask_pytorch, export
 from oprig_workers.pytorch.oracle import FloatOracle, QuantizedOracle
+from oprig_workers.pytorch.widths import unheeded
 
 INITIALIZED = (
     "The program was exported with InitializedMutableBufferPass. Yours needs that pass too, or its "
@@ -53,7 +54,8 @@ def compile_subject(job: Job, case: Case, bench: Bench, stage: Stages) -> Subjec
     facts = Facts(
         cached=bool(cached),
         findings=list(check_graphs(job.expect, build.aten_ops, build.edge_ops)),
-        notes=[INITIALIZED] * any(isinstance(name, str) for name in build.written),
+        notes=[INITIALIZED] * any(isinstance(name, str) for name in build.written)
+        + (unheeded(job, compiled.forms.quantized.graph) if compiled.forms else []),
     )
     places = [*returned, *written]
     return Subject(program, build.host_ops, oracle, places, build.sources, build.origins, facts)
@@ -66,6 +68,9 @@ def _compile(job: Job, case: Case, model: Model, stage: Stages) -> Compiled:
     if backend and job.quantization:
         with stage("quantize"), compiler_failures():
             module, forms = quantize(job, model, case)
+    elif job.is_already_quantized:
+        with stage("compile"), compiler_failures():
+            module, forms = as_quantized(model, case)
     with stage("compile"), compiler_failures():
         exported = export(module, case.inputs)
         state = list(exported.graph_signature.buffers) if model.state else []

@@ -2,6 +2,7 @@
 
 from oprig.job.recipe import Recipe
 from oprig.job.schema import Job
+from oprig.job.training import LEAVE_TRAINING, normalizing_by_batch
 from oprig_workers.cases import arrays
 from oprig_workers.cases.case import Case, build_case
 from oprig_workers.compiling.backends import BACKENDS
@@ -10,12 +11,25 @@ from oprig_workers.pipeline.bench import Bench
 from oprig_workers.pipeline.journal import Stages
 from oprig_workers.pytorch.step_values import save_values
 
+FOREIGN = (
+    "The model was not quantized by Arm's quantizer, and Arm's back end takes only the steps that "
+    "this has marked. Quantize it with `{}`, or check the float model."
+)
+TRAINING = (
+    "The model is in training mode, so `{}` normalizes by each input's own statistics, and changes "
+    "its running ones. Unless you mean that, {}."
+)
+
 
 def describe(job: Job) -> Facts:
     target = job.canonical_target
     backend = BACKENDS.get(target.family)
     unused = sorted(job.options.model_fields_set - (backend.options if backend else set()))
     notes = [f"options.{name} has no effect on {target.name}." for name in unused]
+    if backend and job.is_already_quantized and not job.plan.marks:
+        notes.append(FOREIGN.format(backend.quantizer.__name__))
+    if job.graph and (norm := next(normalizing_by_batch(job.plan), None)):
+        notes.append(TRAINING.format(job.plan.modules.get(norm, norm), LEAVE_TRAINING))
     return Facts(
         notes=[target.note, *notes] if target.note else notes,
         recipe=None if job.program or job.out else Recipe.of(job),

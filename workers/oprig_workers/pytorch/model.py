@@ -3,7 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+# These two define the ops that a quantized graph holds beside ATen's.
+import executorch.exir.passes.dim_order_ops_registry  # noqa: F401
 import torch
+import torch.ao.quantization.fx._decomposed
 from torch.fx.traceback import annotate, preserve_node_meta
 from torch.utils._pytree import tree_leaves
 
@@ -11,6 +14,7 @@ from oprig.errors import Location
 from oprig.job.arguments import Call, Operand, StepResult, TorchName
 from oprig.job.limits import Limits
 from oprig.job.plan import Plan
+from oprig.job.schemes import ARM_MARK
 from oprig_workers.cases.arrays import Array
 from oprig_workers.cases.case import Case
 from oprig_workers.messages.stop import Stop
@@ -22,7 +26,8 @@ NODE = "oprig_node"
 
 
 def aten_op(call: Call) -> Any:
-    return getattr(getattr(torch.ops.aten, call.overload.op), call.overload.name)
+    namespace = getattr(torch.ops, call.overload.namespace)
+    return getattr(getattr(namespace, call.overload.op), call.overload.name)
 
 
 class Evaluation:
@@ -98,7 +103,8 @@ class Model(torch.nn.Module):
         constants = {at: getattr(self, name) for at, name in self._names.items()}
         evaluation = Evaluation(dict(zip(self.fed, inputs, strict=True)) | constants)
         for name, call in self.plan.calls.items():
-            with annotate({STEP: name}):
+            mark = self.plan.marks.get(name)
+            with annotate({STEP: name} | ({} if mark is None else {ARM_MARK: {"quantized": mark}})):
                 evaluation.step(name, call)
         return evaluation.outputs(self.plan)
 

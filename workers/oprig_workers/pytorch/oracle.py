@@ -134,6 +134,10 @@ class QuantizedOracle(FloatOracle):
         ways = [list(map(to_numpy, r.values)) if isinstance(r, Ways) else [r] for r in results]
         return tabulate(ways, follower, self._model.plan)
 
+    def cancelling(self) -> list[float]:
+        # In a model that came quantized, a nudge would cross a step, which is no float's rounding.
+        return super().cancelling() if self._rewritten else [0.0] * len(self._first)
+
     def _next(self, instance: Instance) -> Instance:
         return instance if self._ordered else instance.fork()
 
