@@ -37,6 +37,17 @@ JOBS = {
     "reshaped": RESHAPED_BY_QUANTIZING,
     "rewrite": op("rsub.Scalar", [1.0, 2.0], 10.0, 2, quantize=True),
     "state": WRONG_STATE,
+    # ExecuTorch's kernel ignores the layout, and the state has to start right for that to show.
+    "kernel with state": {
+        "graph": [
+            step("w", "add_", "$1", 1.0),
+            step("y", "mul", "$w", 2.0),
+            step("u", "unsqueeze", "$0", 0),
+        ],
+        "inputs": [normal(1, 2, 2, 2, layout="channels_last"), {"data": [3.0], "constant": True}],
+        "outputs": ["$y", "$u"],
+        "target": "portable",
+    },
     "lost write": LOST_WRITE,
     "quantization": op(
         "remainder.Tensor",
@@ -114,6 +125,7 @@ def ends(folder, vela_files):
         ("reshaped", 1, "not torch.Size([1, 1, 1, 1])"),
         ("rewrite", 1, "got  tensor([9., 8.])"),
         ("state", 1, "output 1 is WRONG"),
+        ("kernel with state", 1, "output 0 is right\ngot  tensor([8.])"),
         ("lost write", 1, "got  []"),
         ("compile", "raised", "max"),
         ("vela", 2, "Wrote model.pte"),

@@ -69,6 +69,16 @@ def lower(*partitioners):
 """,
     ("from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower",),
 )
+WITH_STATE = Part(
+    """
+    # Without this pass, a buffer that is written has no initial value.
+    ExecutorchBackendConfig(passes=[InitializedMutableBufferPass([*dict(model.named_buffers())])])
+""",
+    (
+        "from executorch.exir import ExecutorchBackendConfig",
+        "from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass",
+    ),
+)
 ON_REFERENCE = Part(
     """\
 lowered = lower(TOSAPartitioner(TosaCompileSpec(spec.tosa_spec))).exported_program().module()
@@ -241,13 +251,13 @@ def _execute(job: Job, way: Way) -> list[Part]:
         return []
     if way == "reference":
         return [LOWER, ON_REFERENCE]
-    compiled = Part("pte = lower().to_executorch().buffer")
+    partitioner, config, imports = "", "", list[str]()
     if backend := BACKENDS.get(job.canonical_target.family):
-        partitioner = f"{backend.prefix}Partitioner"
-        compiled = Part(
-            f"pte = lower({partitioner}(spec)).to_executorch().buffer",
-            (f"from {ARM}.{backend.partitioner_module} import {partitioner}",),
-        )
+        partitioner = f"{backend.prefix}Partitioner(spec)"
+        imports += [f"from {ARM}.{backend.partitioner_module} import {backend.prefix}Partitioner"]
+    if _writes(job) and any(operand.tensor.constant for operand in job.plan.operands):
+        config, imports = WITH_STATE.code, [*imports, *WITH_STATE.imports]
+    compiled = Part(f"pte = lower({partitioner}).to_executorch({config}).buffer", tuple(imports))
     endings = {"runtime": ON_RUNTIME, "board": ON_BOARD, "compile": Part('print("It compiles.")')}
     return [LOWER, compiled, endings[way]]
 
@@ -273,4 +283,6 @@ def _judge(job: Job, result: Result, way: Way) -> list[Part]:
 
 def _allowed(output: Output, tolerance: Tolerance) -> tuple[float, float]:
     atol, rtol, qtol, scale = Bounds.of(output, tolerance)
-    return float(f"{atol + qtol * (scale or 0):.6g}") * ("float" in output.dtype), rtol
+    # In float32, two points of a grid are not quite a whole number of steps apart.
+    steps = (qtol + 0.01) * (scale or 0)
+    return float(f"{atol + steps:.6g}") * ("float" in output.dtype), rtol

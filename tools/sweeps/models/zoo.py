@@ -96,7 +96,7 @@ def shuffle() -> nn.Module:
     def wiring(m: Any, x: Tensor) -> Tensor:
         kept, changed = x.chunk(2, 1)
         both = torch.cat([kept, m.body(changed)], 1)
-        return both.unflatten(1, (2, 8)).transpose(1, 2).flatten(1, 2)
+        return torch.unflatten(both, 1, (2, 8)).transpose(1, 2).flatten(1, 2)
 
     return Wired(wiring, body=separable(8))
 
@@ -117,7 +117,7 @@ def perceptron(act: type[nn.Module], *widths: int) -> nn.Module:
     return nn.Sequential(*layers[:-1])
 
 
-def recurrent(cell: type[nn.RNNBase]) -> nn.Module:
+def recurrent(cell: Callable[..., nn.Module]) -> nn.Module:
     parts = {"cell": cell(8, 16, batch_first=True), "head": nn.Linear(16, 10)}
     return Wired(lambda m, x: m.head(m.cell(x)[0][:, -1]), **parts)
 
