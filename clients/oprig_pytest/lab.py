@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import threading
 from collections.abc import Mapping
@@ -111,12 +110,13 @@ class Lab:
 
     def _start_private(self) -> str:
         from oprig.client.local import local_service, usable_cores
+        from oprig.settings import WORKERS
 
         with self._starting:
             if self._private_url is None:
                 # Each pytest process has one job in flight at most.
                 processes = len(self._config.getoption("tx", None) or [None])
-                workers = None if os.getenv("OPRIG_WORKERS") else min(processes, usable_cores())
+                workers = None if WORKERS.given else min(processes, usable_cores())
                 self._private_url = self._exits.enter_context(local_service(workers=workers))
             return self._private_url
 
@@ -125,7 +125,9 @@ KEY = pytest.StashKey[Lab]()
 
 
 def named_server(config: pytest.Config) -> str | None:
-    return config.getoption("oprig_server") or os.environ.get("OPRIG_SERVER") or None
+    from oprig.settings import SERVER
+
+    return config.getoption("oprig_server") or SERVER.given
 
 
 def lab_of(config: pytest.Config) -> Lab:

@@ -1,7 +1,6 @@
 """What a subcommand is. Other packages add theirs through the entry point `oprig.commands`."""
 
 import argparse
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -37,30 +36,6 @@ def add_flag(parser: argparse.ArgumentParser, setting: Setting, **changes: Any) 
         metavar=setting.kind.placeholder,
         help=f"{setting.meaning} ({setting.variable}{shown})",
     )
-
-
-def add_setting(
-    parser: argparse.ArgumentParser, name: str, meaning: str, default: Any = None, **options: Any
-) -> None:
-    """Add a flag that is also an `OPRIG_…` environment variable."""
-    variable = f"OPRIG_{name.upper()}"
-    shown = "" if default is None else f"; default {default}"
-    parser.add_argument(
-        f"--{name.replace('_', '-')}",
-        default=os.environ.get(variable) or default,
-        help=f"{meaning} ({variable}{shown})",
-        **options,
-    )
-
-
-def whole_number(least: int, most: int = 2**63) -> Callable[[str], int]:
-    def read(text: str) -> int:
-        if not (text.isdecimal() and least <= int(text) <= most):
-            bounds = f"from {least}" + (f" to {most}" if most < 2**63 else " up")
-            raise argparse.ArgumentTypeError(f"expected a whole number {bounds}, not {text!r}")
-        return int(text)
-
-    return read
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from oprig.client.asynchronous import AsyncClient
 from oprig.diagnosis.requests import explaining
 from oprig.diagnosis.trials import require_failure, verdict_on
 from oprig.errors import ServiceError
-from oprig.reports.explanation import describe_explanation, outcome
+from oprig.reports.explanation import describe_explanation
 from oprig.reports.links import job_link
 
 
@@ -33,7 +33,7 @@ def run(arguments: argparse.Namespace) -> int:
         if arguments.json:
             print(explanation.model_dump_json(indent=2, ensure_ascii=True))
             return Exit.OK
-        terminal.line((outcome(record), "bold red"), f"  {record.target} {record.scheme}")
+        terminal.line((record.outcome, "bold red"), f"  {record.target} {record.scheme}")
         terminal.line(f"  {result.message}")
         terminal.line()
         for line in describe_explanation(explanation):

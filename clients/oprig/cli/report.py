@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from oprig.cli.text import Cell, Terminal
 from oprig.protocol.records import JobRecord, RunRecord
 from oprig.reports.costs import ESTIMATES, describe_cycles, describe_host_ops, has_estimates
-from oprig.reports.explanation import describe_error, explain, outcome, tally, worst_output
+from oprig.reports.explanation import describe_error, explain, tally, worst_output
 from oprig.reports.links import job_link
 from oprig.reports.numbers import describe_compared, details
 from oprig.rules.comparison import ACCURACY, Comparison
@@ -65,7 +65,7 @@ def comparison_lines(comparison: Comparison) -> Iterator[tuple[tuple[str, str], 
 
 
 def _verdict(record: JobRecord) -> Cell:
-    return outcome(record), STYLES.get(record.result.verdict, "red") if record.result else "dim"
+    return record.outcome, STYLES.get(record.result.verdict, "red") if record.result else "dim"
 
 
 def _row(record: JobRecord) -> list[Cell]:

@@ -7,9 +7,10 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
+from oprig import settings
 from oprig.cli import ci, models
-from oprig.cli.command import Command, Exit, add_setting, whole_number
-from oprig.cli.connect import add_server, connect
+from oprig.cli.command import Command, Exit, add_flag
+from oprig.cli.connect import add_server, add_workers, connect
 from oprig.cli.progress import show_progress
 from oprig.cli.report import print_comparison, print_report
 from oprig.cli.text import Terminal
@@ -34,8 +35,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print only the run record")
     parser.add_argument("--no-cache", action="store_true", help="compile every job afresh")
     ci.add_ci_arguments(parser)
-    add_setting(parser, "artifacts", "save each job's files here", type=Path, metavar="DIR")
-    add_setting(parser, "workers", "for the private service", type=whole_number(1), metavar="N")
+    add_flag(parser, settings.ARTIFACTS)
+    add_workers(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:

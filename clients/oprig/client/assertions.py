@@ -4,7 +4,7 @@ from oprig.errors import InvalidRequest, OprigError
 from oprig.job.schema import Job
 from oprig.protocol.records import JobRecord
 from oprig.protocol.result import Result
-from oprig.reports.explanation import explain, outcome
+from oprig.reports.explanation import explain
 from oprig.reports.numbers import details
 
 
@@ -15,7 +15,7 @@ class _AboutJob(Exception):
 
     def __str__(self) -> str:
         record = self.record
-        heading = f"{outcome(record)}  {record.name}  {record.target} {record.scheme}"
+        heading = f"{record.outcome}  {record.name}  {record.target} {record.scheme}"
         lines = explain(record.result) if record.result else []
         return "\n  ".join([heading, *lines, *details(record), f"job {record.id}"])
 

@@ -4,7 +4,7 @@ import asyncio
 import functools
 import hashlib
 import math
-import os
+import sys
 import time
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -15,6 +15,7 @@ from urllib.parse import quote
 
 import httpx
 
+from oprig import settings
 from oprig.capture import capture
 from oprig.client.assertions import require_reference, result_of
 from oprig.client.transport import AsyncTransport
@@ -75,8 +76,8 @@ class AsyncClient:
         self._restart_s = restart_s
         self._connect = functools.partial(
             AsyncTransport,
-            server or os.environ.get("OPRIG_SERVER") or DEFAULT_SERVER,
-            token=token or os.environ.get("OPRIG_TOKEN"),
+            server or settings.SERVER.given or DEFAULT_SERVER,
+            token=token or settings.TOKEN.given,
             transport=transport,
             blocking=self._blocking,
         )
@@ -102,7 +103,7 @@ class AsyncClient:
             await self.upload(data)
         record = await self.submit(job)
         try:
-            record = await self.wait(record)
+            record = await self._poll(JobRecord, _path("jobs", record), None, LONG_POLL_S, _tell)
         except (KeyboardInterrupt, asyncio.CancelledError):
             await self.abandon(record)
             raise
@@ -299,7 +300,7 @@ class AsyncClient:
             if record.state in FINISHED:
                 return record
             if time.monotonic() >= deadline:
-                why = f": {record.waiting}" if record.waiting else ""
+                why = f": {news}" if (news := record.waiting or record.progress) else ""
                 raise WaitTimeout(f"{record.id} is still {record.state} after {timeout_s} s{why}")
 
 
@@ -314,6 +315,12 @@ async def _whole_run(
         jobs += page.jobs
         if not (cursor := page.next_cursor):
             return page.model_copy(update={"jobs": jobs})
+
+
+def _tell(record: JobRecord) -> None:
+    """A check of a large data set must not look like a hang."""
+    if record.progress:
+        print(f"oprig: {record.name}: {record.progress} run", file=sys.stderr, flush=True)
 
 
 def _path(kind: str, record: JobRecord | RunSummary | str) -> str:

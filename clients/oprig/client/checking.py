@@ -6,6 +6,7 @@ import threading
 from contextlib import ExitStack
 from typing import Any
 
+from oprig import settings
 from oprig.client.blocking import Client
 from oprig.client.local import local_service
 from oprig.protocol.result import Result
@@ -44,9 +45,9 @@ def _shared_client(server: str | None) -> Client:
     """Making a client takes longer than all the requests of a small check."""
     __tracebackhide__ = True
     with _lock:
-        url = server or os.environ.get("OPRIG_SERVER") or _private_service()
+        url = server or settings.SERVER.given or _private_service()
         # A forked child must not share its parent's connections.
-        key = os.getpid(), url, os.environ.get("OPRIG_TOKEN")
+        key = os.getpid(), url, settings.TOKEN.given
         if key not in _clients:
             _clients[key] = Client(url)
             atexit.register(_clients[key].close)
@@ -58,7 +59,7 @@ def _private_service() -> str:
     if process not in _private:
         stack = ExitStack()
         # Checks come one at a time, and each worker holds a toolchain of its own.
-        workers = None if os.environ.get("OPRIG_WORKERS") else 1
+        workers = None if settings.WORKERS.given else 1
         _private[process] = stack.enter_context(local_service(workers=workers))
         atexit.register(lambda: stack.close() if os.getpid() == process else None)
     return _private[process]

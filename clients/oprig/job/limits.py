@@ -1,15 +1,15 @@
 """How much one request may ask for. Each limit is a setting, and a refusal names it."""
 
-import os
 from typing import Any
 
-from pydantic import PositiveInt, ValidationError
+from pydantic import PositiveInt
 
 from oprig.errors import InvalidRequest, Location, TooLarge
 from oprig.job.expansion import repeated_by_steps
-from oprig.job.fields import Answer, problems_of
+from oprig.job.fields import Answer
 from oprig.job.schema import Job
 from oprig.job.tensor import tensors_in
+from oprig.settings import limits_of
 
 MIB = 2**20
 
@@ -40,12 +40,7 @@ class Limits(Answer):
 
     @classmethod
     def from_environment(cls) -> "Limits":
-        given = {name: os.environ.get(f"OPRIG_{name.upper()}") for name in cls.model_fields}
-        try:
-            return cls.model_validate({name: value for name, value in given.items() if value})
-        except ValidationError as error:
-            problem = problems_of(error.errors())[0]
-            raise InvalidRequest.at((f"OPRIG_{problem.field.upper()}",), problem.message) from None
+        return cls(**{limit.name: limit.read() for limit in limits_of(cls)})
 
     def excess(self, name: str, amount: float) -> str | None:
         """Say what is wrong if `amount` is past the named limit."""

@@ -1,18 +1,12 @@
 """What every report says of a job's ops on the CPU, and of its cycles."""
 
-from collections import Counter
 from collections.abc import Iterable
 
 from oprig.protocol.records import JobRecord
-from oprig.protocol.result import Figure, Result
+from oprig.protocol.result import Figure
+from oprig.rules.delegation import host_ops
 
 ESTIMATES = "Estimated cycles are for the NPU alone, and leave out all work on the CPU."
-
-
-def host_ops(target: str, result: Result | None) -> Counter[str]:
-    """On `portable` there is nowhere else for an op to be, so none is listed."""
-    listed = result.delegation.host_ops if result and result.delegation else []
-    return Counter(host.op for host in listed if target != "portable")
 
 
 def describe_host_ops(job: JobRecord) -> str:

@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element
 
 from oprig.protocol.records import JobRecord, RunRecord
 from oprig.reports.costs import ESTIMATES, describe_cycles, describe_host_ops, has_estimates
-from oprig.reports.explanation import explain, outcome
+from oprig.reports.explanation import explain
 from oprig.reports.numbers import (
     describe_accuracy,
     describe_compared,
@@ -84,7 +84,7 @@ def _case(job: JobRecord, name: str) -> Element:
     on_cpu, caveat = describe_host_ops(job), ESTIMATES * has_estimates([job])
     properties = {
         "job": job.id,
-        "outcome": outcome(job),
+        "outcome": job.outcome,
         "executed": job.result.executed if job.result else "nothing",
         "host_ops": on_cpu,
         "cycles": describe_cycles(job),
@@ -97,7 +97,7 @@ def _case(job: JobRecord, name: str) -> Element:
     case.append(_properties({name: value for name, value in properties.items() if value}))
     if kind := _kind(job):
         lines = explain(job.result) if job.result else [f"no verdict: the job is {job.state}"]
-        case.append(_detail(kind, outcome(job), [*lines, *details(job)]))
+        case.append(_detail(kind, job.outcome, [*lines, *details(job)]))
     # Few viewers show properties.
     printed = [f"On the CPU: {on_cpu}. {caveat}".strip()] if on_cpu else []
     printed += [] if kind else details(job)

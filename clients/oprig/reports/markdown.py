@@ -7,7 +7,7 @@ from itertools import islice
 
 from oprig.protocol.records import JobRecord, RunRecord
 from oprig.reports.costs import ESTIMATES, describe_cycles, describe_host_ops, has_estimates
-from oprig.reports.explanation import outcome, tally
+from oprig.reports.explanation import tally
 from oprig.reports.numbers import (
     LAYER_HEADER,
     describe_accuracy,
@@ -42,7 +42,7 @@ def markdown_summary(run: RunRecord, comparison: Comparison | None = None) -> st
     parts += _table(
         "Failures and errors",
         (*CASE, "Verdict", "Why"),
-        ((*job.case, outcome(job), _why(job)) for job in troubled),
+        ((*job.case, job.outcome, _why(job)) for job in troubled),
     )
     for title, column, describe in (
         ("Accuracy", "Accuracy", describe_accuracy),

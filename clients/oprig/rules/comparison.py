@@ -8,9 +8,8 @@ from oprig.job.fields import Answer
 from oprig.job.numbers import Number
 from oprig.protocol.records import JobRecord, RunRecord
 from oprig.protocol.result import Result, SampleSummary
-from oprig.reports.costs import host_ops
-from oprig.reports.explanation import outcome
 from oprig.rules.changes import faults_of, has_verdict, kind_of_change, pair_cases, substance
+from oprig.rules.delegation import host_ops
 
 ALLOWED_GROWTH = 0.05
 ACCURACY = "accuracy"
@@ -126,8 +125,8 @@ def _change(job: JobRecord, old: JobRecord | None) -> Change:
         scheme=job.scheme,
         job_id=job.id,
         base_job_id=old.id if old else None,
-        before=outcome(old) if old else None,
-        after=outcome(job),
+        before=old.outcome if old else None,
+        after=job.outcome,
         message=job.result.message if job.result else "",
         flaky=old is not None and _is_flaky(job, old),
         new_faults=sorted(new_faults),

@@ -13,8 +13,8 @@ from oprig.job.numbers import Number
 from oprig.job.targets import Executed
 from oprig.protocol.records import JobRecord, State
 from oprig.protocol.result import Cause, Figure, Result, Verdict
-from oprig.reports.costs import host_ops
 from oprig.reports.explanation import worst_output
+from oprig.rules.delegation import host_ops
 from oprig_service.store.records import Labelled, newest
 from oprig_service.store.tables import jobs, key_of, runs
 

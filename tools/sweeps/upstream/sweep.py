@@ -17,7 +17,6 @@ from unittest import mock
 import pytest
 
 from oprig import Client, JobRecord, OprigError, Unreachable
-from oprig.reports.explanation import outcome
 from oprig.rules.verdict import one_line
 from oprig_pytest import harness
 from oprig_pytest.lab import lab_of
@@ -164,7 +163,7 @@ def _launch(record: JobRecord) -> Launch:
     return Launch(
         job=record.id,
         program=record.job["program"]["blob"],
-        outcome=outcome(record),
+        outcome=record.outcome,
         executed=record.result.executed if record.result else "nothing",
     )
 
