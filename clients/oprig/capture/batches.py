@@ -1,14 +1,14 @@
 """Samples as people bring them, in batches of any size, cut to what a model takes."""
 
+import copy
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from fractions import Fraction
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from oprig.capture.array_files import Flat, narrowed, with_files_read
-from oprig.capture.blobs import bytes_of, is_array
+from oprig.capture.blobs import bytes_of, is_array, leaves
 from oprig.errors import CaptureError
 from oprig.job.dtypes import DTYPES
 from oprig.job.limits import Limits
@@ -69,10 +69,21 @@ class Source:
             )
         self.is_stacked = whole
         items = iter([self.given] if whole else self.given)
+        if not (whole or _has_length(self.given)):
+            items = iter(self._to_its_end(items))
         if not (first := list(islice(items, 1))):
             raise self._empty()
         self.first = first[0]
         self._items: Iterator[Any] = chain(first, items)
+
+    def _to_its_end(self, items: Iterator[Any]) -> list[Any]:
+        """Copying is far quicker than fitting, so one that never ends is refused in a moment."""
+        copies, elements = [], 0
+        for item in items:
+            copies.append(_copied(item))
+            elements += sum(math.prod(leaf.shape) for leaf in leaves(item) if is_array(leaf))
+            self._check_limits(len(copies), elements)
+        return copies
 
     def samples(self, intake: Intake) -> Iterator[list[Any]]:
         """For each sample, the bytes of each input. A `Tensor` of a job stays as it is."""
@@ -82,7 +93,7 @@ class Source:
         for where, batch in self._batches(intake):
             values, classes = _read(batch, intake, where)
             total += _count(values, intake.ports, where)
-            self._check_limits(total, intake.ports)
+            self._check_limits(total, total * sum(port.size for port in intake.ports))
             self.classes += [] if classes is None else [_per_row(classes, values, intake.ports)]
             columns = [_bytes(v, port, where) for v, port in zip(values, intake.ports, strict=True)]
             if any(isinstance(column, Tensor) for column in columns):
@@ -122,21 +133,40 @@ class Source:
         columns = type(given) in (tuple, list) and all(map(is_array, given))
         if self.is_stacked or (columns and not intake.takes(self.first) and intake.takes(given)):
             return iter([(self.field, given)])
-        with suppress(TypeError):  # It has no length.
+        if _has_length(given):
             rows = max((size for port in ports for size in port.shape[:1]), default=1)
-            self._check_limits(Fraction(len(given), rows or 1), ports)
+            least = Fraction(len(given), rows or 1)
+            self._check_limits(least, least * sum(port.size for port in ports))
         noun = "calibration sample" if self.field == "calibration" else "sample"
         noun = f"{self.field}, batch" if getattr(given, "batch_size", None) else noun
         return ((f"{noun} {number}", item) for number, item in enumerate(self._items))
 
-    def _check_limits(self, count: Fraction, ports: Sequence[Port]) -> None:
-        elements = count * sum(port.size for port in ports)
+    def _check_limits(self, count: Fraction | int, elements: Fraction | int) -> None:
         for name, amount in (("max_samples", count), ("max_tensor_elements", elements)):
             if excess := self._limits.excess(name, math.ceil(amount)):
                 raise CaptureError(f"{self.field}: {excess}")
 
     def _empty(self) -> CaptureError:
         return CaptureError(f"{self.field} has no samples; leave it out to use the inputs")
+
+
+def _has_length(given: Any) -> bool:
+    try:
+        len(given)
+    except TypeError:  # Also from a `DataLoader` whose data set has none.
+        return False
+    return True
+
+
+def _copied(item: Any) -> Any:
+    """A generator may fill the same tensor again."""
+    if type(item) in (tuple, list):
+        return type(item)(map(_copied, item))
+    if isinstance(item, Mapping):
+        return {name: _copied(value) for name, value in item.items()}
+    if not is_array(item):
+        return item
+    return item.detach().clone() if hasattr(item, "clone") else copy.copy(item)
 
 
 def _read(batch: Any, intake: Intake, where: str) -> tuple[list[Any], Any]:
@@ -195,8 +225,7 @@ def _per_row(classes: Any, values: Sequence[Any], ports: Sequence[Port]) -> Any:
     """A sample that is no batch gets an axis for its class."""
     shape, own = tuple(getattr(values[0], "shape", ())), tuple(getattr(classes, "shape", ()))
     is_batch = len(shape) >= len(ports[0].shape) and own and own[:1] == shape[:1]
-    # A loader may fill the same tensor again.
-    own_copy = classes.clone() if hasattr(classes, "clone") else classes
+    own_copy = _copied(classes)
     return own_copy if is_batch or isinstance(classes, list | tuple) else [own_copy]
 
 

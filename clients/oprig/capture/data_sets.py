@@ -36,7 +36,7 @@ class DataSets:
                 _is_notation(given) and type(inputs) is not Flat and all(map(is_array, inputs))
             )
             self._samples = Source("samples", Flat(inputs) if columns else inputs, limits)
-        if isinstance(quantize, Mapping) and "calibration" in quantize:
+        if isinstance(quantize, Mapping) and quantize.get("calibration") is not None:
             self._calibration = Source("calibration", quantize["calibration"], limits)
 
     @property

@@ -51,7 +51,7 @@ def program_fields(pte: bytes, inputs: Any, fields: dict[str, Any], blobs: Blobs
         if foreign or isinstance(leaf, str | bytes | Path):
             raise CaptureError(f"a program's inputs are tensors or arrays, not {quote(leaf)}")
     quantize = fields.get("quantize")
-    if isinstance(quantize, Mapping) and "calibration" in quantize:
+    if isinstance(quantize, Mapping) and quantize.get("calibration") is not None:
         raise CaptureError("calibration does not apply: a .pte is already compiled")
     from oprig.capture.signature import read_signature  # It loads numpy.
 

@@ -138,7 +138,7 @@ class SuiteFiles:
         self, field: str, model: Any, inputs: Any, outputs: Any, samples: Any, quantize: Any
     ) -> Entry:
         if (key := write_json([model, inputs, outputs, samples, quantize])) not in self._captured:
-            if isinstance(quantize, dict) and "calibration" in quantize:
+            if isinstance(quantize, dict) and quantize.get("calibration") is not None:
                 quantize = quantize | {"calibration": self._samples(quantize["calibration"])}
             inputs = self._flat(inputs, ("inputs",))
             expect = {"outputs": self._flat(outputs, ("expect", "outputs"))}

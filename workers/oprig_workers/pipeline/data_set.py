@@ -144,6 +144,10 @@ class Tally:
                     )
         layers = worst.followed.layers if findings and worst.followed else facts.layers
         checked = f"{facts.success}, in each of {count:,} samples" if count > 1 else facts.success
+        if facts.compared == "nothing":
+            checked = (
+                f"ran {count:,} samples to the end; a program has no reference for its outputs"
+            )
         if shares["device"] is not None:
             checked += f"; the accuracy on the device is {shares['device']:.2%}"
         notes = [f"The cross-check is of sample {ranked[0]} alone."] * self.job.cross_check

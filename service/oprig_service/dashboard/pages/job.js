@@ -2,7 +2,7 @@
 
 import { get, post } from "../api.js";
 import { h } from "../dom.js";
-import { sentence } from "../format.js";
+import { samplesRun, sentence } from "../format.js";
 import { attempts, figures, files, hostOps, log, recipe, toolchain } from "../job/details.js";
 import { explanation } from "../job/explanation.js";
 import { layers } from "../job/layers.js";
@@ -69,6 +69,7 @@ function verdict({ record, earlier }) {
   return h("section.card.verdict", { class: kindOf(job), "data-key": "verdict" },
     h("div.line", h("h2", headline, job.verdict === "xfail" && ", as expected"), jobBadge(job)),
     reason && h("p.message", reason),
+    record.progress && h("p.message", samplesRun(record.progress)),
     record.state === "queued" && h("p", h("a", { href: to.workers() }, "See the workers")),
     result && [
       result.notes.length > 0 && h("ul.notes", result.notes.map((note) => h("li", prose(note)))),

@@ -2,7 +2,7 @@
 
 import { get, post } from "../api.js";
 import { h } from "../dom.js";
-import { ago, between, count, whole } from "../format.js";
+import { ago, between, count, samplesRun, whole } from "../format.js";
 import { changed, to } from "../links.js";
 import {
   counts, evidence, isFinished, jobBadge, kindOf, onCpu, progress, runBadge,
@@ -66,6 +66,7 @@ function summary(visit, { run, base, baselines, changes }) {
   ].filter(Boolean).join(", ");
   return h("section.card.summary",
     h("div", progress(run), counts(run),
+      run.progress && h("p", samplesRun(run.progress)),
       run.waiting && h("p", `Waiting: ${run.waiting}. `, h("a", { href: to.workers() }, "Workers"))),
     h("div",
       base
