@@ -190,8 +190,8 @@ def test_calibration_samples_are_matched_by_keyword(tmp_path):
         (lambda x: x + torch.empty_like(x), "memory that nothing wrote"),
         (without_gradients, r"torch.no_grad\(\) block"),
         (
-            lambda x: torch.ops.quantized_decomposed.quantize_per_tensor(x, 1, 0, 0, 9, torch.int8),
-            "already quantized",
+            lambda x: torch.ops.quantized_decomposed.choose_qparams(x, 0, 9, 1e-3, torch.int8),
+            "static quantization only",
         ),
     ],
 )

@@ -41,6 +41,7 @@ SUMMING = {
     "samples": FRAMES | {"ordered": True},
     "expect": {"delegates": "any"},
 }
+GRID = 0.1, 0, -128, 127, "torch.int8"
 JOBS = {
     "quantized": classified(),
     "float": classified(target="tosa"),
@@ -51,6 +52,17 @@ JOBS = {
     "negative": classified([0, -1, 2, 1, 2]),
     "one-hot": classified(np.eye(3, dtype=int)[CLASSES].tolist()),
     "one wrong": ONE_WRONG,
+    "already quantized": {
+        "graph": [
+            step("q", "quantized_decomposed.quantize_per_tensor", "$0", *GRID),
+            step("d", "quantized_decomposed.dequantize_per_tensor", "$q", *GRID),
+            step("y", "abs", "$d"),
+        ],
+        "inputs": [normal(1, 3)],
+        "samples": classified()["samples"],
+        "target": "ethos-u55",
+        "expect": {"delegates": "any", "max_accuracy_drop": 1},
+    },
     "alone": op("abs", normal(1, 3), target="ethos-u55"),
     "ordered on numpy": SUMMING | {"target": "ethos-u55"},
     "ordered on the host": SUMMING | {"target": "portable"},
@@ -100,6 +112,7 @@ def test_each_form_of_the_model_has_its_own_accuracy(records):
         ("one-hot", "error/invalid_job", "look one-hot"),
         ("one wrong", "fail/mismatch", "1 of 4 samples are wrong; in sample 2, "),
         ("wrong state", "fail/mismatch", "of 4 samples are wrong; in sample 2, "),
+        ("already quantized", "error/unsupported", "no float model to compare with"),
         ("too large", "error/invalid_job", "max_io_elements"),
     ],
 )

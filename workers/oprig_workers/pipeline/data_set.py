@@ -48,6 +48,8 @@ class Tally:
     _agreement: Share = field(default_factory=Share)
     _right: dict[str, Share] = field(default_factory=lambda: {f: Share() for f in Guesses._fields})
     _quantized: list[list[Quantized | None]] = field(default_factory=list)
+    _least_atols: dict[int, float | None] = field(default_factory=dict)
+    """By output, the least `atol` that passes every sample."""
 
     @property
     def tolerance(self) -> Tolerance:
@@ -71,6 +73,11 @@ class Tally:
         if index == 0 or self._badness[index] > self._badness[self._worst_index]:
             self.worst, self._worst_index = trial, index
         self._quantized.append([reference.quantized for reference in trial.references])
+        for output in trial.judgement.outputs:
+            own, so_far = output.least_atol, self._least_atols.get(output.index, 0.0)
+            self._least_atols[output.index] = (
+                None if own is None or so_far is None else max(own, so_far)
+            )
 
     def _check_size(self, first: Trial) -> None:
         """The quantized model's outputs are kept for all samples, and then judged as one."""
@@ -130,7 +137,10 @@ class Tally:
         findings += (
             accuracy.check_accuracy(self.job.expect, summary.accuracy) if summary.accuracy else []
         )
-        outputs = list(facts.outputs)
+        outputs = [
+            output.model_copy(update={"least_atol": self._least_atols[output.index]})
+            for output in facts.outputs
+        ]
         for index, column in enumerate(zip(*self._quantized, strict=True)):
             output, every = outputs[index], quantization.together(column)
             if every and not (output.quantization and output.quantization.float_shape):
