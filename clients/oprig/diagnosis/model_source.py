@@ -13,6 +13,7 @@ from oprig.errors import Location
 from oprig.job.arguments import Call, Operand, StepResult, TorchName
 from oprig.job.numbers import read_number
 from oprig.job.schema import Job
+from oprig.job.schemes import ARM_MARK
 
 MOST_INLINE = 256
 FORMATS = {4: "channels_last", 5: "channels_last_3d"}
@@ -37,7 +38,14 @@ class ModelSource:
             lines += ["    def __init__(self):", "        super().__init__()"]
             lines += [f"        {self._declare(operand)}" for operand in constants] + [""]
         lines.append(f"    def forward({', '.join(['self', *map(self._argument, fed)])}):")
-        lines += [f"        {self._step(n)} = {self._call(call)}" for n, call in plan.calls.items()]
+        schemes = self.job.step_schemes
+        for name, call in plan.calls.items():
+            line = f"        {self._step(name)} = {self._call(call)}"
+            marks: dict[str, Any] = {"scheme": str(schemes[name])} if name in schemes else {}
+            if name in plan.marks:
+                marks[ARM_MARK] = {"quantized": plan.marks[name]}
+            annotated = [f"        with torch.fx.traceback.annotate({marks!r}):", f"    {line}"]
+            lines += annotated if marks else [line]
         outputs = [
             "*" * (isinstance(o, StepResult) and o.type.endswith("[]")) + self._argument(o)
             for o in plan.outputs
@@ -92,7 +100,8 @@ class ModelSource:
                 break
             positional.append(self._argument(arguments.pop(parameter.name)))
         named = [f"{name}={self._argument(value)}" for name, value in arguments.items()]
-        return f"aten.{call.overload}({', '.join([*positional, *named])})"
+        prefix = "aten" if call.overload.namespace == "aten" else "torch.ops"
+        return f"{prefix}.{call.overload}({', '.join([*positional, *named])})"
 
     def _argument(self, value: Any) -> str:
         if isinstance(value, list):

@@ -117,7 +117,7 @@ def _report(
     job, result = source.job, failure.result
     ops = [call.overload.op for call in job.plan.calls.values()]
     subject = code_span(" → ".join(ops)) if len(ops) <= MOST_NAMED else f"a graph of {len(ops)} ops"
-    quantized = job.quantization and not failure.symptom.rewritten
+    quantized = job.is_quantized and not failure.symptom.rewritten
     reference = "the quantized model" if quantized else "the model"
     parts = [
         f"# {TITLES[failure.symptom.cause]} {subject} on {job.canonical_target.name}, {job.scheme}",

@@ -4,8 +4,9 @@ import sys
 from typing import Literal, NamedTuple
 
 from oprig.diagnosis.model_source import ModelSource
-from oprig.job.recipe import OWN_INI, STOCK_INI, Quantizer, Recipe
-from oprig.job.schema import Job, Tolerance
+from oprig.job.recipe import EPSILON, OWN_INI, STOCK_INI, Recipe
+from oprig.job.schema import Job, Quantize, Tolerance
+from oprig.job.schemes import LayerScheme, Scheme
 from oprig.job.targets import Family
 from oprig.protocol.result import Output, Result
 from oprig.rules.bounds import Bounds
@@ -34,6 +35,18 @@ BACKENDS: dict[Family, Backend] = {
     "ethos-u": Backend("EthosU", "ethosu"),
     "vgf": Backend("Vgf", "vgf"),
 }
+# The function that makes each scheme's settings, and what it calls the least step.
+MAKERS: dict[Scheme, tuple[str, str]] = {
+    "int8": ("get_symmetric_quantization_config", "eps"),
+    "16a8w": ("get_symmetric_a16w8_quantization_config", "epsilon"),
+}
+EXPORT = "model = torch.export.export(model, inputs).module(check_guards=False)"
+BY_SCHEME = f"""\
+with torch.fx.traceback.preserve_node_meta():
+    {EXPORT}
+for node in model.graph.nodes:
+    if node.op == "call_function" and (scheme := node.meta.get("custom", {{}}).get("scheme")):
+        node.meta["nn_module_stack"] = {{"layer": (scheme, "torch.nn.Module")}}"""
 PURPOSES: dict[Way, str] = {
     "compile": "It raises for as long as the model does not compile.",
     "rewrite": "It exits with 1 while `prepare_pt2e` changes what the float model computes.",
@@ -63,7 +76,8 @@ OWN_CONFIG_IMPORTS = (
 LOWER = Part(
     """\
 def lower(*partitioners):
-    exported = torch.export.export(model, inputs)
+    with torch.fx.traceback.preserve_node_meta():
+        exported = torch.export.export(model, inputs)
     config = EdgeCompileConfig(_check_ir_validity=False)
     return to_edge_transform_and_lower(exported, partitioner=[*partitioners], compile_config=config)
 """,
@@ -189,8 +203,8 @@ def _prepare(job: Job, way: Way) -> list[Part]:
         parts.append(Part(f"want = {evaluate}", copying))
     if way == "writes":
         parts += [WRITES, Part("want = changes(model)")]
-    if backend and recipe.quantizer:
-        parts.append(_quantize(recipe.quantizer, backend, convert=way != "rewrite"))
+    if backend and job.quantization:
+        parts.append(_quantize(job.quantization, backend, convert=way != "rewrite"))
     if way in ("compile", "writes"):
         return parts
     return [*parts, Part(f"{'got' if way == 'rewrite' else 'want'} = {evaluate}", copying)]
@@ -220,27 +234,30 @@ def _spec(recipe: Recipe, vela_ini: str | None) -> Part:
     return Part(OWN_CONFIG.format(text=vela_ini) + code, (*imports, *OWN_CONFIG_IMPORTS))
 
 
-def _quantize(settings: Quantizer, backend: Backend, *, convert: bool) -> Part:
-    arguments = f"is_per_channel={settings.per_channel}"
-    if settings.scheme == "16a8w":
-        maker = "get_symmetric_a16w8_quantization_config"
-        arguments += f", epsilon={settings.epsilon}"
-    else:
-        maker = "get_symmetric_quantization_config"
-        arguments += f", eps={settings.epsilon}"
+def _quantize(settings: Quantize, backend: Backend, *, convert: bool) -> Part:
+    def config(scheme: LayerScheme) -> str:
+        if not scheme:
+            return "None"
+        maker, least = MAKERS[scheme]
+        epsilon = settings.epsilon or EPSILON[scheme]
+        return f"{maker}(is_per_channel={settings.per_channel}, {least}={epsilon})"
+
+    others = dict.fromkeys(settings.layers.values())
     lines = [
-        f"settings = {maker}({arguments})",
+        f"settings = {config(settings.scheme)}",
         f"quantizer = {backend.prefix}Quantizer(spec)",
         "quantizer.set_global(settings)",
-        *(["quantizer.set_io(settings)"] if settings.symmetric_io else []),
-        "model = torch.export.export(model, inputs).module(check_guards=False)",
-        "model = prepare_pt2e(model, quantizer)",
+        *(f'quantizer.set_module_name("{scheme}", {config(scheme)})' for scheme in others),
     ]
+    if settings.symmetric_io or others:
+        lines.append(f"quantizer.set_io({'settings' if settings.symmetric_io else None})")
+    lines += [BY_SCHEME if others else EXPORT, "model = prepare_pt2e(model, quantizer)"]
     calibrate = ["for sample in samples:", "    model(*(tensor.clone() for tensor in sample))"]
     lines += [*calibrate, "model = convert_pt2e(model)"] * convert
+    makers = (MAKERS[scheme][0] for scheme in (settings.scheme, *others) if scheme)
     imports = (
         f"from {ARM}.quantizer import {backend.prefix}Quantizer",
-        f"from {ARM}.quantizer.arm_quantizer import {maker}",
+        *(f"from {ARM}.quantizer.arm_quantizer import {maker}" for maker in makers),
         "from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e",
     )
     return Part("\n".join(lines), imports)

@@ -9,7 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oprig.capture.blobs import Blobs
-from oprig.diagnosis.steps import PlainStep, needed, source_of, split_reference, steps_of
+from oprig.diagnosis.steps import (
+    PlainStep,
+    needed,
+    source_of,
+    split_reference,
+    steps_of,
+    without_lost_layers,
+)
 from oprig.job.numbers import write_number
 from oprig.job.schema import Job
 from oprig.job.tensor import Tensor
@@ -123,7 +130,8 @@ class Specimen:
             ]
             rest = {k: v for k, v in settings["quantize"].items() if k != "calibration"}
             settings["quantize"] = rest | ({"calibration": samples} if samples else {})
-        return {name: settings.pop(name) for name in ("name",) if name in settings} | job | settings
+        first = {name: settings.pop(name) for name in ("name",) if name in settings}
+        return without_lost_layers(first | job | settings)
 
 
 def read_values(data: bytes) -> Values:

@@ -17,6 +17,7 @@ class PlainStep:
     op: str
     args: list[Any]
     kwargs: dict[str, Any]
+    quantized: bool | None = None
 
     @property
     def reference(self) -> str:
@@ -38,7 +39,8 @@ class PlainStep:
 
     def to_json(self) -> dict[str, Any]:
         fields = {"name": self.name, "op": self.op, "args": self.args}
-        return fields | ({"kwargs": self.kwargs} if self.kwargs else {})
+        mark = {} if self.quantized is None else {"quantized": self.quantized}
+        return fields | ({"kwargs": self.kwargs} if self.kwargs else {}) | mark
 
 
 def is_reference(value: Any) -> bool:
@@ -88,8 +90,25 @@ def as_graph(job: Job) -> Job:
             fields["quantize"] = fields["quantize"] | {"calibration": calibration}
     else:
         steps, outputs = _named(job), fields.get("outputs") or []
+    if schemes := job.step_schemes:
+        named = zip(job.plan.calls, steps, strict=True)
+        layers = {step.reference: schemes[own] for own, step in named if own in schemes}
+        fields["quantize"] = fields["quantize"] | {"layers": layers}
+    if job.is_already_quantized:
+        # Or a part of it that has no quantizing step would be quantized anew.
+        fields["quantize"] = False
     graph = [step.to_json() for step in steps]
     return Job.parse(fields | {"graph": graph, "outputs": outputs or [steps[-1].reference]})
+
+
+def without_lost_layers(fields: dict[str, Any]) -> dict[str, Any]:
+    """For a part of a job from `as_graph`: `quantize.layers` may name only the steps that stay."""
+    quantize = fields.get("quantize")
+    if not (isinstance(quantize, dict) and quantize.get("layers")):
+        return fields
+    left = {f"${step['name']}" for step in fields["graph"]}
+    layers = {name: scheme for name, scheme in quantize["layers"].items() if name in left}
+    return fields | {"quantize": quantize | {"layers": layers}}
 
 
 def _sample(value: Any, at: tuple[str | int, ...], tensors: dict[Any, Any]) -> Any:
@@ -107,7 +126,7 @@ def _named(job: Job) -> list[PlainStep]:
     for index, step in enumerate(given):
         spare = (f"step{index}{'_' * length}" for length in count())
         name = step.name or next(name for name in spare if name not in taken)
-        steps.append(PlainStep(name, step.op, step.args, step.kwargs))
+        steps.append(PlainStep(name, step.op, step.args, step.kwargs, step.quantized))
     return steps
 
 

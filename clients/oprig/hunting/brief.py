@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from oprig.hunting.generate import generate
 from oprig.job.fields import Answer
-from oprig.job.schema import Scheme
+from oprig.job.schemes import Scheme
 from oprig.job.targets import read_target
 
 # A poor quantization is no compiler's fault.

@@ -8,10 +8,12 @@ import torch
 from executorch.exir import ExecutorchBackendConfig, to_edge_transform_and_lower
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
 
+from oprig.job.schemes import ARM_MARK
 from oprig.protocol.result import HostOp
 from oprig_workers.compiling.backends import Backend
 from oprig_workers.compiling.build import Build
 from oprig_workers.internals import private
+from oprig_workers.judging.expectations import LEFT_IN_FLOATS
 from oprig_workers.pytorch.model import NODE
 
 NO_REASON = "the partitioner gives no reason"
@@ -46,10 +48,12 @@ def lower(
     return Build(pte, aten_ops, edge_ops, host_ops, sources, written, origins)
 
 
-def _reason(seen: private.Partitioning, op: str, name: str) -> str:
+def _reason(seen: private.Partitioning, op: str, host: torch.fx.Node) -> str:
+    if host.meta.get("custom", {}).get(ARM_MARK, {}).get("quantized") is False:
+        return LEFT_IN_FLOATS
     alike = {node.name: why for node, why in seen.rejected.items() if _op_name(node) == op}
     # Lowering may rename a node.
-    return " ".join((alike.get(name) or next(iter(alike.values()), NO_REASON)).split())
+    return " ".join((alike.get(host.name) or next(iter(alike.values()), NO_REASON)).split())
 
 
 def _ops_in(module: torch.nn.Module) -> list[str]:
@@ -78,12 +82,12 @@ def _row_at(plan: Any, spec: Any) -> int:
     )
 
 
-def calls_in(module: torch.nn.Module) -> Iterator[tuple[str, str]]:
-    """The name of each node that calls an op, and the op, branches included."""
+def calls_in(module: torch.nn.Module) -> Iterator[tuple[torch.fx.Node, str]]:
+    """Each node that calls an op, and the op, branches included."""
     for part in module.modules():
         for node in part.graph.nodes if isinstance(part, torch.fx.GraphModule) else ():
             if op := _op_name(node):
-                yield node.name, op
+                yield node, op
 
 
 def _op_name(node: torch.fx.Node) -> str | None:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from oprig.diagnosis.steps import as_graph, needed, returning_writes, steps_of
+from oprig.diagnosis.steps import as_graph, needed, returning_writes, steps_of, without_lost_layers
 from oprig.job.schema import Job
 from oprig.protocol.result import Output, Result
 from oprig.rules.symptom import Symptom
@@ -62,7 +62,7 @@ class Prober:
             fields = {"graph": graph, "outputs": [*outputs]} | (
                 {"runner": runner} if runner else {}
             )
-            self._seen[key] = self._execute(Job.parse(self._fields | fields))
+            self._seen[key] = self._execute(Job.parse(without_lost_layers(self._fields | fields)))
             gc.collect()
         return self._seen[key]
 

@@ -10,6 +10,7 @@ from oprig_workers.judging.op_kinds import BOUNDARIES, computes
 
 BUDGETS = {"max_cycles": "cycles", "max_sram_bytes": "sram_bytes"}
 MOST_LISTED = 12
+LEFT_IN_FLOATS = "its layer is left in floats"
 
 
 def summarize(delegates: int, host_ops: Sequence[HostOp]) -> Delegation:
@@ -30,7 +31,10 @@ def check_graphs(expect: Expect, aten: Sequence[str], edge: Sequence[str]) -> It
 
 def check_delegation(job: Job, delegates: int, host_ops: Sequence[HostOp]) -> Iterator[Finding]:
     wanted = job.expect.delegates
-    if wanted is None:
+    if wanted is None and any(host_op.reason == LEFT_IN_FLOATS for host_op in host_ops):
+        # Such a layer splits the program. Any other op on the CPU still has to be accepted.
+        wanted = "any"
+    elif wanted is None:
         wanted = 0 if job.canonical_target.family == "portable" else 1
     if wanted not in ("any", delegates):
         message = f"expected {wanted} delegate{'s' * (wanted != 1)}, but there are {delegates}"
@@ -56,11 +60,14 @@ def _not_accepted(job: Job, host_ops: Sequence[HostOp]) -> list[HostOp]:
     delegates, listed = job.expect.delegates, job.expect.host_ops
     # A job that expects several delegates expects something between them.
     accepts_all = delegates in ("any", 0) or (delegates not in (None, 1) and not listed)
-    if accepts_all or job.program or not job.canonical_target.npu:
+    unasked = [host_op for host_op in host_ops if host_op.reason != LEFT_IN_FLOATS]
+    # Off an NPU the count of delegates is all that is checked, unless a layer in floats frees it.
+    counted = not job.canonical_target.npu and (delegates or len(unasked) == len(host_ops))
+    if accepts_all or job.program or counted:
         return []
     return [
         host_op
-        for host_op in host_ops
+        for host_op in unasked
         if computes(host_op.op) and not any(names_op(op, host_op.op) for op in listed)
     ]
 
@@ -72,7 +79,8 @@ def check_budgets(expect: Expect, performance: Performance | None) -> Iterator[F
             yield Finding(
                 "unsupported",
                 f"{budget} cannot be checked: there is a figure only where Vela compiled a "
-                "delegate for this job, or a board measured it",
+                "delegate for this job, or a board measured it. A .pte does not keep Vela's "
+                "estimate, so check the module that it came from, quantized or not",
             )
         elif most is not None and figure and figure.value > most:
             message = f"{figure.value:,} {name} ({figure.source}) is over {budget}, {most:,}"
