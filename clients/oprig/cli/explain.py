@@ -42,7 +42,7 @@ def run(arguments: argparse.Namespace) -> int:
             terminal.line(job_link(arguments.server, subject.job_id or record.id))
         return Exit.OK
 
-    return work_on(arguments, explain)
+    return work_on(arguments, explain, or_whole=True)
 
 
 EXPLAIN = Command(add_arguments, run)
