@@ -10,8 +10,7 @@ demo: install
 	$(BIN)/oprig run examples/first.yaml
 
 check: lint
-	tools/install-system-packages.sh
-	$(BIN)/pytest --quiet --without-toolchain --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --quiet --quick --numprocesses 2 --dist loadfile
 
 test: install
 	tools/install-system-packages.sh

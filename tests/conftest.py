@@ -1,20 +1,20 @@
 import signal
-import sys
 
 import pytest
 
+from tests.quick import keep_quick, needs
 from tests.serving import clean_environment, serving
-from tests.without_toolchain import NoToolchain, needs_toolchain
 
 
 def pytest_addoption(parser):
-    meaning = "leave out each test that would load PyTorch or ExecuTorch"
-    parser.addoption("--without-toolchain", action="store_true", help=meaning)
+    meaning = "leave out each test that needs the toolchain, a browser or a lab"
+    parser.addoption("--quick", action="store_true", help=meaning)
 
 
 def pytest_configure(config):
-    if config.getoption("without_toolchain"):
-        sys.meta_path.insert(0, NoToolchain())
+    if config.getoption("quick"):
+        keep_quick(patch := pytest.MonkeyPatch())
+        config.add_cleanup(patch.undo)
     # A script's `make test &` ignores SIGINT, and so would each child that a test interrupts.
     if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -29,7 +29,7 @@ def pytest_collection_modifyitems(items):
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("toolchain"):
-        needs_toolchain()
+        needs("the toolchain")
 
 
 @pytest.hookimpl(wrapper=True, optionalhook=True)

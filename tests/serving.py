@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from oprig import Client
-from tests.without_toolchain import needs_toolchain
+from tests.quick import needs
 from tools.lab.processes import PATIENCE_S, ROOT, clean_environment, until
 
 __all__ = ["OPRIG", "PATIENCE_S", "ROOT", "clean_environment", "until"]
@@ -26,7 +26,7 @@ class Served:
 def serving(data_dir, *flags, workers=0, port=0, **settings):
     """Run `oprig serve`. Keywords in capitals are environment variables."""
     if workers:
-        needs_toolchain()
+        needs("the toolchain")
     command = [*OPRIG, "serve", f"--port={port}", f"--data-dir={data_dir}", f"--workers={workers}"]
     command.append("--log-level=warning")
     with subprocess.Popen(
