@@ -17,6 +17,7 @@ from oprig.hosting.memory import IDLE_TOOLCHAIN_MIB
 from oprig.job.schema import Job
 from oprig.protocol.assignment import Registration
 from oprig.rules.verdict import Finding
+from oprig_workers.explaining.advice import advise, wants_advice
 from oprig_workers.explaining.explain import explain
 from oprig_workers.internals import shortcuts
 from oprig_workers.messages import transcript
@@ -97,6 +98,9 @@ def finish(job: Job, bench: Bench, journal: Journal) -> Progress:
             if stop.__cause__:
                 traceback.print_exception(stop.__cause__)
             journal.add(Facts(findings=[stop.finding]))
+        if wants_advice(job, journal.facts):
+            with journal.stage("second_opinion"):
+                journal.add(Facts(notes=advise(job, journal.facts, bench)))
         if job.explain:
             with journal.stage("second_opinion"):
                 journal.add(Facts(explanation=explain(job, journal.facts, bench)))
