@@ -20,8 +20,7 @@ from oprig.job.ops import check_graph_op, is_quantizing, namespace_of, split_nam
 from oprig.job.options import Options
 from oprig.job.plan import Outline, Plan, plan_job
 from oprig.job.samples import Samples
-from oprig.job.schemes import LayerScheme, extensions_in, layers_by_step, scheme_in
-from oprig.job.schemes import Scheme as Scheme
+from oprig.job.schemes import LayerScheme, Scheme, extensions_in, layers_by_step, scheme_in
 from oprig.job.step import Step
 from oprig.job.targets import AUTO, RUNNERS, Executed, Target, check_runner, read_target
 from oprig.job.tensor import Argument, Tensor, tensors_in
