@@ -26,6 +26,7 @@ LOW = Limits(
     max_graph_steps=20,
     max_tensor_elements=2000,
     max_io_elements=1000,
+    max_samples=50,
     max_nesting=12,
     max_timeout_s=100,
 )
@@ -44,6 +45,7 @@ EDGES = {
     "max_graph_steps": (20, lambda n: {"op": None, "graph": [{"op": "neg", "args": ["$0"]}] * n}),
     "max_io_elements": (1000, lambda n: {"inputs": [{"shape": [n], "fill": 1}]}),
     "max_tensor_elements": (2000, lambda n: {"inputs": [ONE | {"shape": [n], "constant": True}]}),
+    "max_samples": (50, lambda n: {"samples": {"inputs": [ONE | {"shape": [n, 1]}]}}),
     "max_timeout_s": (100, lambda n: {"timeout_s": n}),
     "max_run_jobs": (6, lambda n: {"target": ["u55"] * n}),
     "max_nesting": (6, lambda n: {"inputs": [{"data": nested(n + 1)}]}),
