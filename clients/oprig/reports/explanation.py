@@ -3,17 +3,11 @@
 import math
 from collections import Counter
 
-from oprig.protocol.records import JobRecord, RunRecord
+from oprig.protocol.records import RunRecord
 from oprig.protocol.result import Explanation, Output, Result
 from oprig.reports.tolerances import passing_tolerance
 
 MOST_LISTED = 8
-
-
-def outcome(record: JobRecord) -> str:
-    """Such as `pass`, `fail/mismatch` or `cancelled`."""
-    result = record.result
-    return "/".join(filter(None, [result.verdict, result.cause])) if result else record.state
 
 
 def tally(run: RunRecord) -> str:
