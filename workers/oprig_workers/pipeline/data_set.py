@@ -74,9 +74,9 @@ class Tally:
             self.worst, self._worst_index = trial, index
         self._quantized.append([reference.quantized for reference in trial.references])
         for output in trial.judgement.outputs:
-            own, so_far = output.least_atol, self._least_atols.get(output.index, 0.0)
+            least, so_far = output.least_atol, self._least_atols.get(output.index, 0.0)
             self._least_atols[output.index] = (
-                None if own is None or so_far is None else max(own, so_far)
+                None if least is None or so_far is None else max(least, so_far)
             )
 
     def _check_size(self, first: Trial) -> None:
