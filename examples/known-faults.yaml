@@ -1,4 +1,4 @@
-# Faults that hunts have found in ExecuTorch 1.5.1 and Vela 5.1.0. Each is a strict xfail, so a
+# Faults that hunts and sweeps have found in ExecuTorch 1.5.1 and Vela 5.1.0. Each is a strict xfail, so a
 # toolchain that mends one gives `xpass`. The label `stage` says where the fault lies.
 name: known-faults
 defaults:
@@ -63,6 +63,16 @@ jobs:
     inputs: [{data: [[8, 0.5, -1]]}]
     labels: {stage: after_lowering}
     xfail: {reason: "the second clamp's limits replace the first one's", cause: mismatch}
+  - name: two-tables-in-a-chain
+    target: ethos-u85
+    quantize: {scheme: 16a8w}
+    graph:
+      - {name: g, op: sigmoid, args: [$0]}
+      - {name: m, op: mul, args: [$g, $1]}
+      - {name: y, op: tanh, args: [$m]}
+    inputs: [{data: [-1, 1]}, {data: [0.5, -1]}]
+    labels: {stage: after_lowering}
+    xfail: {reason: "chained operations both read the 16-bit table that was loaded last", cause: mismatch}
   - name: amin-of-a-chunk
     target: ethos-u85
     graph:

@@ -104,6 +104,23 @@ def reshape_inside_chain(g, trigger):
     return g.rescale(g.multiply(floored_sums(), floored_sums()), "int8", 1 / 200)
 
 
+def two_tables_in_one_chain(g, trigger):
+    """As in an LSTM's cell. The U85 has room for one 16-bit table at a time."""
+    x, y = g.input([1, 16], "int16"), g.input([1, 16], "int16")
+    gate = g.rescale(g.table(x), "int16", 1 / 128)
+    cell = g.multiply(*(g.rescale(t, "int32", 1) for t in (gate, y)))
+    cell = g.rescale(cell, "int16", 1 / 32768)
+    return g.rescale(g.table(cell), "int16", 1 / 128) if trigger else cell
+
+
+def concatenation_after_shuffle(g, trigger):
+    """As in a channel shuffle. The stream has twice the weights that the operation takes."""
+    weights = g.constant(g.random([8, 1, 1, 8], "int8", (-127, 127)), "int8")
+    y = g.convolve("CONV2D", g.input([1, 12, 12, 8], "int16"), weights)
+    y = g.clamp(g.transpose(g.rescale(y, "int16", 1 / 500), [0, 3, 1, 2]), 0, 32767)
+    return g.concatenate(g.input(y.shape, "int16"), y, 1) if trigger else y
+
+
 def narrowing_cast(g, trigger):
     x = g.input([16], "int16", None if trigger else (-128, 127))
     return g.elementwise("CAST", x, dtype="int8")
@@ -128,6 +145,8 @@ DEFECTS = [
     (condition_as_an_output, U85),
     (clamps_around_transposition, U85),
     (reshape_inside_chain, U85),
+    (two_tables_in_one_chain, U85),
+    (concatenation_after_shuffle, U85),
     (narrowing_cast, U55),
 ]
 
