@@ -28,13 +28,13 @@ def judge_followed(
     roundings: Sequence[float],
 ) -> Judgement:
     """`plain` is the judgement against the reference as it rounds by itself."""
+    if any(reference.expected is not None for reference in references):
+        return plain
     along = following(got, references, followed)
     by_default = Tolerance(
         **tolerance.model_dump(exclude_unset=True, include={"frobenius", "cosine"})
     )
     judgement = judge(got, along, by_default, roundings)
-    if any(reference.expected is not None for reference in references):
-        return plain
     if tolerance.is_given:
         right = not (judgement.mismatches or followed.fault)
         return _located(

@@ -1,6 +1,6 @@
 """One job, from its description to its findings.
 
-Each stage takes values and gives values. Only this module writes to the journal.
+Each stage takes values and gives values. None of them writes to the journal: this module does.
 """
 
 from collections.abc import Mapping
