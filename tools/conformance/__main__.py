@@ -1,12 +1,12 @@
 """Compare oprig's simulators with Arm's reference model on ExecuTorch's op tests."""
 
 import argparse
-import re
 import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from tools.arguments import pattern
 from tools.conformance import graph, known, report, results, whole_models
 from tools.conformance.cases import Case, plan
 from tools.conformance.corpus import Corpus
@@ -22,21 +22,14 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--output", type=Path, help="where the reports go, if not into that directory")
     add("--stage", choices=["all", "collect", "compare", "report"], default="all")
     add("--file", action="append", default=[], help="only this file of tests, as test_add.py")
-    add("--target", type=_pattern, default="", help="a regular expression, as u85-512/Sram")
-    add("--name", type=_pattern, default="", help="one for a test's name or a graph's digest")
+    add("--target", type=pattern, default="", help="a regular expression, as u85-512/Sram")
+    add("--name", type=pattern, default="", help="one for a test's name or a graph's digest")
     add("--operator", type=str.upper, help="only graphs that hold this TOSA operator")
     add("--samples", type=int, default=2, help="further NPU configurations for each graph")
     add("--cpu-seconds", type=float, default=1800, help="the most that one case may take")
     add("--failed", action="store_true", help="only the cases that failed last time")
     add("--no-shortcuts", action="store_true", help="lower the tests on an unpatched toolchain")
     return parser.parse_args(argv)
-
-
-def _pattern(text: str) -> re.Pattern[str]:
-    try:
-        return re.compile(text)
-    except re.error as error:
-        raise argparse.ArgumentTypeError(f"not a regular expression: {error}") from None
 
 
 def collect(corpus: Corpus, files: Sequence[str], *, plain: bool) -> bool:

@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import re
 import sys
 import warnings
 from collections import Counter
@@ -13,6 +12,7 @@ import torch
 
 from oprig_workers.internals import shortcuts
 from oprig_workers.messages import transcript
+from tools.arguments import pattern
 from tools.sweeps.models.pretrained import PRETRAINED
 from tools.sweeps.models.trials import KINDS, Planted, Row, try_model
 from tools.sweeps.models.zoo import ZOO
@@ -61,7 +61,13 @@ def main() -> int:
         default=Path("build/model-sweep"),
         help="keeps the work and its log",
     )
-    add("--only", default="", metavar="REGEX", help="of a model's name, target and scheme")
+    add(
+        "--only",
+        type=pattern,
+        default="",
+        metavar="REGEX",
+        help="of a model's name, target and scheme",
+    )
     add("--faults", type=int, default=3, metavar="N", help="for each program and side of Vela")
     options = parser.parse_args()
     options.directory.mkdir(parents=True, exist_ok=True)
@@ -77,7 +83,7 @@ def main() -> int:
     for name, entry in (ZOO | PRETRAINED).items():
         for target, scheme in SETTINGS:
             case = name, target, scheme
-            if case not in done and re.search(options.only, " ".join(case)):
+            if case not in done and options.only.search(" ".join(case)):
                 rows.append(row := try_model(name, entry, target, scheme, options.faults))
                 with journal.open("a") as file:
                     print(row.model_dump_json(), file=file)

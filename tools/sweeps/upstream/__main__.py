@@ -1,7 +1,6 @@
 """Run ExecuTorch's U55 and U85 op tests on oprig. Run it again to carry on where it stopped."""
 
 import argparse
-import re
 import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -10,6 +9,7 @@ from pathlib import Path
 from oprig import local_service
 from oprig.cli.command import Exit
 from oprig.settings import SERVER, whole_number
+from tools.arguments import pattern
 from tools.sweeps.upstream import table
 from tools.sweeps.upstream.journal import Journal
 
@@ -21,19 +21,12 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--server", default=SERVER.read(), help="instead of a private service")
     add("--file", action="append", default=[], help="only this file of tests, as test_add.py")
     add("--tests", type=Path, metavar="DIR", help="a folder to sweep in place of the wheel's")
-    add("--redo", type=_pattern, metavar="REGEX", help="run again what matches, as '^error: '")
+    add("--redo", type=pattern, metavar="REGEX", help="run again what matches, as '^error: '")
     meaning = "check one pass in N without the shortcuts; 0 takes no shortcut at all"
     add("--audit-every", type=whole_number(0), default=40, metavar="N", help=meaning)
     add("--cpu-limit", type=whole_number(1), default=1800, metavar="SECONDS", help="for one test")
     add("--table-only", action="store_true", help="run nothing")
     return parser.parse_args(argv)
-
-
-def _pattern(text: str) -> re.Pattern[str]:
-    try:
-        return re.compile(text)
-    except re.error as error:
-        raise argparse.ArgumentTypeError(f"not a regular expression: {error}") from None
 
 
 def sweep(journal: Journal, options: argparse.Namespace) -> bool:
