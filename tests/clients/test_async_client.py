@@ -34,9 +34,9 @@ def test_checks_run_side_by_side(service):
     assert isinstance(wrong, CheckFailed)
 
 
-def test_the_blocking_client_works_inside_an_event_loop(idle_service):
+def test_the_blocking_client_works_inside_an_event_loop(client):
     async def main():
-        return idle_service.client.health()
+        return client.health()
 
     assert asyncio.run(main()).status == "ok"
 

@@ -122,7 +122,8 @@ def test_a_folder_that_cannot_be_written_costs_nothing(tmp_path):
 
 
 def test_a_repeat_is_run_and_judged_again(client):
-    job = NEG_OF_RELU | {"seed": 8}
+    # The workers are shared, and no other test calibrates on these values.
+    job = NEG_OF_RELU | {"inputs": [{"data": [-1.8, -1, 1, 2]}]}
     first, again, lenient, bypassed = (
         client.run(job | more) for more in ({}, {}, {"tolerance": {"atol": 1}}, {"cache": False})
     )
