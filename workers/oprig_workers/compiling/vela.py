@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -65,6 +66,13 @@ def _checked(job: Job, settings: Vela) -> Any:
 
 def _architecture(flags: Sequence[str]) -> Any:
     """The board as Vela reads it from these flags."""
+    own = Path(OWN_INI).read_bytes() if f"--config={OWN_INI}" in flags else None
+    return _read_board(tuple(flags), own)
+
+
+@lru_cache(64)
+def _read_board(flags: tuple[str, ...], _own_ini: bytes | None) -> Any:
+    """Every job's own ini has the same name, so its text is a part of the key."""
     given = {name: value for name, _, value in (flag.partition("=") for flag in flags)}
     config, size = given["--config"], given.get("--arena-cache-size")
     return ArchitectureFeatures(

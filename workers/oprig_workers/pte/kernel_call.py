@@ -5,6 +5,8 @@ order reaches the kernel as it would on a board, and arguments that overlap stil
 """
 
 import dataclasses
+import functools
+import pickle
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -211,4 +213,10 @@ def _one_instruction(
         segments=[],
         constant_segment=schema.SubsegmentOffsets(0, []),
     )
-    return private.write_pte(private.pte_file(program))
+    return _serialized(pickle.dumps(program))
+
+
+@functools.lru_cache(256)
+def _serialized(program: bytes) -> bytes:
+    """Serializing takes longer than most kernels, and every sample makes the same calls."""
+    return private.write_pte(private.pte_file(pickle.loads(program)))
