@@ -196,7 +196,11 @@ class Result(Answer):
     performance: Performance | None = None
     timings: dict[str, float] = Field(default_factory=dict)
     """Seconds by stage."""
+    toolchain: str | None = None
+    """Its name. Null where no worker took the job, and in a result of format 1."""
     versions: dict[str, str] = Field(default_factory=dict)
+    shortcuts: list[str] = Field(default_factory=list)
+    """Those that were on while the program was compiled."""
     cached: bool = False
     notes: list[str] = Field(default_factory=list)
     artifacts: dict[str, str] = Field(default_factory=dict)
