@@ -1,0 +1,1 @@
+"""Holds Vela and the Ethos-U simulator against TFLite Micro, one operator at a time."""
