@@ -1,7 +1,7 @@
 """What came of a job."""
 
 import builtins
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -172,6 +172,32 @@ class Explanation(Answer):
     notes: list[str] = Field(default_factory=list)
 
 
+class KnownFault(Answer):
+    """A job of `known-faults.yaml` whose fault this job has met."""
+
+    name: str
+    summary: str
+    """What goes wrong."""
+    steps: list[str]
+    """Those of this job that meet it."""
+    versions: list[str]
+    """Those that it has been seen in, such as `ethos-u-vela 5.1.0`."""
+    mended_in: str | None = None
+    """The first version that is known to be without it."""
+    evidence: str
+    """What was run to show that it is this fault."""
+
+
+class WayOut(Answer):
+    """A change to the job with which it was run again, and passed."""
+
+    summary: str
+    fields: dict[str, Any]
+    """What to merge into the job. An object such as `quantize` keeps its other keys."""
+    paste: str
+    """The same, as a line of a suite file."""
+
+
 class Result(Answer):
     verdict: Verdict
     cause: Cause | None = None
@@ -183,6 +209,8 @@ class Result(Answer):
     """For a mismatch: whether the numbers were wrong before the back end, or only after."""
     cross_check: CrossCheck | None = None
     explanation: Explanation | None = None
+    known_fault: KnownFault | None = None
+    way_out: WayOut | None = None
     recipe: Recipe | None = None
     """How the program was compiled. Null for a job with `program` or `out`."""
     tolerance: Tolerance = Tolerance()

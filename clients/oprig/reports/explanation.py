@@ -36,7 +36,20 @@ def explain(result: Result) -> list[str]:
     lines += [_explain_output(output) for output in wrong[:MOST_LISTED] if output.worst]
     lines += filter(None, [passing_tolerance(result)])
     lines += describe_explanation(result.explanation) if result.explanation else []
+    lines += describe_remedy(result)
     return lines + [f"note: {note}" for note in result.notes]
+
+
+def describe_remedy(result: Result) -> list[str]:
+    """The known fault that a job has met, and the way out that was tried."""
+    lines = []
+    if fault := result.known_fault:
+        mended = f"{fault.mended_in} mends it" if fault.mended_in else "no mend is known"
+        seen = f"It is in {', '.join(fault.versions)}; {mended}."
+        lines.append(f"known fault {fault.name}: {fault.summary}. {seen} {fault.evidence}")
+    if way := result.way_out:
+        lines += [f"way out: {way.summary} Put this in the job:", f"  {way.paste}"]
+    return lines
 
 
 def describe_explanation(explanation: Explanation) -> list[str]:

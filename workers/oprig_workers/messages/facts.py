@@ -14,11 +14,13 @@ from oprig.protocol.result import (
     CrossCheck,
     Delegation,
     Explanation,
+    KnownFault,
     Layer,
     Output,
     Performance,
     Result,
     SampleSummary,
+    WayOut,
 )
 from oprig.rules.verdict import Finding, conclude
 
@@ -47,6 +49,8 @@ class Facts(BaseModel):
     blame: Blame | None = None
     cross_check: CrossCheck | None = None
     explanation: Explanation | None = None
+    known_fault: KnownFault | None = None
+    way_out: WayOut | None = None
 
     def __add__(self, later: "Facts") -> "Facts":
         """Findings, notes and timings add up. Anything else that `later` says replaces the old."""
