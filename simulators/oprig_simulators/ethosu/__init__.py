@@ -1,6 +1,7 @@
 """Runs Vela's command streams for the Ethos-U55, U65 and U85 in numpy."""
 
-from oprig_simulators.ethosu.interpreter import run
-from oprig_simulators.ethosu.network import Network, Tensor, load
+from oprig_simulators.ethosu.loaded import Session, Stream, run
+from oprig_simulators.ethosu.memory import Region
+from oprig_simulators.ethosu.network import Network, Tensor, load, read_driver_payload
 
-__all__ = ["Network", "Tensor", "load", "run"]
+__all__ = ["Network", "Region", "Session", "Stream", "Tensor", "load", "read_driver_payload", "run"]

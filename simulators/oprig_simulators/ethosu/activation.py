@@ -90,11 +90,8 @@ def _activate_u55(machine: Machine, ofm: FeatureMap, values: Values) -> Values:
 
 
 def _clip_u55(machine: Machine, ofm: FeatureMap, values: Values) -> Values:
-    if ofm.bits < 32:
+    if not ofm.takes_raw_words:
         return _clip_to_type(_clip(values, *_limits(machine, ofm)), ofm.bits, ofm.signed)
-    # The 16-bit limits do not apply to a 32-bit OFM: Vela leaves them at their widest.
-    if _limits(machine, ofm) != _WIDEST:
-        raise Unsupported("ACTIVATION_MIN or ACTIVATION_MAX on a 32-bit OFM")
     require_fit(values, 32, "the OFM")
     return values
 

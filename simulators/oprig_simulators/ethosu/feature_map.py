@@ -41,7 +41,23 @@ class FeatureMap:
         self.dtype: np.dtype[Any] = np.dtype(f"<{'i' if self.signed else 'u'}{size}")
 
     @property
+    def takes_raw_words(self) -> bool:
+        """Whether this is an OFM to which neither the zero point nor the limits apply.
+
+        Inferred: Vela's older compiler leaves those of the 8-bit input in the registers for the
+        32-bit steps of SOFTMAX and MEAN. Only if they are ignored do those steps give TFLite
+        Micro's results, and the output that Arm publishes for its keyword-spotting model.
+        """
+        return (
+            (self.name, self.bits) == ("OFM", 32)
+            and not self.machine.npu.is_u85
+            and self.registers.choice("ACTIVATION", "activation_function") == "RELU"
+        )
+
+    @property
     def zero_point(self) -> int:
+        if self.takes_raw_words:
+            return 0
         zero_point = self.registers.number(f"{self.name}_ZERO_POINT")
         if self.signed:
             zero_point = sign_extend(zero_point, 16)
@@ -53,8 +69,7 @@ class FeatureMap:
         """By Vela's constraints. What the NPU does with any other is unknown."""
         if not self.machine.npu.is_u85:
             # The zero point of a 32-bit OFM can still shift the index into a table.
-            looks_up = self.registers.choice("ACTIVATION", "activation_function") != "RELU"
-            return self.bits < 32 or (self.name == "OFM" and looks_up)
+            return self.bits < 32 or self.name == "OFM"
         if value == 1 << 15:
             return self.bits == 16
         is_byte = value in (range(-128, 128) if self.signed else range(256))

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from oprig_simulators.errors import Fault
 from oprig_simulators.ethosu.integers import Values
 from oprig_simulators.ethosu.memory import Region, Span
-from oprig_simulators.ethosu.network import Network
+from oprig_simulators.ethosu.npu import Npu
 from oprig_simulators.ethosu.registers import Registers
 
 Shape = tuple[int, int, int]
@@ -25,14 +25,13 @@ class Read(NamedTuple):
 
 
 class Machine:
-    def __init__(self, network: Network, fast_scratch_size: int) -> None:
-        self.npu = network.hardware
+    def __init__(self, npu: Npu, constants: bytes, scratch: Region, fast_scratch_size: int) -> None:
+        self.npu = npu
         self.registers = Registers()
-        self.scratch = Region.blank("scratch memory", network.scratch_size)
-        # The base addresses that ExecuTorch's runtime gives the driver.
+        # The base addresses that a runtime gives the driver.
         self.regions = (
-            Region.constant("the constants", network.constants),
-            self.scratch,
+            Region.constant("the constants", constants),
+            scratch,
             Region.blank("fast scratch memory", fast_scratch_size),
         )
         self.internal = Region.blank("internal memory", self.npu.internal_kib * 1024)
@@ -53,7 +52,7 @@ class Machine:
     def region(self, register: str) -> Region:
         index = self.registers.number(register, "region")
         if index >= len(self.regions):
-            raise Fault(f"{register} names region {index}, which ExecuTorch does not map")
+            raise Fault(f"{register} names region {index}, which the runtime does not map")
         return self.regions[index]
 
     def end_chain(self) -> None:

@@ -108,6 +108,14 @@ class Region:
     def read_bytes(self, address: int, length: int, what: str) -> Bytes:
         return self.read(Span.of_bytes(address, length), what)
 
+    def write_bytes(self, address: int, data: bytes, what: str) -> None:
+        self.write(Span.of_bytes(address, len(data)), np.frombuffer(data, np.uint8), what)
+
+    def forget(self) -> None:
+        """From now on no byte counts as written."""
+        if self.written is not None:
+            self.written.fill(0)
+
     def write(self, span: Span, values: NDArray[Any], what: str) -> None:
         """Stores the low bytes of each value."""
         written = self._writable(span, what)

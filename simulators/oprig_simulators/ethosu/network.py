@@ -53,7 +53,7 @@ def load(blob: bytes) -> Network:
     blocks = _read_blocks(bytes(blob))
     if len(blocks["scratch_size"]) != 4:
         raise Corrupt("the scratch_size block is not 4 bytes long")
-    hardware, command_stream = _read_driver_actions(blocks["cmd_data"])
+    hardware, command_stream = read_driver_payload(blocks["cmd_data"])
     return Network(
         hardware=hardware,
         inputs=_read_tensors(blocks["inputs"], "inputs"),
@@ -104,7 +104,8 @@ def _read_tensors(block: bytes, name: str) -> tuple[Tensor, ...]:
     return tuple(tensors)
 
 
-def _read_driver_actions(payload: bytes) -> tuple[Npu, bytes]:
+def read_driver_payload(payload: bytes) -> tuple[Npu, bytes]:
+    """The NPU and the command stream in what Arm's driver is given."""
     if payload.startswith(b"COP2"):
         raise Unsupported("the COP2 driver payload")
     if not payload.startswith(b"COP1"):

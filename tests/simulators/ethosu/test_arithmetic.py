@@ -98,3 +98,11 @@ def test_a_32_bit_product_is_shifted_and_not_multiplied(npu):
     program = Edited(g, [g.multiply(x, x)], npu)
     program.set("OP_ELEMENTWISE", OFM_SCALE={"scale": 1 << 30, "shift": 2})
     assert program.run("int32").tolist() == [2500, 900]
+
+
+def test_a_32_bit_ofm_of_the_u55_has_neither_zero_point_nor_limits():
+    g = Graph()
+    x = g.given(np.array([100_000, -60], np.int32))
+    program = Edited(g, [g.elementwise("ADD", x, x)], U55)
+    program.set("OP_ELEMENTWISE", OFM_ZERO_POINT=34, ACTIVATION_MIN=-94, ACTIVATION_MAX=161)
+    assert program.run("int32").tolist() == [200_000, -120]

@@ -224,7 +224,7 @@ def test_bad_operands(npu, name, a, b, error, message):
 
 @pytest.mark.parametrize(
     ("npu", "register", "value"),
-    [(U55, "IFM", 1), (U55, "OFM", 1), (U85, "IFM2", 1), (U85, "OFM", 200)],
+    [(U55, "IFM", 1), (U85, "IFM2", 1), (U85, "OFM", 200)],
 )
 def test_a_zero_point_that_the_type_cannot_have(npu, register, value):
     program = words(npu, "ADD", 1, 1).set("OP_ELEMENTWISE", **{f"{register}_ZERO_POINT": value})
