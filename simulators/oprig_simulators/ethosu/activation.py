@@ -12,7 +12,6 @@ from oprig_simulators.ethosu.machine import Machine
 from oprig_simulators.ethosu.npu import LUT_SIZE
 
 _SLOT_SIZE = 256
-_WIDEST = (-32768, 32767)
 
 # A 16-bit input picks one of 512 (base, slope) pairs, and interpolates with its low 7 bits.
 _FRACTION_BITS = 7
@@ -100,7 +99,9 @@ def _follow_curve(
     machine: Machine, ofm: FeatureMap, curve: Curve, values: Values, table: tuple[Values, Values]
 ) -> Values:
     ofm.require_bits(16)
-    if ofm.zero_point or _limits(machine, ofm) != _WIDEST:
+    # Vela's older compiler sets the limits to the curve's own range, so they do not clip its input.
+    low, high = _limits(machine, ofm)
+    if ofm.zero_point or not ofm.signed or low > curve.lowest or high < curve.highest:
         raise Unsupported("TANH or SIGMOID with a zero point, with limits, or unsigned")
     return curve.apply(values, *table)
 

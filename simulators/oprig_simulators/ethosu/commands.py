@@ -12,6 +12,7 @@ from oprig_simulators.ethosu.npu import Npu
 
 _CODE_MASK = 0xFFFF
 _HAS_PAYLOAD = 0x4000
+_SIGN_EXTENSION = 0xFF00_0000
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,9 @@ def _decode_command(opcode: Opcode, bits: int) -> Command:
             choices[field.name] = field.choices[value]
         else:
             raise Unsupported(f"{opcode.name} with {field.name} {value}")
-    if reserved:
+    # Vela's older compiler extends the sign of a negative stride through the reserved bits.
+    is_negative_stride = "_STRIDE_" in opcode.name and numbers.get("addr_hi") == 0xFF
+    if reserved and not (is_negative_stride and reserved == _SIGN_EXTENSION):
         raise Unsupported(f"{opcode.name} with reserved bits {reserved:#x} set")
     if "addr_lo" in numbers:
         numbers = {"addr": numbers["addr_hi"] << 32 | numbers["addr_lo"]}

@@ -215,4 +215,8 @@ def _scale_wide_product(machine: Machine, scale: Scale, products: Values) -> Val
     if machine.npu.is_u85 and scale.shift == 0 and FeatureMap(machine, "OFM").bits == 32:
         # Inferred: with clipping off, the low word is stored, as the TOSA operator requires.
         return sign_extend(values, 32)
+    if not machine.npu.is_u85:
+        # Inferred: the softmax of Vela's older compiler doubles 1.0 in Q30, and gives TFLite
+        # Micro's result only if that saturates. Nothing shows what a larger overflow does.
+        return np.where(values >> 31 == 1, (1 << 31) - 1, values)
     return values

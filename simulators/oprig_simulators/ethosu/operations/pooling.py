@@ -65,7 +65,11 @@ def _average(machine: Machine, kernel: Kernel) -> None:
     require_plain_accumulators(machine)
     if max(kernel.y.extent, kernel.x.extent) > 8:
         raise Unsupported("the NPU's own division for a kernel larger than 8×8")
-    if not global_scale(machine).is_identity:
+    # Vela's older compiler turns the global scale off here, and its newer one sets it to 1.
+    scaled = (
+        machine.npu.is_u85 or machine.registers.choice("OFM_PRECISION", "scale_mode") == "GLOBAL"
+    )
+    if scaled and not global_scale(machine).is_identity:
         raise Unsupported("an OFM scale after the NPU's own division")
     sums = _windows(machine, kernel).sum(_KERNEL_AXES)
     counts = np.outer(kernel.y.unpadded_taps(), kernel.x.unpadded_taps())[:, :, np.newaxis]
