@@ -3,12 +3,13 @@
 import pytest
 
 from oprig import Job
+from oprig.job.recipe import Vela
 from oprig_simulators import ethosu
 from oprig_simulators.corstone import BOARDS, Firmware
-from oprig_workers.compiling import vela
 from oprig_workers.pte import reading
 from oprig_workers.runners import fvp
 from oprig_workers.runners.protocol import Launch
+from oprig_workers.vela.settings import memory_of
 from tests.jobs import normal, op, step, weight
 from tests.serving import outcome, run_all
 
@@ -107,7 +108,7 @@ def test_firmware_for_the_exports_mode_takes_what_fits_its_pool(client, records,
     job = Job.parse(records[name].job | {"measure_cycles": True})
     program, memory = (
         reading.load(client.artifact(records[name], "program.pte")),
-        vela.memory_of(job),
+        memory_of(job, Vela.of(job)),
     )
     kernels = frozenset(program.kernels)
     firmware = Firmware(None, BOARDS[2], 128, memory.system_config, "Sram_Only", kernels, 2**21, 0)

@@ -31,8 +31,8 @@ def capture(module: Any, inputs: Any = None, **job_fields: Any) -> Captured:
     """Make the job that checks `module` on `inputs`. Nothing is sent.
 
     `module` is an `nn.Module`, a function, an `ExportedProgram`, a compiled ExecuTorch program
-    or its bytes, or the path of a `.pt2` or `.pte` file. `inputs` is a tensor, a tuple of
-    arguments or a dict of keyword arguments; for both kinds, give the keywords as `kwargs`.
+    or its bytes, or the path of a `.pt2`, `.pte` or `.tflite` file. `inputs` is a tensor, a tuple
+    of arguments or a dict of keyword arguments; for both kinds, give the keywords as `kwargs`.
 
     `samples` and `quantize.calibration` are each a stacked tensor or array, or an iterable of
     samples or batches. `classes` has the right class of each sample, unless the batches bring

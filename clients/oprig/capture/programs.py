@@ -1,6 +1,6 @@
-"""A program that the user compiled, as a `program` job."""
+"""A `.pte` or a `.tflite`, as a `program` job."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,10 +9,11 @@ from oprig.capture.batches import Intake, Port
 from oprig.capture.blobs import Blobs, is_array, leaves
 from oprig.capture.data_sets import DataSets
 from oprig.errors import CaptureError
+from oprig.job.programs import format_of
 from oprig.job.tensor import Tensor
 from oprig.spelling import quote
 
-MODEL_SUFFIXES = (".pt2", ".pte")
+MODEL_SUFFIXES = (".pt2", ".pte", ".tflite")
 WAY_THROUGH = (
     "Compile it yourself, and check the result: "
     'oprig.check(executorch_program, inputs, target=..., expect={"outputs": ...})'
@@ -24,12 +25,12 @@ def needs_program(what: object, why: str) -> CaptureError:
 
 
 def read_file(path: Path) -> Any:
-    """Give the bytes of a `.pte`, or the `ExportedProgram` in a `.pt2`."""
+    """Give the bytes of a `.pte` or a `.tflite`, or the `ExportedProgram` in a `.pt2`."""
     try:
-        if path.suffix.lower() == ".pte":
+        if path.suffix.lower() in MODEL_SUFFIXES[1:]:
             return path.read_bytes()
         if path.suffix.lower() != ".pt2":
-            raise CaptureError(f"expected a file that ends in {' or '.join(MODEL_SUFFIXES)}")
+            raise CaptureError("expected a file that ends in .pt2, .pte or .tflite")
         with path.open("rb") as file:
             from oprig.capture.exporting import load
 
@@ -42,9 +43,14 @@ def read_file(path: Path) -> Any:
         raise CaptureError(f"reading a .pt2 file needs PyTorch: {error}") from error
 
 
-def program_fields(pte: bytes, inputs: Any, fields: dict[str, Any], blobs: Blobs) -> dict[str, Any]:
-    if pte[4:6] != b"ET":
-        raise CaptureError("this is not an ExecuTorch program: it lacks the header of a .pte file")
+def program_fields(
+    file: bytes, inputs: Any, fields: dict[str, Any], blobs: Blobs
+) -> dict[str, Any]:
+    if (kind := format_of(file)) is None:
+        raise CaptureError(
+            "this is not an ExecuTorch program or a TFLite model: "
+            "it lacks the header of a .pte and of a .tflite file"
+        )
     given = [inputs, fields.pop("kwargs", None)]
     for leaf in leaves(given):
         foreign = hasattr(leaf, "__dict__") and not (is_array(leaf) or isinstance(leaf, Tensor))
@@ -52,16 +58,20 @@ def program_fields(pte: bytes, inputs: Any, fields: dict[str, Any], blobs: Blobs
             raise CaptureError(f"a program's inputs are tensors or arrays, not {quote(leaf)}")
     quantize = fields.get("quantize")
     if isinstance(quantize, Mapping) and quantize.get("calibration") is not None:
-        raise CaptureError("calibration does not apply: a .pte is already compiled")
-    from oprig.capture.signature import read_signature  # It loads numpy.
+        raise CaptureError(f"calibration does not apply: a .{kind} is not quantized again")
+    from oprig.capture.headers import read_header  # It loads numpy.
 
-    signature, data = read_signature(pte), DataSets(fields)
-    described = blobs.tensors_in(given, "an input", signature.inputs)
+    header, data = read_header(file, fields.get("method")), DataSets(fields)
+    if not (fields.get("target") or fields.get("board")):
+        if header.damaged:
+            raise CaptureError(f"this .{kind} is damaged or cut short: its tables cannot be read")
+        fields["target"] = header.target
+    described = blobs.tensors_in(given, "an input", _or_floats(header.inputs, given))
     if data.first_source:
         tensors = list(map(Tensor.parse, described))
+        dtypes = _or_floats(header.inputs, data.first_source.first)
         forms = [(tuple(tensor.dimensions), tensor.element_type) for tensor in tensors] or [
-            (shape, dtype or "")
-            for shape, dtype in zip(signature.input_shapes, signature.inputs, strict=True)
+            (shape, dtype or "") for shape, dtype in zip(header.input_shapes, dtypes, strict=True)
         ]
         if not (forms and all(dtype for _, dtype in forms)):
             raise CaptureError("the program does not say what it takes, so give its inputs too")
@@ -72,8 +82,19 @@ def program_fields(pte: bytes, inputs: Any, fields: dict[str, Any], blobs: Blobs
         described = described or first
     else:
         fields = data.fields(blobs)
-    program = {"program": {"blob": blobs.add(pte)}, "inputs": described}
-    return blobs.with_outputs(fields, signature.outputs) | program
+    program = {"blob": blobs.add(file)} | ({} if kind == "pte" else {"format": kind})
+    expect = fields.get("expect")
+    outputs = _or_floats(header.outputs, expect.get("outputs") if type(expect) is dict else None)
+    return blobs.with_outputs(fields, outputs) | {"program": program, "inputs": described}
+
+
+def _or_floats(dtypes: Sequence[str | None], given: Any) -> list[str | None]:
+    """Floats may stand for a program's integers, and the worker converts them."""
+    floats = ["float" in str(leaf.dtype) for leaf in leaves(given) if is_array(leaf)]
+    return [
+        "float32" if "int" in str(dtype) and any(floats[index:][:1]) else dtype
+        for index, dtype in enumerate(dtypes)
+    ]
 
 
 def _arrange(tensors: int, arguments: int, call: Any) -> list[Any]:

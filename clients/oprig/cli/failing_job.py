@@ -93,8 +93,8 @@ def _choose(suite: Suite, path: str, name: str | None, targets: list[str] | None
     if name is not None and name not in names:
         raise SuiteError(f"{path}: {unknown('job', name, names)}")
     jobs = [job for job in jobs if name in (None, job.case_name)]
-    choices = dict.fromkeys(job.target for job in jobs)
-    jobs = [job for job in jobs if not targets or job.target in targets]
+    choices = dict.fromkeys(job.target or job.named_target.name for job in jobs)
+    jobs = [job for job in jobs if not targets or {job.target, job.named_target.name} & {*targets}]
     if not jobs:
         raise SuiteError(f"{path}: its targets are {', '.join(choices)}")
     if jobs[1:]:

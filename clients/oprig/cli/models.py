@@ -1,4 +1,4 @@
-"""`.pt2` and `.pte` files on the command line, with their `.npy` and `.npz` files, as a suite."""
+"""Model files on the command line, with their `.npy` and `.npz` files, as a suite."""
 
 import argparse
 import json
@@ -14,21 +14,34 @@ from oprig.job.fields import means_text
 from oprig.job.limits import Limits
 from oprig.job.run import Run
 from oprig.spelling import printable, quote
-from oprig.suites.loading import Suite, join_suites, load_suite
+from oprig.suites.loading import Suite, join_suites, load_suite, read_document
 
 DATA_SET = ("samples", "classes", "ordered")
-FLAGS = ("target", "quantize", "input", "calibration", "expect", "set", *DATA_SET)
+FLAGS = (
+    "target",
+    "board",
+    "method",
+    "quantize",
+    "input",
+    "calibration",
+    "expect",
+    "set",
+    *DATA_SET,
+)
 # The flags that make no sense for a kind of file, and why.
 MISPLACED = {
     ".pte": (("calibration",), "a .pte is already compiled"),
-    "suite": (FLAGS, "it is for a .pt2 or .pte file, and a suite says this itself"),
+    ".tflite": (("calibration", "quantize"), "a .tflite is not quantized again"),
+    "suite": (FLAGS, "it is for a model's file, and a suite says this itself"),
 }
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("for .pt2 and .pte files")
+    group = parser.add_argument_group("for .pt2, .pte and .tflite files")
     files: dict[str, Any] = {"action": "extend", "nargs": "+", "type": Path, "metavar": "NPY|NPZ"}
     group.add_argument("--target", action="append", help="give it again for several")
+    group.add_argument("--board", help="such as himax-we2, or a JSON or YAML file with your own")
+    group.add_argument("--method", help="which method of a .pte to run")
     group.add_argument("--quantize", nargs="?", const="int8", help="int8, 16a8w or false")
     group.add_argument("--input", "--inputs", help="each input tensor, in order", **files)
     group.add_argument("--calibration", help="for each input, its samples stacked", **files)
@@ -69,12 +82,13 @@ def _refuse_misplaced(path: Path, kind: str, arguments: argparse.Namespace) -> N
 
 def _load_model(path: Path, arguments: argparse.Namespace, limits: Limits) -> Suite:
     _refuse_misplaced(path, path.suffix.lower(), arguments)
-    if not arguments.target:
-        raise SuiteError(f"{path}: name a target, as in --target ethos-u55")
     try:
-        fields = _job_fields(arguments) | {"target": arguments.target[0]}
+        fields = _job_fields(arguments, limits)
+        if path.suffix.lower() == ".pt2" and not fields.keys() & {"target", "board"}:
+            raise SuiteError(f"{path}: name a target or a board, as in --target ethos-u55")
         job, blobs = capture(path, arguments.input, **fields)
-        run = Run.parse({"name": path.stem, "jobs": [job.to_json() | {"target": arguments.target}]})
+        targets = {"target": arguments.target} if arguments.target else {}
+        run = Run.parse({"name": path.stem, "jobs": [job.to_json() | targets]})
     except (CaptureError, InvalidRequest) as error:
         raise SuiteError(f"{path}: {error}") from None
     suite = Suite(run, blobs, [str(path)])
@@ -101,8 +115,11 @@ def _warn_if_unchecked(suite: Suite, way: str) -> None:
             print(f"oprig: {printable(warning)}", file=sys.stderr)
 
 
-def _job_fields(arguments: argparse.Namespace) -> dict[str, Any]:
-    fields: dict[str, Any] = {}
+def _job_fields(arguments: argparse.Namespace, limits: Limits) -> dict[str, Any]:
+    fields: dict[str, Any] = {"method": arguments.method} if arguments.method else {}
+    if board := arguments.board:
+        in_file = Path(board).suffix.lower() in (".json", ".yaml", ".yml")
+        fields["board"] = read_document(Path(board), limits) if in_file else board
     if arguments.quantize:
         fields["quantize"] = _read_value(arguments.quantize.lower())
     for text in arguments.set or []:
@@ -110,6 +127,8 @@ def _job_fields(arguments: argparse.Namespace) -> dict[str, Any]:
         if not equals:
             raise SuiteError(f"--set: expected FIELD=VALUE, not {quote(text)}")
         _put(fields, name, _read_value(value, name))
+    if arguments.target:
+        fields["target"] = arguments.target[0]
     if arguments.expect:
         _put(fields, "expect.outputs", arguments.expect)
     if arguments.calibration:

@@ -29,6 +29,9 @@ def print_report(run: RunRecord, terminal: Terminal, server: str | None = None) 
         lines = explain(result) if result and troubled else []
         # A failure that was expected needs no table of its layers.
         lines += details(record) if record.verdict != "xfail" or record.job.get("layers") else []
+        # These say what was done to a program's inputs, and what stood in for its kernels.
+        said = result.notes if result and record.job.get("program") and not troubled else []
+        lines += [f"note: {note}" for note in said]
         if lines:
             terminal.line()
             terminal.line(_verdict(record), f"  {record.name}  {record.target} {record.scheme}")

@@ -29,7 +29,9 @@ from oprig.suites.loading import Suite
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("files", nargs="+", metavar="FILE", help="a suite, a .pt2 or a .pte")
+    parser.add_argument(
+        "files", nargs="+", metavar="FILE", help="a suite, a .pt2, a .pte or a .tflite"
+    )
     models.add_model_arguments(parser)
     add_server(parser)
     parser.add_argument("--json", action="store_true", help="print only the run record")

@@ -192,7 +192,7 @@ def _import_order(line: str) -> tuple[bool, str]:
 def _prepare(job: Job, way: Way) -> list[Part]:
     recipe = Recipe.of(job)
     backend = BACKENDS.get(recipe.family)
-    parts = [_spec(recipe, job.options.vela_ini)] if backend else []
+    parts = [_spec(recipe, job.all_options.vela_ini)] if backend else []
     parts.append(Part("model = Model().eval()"))
     # Copies, since a model may write to its inputs and its state.
     evaluate = "copy.deepcopy(model)(*copy.deepcopy(inputs))" if _writes(job) else "model(*inputs)"

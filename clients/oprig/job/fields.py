@@ -20,7 +20,7 @@ from oprig.spelling import quote, unknown
 
 MOST_PROBLEMS = 10
 MOST_NAME = 1000
-TEXT_FIELDS = ("name", "reason", "blob", "file", "model", "system_config", "memory_mode")
+TEXT_FIELDS = ("name", "reason", "blob", "file", "model", "method", "system_config", "memory_mode")
 NULLS = ("", "~", "null", "Null", "NULL")
 
 

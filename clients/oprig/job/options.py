@@ -79,6 +79,14 @@ class Options(Request):
     """The text of a board's own Vela configuration."""
     tosa_extensions: list[Word] = Field(default_factory=list)
 
+    def over(self, defaults: "Options") -> "Options":
+        """These, with the defaults for what they leave out. Sections of both files are kept."""
+        given = self.model_dump(exclude_none=True, exclude_unset=True)
+        own, theirs = self.vela_ini, defaults.vela_ini
+        if own and theirs and set(sections_of(own)).isdisjoint(sections_of(theirs)):
+            given["vela_ini"] = f"{theirs}\n{own}"
+        return defaults.model_copy(update=given)
+
     @field_validator("vela_ini")
     @classmethod
     def _check_ini(cls, ini: str | None) -> str | None:

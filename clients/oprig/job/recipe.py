@@ -6,7 +6,8 @@ from typing import Self
 from pydantic import Field
 
 from oprig.job.fields import Answer
-from oprig.job.schema import Job, Quantize
+from oprig.job.options import Options
+from oprig.job.schema import Ends, Job, Quantize
 from oprig.job.schemes import LayerScheme, Scheme
 from oprig.job.targets import Family
 
@@ -52,13 +53,14 @@ class Vela(Answer):
     """Vela's whole command line, but for the paths of its input and output."""
 
     @classmethod
-    def of(cls, job: Job) -> Self:
-        target, options = job.canonical_target, job.options
+    def of(cls, job: Job, defaults: Options | None = None) -> Self:
+        """`defaults` are what a program from elsewhere says of how it was compiled."""
+        target = job.canonical_target
+        options = job.all_options.over(defaults) if defaults else job.all_options
         assert target.npu is not None
         system_config = options.system_config or target.npu.system_config
-        # Nothing says what a program from elsewhere was compiled for, so it gets the stock board.
-        stock_mode = target.npu.memory_mode if job.program else target.npu.export_memory_mode
-        memory_mode = options.memory_mode or stock_mode
+        memory_mode = options.memory_mode or target.npu.export_memory_mode
+        written_as = "tflite" if job.program and job.program.format == "tflite" else "raw"
         ini = options.vela_ini
         config = STOCK_INI if ini is None else OWN_INI
         asked = {"--arena-cache-size": options.arena_cache_size, "--optimise": options.optimise}
@@ -73,7 +75,7 @@ class Vela(Answer):
                 *extra_flags,
                 f"--accelerator-config={target.name}",
                 f"--config={config}",
-                "--output-format=raw",
+                f"--output-format={written_as}",
                 f"--system-config={system_config}",
                 f"--memory-mode={memory_mode}",
             ],
@@ -90,18 +92,20 @@ class Recipe(Answer):
     vela: Vela | None = None
     quantizer: Quantizer | None = None
     """Null for a model in floats, and for one that was already quantized."""
+    io: Ends = "float"
 
     @classmethod
     def of(cls, job: Job) -> Self:
-        """For a job that compiles something: one with neither `program` nor `out`."""
+        """For a job that compiles something."""
         target = job.canonical_target
         extensions = map(str.lower, job.options.tosa_extensions)
         specs = {"tosa": target.name, "vgf": "+".join(dict.fromkeys([*VGF_SPEC, *extensions]))}
-        settings = None if target.family == "portable" else job.quantization
+        settings = None if target.family == "portable" or job.program else job.quantization
         return cls(
             family=target.family,
             target=target.name,
             tosa_spec=specs.get(target.family),
             vela=Vela.of(job) if target.npu else None,
             quantizer=Quantizer.of(settings) if settings else None,
+            io="quantized" if job.has_integer_ends else "float",
         )

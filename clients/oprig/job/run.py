@@ -127,12 +127,13 @@ class _Size(NamedTuple):
 def _hidden_by(entry: Entry) -> set[str]:
     """The fields for which this job takes nothing from the defaults."""
     own_subject = any(name in entry for name in SUBJECTS)
-    return {*entry, *(SUBJECTS if own_subject else ())}.difference(MERGED_KEY_BY_KEY)
+    implied = [*(SUBJECTS if own_subject else ()), *["target"] * bool(entry.get("board"))]
+    return {*entry, *implied}.difference(MERGED_KEY_BY_KEY)
 
 
 def _with_defaults(entry: Entry, defaults: Entry) -> Entry:
-    own_subject = any(name in entry for name in SUBJECTS)
-    merged = {k: v for k, v in defaults.items() if not (own_subject and k in SUBJECTS)} | entry
+    hidden = _hidden_by(entry).difference(entry)
+    merged = {name: value for name, value in defaults.items() if name not in hidden} | entry
     for name in MERGED_KEY_BY_KEY:
         if isinstance(defaults.get(name), dict) and isinstance(entry.get(name), dict):
             merged[name] = defaults[name] | entry[name]

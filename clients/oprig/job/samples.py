@@ -32,8 +32,8 @@ class Samples(Request):
                 f"the job has {len(fed)} input tensors that are not constant, "
                 f"but there are samples for {len(self.inputs)}",
             )
+        self.check_counts()
         for index, (own, stacked) in enumerate(zip(fed, self.inputs, strict=True)):
-            self._check_count(("inputs", index), stacked)
             shape, each = own.dimensions, stacked.dimensions[1:]
             # People stack the samples of a batch of one along that same axis.
             if shape not in (each, [1, *each]) or own.element_type != stacked.element_type:
@@ -42,6 +42,10 @@ class Samples(Request):
                     f"along its first axis, this holds samples of {stacked.element_type}{each}, "
                     f"but the input is {own.element_type}{shape}",
                 )
+
+    def check_counts(self) -> None:
+        for index, stacked in enumerate(self.inputs):
+            self._check_count(("inputs", index), stacked)
         if self.classes:
             self._check_count(("classes",), self.classes)
             if not (DTYPES[self.classes.element_type].integers or _is_whole(self.classes)):

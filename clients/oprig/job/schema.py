@@ -15,10 +15,12 @@ from pydantic import (
 )
 
 from oprig.errors import InvalidRequest, Location
-from oprig.job.fields import Count, Digest, Labels, Name, Request, Text, one_of
+from oprig.job.boards import BOARDS, Board, read_board
+from oprig.job.fields import Count, Labels, Name, Request, Text, one_of
 from oprig.job.ops import check_graph_op, is_quantizing, namespace_of, split_name
 from oprig.job.options import Options
 from oprig.job.plan import Outline, Plan, plan_job
+from oprig.job.programs import ProgramBlob
 from oprig.job.samples import Samples
 from oprig.job.schemes import LayerScheme, Scheme, extensions_in, layers_by_step, scheme_in
 from oprig.job.step import Step
@@ -32,16 +34,13 @@ FailureCause = Literal[
     "compile", "delegation", "budget", "run", "timeout", "mismatch", "quantization", "accepted"
 ]
 ExpectedCause = Literal[FailureCause, "no_runner"]
+Ends = Literal["float", "quantized"]
+
+IN_NAME = ("op", "graph", "program", "method", "inputs", "kwargs", "outputs", "out", "seed")
 
 Bound = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(ge=0, le=1)]
 GraphOp = Annotated[str, AfterValidator(check_graph_op)]
-
-
-class ProgramBlob(Request):
-    """A `.pte` that was compiled elsewhere."""
-
-    blob: Digest
 
 
 def _none_as_empty(value: Any) -> Any:
@@ -52,6 +51,8 @@ class Quantize(Request):
     scheme: Annotated[Scheme, one_of("scheme", Scheme)] = "int8"
     per_channel: bool = True
     symmetric_io: bool = False
+    io: Annotated[Ends, one_of("value", Ends)] = "float"
+    """With `quantized`, the program takes and gives integers."""
     epsilon: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
     """The least scale of an activation."""
     layers: dict[Name, LayerScheme] = Field(default_factory=dict)
@@ -108,6 +109,7 @@ class Expect(Request):
     """Anything else is `no_runner`."""
     max_cycles: Count | None = None
     max_sram_bytes: Count | None = None
+    max_flash_bytes: Count | None = None
     min_accuracy: Share | None = None
     """The least share of the samples that the device classifies rightly."""
     max_accuracy_drop: Share | None = None
@@ -152,6 +154,9 @@ class Job(Request):
     """An ATen op: `cosh`, `add.Tensor` or `torch.ops.aten.cosh.default`."""
     graph: Annotated[list[Step], Field(min_length=1)] | None = None
     program: ProgramBlob | None = None
+    """A `.pte` or a `.tflite`."""
+    method: Name | None = None
+    """Which method of a `.pte` to run. By default `forward`, or the only one."""
     inputs: list[Argument] = Field(default_factory=list)
     kwargs: dict[str, Argument] = Field(default_factory=dict)
     outputs: (
@@ -161,8 +166,12 @@ class Job(Request):
     """Which results count: indices for an op, references for a graph."""
     samples: Samples | None = None
     """A data set, which the program is run on in place of the inputs."""
-    target: Annotated[str, StringConstraints(max_length=200), AfterValidator(_check_target)]
-    """`tosa`, `ethos-u55`, `ethos-u85-256`, `TOSA-1.0+INT+int16` and so on."""
+    target: (
+        Annotated[str, StringConstraints(max_length=200), AfterValidator(_check_target)] | None
+    ) = None
+    """`tosa`, `ethos-u55`, `ethos-u85-256` and so on. By default the board's, or the program's."""
+    board: Annotated[str | Board | None, BeforeValidator(read_board)] = None
+    """A name such as `himax-we2`, or a row of your own. The program must fit its memory."""
     quantize: Annotated[bool | Scheme | Quantize | None, BeforeValidator(_read_quantize)] = None
     """By default, true where the target is integer-only and the graph is not yet quantized."""
     options: Options = Options()
@@ -219,17 +228,30 @@ class Job(Request):
         if len(given) != 1:
             found = " and ".join(given) or "none"
             raise ValueError(f"a job needs one of op, graph and program; this has {found}")
+        self._check_target()
         for location, wrong, message in self._contradictions():
             if wrong:
                 raise InvalidRequest.at(tuple(location.split(".")), message)
         # These raise for what they cannot resolve.
         _ = self.canonical_target, self.plan, self.layers_by_step
-        if self.samples:
+        if self.samples and self.program and not self.inputs:
+            self.samples.check_counts()
+        elif self.samples:
             self.samples.check_against(self.plan.operands)
         return self
 
+    def _check_target(self) -> None:
+        board = self.board_row
+        if not (self.target or board):
+            why = "this program does not say what it is for, so " * bool(self.program)
+            message = f"{why}name a target, such as ethos-u55, or a board, such as himax-we2"
+            raise InvalidRequest.at(("target",), message)
+        if self.target and board and not board.has(self.target):
+            own, other = (read_target(name).name for name in (board.target, self.target))
+            raise InvalidRequest.at(("target",), f"{board.name} has an {own}, not {other}")
+
     def _contradictions(self) -> list[tuple[str, object, str]]:
-        target = read_target(self.target)
+        target = self.named_target
         kernel = self.op is not None and target.family == "portable"
         compiled = "a program is already compiled"
         direct = "a job with `out` calls its kernel directly, and has no graph"
@@ -238,6 +260,21 @@ class Job(Request):
         unrun = "the runner `none` runs nothing, so there is no number to check"
         return [
             ("kwargs", self.kwargs and self.op is None, "only an op takes keyword arguments"),
+            (
+                "method",
+                self.method and not (self.program and self.program.format == "pte"),
+                "only a .pte has methods",
+            ),
+            (
+                "quantize.io",
+                self.program and self.has_integer_ends,
+                "a program's ends stay as they are",
+            ),
+            (
+                "target",
+                self.program and self.program.format == "tflite" and not target.npu,
+                f"a .tflite runs on an Ethos-U, not on {target.name}",
+            ),
             ("out", self.out and not kernel, "this is for an op on the target `portable`"),
             ("expect.refusal", self.expect.refusal and not self.out, "this needs `out`"),
             (
@@ -275,7 +312,7 @@ class Job(Request):
             ("op", self.op and namespace_of(self.op) != "aten", "only a graph can hold this op"),
             (
                 "quantize",
-                self.quantize and self.is_already_quantized,
+                self.quantize and self.is_already_quantized and not self._names_only_ends,
                 "the model is already quantized, and is compiled as it is; leave `quantize` out, "
                 "or give the float model",
             ),
@@ -294,6 +331,29 @@ class Job(Request):
             ),
         ]
 
+    @property
+    def board_row(self) -> Board | None:
+        return BOARDS[self.board] if isinstance(self.board, str) else self.board
+
+    @cached_property
+    def named_target(self) -> Target:
+        board = self.board_row
+        return read_target(self.target or (board.target if board else ""))
+
+    @cached_property
+    def all_options(self) -> Options:
+        """The job's own, over its board's."""
+        return self.options.over(self.board_row.options) if self.board_row else self.options
+
+    @property
+    def has_integer_ends(self) -> bool:
+        return isinstance(self.quantize, Quantize) and self.quantize.io == "quantized"
+
+    @property
+    def _names_only_ends(self) -> bool:
+        """That is all that is left to choose for a model that is already quantized."""
+        return isinstance(self.quantize, Quantize) and self.quantize.model_fields_set == {"io"}
+
     @cached_property
     def plan(self) -> Plan:
         calibration = self.quantization.calibration if self.quantization else []
@@ -306,11 +366,13 @@ class Job(Request):
     @cached_property
     def quantization(self) -> Quantize | None:
         """`quantize` in full, or None for a job that is compiled as given."""
+        if self._names_only_ends and self.is_already_quantized:
+            return None
         if isinstance(self.quantize, Quantize):
             return self.quantize
         if isinstance(self.quantize, str):
             return Quantize(scheme=self.quantize)
-        by_default = read_target(self.target).integer_only and not self.is_already_quantized
+        by_default = self.named_target.integer_only and not self.is_already_quantized
         return Quantize() if (by_default if self.quantize is None else self.quantize) else None
 
     @cached_property
@@ -345,7 +407,7 @@ class Job(Request):
     @cached_property
     def canonical_target(self) -> Target:
         """The target, with the TOSA profile and extensions that the job implies."""
-        target = read_target(self.target)
+        target = self.named_target
         if target.family != "tosa":
             return target
         profiles = target.profiles or ("INT" if self.is_quantized else "FP",)
@@ -383,7 +445,7 @@ class Job(Request):
             words.append("x".join(map(str, self.plan.operands[0].tensor.dimensions)) or "scalar")
         subject = self.model_dump(
             mode="json",
-            include={"op", "graph", "program", "inputs", "kwargs", "outputs", "out", "seed"},
+            include={*IN_NAME},
             exclude={"graph": {"__all__": {"module"}}},
             exclude_defaults=True,
         )

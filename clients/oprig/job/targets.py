@@ -54,7 +54,7 @@ NPUS = {
     )
 }
 
-BOARDS = {"corstone-300": "ethos-u55", "corstone-300-u65": "ethos-u65", "corstone-320": "ethos-u85"}
+FVPS = {"corstone-300": "ethos-u55", "corstone-300-u65": "ethos-u65", "corstone-320": "ethos-u85"}
 
 # The extensions that ExecuTorch accepts with each profile of TOSA 1.0.
 EXTENSIONS = {
@@ -139,7 +139,7 @@ def _named_targets() -> dict[str, Target]:
         for name in (npu.name, npu.name.removeprefix("ethos-")):
             targets[name] = Target("ethos-u", npu, npu.default_size)
             targets |= {f"{name}-{macs}": Target("ethos-u", npu, macs) for macs in npu.sizes}
-    return targets | {board: targets[npu] for board, npu in BOARDS.items()}
+    return targets | {fvp: targets[npu] for fvp, npu in FVPS.items()}
 
 
 NAMED_TARGETS = _named_targets()

@@ -10,6 +10,7 @@ from oprig.job.numbers import Number
 from oprig.job.recipe import Recipe
 from oprig.job.schema import FailureCause, Tolerance
 from oprig.job.targets import Executed
+from oprig.protocol.programs import MemoryUse, ProgramSummary
 
 Verdict = Literal["pass", "fail", "xfail", "xpass", "error"]
 ErrorCause = Literal["invalid_job", "no_runner", "unsupported", "lab", "internal"]
@@ -56,6 +57,8 @@ class Output(Answer):
     atol: float | None = None
     """As applied: the job's own, or the default for this output."""
     rtol: float | None = None
+    qtol: float | None = None
+    """Only where it is not that of the result's `tolerance`."""
     rewritten: bool = False
     """The figures are of the float model after Arm's passes, which is already wrong."""
     mismatches: int | None = None
@@ -212,7 +215,7 @@ class Result(Answer):
     known_fault: KnownFault | None = None
     way_out: WayOut | None = None
     recipe: Recipe | None = None
-    """How the program was compiled. Null for a job with `program` or `out`."""
+    """How the program was compiled. Null where the job compiled nothing."""
     tolerance: Tolerance = Tolerance()
     compared: Compared | None = None
     """What the numbers were held against. Null in a result of format 1."""
@@ -222,6 +225,9 @@ class Result(Answer):
     samples: SampleSummary | None = None
     delegation: Delegation | None = None
     performance: Performance | None = None
+    memory: MemoryUse | None = None
+    """On an Ethos-U."""
+    program: ProgramSummary | None = None
     timings: dict[str, float] = Field(default_factory=dict)
     """Seconds by stage."""
     toolchain: str | None = None

@@ -16,6 +16,7 @@ from oprig.reports.numbers import (
     describe_weak,
     layer_rows,
 )
+from oprig.reports.programs import describe_fit
 from oprig.rules.changes import has_verdict
 from oprig.rules.comparison import Change, Comparison
 from oprig.spelling import printable
@@ -50,6 +51,7 @@ def markdown_summary(run: RunRecord, comparison: Comparison | None = None) -> st
         ("Weak checks", "Why", describe_weak),
         ("Ops on the CPU", "Ops", describe_host_ops),
         ("Cycles", "Cycles", describe_cycles),
+        ("Memory", "Bytes", describe_fit),
     ):
         rows = ((*job.case, words) for job in run.jobs if (words := describe(job)))
         parts += _table(title, (*CASE, column), rows)

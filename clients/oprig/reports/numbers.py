@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from oprig.protocol.records import JobRecord
 from oprig.protocol.result import Layer, Result
+from oprig.reports.programs import program_details
 
 MOST_LAYERS = 20
 MOST_WORST = 5
@@ -72,7 +73,7 @@ def details(job: JobRecord) -> list[str]:
         "weak": describe_weak(job),
     }
     lines = [f"{title}: {words}" for title, words in titled.items() if words]
-    return lines + _layer_table(result, layer_rows(job))
+    return lines + program_details(job) + _layer_table(result, layer_rows(job))
 
 
 def _layer_table(result: Result, rows: list[Sequence[str]]) -> list[str]:

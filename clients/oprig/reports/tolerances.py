@@ -35,7 +35,8 @@ def passing_tolerance(result: Result) -> str | None:
 def _applied(result: Result, output: Output) -> str:
     given = result.tolerance
     atol, rtol = output.atol or given.atol or 0, output.rtol or given.rtol or 0
-    return f"applied: atol {atol:.3g}, rtol {rtol:.3g}, qtol {given.qtol:g}"
+    qtol = given.qtol if output.qtol is None else output.qtol
+    return f"applied: atol {atol:.3g}, rtol {rtol:.3g}, qtol {qtol:g}"
 
 
 def _other_cause(result: Result, *, wrong: bool, poor: int) -> str | None:

@@ -23,7 +23,8 @@ class Bounds(NamedTuple):
     def of(cls, output: Output, tolerance: Tolerance) -> "Bounds":
         """What a result's output was held to. Format 1 has one tolerance for all outputs."""
         atol, rtol = output.atol or tolerance.atol, output.rtol or tolerance.rtol
-        return cls(atol or 0.0, rtol or 0.0, tolerance.qtol, output.scale)
+        qtol = tolerance.qtol if output.qtol is None else output.qtol
+        return cls(atol or 0.0, rtol or 0.0, qtol, output.scale)
 
     def needed_atol(self, got: Floats, want: Floats) -> Floats:
         """For each element, the least `atol` that passes it: infinite where none would."""

@@ -184,7 +184,8 @@ def _figures(new: Result, old: Result) -> Iterator[tuple[str, float, float]]:
             yield "frobenius", was.quantization.frobenius, output.quantization.frobenius
     if new.samples and old.samples and new.samples.count == old.samples.count:
         yield "failed_samples", old.samples.failed, new.samples.failed
-    for name in FIGURES:
+    # A result with no `memory` counted only what Vela uses.
+    for name in FIGURES if bool(new.memory) == bool(old.memory) else ("cycles", "scratch_bytes"):
         before, after = (getattr(result.performance, name, None) for result in (old, new))
         if before and after and before.source == after.source:
             yield name, before.value, after.value

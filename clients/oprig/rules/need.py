@@ -29,7 +29,7 @@ class Need(NamedTuple):
     @classmethod
     def of(cls, job: Job) -> "Need":
         target = job.canonical_target
-        board = configuration(target, job.options.memory_mode)
+        board = configuration(target, job.all_options.memory_mode)
         return cls(target.family, board, job.acceptable_runners)
 
     @classmethod

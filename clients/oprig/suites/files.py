@@ -116,16 +116,18 @@ class SuiteFiles:
             if name != field and entry.get(name):
                 raise InvalidRequest.at((name,), f"a job with a model's file takes no `{name}`")
         if not _is_file(entry[field]):
-            raise InvalidRequest.at((field,), "expected the path of a .pt2 or .pte file")
+            raise InvalidRequest.at((field,), "expected the path of a .pt2, .pte or .tflite file")
         job = {name: value for name, value in entry.items() if name != field}
         expect = job["expect"] if isinstance(job.get("expect"), dict) else {}
         several = isinstance(job.get("quantize"), list)
         given = entry[field], job.get("inputs"), expect.get("outputs"), job.get("samples")
+        placed = bool(job.get("target") or job.get("board"))
         captured = [
-            self._capture(field, *given, quantize)
+            self._capture(field, *given, quantize, job.get("method"), placed)
             for quantize in (job["quantize"] if several else [job.get("quantize")]) or [None]
         ]
         made = {name: value for name, value in captured[0].items() if name in FROM_MODEL}
+        made |= {} if placed else {"target": captured[0]["target"]}
         job = job | made | {"name": job.get("name") or made["name"]}
         if expect.get("outputs") is not None:
             job["expect"] = expect | captured[0]["expect"]
@@ -135,18 +137,29 @@ class SuiteFiles:
         return job
 
     def _capture(
-        self, field: str, model: Any, inputs: Any, outputs: Any, samples: Any, quantize: Any
+        self,
+        field: str,
+        model: Any,
+        inputs: Any,
+        outputs: Any,
+        samples: Any,
+        quantize: Any,
+        method: Any,
+        placed: bool,
     ) -> Entry:
-        if (key := write_json([model, inputs, outputs, samples, quantize])) not in self._captured:
+        key = write_json([model, inputs, outputs, samples, quantize, method, placed])
+        if key not in self._captured:
             if isinstance(quantize, dict) and quantize.get("calibration") is not None:
                 quantize = quantize | {"calibration": self._samples(quantize["calibration"])}
             inputs = self._flat(inputs, ("inputs",))
             expect = {"outputs": self._flat(outputs, ("expect", "outputs"))}
             path = self._folder / (model["file"] if isinstance(model, dict) else model)
             fields = {"quantize": quantize, "expect": expect, "samples": self._data_set(samples)}
+            # The job's own targets are checked later. These take every scheme.
+            stand_in = "ethos-u55" if path.suffix.lower() == ".tflite" else "tosa"
+            fields |= {"method": method, "target": stand_in if placed else None}
             try:
-                # The job's own targets are checked later. This one takes every scheme.
-                job, blobs = capture(path, inputs, target="tosa", **fields)
+                job, blobs = capture(path, inputs, **fields)
             except CaptureError as error:
                 raise InvalidRequest.at((field,), str(error)) from None
             self.blobs.update(blobs)

@@ -102,8 +102,16 @@ def _as_run(document: Any) -> Entry:
         return {"jobs": document}
     if not isinstance(document, dict):
         raise InvalidRequest.at((), "expected a run, a list of jobs, or one job")
-    is_job = any(name in document for name in (*SUBJECTS, "inputs", "target"))
+    is_job = any(name in document for name in (*SUBJECTS, "inputs", "target", "board"))
     return {"jobs": [document]} if is_job and "jobs" not in document else document
+
+
+def read_document(path: Path, limits: Limits) -> Any:
+    """A JSON or YAML file that holds a part of a job."""
+    try:
+        return _read(path, limits)
+    except InvalidRequest as error:
+        raise SuiteError(f"{path}: {error}") from None
 
 
 def _read(path: Path, limits: Limits) -> Any:

@@ -9,6 +9,7 @@ from oprig.job.limits import Limits
 from oprig.job.run import Run
 from oprig.job.schema import Job
 from oprig.job.tensor import tensors_in
+from oprig_service.api.program_files import ProgramFiles
 from oprig_service.store.blobs import Blobs
 from oprig_service.store.submissions import NewJob, Receipt
 from oprig_service.store.tables import key_of
@@ -24,7 +25,8 @@ def receipt_for(key: str | None, caller: str, route: str, body: bytes) -> Receip
 
 
 def read_job(body: bytes, limits: Limits, blobs: Blobs, require: Require) -> NewJob:
-    job = limits.parse_job(read_json(body, limits))
+    fields = read_json(body, limits)
+    job = limits.parse_job(ProgramFiles(blobs).complete(fields))
     _check(job, blobs, require)
     return NewJob.of(job)
 
@@ -33,7 +35,7 @@ def read_run(
     body: bytes, limits: Limits, blobs: Blobs, require: Require
 ) -> tuple[Run, list[NewJob]]:
     run = Run.parse(read_json(body, limits))
-    new = []
+    run, new = ProgramFiles(blobs).complete_run(run), []
     for index, job in run.expand(limits):
         try:
             _check(job, blobs, require)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from oprig.protocol.result import HostOp
+from oprig_workers.compiling.integer_ends import IntegerEnds
 from oprig_workers.programs.program import Source
 from oprig_workers.pytorch.oracle import Calibrated
 
@@ -22,6 +23,7 @@ class Build:
     """The row of each buffer (by name) and input (by position) that the program writes to."""
     origins: dict[bytes, dict[str, list[str]]] = field(default_factory=dict)
     """For each TOSA graph, the nodes of the model that each of its tensors comes from."""
+    ends: IntegerEnds = field(default_factory=IntegerEnds)
 
 
 @dataclass(frozen=True)

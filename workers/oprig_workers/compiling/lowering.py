@@ -12,6 +12,7 @@ from oprig.job.schemes import ARM_MARK
 from oprig.protocol.result import HostOp
 from oprig_workers.compiling.backends import Backend
 from oprig_workers.compiling.build import Build
+from oprig_workers.compiling.integer_ends import IntegerEnds, with_integer_ends
 from oprig_workers.internals import private
 from oprig_workers.judging.expectations import LEFT_IN_FLOATS
 from oprig_workers.pytorch.model import NODE
@@ -25,6 +26,7 @@ def lower(
     backend: Backend | None,
     spec: Any,
     state: Sequence[str],
+    integer_ends: bool = False,
 ) -> Build:
     aten_ops, sources, seen = _ops_in(exported.graph_module), {}, None
     partitioners = [backend.partitioner(spec)] if backend else []
@@ -36,6 +38,7 @@ def lower(
         edge = to_edge_transform_and_lower(
             exported, partitioner=partitioners, compile_config=private.edge_config()
         )
+    edge, ends = with_integer_ends(edge) if integer_ends else (edge, IntegerEnds())
     host_ops = [
         HostOp(op=op, reason=_reason(seen, op, node) if seen else NO_PARTITIONER)
         for node, op in calls_in(edge.exported_program().graph_module)
@@ -45,7 +48,7 @@ def lower(
     program = edge.to_executorch(ExecutorchBackendConfig(passes=passes))
     edge_ops = seen.ops if seen else [host_op.op for host_op in host_ops]
     pte, written = bytes(program.buffer), _written(program)
-    return Build(pte, aten_ops, edge_ops, host_ops, sources, written, origins)
+    return Build(pte, aten_ops, edge_ops, host_ops, sources, written, origins, ends)
 
 
 def _reason(seen: private.Partitioning, op: str, host: torch.fx.Node) -> str:
@@ -61,7 +64,7 @@ def _ops_in(module: torch.nn.Module) -> list[str]:
 
 
 def _written(program: Any) -> dict[str | int, int]:
-    exported, (plan,) = program.exported_program(), program.executorch_program.execution_plan
+    exported, plan = program.exported_program(), program.executorch_program.execution_plan[0]
     signature = exported.graph_signature
     fed = list(signature.user_inputs)
     positions = map(fed.index, signature.user_inputs_to_mutate.values())

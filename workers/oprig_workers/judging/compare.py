@@ -21,7 +21,7 @@ def compare(index: int, got: Array, want: Array, bounds: Bounds) -> Output:
     if got.size == 0:
         nothing = {"passed": True, "mismatches": 0, "max_abs_error": 0.0, "least_atol": 0.0}
         return output.model_copy(update=nothing)
-    exact = got.dtype.kind in "biu"
+    exact = _is_exact(got, bounds)
     got, want = _as_real(got), _as_real(want)
     error, needed = _errors(got, want, bounds)
     at = np.unravel_index(np.argmax(error if exact else needed), got.shape)
@@ -44,7 +44,12 @@ def compare(index: int, got: Array, want: Array, bounds: Bounds) -> Output:
 def past_tolerance(got: Array, want: Array, bounds: Bounds) -> Array:
     """By how much each element is wrong: above 0 only for a mismatch."""
     error, needed = _errors(_as_real(got), _as_real(want), bounds)
-    return error if got.dtype.kind in "biu" else needed - bounds.atol
+    return error if _is_exact(got, bounds) else needed - bounds.atol
+
+
+def _is_exact(array: Array, bounds: Bounds) -> bool:
+    """Integers with a scale are counted in steps."""
+    return array.dtype.kind in "biu" and not bounds.scale
 
 
 def _as_real(array: Array) -> Array:
@@ -57,10 +62,11 @@ def _as_real(array: Array) -> Array:
 def _errors(got: Array, want: Array, bounds: Bounds) -> tuple[Array, Array]:
     """Each element's error, and how much of it `atol` has to cover."""
     with np.errstate(all="ignore"):
-        if got.dtype.kind in "biu":
+        if _is_exact(got, bounds):
             # Unsigned, since two int64 values can be further apart than int64 or float64 can say.
             high, low = (pick(got, want).astype(np.uint64) for pick in (np.maximum, np.minimum))
             return np.asarray(high - low, np.float64), np.where(high != low, math.inf, 0.0)
+        got, want = (array.astype(np.float64, copy=False) for array in (got, want))
         needed = bounds.needed_atol(got, want)
         return np.where(np.isfinite(needed), np.abs(got - want), needed.clip(0)), needed
 

@@ -18,7 +18,7 @@ MEDIANS = 4
 def bounds_for(want: Array, scale: float | None, tolerance: Tolerance, rounding: float) -> Bounds:
     atol, rtol = tolerance.atol, tolerance.rtol
     if want.dtype.kind in "biu":
-        return Bounds(atol or 0.0, rtol or 0.0, tolerance.qtol, scale)
+        return Bounds(atol or 0.0, rtol or 0.0, tolerance.qtol, None)
     floats = ml_dtypes.finfo(want.dtype)  # type: ignore[no-untyped-call]
     # A last place of an 8-bit float is up to a quarter of its value, which is no rounding error.
     wide = floats.bits > 8

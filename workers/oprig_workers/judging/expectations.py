@@ -2,13 +2,24 @@
 
 from collections.abc import Iterator, Sequence
 
+from oprig.job.boards import MemoryKind
 from oprig.job.ops import names_op, split_name
 from oprig.job.schema import Expect, Job
+from oprig.protocol.programs import MemoryUse, ProgramSummary
 from oprig.protocol.result import Delegation, HostOp, Performance
+from oprig.rules.fit import what_to_try
 from oprig.rules.verdict import Finding
 from oprig_workers.judging.op_kinds import BOUNDARIES, computes
 
-BUDGETS = {"max_cycles": "cycles", "max_sram_bytes": "sram_bytes"}
+BUDGETS: dict[str, MemoryKind | None] = {
+    "max_cycles": None,
+    "max_sram_bytes": "sram",
+    "max_flash_bytes": "flash",
+}
+NO_CYCLES = (
+    "there is a figure only where Vela compiled a delegate for this job, or a board measured it. "
+    "A compiled program does not keep Vela's estimate, so check the model that it came from"
+)
 MOST_LISTED = 12
 LEFT_IN_FLOATS = "its layer is left in floats"
 
@@ -29,9 +40,14 @@ def check_graphs(expect: Expect, aten: Sequence[str], edge: Sequence[str]) -> It
                 yield Finding("delegation", f"{op} is not in the graph {when}, which has {there}")
 
 
-def check_delegation(job: Job, delegates: int, host_ops: Sequence[HostOp]) -> Iterator[Finding]:
+def check_delegation(
+    job: Job, delegates: int, host_ops: Sequence[HostOp], *, elsewhere: bool = False
+) -> Iterator[Finding]:
+    """`elsewhere` is for a program that came compiled, whose author has seen how it is split."""
     wanted = job.expect.delegates
-    if wanted is None and any(host_op.reason == LEFT_IN_FLOATS for host_op in host_ops):
+    if wanted is None and elsewhere and delegates:
+        wanted = "any"
+    elif wanted is None and any(host_op.reason == LEFT_IN_FLOATS for host_op in host_ops):
         # Such a layer splits the program. Any other op on the CPU still has to be accepted.
         wanted = "any"
     elif wanted is None:
@@ -41,7 +57,7 @@ def check_delegation(job: Job, delegates: int, host_ops: Sequence[HostOp]) -> It
         left = summarize(delegates, host_ops).host_ops[:1]
         why = "".join(f"; {op.op} stays on the CPU: {op.reason}" for op in left)
         yield Finding("delegation", message + why)
-    elif strays := _not_accepted(job, host_ops):
+    elif not elsewhere and (strays := _not_accepted(job, host_ops)):
         more = f" (and {len(strays) - 1} more)" * (len(strays) > 1)
         yield Finding(
             "delegation",
@@ -63,7 +79,7 @@ def _not_accepted(job: Job, host_ops: Sequence[HostOp]) -> list[HostOp]:
     unasked = [host_op for host_op in host_ops if host_op.reason != LEFT_IN_FLOATS]
     # Off an NPU the count of delegates is all that is checked, unless a layer in floats frees it.
     counted = not job.canonical_target.npu and (delegates or len(unasked) == len(host_ops))
-    if accepts_all or job.program or counted:
+    if accepts_all or counted:
         return []
     return [
         host_op
@@ -72,16 +88,20 @@ def _not_accepted(job: Job, host_ops: Sequence[HostOp]) -> list[HostOp]:
     ]
 
 
-def check_budgets(expect: Expect, performance: Performance | None) -> Iterator[Finding]:
-    for budget, name in BUDGETS.items():
-        most, figure = getattr(expect, budget), getattr(performance, name, None)
+def check_budgets(
+    job: Job,
+    performance: Performance | None,
+    memory: MemoryUse | None,
+    program: ProgramSummary | None,
+) -> Iterator[Finding]:
+    for budget, kind in BUDGETS.items():
+        name = budget.removeprefix("max_")
+        most, figure = getattr(job.expect, budget), getattr(performance, name, None)
         if most is not None and figure is None:
-            yield Finding(
-                "unsupported",
-                f"{budget} cannot be checked: there is a figure only where Vela compiled a "
-                "delegate for this job, or a board measured it. A .pte does not keep Vela's "
-                "estimate, so check the module that it came from, quantized or not",
-            )
+            why = "memory is counted only on an Ethos-U" if kind else NO_CYCLES
+            yield Finding("unsupported", f"{budget} cannot be checked: {why}")
         elif most is not None and figure and figure.value > most:
             message = f"{figure.value:,} {name} ({figure.source}) is over {budget}, {most:,}"
+            if kind and memory and program:
+                message += f"; {what_to_try(job, kind, memory, program)}"
             yield Finding("budget", message)

@@ -1,6 +1,10 @@
 """The values that a quantized output can take."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from oprig_workers.cases.arrays import Array
 
 
 class Grid(NamedTuple):
@@ -8,6 +12,21 @@ class Grid(NamedTuple):
     zero_point: int
     minimum: int
     maximum: int
+
+    @classmethod
+    def of_dtype(cls, dtype: np.dtype[Any], scale: float = 1.0, zero_point: int = 0) -> "Grid":
+        return cls(scale, zero_point, int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+
+    def quantize(self, values: Array, dtype: np.dtype[Any]) -> Array:
+        """In float32 and with ties to even, as PyTorch and ExecuTorch do."""
+        with np.errstate(over="ignore"):
+            steps = np.rint(values.astype(np.float32) * np.float32(1 / self.scale))
+        whole = np.nan_to_num(steps.astype(np.float64)) + self.zero_point
+        return np.asarray(whole.clip(self.minimum, self.maximum), dtype)
+
+    def dequantize(self, steps: Array) -> Array:
+        centred = (steps.astype(np.int64) - self.zero_point).astype(np.float32)
+        return np.asarray(centred * np.float32(self.scale))
 
     @property
     def is_8_bit(self) -> bool:

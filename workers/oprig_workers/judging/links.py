@@ -7,6 +7,7 @@ import numpy as np
 
 from oprig.job.schema import Tolerance
 from oprig.protocol.result import Compared, Output
+from oprig.rules.bounds import Bounds
 from oprig.rules.verdict import Finding
 from oprig_workers.cases.arrays import Array
 from oprig_workers.judging import quantization
@@ -87,6 +88,15 @@ def _on_device(
 ) -> Output:
     if (want := reference.want) is None:
         output = describe(index, got, reference.scale)
+    elif reference.exact and not tolerance.is_given:
+        scale = 1.0 if reference.in_steps else reference.scale
+        # The job's floats were dequantized by somebody else's arithmetic.
+        last_places = 2.0**-22 * (reference.expected is not None and want.dtype.kind == "f")
+        output = compare(index, got, want, Bounds(0.0, last_places, 0.0, scale))
+        output = output.model_copy(update={"qtol": 0.0})
+    elif reference.in_steps:
+        bounds = Bounds(tolerance.atol or 0.0, tolerance.rtol or 0.0, tolerance.qtol, 1.0)
+        output = compare(index, got, want, bounds)
     else:
         # On a grid, the rounding of floats is long lost in that of the steps.
         bounds = bounds_for(want, reference.scale, tolerance, 0.0 if reference.grid else rounding)

@@ -49,6 +49,10 @@ class Reference:
     """The input whose new value this is."""
     waived: bool = False
     """Quantizing lost this write to an input, but the caller gets the same value as a result."""
+    in_steps: bool = False
+    """Its integers are quantized values, so `qtol` applies to them."""
+    exact: bool = False
+    """Unless the job gives a tolerance, not even one step is allowed."""
 
     @property
     def want(self) -> Array | None:

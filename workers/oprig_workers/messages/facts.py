@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict
 from oprig.job.recipe import Recipe
 from oprig.job.schema import Job
 from oprig.job.targets import Executed
+from oprig.protocol.programs import MemoryUse, ProgramSummary
 from oprig.protocol.result import (
     Blame,
     Compared,
@@ -40,6 +41,8 @@ class Facts(BaseModel):
     recipe: Recipe | None = None
     delegation: Delegation | None = None
     performance: Performance | None = None
+    memory: MemoryUse | None = None
+    program: ProgramSummary | None = None
     runner: str | None = None
     executed: Executed = "nothing"
     compared: Compared = "nothing"

@@ -25,6 +25,7 @@ from oprig.protocol.result import HostOp
 from oprig_workers.cases.arrays import numpy_dtype
 from oprig_workers.cases.case import Case
 from oprig_workers.compiling.build import Build, Compiled
+from oprig_workers.compiling.integer_ends import IntegerEnds
 from oprig_workers.programs.program import Source
 from oprig_workers.pytorch.forms import Form
 from oprig_workers.pytorch.graphs import Constant, Graph, Node, Use
@@ -50,7 +51,7 @@ TRIM_AFTER = 0.05
 KINDS: dict[str, type] = {
     kind.__name__: kind
     for kind in (
-        *(Compiled, Build, Source, HostOp),
+        *(Compiled, Build, IntegerEnds, Source, HostOp),
         *(Calibrated, Form, Graph, Node, Constant, Use, TorchName),
     )
 }

@@ -1,8 +1,12 @@
 """The front end for an op or a graph: PyTorch gives the reference, and ExecuTorch the program."""
 
+from dataclasses import replace
+
 import torch
 
+from oprig.job.recipe import Vela
 from oprig.job.schema import Job
+from oprig.rules.verdict import Finding
 from oprig_workers.cases.case import Case
 from oprig_workers.compiling.backends import BACKENDS
 from oprig_workers.compiling.build import Compiled
@@ -10,12 +14,14 @@ from oprig_workers.compiling.failures import compiler_failures
 from oprig_workers.compiling.lowering import lower
 from oprig_workers.compiling.quantizing import as_quantized, quantize
 from oprig_workers.judging.expectations import check_graphs
+from oprig_workers.judging.grid import Grid
 from oprig_workers.messages.facts import Facts
 from oprig_workers.pipeline.bench import Bench
 from oprig_workers.pipeline.cache import key_of
 from oprig_workers.pipeline.journal import Stages
 from oprig_workers.pipeline.subject import Subject
 from oprig_workers.pte import reading
+from oprig_workers.pte.summary import summarize
 from oprig_workers.pytorch.graphs import constant_name
 from oprig_workers.pytorch.model import Model, ask_pytorch, export
 from oprig_workers.pytorch.oracle import FloatOracle, QuantizedOracle
@@ -40,6 +46,10 @@ def compile_subject(job: Job, case: Case, bench: Bench, stage: Stages) -> Subjec
     with stage("load"):
         program = reading.load(build.pte)
         returned = range(len(program.written_inputs), len(program.outputs))
+        grids = {("input", at): Grid(*grid) for at, grid in build.ends.inputs.items()}
+        as_floats = {returned[at]: Grid(*grid) for at, grid in build.ends.outputs.items()}
+        program = replace(program, grids=grids | {("output", n): g for n, g in as_floats.items()})
+        summary = summarize(program, case)
         program = program.with_outputs(rows)
     written = [
         write.before if row is None else program.plan.outputs.index(row)
@@ -53,12 +63,26 @@ def compile_subject(job: Job, case: Case, bench: Bench, stage: Stages) -> Subjec
     )
     facts = Facts(
         cached=bool(cached),
-        findings=list(check_graphs(job.expect, build.aten_ops, build.edge_ops)),
+        program=summary,
+        findings=[
+            *check_graphs(job.expect, build.aten_ops, build.edge_ops),
+            *(Finding("delegation", f"with `quantize.io`, {why}") for why in build.ends.left),
+        ],
         notes=[INITIALIZED] * any(isinstance(name, str) for name in build.written)
         + (unheeded(job, compiled.forms.quantized.graph) if compiled.forms else []),
     )
     places = [*returned, *written]
-    return Subject(program, build.host_ops, oracle, places, build.sources, build.origins, facts)
+    return Subject(
+        program,
+        build.host_ops,
+        oracle,
+        places,
+        build.sources,
+        build.origins,
+        facts,
+        Vela.of(job) if job.canonical_target.npu else None,
+        as_floats,
+    )
 
 
 def _compile(job: Job, case: Case, model: Model, stage: Stages) -> Compiled:
@@ -74,7 +98,7 @@ def _compile(job: Job, case: Case, model: Model, stage: Stages) -> Compiled:
     with stage("compile"), compiler_failures():
         exported = export(module, case.inputs)
         state = list(exported.graph_signature.buffers) if model.state else []
-        build = lower(exported, backend, backend and backend.spec(job), state)
+        build = lower(exported, backend, backend and backend.spec(job), state, job.has_integer_ends)
     rows = {constant_name(at) if isinstance(at, str) else at: r for at, r in build.written.items()}
     names = [constant_name(model.state.get(write.at, "")) for write in model.writes]
     written = [

@@ -16,7 +16,7 @@ from oprig_workers.cases.arrays import Array
 from oprig_workers.cases.case import Case
 from oprig_workers.judging import accuracy, quantization
 from oprig_workers.judging.accuracy import Guesses, Share
-from oprig_workers.judging.reference import Quantized
+from oprig_workers.judging.reference import Quantized, Reference
 from oprig_workers.messages.facts import Facts
 from oprig_workers.messages.stop import Stop
 from oprig_workers.pipeline.verdicts import Trial
@@ -93,7 +93,7 @@ class Tally:
         reference, classes = trial.references[index], self.case.classes
         if classes is not None and not self._badness:
             try:
-                accuracy.check_classes(trial.got[index], classes)
+                accuracy.check_classes(_as_scores(trial.got[index], reference), classes)
             except accuracy.NotClasses as error:
                 raise Stop("invalid_job", str(error)) from None
         forms: tuple[Array | None, Array | None]
@@ -106,7 +106,8 @@ class Tally:
             )
         shape = None if classes is None else classes.shape[1:]
         outputs = (*forms, trial.got[index])
-        return Guesses(*(None if out is None else accuracy.guess(out, shape) for out in outputs))
+        scores = (None if out is None else _as_scores(out, reference) for out in outputs)
+        return Guesses(*(None if out is None else accuracy.guess(out, shape) for out in scores))
 
     @property
     def facts(self) -> Facts:
@@ -177,6 +178,11 @@ def naming_sample(launch: Launch, number: int, inputs: list[Array]) -> Iterator[
             raise
         arrays.save(launch.artifacts, "input", inputs)
         raise Stop("run", f"in sample {number}, {stop.finding.message}") from stop
+
+
+def _as_scores(output: Array, reference: Reference) -> Array:
+    """Other integers are taken for classes."""
+    return output.astype(np.float32) if reference.in_steps else output
 
 
 def _error(trial: Trial) -> tuple[bool, float]:

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from oprig.job.schema import Job
 from oprig_workers.cases.case import Case
+from oprig_workers.messages.facts import Facts
 from oprig_workers.pipeline import direct_call, second_opinions
 from oprig_workers.pipeline.bench import Bench
 from oprig_workers.pipeline.compiled import compile_subject
@@ -20,34 +21,39 @@ from oprig_workers.pipeline.preparation import describe, prepare
 from oprig_workers.pipeline.subject import Subject
 from oprig_workers.pipeline.verdicts import Judge, Trial, keep_arrays
 from oprig_workers.runners.protocol import Launch
+from oprig_workers.vela.settings import memory_of
 
 
 def execute(job: Job, bench: Bench, journal: Journal) -> None:
     """Raises `Stop` if the job ends early."""
     journal.add(describe(job))
-    case = prepare(job, bench, journal.stage)
-    if job.out is not None:
-        _call_one_kernel(job, case, bench, journal)
-        return
-
-    make_subject = load_subject if job.program else compile_subject
-    subject = make_subject(job, case, bench, journal.stage)
+    if job.program:
+        case, subject = load_subject(job, bench, journal.stage)
+    else:
+        case = prepare(job, bench, journal.stage)
+        if job.out is not None:
+            _call_one_kernel(job, case, bench, journal)
+            return
+        subject = compile_subject(job, case, bench, journal.stage)
     journal.add(subject.facts)
     with journal.stage("load"):
-        journal.add(inspect(job, subject))
-        launch = launch_of(job, case, subject, bench, journal.facts.performance)
+        memory = memory_of(job, subject.vela) if subject.vela else None
+        journal.add(inspect(job, subject, memory))
+        launch = launch_of(job, case, subject, bench, memory)
 
     measured: Mapping[str, int] = {}
     try:
         choice = choose_runner(launch, bench.runners)
         journal.add(choice.facts)
+        if choice.executed not in ("firmware", "nothing"):
+            journal.add(Facts(notes=list(subject.stand_ins)))
         tally = Tally(job, case, bench.limits)
         if (worst := _run_and_judge(tally, subject, launch, choice, journal)) is None:
             return
         measured = worst.execution.measured
     finally:
         # An estimate that is over its budget is a finding even if the program then faults.
-        journal.add(within_budgets(job, journal.facts.performance, measured))
+        journal.add(within_budgets(job, journal.facts, measured))
 
     for opinion in second_opinions.wanted(worst, subject, choice):
         with journal.stage("second_opinion"):
@@ -63,15 +69,15 @@ def _run_and_judge(
         run, judge = choice.start(launch), Judge(subject, launch, choice, case.expected)
     for number, inputs in enumerate(case.each_sample):
         with naming_sample(launch, number, inputs), journal.stage("run", samples_done=number):
-            execution = run(inputs)
+            execution = run(fed := subject.feed(inputs))
         if choice.executed == "nothing":
             journal.add(execution.facts)
             return None
         with journal.stage("judge", samples_done=number):
-            tally.add(judge(replace(launch, inputs=inputs), execution, tally.tolerance))
+            tally.add(judge(inputs, replace(launch, inputs=fed), execution, tally.tolerance))
     assert tally.worst is not None
     with journal.stage("judge"):
-        keep_arrays(tally.worst)
+        keep_arrays(tally.worst, subject)
         journal.add(tally.worst.execution.facts + tally.facts)
     return tally.worst
 

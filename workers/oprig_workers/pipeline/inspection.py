@@ -2,45 +2,79 @@
 
 from collections.abc import Mapping
 
+from oprig.job.boards import MemoryKind
 from oprig.job.schema import Job
+from oprig.protocol.programs import MemoryPart, MemoryUse
 from oprig.protocol.result import Figure, Performance
-from oprig_simulators import ethosu
-from oprig_workers.compiling.vela import AREAS
+from oprig.rules import fit
 from oprig_workers.judging.expectations import check_budgets, check_delegation, summarize
 from oprig_workers.messages.facts import Facts
 from oprig_workers.pipeline.subject import Subject
+from oprig_workers.programs.delegates import fast_scratch_of
+from oprig_workers.programs.program import Holding, Memory
 
 
-def inspect(job: Job, subject: Subject) -> Facts:
-    count = len(subject.program.delegates)
-    return Facts(
+def inspect(job: Job, subject: Subject, memory: Memory | None) -> Facts:
+    count, given = len(subject.program.delegates), job.program and not subject.sources
+    facts = Facts(
         delegation=summarize(count, subject.host_ops),
-        findings=list(check_delegation(job, count, subject.host_ops)),
-        performance=_estimate(subject),
+        findings=list(check_delegation(job, count, subject.host_ops, elsewhere=bool(given))),
     )
+    if memory is None:
+        return facts
+    holdings = [*subject.program.holdings, *_fast_scratch(subject, memory)]
+    use = _memory_use(job, len(subject.program.data), holdings, memory)
+    figures = {f"{kind}_bytes": use.used(kind) for kind in fit.TITLES} | _cycles(subject)
+    if count:
+        figures["scratch_bytes"] = sum(one.bytes for one in holdings if one.place == "scratch")
+    estimated = {name: Figure(value=value, source="estimated") for name, value in figures.items()}
+    return facts + Facts(memory=use, performance=Performance(**estimated))
 
 
-def within_budgets(job: Job, estimated: Performance | None, measured: Mapping[str, int]) -> Facts:
+def within_budgets(job: Job, facts: Facts, measured: Mapping[str, int]) -> Facts:
     """A board's figures take the place of the estimates."""
     figures = {name: Figure(value=value, source="measured") for name, value in measured.items()}
-    performance = (estimated or Performance()).model_copy(update=figures) if figures else estimated
-    return Facts(performance=performance, findings=list(check_budgets(job.expect, performance)))
+    performance = facts.performance
+    if figures:
+        performance = (performance or Performance()).model_copy(update=figures)
+    findings = list(check_budgets(job, performance, facts.memory, facts.program))
+    if facts.memory and facts.program:
+        findings += fit.check_board(job, facts.memory, facts.program)
+    return Facts(performance=performance, findings=findings)
 
 
-def _estimate(subject: Subject) -> Performance | None:
-    blobs = [d.blob for d in subject.program.delegate_calls if d.backend == "EthosUBackend"]
-    if not blobs:
-        return None
-    figures = {"scratch_bytes": max(ethosu.load(blob).scratch_size for blob in blobs)}
-    if estimates := {b: subject.sources[b].estimates for b in blobs if b in subject.sources}:
-        for name in ("cycles", "npu_cycles"):
-            figures[name] = sum(estimates[blob][name] for blob in blobs)
-        # Delegates take turns with the working space, while the constants of all stay in place.
-        # A program stores equal delegates once.
-        for kind in AREAS:
-            working = max(each[f"{kind}_working"] for each in estimates.values())
-            constants = sum(each[f"{kind}_constants"] for each in estimates.values())
-            figures[f"{kind}_bytes"] = working + constants
-    return Performance(
-        **{name: Figure(value=value, source="estimated") for name, value in figures.items()}
-    )
+def _fast_scratch(subject: Subject, memory: Memory) -> list[Holding]:
+    if subject.program.format != "pte":
+        return []
+    if subject.sources:
+        caching = memory.scratch_in != "sram"
+        size = max(source.estimates["sram"] for source in subject.sources.values()) * caching
+    else:
+        size = fast_scratch_of(subject.program)
+    return [Holding(fit.FAST_SCRATCH, size, "fast scratch", estimated=True)]
+
+
+def _memory_use(job: Job, size: int, holdings: list[Holding], memory: Memory) -> MemoryUse:
+    board = job.board_row
+    places: dict[str, MemoryKind] = {
+        "planned": (board and board.planned_in) or memory.scratch_in,
+        "scratch": memory.scratch_in,
+        "fast scratch": "sram",
+    }
+    parts = [
+        MemoryPart(name=name, memory=places[place], bytes=count, estimated=estimated)
+        for name, count, place, estimated in holdings
+        if count
+    ]
+    # The weights are inside the program, so it is copied whole to where the NPU reads them.
+    for kind in dict.fromkeys([memory.constants_in, "flash"]):
+        parts.append(MemoryPart(name=fit.PROGRAM, memory=kind, bytes=size))
+    named = {"board": board.name, "capacity": board.capacity} if board else {}
+    return MemoryUse(parts=parts, **named)
+
+
+def _cycles(subject: Subject) -> dict[str, int]:
+    calls = (subject.sources.get(call.blob) for call in subject.program.delegate_calls)
+    estimates = [source.estimates for source in calls if source and source.estimates]
+    names = ("cycles", "npu_cycles") if estimates else ()
+    return {name: sum(each[name] for each in estimates) for name in names}

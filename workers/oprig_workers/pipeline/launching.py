@@ -5,14 +5,13 @@ from dataclasses import dataclass, replace
 
 from oprig.job.schema import Job
 from oprig.job.targets import Executed
-from oprig.protocol.result import Performance
 from oprig_workers.cases.arrays import Array
 from oprig_workers.cases.case import Case
-from oprig_workers.compiling import vela
 from oprig_workers.messages.facts import Facts
 from oprig_workers.messages.stop import Stop
 from oprig_workers.pipeline.bench import Bench
 from oprig_workers.pipeline.subject import Subject
+from oprig_workers.programs.program import Memory
 from oprig_workers.runners.protocol import Execution, Launch, Runner, Stateful
 from oprig_workers.runners.registry import Runners
 
@@ -39,25 +38,30 @@ class Choice:
 
 
 def launch_of(
-    job: Job, case: Case, subject: Subject, bench: Bench, performance: Performance | None
+    job: Job, case: Case, subject: Subject, bench: Bench, memory: Memory | None
 ) -> Launch:
-    """This also keeps the TOSA graphs as artifacts."""
+    """This also keeps the TOSA graphs and Vela's reports as artifacts."""
     delegates, artifacts = subject.program.delegates, bench.folder.artifacts
-    graphs = {blob: source.tosa for blob, source in subject.sources.items()}
+    graphs = {blob: source.tosa for blob, source in subject.sources.items() if source.tosa}
     graphs |= {d.blob: d.blob for d in delegates if d.backend == "TOSABackend"}
     for index, delegate in enumerate(delegates):
         if delegate.blob in graphs:
             (artifacts / f"delegate{index}.tosa").write_bytes(graphs[delegate.blob])
-    memory = vela.memory_of(job) if job.canonical_target.npu else None
-    scratch = performance and performance.scratch_bytes
-    if memory and scratch and scratch.value > memory.scratch_pool:
-        raise Stop(
-            "budget",
-            f"the program needs {scratch.value:,} bytes of scratch memory, but a board in the "
-            f"mode {memory.memory_mode} has a pool of {memory.scratch_pool:,}; Vela uses less "
-            "with `arena_cache_size` or `optimise: Size`",
-        )
-    return Launch(job, subject.program, case.inputs, graphs, memory, artifacts, bench.deadline)
+        source = subject.sources.get(delegate.blob)
+        for name, text in source.reports.items() if source else ():
+            (artifacts / f"vela{index}_{name}.csv").write_text(text)
+    # The pools are those of ExecuTorch's stock firmware. A board has only its memories.
+    if memory and not job.board and subject.program.format == "pte":
+        scratch = sum(one.bytes for one in subject.program.holdings if one.place == "scratch")
+        if scratch > memory.scratch_pool:
+            raise Stop(
+                "budget",
+                f"the program needs {scratch:,} bytes of scratch memory, but a board in the "
+                f"mode {memory.memory_mode} has a pool of {memory.scratch_pool:,}; Vela uses less "
+                "with `arena_cache_size` or `optimise: Size`",
+            )
+    inputs = subject.feed(case.inputs)
+    return Launch(job, subject.program, inputs, graphs, memory, artifacts, bench.deadline)
 
 
 def choose_runner(launch: Launch, runners: Runners) -> Choice:

@@ -1,64 +1,73 @@
-"""The front end for a program that was compiled elsewhere. The job gives the reference."""
+"""The front end for a `.pte` that was compiled elsewhere. The job gives the reference."""
 
 from dataclasses import replace
 from itertools import zip_longest
 
+from oprig.job.recipe import Vela
 from oprig.job.schema import Job
 from oprig.protocol.result import HostOp
 from oprig_simulators import ethosu
-from oprig_workers.cases.case import Case, reference_to
+from oprig_workers.cases.arrays import Array
+from oprig_workers.cases.case import Case
 from oprig_workers.judging.links import expecting
-from oprig_workers.judging.reference import Reference
+from oprig_workers.messages.facts import Facts
 from oprig_workers.messages.stop import Stop
+from oprig_workers.pipeline import given
 from oprig_workers.pipeline.bench import Bench
 from oprig_workers.pipeline.journal import Stages
 from oprig_workers.pipeline.subject import Subject
-from oprig_workers.programs.program import Program
+from oprig_workers.programs import ends
+from oprig_workers.programs.delegates import fast_scratch_of
 from oprig_workers.pte import reading
+from oprig_workers.pte.cortex_m import stand_in_notes
+from oprig_workers.pte.summary import summarize, written_names
+from oprig_workers.vela.settings import as_compiled
 
 BACKEND_IDS = {"tosa": "TOSABackend", "ethos-u": "EthosUBackend", "vgf": "VgfBackend"}
 
 
-def load_subject(job: Job, case: Case, bench: Bench, stage: Stages) -> Subject:
+def load_subject(job: Job, bench: Bench, stage: Stages) -> tuple[Case, Subject]:
     assert job.program is not None
     with stage("load"):
-        program = reading.load((bench.folder.blobs / job.program.blob).read_bytes())
-        if misfit := _wrong_target(job, program) or _wrong_inputs(program, case):
-            raise Stop("invalid_job", misfit)
+        program = reading.load((bench.folder.blobs / job.program.blob).read_bytes(), job.method)
+        _check_target(job, program)
+        vela = None
+        if job.canonical_target.npu:
+            vela = Vela.of(job, as_compiled(program.compile_flags, fast_scratch_of(program)))
+    case, facts = given.case_for(job, program, program.input_reach, bench, stage)
     host_ops = [
         HostOp(op=kernel.partition("::")[2], reason="the program was compiled this way")
         for kernel in program.kernels
         if not kernel.startswith("executorch_prim::")
     ]
-    fed = dict(zip(program.input_rows, case.fed, strict=True))
-    writes = [reference_to(fed[row]) for row in program.written_inputs]
-    own = [Reference(grid=g, writes=w) for g, w in zip_longest(program.output_grids, writes)]
-    places = list(range(len(own)))
-    if case.expected and len(case.expected) == len(own):
-        # The job has a tensor for each of the program's outputs, so it has those that it writes.
-        given = zip(own, case.expected, strict=True)
-        return Subject(program, host_ops, [replace(r, expected=e) for r, e in given], places)
-    if case.expected:
+    writes, ports, expected = written_names(program, case), program.outputs, case.expected or []
+    # The job has a tensor for each of the program's outputs, or only for those that it returns.
+    unwritten: list[Array | None] = [None] * len(writes) * (len(expected) != len(ports))
+    columns = zip(ports, program.output_grids, strict=True), writes, [*unwritten, *expected]
+    own = [
+        replace(given.reference_for(job, *end, wanted), writes=name)
+        for end, name, wanted in zip_longest(*columns)
+        if end
+    ]
+    as_floats, places = given.read_as_floats(ports, own), list(range(len(own)))
+    if expected and len(expected) != len(own):
         places = places[len(writes) :] + places[: len(writes)]
-    return Subject(program, host_ops, expecting(own, case.expected), places)
+        counted_rightly = len(expected) == len(own) - len(writes)
+        own = [own[at] for at in places] if counted_rightly else expecting(own, expected)
+    facts += Facts(
+        program=summarize(program, case),
+        notes=[ends.reading(*pair) for pair in as_floats.items()],
+    )
+    subject = Subject(program, host_ops, own, places, facts=facts, vela=vela, as_floats=as_floats)
+    return case, replace(subject, stand_ins=stand_in_notes(program.kernels))
 
 
-def _wrong_target(job: Job, program: Program) -> str | None:
+def _check_target(job: Job, program: reading.Pte) -> None:
     target = job.canonical_target
     for delegate in program.delegates:
+        npu = ethosu.load(delegate.blob).npu if delegate.backend == "EthosUBackend" else None
         if delegate.backend != BACKEND_IDS.get(target.family):
-            return f"the program has a delegate of {delegate.backend}, which {target.name} has not"
-        if target.npu and (npu := ethosu.load(delegate.blob).npu) != target.name:
-            return f"the program is compiled for {npu}, but the job's target is {target.name}"
-    return None
-
-
-def _wrong_inputs(program: Program, case: Case) -> str | None:
-    ports = list(filter(None, program.inputs))
-    if len(ports) != len(case.inputs):
-        return f"the program takes {len(ports)} tensors, but the job feeds it {len(case.inputs)}"
-    for index, (port, array) in enumerate(zip(ports, case.inputs, strict=True)):
-        if not port.takes(array):
-            given = f"{array.dtype}{list(array.shape)}"
-            return f"the program's input {index} is {port}, but the job's is {given}"
-    return None
+            own = f"a delegate of {delegate.backend}" + f" for {npu}" * bool(npu)
+            raise Stop("invalid_job", f"the program has {own}, which {target.name} has not")
+        if npu:
+            given.check_npu(job, npu)

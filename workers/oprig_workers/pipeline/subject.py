@@ -1,14 +1,17 @@
 """The thing under test: a program, and what it should give. A front end makes one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from oprig.job.recipe import Vela
 from oprig.protocol.result import HostOp
 from oprig_workers.cases.arrays import Array
+from oprig_workers.judging.grid import Grid
 from oprig_workers.judging.reference import Followed, Reference
 from oprig_workers.judging.twins import Trace
 from oprig_workers.messages.facts import Facts
+from oprig_workers.programs import ends
 from oprig_workers.programs.program import Program, Source
 
 
@@ -44,6 +47,21 @@ class Subject:
     origins: dict[bytes, dict[str, list[str]]] = field(default_factory=dict)
     """For each TOSA graph, the nodes of the model that each of its tensors comes from."""
     facts: Facts = field(default_factory=Facts)
+    vela: Vela | None = None
+    """On an Ethos-U, the settings that it was compiled with, as far as they are known."""
+    as_floats: Mapping[int, Grid] = field(default_factory=dict)
+    """The program's integer outputs that are judged as the floats that they stand for."""
+    stand_ins: Sequence[str] = ()
+    """Notes on what runs in place of a board's kernels, unless firmware runs the program."""
+
+    def feed(self, inputs: Sequence[Array]) -> list[Array]:
+        """A sample as the program takes it."""
+        return ends.feed(list(filter(None, self.program.inputs)), inputs)
 
     def among(self, outputs: Sequence[Array]) -> list[Array]:
-        return [outputs[at] if isinstance(at, int) else at for at in self.places]
+        """The program's outputs as they are judged."""
+        read = list(outputs)
+        for index, grid in self.as_floats.items():
+            if read[index].dtype.kind in "iu":
+                read[index] = grid.dequantize(read[index])
+        return [read[at] if isinstance(at, int) else at for at in self.places]

@@ -32,18 +32,20 @@ REWRITTEN = (
 class Trial:
     """One sample that has run, and been judged."""
 
+    inputs: list[Array]
+    """As the job gives them. The launch has them as the program takes them."""
     launch: Launch
     execution: Execution
     got: list[Array]
     references: list[Reference]
     judgement: Judgement
     roundings: list[float]
-    followed: Followed | None
-    before_back_end: list[Array] | None
+    followed: Followed | None = None
+    before_back_end: list[Array] | None = None
     """The outputs of the TOSA graphs, if they were run."""
-    spreads: list[Array] | None
+    spreads: list[Array] | None = None
     """With `measure_noise`, on a mismatch in floats: how far rounding can move each element."""
-    notes: list[str]
+    notes: Sequence[str] = ()
 
     @property
     def facts(self) -> Facts:
@@ -71,14 +73,16 @@ class Judge:
         self._subject, self._choice, self._expected = subject, choice, expected
         self._tracer = Tracer(subject, launch, ordered=launch.job.is_ordered)
 
-    def __call__(self, launch: Launch, execution: Execution, tolerance: Tolerance) -> Trial:
+    def __call__(
+        self, inputs: list[Array], launch: Launch, execution: Execution, tolerance: Tolerance
+    ) -> Trial:
         oracle, got = self._subject.oracle, self._subject.among(execution.outputs)
         if isinstance(oracle, list):
             roundings = self._program_rounding(launch, got, oracle)
             judgement = judge(got, oracle, tolerance, roundings)
-            return Trial(launch, execution, got, oracle, judgement, roundings, None, None, None, [])
+            return Trial(inputs, launch, execution, got, oracle, judgement, roundings)
 
-        every = oracle.references(launch.inputs)
+        every = oracle.references(inputs)
         counts = [not reference.waived for reference in every]
         notes = [WAIVED.format(reference.writes) for reference in every if reference.waived]
         got = _kept(got, counts)
@@ -103,6 +107,7 @@ class Judge:
         spreads = _kept(oracle.spread(), counts) if noisy else None
         before = _kept(traced.outputs, counts) if traced else None
         return Trial(
+            inputs,
             launch,
             execution,
             got,
@@ -132,9 +137,15 @@ class Judge:
         return rounding.of_program(run, launch.inputs, got)
 
 
-def keep_arrays(trial: Trial) -> None:
+def keep_arrays(trial: Trial, subject: Subject) -> None:
     launch = trial.launch
-    arrays.save(launch.artifacts, "input", launch.inputs if launch.job.samples else [])
+    arrays.save(launch.artifacts, "input", trial.inputs if launch.job.samples else [])
+    converted = zip(launch.inputs, trial.inputs, strict=True)
+    arrays.save(
+        launch.artifacts, "program_input", [a if a is not b else None for a, b in converted]
+    )
+    read = [a if n in subject.as_floats else None for n, a in enumerate(trial.execution.outputs)]
+    arrays.save(launch.artifacts, "program_output", read)
     arrays.save(launch.artifacts, "output", trial.got)
     arrays.save(launch.artifacts, "reference", trial.judgement.wants)
 

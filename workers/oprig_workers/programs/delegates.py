@@ -9,6 +9,7 @@ import numpy as np
 from oprig_simulators import Fault, ethosu, tosa
 from oprig_simulators.ethosu.network import Tensor
 from oprig_workers.cases.arrays import Array, described
+from oprig_workers.programs.program import Program
 
 RunTosa = Callable[[bytes, Sequence[Array]], list[Array]]
 
@@ -16,6 +17,12 @@ ETHOS_U_INPUTS = ("int8", "uint8", "int16", "int32", "bool")
 
 # Each sample of a data set asks for the same few graphs.
 load_tosa = lru_cache(maxsize=4)(tosa.load)
+
+
+def fast_scratch_of(program: Program) -> int:
+    """Delegates take turns with it."""
+    blobs = (d.blob for d in program.delegates if d.backend == "EthosUBackend")
+    return max(map(ethosu.fast_scratch_used, blobs), default=0)
 
 
 def split_arguments(

@@ -3,11 +3,14 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
+from oprig.job.boards import MemoryKind
+from oprig.job.programs import Format
 from oprig_workers.cases.arrays import Array
+from oprig_workers.judging.grid import Grid
 
 Session = Callable[[Sequence[Array]], list[Array]]
 """Runs a loaded program on one sample after another. Its state carries over."""
@@ -23,6 +26,8 @@ class Port:
     """The axes as they lie in memory, the outermost first."""
     dynamic: bool = False
     """Its shape may change, and `shape` is the bound."""
+    grid: Grid | None = None
+    """What its integers stand for, where the program says."""
 
     def __str__(self) -> str:
         return f"{self.dtype}{list(self.shape)}"
@@ -31,9 +36,9 @@ class Port:
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
-    def takes(self, array: Array) -> bool:
-        within = array.ndim == len(self.shape) and all(map(int.__le__, array.shape, self.shape))
-        return array.dtype == self.dtype and (within if self.dynamic else array.shape == self.shape)
+    def takes(self, shape: tuple[int, ...]) -> bool:
+        within = len(shape) == len(self.shape) and all(map(int.__le__, shape, self.shape))
+        return within if self.dynamic else shape == self.shape
 
 
 @dataclass(frozen=True)
@@ -48,10 +53,22 @@ class Source:
     """What a delegate's blob was made from, and what its compiler thought of it."""
 
     tosa: bytes
+    """Empty for a `.tflite`, where one source stands for all delegates."""
     estimates: dict[str, int] = field(default_factory=dict)
-    """Cycles, and the bytes of constants and of working space in each kind of memory."""
+    """`cycles`, `npu_cycles`, and the bytes of `sram`."""
     cycles: dict[str, int] = field(default_factory=dict)
     """Those of each operator of the TOSA graph that has some, by the name of its result."""
+    reports: dict[str, str] = field(default_factory=dict)
+    """Vela's `summary` and its table of `layers`, as CSV."""
+
+
+class Holding(NamedTuple):
+    """A part of the RAM that a program needs."""
+
+    name: str
+    bytes: int
+    place: Literal["planned", "scratch", "fast scratch"]
+    estimated: bool = False
 
 
 @dataclass(frozen=True)
@@ -65,6 +82,8 @@ class Memory:
     arena_cache_size: int
     scratch_pool: int
     fast_scratch: int
+    constants_in: MemoryKind = "flash"
+    scratch_in: MemoryKind = "sram"
 
 
 class Device(Protocol):
@@ -77,6 +96,13 @@ class Device(Protocol):
 
 
 class Program(Protocol):
+    @property
+    def format(self) -> Format: ...
+
+    @property
+    def method(self) -> str | None:
+        """Which of a `.pte`'s methods is to be run."""
+
     @property
     def data(self) -> bytes:
         """The file that a board loads."""
@@ -98,6 +124,10 @@ class Program(Protocol):
     @property
     def kernels(self) -> list[str]:
         """The kernel of each call that stays on the CPU, such as `aten::add.out`."""
+
+    @property
+    def holdings(self) -> list[Holding]:
+        """Without a `.pte`'s fast scratch, which only its compiler or its commands can tell."""
 
     def start(self, device: Device) -> Session:
         """Load it on the host, with its delegates on the device."""

@@ -1,29 +1,70 @@
 """A `.pte`, read."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
 from executorch.exir import schema
 
-from oprig_simulators import Corrupt, Unsupported
+from oprig.job.programs import Format, choose_method
+from oprig.rules import fit
+from oprig_simulators import Corrupt, Unsupported, ethosu
 from oprig_workers.internals import private
 from oprig_workers.judging.grid import Grid
-from oprig_workers.programs.program import Delegate, Device, Port, Session
+from oprig_workers.messages.stop import Stop
+from oprig_workers.programs.program import Delegate, Device, Holding, Port, Session
 from oprig_workers.pte.slot import port_of
-from oprig_workers.pte.walker import Method, Walker
+from oprig_workers.pte.walker import READERS, Method, Walker
 
-DEQUANTIZE = "quantized_decomposed::dequantize_per_tensor.out"
+QUANTIZE, DEQUANTIZE = "::quantize_per_tensor.out", "::dequantize_per_tensor.out"
+# The methods in which ExecuTorch's QuantizeInputs and QuantizeOutputs leave an end's grid.
+STORED = re.compile(r"(?:(.+)_)?(input|output)(\d{1,6})_(scale|zp|quant_min|quant_max)")
+ALIGNMENT = 16
 
 
 @dataclass(frozen=True)
 class Pte(Method):
-    """The method `forward` of a `.pte`, as a `Program`."""
+    """One method of a `.pte`, as a `Program`."""
 
     data: bytes = field(repr=False)
     first_method: str
     """The one that ExecuTorch's firmware runs."""
+    grids: Mapping[tuple[str, int], Grid]
+    """Those of its integer ends, by "input" or "output" and position."""
+
+    @property
+    def format(self) -> Format:
+        return "pte"
+
+    @property
+    def method(self) -> str:
+        return str(self.plan.name)
+
+    @property
+    def compile_flags(self) -> list[str]:
+        """Those that Vela was given."""
+        specs = (spec for delegate in self.plan.delegates for spec in delegate.compile_specs)
+        flags = next((bytes(s.value) for s in specs if s.key == "compile_flags"), b"")
+        return flags.decode(errors="replace").split()
+
+    @property
+    def holdings(self) -> list[Holding]:
+        planned = sum(
+            -(-size // ALIGNMENT) * ALIGNMENT for size in self.plan.non_const_buffer_sizes[1:]
+        )
+        ends = (self.plan.values[row].val for row in {*self.input_rows, *self.plan.outputs})
+        unplanned = (end for end in ends if not (end.allocation_info or end.data_buffer_idx))
+        blobs = (d.blob for d in self.delegate_calls if d.backend == "EthosUBackend")
+        # Delegates take turns with the scratch.
+        scratch = max((ethosu.load(blob).scratch_size for blob in blobs), default=0)
+        return [
+            Holding(fit.PLANNED, planned, "planned"),
+            Holding(fit.OWN_ENDS, sum(port_of(end).nbytes for end in unplanned), "planned"),
+            Holding(fit.SCRATCH, scratch, "scratch"),
+        ]
 
     @property
     def kernels(self) -> list[str]:
@@ -37,14 +78,26 @@ class Pte(Method):
         values = self.plan.values
         return [row for row in self.plan.inputs if isinstance(values[row].val, schema.Tensor)]
 
-    @property
+    @cached_property
     def inputs(self) -> list[Port | None]:
-        values = (self.plan.values[row].val for row in self.plan.inputs)
-        return [port_of(value) if isinstance(value, schema.Tensor) else None for value in values]
+        values = enumerate(self.plan.values[row].val for row in self.plan.inputs)
+        return [
+            self._port("input", *at) if isinstance(at[1], schema.Tensor) else None for at in values
+        ]
 
     @property
+    def plain_inputs(self) -> list[Any]:
+        values = (self.plan.values[row].val for row in self.plan.inputs)
+        return [READERS[type(v)](v) for v in values if not isinstance(v, schema.Tensor)]
+
+    @cached_property
     def outputs(self) -> list[Port]:
-        return [port_of(self.plan.values[row].val) for row in self.plan.outputs]
+        values = enumerate(self.plan.values[row].val for row in self.plan.outputs)
+        return [self._port("output", *at) for at in values]
+
+    def _port(self, end: str, index: int, spec: Any) -> Port:
+        port = port_of(spec)
+        return replace(port, grid=self.grids.get((end, index)) if port.dtype.kind in "iu" else None)
 
     @property
     def delegate_calls(self) -> list[Delegate]:
@@ -52,14 +105,23 @@ class Pte(Method):
         return [self.delegates[call.delegate_index] for call in calls]
 
     @property
+    def input_reach(self) -> list[Grid | None]:
+        """For each tensor that it takes, the grid onto which a kernel quantizes that."""
+        return list(map(self._grids_of(QUANTIZE, 0).get, self.input_rows))
+
+    @property
     def output_grids(self) -> list[Grid | None]:
-        """Where a dequantize kernel writes an output, its next four arguments are the grid."""
+        """For each output, the grid from which a kernel dequantizes it."""
+        return list(map(self._grids_of(DEQUANTIZE, -1).get, self.plan.outputs))
+
+    def _grids_of(self, kernel: str, argument: int) -> dict[int, Grid]:
         grids = {}
         for step in self.instructions:
-            if isinstance(step, schema.KernelCall) and self.kernel(step) == DEQUANTIZE:
+            if isinstance(step, schema.KernelCall) and self.kernel(step).endswith(kernel):
                 scale, *rest = (self.plan.values[row].val for row in step.args[1:5])
-                grids[step.args[-1]] = Grid(float(scale.double_val), *(v.int_val for v in rest))
-        return [grids.get(row) for row in self.plan.outputs]
+                numbers = float(scale.double_val), *(value.int_val for value in rest)
+                grids[step.args[argument]] = Grid(*numbers)
+        return grids
 
     @property
     def written_inputs(self) -> list[int]:
@@ -84,18 +146,18 @@ class Pte(Method):
         if not (hidden := [row for row in rows if row not in self.plan.outputs]):
             return self
         file = private.read_pte(self.data)
-        (plan,) = file.program.execution_plan
+        plan = next(plan for plan in file.program.execution_plan if plan.name == self.method)
         plan.outputs += hidden
-        return load(private.write_pte(file))
+        return replace(load(private.write_pte(file), self.method), grids=self.grids)
 
 
-def load(data: bytes) -> Pte:
+def load(data: bytes, method: str | None = None) -> Pte:
     if data[4:6] != b"ET":
         raise Corrupt("this is not an ExecuTorch program: it lacks the file identifier ET")
     try:
         file = private.read_pte(data)
         plans, blobs = file.program.execution_plan, file.program.backend_delegate_data
-        plan = next((plan for plan in plans if plan.name == "forward"), plans[0])
+        plan = _choose(plans, method)
         program = Pte(
             plan,
             [bytes(buffer.storage) for buffer in file.program.constant_buffer],
@@ -103,14 +165,49 @@ def load(data: bytes) -> Pte:
             [Delegate(d.id, bytes(blobs[d.processed.index].data)) for d in plan.delegates],
             data,
             plans[0].name,
+            _stored_grids(plans, plan),
         )
         # Each of these follows indices that could be out of range.
-        _ = program.kernels, program.input_rows, program.delegate_calls
+        _ = program.kernels, program.input_rows, program.delegate_calls, program.output_grids
+        _ = program.input_reach
         results = [plan.values[row].val for row in plan.outputs]
-    except (MemoryError, OSError):
+    except (MemoryError, OSError, Stop):
         raise
     except Exception as error:
         raise Corrupt(f"the program cannot be read: {type(error).__name__}: {error}") from error
     if not all(isinstance(result, schema.Tensor) for result in results):
         raise Unsupported("a program with an output that is not a tensor")
     return program
+
+
+def _computes(plan: Any) -> bool:
+    return bool(plan.inputs or any(chain.instructions for chain in plan.chains))
+
+
+def _choose(plans: Sequence[Any], wanted: str | None) -> Any:
+    methods = {plan.name: plan for plan in [*filter(_computes, plans)] or plans}
+    try:
+        return methods[choose_method(list(methods), wanted)]
+    except ValueError as error:
+        raise Stop("invalid_job", str(error)) from None
+
+
+def _stored_grids(plans: Sequence[Any], chosen: Any) -> dict[tuple[str, int], Grid]:
+    # Names with no method in them are for the method that is run by default.
+    is_default = chosen.name == "forward" or sum(map(_computes, plans)) == 1
+    stored: dict[tuple[str, int], dict[str, Any]] = {}
+    for plan in plans:
+        found = STORED.fullmatch(plan.name)
+        if found and not _computes(plan) and (found[1] == chosen.name if found[1] else is_default):
+            value = plan.values[plan.outputs[0]].val
+            numbers = stored.setdefault((found[2], int(found[3])), {})
+            numbers[found[4]] = READERS[type(value)](value)
+    # The pass counts the buffers that a model writes among its outputs, and before the rest.
+    buffers = max([0, *(n + 1 - len(chosen.outputs) for end, n in stored if end == "output")])
+    return {
+        (end, index - buffers * (end == "output")): Grid(
+            float(n["scale"]), int(n["zp"]), int(n["quant_min"]), int(n["quant_max"])
+        )
+        for (end, index), n in stored.items()
+        if len(n) == len(Grid._fields) and 0 < n["scale"] < float("inf")
+    }

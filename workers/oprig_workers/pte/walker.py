@@ -11,7 +11,7 @@ from executorch.exir import schema
 from oprig_simulators import Corrupt, Fault, Unsupported
 from oprig_workers.cases.arrays import Array
 from oprig_workers.programs.program import Delegate, Device
-from oprig_workers.pte import runtime
+from oprig_workers.pte import cortex_m, runtime
 from oprig_workers.pte.kernel_call import Items, call_in_program
 from oprig_workers.pte.shadow import Action, Shadow
 from oprig_workers.pte.slot import Slot, capacity_of
@@ -110,6 +110,8 @@ class Walker:
         arguments = list(map(self.value, rows))
         if kernel in POINTER_KERNELS:
             POINTER_KERNELS[kernel](self.shadow, *arguments)
+        elif kernel.startswith(cortex_m.NAMESPACE):
+            cortex_m.call(kernel, arguments, self.shadow)
         elif runtime.has_kernel(kernel):
             result = call_in_program(kernel, arguments, self.shadow)
             if not isinstance(result, Items):

@@ -8,13 +8,13 @@ from executorch.exir import schema
 
 from oprig.job.targets import Family, served_by
 from oprig_workers.cases.arrays import Array
-from oprig_workers.pte import runtime
+from oprig_workers.pte import cortex_m, runtime
 from oprig_workers.pte.reading import Pte
 from oprig_workers.pte.slot import Slot
 from oprig_workers.pte.walker import READERS
 from oprig_workers.pytorch.tensors import to_numpy, to_torch
 from oprig_workers.runners.protocol import Execution, Launch
-from oprig_workers.runners.simulated import check_reads
+from oprig_workers.runners.simulated import NUMPY, check_reads
 
 # For these, the wheel's runtime has a vectorized kernel in place of the portable one.
 # The list is that of ExecuTorch's kernels/optimized/optimized.yaml.
@@ -48,6 +48,9 @@ class Host:
     def start(self, launch: Launch) -> Callable[[list[Array]], Execution]:
         program = launch.program
         assert isinstance(program, Pte)
+        if any(kernel.startswith(cortex_m.NAMESPACE) for kernel in program.kernels):
+            # The runtime refuses a whole method for one kernel that it lacks.
+            return NUMPY.start(launch)
         method = runtime.load(program.data, program.plan.name)
 
         def run(inputs: list[Array]) -> Execution:

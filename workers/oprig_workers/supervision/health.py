@@ -25,7 +25,7 @@ log = logging.getLogger("oprig")
 def known_job(like: Job, runner: str) -> Job:
     """The known job, for the board that `like` ran on."""
     target = like.canonical_target
-    memory_mode = None if like.options.vela_ini else like.options.memory_mode
+    memory_mode = like.all_options.memory_mode if not like.options.vela_ini else None
     board = {"target": target.name if target.npu else target.family, "runner": runner}
     return Job.parse(KNOWN_JOB | board | {"options": {"memory_mode": memory_mode}})
 

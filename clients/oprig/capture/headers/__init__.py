@@ -1,0 +1,20 @@
+"""What a program's file says of itself, read without its toolchain."""
+
+import struct
+
+from oprig.capture.headers import pte, tflite
+from oprig.capture.headers.header import Header
+from oprig.job.programs import format_of
+
+__all__ = ["Header", "read_header"]
+
+
+def read_header(data: bytes, method: str | None = None) -> Header:
+    """A damaged file gives next to nothing: the worker says what is wrong with it."""
+    kind = format_of(data[:8])
+    try:
+        if kind:
+            return tflite.read(data) if kind == "tflite" else pte.read(data, method)
+    except (struct.error, LookupError, TypeError, ValueError):
+        pass
+    return Header(kind or "pte", damaged=True)

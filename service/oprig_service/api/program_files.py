@@ -1,0 +1,62 @@
+"""A job need not say what its program's file does: its format, and the target that it is for."""
+
+import mmap
+import re
+from collections import ChainMap
+from collections.abc import Mapping
+from typing import Any, cast
+
+from oprig.capture.headers import Header, read_header
+from oprig.errors import InvalidRequest, NotFound
+from oprig.job.run import SUBJECTS, Entry, Run
+from oprig_service.store.blobs import Blobs
+
+
+class ProgramFiles:
+    def __init__(self, blobs: Blobs) -> None:
+        self._blobs = blobs
+        self._headers: dict[str, Header] = {}
+
+    def complete(self, fields: Any) -> Any:
+        return fields | self._said(fields) if isinstance(fields, dict) else fields
+
+    def complete_run(self, run: Run) -> Run:
+        jobs = []
+        for index, entry in enumerate(run.jobs):
+            has_program = "program" in entry or entry.keys().isdisjoint(SUBJECTS)
+            try:
+                jobs.append(
+                    entry | self._said(ChainMap(entry, run.defaults)) if has_program else entry
+                )
+            except InvalidRequest as error:
+                raise error.under("jobs", index) from None
+        return run.model_copy(update={"jobs": jobs})
+
+    def _said(self, fields: Mapping[str, Any]) -> Entry:
+        """Nothing for a job that is malformed, which its validation explains."""
+        program = fields.get("program")
+        digest = program.get("blob") if isinstance(program, dict) else None
+        if not (program and isinstance(digest, str) and re.fullmatch("[0-9a-f]{64}", digest)):
+            return {}
+        placed = fields.get("target") or fields.get("board")
+        try:
+            header = self._header(digest)
+        except NotFound as error:
+            if placed:
+                return {}
+            raise InvalidRequest.at(("program", "blob"), str(error)) from None
+        if header.damaged and not placed:
+            message = "this is no .pte or .tflite, or it is damaged: its tables cannot be read"
+            raise InvalidRequest.at(("program",), message)
+        same = program.get("format", "pte") == header.format
+        said = {} if same else {"program": program | {"format": header.format}}
+        return said if placed else said | {"target": header.target}
+
+    def _header(self, digest: str) -> Header:
+        if digest not in self._headers:
+            path = self._blobs.find(digest)
+            if not path.stat().st_size:
+                return read_header(b"")
+            with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
+                self._headers[digest] = read_header(cast(bytes, data))
+        return self._headers[digest]

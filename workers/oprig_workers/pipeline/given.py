@@ -1,0 +1,81 @@
+"""What the front ends for a `.pte` and a `.tflite` share: fitting tensors to a given program."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from oprig.errors import InvalidRequest
+from oprig.job.limits import Limits
+from oprig.job.schema import Job
+from oprig.job.tensor import Tensor
+from oprig_workers.cases.arrays import Array
+from oprig_workers.cases.case import Case
+from oprig_workers.judging.grid import Grid
+from oprig_workers.judging.reference import Reference
+from oprig_workers.messages.facts import Facts
+from oprig_workers.messages.stop import Stop
+from oprig_workers.pipeline.bench import Bench
+from oprig_workers.pipeline.journal import Stages
+from oprig_workers.pipeline.preparation import prepare
+from oprig_workers.programs import ends
+from oprig_workers.programs.program import Port, Program
+
+RANDOM = "The job gives no inputs, so they are random, from the seed {}."
+
+
+def case_for(
+    job: Job, program: Program, reach: Sequence[Grid | None], bench: Bench, stage: Stages
+) -> tuple[Case, Facts]:
+    """`reach` has, for each float input, the grid onto which the program quantizes it."""
+    ports, notes = list(filter(None, program.inputs)), []
+    with stage("prepare"):
+        _check_sizes(program, bench.limits)
+        if ports and not job.inputs:
+            notes = [] if job.samples else [RANDOM.format(job.seed)]
+            job = _with_inputs(job, list(map(ends.random_input, ports, reach)))
+    case = prepare(job, bench, stage)
+    if misfit := ends.misfit(ports, case.inputs):
+        raise Stop("invalid_job", misfit)
+    fed = [operand.tensor for operand in job.plan.operands if not operand.tensor.constant]
+    return case, Facts(notes=[*notes, *ends.conversions(ports, fed)])
+
+
+def _check_sizes(program: Program, limits: Limits) -> None:
+    for side in (program.inputs, program.outputs):
+        elements = sum(port.nbytes // port.dtype.itemsize for port in filter(None, side))
+        if excess := limits.excess("max_io_elements", elements):
+            raise Stop("invalid_job", f"the program has {excess}")
+
+
+def _with_inputs(job: Job, inputs: Sequence[Tensor]) -> Job:
+    fields = [tensor.to_json() for tensor in inputs]
+    for own, stacked in zip(fields, job.samples.inputs if job.samples else (), strict=False):
+        if stacked.element_type != own["dtype"]:
+            shape = own["shape"]
+            own.clear()
+            own |= {"shape": shape, "dtype": stacked.element_type, "fill": 0}
+    try:
+        return Job.parse(job.to_json() | {"inputs": fields})
+    except InvalidRequest as error:
+        raise Stop("invalid_job", f"the samples do not fit the program: {error}") from None
+
+
+def reference_for(job: Job, port: Port, grid: Grid | None, expected: Array | None) -> Reference:
+    """`grid` is that of a float output. The job may give floats for a program's integers."""
+    if port.grid and expected is not None and expected.dtype.kind == "f":
+        return Reference(expected=expected.astype(np.float32), grid=port.grid)
+    # Without a scale, they could as well be counts or classes.
+    asked = "qtol" in job.tolerance.model_fields_set and port.dtype.name in ends.QUANTIZED
+    return Reference(expected=expected, grid=grid, in_steps=bool(port.grid) or asked)
+
+
+def read_as_floats(ports: Sequence[Port], references: Sequence[Reference]) -> dict[int, Grid]:
+    pairs = enumerate(zip(ports, references, strict=False))
+    return {n: port.grid for n, (port, reference) in pairs if port.grid and reference.grid}
+
+
+def check_npu(job: Job, npu: str) -> None:
+    target, board = job.canonical_target.name, job.board_row
+    if npu != target:
+        other = f"{board.name} has an" if board and not job.target else "the job's target is"
+        raise Stop("invalid_job", f"the program is compiled for {npu}, but {other} {target}")

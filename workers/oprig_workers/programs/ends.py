@@ -1,0 +1,102 @@
+"""Between a job's tensors and a program's ends, which may be integers, or in another layout."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from oprig.job.tensor import Tensor
+from oprig.protocol.programs import End
+from oprig_workers.cases.arrays import Array, described
+from oprig_workers.judging.grid import Grid
+from oprig_workers.programs.program import Port
+
+QUANTIZED = ("int8", "uint8", "int16")
+
+
+def feed(ports: Sequence[Port], inputs: Sequence[Array]) -> list[Array]:
+    return [
+        port.grid.quantize(array, port.dtype) if port.grid and _is_float(array) else array
+        for port, array in zip(ports, inputs, strict=True)
+    ]
+
+
+def misfit(ports: Sequence[Port], inputs: Sequence[Array]) -> str | None:
+    if len(ports) != len(inputs):
+        listed = ", ".join(map(str, ports))
+        return (
+            f"the program takes {len(ports)} tensors ({listed}), but the job feeds it {len(inputs)}"
+        )
+    for index, (port, array) in enumerate(zip(ports, inputs, strict=True)):
+        convertible = port.grid and _is_float(array)
+        if not (port.takes(array.shape) and (array.dtype == port.dtype or convertible)):
+            said = f"the program's input {index} is {port}, but the job's is {described(array)}"
+            return said + _hint(port, array)
+    return None
+
+
+def _hint(port: Port, array: Array) -> str:
+    shape = array.shape
+    if port.takes(shape):
+        unscaled = port.dtype.name in QUANTIZED and _is_float(array)
+        return "; the program stores no scale for it, so quantize it yourself" * unscaled
+    if len(shape) == 4 and (shape[0], shape[3], *shape[1:3]) == port.shape:
+        return "; it wants the channels second, so give x.transpose(0, 3, 1, 2)"
+    if len(shape) == 4 and (shape[0], *shape[2:], shape[1]) == port.shape:
+        return "; it wants the channels last, so give x.transpose(0, 2, 3, 1)"
+    return "; it lacks the axis of the batch, so give x[None]" * ((1, *shape) == port.shape)
+
+
+def conversions(ports: Sequence[Port], tensors: Sequence[Tensor]) -> Iterator[str]:
+    """Say what is done to each input. Firmware has to do the same."""
+    for index, (port, tensor) in enumerate(zip(ports, tensors, strict=False)):
+        if port.grid and "float" in tensor.element_type:
+            yield f"Input {index} was quantized to {port.dtype}, with {_numbers(port.grid)}."
+        given, wanted = tensor.layout or "contiguous", end_of(port).layout
+        if given != wanted:
+            order = f"the dim order {list(port.dim_order)}" if wanted == "other" else wanted
+            yield (
+                f"The program wants input {index} {order}, and it was given {given}, so it was "
+                "reordered in memory. Its shape and its values are the same."
+            ).replace("channels_last", "channels-last")
+
+
+def reading(index: int, grid: Grid) -> str:
+    return f"Output {index} is in integers, and was read as floats with {_numbers(grid)}."
+
+
+def _numbers(grid: Grid) -> str:
+    return f"the scale {grid.scale:.9g} and the zero point {grid.zero_point}"
+
+
+def _is_float(array: Array) -> bool:
+    return "float" in array.dtype.name
+
+
+def random_input(port: Port, reach: Grid | None) -> Tensor:
+    """`reach` is the grid onto which the program quantizes a float input."""
+    source: dict[str, Any] = {"normal": [0, 1]}
+    if port.dtype.kind == "b":
+        source = {"bernoulli": 0.5}
+    elif port.dtype.name in QUANTIZED:
+        grid = port.grid or Grid.of_dtype(port.dtype)
+        source = {"randint": [grid.minimum, grid.maximum + 1]}
+    elif port.dtype.kind in "iu":
+        # Wider integers are mostly indices.
+        source = {"randint": [0, 2]}
+    elif reach:
+        source = {"uniform": [reach.lowest, reach.highest]}
+    layout = {"layout": "channels_last"} if end_of(port).layout == "channels_last" else {}
+    return Tensor.parse({"shape": list(port.shape), "dtype": port.dtype.name} | source | layout)
+
+
+def end_of(port: Port) -> End:
+    rank, grid = len(port.shape), port.grid
+    layouts: dict[tuple[int, ...], Any] = {tuple(range(rank)): "contiguous"}
+    layouts |= {(0, *range(2, rank), 1): "channels_last"} if rank in (4, 5) else {}
+    return End(
+        dtype=port.dtype.name,
+        shape=list(port.shape),
+        layout=layouts.get(port.dim_order, "other"),
+        dim_order=list(port.dim_order),
+        scale=grid.scale if grid else None,
+        zero_point=grid.zero_point if grid else None,
+    )

@@ -1,0 +1,1 @@
+"""Vela, whichever front end calls it."""
