@@ -18,6 +18,7 @@ USAGE_ERRORS = (InvalidRequest, NotFailing, SuiteError, TooLarge)
 SUMMARIES = {
     "run": "Run suites or model files, and explain each failure.",
     "doctor": "Say which targets and runners work, and how to mend the rest.",
+    "bundle": "Write a job's program, inputs and right outputs for firmware.",
     "hunt": "Search a target for miscompiles with generated graphs.",
     "shrink": "Cut a failing job down to its core.",
     "explain": "Name the first step of a failing job that goes wrong, and the stage to blame.",
@@ -31,6 +32,7 @@ GROUP = "oprig.commands"
 OWN = [
     EntryPoint("run", "oprig.cli.run:RUN", GROUP),
     EntryPoint("doctor", "oprig.cli.doctor:DOCTOR", GROUP),
+    EntryPoint("bundle", "oprig.cli.bundle:BUNDLE", GROUP),
     EntryPoint("hunt", "oprig.cli.hunt:HUNT", GROUP),
     EntryPoint("shrink", "oprig.cli.shrink:SHRINK", GROUP),
     EntryPoint("explain", "oprig.cli.explain:EXPLAIN", GROUP),

@@ -4,7 +4,8 @@ import argparse
 from pathlib import Path
 
 from oprig.cli.command import Command, Exit
-from oprig.cli.failing_job import Subject, add_job_arguments, work_on
+from oprig.cli.failing_job import Subject, work_on
+from oprig.cli.one_job import add_job_arguments
 from oprig.cli.progress import show_status
 from oprig.cli.text import Terminal
 from oprig.client.asynchronous import AsyncClient

@@ -9,7 +9,8 @@ import numpy as np
 
 from oprig.capture.blobs import Blobs
 from oprig.cli.command import Command, Exit
-from oprig.cli.failing_job import Subject, add_job_arguments, work_on
+from oprig.cli.failing_job import Subject, work_on
+from oprig.cli.one_job import add_job_arguments
 from oprig.cli.progress import show_status
 from oprig.cli.text import Terminal
 from oprig.client.asynchronous import AsyncClient

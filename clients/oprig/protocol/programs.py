@@ -25,6 +25,7 @@ class End(Answer):
     """For an output, the input whose new value it is."""
     value: Number | None = None
     """For an input that is no tensor, the value that it was traced with."""
+    is_tensor: bool = True
 
 
 class ProgramSummary(Answer):

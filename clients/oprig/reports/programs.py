@@ -34,7 +34,7 @@ def program_details(job: JobRecord) -> list[str]:
 
 
 def describe_end(end: End) -> str:
-    if end.value is not None:
+    if not end.is_tensor:
         return f"the {end.dtype} {end.value}"
     order = {"contiguous": "", "other": f", dim order {end.dim_order}"}
     steps = f", scale {end.scale:.9g}, zero point {end.zero_point}" if end.scale else ""

@@ -13,7 +13,7 @@ def written_names(program: Pte, case: Case) -> list[str]:
 
 def summarize(program: Pte, case: Case) -> ProgramSummary:
     numbers = (v if isinstance(v, int | float) else None for v in program.plain_inputs)
-    plain = (End(dtype=type(number).__name__, value=number) for number in numbers)
+    plain = (End(dtype=type(number).__name__, value=number, is_tensor=False) for number in numbers)
     outputs = list(map(end_of, program.outputs))
     for end, name in zip(outputs, written_names(program, case), strict=False):
         end.writes = name

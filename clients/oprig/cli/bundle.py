@@ -1,0 +1,71 @@
+"""`oprig bundle`: a job's program, inputs and right outputs, for firmware."""
+
+import argparse
+from pathlib import Path
+
+from oprig.bundles import bundle_files
+from oprig.bundles.contents import Contents, check_job, gather
+from oprig.cli.command import Command, Exit
+from oprig.cli.connect import converse
+from oprig.cli.one_job import add_job_arguments, find_job
+from oprig.cli.progress import show_status
+from oprig.cli.text import Terminal
+from oprig.client.asynchronous import AsyncClient
+from oprig.diagnosis.trials import verdict_on
+from oprig.errors import NotFound, SuiteError
+from oprig.job.schema import Job
+from oprig.protocol.records import JobRecord
+from oprig.reports.programs import kernels_to_link
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_job_arguments(parser)
+    meaning = "where the files go; default bundle"
+    parser.add_argument("--out", "-o", type=Path, default="bundle", metavar="DIR", help=meaning)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    found, folder = find_job(arguments), arguments.out
+    if not isinstance(found, str):
+        check_job(found.job)
+
+    async def make(client: AsyncClient) -> tuple[JobRecord, Contents]:
+        with show_status() as status:
+            status("running the job")
+            if isinstance(found, str):
+                record = await _stored(client, found)
+            else:
+                for data in found.blobs.values():
+                    await client.upload(data)
+                record = await verdict_on(client, found.job.to_json())
+            return record, await gather(client, record)
+
+    record, contents = converse(arguments.server, 1, make)
+    terminal = Terminal()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, content in bundle_files(contents).items():
+            (folder / name).write_bytes(content)
+            terminal.line(str(folder / name))
+    except OSError as error:
+        raise SuiteError(f"cannot write to {folder}: {error.strerror}") from None
+    terminal.line(f"Kernels to link: {kernels_to_link(contents.summary)}")
+    terminal.line(contents.origin)
+    if record.result and record.failed:
+        terminal.line((record.outcome, "bold red"), f"  {record.result.message}")
+    return Exit.FAILURE if record.failed else Exit.OK
+
+
+async def _stored(client: AsyncClient, job_id: str) -> JobRecord:
+    try:
+        record = await client.wait(job_id)
+    except NotFound as error:
+        raise SuiteError(str(error)) from None
+    check_job(Job.parse(record.job))
+    if record.result and record.result.compared is None:
+        # A result of format 1 does not describe its program.
+        return await verdict_on(client, record.job)
+    return record
+
+
+BUNDLE = Command(add_arguments, run)
