@@ -143,11 +143,11 @@ class Build:
                 session.exitstatus = session.exitstatus or Exit.NO_VERDICT
 
     def _make_run(self) -> RunRecord:
-        from oprig.client.gate import run_json, write_report
+        from oprig.client.gate import baseline_labels, run_json, write_report
         from oprig.reports.markdown import markdown_summary
-        from oprig.rules.baseline import BASELINE
 
-        labels = self._lab.labels | ({BASELINE: self._base.id} if self._base else {})
+        percent = self._options.oprig_allow_growth
+        labels = self._lab.labels | (baseline_labels(self._base, percent) if self._base else {})
         run = self._lab.client.gather(self._job_ids, name=run_name(self._config), labels=labels)
         if self._base:
             self._comparison = self._compare(run, self._base)

@@ -6,6 +6,7 @@ from oprig import Job
 from oprig.job.recipe import Vela
 from oprig_simulators import ethosu
 from oprig_simulators.corstone import BOARDS, Firmware
+from oprig_workers.programs.delegates import fast_scratch_of
 from oprig_workers.pte import reading
 from oprig_workers.runners import fvp
 from oprig_workers.runners.protocol import Launch
@@ -72,17 +73,20 @@ def records(client):
 
 
 @pytest.mark.parametrize("name", MODES)
-def test_every_delegates_constants_count_beside_the_largest_arena(client, records, name):
+def test_the_program_and_its_buffers_count_beside_the_largest_scratch(client, records, name):
     result, (*_, constants_in, arena_in) = records[name].result, MODES[name]
     assert result.verdict == "pass", result.message
     program = reading.load(client.artifact(records[name], "program.pte"))
     streams = [ethosu.load(delegate.blob) for delegate in program.delegates]
-    want = dict.fromkeys(["sram", "dram", "flash"], 0)
-    want[constants_in] += sum(len(stream.constants) for stream in streams)
+    want = dict.fromkeys(["sram", "dram", "flash"], 0) | {"flash": len(program.data)}
+    want[constants_in] = len(program.data)
     want[arena_in] += max(stream.scratch_size for stream in streams)
+    want[arena_in] += sum(program.plan.non_const_buffer_sizes)
     got = {kind: getattr(result.performance, f"{kind}_bytes").value for kind in want}
     if arena_in == "dram":
-        # The size of the cache is not in the program.
+        # Vela rounds up what its commands reach of the cache.
+        reached = fast_scratch_of(program)
+        assert 0 < reached <= got["sram"] < reached + 4096
         want["sram"] = got["sram"]
     assert got == want
 

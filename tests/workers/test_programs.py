@@ -122,7 +122,7 @@ def test_a_program_gives_the_bits_that_its_job_gave(client, compiled):
     [
         ({"target": "u85"}, "error/invalid_job", "compiled for ethos-u55-128"),
         ({"target": "tosa"}, "error/invalid_job", "EthosUBackend"),
-        ({"inputs": []}, "error/invalid_job", "takes 1 tensors"),
+        ({"inputs": [normal(10, 10)] * 2}, "error/invalid_job", "takes 1 tensors"),
         ({"inputs": [normal(100)]}, "error/invalid_job", "float32[10, 10]"),
         ({"runner": "tosa"}, "error/no_runner", "no longer holds its TOSA graph"),
         ({"expect": {"outputs": [{"shape": [10, 10], "fill": 0}]}}, "fail/mismatch", "100 of 100"),

@@ -17,6 +17,7 @@ from oprig_workers.compiling import vela
 from oprig_workers.pte import reading
 from tests.jobs import COSH, normal, op
 from tests.serving import outcome, run_all
+from tests.workers.stock_script import script, stock_export
 
 WEIGHT = torch.linspace(-1, 1, 8 * 4 * 9).reshape(8, 4, 3, 3) ** 3
 IMAGE = {"shape": [1, 4, 8, 8], "normal": [0, 0.5]}
@@ -38,22 +39,9 @@ class Convolution(torch.nn.Module):
         return torch.nn.functional.conv2d(x, self.weight)
 
 
-@pytest.fixture(scope="module")
-def script():
-    # Its example models need packages that we do not install.
-    models = {
-        f"executorch.examples.models{part}": mock.MagicMock() for part in ("", ".model_factory")
-    }
-    with pytest.MonkeyPatch.context() as patch:
-        for name, module in models.items():
-            patch.setitem(sys.modules, name, module)
-        from executorch.backends.arm.scripts import aot_arm_compiler
-    return aot_arm_compiler
-
-
-def stock_arguments(script, target) -> argparse.Namespace:
+def stock_arguments(target) -> argparse.Namespace:
     with mock.patch.object(sys, "argv", ["aot", "-m", "add", "-d", "-q", "-t", target]):
-        return script._get_args()
+        return script()._get_args()
 
 
 @pytest.fixture(scope="module")
@@ -63,20 +51,12 @@ def records(client):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-def test_the_delegate_is_the_scripts(client, records, script, target, tmp_path):
+def test_the_delegate_is_the_scripts(client, records, target):
     record = records[target]
     assert outcome(record) == "pass"
     x = torch.from_numpy(np.load(io.BytesIO(client.artifact(record, "input0.npy"))))
-    words = ["aot", "-m", "add", "-d", "-q", "-t", target, "-o", str(tmp_path / "stock.pte")]
-    with (
-        mock.patch.object(sys, "argv", words),
-        mock.patch.object(
-            script, "get_model_and_inputs_from_name", return_value=(Convolution(), (x,))
-        ),
-        mock.patch("logging.basicConfig"),
-    ):
-        script.main()
-    programs = (tmp_path / "stock.pte").read_bytes(), client.artifact(record, "program.pte")
+    stock = stock_export(Convolution(), (x,), "-d", "-t", target)
+    programs = stock, client.artifact(record, "program.pte")
     (theirs,), (ours,) = (reading.load(program).delegates for program in programs)
     if target.startswith("TOSA"):
         # The graphs name their tensors after the modules' own attributes.
@@ -101,9 +81,9 @@ def scales(program):
 
 
 @pytest.mark.parametrize("npu", NPUS.values(), ids=NPUS)
-def test_velas_flags_are_the_scripts(script, npu):
+def test_velas_flags_are_the_scripts(npu):
     for target in (f"{npu.name}-{macs}" for macs in npu.sizes):
-        flags = script._get_compile_spec(stock_arguments(script, target)).compiler_flags
+        flags = script()._get_compile_spec(stock_arguments(target)).compiler_flags
         recipe = Recipe.of(Job.parse(COSH | {"target": target}))
         assert recipe.vela.flags == [flag for flag in flags if not flag.startswith("--verbose")]
 

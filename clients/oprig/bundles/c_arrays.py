@@ -1,6 +1,7 @@
 """A bundle as one C header and one C file."""
 
 import math
+import re
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -130,7 +131,5 @@ def _float(value: float, suffix: str) -> str:
 
 
 def _string(text: str) -> str:
-    plain = (
-        chr(b) if (chr(b).isalnum() and b < 128) or b == 95 else f"\\{b:03o}" for b in text.encode()
-    )
-    return f'"{"".join(plain)}"'
+    escaped = re.sub(rb"\W", lambda found: b"\\%03o" % found[0][0], text.encode())
+    return f'"{escaped.decode()}"'

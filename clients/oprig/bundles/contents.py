@@ -16,9 +16,7 @@ from oprig.protocol.result import Result
 from oprig.rules.bounds import Bounds
 
 CHECKED = "The outputs are what `{}` computed, and were checked to be right."
-MENDED = (
-    "The job's outputs were wrong, so these are its reference: a board should differ from them."
-)
+MENDED = "The job's outputs were wrong, so these are its reference. Expect a board to differ."
 UNCHECKED = (
     "The outputs are what `{}` computed. They were NOT checked, as the job has no reference: "
     "they can show only whether a board computes the same."

@@ -15,14 +15,13 @@ from oprig.cli.progress import show_progress
 from oprig.cli.report import print_comparison, print_report
 from oprig.cli.text import Terminal
 from oprig.client.blocking import Client
-from oprig.client.gate import find_baseline, is_file, run_json, run_labels
+from oprig.client.gate import baseline_labels, find_baseline, is_file, run_json, run_labels
 from oprig.client.local import usable_cores
 from oprig.errors import OprigError, SuiteError, Unreachable
 from oprig.job.limits import Limits
 from oprig.job.run import Run
 from oprig.protocol.records import RunRecord
 from oprig.reports.links import run_link
-from oprig.rules.baseline import BASELINE
 from oprig.rules.changes import has_verdict
 from oprig.rules.comparison import compare_runs
 from oprig.suites.loading import Suite
@@ -55,7 +54,8 @@ def run(arguments: argparse.Namespace) -> int:
             client = stack.enter_context(connect(arguments.server, workers=workers))
             base = _find_baseline(client, suite, arguments.baseline)
             if base:
-                suite = _labelled(suite, suite.run.labels | {BASELINE: base.id})
+                compared = baseline_labels(base, arguments.allow_growth)
+                suite = _labelled(suite, suite.run.labels | compared)
             record = _finish(client, suite, quiet=arguments.json)
         except OprigError as error:
             ci.write_unfinished(arguments, str(error))

@@ -18,6 +18,7 @@ import httpx
 from oprig import settings
 from oprig.capture import capture
 from oprig.client.assertions import require_reference, result_of
+from oprig.client.labels import ci_labels
 from oprig.client.transport import AsyncTransport
 from oprig.errors import InvalidRequest, NotFound, OprigError, ServiceError, WaitTimeout
 from oprig.job.documents import write_json
@@ -101,7 +102,7 @@ class AsyncClient:
         require_reference(job)
         for data in blobs.values():
             await self.upload(data)
-        record = await self.submit(job)
+        record = await self.submit(job.model_copy(update={"labels": ci_labels() | job.labels}))
         try:
             record = await self._poll(JobRecord, _path("jobs", record), None, LONG_POLL_S, _tell)
         except (KeyboardInterrupt, asyncio.CancelledError):

@@ -9,12 +9,18 @@ from oprig.client.blocking import Client
 from oprig.client.labels import ci_labels
 from oprig.errors import InvalidRequest, NotFound, SuiteError
 from oprig.protocol.records import RunRecord
-from oprig.rules.baseline import read_label
-from oprig.rules.comparison import Comparison
+from oprig.rules.baseline import ALLOW_GROWTH, BASELINE, read_label
+from oprig.rules.comparison import ALLOWED_GROWTH, Comparison
 
 
 def run_labels(own: Mapping[str, str], given: Iterable[str], flag: str) -> dict[str, str]:
     return ci_labels() | dict(own) | dict(read_label(text, flag) for text in given)
+
+
+def baseline_labels(base: RunRecord, percent: float | None) -> dict[str, str]:
+    """With these, the dashboard makes the comparison that the build made."""
+    usual = percent is None or percent / 100 == ALLOWED_GROWTH
+    return {BASELINE: base.id} | ({} if usual else {ALLOW_GROWTH: str(percent)})
 
 
 def is_file(reference: str) -> bool:

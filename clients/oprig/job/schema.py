@@ -16,6 +16,7 @@ from pydantic import (
 
 from oprig.errors import InvalidRequest, Location
 from oprig.job.boards import BOARDS, Board, read_board
+from oprig.job.draw import Draw
 from oprig.job.fields import Count, Labels, Name, Request, Text, one_of
 from oprig.job.ops import check_graph_op, is_quantizing, namespace_of, split_name
 from oprig.job.options import Options
@@ -157,6 +158,8 @@ class Job(Request):
     """A `.pte` or a `.tflite`."""
     method: Name | None = None
     """Which method of a `.pte` to run. By default `forward`, or the only one."""
+    draw: Draw | None = None
+    """For a hunt: test nothing, and give graphs for the target in the artifact `drawn.json`."""
     inputs: list[Argument] = Field(default_factory=list)
     kwargs: dict[str, Argument] = Field(default_factory=dict)
     outputs: (
@@ -185,6 +188,10 @@ class Job(Request):
     """Report the table of layers on a pass too."""
     measure_noise: bool = False
     """On a mismatch, say how much of it rounding inside the graph could account for."""
+    measure_coverage: bool = False
+    """Compile afresh, and keep the branches that Arm's passes took in `branches.json`."""
+    diagnose: bool = True
+    """On a failure, look for a known fault and a way out. This compiles a few more times."""
     explain: bool = False
     """On a failure, find the first step that goes wrong. This compiles the job many times."""
     keep_values: bool = False
@@ -224,7 +231,8 @@ class Job(Request):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        given = [name for name in ("op", "graph", "program") if getattr(self, name) is not None]
+        subjects = ("op", "graph", "program", "draw")
+        given = [name for name in subjects if getattr(self, name) is not None]
         if len(given) != 1:
             found = " and ".join(given) or "none"
             raise ValueError(f"a job needs one of op, graph and program; this has {found}")

@@ -8,6 +8,8 @@ from oprig.spelling import quote
 
 BASELINE = "baseline"
 """The label in which a run keeps the id of the run that its build was held against."""
+ALLOW_GROWTH = "allow_growth"
+"""The label with the percent of growth that its build allowed, if that was not the usual."""
 
 MOST_LOOKED_INTO = 50
 
@@ -34,7 +36,7 @@ def choose_baseline(
     shares_a_target: Callable[[Candidate], bool],
 ) -> Candidate | None:
     """The best of these runs for a run with this name and these labels to be held against."""
-    ours = [run for run in oldest_first if _same_repository(run.labels, labels)]
+    ours = [run for run in oldest_first if same_repository(run.labels, labels)]
     # A commit's place in history is that of its first run, however late it is tried again.
     places: dict[str, int] = {}
     for place, run in enumerate(ours):
@@ -57,6 +59,6 @@ def _commit(run: Candidate) -> str:
     return run.labels.get("commit") or run.id
 
 
-def _same_repository(one: Mapping[str, str], other: Mapping[str, str]) -> bool:
+def same_repository(one: Mapping[str, str], other: Mapping[str, str]) -> bool:
     """A fork that builds on the same lab has a `main` too."""
     return len({one.get("repository"), other.get("repository")} - {None}) < 2

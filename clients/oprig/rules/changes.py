@@ -24,6 +24,8 @@ class Standing(Protocol):
     """A job, as far as these rules look at it."""
 
     @property
+    def id(self) -> str: ...
+    @property
     def case(self) -> tuple[str, str, str]: ...
     @property
     def verdict(self) -> str | None: ...
@@ -85,7 +87,20 @@ def kind_of_change(job: Standing, old: Standing | None) -> Kind | None:
         same = job.verdict and old and (old.verdict, old.cause) == (job.verdict, job.cause)
         return "repeated_error" if same else "new_error"
     # A failure that is now declared an xfail still has its cause, and is not mended.
-    return "mended" if old and has_verdict(old) and old.cause and not job.cause else None
+    gone = old and has_verdict(old) and old.cause and not job.cause
+    return "mended" if old and gone and _would_show(faults_of(old), job.result) else None
+
+
+def is_checked(result: Result) -> bool:
+    """Whether any number was compared."""
+    return any(output.passed is not None for output in result.outputs)
+
+
+def _would_show(faults: set[str], result: Result | None) -> bool:
+    """A job that does not look for a fault does not show that it is gone."""
+    if faults & {"mismatch", "quantization"}:
+        return result is not None and is_checked(result)
+    return "run" not in faults or (result is not None and result.executed != "nothing")
 
 
 def _is_worse(job: Standing, old: Standing) -> bool:

@@ -8,7 +8,15 @@ from oprig.job.fields import Answer
 from oprig.job.numbers import Number
 from oprig.protocol.records import JobRecord, RunRecord
 from oprig.protocol.result import Result, SampleSummary
-from oprig.rules.changes import faults_of, has_verdict, kind_of_change, pair_cases, substance
+from oprig.rules.changes import (
+    Kind,
+    Standing,
+    faults_of,
+    has_verdict,
+    kind_of_change,
+    pair_cases,
+    substance,
+)
 from oprig.rules.delegation import host_ops
 
 ALLOWED_GROWTH = 0.05
@@ -109,12 +117,17 @@ def compare_runs(
             lists[kind].append(change)
         if change.flaky:
             comparison.flaky.append(change)
-        if old and kind != "new_failure" and has_verdict(job):
-            comparison.growth += _left_the_npu(job, old)
-            # A program that was wrong is no measure of what a right one should cost.
-            if kind != "mended":
-                comparison.growth += _grown(job, old, allowed_growth)
+        if old:
+            comparison.growth += growth_of(job, old, kind, allowed_growth)
     return comparison
+
+
+def growth_of(job: Standing, old: Standing, kind: Kind | None, allowed: float) -> Iterator[Growth]:
+    if kind != "new_failure" and has_verdict(job):
+        yield from _left_the_npu(job, old)
+        # A program that was wrong is no measure of what a right one should cost.
+        if kind != "mended":
+            yield from _grown(job, old, allowed)
 
 
 def _change(job: JobRecord, old: JobRecord | None) -> Change:
@@ -142,15 +155,15 @@ def _is_flaky(job: JobRecord, old: JobRecord) -> bool:
     return job.verdict != old.verdict and alike and substance(job) == substance(old)
 
 
-def _left_the_npu(job: JobRecord, old: JobRecord) -> Iterator[Growth]:
+def _left_the_npu(job: Standing, old: Standing) -> Iterator[Growth]:
     """No figure shows this: the NPU's cycles even drop."""
     if old.result and old.result.delegation:
-        now, then = host_ops(job.target, job.result), host_ops(old.target, old.result)
+        now, then = (host_ops(one.case[1], one.result) for one in (job, old))
         for op in now - then:
             yield _growth(job, "host_ops", then[op], now[op], op)
 
 
-def _grown(job: JobRecord, old: JobRecord, allowed: float) -> Iterator[Growth]:
+def _grown(job: Standing, old: Standing, allowed: float) -> Iterator[Growth]:
     if job.result and old.result:
         for figure, before, after in _figures(job.result, old.result):
             if after > before * (1 + allowed):
@@ -192,7 +205,7 @@ def _figures(new: Result, old: Result) -> Iterator[tuple[str, float, float]]:
 
 
 def _growth(
-    job: JobRecord, figure: str, before: float, after: float, op: str | None = None
+    job: Standing, figure: str, before: float, after: float, op: str | None = None
 ) -> Growth:
-    case = {"name": job.name, "target": job.target, "scheme": job.scheme, "job_id": job.id}
+    case = {"name": job.case[0], "target": job.case[1], "scheme": job.case[2], "job_id": job.id}
     return Growth(**case, figure=figure, op=op, before=before, after=after)

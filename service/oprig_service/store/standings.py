@@ -18,6 +18,7 @@ class StoredJob(NamedTuple):
 
     sql: Connection
     serial: int
+    id: str
     case: tuple[str, str, str]
     verdict: str | None
     cause: str | None
@@ -41,10 +42,10 @@ def standings(sql: Connection, run_id: str) -> list[StoredJob]:
     c = jobs.c
     xpasses = select(c.serial, c.job).filter_by(run_id=run_id, state="done", verdict="xpass")
     documents = {serial: read_document(job) for serial, job in sql.execute(xpasses)}
-    query = select(c.serial, c.name, c.target, c.scheme, c.verdict, c.cause)
+    query = select(c.serial, c.id, c.name, c.target, c.scheme, c.verdict, c.cause)
     rows = sql.execute(query.filter_by(run_id=run_id).order_by(c.serial)).all()
     found = []
-    for serial, name, target, scheme, verdict, cause in rows:
+    for serial, job_id, name, target, scheme, verdict, cause in rows:
         failed = fails_build(verdict, documents.get(serial, {}))
-        found.append(StoredJob(sql, serial, (name, target, scheme), verdict, cause, failed))
+        found.append(StoredJob(sql, serial, job_id, (name, target, scheme), verdict, cause, failed))
     return found

@@ -44,7 +44,7 @@ def run_job(fields: dict[str, Any]) -> tuple[float, int]:
     module = export(model, case.inputs).module(check_guards=False)
     # The pipelines may call these, which an exported module refuses.
     vars(module).update(eval=lambda: module, train=lambda mode=True: module)
-    seconds = _seconds(job.target, module, tuple(map(to_torch, case.inputs)))
+    seconds = _seconds(job.target or "", module, tuple(map(to_torch, case.inputs)))
     return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 

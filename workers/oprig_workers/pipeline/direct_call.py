@@ -55,7 +55,7 @@ class KernelCall:
             runner=job.acceptable_runners[0],
             executed="kernels",
             delegation=Delegation(count=0),
-            findings=[*check_delegation(job, 0, []), *check_budgets(job.expect, None)],
+            findings=[*check_delegation(job, 0, []), *check_budgets(job, None, None, None)],
             notes=optimized_notes([self.kernel]),
         )
 

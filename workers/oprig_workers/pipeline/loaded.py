@@ -1,13 +1,11 @@
 """The front end for a `.pte` that was compiled elsewhere. The job gives the reference."""
 
 from dataclasses import replace
-from itertools import zip_longest
 
 from oprig.job.recipe import Vela
 from oprig.job.schema import Job
 from oprig.protocol.result import HostOp
 from oprig_simulators import ethosu
-from oprig_workers.cases.arrays import Array
 from oprig_workers.cases.case import Case
 from oprig_workers.judging.links import expecting
 from oprig_workers.messages.facts import Facts
@@ -42,12 +40,11 @@ def load_subject(job: Job, bench: Bench, stage: Stages) -> tuple[Case, Subject]:
     ]
     writes, ports, expected = written_names(program, case), program.outputs, case.expected or []
     # The job has a tensor for each of the program's outputs, or only for those that it returns.
-    unwritten: list[Array | None] = [None] * len(writes) * (len(expected) != len(ports))
-    columns = zip(ports, program.output_grids, strict=True), writes, [*unwritten, *expected]
+    skipped = len(writes) * (len(expected) != len(ports))
+    wanted, names = dict(enumerate(expected, skipped)), dict(enumerate(writes))
     own = [
-        replace(given.reference_for(job, *end, wanted), writes=name)
-        for end, name, wanted in zip_longest(*columns)
-        if end
+        replace(given.reference_for(job, port, grid, wanted.get(n)), writes=names.get(n))
+        for n, (port, grid) in enumerate(zip(ports, program.output_grids, strict=True))
     ]
     as_floats, places = given.read_as_floats(ports, own), list(range(len(own)))
     if expected and len(expected) != len(own):

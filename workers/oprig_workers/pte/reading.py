@@ -119,8 +119,8 @@ class Pte(Method):
         for step in self.instructions:
             if isinstance(step, schema.KernelCall) and self.kernel(step).endswith(kernel):
                 scale, *rest = (self.plan.values[row].val for row in step.args[1:5])
-                numbers = float(scale.double_val), *(value.int_val for value in rest)
-                grids[step.args[argument]] = Grid(*numbers)
+                integers = [value.int_val for value in rest]
+                grids[step.args[argument]] = Grid(float(scale.double_val), *integers)
         return grids
 
     @property
