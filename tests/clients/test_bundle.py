@@ -24,12 +24,14 @@ static int dump(const void *data, size_t size) {
 }
 int main(void) {
     int unaligned = dump(oprig_program, OPRIG_PROGRAM_SIZE);
-    for (int n = 0; n < OPRIG_INPUT_COUNT; n++) unaligned |= dump(oprig_inputs[n], oprig_input_sizes[n]);
-    for (int n = 0; n < OPRIG_OUTPUT_COUNT; n++) unaligned |= dump(oprig_outputs[n], oprig_output_sizes[n]);
+    for (int n = 0; n < OPRIG_INPUT_COUNT; n++)
+        unaligned |= dump(oprig_inputs[n], oprig_input_sizes[n]);
+    for (int n = 0; n < OPRIG_OUTPUT_COUNT; n++)
+        unaligned |= dump(oprig_outputs[n], oprig_output_sizes[n]);
     return unaligned;
 }
 """
-CONV = op("conv2d", normal(1, 3, 6, 6), weight(4, 3, 3, 3), board="himax-we2")
+CONV = op("conv2d", normal(1, 3, 6, 6), weight(4, 3, 3, 3), target=None, board="himax-we2")
 
 
 @pytest.fixture

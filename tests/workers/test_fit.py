@@ -14,8 +14,8 @@ from oprig.reports.programs import kernels_to_link
 from tests.jobs import COSH, normal, op, weight
 from tests.serving import outcome, run_all
 
-WIDEN = op("conv2d", normal(1, 3, 64, 64), weight(4, 3, 1, 1))
-LARGE = op("conv2d", normal(1, 3, 256, 256), weight(4, 3, 1, 1))
+WIDEN = {"op": "conv2d", "inputs": [normal(1, 3, 64, 64), weight(4, 3, 1, 1)]}
+LARGE = {"op": "conv2d", "inputs": [normal(1, 3, 256, 256), weight(4, 3, 1, 1)]}
 INTEGERS = {"quantize": {"io": "quantized"}}
 OWN = {"name": "tiny", "target": "ethos-u55-32", "sram_bytes": 200_000, "flash_bytes": 1000}
 SMALL = {name: value for name, value in COSH.items() if name != "target"}
@@ -116,7 +116,7 @@ def test_executorchs_selective_build_takes_the_list_of_kernels(records, tmp_path
         ({"board": "himax-we2", "target": "u85"}, "has an ethos-u55-64, not ethos-u85-128"),
         ({"board": "himax-we2", "target": "u55-128"}, "has an ethos-u55-64, not ethos-u55-128"),
         ({"board": {"target": "tosa", "sram_bytes": 1}}, "is an Ethos-U"),
-        ({"board": {"target": "u55", "sram": 1}}, "did you mean 'sram_bytes'"),
+        ({"board": {"target": "u55", "sram_byte": 1}}, "did you mean 'sram_bytes'"),
         ({}, "name a target"),
         ({"target": "u55", "method": "forward"}, "only a .pte has methods"),
     ],

@@ -15,7 +15,8 @@ from oprig_workers.pte.slot import Slot
 from oprig_workers.pytorch.tensors import to_numpy, to_torch
 
 NAMESPACE = "cortex_m::"
-DEFINITIONS = "executorch.backends.cortex_m.ops.operators"
+# The module of the operators imports this package in a circle, and so cannot come first.
+DEFINITIONS = "executorch.backends.cortex_m.passes"
 
 
 def stand_in_notes(kernels: Sequence[str]) -> list[str]:
