@@ -15,7 +15,7 @@ from tests.jobs import COSH, normal, op, weight
 from tests.serving import outcome, run_all
 
 WIDEN = {"op": "conv2d", "inputs": [normal(1, 3, 64, 64), weight(4, 3, 1, 1)]}
-LARGE = {"op": "conv2d", "inputs": [normal(1, 3, 256, 256), weight(4, 3, 1, 1)]}
+LARGE = {"op": "conv2d", "inputs": [normal(1, 3, 288, 288), weight(4, 3, 1, 1)]}
 INTEGERS = {"quantize": {"io": "quantized"}}
 OWN = {"name": "tiny", "target": "ethos-u55-32", "sram_bytes": 200_000, "flash_bytes": 1000}
 SMALL = {name: value for name, value in COSH.items() if name != "target"}

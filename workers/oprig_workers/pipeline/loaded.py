@@ -30,8 +30,8 @@ def load_subject(job: Job, bench: Bench, stage: Stages) -> tuple[Case, Subject]:
         program = reading.load((bench.folder.blobs / job.program.blob).read_bytes(), job.method)
         _check_target(job, program)
         vela = None
-        if job.canonical_target.npu:
-            vela = Vela.of(job, as_compiled(program.compile_flags, fast_scratch_of(program)))
+        if npu := job.canonical_target.npu:
+            vela = Vela.of(job, as_compiled(npu, program.compile_flags, fast_scratch_of(program)))
     case, facts = given.case_for(job, program, program.input_reach, bench, stage)
     host_ops = [
         HostOp(op=kernel.partition("::")[2], reason="the program was compiled this way")

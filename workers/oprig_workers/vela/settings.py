@@ -14,6 +14,7 @@ from oprig.job.boards import MemoryKind
 from oprig.job.options import STOCK_SECTIONS, Options
 from oprig.job.recipe import OWN_INI, STOCK_INI, Vela
 from oprig.job.schema import Job
+from oprig.job.targets import NPUS, Npu
 from oprig_simulators.ethosu.memory import MAX_REGION_SIZE
 from oprig_workers.internals import private
 from oprig_workers.messages.stop import Stop
@@ -23,16 +24,26 @@ from oprig_workers.programs.program import Memory
 SRAM_POOL = 2 * 2**20
 DRAM_POOL = 64 * 2**20
 STOCK_CACHE = 384 * 2**10
+WITH_FLASH = {
+    "ethos-u55": "Ethos_U55_High_End_Embedded",
+    "ethos-u65": "Ethos_U65_Embedded",
+    "ethos-u85": "Ethos_U85_SYS_Flash_High",
+}
+# Vela has no such configuration for the U55, and takes any for any NPU.
+WITH_DRAM = {name: npu.system_config for name, npu in NPUS.items()} | {
+    "ethos-u55": "Ethos_U65_High_End"
+}
 AREAS: dict[str, MemoryKind] = {"sram": "sram", "dram": "dram"}
 
 
-def as_compiled(flags: Sequence[str], fast_scratch: int) -> Options:
+def as_compiled(npu: Npu, flags: Sequence[str], fast_scratch: int) -> Options:
     """For a program from elsewhere. A vendor's names say nothing, but its use of a cache does."""
     given = {name: value for name, _, value in (flag.partition("=") for flag in flags)}
     config, mode = given.get("--system-config"), given.get("--memory-mode")
-    stock = config in STOCK_SECTIONS["System_Config"] and mode in STOCK_SECTIONS["Memory_Mode"]
-    if not stock:
+    if mode not in STOCK_SECTIONS["Memory_Mode"]:
         config, mode = None, "Dedicated_Sram" if fast_scratch else "Shared_Sram"
+    if config not in STOCK_SECTIONS["System_Config"]:
+        config = (WITH_DRAM if str(mode).startswith("Dedicated") else WITH_FLASH)[npu.name]
     return Options(system_config=config, memory_mode=mode, arena_cache_size=fast_scratch or None)
 
 
