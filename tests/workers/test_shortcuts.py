@@ -43,5 +43,5 @@ def test_they_apply_only_where_they_were_checked(monkeypatch):
     monkeypatch.setenv("OPRIG_SHORTCUTS", "0")
     assert not shortcuts.wanted()
     monkeypatch.delenv("OPRIG_SHORTCUTS")
-    monkeypatch.setitem(shortcuts.CHECKED_ON, "executorch", "0.1")
-    assert not shortcuts.wanted()
+    monkeypatch.setitem(shortcuts.fingerprints(), "late-code", "0" * 16)
+    assert set(shortcuts.SHORTCUTS) - set(shortcuts.wanted()) == {"late-code"}

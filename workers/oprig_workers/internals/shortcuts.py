@@ -1,19 +1,100 @@
 """Spares PyTorch and ExecuTorch work that they repeat for every job. The `.pte` stays the same.
 
-The patches are loaded only on the versions that they were checked on. OPRIG_SHORTCUTS=0 turns them
-off.
+A shortcut is on only where the code that it replaces, and the code whose effect it takes for
+granted, is letter for letter code that it was proven against. `proven.json` has the digests, and
+`python -m tools.generators.proven_shortcuts` adds a toolchain's. OPRIG_SHORTCUTS=0 turns all off.
 """
 
 import functools
+import hashlib
+import inspect
+import json
 import linecache
 import pkgutil
-from contextlib import ExitStack
-from importlib.metadata import version
+import sys
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import NamedTuple
 from unittest import mock
 
 from oprig import settings
 
-CHECKED_ON = {"torch": "2.13.0", "torchao": "0.18.0", "executorch": "1.5.1"}
+PROVEN = Path(__file__).with_name("proven.json")
+PROGRAM = "torch.export.exported_program"
+PASSES = "executorch.exir.pass_base"
+ARM_PASSES = "executorch.backends.arm._passes.arm_pass_manager"
+HISTOGRAM = "torchao.quantization.pt2e.observer.HistogramObserver"
+
+
+class Shortcut(NamedTuple):
+    patches: dict[str, str]
+    """For each name that is replaced, its replacement in the package `patches`."""
+    relies_on: tuple[str, ...] = ()
+
+
+SHORTCUTS = {
+    "composite-ops": Shortcut(
+        {
+            "torch.export.decomp_utils._collect_all_valid_cia_ops": "composite_ops:composite_ops",
+            f"{PROGRAM}._collect_all_valid_cia_ops": "composite_ops:composite_ops",
+        },
+        (
+            "torch._export.utils._collect_all_valid_cia_ops_for_namespace",
+            "torch._ops._OpNamespace.__getattr__",
+            "torch._ops._Ops.__getattr__",
+        ),
+    ),
+    "kernel-registration": Shortcut({"torch._ops.OperatorBase.py_impl": "kernels:register_kernel"}),
+    "composite-overrides": Shortcut(
+        {f"{PROGRAM}._override_composite_implicit_decomp": "overrides:override_composites"},
+        (
+            "torch._subclasses.fake_impls.register_op_impl",
+            "torch._subclasses.fake_impls._deregister_op_impl",
+        ),
+    ),
+    "settled-graphs": Shortcut(
+        {f"{PROGRAM}.ExportedProgram.run_decompositions": "decompositions:decompose_if_needed"},
+        (
+            f"{PROGRAM}._decompose_exported_program",
+            f"{PROGRAM}._decompose_and_get_gm_with_new_signature_constants",
+        ),
+    ),
+    "known-shapes": Shortcut(
+        {f"{PASSES}._ExportPassBase._fx": "shapes:replay_node"},
+        (
+            f"{PASSES}._ExportPassBase.ExportTracer.create_arg",
+            f"{PASSES}._ExportPassBase.ExportTracer.set_metadata",
+            f"{PASSES}.ProxyValue",
+            "torch._subclasses.fake_tensor.in_kernel_invocation_manager",
+        ),
+    ),
+    "late-code": Shortcut(
+        {
+            "torch.fx.GraphModule.recompile": "late_code:generate_code_when_needed",
+            "torch.fx.GraphModule.code": "late_code:code",
+        }
+    ),
+    "late-code-in-annotation": Shortcut(
+        {
+            f"{ARM_PASSES}.ArmPassManager.transform_for_annotation_pipeline": (
+                "annotation:transform_for_annotation"
+            )
+        },
+        ("torch.fx.GraphModule.recompile",),
+    ),
+    "shared-ancestry": Shortcut(
+        {"torch.fx.traceback.NodeSource.__deepcopy__": "idle_work:same_source"},
+    ),
+    "no-random-state": Shortcut(
+        {"torch._decomp.decompositions_for_rng.PhiloxState.reset": "idle_work:reset_random_state"},
+        ("torch._decomp.decompositions_for_rng.PhiloxState",),
+    ),
+    "known-ranges": Shortcut(
+        {f"{HISTOGRAM}._non_linear_param_search": "ranges:search_range"},
+        (f"{HISTOGRAM}._compute_quantization_error", f"{HISTOGRAM}._get_norm"),
+    ),
+}
 # These have no bound, and each keeps a whole graph of every job, weights and all.
 GRAPH_CACHES = (
     "executorch.exir.backend.utils:is_same_node.cache_clear",
@@ -29,27 +110,53 @@ SHARED_CACHES = (
 
 def forget(*, everything: bool) -> None:
     """Let go of what the toolchain keeps from jobs that are over."""
-    if wanted():
-        for clear in GRAPH_CACHES + everything * SHARED_CACHES:
-            pkgutil.resolve_name(clear)()
+    for clear in GRAPH_CACHES + everything * SHARED_CACHES if settings.SHORTCUTS.read() else ():
+        # A toolchain without such a cache has nothing to let go of.
+        with suppress(AttributeError):
+            if clear.partition(":")[0] in sys.modules:
+                pkgutil.resolve_name(clear)()
     if everything:
         linecache.clearcache()
 
 
 @functools.cache
-def _installed(tool: str) -> str:
-    return version(tool).partition("+")[0]
+def fingerprints() -> dict[str, str | None]:
+    """By shortcut. Kept, as the code is no longer the toolchain's own once it is patched."""
+    return {name: fingerprint(shortcut) for name, shortcut in SHORTCUTS.items()}
 
 
-def wanted() -> bool:
-    checked = all(_installed(tool) == number for tool, number in CHECKED_ON.items())
-    return checked and bool(settings.SHORTCUTS.read())
+def fingerprint(shortcut: Shortcut) -> str | None:
+    """None where the toolchain lacks some of the code."""
+    try:
+        sources = [_source(name) for name in (*shortcut.patches, *shortcut.relies_on)]
+    except (ImportError, AttributeError, OSError, TypeError):
+        return None
+    return hashlib.sha256(json.dumps(sources).encode()).hexdigest()[:16]
 
 
-def apply() -> ExitStack:
-    """The patches hold until what this returns is closed."""
+def _source(name: str) -> str:
+    # A special method is added, and so it is the class that counts.
+    found = pkgutil.resolve_name(name.removesuffix(".__deepcopy__"))
+    code: Any = found.fget if isinstance(found, property) else found
+    return inspect.getsource(code)
+
+
+def wanted() -> list[str]:
+    if not settings.SHORTCUTS.read():
+        return []
+    proven = json.loads(PROVEN.read_bytes())
+    return [name for name, own in fingerprints().items() if own in proven.get(name, ())]
+
+
+def apply(names: Iterable[str] | None = None) -> ExitStack:
+    """Those that are wanted, by default. They hold until what this returns is closed."""
+    # All are loaded before any is put in place, as each keeps the original that it falls back on.
+    patches = {
+        target: pkgutil.resolve_name(f"{__package__}.patches.{replacement}")
+        for name in (wanted() if names is None else names)
+        for target, replacement in SHORTCUTS[name].patches.items()
+    }
     stack = ExitStack()
-    patches = pkgutil.resolve_name(f"{__package__}.patches:PATCHES") if wanted() else {}
     for target, replacement in patches.items():
         stack.enter_context(mock.patch(target, replacement, create=target.endswith("__")))
     return stack
