@@ -43,9 +43,10 @@ def pytest_timeout_set_timer(settings):
 
 @pytest.fixture(scope="session", autouse=True)
 def own_cache():
-    """A private service that a test starts must not use the developer's cache."""
+    """A private service that a test starts must not use the developer's cache or toolchains."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("OPRIG_CACHE_DIR", clean_environment()["OPRIG_CACHE_DIR"])
+        for name in ("OPRIG_CACHE_DIR", "OPRIG_TOOLCHAIN_DIR"):
+            patch.setenv(name, clean_environment()[name])
         yield
 
 

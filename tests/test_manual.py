@@ -70,7 +70,7 @@ def test_only_a_failed_check_is_no_oprig_error():
 
 def variables_of(command, capsys):
     with pytest.raises(SystemExit):
-        cli.main([*command.replace("token", "token list").split(), "--help"])
+        cli.main([command, *["list"] * (command in ("token", "toolchain")), "--help"])
     return set(re.findall(r"\((OPRIG_\w+)", capsys.readouterr().out))
 
 

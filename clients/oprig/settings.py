@@ -124,6 +124,13 @@ ALIVE_FILE = Setting("alive_file", FILE, "touched whenever the service answers, 
 CACHE_DIR = Setting("cache_dir", FOLDER, "for compiled programs; else the user's cache")
 CACHE_MIB = Setting("cache_mib", whole_number(0), "the cache's size; 0 turns it off", 2048)
 SHORTCUTS = Setting("shortcuts", SWITCH, "spare the toolchain repeated work", True)
+TOOLCHAIN_DIR = Setting(
+    "toolchain_dir", FOLDER, "for added toolchains; else the user's data folder"
+)
+WARM_TOOLCHAINS = Setting(
+    "warm_toolchains", whole_number(1), "how many a worker keeps loaded; else what fits"
+)
+FIRST_TOOLCHAIN = Setting("first_toolchain", Kind("NAME"), "the one that a worker loads at once")
 # The simulators import nothing of ours, and find these two in the environment that they are given.
 FVP_PATH = Setting("fvp_path", Kind("DIRS"), "where to look for FVPs")
 FIRMWARE_PATH = Setting("firmware_path", Kind("DIRS"), "where to look for their firmware")

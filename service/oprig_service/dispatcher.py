@@ -12,15 +12,17 @@ from oprig.job.limits import Limits
 from oprig.job.run import Run
 from oprig.job.schema import Job
 from oprig.protocol.assignment import Assignment, Claim, Registration
-from oprig.protocol.records import Offer, Outcome, SampleProgress
+from oprig.protocol.records import Outcome, SampleProgress
 from oprig.protocol.result import Result
 from oprig.rules.need import Need
 from oprig.rules.verdict import Finding, conclude, unreadable
+from oprig_service.routing import next_for
 from oprig_service.store import progress, roster, submissions, turns
 from oprig_service.store.database import Database
 from oprig_service.store.progress import Held
 from oprig_service.store.roster import Identity
 from oprig_service.store.submissions import NewJob, Receipt
+from oprig_service.store.tables import now
 from oprig_service.wakeups import QUEUE, Wakeups
 
 MOST_ATTEMPTS = 3
@@ -50,14 +52,14 @@ class _Change:
             # Whatever is wrong with this job, the jobs behind it must go on.
             return unreadable(error)
 
-    def hand_out(self, attempt: Held, limits: Limits) -> Assignment | None:
+    def hand_out(self, attempt: Held, limits: Limits, age_s: float) -> Assignment | None:
         """End the job if no worker could receive it."""
         if not (job := progress.document(self.sql, attempt.job_id)):
             self.settle(attempt, unreadable("it is damaged"))
             return None
         try:
             given = Assignment(
-                job_id=attempt.job_id, attempt=attempt.number, job=job, limits=limits
+                job_id=attempt.job_id, attempt=attempt.number, job=job, limits=limits, age_s=age_s
             )
             Claim.model_validate_json(Claim(assignment=given).model_dump_json())
         except ValueError as error:
@@ -119,20 +121,26 @@ class Dispatcher:
             roster.enrol(change.sql, who, registration)
             change.topics.append(QUEUE)
 
-    def claim(self, who: Identity) -> Assignment | None:
-        """Start the next attempt. A worker that asks twice missed the answer, and gets it again."""
+    def claim(self, who: Identity, stay: bool = False) -> Assignment | None:
+        """Start the next attempt. A worker that asks twice missed the answer, and gets it again.
+
+        With `stay`, it would rather not load another toolchain.
+        """
         while True:
             with self._change() as change:
                 sql = change.sql
                 standing = roster.standing(sql, who)
                 if standing.due:
                     roster.renew(sql, who.id)
-                attempt = progress.held_by(sql, who.id)
+                attempt, age_s = progress.held_by(sql, who.id), 0.0
                 if attempt is None:
-                    if (job_id := _next_for(sql, standing.offers)) is None:
+                    heads = turns.heads(sql)
+                    offers = roster.all_offers(sql) if heads else []
+                    if (head := next_for(heads, standing.offers, offers, now(), stay)) is None:
                         return None
-                    attempt = progress.start_attempt(sql, job_id, who.id)
-                assignment = change.hand_out(attempt, self.limits)
+                    attempt = progress.start_attempt(sql, head.job_id, who.id)
+                    age_s = (now() - head.created_at).total_seconds()
+                assignment = change.hand_out(attempt, self.limits, age_s)
             if assignment:
                 log.info("%s attempt %d started on %s", *attempt)
                 return assignment
@@ -157,10 +165,10 @@ class Dispatcher:
             _check_holds(change.sql, attempt)
             change.settle(attempt, result)
 
-    def leave(self, who: Identity) -> None:
+    def leave(self, who: Identity, reason: str = "the worker was stopped") -> None:
         with self.database.read() as sql:
             roster.standing(sql, who)
-        self.strike_off(who.id, "interrupted", "the worker was stopped")
+        self.strike_off(who.id, "interrupted", reason)
 
     def strike_off(self, worker: str, outcome: Outcome, reason: str) -> None:
         """Give what a worker was running to another. Only `lab` counts against the job."""
@@ -197,17 +205,6 @@ class Dispatcher:
             log.info("%s done: %s", job_id, "/".join(filter(None, [result.verdict, result.cause])))
             for observe in self.on_result:
                 observe(result)
-
-
-def _next_for(sql: Connection, own: Sequence[Offer]) -> str | None:
-    """A job goes only to a worker with the best runner that any live worker has for it."""
-    heads = turns.heads(sql)
-    offers = roster.all_offers(sql) if heads else []
-    for head in heads:
-        need = Need.parse(head.need)
-        if (runner := need.best_runner(own)) and runner == need.best_runner(offers):
-            return head.job_id
-    return None
 
 
 def _check_holds(sql: Connection, attempt: Held) -> None:

@@ -2,6 +2,7 @@ import httpx
 import pytest
 
 from oprig import Client, Forbidden
+from oprig.protocol import release
 from tests.jobs import COSH
 from tests.serving import oprig, outcome
 from tools.lab.processes import Lab
@@ -23,7 +24,8 @@ def guarded(tmp_path_factory):
 
 
 def send(lab, token, method, path, **options):
-    headers = {"Oprig-Worker-Key": "k"} | ({"Authorization": f"Bearer {token}"} if token else {})
+    headers = {"Oprig-Worker-Key": "k", release.HEADER: str(release.own_protocol())}
+    headers |= {"Authorization": f"Bearer {token}"} if token else {}
     headers |= options.pop("headers", {})
     return httpx.request(method, lab.server.url + path, headers=headers, **options)
 

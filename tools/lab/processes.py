@@ -36,9 +36,10 @@ def until(condition: Callable[[], T | None], what: str = "the condition") -> T:
 
 
 def clean_environment(**settings: str) -> dict[str, str]:
-    """The developer's own settings, cache and firmware must not reach what is under test."""
+    """The developer's settings, cache, toolchains and firmware must not reach a test."""
     kept = {k: v for k, v in os.environ.items() if not k.startswith(("OPRIG_", "EXECUTORCH_ROOT"))}
-    return kept | {"OPRIG_CACHE_DIR": _CACHE.name} | settings
+    own = {"OPRIG_CACHE_DIR": _CACHE.name, "OPRIG_TOOLCHAIN_DIR": f"{_CACHE.name}/toolchains"}
+    return kept | own | settings
 
 
 def free_port() -> int:

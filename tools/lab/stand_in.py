@@ -16,13 +16,13 @@ from pathlib import Path
 from typing import cast
 
 from oprig.job.schema import Job
-from oprig.protocol.assignment import Registration
 from oprig.protocol.records import Offer
 from oprig.protocol.result import Cause
 from oprig.rules.need import Need
 from oprig.rules.verdict import Finding
 from oprig_workers.messages.facts import Facts
 from oprig_workers.messages.folder import JobFolder
+from oprig_workers.messages.loaded import Loaded
 from oprig_workers.messages.progress import Order, Progress
 from oprig_workers.toolchain.__main__ import die_with
 
@@ -72,7 +72,7 @@ def act(order: Order, folder: JobFolder) -> Progress:
 def main(descriptor: str, parent: str, folder: str) -> None:
     die_with(int(parent))
     pipe = Connection(int(descriptor))
-    ready = Registration(pid=0, offers=offers(), versions={"stand-in": "1"})
+    ready = Loaded(offers=offers(), versions={"stand-in": "1"})
     pipe.send_bytes(ready.model_dump_json().encode())
     while True:
         order = Order.model_validate_json(pipe.recv_bytes())

@@ -9,7 +9,7 @@ from contextlib import closing
 from pathlib import Path
 
 from oprig_workers.supervision.link import Link
-from oprig_workers.supervision.toolchain import Toolchain
+from oprig_workers.supervision.rack import Rack
 from oprig_workers.supervision.worker import Worker
 
 
@@ -29,8 +29,8 @@ def main(url: str, memory_limit_mib: str, name: str, folder: str) -> None:
     signal.signal(signal.SIGTERM, _stop)
     threading.Thread(target=_stop_with_service, daemon=True).start()
     try:
-        with closing(Toolchain(Path(folder), int(memory_limit_mib))) as toolchain:
-            Worker(Link(url, name, secret), toolchain).work()
+        with closing(Rack(Path(folder), int(memory_limit_mib))) as rack:
+            Worker(Link(url, name, secret), rack).work()
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 

@@ -1,4 +1,4 @@
-"""`oprig worker`. Every command loads this, so the worker itself is imported late."""
+"""`oprig worker` and `oprig toolchain`. What does their work is imported late."""
 
 import argparse
 
@@ -36,4 +36,40 @@ def run(arguments: argparse.Namespace) -> int:
     return Exit.OK
 
 
+def _add_toolchain(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(required=True, metavar="ACTION")
+
+    def action(name: str, function: str, meaning: str) -> argparse.ArgumentParser:
+        own = actions.add_parser(name, help=meaning, description=meaning)
+        own.set_defaults(function=function)
+        if name != "list":
+            own.add_argument("name", metavar="NAME")
+        return own
+
+    add = action("add", "add", "make a toolchain, and prove it on a small job").add_argument
+    meaning = "such as ethos-u-vela==5.2.0; give it again for several"
+    add(
+        "--with",
+        action="append",
+        default=[],
+        dest="requirements",
+        metavar="REQUIREMENT",
+        help=meaning,
+    )
+    add("--checkout", metavar="DIR", help="of ExecuTorch; each edit shows in the next job")
+    add("--python", metavar="PATH", help="start from its packages, and not from oprig's own")
+    listing = action("list", "show", "show this machine's toolchains")
+    add_flag(listing, settings.SERVER, meaning="also show what this service's workers offer")
+    action("remove", "remove", "delete a toolchain")
+    python = action("python", "python", "run a toolchain's Python, as for a script of your own")
+    python.add_argument("arguments", nargs=argparse.REMAINDER, help="for Python")
+
+
+def _manage(arguments: argparse.Namespace) -> int:
+    with needs_extra("worker"):
+        from oprig_workers.managing import actions
+    return int(getattr(actions, arguments.function)(arguments))
+
+
 WORKER = Command(add_arguments, run)
+TOOLCHAIN = Command(_add_toolchain, _manage)

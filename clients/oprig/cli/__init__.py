@@ -25,6 +25,7 @@ SUMMARIES = {
     "repro": "Write a script and a bug report for a failing job.",
     "serve": "Start the service, with local workers.",
     "worker": "Take jobs from a service, one at a time.",
+    "toolchain": "Add, list and remove the toolchains that this machine's workers offer.",
     "token": "Create, list and revoke access tokens.",
     "prune": "Delete old runs, and unused blobs.",
 }

@@ -14,6 +14,7 @@ SUPERVISOR_MIB = 100
 SPARED_MIB = 600
 MIB_FOR_A_WORKER = 2048
 MOST_FOR_A_JOB_MIB = 8192
+MOST_WARM = 3
 # By controller, as /proc/self/cgroup names it: version 2 has no name.
 CGROUP_LIMITS = {"": ("", "memory.max"), "memory": ("memory", "memory.limit_in_bytes")}
 
@@ -36,6 +37,13 @@ def usable_mib(root: Path = Path("/")) -> int:
 
 def usual_workers(memory_mib: int) -> int:
     return max(1, min(usable_cores(), memory_mib // MIB_FOR_A_WORKER))
+
+
+def usual_warm(memory_mib: int) -> int:
+    """As many toolchains for each worker as take nothing from the room for a job."""
+    workers = usual_workers(memory_mib)
+    free = memory_mib - SPARED_MIB - MOST_FOR_A_JOB_MIB - workers * SUPERVISOR_MIB
+    return max(1, min((free // IDLE_TOOLCHAIN_MIB + 1) // workers, MOST_WARM))
 
 
 def job_limit_mib(memory_mib: int, workers: int) -> int:

@@ -107,11 +107,15 @@ def means_text(path: Sequence[str], typed: str) -> bool:
     match path:
         case [*_, "labels", _]:
             return True
+        case [*_, "versions", _]:
+            return True
         case [*_, "kwargs", _]:
             return False
         case [*_, "xfail"]:
             # These are meant as a switch. To take one for a reason would hide failures.
             return typed.lower() not in (*NULLS, "true", "false", "0", "1")
+        case [*_, "toolchain"]:
+            return typed not in NULLS
         case [*_, field]:
             return field in TEXT_FIELDS and typed not in NULLS
     return False

@@ -22,7 +22,7 @@ Entry = dict[str, Any]
 # `model` is for suite files, where it becomes a graph or a program.
 SUBJECTS = ("op", "graph", "program", "model")
 MERGED_KEY_BY_KEY = ("tolerance", "expect", "options", "labels", "kwargs")
-FANNED_OUT = ("target", "quantize")
+FANNED_OUT = ("target", "quantize", "toolchain")
 
 
 class Matrix(Request):
@@ -37,7 +37,10 @@ def _as_entry(value: Any) -> Any:
 
 
 class Run(Request):
-    """Jobs that belong together. A list as `target` or `quantize`, or a `matrix`, fans one out."""
+    """Jobs that belong together.
+
+    A list as `target`, `quantize` or `toolchain`, or a `matrix`, fans one out.
+    """
 
     name: Name | None = None
     labels: Labels = Field(default_factory=dict)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
@@ -27,6 +28,7 @@ from oprig.job.schemes import LayerScheme, Scheme, extensions_in, layers_by_step
 from oprig.job.step import Step
 from oprig.job.targets import AUTO, RUNNERS, Executed, Target, check_runner, read_target
 from oprig.job.tensor import Argument, Tensor, tensors_in
+from oprig.job.toolchains import DEFAULT, Ranges, ToolchainName, in_ranges
 from oprig.spelling import quote, unknown
 
 Priority = Literal["low", "normal", "high"]
@@ -121,6 +123,8 @@ class Xfail(Request):
     reason: Annotated[Text, StringConstraints(min_length=1)] = "expected to fail"
     cause: Annotated[ExpectedCause, one_of("cause", ExpectedCause)] | None = None
     strict: bool = True
+    versions: Ranges | None = None
+    """It holds only where each tool is in its range, as in `{"ethos-u-vela": "<5.2"}`."""
 
 
 def _read_quantize(value: Any) -> Any:
@@ -180,6 +184,8 @@ class Job(Request):
     options: Options = Options()
     runner: Annotated[str, AfterValidator(check_runner)] = "auto"
     """`auto`, `numpy`, `fvp`, `vulkan`, `executorch`, `tosa`, `tosa-reference` or `none`."""
+    toolchain: ToolchainName = DEFAULT
+    """A name from `oprig toolchain list`."""
     cross_check: bool = False
     """Run on `numpy` as well, and report whether the two agree bit for bit."""
     measure_cycles: bool = False
@@ -213,7 +219,7 @@ class Job(Request):
     timeout_s: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 600
     """Time in the queue does not count."""
 
-    @field_validator("target", "quantize", mode="before")
+    @field_validator("target", "quantize", "toolchain", mode="before")
     @classmethod
     def _refuse_lists(cls, value: Any) -> Any:
         if isinstance(value, list):
@@ -361,6 +367,11 @@ class Job(Request):
     def _names_only_ends(self) -> bool:
         """That is all that is left to choose for a model that is already quantized."""
         return isinstance(self.quantize, Quantize) and self.quantize.model_fields_set == {"io"}
+
+    def xfail_on(self, versions: Mapping[str, str]) -> Xfail | None:
+        """The xfail, if it holds on a toolchain with these versions."""
+        holds = self.xfail and in_ranges(versions, self.xfail.versions or {})
+        return self.xfail if holds else None
 
     @cached_property
     def plan(self) -> Plan:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, Field
 
 from oprig.job.fields import Answer
 from oprig.job.limits import Limits
@@ -18,6 +18,7 @@ class Registration(Answer):
     pid: int
     offers: list[Offer]
     versions: dict[str, str]
+    toolchains: dict[str, dict[str, str]] = Field(default_factory=dict)
 
 
 class Assignment(Answer):
@@ -25,6 +26,8 @@ class Assignment(Answer):
     attempt: int
     job: dict[str, Any]
     limits: Limits
+    age_s: float = 0
+    """How long ago the job was submitted."""
 
 
 class Parcel(Answer):

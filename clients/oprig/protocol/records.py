@@ -9,6 +9,7 @@ from pydantic import Field
 from oprig.job.fields import Answer
 from oprig.job.schema import Xfail
 from oprig.job.targets import Executed
+from oprig.job.toolchains import DEFAULT
 from oprig.protocol.result import Cause, Result, Verdict
 
 State = Literal["queued", "running", "done", "cancelled"]
@@ -49,6 +50,8 @@ class JobRecord(Answer):
     target: str
     """The canonical target. With `name` and `scheme` it identifies a case across runs."""
     scheme: str
+    toolchain: str = DEFAULT
+    """The one that the job names."""
     run_id: str | None = None
     created_at: datetime
     finished_at: datetime | None = None
@@ -124,6 +127,9 @@ class Offer(Answer):
     """The only ones that it takes, each like `ethos-u55-128/Shared_Sram`."""
     withdrawn: dict[str, str] = Field(default_factory=dict)
     """Those that it has stopped taking, each with the reason."""
+    toolchain: str = DEFAULT
+    warm: bool = True
+    """Whether the worker has that toolchain loaded."""
 
 
 class WorkerRecord(Answer):
@@ -132,6 +138,9 @@ class WorkerRecord(Answer):
     pid: int
     offers: list[Offer]
     versions: dict[str, str]
+    """Those of its default toolchain."""
+    toolchains: dict[str, dict[str, str]] = Field(default_factory=dict)
+    """The versions of each that it offers, by name."""
     job_id: str | None = None
 
 
@@ -141,6 +150,7 @@ class Line(Answer):
     family: str
     configuration: str
     runners: list[str]
+    toolchain: str = DEFAULT
     queued: int
     waiting: str | None = None
     """Why no live worker can take them."""

@@ -1,10 +1,11 @@
 """What a job asks of a worker, and whether workers' offers meet it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from oprig.job.schema import Job
 from oprig.job.targets import Target
+from oprig.job.toolchains import DEFAULT
 from oprig.protocol.records import Offer
 
 NO_WORKER = "no worker is live"
@@ -15,9 +16,16 @@ def configuration(target: Target, memory_mode: str | None) -> str:
     return f"{target.name}/{memory_mode or target.npu.memory_mode}" if target.npu else ""
 
 
-def queue_name(family: str, runner: str) -> str:
+def queue_name(family: str, runner: str, toolchain: str) -> str:
     """The list in Redis on which workers with this runner listen."""
-    return f"oprig.{family}.{runner}"
+    return f"oprig.{family}.{runner}" + f"@{toolchain}" * (toolchain != DEFAULT)
+
+
+def no_toolchain(name: str, known: Iterable[str]) -> str:
+    return (
+        f"no toolchain `{name}`: the toolchains are {', '.join(sorted(set(known)))}; "
+        "`oprig toolchain add` makes one on a worker's machine"
+    )
 
 
 class Need(NamedTuple):
@@ -25,20 +33,29 @@ class Need(NamedTuple):
     configuration: str
     runners: tuple[str, ...]
     """Any of these will do, and the first is best."""
+    toolchain: str = DEFAULT
 
     @classmethod
     def of(cls, job: Job) -> "Need":
         target = job.canonical_target
         board = configuration(target, job.all_options.memory_mode)
-        return cls(target.family, board, job.acceptable_runners)
+        return cls(target.family, board, job.acceptable_runners, job.toolchain)
 
     @classmethod
     def parse(cls, text: str) -> "Need":
-        family, board, *runners = text.split(" ")
-        return cls(family, board, tuple(runners))
+        rest, _, toolchain = text.partition(" @")
+        family, board, *runners = rest.split(" ")
+        return cls(family, board, tuple(runners), toolchain or DEFAULT)
 
     def __str__(self) -> str:
-        return " ".join([self.family, self.configuration, *self.runners])
+        named = [f"@{self.toolchain}"] * (self.toolchain != DEFAULT)
+        return " ".join([self.family, self.configuration, *self.runners, *named])
+
+    def has_toolchain(self, offers: Sequence[Offer]) -> bool:
+        return any(offer.toolchain == self.toolchain for offer in offers)
+
+    def is_warm(self, offers: Sequence[Offer]) -> bool:
+        return any(offer.warm and offer.toolchain == self.toolchain for offer in offers)
 
     def best_runner(self, offers: Sequence[Offer]) -> str | None:
         return next((name for name in self.runners if self.why_not(name, offers) is None), None)
@@ -47,12 +64,15 @@ class Need(NamedTuple):
         """Say why none of these offers will do, or None if one will."""
         if not offers:
             return NO_WORKER
+        if not self.has_toolchain(offers):
+            return no_toolchain(self.toolchain, (offer.toolchain for offer in offers))
         if self.best_runner(offers):
             return None
         return "; ".join(f"no runner `{n}`: {self.why_not(n, offers)}" for n in self.runners)
 
     def why_not(self, runner: str, offers: Sequence[Offer]) -> str | None:
-        for_family = [offer for offer in offers if offer.family == self.family]
+        kind = self.family, self.toolchain
+        for_family = [offer for offer in offers if (offer.family, offer.toolchain) == kind]
         named = [offer for offer in for_family if offer.runner == runner]
         if not named:
             others = ", ".join(dict.fromkeys(offer.runner for offer in for_family))

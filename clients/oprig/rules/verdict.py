@@ -45,19 +45,23 @@ def one_line(text: str) -> str:
 
 def conclude(job: Job, findings: Sequence[Finding], *, success: str = "", **details: Any) -> Result:
     """Build a job's result from its findings. `success` is the message if there are none."""
-    root = root_cause(findings, job.xfail)
+    xfail = job.xfail_on(details.get("versions", {}))
+    root = root_cause(findings, xfail)
     cause = root.cause if root else None
-    verdict = decide(cause, job.xfail)
+    verdict = decide(cause, xfail)
     message = root.message if root else success
     notes = list(details.pop("notes", ()))
     notes += [f"Also {f.cause}: {one_line(f.message)}" for f in findings if f is not root]
-    if job.xfail and verdict == "xpass":
-        message = f"passed, but was expected to fail: {job.xfail.reason}"
-    elif job.xfail and verdict == "xfail":
-        notes.append(f"Expected to fail: {job.xfail.reason}")
-    elif job.xfail and verdict == "fail":
-        also = " too" * any(finding.cause == job.xfail.cause for finding in findings)
-        notes.append(f"Expected to fail by {job.xfail.cause}, but failed by {cause}{also}.")
+    if xfail and verdict == "xpass":
+        message = f"passed, but was expected to fail: {xfail.reason}"
+    elif xfail and verdict == "xfail":
+        notes.append(f"Expected to fail: {xfail.reason}")
+    elif xfail and verdict == "fail":
+        also = " too" * any(finding.cause == xfail.cause for finding in findings)
+        notes.append(f"Expected to fail by {xfail.cause}, but failed by {cause}{also}.")
+    elif job.xfail and job.xfail.versions and verdict == "fail":
+        where = " and ".join(f"{tool} {text}" for tool, text in job.xfail.versions.items())
+        notes.append(f"Expected to fail only with {where}.")
     details.setdefault("compared", "nothing")
     return Result(
         verdict=verdict,

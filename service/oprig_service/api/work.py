@@ -1,15 +1,18 @@
 """The routes that workers call. Each is safe to repeat."""
 
+import logging
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Annotated, TypeVar
 
 from fastapi import APIRouter, Depends, Header, Path, Query, Request
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, ValidationError
 
-from oprig.errors import InvalidRequest
+from oprig.errors import Forbidden, InvalidRequest, NotFound
 from oprig.job.fields import Count, problems_of
 from oprig.job.limits import Limits
+from oprig.protocol import release
 from oprig.protocol.assignment import (
     CLAIM_WAIT_S,
     KEY_HEADER,
@@ -29,9 +32,7 @@ from oprig_service.wakeups import QUEUE
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
 
-router = APIRouter(
-    prefix="/v1/workers/{worker}", dependencies=[may("work")], include_in_schema=False
-)
+log = logging.getLogger("oprig")
 
 
 async def _identity(
@@ -46,6 +47,24 @@ async def _identity(
 Who = Annotated[Identity, Depends(_identity)]
 
 
+async def _same_protocol(request: Request, who: Who, service: Service) -> None:
+    """Of the refusals that the first release knows, only `Forbidden` makes its worker stop."""
+    theirs = release.Protocol.parse(request.headers.get(release.HEADER))
+    if reason := release.misfit(worker=theirs, service=release.own_protocol()):
+        log.warning("%s is refused: %s", who.id, reason)
+        # It may have joined, and taken a job, before the service was upgraded.
+        with suppress(NotFound):
+            await run_in_threadpool(service.dispatcher.leave, who, reason)
+        raise Forbidden(reason)
+
+
+router = APIRouter(
+    prefix="/v1/workers/{worker}",
+    dependencies=[may("work"), Depends(_same_protocol)],
+    include_in_schema=False,
+)
+
+
 def _body(model: type[ModelT]) -> Callable[[Request], Awaitable[ModelT]]:
     """FastAPI would read a declared body, of any size, before it knew the caller."""
 
@@ -57,6 +76,12 @@ def _body(model: type[ModelT]) -> Callable[[Request], Awaitable[ModelT]]:
             raise InvalidRequest(problems_of(error.errors())) from None
 
     return read
+
+
+@router.get("/protocol")
+async def protocol() -> str:
+    """A worker asks this first. The first release lacks it, and would take any worker."""
+    return str(release.own_protocol())
 
 
 @router.put("")
@@ -77,12 +102,13 @@ async def claim(
     who: Who,
     service: Service,
     wait: Annotated[float, Query(ge=0, le=CLAIM_WAIT_S)] = 0,
+    stay: bool = False,
 ) -> Claim:
     async def next_job() -> Assignment | None:
         # A job that is given to a dead worker loses one of its three attempts.
         if wait and await request.is_disconnected():
             return None
-        return await run_in_threadpool(service.dispatcher.claim, who)
+        return await run_in_threadpool(service.dispatcher.claim, who, stay)
 
     return Claim(assignment=await service.dispatcher.wakeups.until(QUEUE, next_job, wait))
 

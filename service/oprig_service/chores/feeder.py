@@ -31,7 +31,7 @@ class Feeder:
             for text, job_ids in firsts.items():
                 need = Need.parse(text)
                 for runner in need.runners:
-                    self._top_up(queue_name(need.family, runner), job_ids)
+                    self._top_up(queue_name(need.family, runner, need.toolchain), job_ids)
         except RedisError as error:
             raise Unreachable(f"{error} Workers ask by themselves meanwhile.") from None
 

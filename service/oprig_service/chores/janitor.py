@@ -12,6 +12,8 @@ from oprig_service.store.tables import now
 from oprig_service.wakeups import QUEUE
 
 ROUND_S = 0.25
+# Workers take a moment to notice a toolchain that has just been added.
+NEW_TOOLCHAIN_S = 3
 
 
 class Janitor:
@@ -48,7 +50,8 @@ class Janitor:
         # Local workers are all alike, so what one lacks, none will bring later.
         alone = not self._settings.redis and all(local for _, local, _ in seen)
         for need, since in self._unmet_since.items():
-            if alone or moment - since >= self._settings.no_runner_s:
+            notice_s = 0 if Need.parse(need).has_toolchain(offers) else NEW_TOOLCHAIN_S
+            if moment - since >= (notice_s if alone else self._settings.no_runner_s):
                 while dispatcher.refuse(need) and time.monotonic() < moment + 1:
                     pass
         self._last_round = time.monotonic()

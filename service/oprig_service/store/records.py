@@ -166,6 +166,7 @@ def _job_record(row: Row[Any], tried: list[Attempt], why: Mapping[str, str | Non
         state=row.state,
         target=row.target,
         scheme=row.scheme,
+        toolchain=row.toolchain,
         run_id=row.run_id,
         created_at=row.created_at,
         finished_at=row.finished_at,

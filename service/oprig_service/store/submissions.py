@@ -51,6 +51,7 @@ class NewJob:
             "family": target.family,
             "target": target.name,
             "scheme": job.scheme,
+            "toolchain": job.toolchain,
             "need": str(Need.of(job)),
             "rank": RANKS[job.priority],
             "job": json.dumps(job.to_json(), separators=(",", ":")),

@@ -108,6 +108,8 @@ jobs = Table(
     # JSON, and last, so that reading the columns above never walks through it.
     Column("result", Text),
     Column("job", Text, nullable=False),
+    # A column that is added comes last all the same. To read many, use an index, or `need`.
+    Column("toolchain", Text, nullable=False, server_default="default"),
     Index("jobs_by_id", "id", unique=True),
     Index("jobs_in_queue_order", "state", "need", "rank", "turn", "serial"),
     Index("jobs_by_lane", "state", "lane", "rank", "turn"),
@@ -115,7 +117,8 @@ jobs = Table(
     Index("jobs_by_run_outcome", "run_id", "state", "verdict"),
     Index("jobs_by_name", "name_key", "serial"),
     Index("jobs_by_op", "op", "target", "scheme", "serial"),
-    Index("jobs_by_support", "support", "op", "target", "scheme", "serial"),
+    Index("jobs_by_support", "support", "op", "target", "scheme", "toolchain", "serial"),
+    Index("jobs_by_toolchain", "toolchain", "serial"),
     Index("jobs_by_state", "state", "serial"),
     Index("jobs_by_verdict", "verdict", "serial"),
     Index("jobs_by_cause", "cause", "serial"),

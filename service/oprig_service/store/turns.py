@@ -5,6 +5,7 @@ a new lane joins at the current turn. So a huge run delays a newcomer by a few j
 """
 
 from collections.abc import Iterator
+from datetime import datetime
 from itertools import count
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ JOBS_PER_TURN = 8
 _QUEUED = jobs.c.state == "queued"
 _ORDER = (jobs.c.rank, jobs.c.turn, jobs.c.serial)
 _NEXT_HEAD = (
-    select(*_ORDER, jobs.c.id, jobs.c.need)
+    select(*_ORDER, jobs.c.id, jobs.c.need, jobs.c.created_at)
     .where(_QUEUED, jobs.c.need > bindparam("after"))
     .order_by(jobs.c.need, *_ORDER)
     .limit(1)
@@ -33,6 +34,7 @@ class Head(NamedTuple):
     serial: int
     job_id: str
     need: str
+    created_at: datetime
 
 
 def heads(sql: Connection) -> list[Head]:

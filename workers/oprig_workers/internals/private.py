@@ -7,7 +7,8 @@ import pkgutil
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 from unittest import mock
 
 ARM = "executorch.backends.arm"
@@ -40,7 +41,24 @@ def edge_config() -> Any:
 
 def around(back_end: str, wrapper: Callable[..., Any]) -> AbstractContextManager[Any]:
     """Route ExecuTorch's calls of a back end through `wrapper`, which gets the real one first."""
+    if back_end == "vela":
+        wrapper = partial(_with_velas_record, wrapper)
     return _around(BACK_END_CALLS[back_end], wrapper)
+
+
+class _BareStream(NamedTuple):
+    processed_bytes: bytes
+
+
+def _with_velas_record(wrapper: Callable[..., Any], real: Any, *args: Any, **kwargs: Any) -> Any:
+    """ExecuTorch 1.4 has bare bytes where later releases have a record."""
+
+    def compile_(*args: Any, **kwargs: Any) -> Any:
+        made = real(*args, **kwargs)
+        return _BareStream(made) if isinstance(made, bytes) else made
+
+    made = wrapper(compile_, *args, **kwargs)
+    return made.processed_bytes if isinstance(made, _BareStream) else made
 
 
 def _around(name: str, wrapper: Callable[..., Any]) -> AbstractContextManager[Any]:

@@ -3,7 +3,6 @@
 import os
 import signal
 import subprocess
-import sys
 import time
 from contextlib import suppress
 from multiprocessing import Pipe
@@ -21,7 +20,7 @@ FAMILY_EVERY_S = 1.0
 class Child:
     """Messages are JSON, never pickles: the other end runs programs from anyone."""
 
-    def __init__(self, folder: Path, environment: dict[str, str]) -> None:
+    def __init__(self, python: str, folder: Path, environment: dict[str, str]) -> None:
         self.log = folder / "start.log"
         self._family: list[psutil.Process] = []
         self._family_due = 0.0
@@ -29,7 +28,7 @@ class Child:
         arguments = [str(theirs.fileno()), str(os.getpid()), str(folder)]
         with theirs, self.log.open("wb") as log:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", MODULE, *arguments],
+                [python, "-P", "-m", MODULE, *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

@@ -22,7 +22,7 @@ class Doorbell:
 
     def wait(self, offers: Sequence[Offer]) -> bool:
         """Return at a message, or after a few seconds. False if there was no way to wait."""
-        queues = [queue_name(o.family, o.runner) for o in offers if o.reason is None]
+        queues = [queue_name(o.family, o.runner, o.toolchain) for o in offers if o.reason is None]
         if not queues:
             return False
         try:

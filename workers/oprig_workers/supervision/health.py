@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from oprig.job.known import KNOWN_JOB
 from oprig.job.schema import Job
+from oprig.job.toolchains import DEFAULT
 from oprig.protocol.records import Offer
 from oprig.protocol.result import Result
 from oprig.rules.need import Need
@@ -51,7 +52,12 @@ class Health:
         runner = result.runner
         if runner is None or runner in SELF_CONTAINED or result.cause not in SUSPICIOUS:
             return None
-        trouble = self._check(known_job(job, runner))
+        known = known_job(job, runner)
+        alike = known.model_copy(update={"toolchain": job.toolchain})
+        if job.toolchain != DEFAULT and self._try_job(alike).verdict == "pass":
+            return None
+        # An added toolchain may itself be what is broken, so the default one has the last word.
+        trouble = self._check(known)
         return trouble and f"the runner `{runner}` fails its known job too: {trouble}"
 
     def recheck(self) -> None:
@@ -78,7 +84,7 @@ class Health:
     def _applied_to(self, offer: Offer) -> Offer:
         withdrawn = {
             need.configuration: f"withdrawn, as it fails its known job: {trouble.message}"
-            for need, trouble in self._troubles.items()
+            for need, trouble in list(self._troubles.items())
             if (need.family, need.runners) == (offer.family, (offer.runner,))
             and trouble.strikes >= STRIKES
         }

@@ -18,7 +18,8 @@ from tenacity import (
 )
 
 from oprig.client.transport import AsyncTransport, finish
-from oprig.errors import NoSpace, OprigError, ServiceError, Unreachable
+from oprig.errors import Forbidden, NoSpace, NotFound, OprigError, ServiceError, Unreachable
+from oprig.protocol import release
 from oprig.protocol.assignment import KEY_HEADER, Assignment, Claim, Parcel, Registration
 from oprig.protocol.records import SampleProgress
 from oprig.protocol.result import Result
@@ -37,9 +38,21 @@ class Link:
         self._alive_file = alive_file
         self._http = AsyncTransport(url, token=token, timeout_s=60, retry_s=0, blocking=True)
         self._path = f"/v1/workers/{worker}"
-        self._headers = {KEY_HEADER: secrets.token_hex(16)}
+        self._headers = {
+            KEY_HEADER: secrets.token_hex(16),
+            release.HEADER: str(release.own_protocol()),
+        }
+
+    def greet(self) -> None:
+        """Raises `Forbidden` unless the service speaks this worker's protocol."""
+        try:
+            self._send("GET", f"{self._path}/protocol")
+        except NotFound:
+            reason = release.misfit(worker=release.own_protocol(), service=release.Protocol(1))
+            raise Forbidden(reason) from None
 
     def register(self, registration: Registration) -> None:
+        _retrying(retry=retry_if_exception_type((Unreachable, ServiceError)))(self.greet)
         self._insist("PUT", self._path, content=registration.model_dump_json().encode())
 
     def leave(self) -> None:
@@ -47,9 +60,9 @@ class Link:
         with suppress(OprigError):
             self._send("DELETE", self._path)
 
-    def claim(self, wait_s: float) -> Assignment | None:
+    def claim(self, wait_s: float, stay: bool) -> Assignment | None:
         """Raises `NotFound` if the service has given this worker up."""
-        answer = self._insist("POST", f"{self._path}/claim", wait=wait_s)
+        answer = self._insist("POST", f"{self._path}/claim", wait=wait_s, stay=stay)
         return Claim.model_validate_json(answer.content).assignment
 
     def heartbeat(

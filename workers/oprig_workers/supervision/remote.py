@@ -12,11 +12,11 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 
-from oprig.errors import NotFound, Unreachable
+from oprig.errors import Unreachable
 from oprig.protocol.records import Offer
 from oprig_workers.supervision.doorbell import Doorbell
 from oprig_workers.supervision.link import Link
-from oprig_workers.supervision.toolchain import Toolchain
+from oprig_workers.supervision.rack import Rack
 from oprig_workers.supervision.worker import Worker
 
 PR_SET_DUMPABLE = 4
@@ -41,17 +41,15 @@ def join_lab(
     def idle(offers: Sequence[Offer]) -> bool:
         return doorbell is not None and doorbell.wait(offers)
 
-    # A wrong token should be said now, and not after the toolchain has loaded.
-    with suppress(NotFound, Unreachable):
-        link.heartbeat(None)
+    # A wrong token or release should be said now, and not after the toolchain has loaded.
+    with suppress(Unreachable):
+        link.greet()
     log.info("worker %s is loading the toolchain", name)
     with (
         tempfile.TemporaryDirectory(prefix="oprig-worker-", ignore_cleanup_errors=True) as folder,
-        closing(
-            Toolchain(Path(folder), memory_limit_mib, secrets=(token, redis_url, url))
-        ) as toolchain,
+        closing(Rack(Path(folder), memory_limit_mib, secrets=(token, redis_url, url))) as rack,
     ):
-        worker = Worker(link, toolchain, idle)
+        worker = Worker(link, rack, idle)
 
         def drain(*_: object) -> None:
             if worker.draining or not worker.busy:

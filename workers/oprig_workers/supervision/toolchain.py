@@ -1,26 +1,30 @@
 """A warm toolchain, replaced whenever it is lost, and one job on it."""
 
-import os
+import re
 import shutil
 import signal
-import socket
+import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from oprig.extras import how_to_install
 from oprig.hosting.exits import describe_exit
 from oprig.hosting.secrets import without_secrets
 from oprig.job.limits import MIB
-from oprig.job.targets import RUNNERS
-from oprig.protocol.assignment import Registration
-from oprig.protocol.records import Offer
+from oprig.job.schema import Job
+from oprig.job.toolchains import DEFAULT
+from oprig.protocol.result import Result
 from oprig.rules.verdict import Finding, one_line
 from oprig_workers.messages import transcript
 from oprig_workers.messages.facts import Facts
 from oprig_workers.messages.folder import JobFolder
+from oprig_workers.messages.loaded import Loaded
 from oprig_workers.messages.progress import CRASH_CAUSES, Order, Progress, Stage
+from oprig_workers.shelf.entries import Entry
+from oprig_workers.shelf.launch import environment_for
 from oprig_workers.supervision.child import Child
 from oprig_workers.supervision.stopwatch import LONGEST_LOOK_S, LOOK_S, Stopwatch
 
@@ -29,38 +33,62 @@ LONGEST_STOP_S = 15
 LEAST_FREE_BYTES = 2**20
 # These come from outside, as when memory runs out, and say nothing of the job.
 OUTSIDE_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+PLACE = re.compile(r'^  File "(/.+)", line (\d+)', re.MULTILINE)
 
 Count = Callable[[int], None]
 """Is told how many of a job's samples are done."""
 
 
+class Failure(NamedTuple):
+    reason: str
+    log: str
+    began: float
+    """When the try was made, on the clock of `time.monotonic`."""
+
+
 class Toolchain:
+    """One that was added, with its `entry`, or else the default one."""
+
     def __init__(
-        self, folder: Path, memory_limit_mib: int, secrets: Sequence[str | None] = ()
+        self,
+        folder: Path,
+        memory_limit_mib: int,
+        secrets: Sequence[str | None] = (),
+        entry: Entry | None = None,
     ) -> None:
-        self._environment = without_secrets(*secrets)
+        self.entry = entry
+        self.name = entry.name if entry else DEFAULT
         self.job_folder = JobFolder.of_worker(folder)
+        self.loaded: Loaded | None = None
+        """What it said when it last loaded."""
+        self.failure: Failure | None = None
+        """Why it did not load at the last try."""
+        self._environment = without_secrets(*secrets)
         self._folder = folder
         self._memory_limit_mib = memory_limit_mib
         self._loaded_bytes = 0
         self._child: Child | None = None
-        self._registration: Registration | None = None
 
     @property
     def versions(self) -> dict[str, str]:
-        return self._registration.versions if self._registration else {}
+        known = self.loaded or (self.entry.manifest.proven if self.entry else None)
+        return known.versions if known else {}
 
-    def warm_up(self) -> Registration:
-        """Have a process ready, and say what it offers."""
-        known = self._registration
-        if self._child and known and (self._child.alive or not known.versions):
-            return known
-        while (registration := self._start()) is None:
-            time.sleep(1)
-        self._registration = registration.model_copy(
-            update={"host": socket.gethostname(), "pid": os.getpid()}
-        )
-        return self._registration
+    def failed_since(self, moment: float) -> bool:
+        return self.failure is not None and self.failure.began >= moment
+
+    def warm_up(self, asked_at: float = 0) -> bool:
+        """Have a process ready. A failure from before `asked_at` may have been mended since."""
+        while not (self._child and self._child.alive) and not self.failed_since(asked_at):
+            self._start()
+        return self.failure is None
+
+    def conclude(self, job: Job, facts: Facts) -> Result:
+        loaded = None if self.failure else self.loaded
+        result = facts.conclude(job, loaded.versions if loaded else {})
+        compiled = job.program is None and job.out is None
+        shortcuts = loaded.shortcuts if loaded and compiled else []
+        return result.model_copy(update={"toolchain": self.name, "shortcuts": shortcuts})
 
     def run(
         self,
@@ -71,6 +99,9 @@ class Toolchain:
     ) -> Facts:
         """Do the job whose files are in `job_folder`, unless `over` is set first."""
         self.warm_up()
+        if self.failure:
+            self.job_folder.log.write_text(self.failure.log)
+            return Facts(findings=[Finding("no_runner", self.failure.reason)])
         assert self._child is not None
         started = time.monotonic()
         self._child.send(order.model_dump_json())
@@ -90,21 +121,46 @@ class Toolchain:
         if self._child:
             self._child.kill()
 
-    def _start(self) -> Registration | None:
+    def _start(self) -> None:
         self.close()
-        self._child = child = Child(self._folder, self._environment)
+        self.failure, began = None, time.monotonic()
+        try:
+            self._child = child = self._spawn()
+        except OSError as error:
+            self._fail(str(error), began)
+            return
         watch = Stopwatch()
         try:
             while watch.ran_s < START_S:
                 if message := child.receive(LOOK_S):
                     self._loaded_bytes = child.resident_bytes()
-                    return Registration.model_validate_json(message)
+                    self.loaded = Loaded.model_validate_json(message)
+                    return
                 watch.look(stopped=False)
+            ending = f"\nit was still loading after {START_S} s"
         except EOFError:
-            if -child.exit_status() in OUTSIDE_SIGNALS:
-                return None
+            if -(status := child.exit_status()) in OUTSIDE_SIGNALS:
+                time.sleep(1)
+                return
+            ending = "" if status > 0 else f"\nit {describe_exit(status)}"
         child.kill()
-        return _without_toolchain(child.log)
+        self._fail(transcript.tail(child.log) + ending, began)
+
+    def _spawn(self) -> Child:
+        if self.entry is None:
+            return Child(sys.executable, self._folder, self._environment)
+        links = self._folder / "links" / self.name
+        environment = environment_for(self.entry, links, self._environment)
+        return Child(str(self.entry.python), self._folder, environment)
+
+    def _fail(self, log: str, began: float) -> None:
+        cause = log.strip().rpartition("\n")[2]
+        if self.entry or self.loaded:
+            places = [f", in {Path(file).resolve()}:{n}" for file, n in PLACE.findall(log)[-1:]]
+            reason = f"the toolchain `{self.name}` does not load ({cause}{''.join(places)})"
+        else:
+            reason = f"the toolchain does not load ({cause}); {how_to_install('worker')}"
+        self.failure = Failure(one_line(reason), log, began)
 
     def _watch(
         self, child: Child, timeout_s: float, over: threading.Event, count: Count
@@ -157,15 +213,3 @@ def explain_death(status: int, stage: Stage, log: str) -> Finding:
         return Finding("lab", f"{message}; the machine may be short of memory")
     last_words = [line for line in transcript.complaints(log) if "Fatal Python" not in line][-1:]
     return Finding(CRASH_CAUSES[stage], ": ".join([message, *last_words]))
-
-
-def _without_toolchain(log: Path) -> Registration:
-    """Register all the same: jobs then learn what is wrong, and do not wait for ever."""
-    last_line = transcript.tail(log).strip().rpartition("\n")[2]
-    reason = one_line(f"the toolchain does not load ({last_line}); {how_to_install('worker')}")
-    offers = [
-        Offer(family=family, runner=runner, executes=executes, reason=reason)
-        for family, row in RUNNERS.items()
-        for runner, executes in row.items()
-    ]
-    return Registration(pid=os.getpid(), offers=offers, versions={})

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -12,21 +13,23 @@ from oprig.errors import (
     InvalidRequest,
     NoSpace,
     NotFound,
+    OprigError,
     ServiceError,
     TooLarge,
 )
 from oprig.job.limits import Limits
 from oprig.job.schema import Job
-from oprig.protocol.assignment import CLAIM_WAIT_S, Assignment, Registration
+from oprig.protocol.assignment import CLAIM_WAIT_S, HEARTBEAT_S, Assignment, Registration
 from oprig.protocol.records import Offer
 from oprig.protocol.result import Result
+from oprig.rules.need import no_toolchain
 from oprig.rules.verdict import Finding, conclude, one_line, unreadable
 from oprig_workers.messages.facts import Facts
 from oprig_workers.messages.progress import Order
 from oprig_workers.supervision.health import Health
 from oprig_workers.supervision.heartbeat import Heartbeat
 from oprig_workers.supervision.link import Link
-from oprig_workers.supervision.toolchain import Toolchain
+from oprig_workers.supervision.rack import Rack
 
 Idle = Callable[[Sequence[Offer]], bool]
 """Waits for word of a job. False means that it could not, and the service must be waited on."""
@@ -37,23 +40,26 @@ log = logging.getLogger("oprig")
 
 
 class Worker:
-    def __init__(self, link: Link, toolchain: Toolchain, idle: Idle = lambda offers: False) -> None:
+    def __init__(self, link: Link, rack: Rack, idle: Idle = lambda offers: False) -> None:
         self._link = link
-        self._toolchain = toolchain
+        self._rack = rack
         self._idle = idle
         self._health = Health(self._try_job)
         self._heartbeat = Heartbeat(link)
         self._announced: Registration | None = None
+        self._announcing = threading.Lock()
         self.busy = False
         self.draining = False
 
     def work(self) -> None:
+        threading.Thread(target=self._watch_shelf, daemon=True).start()
         wait_s = 0.0
         while not self.draining:
             self._health.recheck()
+            self._rack.warm_up()
             offers = self._announce().offers
             try:
-                assignment = self._link.claim(wait_s)
+                assignment = self._link.claim(wait_s, self._rack.would_stay())
             except NotFound:
                 self._announced = None
                 continue
@@ -63,15 +69,25 @@ class Worker:
                 self.busy = False
             wait_s = 0 if assignment or self._idle(offers) else CLAIM_WAIT_S
 
+    def _watch_shelf(self) -> None:
+        """A toolchain that is added during a long job must not be unknown until its end."""
+        while True:
+            time.sleep(HEARTBEAT_S)
+            self._rack.look_at_shelf()
+            # The loop itself will meet whatever is refused here.
+            with suppress(OprigError):
+                if self._announced and not self.draining:
+                    self._announce()
+
     def _announce(self) -> Registration:
-        ready = self._toolchain.warm_up()
-        current = ready.model_copy(update={"offers": self._health.applied_to(ready.offers)})
-        if current != self._announced:
-            self._link.register(current)
-            self._announced = current
-            runners = dict.fromkeys(offer.runner for offer in current.offers if not offer.reason)
-            log.info("offering %s", ", ".join(runners) or f"nothing: {current.offers[0].reason}")
-        return current
+        with self._announcing:
+            ready = self._rack.registration()
+            current = ready.model_copy(update={"offers": self._health.applied_to(ready.offers)})
+            if current != self._announced:
+                self._link.register(current)
+                self._announced = current
+                log.info("offering %s", _describe(current))
+            return current
 
     def _take(self, assignment: Assignment) -> None:
         label = f"{assignment.job_id} attempt {assignment.attempt}"
@@ -94,7 +110,7 @@ class Worker:
         except Exception as error:
             log.exception("%s could not be finished", assignment.job_id)
             # It may be in the middle of this job.
-            self._toolchain.close()
+            self._rack.close()
             result = Result(
                 verdict="error",
                 cause="lab" if isinstance(error, ServiceError) else "internal",
@@ -108,17 +124,22 @@ class Worker:
             job = Job.parse(assignment.job)
         except InvalidRequest as error:
             return unreadable(error)
-        ready = self._announce()
+        submitted_at = time.monotonic() - assignment.age_s
         try:
-            with self._toolchain.job_folder.in_use() as folder:
+            with self._rack.job_folder.in_use() as folder:
                 for digest in set(job.blobs.values()):
                     (folder.blobs / digest).write_bytes(self._link.download(digest))
-                order = Order(job=assignment.job, limits=assignment.limits, offers=ready.offers)
+                if (toolchain := self._rack.take(job.toolchain, submitted_at)) is None:
+                    return self._lacking(job)
+                offers = self._health.applied_to(
+                    toolchain.loaded.offers if toolchain.loaded else []
+                )
+                order = Order(job=assignment.job, limits=assignment.limits, offers=offers)
                 count = partial(self._heartbeat.count, job)
-                facts = self._toolchain.run(order, job.timeout_s, over, count)
+                facts = toolchain.run(order, job.timeout_s, over, count)
                 if over.is_set():
                     return None
-                result = (facts + self._upload_artifacts()).conclude(job, self._toolchain.versions)
+                result = toolchain.conclude(job, facts + self._upload_artifacts())
             if reason := self._health.doubt(job, result):
                 # Before the report, so that the next attempt is not sent to the same runner.
                 self._announce()
@@ -127,13 +148,21 @@ class Worker:
             return conclude(job, [Finding("lab", f"the worker cannot get its files: {error}")])
         return result
 
+    def _lacking(self, job: Job) -> Result:
+        """The toolchain was removed a moment ago. Another worker may still have it."""
+        reason = no_toolchain(job.toolchain, self._announce().toolchains)
+        return conclude(job, [Finding("lab", reason)])
+
     def _try_job(self, job: Job) -> Result:
-        order = Order(job=job.to_json(), limits=Limits(), offers=self._toolchain.warm_up().offers)
-        with self._toolchain.job_folder.in_use():
-            return self._toolchain.run(order, job.timeout_s, threading.Event()).conclude(job, {})
+        if (toolchain := self._rack.take(job.toolchain, asked_at=0)) is None:
+            return self._lacking(job)
+        offers = toolchain.loaded.offers if toolchain.loaded else []
+        order = Order(job=job.to_json(), limits=Limits(), offers=offers)
+        with self._rack.job_folder.in_use():
+            return toolchain.conclude(job, toolchain.run(order, job.timeout_s, threading.Event()))
 
     def _upload_artifacts(self) -> Facts:
-        paths = sorted(self._toolchain.job_folder.artifacts.iterdir())
+        paths = sorted(self._rack.job_folder.artifacts.iterdir())
         if sum(path.stat().st_size for path in paths) <= PARCEL_BYTES:
             # If the service refuses them together, it may still take some singly.
             with suppress(TooLarge, NoSpace):
@@ -146,3 +175,10 @@ class Worker:
             except (TooLarge, NoSpace) as error:
                 notes.append(f"The artifact {path.name} was not kept: {error}")
         return Facts(artifacts=digests, notes=notes)
+
+
+def _describe(registration: Registration) -> str:
+    offers, names = registration.offers, list(registration.toolchains)
+    runners = ", ".join(dict.fromkeys(offer.runner for offer in offers if not offer.reason))
+    toolchains = f", on the toolchains {', '.join(names)}" * (len(names) > 1)
+    return runners + toolchains if runners else f"nothing: {offers[0].reason}"

@@ -46,7 +46,9 @@ class Files:
 
     def __init__(self) -> None:
         self._settings = sorted(item for item in os.environ.items() if SETTINGS.fullmatch(item[0]))
-        packaged = [path for name in PACKAGES for path in _files_of(name)]
+        roots = [root for name in PACKAGES for root in _roots_of(name)]
+        self._names = {path: path.removeprefix(root) for root in roots for path in _files_in(root)}
+        packaged = list(self._names)
         outside = list(_outside_tools())
         self._stamps = {path: _stamp(path) for path in (*packaged, *outside)}
         self._read_late = {*filter(READ_LATE.search, packaged), *outside}
@@ -55,7 +57,9 @@ class Files:
 
     @property
     def digest(self) -> str:
-        state = sorted(self._stamps.items()), self._settings
+        # Not by their whole paths: each worker links a toolchain's files into a folder of its own.
+        named = (repr((self._names.get(path, path), stamp)) for path, stamp in self._stamps.items())
+        state = sorted(named), self._settings
         return hashlib.sha256(repr(state).encode()).hexdigest()
 
     def edited(self) -> bool:
@@ -76,13 +80,16 @@ def _outside_tools() -> Iterator[str]:
         yield str(path.absolute())
 
 
-def _files_of(package: str) -> Iterator[str]:
+def _roots_of(package: str) -> list[str]:
     spec = find_spec(package)
-    for root in (spec and spec.submodule_search_locations) or []:
-        # A checkout of ExecuTorch links its packages into place.
-        for folder, below, names in os.walk(root, followlinks=True):
-            below[:] = [name for name in below if name not in UNUSED_FOLDERS]
-            yield from (f"{folder}{os.sep}{name}" for name in names)
+    return list((spec and spec.submodule_search_locations) or [])
+
+
+def _files_in(root: str) -> Iterator[str]:
+    # A checkout of ExecuTorch links its packages into place.
+    for folder, below, names in os.walk(root, followlinks=True):
+        below[:] = [name for name in below if name not in UNUSED_FOLDERS]
+        yield from (f"{folder}{os.sep}{name}" for name in names)
 
 
 def _stamp(path: str) -> Stamp | None:

@@ -15,7 +15,6 @@ import psutil
 
 from oprig.hosting.memory import IDLE_TOOLCHAIN_MIB
 from oprig.job.schema import Job
-from oprig.protocol.assignment import Registration
 from oprig.rules.verdict import Finding
 from oprig_workers.explaining.advice import advise, wants_advice
 from oprig_workers.explaining.explain import explain
@@ -23,6 +22,7 @@ from oprig_workers.internals import shortcuts
 from oprig_workers.messages import transcript
 from oprig_workers.messages.facts import Facts
 from oprig_workers.messages.folder import JobFolder
+from oprig_workers.messages.loaded import Loaded
 from oprig_workers.messages.progress import Order, Progress, Stage
 from oprig_workers.messages.stop import Stop
 from oprig_workers.pipeline.bench import Bench
@@ -47,11 +47,11 @@ def serve_jobs(pipe: Connection, worker_folder: Path, files: Files) -> None:
     shortcuts.apply()
     runners = find_runners()
     cache = Cache.from_environment(f"{files.digest} {shortcuts.wanted()}")
-    registration = Registration(pid=os.getpid(), offers=runners.offers, versions=versions())
+    loaded = Loaded(offers=runners.offers, versions=versions(), shortcuts=shortcuts.wanted())
     gc.freeze()
     gc.set_threshold(ALLOCATIONS_PER_COLLECTION)
     gc.enable()
-    pipe.send_bytes(registration.model_dump_json().encode())
+    pipe.send_bytes(loaded.model_dump_json().encode())
 
     def publish(progress: Progress) -> None:
         transcript.flush()
@@ -67,6 +67,7 @@ def serve_jobs(pipe: Connection, worker_folder: Path, files: Files) -> None:
             transcript.send_to(folder.log)
             offered = replace(runners, offers=order.offers)
             job = Job.parse(order.job)
+            job = job.model_copy(update={"xfail": job.xfail_on(loaded.versions)})
             bench = Bench(order.limits, folder, offered, cache, time.monotonic() + job.timeout_s)
             # Vela cannot take a path with a space in it, so it is given relative ones.
             with chdir(folder.root):

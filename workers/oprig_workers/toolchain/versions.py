@@ -7,16 +7,8 @@ from importlib.metadata import PackageNotFoundError, version
 from importlib.util import find_spec
 from pathlib import Path
 
-TOOLS = (
-    "oprig",
-    "torch",
-    "torchao",
-    "executorch",
-    "ethos-u-vela",
-    "tosa-tools",
-    "numpy",
-    "ai-ml-sdk-model-converter",
-)
+from oprig.job.toolchains import TOOLS
+
 # People edit these in a checkout, and the version then stays the same.
 EDITED = ("executorch.backends.arm", "executorch.backends.transforms", "executorch.exir")
 
@@ -26,10 +18,21 @@ def versions() -> dict[str, str]:
     for tool in TOOLS:
         with suppress(PackageNotFoundError):
             found[tool] = version(tool)
+    if own := _version_of_checkout():
+        found |= {"executorch": own, "executorch-runtime": found["executorch"]}
     return found | {
         "executorch-sources": _digest(EDITED, "*.py"),
         "vela-config": _digest(["ethosu.config_files"], "*.ini"),
     }
+
+
+def _version_of_checkout() -> str | None:
+    """Only a checkout has this file. The installed version is then that of the compiled parts."""
+    spec = find_spec("executorch")
+    for folder in (spec and spec.submodule_search_locations) or []:
+        with suppress(OSError):
+            return Path(folder, "version.txt").read_text().strip()
+    return None
 
 
 def _digest(packages: Sequence[str], pattern: str) -> str:

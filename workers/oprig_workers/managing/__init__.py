@@ -1,0 +1,1 @@
+"""`oprig toolchain`: adding, listing and removing toolchains."""
