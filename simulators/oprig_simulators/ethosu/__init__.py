@@ -1,7 +1,17 @@
 """Runs Vela's command streams for the Ethos-U55, U65 and U85 in numpy."""
 
-from oprig_simulators.ethosu.loaded import Session, Stream, run
+from oprig_simulators.ethosu.loaded import Session, Stream, fast_scratch_used, run
 from oprig_simulators.ethosu.memory import Region
 from oprig_simulators.ethosu.network import Network, Tensor, load, read_driver_payload
 
-__all__ = ["Network", "Region", "Session", "Stream", "Tensor", "load", "read_driver_payload", "run"]
+__all__ = [
+    "Network",
+    "Region",
+    "Session",
+    "Stream",
+    "Tensor",
+    "fast_scratch_used",
+    "load",
+    "read_driver_payload",
+    "run",
+]

@@ -1,20 +1,27 @@
 """Clipping, and activation functions by lookup table."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from oprig_simulators.errors import Unsupported
 from oprig_simulators.ethosu.curves import CURVES, Curve, built_in_table
 from oprig_simulators.ethosu.feature_map import FeatureMap
-from oprig_simulators.ethosu.integers import Values, require_fit, sign_extend
+from oprig_simulators.ethosu.integers import Values, sign_extend
 from oprig_simulators.ethosu.machine import Machine
 from oprig_simulators.ethosu.npu import LUT_SIZE
+from oprig_simulators.ethosu.signals import Signal
 
 _SLOT_SIZE = 256
 
 # A 16-bit input picks one of 512 (base, slope) pairs, and interpolates with its low 7 bits.
 _FRACTION_BITS = 7
+
+# Gives the bases and the slopes. A table is read as the operation runs, since any may write it.
+_Segments = Callable[[], tuple[Values, Values]]
 
 
 @dataclass(frozen=True)
@@ -40,13 +47,13 @@ _U85_TABLES = {
 _U55_SLOTS = [f"TABLE_{slot}" for slot in range(LUT_SIZE // _SLOT_SIZE)]
 
 
-def activate(machine: Machine, ofm: FeatureMap, values: Values) -> Values:
+def activate(machine: Machine, ofm: FeatureMap, values: Signal) -> Signal:
     if machine.npu.is_u85:
         return _activate_u85(machine, ofm, values)
     return _activate_u55(machine, ofm, values)
 
 
-def _activate_u85(machine: Machine, ofm: FeatureMap, values: Values) -> Values:
+def _activate_u85(machine: Machine, ofm: FeatureMap, values: Signal) -> Signal:
     registers = machine.registers
     function = registers.choice("ACTIVATION", "activation_function")
     slot = registers.number("ACTIVATION", "table")
@@ -56,7 +63,7 @@ def _activate_u85(machine: Machine, ofm: FeatureMap, values: Values) -> Values:
         values = _clip(values, *_limits(machine, ofm))
     else:
         # Unclipped values lose their high bits in a narrow OFM, which is how Vela casts.
-        require_fit(values, 48 if ofm.bits == 64 else 32, "the OFM")
+        values = values.fitting(48 if ofm.bits == 64 else 32, "the OFM")
     if function == "LUT_NONE":
         return values
     table = _U85_TABLES[function]
@@ -64,7 +71,7 @@ def _activate_u85(machine: Machine, ofm: FeatureMap, values: Values) -> Values:
     return _look_up(machine, table, slot * table.size, values)
 
 
-def _activate_u55(machine: Machine, ofm: FeatureMap, values: Values) -> Values:
+def _activate_u55(machine: Machine, ofm: FeatureMap, values: Signal) -> Signal:
     registers = machine.registers
     ofm.require_bits(8, 16, 32)
     function = registers.choice("ACTIVATION", "activation_function")
@@ -74,7 +81,7 @@ def _activate_u55(machine: Machine, ofm: FeatureMap, values: Values) -> Values:
             machine.overlaid_tables.update(range(0, LUT_SIZE, _SLOT_SIZE))
         if function == "RELU":
             return _clip_u55(machine, ofm, values)
-        return _follow_curve(machine, ofm, CURVES[function], values, built_in_table())
+        return _follow_curve(machine, ofm, CURVES[function], values, built_in_table)
 
     if ofm.bits == 32:
         registers.require("ACTIVATION", "activation_clip_range", "FORCE_INT8")
@@ -88,22 +95,23 @@ def _activate_u55(machine: Machine, ofm: FeatureMap, values: Values) -> Values:
     return _look_up(machine, table, offset, _clip(values, *_limits(machine, ofm)))
 
 
-def _clip_u55(machine: Machine, ofm: FeatureMap, values: Values) -> Values:
-    if not ofm.takes_raw_words:
-        return _clip_to_type(_clip(values, *_limits(machine, ofm)), ofm.bits, ofm.signed)
-    require_fit(values, 32, "the OFM")
-    return values
+def _clip_u55(machine: Machine, ofm: FeatureMap, values: Signal) -> Signal:
+    if ofm.takes_raw_words:
+        return values.fitting(32, "the OFM")
+    lowest, highest = _range_of(ofm.bits, ofm.signed)
+    low, high = (min(max(limit, lowest), highest) for limit in _limits(machine, ofm))
+    return _clip(values, low, high)
 
 
 def _follow_curve(
-    machine: Machine, ofm: FeatureMap, curve: Curve, values: Values, table: tuple[Values, Values]
-) -> Values:
+    machine: Machine, ofm: FeatureMap, curve: Curve, values: Signal, segments: _Segments
+) -> Signal:
     ofm.require_bits(16)
-    # Vela's older compiler sets the limits to the curve's own range, so they do not clip its input.
-    low, high = _limits(machine, ofm)
-    if ofm.zero_point or not ofm.signed or low > curve.lowest or high < curve.highest:
-        raise Unsupported("TANH or SIGMOID with a zero point, with limits, or unsigned")
-    return curve.apply(values, *table)
+    if ofm.zero_point or not ofm.signed:
+        raise Unsupported("TANH or SIGMOID with a zero point, or unsigned")
+    # The limits come after the curve: with them Vela's older compiler narrows an LSTM's gates.
+    heights = values.then(lambda x: curve.apply(x, *segments()), 1 << 15)
+    return _clip(heights, *_limits(machine, ofm))
 
 
 def _limits(machine: Machine, ofm: FeatureMap) -> tuple[int, int]:
@@ -116,43 +124,46 @@ def _limits(machine: Machine, ofm: FeatureMap) -> tuple[int, int]:
     return low, high
 
 
-def _clip_to_type(values: Values, bits: int, signed: bool) -> Values:
+def _range_of(bits: int, signed: bool) -> tuple[int, int]:
     lowest = -(1 << (bits - 1)) if signed else 0
-    return _clip(values, lowest, lowest + (1 << bits) - 1)
+    return lowest, lowest + (1 << bits) - 1
 
 
-def _clip(values: Values, low: int, high: int) -> Values:
-    """np.clip is slow to call, and a U55 transposition can be half a million tiny operations."""
-    clipped: Values = np.maximum(values, low)
-    return np.minimum(clipped, high, out=clipped)
+def _clip(values: Signal, low: int, high: int) -> Signal:
+    # With Python's integers for limits, numpy would convert them at each call.
+    limits = np.int64(low), np.int64(high)
+    return values.then(lambda x: x.clip(*limits), max(-low, high))
 
 
-def _entries(machine: Machine, offset: int, size: int, dtype: str) -> Values:
+def _entries(machine: Machine, offset: int, size: int, dtype: str) -> NDArray[Any]:
     data = machine.internal.read_bytes(machine.npu.lut_address + offset, size, "the lookup table")
-    return data.view(dtype).astype(np.int64)
+    return data.view(dtype)
 
 
-def _segments(machine: Machine, offset: int) -> tuple[Values, Values]:
-    """The bases and slopes of a table for 16-bit inputs."""
+def _segments(machine: Machine, offset: int) -> _Segments:
     entries = _entries(machine, offset, LUT_SIZE, "<i2")
-    return entries[::2], entries[1::2]
+    return lambda: (entries[::2].astype(np.int64), entries[1::2].astype(np.int64))
 
 
-def _look_up(machine: Machine, table: _Table, offset: int, values: Values) -> Values:
-    index = _clip_to_type(values, table.input_bits, table.signed)
-    if table.signed:
-        index += 1 << (table.input_bits - 1)
+def _look_up(machine: Machine, table: _Table, offset: int, values: Signal) -> Signal:
+    lowest, highest = _range_of(table.input_bits, table.signed)
+    values = _clip(values, lowest, highest)
     if table.input_bits == 8:
         dtype = f"<{'i' if table.signed else 'u'}{table.output_bits // 8}"
-        return _entries(machine, offset, table.size, dtype)[index]
+        entries = _entries(machine, offset, table.size, dtype)
+        return values.then(lambda x: entries.astype(np.int64)[x - lowest], 1 << table.output_bits)
     if not table.signed:
         raise Unsupported("a lookup table for an unsigned 16-bit OFM")
+    segments = _segments(machine, offset)
 
-    base, slope = _segments(machine, offset)
-    segment, fraction = np.divmod(index, 1 << _FRACTION_BITS)
-    result: Values = (base[segment] << _FRACTION_BITS) + slope[segment] * fraction
-    if table.output_bits == 16:
-        # Inferred: Vela uses this for a TOSA TABLE and the rounding shift by 7 that follows it.
-        result = (result + (1 << (_FRACTION_BITS - 1))) >> _FRACTION_BITS
-        require_fit(result, 16, "the lookup table's result")
-    return result
+    def interpolate(x: Values) -> Values:
+        base, slope = segments()
+        segment, fraction = (x - lowest) >> _FRACTION_BITS, x & ((1 << _FRACTION_BITS) - 1)
+        return np.asarray((base[segment] << _FRACTION_BITS) + slope[segment] * fraction)
+
+    result = values.then(interpolate, 1 << (16 + _FRACTION_BITS))
+    if table.output_bits != 16:
+        return result
+    # Inferred: Vela uses this for a TOSA TABLE and the rounding shift by 7 that follows it.
+    rounded = result.then(lambda x: (x + (1 << (_FRACTION_BITS - 1))) >> _FRACTION_BITS)
+    return rounded.fitting(16, "the lookup table's result")

@@ -2,17 +2,24 @@
 
 import functools
 import json
-import struct
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from importlib import resources
 
+import numpy as np
+
 from oprig_simulators.errors import Corrupt, Unsupported
+from oprig_simulators.ethosu.integers import Values
 from oprig_simulators.ethosu.npu import Npu
 
 _CODE_MASK = 0xFFFF
 _HAS_PAYLOAD = 0x4000
 _SIGN_EXTENSION = 0xFF00_0000
+
+# In the bytes of a U55 or U65: IFM_BASE0, OFM_BASE0 and OP_POOL AVERAGE, at least six times.
+_REPEATED_POOL = re.compile(rb"(?s:\x00\x40\x00\x00....\x10\x40\x00\x00....\x05\x00\x01\x00){6,}+")
+_REPEAT_SIZE = 20
 
 
 @dataclass(frozen=True)
@@ -43,6 +50,27 @@ class Command:
     size: int
 
 
+@dataclass(frozen=True)
+class Repeats:
+    """The operation before, many times over, each after a new IFM_BASE0 and OFM_BASE0."""
+
+    operation: Command
+    sources: Values
+    targets: Values
+
+    @property
+    def size(self) -> int:
+        return len(self.sources) * _REPEAT_SIZE
+
+    def commands(self) -> Iterator[tuple[int, Command]]:
+        """One by one, with their offsets from the first."""
+        for index, (source, target) in enumerate(zip(self.sources, self.targets, strict=True)):
+            offset = index * _REPEAT_SIZE
+            yield offset, Command("IFM_BASE0", {"addr": int(source)}, {}, size=8)
+            yield offset + 8, Command("OFM_BASE0", {"addr": int(target)}, {}, size=8)
+            yield offset + 16, self.operation
+
+
 @functools.cache
 def opcodes(npu: Npu) -> dict[int, Opcode]:
     """The NPU's commands, by their low 16 bits."""
@@ -63,24 +91,50 @@ def opcodes(npu: Npu) -> dict[int, Opcode]:
 
 def decode(npu: Npu, stream: bytes) -> dict[int, Command]:
     """The stream's commands, by byte offset."""
+    commands: dict[int, Command] = {}
+    for offset, entry in decode_folded(npu, stream).items():
+        if isinstance(entry, Repeats):
+            commands |= {offset + at: command for at, command in entry.commands()}
+        else:
+            commands[offset] = entry
+    return commands
+
+
+def decode_folded(npu: Npu, stream: bytes) -> dict[int, Command | Repeats]:
+    """The same, with one entry for each long run of an operation but its first and last."""
     known = opcodes(npu)
     # Long streams repeat a few hundred distinct commands.
     seen: dict[int, Command] = {}
-    commands = {}
-    words = enumerate(word for (word,) in struct.iter_unpack("<I", stream))
-    for index, bits in words:
-        offset = 4 * index
+    commands: dict[int, Command | Repeats] = {}
+    words = np.frombuffer(stream, "<u4").astype(np.uint32).data
+    offset = 0
+    while offset < len(stream):
+        bits = words[offset // 4]
         code = bits & _CODE_MASK
         if code not in known:
             raise Unsupported(f"opcode {code:#06x} at byte {offset} of the command stream")
         if code & _HAS_PAYLOAD:
             if offset + 8 > len(stream):
                 raise Corrupt(f"the command stream ends inside {known[code].name}")
-            bits |= next(words)[1] << 32
+            bits |= words[offset // 4 + 1] << 32
         if bits not in seen:
             seen[bits] = _decode_command(known[code], bits)
-        commands[offset] = seen[bits]
+        commands[offset] = command = seen[bits]
+        offset += command.size
+        if not npu.is_u85 and (repeats := _repeats_of(command, stream, offset)):
+            commands[offset] = repeats
+            offset += repeats.size
     return commands
+
+
+def _repeats_of(command: Command, stream: bytes, offset: int) -> Repeats | None:
+    if command.choices.get("pooling_mode") != "AVERAGE":
+        return None
+    if not (run := _REPEATED_POOL.match(stream, offset)):
+        return None
+    # The last one stays outside, to leave its addresses in the registers.
+    words = np.frombuffer(run[0][:-_REPEAT_SIZE], "<u4").reshape(-1, _REPEAT_SIZE // 4)
+    return Repeats(command, words[:, 1].astype(np.int64), words[:, 3].astype(np.int64))
 
 
 def _decode_command(opcode: Opcode, bits: int) -> Command:

@@ -21,7 +21,6 @@ class Curve:
     offset: int
     shift: int
     lowest: int
-    highest: int = _HALF - 1
 
     def apply(self, values: Values, base: Values, slope: Values) -> Values:
         middle = len(base) // 2
@@ -30,7 +29,7 @@ class Curve:
         segment += middle
         height = ((base[segment] + self.offset) << self.fraction_bits) + slope[segment] * fraction
         rounding = (1 << (self.shift - 1)) - (values < 0)
-        return np.asarray(np.clip((height + rounding) >> self.shift, self.lowest, self.highest))
+        return np.asarray(np.clip((height + rounding) >> self.shift, self.lowest, _HALF - 1))
 
 
 CURVES = {

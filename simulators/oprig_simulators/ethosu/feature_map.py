@@ -9,6 +9,7 @@ from oprig_simulators.errors import Fault, Unsupported
 from oprig_simulators.ethosu.integers import Values, sign_extend
 from oprig_simulators.ethosu.machine import Machine, Read, Shape
 from oprig_simulators.ethosu.memory import Region, Span
+from oprig_simulators.ethosu.signals import Signal, Step
 
 # The NHCWB16 format keeps channels in bricks of this many.
 _BRICK = 16
@@ -38,6 +39,7 @@ class FeatureMap:
         self.signed = self.registers.choice(self.precision, "activation_type") == "SIGNED"
         self.in_bricks = self.registers.choice(self.precision, "activation_format") == "NHCWB16"
         self.bits = 8 * size
+        self.alignment = 16 if self.in_bricks else size
         self.dtype: np.dtype[Any] = np.dtype(f"<{'i' if self.signed else 'u'}{size}")
 
     @property
@@ -79,34 +81,59 @@ class FeatureMap:
         if self.bits not in modelled:
             raise Unsupported(f"a {self.bits}-bit {self.name} in this operation")
 
-    def read(self, shape: Shape, *, pointwise: bool = False) -> Values:
+    def read(self, shape: Shape, *, pointwise: bool = False) -> Signal:
         """The elements, less the zero point."""
         self.machine.check_size(shape, f"the {self.name}")
-        if self._is_chained():
-            values = self._read_chain_buffer(shape)
-        else:
-            region = self.machine.region(f"{self.name}_REGION")
-            self._check_blocks()
-            values = np.empty(shape, np.int64)
-            for part, span in self._spans(shape):
-                values[part].reshape(span.shape)[...] = region.read(span, f"the {self.name}")
-                self.machine.reads.append(Read(region, span, pointwise))
-        values -= self.zero_point
-        return values
+        if self.is_chained:
+            return self.less_zero_point(self._read_chain_buffer(shape))
+        region = self.machine.region(f"{self.name}_REGION")
+        self._check_blocks()
+        views = []
+        for part, span in self.spans(shape):
+            views.append((part, region.read(span, f"the {self.name}")))
+            self.machine.reads.append(Read(region, span, pointwise))
 
-    def write(self, values: Values, *, rearranged: bool) -> None:
+        def load() -> Values:
+            values = np.empty(shape, np.int64)
+            for part, view in views:
+                values[part].reshape(view.shape)[...] = view
+            return values
+
+        return self.less_zero_point(Signal(load, shape, self._largest))
+
+    def less_zero_point(self, stored: Signal) -> Signal:
+        if not (zero_point := self.zero_point):
+            return stored
+        limits = np.iinfo(self.dtype)
+        bound = max(limits.max - zero_point, zero_point - limits.min)
+        return stored.then(lambda values: values - zero_point, bound)
+
+    def write(self, values: Signal, *, rearranged: bool) -> Step:
         """Stores the low bits of each value."""
-        if self._is_chained():
+        if self.is_chained:
             if rearranged:
                 raise Unsupported("a chained OFM that is transposed or reversed")
             buffer = self.registers.number(f"{self.name}_REGION")
-            self.machine.chain_buffers[buffer] = values.astype(self.dtype)
-            return
+            values, held = self.machine.hold(f"chaining buffer {buffer}", values)
+            self.machine.chain_buffers[buffer] = held, self.dtype
+            return values.for_effect()
         region = self.machine.region(f"{self.name}_REGION")
-        for part, span in self._spans(values.shape):
-            region.write(span, values[part].reshape(span.shape), f"the {self.name}")
+        views = []
+        for part, span in self.spans(values.shape):
+            views.append((part, region.claim(span, f"the {self.name}")))
             self._check_in_place(region, span, rearranged)
         self.machine.end_chain()
+
+        def store() -> None:
+            computed = values.compute()
+            for part, view in views:
+                view[...] = computed[part].reshape(view.shape)
+
+        return store
+
+    @property
+    def _largest(self) -> int:
+        return 1 << (self.bits - self.signed)
 
     def _check_blocks(self) -> None:
         """Vela 5.2.0 stopped making such blocks, to mend failures on the U85."""
@@ -129,22 +156,23 @@ class FeatureMap:
                     "overwrites inputs which other elements need"
                 )
 
-    def _is_chained(self) -> bool:
+    @property
+    def is_chained(self) -> bool:
         if not self.machine.npu.is_u85:
             return False
         storage = self.registers.require(self.precision, "activation_storage", "TILE2X2", "CHAINED")
         return storage == "CHAINED"
 
-    def _read_chain_buffer(self, shape: Shape) -> Values:
+    def _read_chain_buffer(self, shape: Shape) -> Signal:
         buffer = self.registers.number(f"{self.name}_REGION")
-        held = self.machine.chain_buffers.get(buffer)
-        if held is None:
+        if buffer not in self.machine.chain_buffers:
             raise Fault(f"the {self.name} reads chaining buffer {buffer}, which nothing wrote")
-        if held.shape != shape or held.itemsize != self.dtype.itemsize:
+        (held, held_as), dtype = self.machine.chain_buffers[buffer], self.dtype
+        if held.shape != shape or held_as.itemsize != dtype.itemsize:
             raise Unsupported(
-                f"a chained {self.name} of {self.dtype} {shape} from {held.dtype} {held.shape}"
+                f"a chained {self.name} of {dtype} {shape} from {held_as} {held.shape}"
             )
-        return held.view(self.dtype).astype(np.int64)
+        return held.then(lambda values: values.astype(dtype).astype(np.int64), self._largest)
 
     def _tiles(self, height: int, width: int) -> Iterator[tuple[int, range, range]]:
         """The address, rows and columns of each tile in use. Tiles 1 and 3 are on the right."""
@@ -157,7 +185,7 @@ class FeatureMap:
                 if rows:
                     yield self.registers.number(f"{self.name}_BASE{tile}"), rows, columns
 
-    def _spans(self, shape: tuple[int, ...]) -> Iterator[tuple[_Part, Span]]:
+    def spans(self, shape: tuple[int, ...]) -> Iterator[tuple[_Part, Span]]:
         height, width, depth = shape
         size = self.dtype.itemsize
         stride_y = self.registers.stride(f"{self.name}_STRIDE_Y")
@@ -167,7 +195,7 @@ class FeatureMap:
         # NHWC ignores the channel stride: it is one brick, as deep as the feature map.
         stride_c = self.registers.stride(f"{self.name}_STRIDE_C") if self.in_bricks else 0
         bricks, rest = divmod(depth, _BRICK) if self.in_bricks else (0, depth)
-        alignment = 16 if self.in_bricks else size
+        alignment = self.alignment
         for stride in (stride_y, stride_x, stride_c):
             if stride % alignment:
                 raise Fault(f"the {self.name} has stride {stride}, not a multiple of {alignment}")

@@ -5,8 +5,6 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from oprig_simulators.errors import Unsupported
-
 Values = NDArray[np.int64]
 Bytes = NDArray[np.uint8]
 
@@ -25,10 +23,3 @@ def divide_up(value: int, divisor: int) -> int:
 
 def round_up(value: int, multiple: int) -> int:
     return divide_up(value, multiple) * multiple
-
-
-def require_fit(values: Values, bits: int, what: str) -> None:
-    """Refuses an overflow where Vela's source does not say whether the NPU wraps or saturates."""
-    for extreme in (int(values.min()), int(values.max())):
-        if extreme != sign_extend(extreme, bits):
-            raise Unsupported(f"overflow of {what}: {extreme} does not fit in {bits} bits")

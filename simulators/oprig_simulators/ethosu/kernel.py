@@ -1,6 +1,7 @@
 """The window that convolutions and pooling slide over the IFM."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from oprig_simulators.errors import Fault, Unsupported
 from oprig_simulators.ethosu.feature_map import FeatureMap, ofm_shape
 from oprig_simulators.ethosu.integers import Values, divide_up
 from oprig_simulators.ethosu.machine import Machine, Shape
+from oprig_simulators.ethosu.signals import Signal
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class Axis:
     pad_before: int
     pad_after: int
 
-    @property
+    @cached_property
     def taps(self) -> int:
         return divide_up(self.extent, self.dilation)
 
@@ -61,7 +63,7 @@ class Kernel:
     def is_padded(self) -> bool:
         return any(axis.pad_before or axis.pad_after for axis in (self.y, self.x))
 
-    def read_ifm(self, machine: Machine, *, channelwise: bool, padding: int = 0) -> Values:
+    def read_ifm(self, machine: Machine, *, channelwise: bool, padding: int = 0) -> Signal:
         """The IFM less its zero point, upscaled and padded."""
         y, x = self.y, self.x
         # IFM_DEPTH counts only where channels are summed.
@@ -73,9 +75,20 @@ class Kernel:
         shape = y.padded_inputs, x.padded_inputs, depth
         # Padding may outweigh a small IFM, but not by more than its registers can count.
         machine.check_size((divide_up(shape[0], 16), divide_up(shape[1], 16), depth), "the padding")
-        padded = np.full(shape, padding, np.int64)
-        padded[y.pad_before :, x.pad_before :][: y.inputs, : x.inputs] = values
-        return padded
+        inside = np.s_[
+            y.pad_before : y.pad_before + y.inputs, x.pad_before : x.pad_before + x.inputs
+        ]
+
+        def pad(ifm: Values) -> Values:
+            padded = np.full(shape, padding, np.int64)
+            padded[inside] = ifm
+            return padded
+
+        return values.then(pad, max(values.bound, abs(padding)), shape)
+
+    @property
+    def taps(self) -> int:
+        return self.y.taps * self.x.taps
 
     def windows(self, ifm: NDArray[Any]) -> NDArray[Any]:
         """A view with the axes OFM row, OFM column, kernel row, kernel column, channel."""
@@ -102,15 +115,19 @@ def _axis(machine: Machine, outputs: int, axis: str, size: str, before: str, aft
     return Axis(outputs, extent, stride, dilation, *padding)
 
 
-def _read_upscaled(machine: Machine, shape: Shape, pointwise: bool) -> Values:
+def _read_upscaled(machine: Machine, shape: Shape, pointwise: bool) -> Signal:
     height, width, depth = shape
     ifm = FeatureMap(machine, "IFM")
     mode = machine.registers.choice("IFM_UPSCALE")
     if mode == "NONE":
         return ifm.read(shape, pointwise=pointwise)
     stored = ifm.read((divide_up(height, 2), divide_up(width, 2), depth))
-    if mode == "NEAREST":
-        return stored.repeat(2, axis=0).repeat(2, axis=1)[:height, :width]
-    values = np.zeros(shape, np.int64)
-    values[::2, ::2] = stored
-    return values
+
+    def upscale(small: Values) -> Values:
+        if mode == "NEAREST":
+            return small.repeat(2, axis=0).repeat(2, axis=1)[:height, :width]
+        values = np.zeros(shape, np.int64)
+        values[::2, ::2] = small
+        return values
+
+    return stored.then(upscale, shape=shape)

@@ -1,20 +1,29 @@
 """Programs that are loaded once and run on many samples."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
 from oprig_simulators.errors import Fault
-from oprig_simulators.ethosu.commands import decode
+from oprig_simulators.ethosu.commands import decode_folded
+from oprig_simulators.ethosu.extent import fast_scratch_extent
 from oprig_simulators.ethosu.integers import Bytes
-from oprig_simulators.ethosu.interpreter import execute
+from oprig_simulators.ethosu.interpreter import Interpreter, Planned, replay
 from oprig_simulators.ethosu.machine import Machine
 from oprig_simulators.ethosu.memory import Region
 from oprig_simulators.ethosu.network import load
 from oprig_simulators.ethosu.npu import Npu
 
 FAST_SCRATCH_SIZE = 384 * 1024
+
+
+class _Plan(NamedTuple):
+    """A run's steps. Its checks of memory hold for any run that finds the same bytes written."""
+
+    steps: list[Planned]
+    written_before: bytes
+    written_after: bytes
 
 
 class Stream:
@@ -29,11 +38,33 @@ class Stream:
         *,
         fast_scratch_size: int = FAST_SCRATCH_SIZE,
     ) -> None:
-        self._commands = decode(hardware, command_stream)
-        self._setting = hardware, constants, scratch, fast_scratch_size
+        self._hardware = hardware
+        self._commands = decode_folded(hardware, command_stream)
+        self._constants = constants
+        self._scratch = scratch
+        self._fast_scratch_size = fast_scratch_size
+        self._decoded_weights: dict[Hashable, Any] = {}
+        self._plan: _Plan | None = None
+
+    @property
+    def fast_scratch_used(self) -> int:
+        """How many bytes of fast scratch memory the stream needs."""
+        return fast_scratch_extent(self._hardware, self._commands)
 
     def run(self) -> None:
-        execute(Machine(*self._setting), self._commands)
+        scratch = self._scratch
+        written = scratch.written()
+        if self._plan and self._plan.written_before == written:
+            replay(self._plan.steps)
+            scratch.set_written(self._plan.written_after)
+            return
+        # What another stream left here is no constant of this one.
+        scratch.set_written(written)
+        machine = Machine(self._hardware, self._constants, scratch, self._fast_scratch_size)
+        machine.earlier_weights = self._decoded_weights
+        steps = Interpreter(machine, self._commands).run()
+        self._decoded_weights = machine.decoded_weights
+        self._plan = None if steps is None else _Plan(steps, written, scratch.written())
 
 
 class Session:
@@ -67,8 +98,24 @@ class Session:
         ]
 
 
+_LAST: dict[tuple[bytes, int], Session] = {}
+
+
 def run(
     blob: bytes, inputs: Sequence[NDArray[Any]], *, fast_scratch_size: int = FAST_SCRATCH_SIZE
 ) -> list[Bytes]:
-    """Runs a delegate blob once."""
-    return Session(blob, fast_scratch_size=fast_scratch_size).run(inputs)
+    """Runs a delegate blob. The last one stays loaded, for its next sample."""
+    key = bytes(blob), fast_scratch_size
+    # Taken out while it runs, so that two threads never share one.
+    session = _LAST.pop(key, None) or Session(blob, fast_scratch_size=fast_scratch_size)
+    _LAST.clear()
+    outputs = session.run(inputs)
+    _LAST[key] = session
+    return outputs
+
+
+def fast_scratch_used(blob: bytes) -> int:
+    """How many bytes of fast scratch memory a delegate blob needs."""
+    network = load(blob)
+    commands = decode_folded(network.hardware, network.command_stream)
+    return fast_scratch_extent(network.hardware, commands)

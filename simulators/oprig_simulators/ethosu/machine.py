@@ -13,8 +13,11 @@ from oprig_simulators.ethosu.integers import Values
 from oprig_simulators.ethosu.memory import Region, Span
 from oprig_simulators.ethosu.npu import Npu
 from oprig_simulators.ethosu.registers import Registers
+from oprig_simulators.ethosu.signals import Signal
 
 Shape = tuple[int, int, int]
+
+FAST_SCRATCH_REGION = 2
 
 
 class Read(NamedTuple):
@@ -41,19 +44,42 @@ class Machine:
         # What the current operation has read, with those that are chained to it.
         self.reads: list[Read] = []
 
+        # Whether every sample takes the steps of this one: no value has decided an address,
+        # a weight or a branch.
+        self.is_repeatable = True
+
         # The U85 can pass values from one operation to the next without memory.
-        self.chain_buffers: dict[int, NDArray[Any]] = {}
-        self.accumulators: Values | None = None
+        self.chain_buffers: dict[int, tuple[Signal, np.dtype[Any]]] = {}
+        self.accumulators: Signal | None = None
         self.result_flag: bool | None = None
+        self._held: dict[str, Values] = {}
 
         # The stripes of one layer share their weights, and decoding them is slow.
-        self.decoded_weights: dict[Hashable, NDArray[np.int16]] = {}
+        self.decoded_weights: dict[Hashable, Any] = {}
+        # Those of the sample before, for a stream that cannot be planned.
+        self.earlier_weights: dict[Hashable, Any] = {}
 
     def region(self, register: str) -> Region:
         index = self.registers.number(register, "region")
         if index >= len(self.regions):
             raise Fault(f"{register} names region {index}, which the runtime does not map")
         return self.regions[index]
+
+    def consult(self, region: Region, span: Span, what: str) -> NDArray[Any]:
+        """Reads what an operation's step will be built on, such as its weights."""
+        values = region.read(span, what)
+        self.is_repeatable &= region.is_fixed(span)
+        return values
+
+    def hold(self, place: str, values: Signal) -> tuple[Signal, Signal]:
+        """The values as they go into a buffer of the NPU's, and as a later operation finds them."""
+        held = self._held
+
+        def store(computed: Values) -> Values:
+            held[place] = computed
+            return computed
+
+        return values.then(store), values._replace(compute=lambda: held[place])
 
     def end_chain(self) -> None:
         self.reads.clear()
@@ -69,7 +95,6 @@ class Machine:
         digest = hashlib.sha256(repr((self.registers.latest, self.result_flag)).encode())
         for region in (*self.regions[1:], self.internal):
             digest.update(region.data.data)
-        for values in (*self.chain_buffers.values(), self.accumulators):
-            if values is not None:
-                digest.update(values.tobytes())
+        for values in self._held.values():
+            digest.update(values.tobytes())
         return digest.digest()

@@ -1,7 +1,6 @@
 """Memory that knows its bounds, and which of its bytes hold a value."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,11 +11,12 @@ from oprig_simulators.ethosu.integers import Bytes
 MAX_REGION_SIZE = 1 << 30
 
 _BYTE = np.dtype(np.uint8)
-_WRITTEN = 0xFF
+
+# The flags of a byte. A fixed one is a copy of a constant, and so the same for every sample.
+WRITTEN, _FIXED = 1, 2
 
 
-@dataclass(frozen=True)
-class Span:
+class Span(NamedTuple):
     """Elements at regular strides from an address. Strides are in bytes, and may be negative."""
 
     address: int
@@ -53,8 +53,8 @@ class Span:
             return False
         origin = min(start, other_start)
         marks = np.zeros(max(end, other_end) - origin, np.uint8)
-        replace(self, address=self.address - origin).view(marks)[...] = ~self.dtype.type(0)
-        return bool(replace(other, address=other.address - origin).view(marks).any())
+        self._replace(address=self.address - origin).view(marks)[...] = ~self.dtype.type(0)
+        return bool(other._replace(address=other.address - origin).view(marks).any())
 
     def addresses_like(self, other: "Span") -> bool:
         """Whether each element of one is at the same bytes as that element of the other."""
@@ -65,16 +65,20 @@ class Span:
 
         return layout(self) == layout(other)
 
+    def in_each_byte(self, flags: int) -> int:
+        """An element that has these flags in all of its bytes."""
+        return int.from_bytes(bytes([flags]) * self.dtype.itemsize)
+
     def view(self, buffer: Bytes) -> NDArray[Any]:
         return np.ndarray(self.shape, self.dtype, buffer.data, self.address, self.strides)
 
 
 class Region:
-    def __init__(self, name: str, data: Bytes, written: Bytes | None) -> None:
+    def __init__(self, name: str, data: Bytes, flags: Bytes | None) -> None:
         self.name = name
         self.data = data
         # A shadow of `data`, so that one span addresses both. Constants have none.
-        self.written = written
+        self.flags = flags
 
     @classmethod
     def constant(cls, name: str, data: bytes) -> "Region":
@@ -95,54 +99,71 @@ class Region:
             )
 
     def read(self, span: Span, what: str) -> NDArray[Any]:
-        """A view of the elements, valid until the next write."""
+        """A view of the elements, all of which have been written."""
         self.check(span, what)
-        if self.written is not None:
-            unwritten = ~span.view(self.written)
-            if unwritten.any():
-                index = np.unravel_index(np.argmax(unwritten != 0), span.shape)
-                address = span.address + int(np.dot(index, span.strides))
-                raise Fault(f"{what} reads address {address} of {self.name}, which nothing wrote")
+        if self.flags is not None and not self._all_have(WRITTEN, span):
+            wanted = span.in_each_byte(WRITTEN)
+            index = np.unravel_index(
+                np.argmax(span.view(self.flags) & wanted != wanted), span.shape
+            )
+            address = span.address + int(np.dot(index, span.strides))
+            raise Fault(f"{what} reads address {address} of {self.name}, which nothing wrote")
         return span.view(self.data)
 
     def read_bytes(self, address: int, length: int, what: str) -> Bytes:
         return self.read(Span.of_bytes(address, length), what)
 
+    def is_fixed(self, span: Span) -> bool:
+        return self._all_have(_FIXED, span)
+
+    def claim(self, span: Span, what: str) -> NDArray[Any]:
+        """A view for the caller to fill. Its bytes now count as written."""
+        span.view(self._writable(span, what))[...] = span.in_each_byte(WRITTEN)
+        return span.view(self.data)
+
     def write_bytes(self, address: int, data: bytes, what: str) -> None:
-        self.write(Span.of_bytes(address, len(data)), np.frombuffer(data, np.uint8), what)
+        self.claim(Span.of_bytes(address, len(data)), what)[...] = np.frombuffer(data, np.uint8)
+
+    def claim_copy(self, source: "Region", source_span: Span, span: Span) -> tuple[Bytes, Bytes]:
+        """The views to copy to and from. Vela rounds copies up past a tensor's end.
+
+        So gaps may travel along. They stay unwritten, and fault when something uses them.
+        """
+        source.check(source_span, "the source")
+        flags = self._writable(span, "the destination")
+        if source is self and not span.addresses_like(source_span) and span.overlaps(source_span):
+            raise Unsupported("a destination that overlaps the source")
+        if source.flags is None:
+            span.view(flags)[...] = WRITTEN | _FIXED
+        elif source_span.view(source.flags).any():
+            span.view(flags)[...] = source_span.view(source.flags)
+        else:
+            source.read(source_span, "the source")
+        return span.view(self.data), source_span.view(source.data)
+
+    def written(self) -> bytes:
+        """Which bytes hold a value, with a bit for each."""
+        return b"" if self.flags is None else np.packbits(self.flags).tobytes()
+
+    def set_written(self, written: bytes) -> None:
+        assert self.flags is not None
+        self.flags[...] = np.unpackbits(np.frombuffer(written, np.uint8), count=len(self.flags))
 
     def forget(self) -> None:
         """From now on no byte counts as written."""
-        if self.written is not None:
-            self.written.fill(0)
+        if self.flags is not None:
+            self.flags.fill(0)
 
-    def write(self, span: Span, values: NDArray[Any], what: str) -> None:
-        """Stores the low bytes of each value."""
-        written = self._writable(span, what)
-        span.view(self.data)[...] = values
-        span.view(written)[...] = ~span.dtype.type(0)
-
-    def copy_from(self, source: "Region", source_span: Span, span: Span) -> None:
-        """Copies bytes. Vela rounds copies up past a tensor's end, so gaps may travel along.
-
-        They stay unwritten at the destination, and fault when something uses them.
-        """
-        source.check(source_span, "the source")
-        written = self._writable(span, "the destination")
-        if source is self and not span.addresses_like(source_span) and span.overlaps(source_span):
-            raise Unsupported("a destination that overlaps the source")
-        if source.written is None:
-            span.view(written)[...] = _WRITTEN
-        elif source_span.view(source.written).any():
-            span.view(written)[...] = source_span.view(source.written)
-        else:
-            source.read(source_span, "the source")
-        span.view(self.data)[...] = source_span.view(source.data)
+    def _all_have(self, flag: int, span: Span) -> bool:
+        if self.flags is None:
+            return True
+        wanted = span.in_each_byte(flag)
+        return int(np.bitwise_and.reduce(span.view(self.flags), axis=None)) & wanted == wanted
 
     def _writable(self, span: Span, what: str) -> Bytes:
-        if self.written is None:
+        if self.flags is None:
             raise Fault(f"{what} writes to address {span.address} of {self.name}")
         self.check(span, what)
         if span.may_overlap_itself():
             raise Unsupported(f"{what} overlaps itself: shape {span.shape}, strides {span.strides}")
-        return self.written
+        return self.flags

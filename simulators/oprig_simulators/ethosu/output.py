@@ -1,16 +1,16 @@
 """The way from an operation's result to the OFM: accumulators, bias, scale and layout."""
 
-from collections.abc import Callable
-
 import numpy as np
 from numpy.typing import NDArray
 
 from oprig_simulators.errors import Fault, Unsupported
 from oprig_simulators.ethosu.activation import activate
 from oprig_simulators.ethosu.feature_map import FeatureMap
-from oprig_simulators.ethosu.integers import Bytes, Values, require_fit, sign_extend
+from oprig_simulators.ethosu.integers import Bytes, Values, sign_extend
 from oprig_simulators.ethosu.machine import Machine
+from oprig_simulators.ethosu.memory import Span
 from oprig_simulators.ethosu.scaling import Scale
+from oprig_simulators.ethosu.signals import Signal, Step, magnitude
 
 _ACCUMULATOR_BITS = {"I32": 32, "I40": 40, "I48": 48}
 
@@ -24,28 +24,36 @@ _SIZES = ("HEIGHT", "WIDTH", "DEPTH")
 EMPTY = 1 << 60
 
 
-def accumulate(
-    machine: Machine, values: Values, combine: Callable[[Values, Values], Values] = np.add
-) -> None:
+def accumulate(machine: Machine, values: Signal, combine: np.ufunc = np.add) -> Step:
     """Ends a convolution or pooling: the values go through the accumulators to the OFM."""
     registers = machine.registers
     if machine.npu.is_u85:
         start = _initial_accumulators(machine, values)
         if start is not None:
-            values = combine(start, values)
-        machine.accumulators = values
+            values = start.join(values, combine, start.bound + values.bound)
+        values, machine.accumulators = machine.hold("accumulators", values)
     if combine is np.add:
-        require_fit(values, _accumulator_bits(machine), "the accumulators")
+        values = values.fitting(_accumulator_bits(machine), "the accumulators")
     if machine.npu.is_u85 and registers.choice("ACC_FORMAT", "acc_output") == "DISABLE":
         machine.end_chain()
-        return
+        return values.for_effect()
     if combine is not np.add:
-        require_elements(np.abs(values) != EMPTY)
+        values = with_elements(values)
     if registers.choice("OFM_PRECISION", "scale_mode") == "GLOBAL":
-        write_ofm(machine, global_scale(machine).apply(values))
-    else:
-        bias, scale = _channel_scales(machine, values.shape[-1])
-        write_ofm(machine, scale.apply(values + bias))
+        return write_ofm(machine, global_scale(machine).of(values))
+    bias, scale = _channel_scales(machine, values.shape[-1])
+    biased = values.then(lambda sums: sums + bias, values.bound + magnitude(bias))
+    return write_ofm(machine, scale.of(biased))
+
+
+def with_elements(extremes: Signal) -> Signal:
+    """Maxima or minima, each of which has to have met an element."""
+
+    def check(values: Values) -> Values:
+        require_elements(np.abs(values) != EMPTY)
+        return values
+
+    return extremes if extremes.bound < EMPTY else extremes.then(check)
 
 
 def require_elements(has_elements: NDArray[np.bool_]) -> None:
@@ -76,17 +84,37 @@ def ofm_rounding(machine: Machine) -> str:
     return machine.registers.choice(register, "round_mode")
 
 
-def write_ofm(machine: Machine, values: Values) -> None:
-    """Adds the zero point to scaled values, applies the activation and stores them."""
+def to_ofm(machine: Machine, values: Signal) -> Signal:
+    """Adds the zero point to scaled values, and applies the activation."""
     ofm = FeatureMap(machine, "OFM")
-    values = activate(machine, ofm, values + ofm.zero_point)
-    stored = values
+    if zero_point := ofm.zero_point:
+        values = values.then(lambda scaled: scaled + zero_point, values.bound + abs(zero_point))
+    return activate(machine, ofm, values)
+
+
+def write_ofm(machine: Machine, values: Signal) -> Step:
+    values = stored = to_ofm(machine, values)
     if machine.npu.is_u85:
+        values = _as_condition(machine, values)
         stored = _rearrange(machine, values)
-        # Inferred: Vela branches on a condition by making it the last OFM, a lone boolean.
-        is_boolean = values.size == 1 and abs(values.item()) <= 1
-        machine.result_flag = bool(values.item()) if is_boolean else None
-    ofm.write(stored, rearranged=stored is not values)
+    return FeatureMap(machine, "OFM").write(stored, rearranged=stored is not values)
+
+
+def stored_shape(machine: Machine) -> tuple[int, ...]:
+    """The OFM's shape in memory."""
+    sizes = [machine.registers.size(f"OFM_{axis}") for axis in _SIZES]
+    return tuple(sizes[axis] for axis in _stored_order(machine))
+
+
+def _as_condition(machine: Machine, values: Signal) -> Signal:
+    """Inferred: Vela branches on a condition by making it the last OFM, a lone boolean."""
+
+    def set_flag(lone: Values) -> Values:
+        machine.result_flag = bool(lone.item()) if abs(lone.item()) <= 1 else None
+        return lone
+
+    machine.result_flag = None
+    return values.then(set_flag) if values.shape == (1, 1, 1) else values
 
 
 def _accumulator_bits(machine: Machine) -> int:
@@ -95,7 +123,7 @@ def _accumulator_bits(machine: Machine) -> int:
     ]
 
 
-def _initial_accumulators(machine: Machine, values: Values) -> Values | None:
+def _initial_accumulators(machine: Machine, values: Signal) -> Signal | None:
     source = machine.registers.choice("ACC_FORMAT", "acc_input")
     if source == "RESET":
         return None
@@ -146,16 +174,25 @@ def _read_records(machine: Machine, depth: int) -> Bytes:
         length = registers.number(f"{stream}_LENGTH")
         if length < share.size:
             raise Fault(f"{stream}_LENGTH is {length}, too short for {len(share)} channels")
-        data = region.read_bytes(registers.number(f"{stream}_BASE"), share.size, "the scale stream")
-        share[...] = data.reshape(share.shape)
+        span = Span.of_bytes(registers.number(f"{stream}_BASE"), share.size)
+        share[...] = machine.consult(region, span, "the scale stream").reshape(share.shape)
     return records
 
 
-def _rearrange(machine: Machine, values: Values) -> Values:
-    reverse = machine.registers.choice("OFM_PRECISION", "activation_reverse")
+def _stored_order(machine: Machine) -> list[int]:
+    if not machine.npu.is_u85:
+        return [0, 1, 2]
     order = machine.registers.choice("OFM_PRECISION", "activation_transpose")
+    return [_AXES.index(axis) for axis in order]
+
+
+def _rearrange(machine: Machine, values: Signal) -> Signal:
+    reverse = machine.registers.choice("OFM_PRECISION", "activation_reverse")
+    order = _stored_order(machine)
+    if order != sorted(order):
+        if reverse != "NONE":
+            raise Unsupported("an OFM that is both reversed and transposed")
+        return values.then(lambda ofm: ofm.transpose(order), shape=stored_shape(machine))
     if reverse == "NONE":
-        return values if order == _AXES else values.transpose([_AXES.index(axis) for axis in order])
-    if order != _AXES:
-        raise Unsupported("an OFM that is both reversed and transposed")
-    return np.flip(values, _AXES.index(reverse))
+        return values
+    return values.then(lambda ofm: np.flip(ofm, _AXES.index(reverse)))

@@ -1,5 +1,6 @@
 """Builds small TOSA graphs, and runs them both through Vela and on Arm's reference model."""
 
+import contextlib
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 import tosa_serializer as ts
 
-from oprig_simulators import ethosu, tosa_reference
+from oprig_simulators import SimulatorError, ethosu, tosa_reference
 from tools.conformance import vela
 
 _DTYPES = {
@@ -244,7 +245,12 @@ def assert_exact(graph: Graph, outputs: Sequence[Tensor], npu: str, **options: A
     tosa = graph.serialize(outputs)
     wanted = tosa_reference.run(tosa, graph.inputs)
     blob = vela.compile_for(tosa, npu, **options)
-    for got, want in zip(ethosu.run(blob, graph.inputs), wanted, strict=True):
+    # Once as a first sample, and once by the plan that other inputs left.
+    session = ethosu.Session(blob)
+    with contextlib.suppress(SimulatorError):
+        session.run([np.flip(values) for values in graph.inputs])
+    results = [*ethosu.Session(blob).run(graph.inputs), *session.run(graph.inputs)]
+    for got, want in zip(results, [*wanted, *wanted], strict=True):
         # Compared as integers, so that a boolean must be exactly 0 or 1.
         dtype = np.dtype(f"i{want.itemsize}")
         np.testing.assert_array_equal(got.view(dtype).reshape(want.shape), want.view(dtype))

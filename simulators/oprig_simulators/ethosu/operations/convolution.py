@@ -1,8 +1,10 @@
 """OP_CONV and OP_DEPTHWISE.
 
-Products go through BLAS in float64, which is exact: operands have at most 17 bits each, and
-nothing sums enough of them to reach 53.
+Products go through BLAS in floats, which is exact while no sum passes the last integer that they
+hold. In float64 none can: operands have at most 17 bits each, and too few are summed to reach 53.
 """
+
+from typing import Any
 
 import numpy as np
 
@@ -12,51 +14,76 @@ from oprig_simulators.ethosu.integers import Values
 from oprig_simulators.ethosu.kernel import Kernel
 from oprig_simulators.ethosu.machine import Machine
 from oprig_simulators.ethosu.output import accumulate
+from oprig_simulators.ethosu.signals import Signal, Step
 from oprig_simulators.ethosu.weights import read_weights
 
 # Windows are copied out a few rows at a time, since together they can dwarf the IFM.
 _BAND_ELEMENTS = 1 << 20
 
 
-def convolve(machine: Machine) -> None:
+def convolve(machine: Machine) -> Step:
     FeatureMap(machine, "IFM").require_bits(8, 16)
     kernel = Kernel.of(machine)
     ifm = kernel.read_ifm(machine, channelwise=False)
     if machine.npu.is_u85 and machine.registers.number("OP_CONV", "weights_ifm2"):
-        accumulate(machine, _multiply_by_ifm2(machine, kernel, ifm))
-    else:
-        accumulate(machine, _multiply_by_weights(machine, kernel, ifm))
+        return accumulate(machine, _multiply_by_ifm2(machine, kernel, ifm))
+    return accumulate(machine, _multiply_by_weights(machine, kernel, ifm))
 
 
-def convolve_depthwise(machine: Machine) -> None:
+def convolve_depthwise(machine: Machine) -> Step:
     FeatureMap(machine, "IFM").require_bits(8, 16)
     kernel = Kernel.of(machine)
     ifm = kernel.read_ifm(machine, channelwise=True)
-    weights = read_weights(machine, kernel, depthwise=True)[:, :, 0].astype(np.int64)
-    accumulate(machine, np.einsum("hwyxc,yxc->hwc", kernel.windows(ifm), weights))
+    weights, gain = read_weights(machine, kernel, depthwise=True)
+    exact = _exact_float(ifm.bound * gain)
+    factors = weights[:, :, 0].astype(exact)
+
+    def multiply(values: Values) -> Values:
+        windows = kernel.windows(values.astype(exact))
+        return np.asarray(np.einsum("hwyxc,yxc->hwc", windows, factors), np.int64)
+
+    return accumulate(machine, ifm.then(multiply, ifm.bound * gain, ofm_shape(machine)))
 
 
-def _multiply_by_weights(machine: Machine, kernel: Kernel, ifm: Values) -> Values:
-    height, width, depth = ofm_shape(machine)
-    weights = read_weights(machine, kernel, depthwise=False).astype(np.float64).reshape(-1, depth)
-    windows = kernel.windows(ifm.astype(np.float64))
-    sums = np.empty((height, width, depth), np.int64)
-    rows = max(1, _BAND_ELEMENTS // (width * len(weights)))
-    for row in range(0, height, rows):
-        band = np.ascontiguousarray(windows[row : row + rows]).reshape(-1, len(weights))
-        sums[row : row + rows] = (band @ weights).reshape(-1, width, depth)
-    return sums
+def _exact_float(largest_sum: int) -> type[np.floating[Any]]:
+    return np.float32 if largest_sum <= 1 << 24 else np.float64
 
 
-def _multiply_by_ifm2(machine: Machine, kernel: Kernel, ifm: Values) -> Values:
+def _multiply_by_weights(machine: Machine, kernel: Kernel, ifm: Signal) -> Signal:
+    height, width, depth = shape = ofm_shape(machine)
+    weights, gain = read_weights(machine, kernel, depthwise=False)
+    exact = _exact_float(ifm.bound * gain)
+    window_size = weights.size // depth
+    rows = max(1, _BAND_ELEMENTS // (width * window_size))
+
+    def multiply(values: Values) -> Values:
+        # Converted for each sample, as floats would take up to four times the memory.
+        factors = weights.astype(exact, order="C").reshape(window_size, depth)
+        windows = kernel.windows(values.astype(exact))
+        sums = np.empty(shape, np.int64)
+        for row in range(0, height, rows):
+            band = np.ascontiguousarray(windows[row : row + rows]).reshape(-1, window_size)
+            sums[row : row + rows] = (band @ factors).reshape(-1, width, depth)
+        return sums
+
+    return ifm.then(multiply, ifm.bound * gain, shape)
+
+
+def _multiply_by_ifm2(machine: Machine, kernel: Kernel, ifm: Signal) -> Signal:
     """A matrix product for each row. Column n of the IFM2 holds the weights of OFM channel n."""
     if kernel.y.extent > 1 or kernel.x.extent > 1:
         raise Unsupported("weights from the IFM2 with a kernel larger than 1×1")
     machine.registers.require("WEIGHT_FORMAT", "weight_format", "SWD")
     machine.registers.require("WEIGHT_FORMAT", "weight_sparsity", "NONE")
-    height, _, depth = ofm_shape(machine)
+    height, _, depth = shape = ofm_shape(machine)
     ifm2 = FeatureMap(machine, "IFM2")
     ifm2.require_bits(FeatureMap(machine, "IFM").bits)
-    left = kernel.windows(ifm)[:, :, 0, 0].astype(np.float64)
-    right = ifm2.read((height, depth, ifm.shape[2])).astype(np.float64)
-    return np.asarray(left @ right.transpose(0, 2, 1), np.int64)
+    weights = ifm2.read((height, depth, ifm.shape[2]))
+    bound = ifm.bound * weights.bound * ifm.shape[2]
+    exact = _exact_float(bound)
+
+    def multiply(left: Values, right: Values) -> Values:
+        rows = kernel.windows(left)[:, :, 0, 0].astype(exact)
+        return np.asarray(rows @ right.astype(exact).transpose(0, 2, 1), np.int64)
+
+    return ifm.join(weights, multiply, bound, shape)

@@ -6,17 +6,13 @@ from oprig_simulators.errors import Fault, Unsupported
 from oprig_simulators.ethosu.integers import Values
 from oprig_simulators.ethosu.machine import Machine
 from oprig_simulators.ethosu.memory import Region, Span
+from oprig_simulators.ethosu.signals import Step
 
 _INDEX = np.dtype("<i4")
 
 
-def transfer(machine: Machine) -> None:
-    registers = machine.registers
-    length = registers.number("DMA0_LEN")
-    if length == 0:
-        raise Unsupported("a DMA0_LEN of 0")
-    planes, rows = _counts(machine)
-    shape = planes, rows, length
+def transfer(machine: Machine) -> Step:
+    planes, rows, length = shape = _shape(machine)
     machine.check_size(shape, "the transfer")
     source, destination = _region(machine, "SRC"), _region(machine, "DST")
     source_span, destination_span = _span(machine, "SRC", shape), _span(machine, "DST", shape)
@@ -29,13 +25,30 @@ def transfer(machine: Machine) -> None:
         indices = _read_indices(machine, planes, rows)
         source_rows = _row_addresses(machine, "SRC", source_span, indices)
         destination_rows = _row_addresses(machine, "DST", destination_span, indices)
-        _copy_rows(source, source_rows, destination, destination_rows, length)
+        copies = [
+            destination.claim_copy(source, Span.of_bytes(start, length), Span.of_bytes(to, length))
+            for start, to in zip(source_rows, destination_rows, strict=True)
+        ]
     else:
-        destination.copy_from(source, source_span, destination_span)
+        copies = [destination.claim_copy(source, source_span, destination_span)]
 
     if destination is machine.internal:
         start, end = (address - machine.npu.lut_address for address in destination_span.bounds())
         machine.overlaid_tables.difference_update(range(start, end))
+
+    def copy() -> None:
+        for target, values in copies:
+            target[...] = values
+
+    return copy
+
+
+def destination_of(machine: Machine) -> Span:
+    """All that the transfer may write, whatever its indices are."""
+    planes, rows, length = _shape(machine)
+    if _is_indexed(machine, "DST"):
+        rows = machine.registers.number("DMA0_IDX_MAX") + 1
+    return _span(machine, "DST", (planes, rows, length))
 
 
 def _region(machine: Machine, side: str) -> Region:
@@ -60,13 +73,16 @@ def _dimensions(machine: Machine) -> int:
     return 1
 
 
-def _counts(machine: Machine) -> tuple[int, int]:
+def _shape(machine: Machine) -> tuple[int, int, int]:
+    length = machine.registers.number("DMA0_LEN")
+    if length == 0:
+        raise Unsupported("a DMA0_LEN of 0")
     dimensions = _dimensions(machine)
     planes = machine.registers.number("DMA0_SIZE1") if dimensions > 2 else 1
     rows = machine.registers.number("DMA0_SIZE0") if dimensions > 1 else 1
     if planes * rows == 0:
         raise Unsupported("a DMA0_SIZE0 or DMA0_SIZE1 of 0")
-    return planes, rows
+    return planes, rows, length
 
 
 def _is_indexed(machine: Machine, side: str) -> bool:
@@ -90,7 +106,8 @@ def _read_indices(machine: Machine, planes: int, rows: int) -> Values:
     skip = registers.stride("DMA0_IDX_SKIP1") if planes > 1 else 0
     strides = rows * _INDEX.itemsize + skip, _INDEX.itemsize
     span = Span(registers.number("DMA0_IDX"), (planes, rows), strides, _INDEX)
-    indices = machine.region("DMA0_IDX_REGION").read(span, "the index list").astype(np.int64)
+    region = machine.region("DMA0_IDX_REGION")
+    indices = machine.consult(region, span, "the index list").astype(np.int64)
     limit = registers.number("DMA0_IDX_MAX")
     for index in (indices.min(), indices.max()):
         if not 0 <= index <= limit:
@@ -108,10 +125,3 @@ def _row_addresses(machine: Machine, side: str, span: Span, indices: Values) -> 
         span.address + plane * plane_stride + row * row_stride
         for plane, row in zip(planes.ravel().tolist(), rows.ravel().tolist(), strict=True)
     ]
-
-
-def _copy_rows(
-    source: Region, sources: list[int], destination: Region, destinations: list[int], length: int
-) -> None:
-    for start, target in zip(sources, destinations, strict=True):
-        destination.copy_from(source, Span.of_bytes(start, length), Span.of_bytes(target, length))

@@ -6,7 +6,6 @@ import numpy as np
 
 from oprig_simulators.errors import Unsupported
 from oprig_simulators.ethosu.feature_map import FeatureMap, ofm_shape
-from oprig_simulators.ethosu.integers import Values
 from oprig_simulators.ethosu.kernel import Kernel
 from oprig_simulators.ethosu.machine import Machine
 from oprig_simulators.ethosu.output import (
@@ -15,53 +14,63 @@ from oprig_simulators.ethosu.output import (
     global_scale,
     require_elements,
     require_plain_accumulators,
+    with_elements,
     write_ofm,
 )
 from oprig_simulators.ethosu.scaling import Scale
+from oprig_simulators.ethosu.signals import Signal, Step
 
 _KERNEL_AXES = (2, 3)
 
 
-def pool(machine: Machine) -> None:
+def pool(machine: Machine) -> Step:
     kernel = Kernel.of(machine)
     if kernel.y.dilation > 1 or kernel.x.dilation > 1:
         raise Unsupported("a dilated pooling kernel")
-    _MODES[machine.registers.choice("OP_POOL")](machine, kernel)
+    return _MODES[machine.registers.choice("OP_POOL")](machine, kernel)
 
 
-def _windows(machine: Machine, kernel: Kernel, padding: int = 0) -> Values:
+def _read(machine: Machine, kernel: Kernel, padding: int = 0) -> Signal:
     # Only the U85's minimum and maximum take words.
     widths = (8, 16, 32) if padding and machine.npu.is_u85 else (8, 16)
     FeatureMap(machine, "IFM").require_bits(*widths)
     if padding:
         machine.registers.require("IFM_UPSCALE", "mode", "NONE", "NEAREST")
-    return kernel.windows(kernel.read_ifm(machine, channelwise=True, padding=padding))
+    return kernel.read_ifm(machine, channelwise=True, padding=padding)
 
 
-def _max(machine: Machine, kernel: Kernel) -> None:
-    largest = _windows(machine, kernel, -EMPTY).max(_KERNEL_AXES)
+def _reduce(kernel: Kernel, ifm: Signal, combine: np.ufunc) -> Signal:
+    shape = kernel.y.outputs, kernel.x.outputs, ifm.shape[2]
+    if kernel.taps == 1 and ifm.shape == shape:
+        return ifm
+    bound = ifm.bound * kernel.taps if combine is np.add else ifm.bound
+    return ifm.then(
+        lambda values: combine.reduce(kernel.windows(values), _KERNEL_AXES), bound, shape
+    )
+
+
+def _max(machine: Machine, kernel: Kernel) -> Step:
+    largest = _reduce(kernel, _read(machine, kernel, -EMPTY), np.maximum)
     if machine.npu.is_u85:
-        accumulate(machine, largest, np.maximum)
-    else:
-        # Inferred: the U55 and U65 do not scale a maximum.
-        require_plain_accumulators(machine)
-        require_elements(largest != -EMPTY)
-        write_ofm(machine, largest)
+        return accumulate(machine, largest, np.maximum)
+    # Inferred: the U55 and U65 do not scale a maximum.
+    require_plain_accumulators(machine)
+    return write_ofm(machine, with_elements(largest))
 
 
-def _min(machine: Machine, kernel: Kernel) -> None:
-    accumulate(machine, _windows(machine, kernel, EMPTY).min(_KERNEL_AXES), np.minimum)
+def _min(machine: Machine, kernel: Kernel) -> Step:
+    smallest = _reduce(kernel, _read(machine, kernel, EMPTY), np.minimum)
+    return accumulate(machine, smallest, np.minimum)
 
 
-def _sum(machine: Machine, kernel: Kernel) -> None:
-    accumulate(machine, _windows(machine, kernel).sum(_KERNEL_AXES))
+def _sum(machine: Machine, kernel: Kernel) -> Step:
+    return accumulate(machine, _reduce(kernel, _read(machine, kernel), np.add))
 
 
-def _average(machine: Machine, kernel: Kernel) -> None:
+def _average(machine: Machine, kernel: Kernel) -> Step:
     if not machine.npu.is_u85 and not kernel.is_padded:
         # Every window is the same size, so Vela puts the division in the OFM scale.
-        _sum(machine, kernel)
-        return
+        return _sum(machine, kernel)
     require_plain_accumulators(machine)
     if max(kernel.y.extent, kernel.x.extent) > 8:
         raise Unsupported("the NPU's own division for a kernel larger than 8×8")
@@ -71,27 +80,31 @@ def _average(machine: Machine, kernel: Kernel) -> None:
     )
     if scaled and not global_scale(machine).is_identity:
         raise Unsupported("an OFM scale after the NPU's own division")
-    sums = _windows(machine, kernel).sum(_KERNEL_AXES)
+    sums = _reduce(kernel, _read(machine, kernel), np.add)
     counts = np.outer(kernel.y.unpadded_taps(), kernel.x.unpadded_taps())[:, :, np.newaxis]
     require_elements(counts > 0)
     # Inferred: halves round away from zero, as in the TOSA and TFLite operators that use this.
-    write_ofm(machine, np.sign(sums) * ((2 * np.abs(sums) + counts) // (2 * counts)))
+    means = sums.then(lambda x: np.sign(x) * ((2 * np.abs(x) + counts) // (2 * counts)))
+    return write_ofm(machine, means)
 
 
-def _reduce_sum(machine: Machine, kernel: Kernel) -> None:
+def _reduce_sum(machine: Machine, kernel: Kernel) -> Step:
     FeatureMap(machine, "IFM").require_bits(8, 16, 32)
     if ofm_shape(machine)[2] != 1:
         raise Unsupported("a sum over channels into more than one channel")
     ifm = kernel.read_ifm(machine, channelwise=False)
-    accumulate(machine, kernel.windows(ifm.sum(2, keepdims=True)).sum(_KERNEL_AXES))
+    height, width, depth = ifm.shape
+    sums = ifm.then(lambda x: x.sum(2, keepdims=True), ifm.bound * depth, (height, width, 1))
+    return accumulate(machine, _reduce(kernel, sums, np.add))
 
 
-def _none(machine: Machine, kernel: Kernel) -> None:
+def _none(machine: Machine, kernel: Kernel) -> Step:
     """Reads no IFM. It passes on what the accumulators start with."""
-    accumulate(machine, np.zeros(ofm_shape(machine), np.int64))
+    shape = ofm_shape(machine)
+    return accumulate(machine, Signal(lambda: np.zeros(shape, np.int64), shape, 0))
 
 
-def _argmax(machine: Machine, kernel: Kernel) -> None:
+def _argmax(machine: Machine, kernel: Kernel) -> Step:
     along_x = machine.registers.choice("OP_POOL") == "ARGMAX_X"
     across = kernel.y if along_x else kernel.x
     if across.extent > 1 or kernel.is_padded:
@@ -102,11 +115,15 @@ def _argmax(machine: Machine, kernel: Kernel) -> None:
     if global_scale(machine) != Scale(1, 16, "TRUNCATE_TO_LOWER"):
         raise Unsupported("an OFM scale that does more than extract the index")
     FeatureMap(machine, "IFM").require_bits(8, 16)
-    windows = _windows(machine, kernel, -EMPTY)
-    write_ofm(machine, windows.squeeze(2 if along_x else 3).argmax(2))
+    indices = _read(machine, kernel, -EMPTY).then(
+        lambda values: kernel.windows(values).squeeze(2 if along_x else 3).argmax(2),
+        kernel.taps,
+        ofm_shape(machine),
+    )
+    return write_ofm(machine, indices)
 
 
-_MODES: dict[str, Callable[[Machine, Kernel], None]] = {
+_MODES: dict[str, Callable[[Machine, Kernel], Step]] = {
     "MAX": _max,
     "MIN": _min,
     "SUM": _sum,

@@ -10,6 +10,7 @@ from oprig_simulators.ethosu.integers import Values, sign_extend
 from oprig_simulators.ethosu.machine import Machine
 from oprig_simulators.ethosu.output import global_scale, require_plain_accumulators, write_ofm
 from oprig_simulators.ethosu.registers import Registers
+from oprig_simulators.ethosu.signals import Step
 
 # Vela adds this to the OFM shift of every resize.
 _FRACTION_BITS = 16
@@ -33,7 +34,7 @@ class _Samples:
         return before * (self.unit - distance) + after * distance
 
 
-def resize(machine: Machine) -> None:
+def resize(machine: Machine) -> Step:
     registers = machine.registers
     mode = registers.require("OP_RESIZE", "resize_mode", "BILINEAR", "NEAREST")
     registers.require("IFM_UPSCALE", "mode", "NONE")
@@ -51,16 +52,22 @@ def resize(machine: Machine) -> None:
     ifm = FeatureMap(machine, "IFM")
     ifm.require_bits(8, 16)
     # The kernel registers hold the IFM's size.
-    values = ifm.read((registers.size("KERNEL_HEIGHT"), registers.size("KERNEL_WIDTH"), depth))
+    source = ifm.read((registers.size("KERNEL_HEIGHT"), registers.size("KERNEL_WIDTH"), depth))
     along = {
         0: _samples(registers, "Y", "HEIGHT", height),
         1: _samples(registers, "X", "WIDTH", width),
     }
     # The axis that grows least goes first, which keeps the intermediate small.
-    for axis in sorted(along, key=lambda axis: len(along[axis].before) / values.shape[axis]):
-        sample = along[axis].linear if mode == "BILINEAR" else along[axis].nearest
-        values = sample(values, axis)
-    write_ofm(machine, scale.apply(values << _FRACTION_BITS))
+    axes = sorted(along, key=lambda axis: len(along[axis].before) / source.shape[axis])
+
+    def interpolate(values: Values) -> Values:
+        for axis in axes:
+            sample = along[axis].linear if mode == "BILINEAR" else along[axis].nearest
+            values = sample(values, axis)
+        return values << _FRACTION_BITS
+
+    bound = source.bound * along[0].unit * along[1].unit << _FRACTION_BITS
+    return write_ofm(machine, scale.of(source.then(interpolate, bound, (height, width, depth))))
 
 
 def _samples(registers: Registers, axis: str, size: str, outputs: int) -> _Samples:

@@ -1,11 +1,14 @@
 """Fetches an operation's weight streams, decodes them and puts their channels together."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from oprig_simulators.errors import Fault
 from oprig_simulators.ethosu.integers import round_up
 from oprig_simulators.ethosu.kernel import Kernel
 from oprig_simulators.ethosu.machine import Machine
+from oprig_simulators.ethosu.memory import Span
 from oprig_simulators.ethosu.weights import fast_codec, standard_codec
 from oprig_simulators.ethosu.weights.order import Order, Weights, weight_order
 
@@ -15,8 +18,14 @@ _STREAMS = ("WEIGHT", "WEIGHT1", "WEIGHT2", "WEIGHT3")
 _U85_INTERLEAVE = 4
 
 
-def read_weights(machine: Machine, kernel: Kernel, *, depthwise: bool) -> Weights:
-    """The weights, with the axes kernel row, kernel column, IFM channel, OFM channel."""
+class Filter(NamedTuple):
+    weights: Weights
+    """With the axes kernel row, kernel column, IFM channel, OFM channel."""
+    gain: int
+    """The largest sum of one OFM channel's magnitudes."""
+
+
+def read_weights(machine: Machine, kernel: Kernel, *, depthwise: bool) -> Filter:
     npu = machine.npu
     # Whether a global scale comes with the stream's biases is unknown: Vela never asks for one.
     machine.registers.require("OFM_PRECISION", "scale_mode", "PER_CHANNEL")
@@ -24,14 +33,19 @@ def read_weights(machine: Machine, kernel: Kernel, *, depthwise: bool) -> Weight
     fast = npu.is_u85 and machine.registers.choice("WEIGHT_FORMAT", "weight_format") == "FWD"
     streams = tuple(_fetch(machine, name) for name in _STREAMS[: 1 if fast else npu.weight_streams])
     key = order, fast, streams
-    if key not in machine.decoded_weights:
+    if key in machine.earlier_weights:
+        machine.decoded_weights[key] = machine.earlier_weights[key]
+    elif key not in machine.decoded_weights:
         if fast:
             decoded = _deal_out(order, npu.weight_streams, streams[0])
         else:
             decoded = [standard_codec.decode(stream) for stream in streams]
         merge = _merge_decoders if npu.is_u85 else _merge_cores
-        machine.decoded_weights[key] = merge(order, decoded)
-    return machine.decoded_weights[key]
+        weights = merge(order, decoded)
+        gain = int(np.abs(weights).sum((0, 1, 2), np.int64).max())
+        machine.decoded_weights[key] = Filter(weights, gain)
+    found: Filter = machine.decoded_weights[key]
+    return found
 
 
 def _fetch(machine: Machine, name: str) -> bytes:
@@ -42,7 +56,7 @@ def _fetch(machine: Machine, name: str) -> bytes:
     if address % 16 or length % 16:
         raise Fault(f"{name}_BASE {address} and {name}_LENGTH {length} must be multiples of 16")
     region = machine.region("WEIGHT_REGION")
-    return region.read_bytes(address, length, "the weight stream").tobytes()
+    return machine.consult(region, Span.of_bytes(address, length), "the weight stream").tobytes()
 
 
 def _deal_out(order: Order, decoders: int, stream: bytes) -> list[Weights]:
@@ -64,6 +78,8 @@ def _decoder_share(order: Order, decoders: int) -> Order:
 def _merge_decoders(order: Order, streams: list[Weights]) -> Weights:
     share = _decoder_share(order, len(streams))
     parts = [share.arrange(stream) for stream in streams]
+    if len(parts) == 1:
+        return parts[0][..., : order.ofm_depth]
     leading = parts[0].shape[:3]
     merged: Weights = np.stack(
         [part.reshape(*leading, -1, _U85_INTERLEAVE) for part in parts], axis=4
@@ -73,6 +89,8 @@ def _merge_decoders(order: Order, streams: list[Weights]) -> Weights:
 
 def _merge_cores(order: Order, streams: list[Weights]) -> Weights:
     cores = len(streams)
+    if cores == 1:
+        return order.arrange(streams[0])
     parts = [
         order.for_channels(
             len(range(core, order.ofm_depth, cores)),

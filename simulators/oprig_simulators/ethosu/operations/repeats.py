@@ -1,0 +1,115 @@
+"""Runs thousands of tiny copies as one. The U55 and U65 transpose a large tensor with them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oprig_simulators.ethosu.commands import Repeats
+from oprig_simulators.ethosu.feature_map import FeatureMap, ofm_shape
+from oprig_simulators.ethosu.integers import Bytes, Values
+from oprig_simulators.ethosu.kernel import Kernel
+from oprig_simulators.ethosu.machine import Machine
+from oprig_simulators.ethosu.memory import WRITTEN, Region, Span
+from oprig_simulators.ethosu.output import global_scale, to_ofm
+from oprig_simulators.ethosu.signals import Signal, Step
+
+
+@dataclass(frozen=True)
+class _Blocks:
+    """One feature map at many addresses."""
+
+    region: Region
+    # At the lowest of them.
+    span: Span
+    # How many elements further each starts.
+    places: Values
+
+    @classmethod
+    def at(cls, addresses: Values, feature_map: FeatureMap) -> "_Blocks | None":
+        """None where one is in several parts, is misaligned, or reaches outside its region."""
+        machine = feature_map.machine
+        region = machine.region(f"{feature_map.name}_REGION")
+        (_, span), *other_parts = feature_map.spans(ofm_shape(machine))
+        if other_parts or (addresses % feature_map.alignment).any():
+            return None
+        lowest = int(addresses.min())
+        places = (addresses - lowest) // span.dtype.itemsize
+        blocks = cls(region, span._replace(address=lowest), places)
+        start, end = blocks.every_place.bounds()
+        return blocks if start >= 0 and end <= len(region.data) else None
+
+    @property
+    def every_place(self) -> Span:
+        address, shape, strides, dtype = self.span
+        count = int(self.places.max()) + 1
+        return Span(address, (count, *shape), (dtype.itemsize, *strides), dtype)
+
+    def view(self, buffer: Bytes) -> NDArray[Any]:
+        """Indexed with `places`, it gives the blocks."""
+        return self.every_place.view(buffer)
+
+    def are_written(self) -> bool:
+        if self.region.flags is None:
+            return True
+        wanted = self.span.in_each_byte(WRITTEN)
+        return bool((self.view(self.region.flags)[self.places] & wanted == wanted).all())
+
+    def numbered(self) -> Values:
+        """The address of each element, counted in elements."""
+        address, shape, strides, dtype = self.span
+        within = np.tensordot(strides, np.indices(shape), 1).ravel() + address
+        return np.add.outer(self.places, within // dtype.itemsize).ravel()
+
+
+def all_at_once(machine: Machine, repeats: Repeats) -> Step | None:
+    """None where they may not be merged, or one of them may be wrong: then each runs by itself.
+
+    The operation has just run with the same registers, so only the addresses are left to check.
+    """
+    ifm, ofm = FeatureMap(machine, "IFM"), FeatureMap(machine, "OFM")
+    if not _is_pointwise(machine) or ifm.bits != ofm.bits:
+        return None
+    sources, targets = _Blocks.at(repeats.sources, ifm), _Blocks.at(repeats.targets, ofm)
+    if not sources or not targets or not _are_independent(sources, targets):
+        return None
+    if not sources.are_written():
+        return None
+    assert targets.region.flags is not None
+    targets.view(targets.region.flags)[targets.places] = targets.span.in_each_byte(WRITTEN)
+
+    source, target = sources.view(sources.region.data), targets.view(targets.region.data)
+    shape = len(sources.places), *sources.span.shape
+    stored = Signal(lambda: source[sources.places].astype(np.int64), shape, 1 << ifm.bits)
+    compute = to_ofm(machine, global_scale(machine).of(ifm.less_zero_point(stored))).compute
+
+    def step() -> None:
+        target[targets.places] = compute().reshape(-1, *targets.span.shape)
+
+    return step
+
+
+def _is_pointwise(machine: Machine) -> bool:
+    """Whether each element is only scaled and clipped, which no value can make fail."""
+    registers, kernel = machine.registers, Kernel.of(machine)
+    return (
+        all(axis.extent == axis.stride == 1 for axis in (kernel.y, kernel.x))
+        and not kernel.is_padded
+        and registers.choice("OP_POOL") == "AVERAGE"
+        and registers.choice("IFM_UPSCALE") == "NONE"
+        and registers.choice("OFM_PRECISION", "scale_mode") == "GLOBAL"
+        and registers.choice("ACTIVATION", "activation_function") == "RELU"
+    )
+
+
+def _are_independent(sources: _Blocks, targets: _Blocks) -> bool:
+    """Whether no element is written twice, or both read and written."""
+    written = np.sort(targets.numbered())
+    if (written[1:] == written[:-1]).any():
+        return False
+    start, end = sources.every_place.bounds()
+    size = targets.span.dtype.itemsize
+    if sources.region is not targets.region or end <= written[0] * size:
+        return True
+    return bool(start > written[-1] * size) or not np.isin(sources.numbered(), written).any()
