@@ -85,7 +85,7 @@ def in_running(patch, fields):
         bit = np.uint8(1 if fields["graph"][-1]["op"] in ("gt", "lt") else 0x20)
         return [np.concatenate([output[:-1], output[-1:] ^ bit]) for output in outputs]
 
-    after(patch, ethosu, "run", flipped)
+    after(patch, ethosu.Session, "run", flipped)
 
 
 STAGES = {
@@ -149,7 +149,7 @@ def test_a_steady_step_on_the_device_is_a_mismatch(monkeypatch, job):
     def raised(outputs):
         return [(output.view(np.int8).clip(max=126) + 1).view(np.uint8) for output in outputs]
 
-    after(monkeypatch, ethosu, "run", raised)
+    after(monkeypatch, ethosu.Session, "run", raised)
     result = result_of(job)
     assert (result.cause, result.blame) == ("mismatch", "after_lowering")
     assert "off by a steady +1 steps" in result.message

@@ -74,4 +74,4 @@ class Signal(NamedTuple):
 
 
 def magnitude(values: Values) -> int:
-    return max(int(values.max()), -int(values.min()))
+    return max(int(values.max(initial=0)), -int(values.min(initial=0)))

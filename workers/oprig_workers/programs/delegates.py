@@ -55,8 +55,8 @@ def run_tosa(simulator: RunTosa, blob: bytes, arguments: Sequence[Array]) -> Non
         fill(sink, output.tobytes())
 
 
-def run_ethos_u(blob: bytes, arguments: Sequence[Array], fast_scratch: int) -> None:
-    stream = ethosu.load(blob)
+def run_ethos_u(session: ethosu.Session, arguments: Sequence[Array]) -> None:
+    stream = session.network
     sources, sinks = split_arguments(arguments, len(stream.inputs), len(stream.outputs))
     for index, (array, wanted) in enumerate(zip(sources, stream.inputs, strict=True)):
         if array.dtype.name not in ETHOS_U_INPUTS:
@@ -66,7 +66,7 @@ def run_ethos_u(blob: bytes, arguments: Sequence[Array], fast_scratch: int) -> N
                 f"input {index} of the delegate is {described(array)}, but Vela planned "
                 f"{list(wanted.shape)} with elements of {wanted.element_size} bytes"
             )
-    outputs = ethosu.run(blob, sources, fast_scratch_size=fast_scratch)
+    outputs = session.run(sources)
     for index, (sink, planned) in enumerate(zip(sinks, stream.outputs, strict=True)):
         fill(sink, copied_out(outputs[index], planned, sink, index).tobytes())
 

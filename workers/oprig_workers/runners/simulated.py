@@ -1,7 +1,7 @@
 """The runners that walk a program on the host, and give its delegates to a simulator."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from oprig.job.targets import Executed, Family, served_by
 from oprig_simulators import SimulatorError, Unsupported, ethosu, tosa, tosa_reference
@@ -41,17 +41,25 @@ class Simulated:
 class _Simulators:
     runner: Simulated
     launch: Launch
+    sessions: dict[Delegate, ethosu.Session] = field(default_factory=dict)
+    """Each keeps the plan of its command stream from one sample to the next."""
 
     def count_inputs(self, delegate: Delegate) -> int:
         graph = self._graph_of(delegate)
-        return len((ethosu.load(delegate.blob) if graph is None else load_tosa(graph)).inputs)
+        return len((self._session(delegate).network if graph is None else load_tosa(graph)).inputs)
 
     def run(self, delegate: Delegate, arguments: Sequence[Array]) -> None:
         if (graph := self._graph_of(delegate)) is not None:
             run_tosa(self.runner.tosa_simulator, graph, arguments)
         else:
+            run_ethos_u(self._session(delegate), arguments)
+
+    def _session(self, delegate: Delegate) -> ethosu.Session:
+        if delegate not in self.sessions:
             assert self.launch.memory is not None
-            run_ethos_u(delegate.blob, arguments, self.launch.memory.fast_scratch)
+            size = self.launch.memory.fast_scratch
+            self.sessions[delegate] = ethosu.Session(delegate.blob, fast_scratch_size=size)
+        return self.sessions[delegate]
 
     def _graph_of(self, delegate: Delegate) -> bytes | None:
         if delegate.backend == "TOSABackend":
