@@ -55,6 +55,8 @@ def header(contents: Contents) -> str:
     ]
     if method := contents.summary.method:
         lines.append(f"#define OPRIG_METHOD {_string(method)}")
+    if arena := contents.summary.arena_bytes:
+        lines.append(f"#define OPRIG_TENSOR_ARENA_SIZE {arena} /* an estimate */")
     for tensor in contents.tensors:
         lines += ["", *_declare(tensor)]
     for side, tensors in (("input", contents.inputs), ("output", contents.outputs)):

@@ -35,6 +35,8 @@ class ProgramSummary(Answer):
     outputs: list[End]
     kernels: list[str]
     """Those that the firmware must link, each once."""
+    arena_bytes: int | None = None
+    """For a `.tflite`, an estimate of the size that its tensor arena needs."""
 
 
 class MemoryPart(Answer):

@@ -25,6 +25,8 @@ def program_details(job: JobRecord) -> list[str]:
         lines += [f"input {n}: {describe_end(end)}" for n, end in enumerate(program.inputs)]
         lines += [f"output {n}: {describe_end(end)}" for n, end in enumerate(program.outputs)]
         lines += [f"kernels to link: {kernels_to_link(program)}"]
+        if program.arena_bytes:
+            lines.append(f"tensor arena: about {program.arena_bytes:,} bytes")
     for kind, total in _totals(memory).items() if memory else ():
         assert memory is not None
         parts = (part for part in memory.parts if part.memory == kind)

@@ -9,7 +9,7 @@ from oprig.rules.verdict import Finding
 
 TITLES: dict[MemoryKind, str] = {"sram": "SRAM", "dram": "DRAM", "flash": "flash"}
 PROGRAM, PLANNED, SCRATCH, FAST_SCRATCH = "program", "planned buffers", "scratch", "fast scratch"
-ARENA, OWN_ENDS = "tensor arena", "inputs and outputs"
+ARENA, TABLES, OWN_ENDS = "tensor arena", "interpreter's tables", "inputs and outputs"
 
 
 def check_board(job: Job, memory: MemoryUse, program: ProgramSummary) -> Iterator[Finding]:

@@ -14,7 +14,6 @@ from oprig.rules.verdict import decide, root_cause
 from oprig.spelling import in_yaml
 from oprig_workers.cases.arrays import Array
 from oprig_workers.cases.case import Case, build_case
-from oprig_workers.compiling.failures import compiler_failures
 from oprig_workers.compiling.quantizing import quantize
 from oprig_workers.explaining.ranges import Ranges
 from oprig_workers.explaining.remedies import Signs
@@ -22,6 +21,7 @@ from oprig_workers.judging import accuracy
 from oprig_workers.judging.quantization import quantization_error, together
 from oprig_workers.judging.reference import Reference
 from oprig_workers.messages.facts import Facts
+from oprig_workers.messages.failures import compiler_failures
 from oprig_workers.messages.stop import Stop
 from oprig_workers.pipeline.bench import Bench
 from oprig_workers.pipeline.cache import key_of

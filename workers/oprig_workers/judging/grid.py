@@ -1,5 +1,6 @@
 """The values that a quantized output can take."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,10 +18,11 @@ class Grid(NamedTuple):
     def of_dtype(cls, dtype: np.dtype[Any], scale: float = 1.0, zero_point: int = 0) -> "Grid":
         return cls(scale, zero_point, int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
 
-    def quantize(self, values: Array, dtype: np.dtype[Any]) -> Array:
-        """In float32 and with ties to even, as PyTorch and ExecuTorch do."""
+    def quantize(
+        self, values: Array, dtype: np.dtype[Any], in_steps: Callable[[Array, float], Array]
+    ) -> Array:
         with np.errstate(over="ignore"):
-            steps = np.rint(values.astype(np.float32) * np.float32(1 / self.scale))
+            steps = in_steps(values.astype(np.float32), self.scale)
         whole = np.nan_to_num(steps.astype(np.float64)) + self.zero_point
         return np.asarray(whole.clip(self.minimum, self.maximum), dtype)
 

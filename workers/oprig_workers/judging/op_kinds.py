@@ -12,10 +12,16 @@ _CASTS_AND_CONSTANTS = """
     arange empty full full_like ones ones_like scalar_tensor zeros zeros_like _empty_dim_order _to
     _to_dim_order
 """
+# TFLite's ops that move values, cast them, keep state or steer.
+_FREE_IN_TFLITE = """
+    ASSIGN_VARIABLE BROADCAST_TO CALL_ONCE CAST CONCATENATION DEPTH_TO_SPACE EXPAND_DIMS FILL IF
+    READ_VARIABLE RESHAPE REVERSE_V2 SHAPE SLICE SPACE_TO_DEPTH SPLIT SPLIT_V SQUEEZE STRIDED_SLICE
+    PACK TILE TRANSPOSE UNPACK VAR_HANDLE WHILE ZEROS_LIKE
+"""
 MOVES = frozenset(_MOVES.split())
 LOOKUPS = frozenset(_LOOKUPS.split())
-BOUNDARIES = ("quantize_per_", "dequantize_per_")
-FREE = MOVES | frozenset(_CASTS_AND_CONSTANTS.split())
+BOUNDARIES = ("quantize_per_", "dequantize_per_", "QUANTIZE", "DEQUANTIZE")
+FREE = MOVES | frozenset((_CASTS_AND_CONSTANTS + _FREE_IN_TFLITE).split())
 
 
 def keeps_values(op: str) -> bool:

@@ -27,13 +27,15 @@ from oprig.rules.verdict import Finding, conclude
 
 
 class Facts(BaseModel):
-    """Apart from `findings` and `success`, the fields are those of a result."""
+    """Apart from `findings`, `success` and `located`, the fields are those of a result."""
 
     model_config = ConfigDict(frozen=True)
 
     findings: list[Finding] = []
     success: str = ""
     """What was checked, for the message of a job with no finding."""
+    located: str = ""
+    """Where a mismatch begins, for its message."""
     notes: list[str] = []
     timings: dict[str, float] = {}
     artifacts: dict[str, str] = {}
@@ -70,5 +72,12 @@ class Facts(BaseModel):
     def conclude(self, job: Job, versions: dict[str, str]) -> Result:
         # A pass has to be earned: it is never what is left when nothing was said.
         silence = [] if self.success else [Finding("internal", "the job stopped, and said nothing")]
-        details: dict[str, Any] = dict(self) | {"findings": self.findings or silence}
+        findings = [
+            Finding(
+                cause, message + f"; {self.located}" * bool(self.located and cause == "mismatch")
+            )
+            for cause, message in self.findings
+        ]
+        details: dict[str, Any] = dict(self) | {"findings": findings or silence}
+        del details["located"]
         return conclude(job, **details, versions=versions)

@@ -37,9 +37,9 @@ def mark() -> int:
     return os.fstat(2).st_size
 
 
-def since(start: int) -> str:
+def since(start: int, most: int = TAIL_BYTES) -> str:
     end = mark()
-    start = max(start, end - TAIL_BYTES)
+    start = max(start, end - most)
     return os.pread(2, end - start, start).decode(errors="replace") if end > start else ""
 
 

@@ -10,12 +10,12 @@ from oprig.rules.verdict import Finding
 from oprig_workers.cases.case import Case
 from oprig_workers.compiling.backends import BACKENDS
 from oprig_workers.compiling.build import Compiled
-from oprig_workers.compiling.failures import compiler_failures
 from oprig_workers.compiling.lowering import lower
 from oprig_workers.compiling.quantizing import as_quantized, quantize
 from oprig_workers.judging.expectations import check_graphs
 from oprig_workers.judging.grid import Grid
 from oprig_workers.messages.facts import Facts
+from oprig_workers.messages.failures import compiler_failures
 from oprig_workers.pipeline.bench import Bench
 from oprig_workers.pipeline.cache import key_of
 from oprig_workers.pipeline.journal import Stages

@@ -20,6 +20,7 @@ from oprig_workers.pipeline.preparation import prepare
 from oprig_workers.programs import ends
 from oprig_workers.programs.program import Port, Program
 
+AS_COMPILED = "the program was compiled this way"
 RANDOM = "The job gives no inputs, so they are random, from the seed {}."
 
 

@@ -15,7 +15,7 @@ from oprig_workers.programs.program import Holding, Memory
 
 
 def inspect(job: Job, subject: Subject, memory: Memory | None) -> Facts:
-    count, given = len(subject.program.delegates), job.program and not subject.sources
+    count, given = len(subject.program.delegates), job.program and not subject.whole
     facts = Facts(
         delegation=summarize(count, subject.host_ops),
         findings=list(check_delegation(job, count, subject.host_ops, elsewhere=bool(given))),
@@ -74,7 +74,8 @@ def _memory_use(job: Job, size: int, holdings: list[Holding], memory: Memory) ->
 
 
 def _cycles(subject: Subject) -> dict[str, int]:
-    calls = (subject.sources.get(call.blob) for call in subject.program.delegate_calls)
+    calls = [subject.sources.get(call.blob) for call in subject.program.delegate_calls]
+    calls += [subject.whole] * bool(calls)
     estimates = [source.estimates for source in calls if source and source.estimates]
     names = ("cycles", "npu_cycles") if estimates else ()
     return {name: sum(each[name] for each in estimates) for name in names}

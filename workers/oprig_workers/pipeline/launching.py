@@ -42,12 +42,13 @@ def launch_of(
 ) -> Launch:
     """This also keeps the TOSA graphs and Vela's reports as artifacts."""
     delegates, artifacts = subject.program.delegates, bench.folder.artifacts
-    graphs = {blob: source.tosa for blob, source in subject.sources.items() if source.tosa}
+    graphs = {blob: source.tosa for blob, source in subject.sources.items()}
     graphs |= {d.blob: d.blob for d in delegates if d.backend == "TOSABackend"}
     for index, delegate in enumerate(delegates):
         if delegate.blob in graphs:
             (artifacts / f"delegate{index}.tosa").write_bytes(graphs[delegate.blob])
-        source = subject.sources.get(delegate.blob)
+    sources = [subject.whole] if subject.whole else [subject.sources.get(d.blob) for d in delegates]
+    for index, source in enumerate(sources):
         for name, text in source.reports.items() if source else ():
             (artifacts / f"vela{index}_{name}.csv").write_text(text)
     # The pools are those of ExecuTorch's stock firmware. A board has only its memories.

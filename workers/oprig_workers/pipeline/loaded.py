@@ -34,7 +34,7 @@ def load_subject(job: Job, bench: Bench, stage: Stages) -> tuple[Case, Subject]:
             vela = Vela.of(job, as_compiled(npu, program.compile_flags, fast_scratch_of(program)))
     case, facts = given.case_for(job, program, program.input_reach, bench, stage)
     host_ops = [
-        HostOp(op=kernel.partition("::")[2], reason="the program was compiled this way")
+        HostOp(op=kernel.partition("::")[2], reason=given.AS_COMPILED)
         for kernel in program.kernels
         if not kernel.startswith("executorch_prim::")
     ]

@@ -1,6 +1,6 @@
 """The thing under test: a program, and what it should give. A front end makes one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -53,10 +53,14 @@ class Subject:
     """The program's integer outputs that are judged as the floats that they stand for."""
     stand_ins: Sequence[str] = ()
     """Notes on what runs in place of a board's kernels, unless firmware runs the program."""
+    whole: Source | None = None
+    """Where Vela compiled all delegates in one go, what it thought of them."""
+    locate: Callable[[list[list[Array]], bool], Facts] | None = None
+    """Judges each op apart, on the last of these samples. It is told whether the outputs differ."""
 
     def feed(self, inputs: Sequence[Array]) -> list[Array]:
         """A sample as the program takes it."""
-        return ends.feed(list(filter(None, self.program.inputs)), inputs)
+        return ends.feed(list(filter(None, self.program.inputs)), inputs, self.program.format)
 
     def among(self, outputs: Sequence[Array]) -> list[Array]:
         """The program's outputs as they are judged."""

@@ -1,8 +1,11 @@
 """Between a job's tensors and a program's ends, which may be integers, or in another layout."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
+from oprig.job.programs import Format
 from oprig.job.tensor import Tensor
 from oprig.protocol.programs import End
 from oprig_workers.cases.arrays import Array, described
@@ -12,9 +15,21 @@ from oprig_workers.programs.program import Port
 QUANTIZED = ("int8", "uint8", "int16")
 
 
-def feed(ports: Sequence[Port], inputs: Sequence[Array]) -> list[Array]:
+def _ties_away(values: Array) -> Array:
+    return np.asarray(np.trunc(values.astype(np.float64) + np.copysign(0.5, values)))
+
+
+# How each runtime's own kernel finds the steps of float32 values.
+STEPS: dict[Format, Callable[[Array, float], Array]] = {
+    "pte": lambda values, scale: np.rint(values * np.float32(1 / scale)),
+    "tflite": lambda values, scale: _ties_away(values / np.float32(scale)),
+}
+
+
+def feed(ports: Sequence[Port], inputs: Sequence[Array], kind: Format) -> list[Array]:
+    steps = STEPS[kind]
     return [
-        port.grid.quantize(array, port.dtype) if port.grid and _is_float(array) else array
+        port.grid.quantize(array, port.dtype, steps) if port.grid and _is_float(array) else array
         for port, array in zip(ports, inputs, strict=True)
     ]
 

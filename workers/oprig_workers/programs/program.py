@@ -44,7 +44,7 @@ class Port:
 @dataclass(frozen=True)
 class Delegate:
     backend: str
-    """`EthosUBackend`, `TOSABackend` or `VgfBackend`."""
+    """`EthosUBackend`, `TOSABackend` or `VgfBackend`; in a `.tflite`, `ethos-u`."""
     blob: bytes = field(repr=False)
 
 
@@ -53,7 +53,7 @@ class Source:
     """What a delegate's blob was made from, and what its compiler thought of it."""
 
     tosa: bytes
-    """Empty for a `.tflite`, where one source stands for all delegates."""
+    """Empty for a `.tflite`."""
     estimates: dict[str, int] = field(default_factory=dict)
     """`cycles`, `npu_cycles`, and the bytes of `sram`."""
     cycles: dict[str, int] = field(default_factory=dict)

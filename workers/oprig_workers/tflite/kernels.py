@@ -1,0 +1,95 @@
+"""TFLite's own kernels: TFLite Micro's or, where that has no wheel, LiteRT's reference ones."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from importlib.util import find_spec
+
+import numpy as np
+
+from oprig_simulators import Fault, Unsupported
+from oprig_workers.cases.arrays import Array
+from oprig_workers.messages import transcript
+from oprig_workers.tflite.model import Model
+from oprig_workers.tflite.stand_in import as_micro_rounds
+
+Run = Callable[[Sequence[Array]], list[Array]]
+"""State carries over from one call to the next."""
+
+STAND_IN = (
+    "TFLite Micro is not installed here, so LiteRT's reference kernels stood in for it. Some of "
+    "them round otherwise."
+)
+# Untouched pages cost nothing, and a kernel that overruns a tensor then harms only its own arena.
+SPARE_ARENA = 64 * 2**20
+MISSING = ("Didn't find op", "Failed to get registration", "unresolved custom op")
+
+
+def has_micro() -> bool:
+    return find_spec("tflite_micro") is not None
+
+
+def name() -> str:
+    return "TFLite Micro" if has_micro() else "LiteRT"
+
+
+def start(model: Model) -> Run:
+    """Raises `Unsupported` for an op that has no kernel, and `Fault` for one that is refused."""
+    with _failures():
+        run = _micro(model) if has_micro() else _litert(model)
+
+    def guarded(inputs: Sequence[Array]) -> list[Array]:
+        with _failures():
+            outputs = run(inputs)
+        # A kernel may have changed the shape in its copy of the file.
+        pairs = zip(outputs, model.main.outputs, strict=True)
+        return [array.reshape(t.shape) if array.size == t.size else array for array, t in pairs]
+
+    return guarded
+
+
+def _micro(model: Model) -> Run:
+    from tflite_micro import runtime
+
+    planned = max((tensor.offset or 0 for tensor in model.tensors), default=0)
+    size = SPARE_ARENA + planned + 2 * sum(t.nbytes for t in model.tensors if t.data is None)
+    # A copy, as the interpreter works in the file's own bytes.
+    interpreter = runtime.Interpreter.from_bytes(bytes(bytearray(model.data)), arena_size=size)
+
+    def run(inputs: Sequence[Array]) -> list[Array]:
+        for index, array in enumerate(inputs):
+            interpreter.set_input(array, index)
+        if status := interpreter.invoke():
+            raise RuntimeError(f"it ends with the status {status}")
+        return [np.array(interpreter.get_output(n)) for n in range(len(model.main.outputs))]
+
+    return run
+
+
+def _litert(model: Model) -> Run:
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+    interpreter = Interpreter(
+        model_content=as_micro_rounds(model),
+        experimental_op_resolver_type=OpResolverType.BUILTIN_REF,
+    )
+    interpreter.allocate_tensors()
+
+    def run(inputs: Sequence[Array]) -> list[Array]:
+        for tensor, array in zip(model.main.inputs, inputs, strict=True):
+            interpreter.set_tensor(tensor.index, array)
+        interpreter.invoke()
+        return [np.array(interpreter.get_tensor(tensor.index)) for tensor in model.main.outputs]
+
+    return run
+
+
+@contextmanager
+def _failures() -> Iterator[None]:
+    mark = transcript.mark()
+    try:
+        yield
+    except (RuntimeError, ValueError) as error:
+        said = " ".join(f"{transcript.since(mark)} {error}".split())
+        if any(words in said for words in MISSING):
+            raise Unsupported(f"an op for which {name()} has no kernel here: {said}") from None
+        raise Fault(f"{name()} cannot run it: {said}") from None

@@ -1,0 +1,179 @@
+"""Executes a compiled `.tflite` as TFLite Micro does, with the NPU's ops on the simulator."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from oprig_simulators import Corrupt, Fault, Unsupported, ethosu
+from oprig_workers.cases.arrays import Array
+from oprig_workers.tflite import kernels
+from oprig_workers.tflite.model import NPU_OP, Model, Op, Subgraph, Tensor, load
+from oprig_workers.tflite.writing import one_op
+
+
+def planned_bytes(model: Model) -> int:
+    return max((t.offset + t.nbytes for t in model.tensors if t.offset is not None), default=0)
+
+
+def npu_operands(op: Op) -> tuple[bytes, bytes, Tensor]:
+    """The driver's payload, the constants and the fast scratch."""
+    match op.inputs:
+        case [
+            Tensor(data=bytes(payload)),
+            Tensor(data=constants),
+            Tensor() as scratch,
+            Tensor() as fast,
+            *_,
+        ]:
+            if scratch.nbytes and scratch.offset != 0:
+                raise Unsupported("a .tflite whose scratch is not at the start of its tensor arena")
+            return payload, constants or b"", fast
+    raise Corrupt(f"an {NPU_OP} op lacks its commands, its constants or its scratch")
+
+
+class Loaded:
+    """What every run of a model shares: its arena, its streams and its kernels."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self._kernels: dict[Op, kernels.Run] = {}
+
+    @cached_property
+    def arena(self) -> ethosu.Region:
+        """One for all ops. Several streams may each fill a part of a tensor that only one lists."""
+        return ethosu.Region.blank("the tensor arena", planned_bytes(self.model))
+
+    @cached_property
+    def streams(self) -> dict[Op, ethosu.Stream]:
+        streams = {}
+        for op in (op for op in self.model.ops if op.name == NPU_OP):
+            payload, constants, fast = npu_operands(op)
+            npu, commands = ethosu.read_driver_payload(payload)
+            streams[op] = ethosu.Stream(
+                npu, commands, constants, self.arena, fast_scratch_size=fast.nbytes
+            )
+        return streams
+
+    def kernel(self, op: Op) -> kernels.Run:
+        """One that may have state is made anew."""
+        run = self._kernels.get(op) or kernels.start(load(one_op(self.model, op)))
+        if op.stands_alone:
+            self._kernels[op] = run
+        return run
+
+
+class Walker:
+    """A model in memory. Its state carries over from one run to the next, and nothing else does."""
+
+    def __init__(self, loaded: Loaded) -> None:
+        self._loaded, self._model = loaded, loaded.model
+        self._kernels: dict[Op, kernels.Run] = {}
+        on_cpu = [tensor for op in self._model.ops if op.name != NPU_OP for tensor in op.state]
+        on_npu = {tensor for op in self._model.ops if op.name == NPU_OP for tensor in op.state}
+        if len(set(on_cpu)) < len(on_cpu) or on_npu.intersection(on_cpu):
+            raise Unsupported("a variable tensor that an op on the CPU shares with another op")
+        # A kernel on the CPU keeps its own.
+        state = (t for t in self._model.tensors if t.is_state and t not in on_cpu)
+        self._state = {tensor: tensor.zeros() for tensor in state}
+        self._variables: dict[Any, Array] = {}
+        self._handles: dict[Tensor, Any] = {}
+        self._called: set[int] = set()
+        self._unplanned: dict[Tensor, Array] = {}
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        self._loaded.arena.forget()
+        self._unplanned.clear()
+        self._write(list(self._state), list(self._state.values()), "the state")
+        outputs = self._call(self._model.main, inputs)
+        self._state = dict(
+            zip(self._state, self._read(list(self._state), "the state"), strict=True)
+        )
+        return outputs
+
+    def _call(self, graph: Subgraph, inputs: Sequence[Array]) -> list[Array]:
+        self._write(graph.inputs, inputs, "an input")
+        for op in graph.ops:
+            STEPS.get(op.name, Walker._on_cpu)(self, op)
+        return self._read(graph.outputs, "an output")
+
+    def _read(self, tensors: Sequence[Tensor | None], reader: str) -> list[Array]:
+        return [self._value(tensor, f"{reader} ({tensor})") for tensor in filter(None, tensors)]
+
+    def _value(self, tensor: Tensor, reader: str) -> Array:
+        if tensor.data is not None and not tensor.is_state:
+            return np.frombuffer(tensor.data, tensor.dtype, tensor.size).reshape(tensor.shape)
+        if not tensor.size:
+            return tensor.zeros()
+        if tensor.offset is not None:
+            raw = self._loaded.arena.read_bytes(tensor.offset, tensor.nbytes, reader)
+            return raw.copy().view(tensor.dtype).reshape(tensor.shape)
+        if tensor not in self._unplanned:
+            raise Fault(f"{reader} is read, but nothing wrote it")
+        return self._unplanned[tensor]
+
+    def _write(self, tensors: Sequence[Tensor], arrays: Sequence[Array], writer: str) -> None:
+        if len(tensors) != len(arrays):
+            raise Corrupt(f"{writer} has {len(arrays)} values for {len(tensors)} tensors")
+        for tensor, array in zip(tensors, arrays, strict=True):
+            if array.nbytes != tensor.nbytes:
+                raise Fault(
+                    f"{writer} gives {array.nbytes} bytes for the {tensor.nbytes} of {tensor}"
+                )
+            if tensor.offset is None:
+                self._unplanned[tensor] = array.reshape(tensor.shape)
+            elif tensor.size:
+                self._loaded.arena.write_bytes(tensor.offset, array.tobytes(), writer)
+
+    def _on_npu(self, op: Op) -> None:
+        self._loaded.streams[op].run()
+
+    def _on_cpu(self, op: Op) -> None:
+        if op not in self._kernels:
+            self._kernels[op] = self._loaded.kernel(op)
+        self._write(op.outputs, self._kernels[op](self._read(op.fed, op.name)), op.name)
+
+    def _call_once(self, op: Op) -> None:
+        if (index := op.called[0]) not in self._called:
+            self._called.add(index)
+            self._call(self._model.subgraphs[index], [])
+
+    def _if(self, op: Op) -> None:
+        condition, *values = self._read(op.inputs, op.name)
+        branch = self._model.subgraphs[op.called[not condition.all()]]
+        self._write(op.outputs, self._call(branch, values), op.name)
+
+    def _while(self, op: Op) -> None:
+        condition, body = (self._model.subgraphs[index] for index in op.called)
+        values = self._read(op.inputs, op.name)
+        while self._call(condition, values)[0].all():
+            values = self._call(body, values)
+        self._write(op.outputs, values, op.name)
+
+    def _var_handle(self, op: Op) -> None:
+        options = op.entry.builtinOptions
+        self._handles[op.outputs[0]] = options.container or b"", options.sharedName
+
+    def _handle(self, op: Op) -> Any:
+        if (handle := op.inputs[0]) is None or handle not in self._handles:
+            raise Unsupported(f"{op.name} of a variable that another subgraph has handed over")
+        return self._handles[handle]
+
+    def _read_variable(self, op: Op) -> None:
+        value = self._variables.get(self._handle(op))
+        self._write(op.outputs, [op.outputs[0].zeros() if value is None else value], op.name)
+
+    def _assign_variable(self, op: Op) -> None:
+        (self._variables[self._handle(op)],) = self._read(op.inputs[1:], op.name)
+
+
+STEPS: dict[str, Callable[[Walker, Op], None]] = {
+    NPU_OP: Walker._on_npu,
+    "CALL_ONCE": Walker._call_once,
+    "IF": Walker._if,
+    "WHILE": Walker._while,
+    "VAR_HANDLE": Walker._var_handle,
+    "READ_VARIABLE": Walker._read_variable,
+    "ASSIGN_VARIABLE": Walker._assign_variable,
+}
