@@ -85,11 +85,17 @@ def difference(output: Output, want: Array) -> str:
             f"{output.title} is {output.dtype}{output.shape}, "
             f"want {want.dtype.name}{list(want.shape)}"
         )
-    got, wanted = (
-        f"{value:.7g}" if isinstance(value, float) else str(value)
-        for value in (output.worst.got, output.worst.want)
-    )
+    got, wanted = _told_apart(output.worst.got, output.worst.want)
     return (
         f"{output.title}: {output.mismatches} of {want.size} elements are wrong; "
         f"at {output.worst.index} got {got}, want {wanted}"
     )
+
+
+def _told_apart(got: float, want: float) -> tuple[str, str]:
+    """Seven digits are too few for two neighbours among the float32 values."""
+    for digits in range(7, 18):
+        one, other = (f"{x:.{digits}g}" if isinstance(x, float) else str(x) for x in (got, want))
+        if one != other:
+            break
+    return one, other

@@ -148,6 +148,10 @@ def keep_arrays(trial: Trial, subject: Subject) -> None:
     arrays.save(launch.artifacts, "program_output", read)
     arrays.save(launch.artifacts, "output", trial.got)
     arrays.save(launch.artifacts, "reference", trial.judgement.wants)
+    # Over a data set, quantization can fail though no one sample shows it.
+    if launch.job.samples or any(one.cause == "quantization" for one in trial.judgement.findings):
+        floats = [one.original if one.quantized else None for one in trial.references]
+        arrays.save(launch.artifacts, "float", floats)
 
 
 def _kept(items: Sequence[T], counts: Sequence[bool]) -> list[T]:
