@@ -13,7 +13,8 @@ from oprig.job.arguments import TorchName
 from oprig.protocol.result import HostOp
 from oprig_workers.cases.case import build_case
 from oprig_workers.compiling.build import Build, Compiled
-from oprig_workers.pipeline.cache import Cache, key_of
+from oprig_workers.pipeline.cache import Cache
+from oprig_workers.pipeline.keys import KINDS, key_of
 from oprig_workers.programs.program import Source
 from oprig_workers.pytorch.forms import Form
 from oprig_workers.pytorch.graphs import Constant, Graph, Node, Use
@@ -45,12 +46,12 @@ COMPILED = Compiled(BUILD, [3, None], Calibrated(FORM, None, [np.ones(2)], [0.5]
 @pytest.fixture
 def cache(tmp_path):
     cache = Cache(tmp_path, 2**20, "toolchain")
-    cache.put(JOB, COMPILED)
+    cache.put(JOB, COMPILED, KINDS)
     return cache
 
 
 def test_an_entry_comes_back_as_it_went(cache):
-    assert repr(cache.get(JOB)) == repr(COMPILED)
+    assert repr(cache.get(JOB, KINDS)) == repr(COMPILED)
 
 
 @pytest.mark.parametrize(
@@ -66,7 +67,7 @@ def test_an_entry_comes_back_as_it_went(cache):
     ],
 )
 def test_another_job_misses(cache, change):
-    assert cache.get(key(**change)) is None
+    assert cache.get(key(**change), KINDS) is None
 
 
 @pytest.mark.parametrize(
@@ -81,8 +82,8 @@ def test_other_inputs_for_the_same_calibration_hit(settings):
 def test_numbers_that_are_equal_in_python_are_not_the_same_job(cache):
     jobs = [key(op="add", inputs=[normal(2), n]) for n in (0, 0.0, -0.0, False)]
     for job in jobs:
-        assert cache.get(job) is None
-        cache.put(job, COMPILED)
+        assert cache.get(job, KINDS) is None
+        cache.put(job, COMPILED, KINDS)
 
 
 def test_another_toolchain_misses(cache):
@@ -96,7 +97,7 @@ def test_a_damaged_entry_is_a_miss_or_unharmed(cache):
         damaged = bytearray(whole)
         damaged[rng.randrange(len(whole))] ^= 1 << rng.randrange(8)
         path.write_bytes(damaged[: rng.choice([len(whole), rng.randrange(len(whole))])])
-        found = cache.get(JOB)
+        found = cache.get(JOB, KINDS)
         misses += found is None
         assert found is None or repr(found) == repr(COMPILED)
     assert misses > 200
@@ -108,17 +109,17 @@ def test_the_entry_used_longest_ago_goes_first(tmp_path):
     for job in jobs:
         for path in tmp_path.iterdir():
             os.utime(path, (0, path.stat().st_mtime - 10))
-        cache.put(job, COMPILED)
-        assert cache.get(jobs[0])
+        cache.put(job, COMPILED, KINDS)
+        assert cache.get(jobs[0], KINDS)
         assert sum(path.stat().st_size for path in tmp_path.iterdir()) <= 20_000
-    assert (cache.get(jobs[1]), bool(cache.get(jobs[-1]))) == (None, True)
+    assert (cache.get(jobs[1], KINDS), bool(cache.get(jobs[-1], KINDS))) == (None, True)
 
 
 def test_a_folder_that_cannot_be_written_costs_nothing(tmp_path):
     (tmp_path / "file").touch()
     cache = Cache(tmp_path / "file/cache", 2**20, "toolchain")
-    cache.put(JOB, COMPILED)
-    assert cache.get(JOB) is None
+    cache.put(JOB, COMPILED, KINDS)
+    assert cache.get(JOB, KINDS) is None
 
 
 def test_a_repeat_is_run_and_judged_again(client):

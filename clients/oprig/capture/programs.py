@@ -61,11 +61,16 @@ def program_fields(
         raise CaptureError(f"calibration does not apply: a .{kind} is not quantized again")
     from oprig.capture.headers import read_header  # It loads numpy.
 
-    header, data = read_header(file, fields.get("method")), DataSets(fields)
+    header = read_header(file, fields.get("method"))
     if not (fields.get("target") or fields.get("board")):
         if header.damaged:
             raise CaptureError(f"this .{kind} is damaged or cut short: its tables cannot be read")
+        if kind == "tflite" and header.target is None:
+            raise CaptureError("Vela has not compiled this .tflite, so name a target or a board")
         fields["target"] = header.target
+    if header.quantize is not None:
+        fields["quantize"] = header.quantize
+    data = DataSets(fields)
     described = blobs.tensors_in(given, "an input", _or_floats(header.inputs, given))
     if data.first_source:
         tensors = list(map(Tensor.parse, described))

@@ -12,7 +12,7 @@ from oprig.capture.programs import MODEL_SUFFIXES
 from oprig.errors import CaptureError, InvalidRequest, SuiteError
 from oprig.job.fields import means_text
 from oprig.job.limits import Limits
-from oprig.job.run import Run
+from oprig.job.run import Entry, Run
 from oprig.spelling import printable, quote
 from oprig.suites.loading import Suite, join_suites, load_suite, read_document
 
@@ -109,10 +109,18 @@ def _load_suite(path: Path) -> Suite:
 def _warn_if_unchecked(suite: Suite, way: str) -> None:
     for origin, entry in zip(suite.origins, suite.run.entries(), strict=True):
         expect = entry.get("expect", {})
-        if entry.get("program") and not expect.keys() & {"outputs", "min_accuracy"}:
+        if _is_compiled(entry, suite) and not expect.keys() & {"outputs", "min_accuracy"}:
             lack = "expect.min_accuracy" if entry.get("samples") else way
             warning = f"{origin}: without {lack} it is run, but no number is checked"
             print(f"oprig: {printable(warning)}", file=sys.stderr)
+
+
+def _is_compiled(entry: Entry, suite: Suite) -> bool:
+    if not (program := entry.get("program")) or program.get("format") != "tflite":
+        return bool(program)
+    from oprig.capture.headers import read_header  # It loads numpy.
+
+    return read_header(suite.blobs.get(program["blob"], b"")).target is not None
 
 
 def _job_fields(arguments: argparse.Namespace, limits: Limits) -> dict[str, Any]:

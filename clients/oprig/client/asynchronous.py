@@ -99,7 +99,7 @@ class AsyncClient:
         """As `oprig.check`. Capture holds up the event loop: export is not safe in a thread."""
         __tracebackhide__ = True
         job, blobs = capture(module, inputs, **job_fields)
-        require_reference(job)
+        require_reference(job, blobs)
         for data in blobs.values():
             await self.upload(data)
         record = await self.submit(job.model_copy(update={"labels": ci_labels() | job.labels}))

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 from dataclasses import dataclass
 from importlib import resources
 from typing import Any
@@ -129,9 +130,15 @@ def _read_parameter(text: str) -> Parameter:
     return Parameter(name, kind, not text.endswith("="), text.startswith("*"))
 
 
+TFLITE_OP = re.compile(r"[A-Z]\w{0,99}", re.ASCII)
+
+
 def check_graph_op(text: str) -> str:
     """Refuse a name that no graph can hold: a count of 0 for a misspelt op could never fail."""
     op, _ = split_name(text)
+    if TFLITE_OP.fullmatch(text):
+        # The worker knows TFLite's ops.
+        return text
     if op not in _table()["refused"] and not any(op in names for names in LOWERED_OPS.values()):
         find_overloads(text)
     return text

@@ -19,7 +19,7 @@ from oprig.errors import InvalidRequest, Location
 from oprig.job.boards import BOARDS, Board, read_board
 from oprig.job.draw import Draw
 from oprig.job.fields import Count, Labels, Name, Request, Text, one_of
-from oprig.job.ops import check_graph_op, is_quantizing, namespace_of, split_name
+from oprig.job.ops import TFLITE_OP, check_graph_op, is_quantizing, namespace_of, split_name
 from oprig.job.options import Options
 from oprig.job.plan import Outline, Plan, plan_job
 from oprig.job.programs import ProgramBlob
@@ -286,8 +286,13 @@ class Job(Request):
             ),
             (
                 "target",
-                self.program and self.program.format == "tflite" and not target.npu,
+                self.is_tflite and not target.npu,
                 f"a .tflite runs on an Ethos-U, not on {target.name}",
+            ),
+            *(
+                (f"expect.{name}", not self.is_tflite, f"{quote(op)} is no ATen op; try lower case")
+                for name in ("aten_ops", "edge_ops", "host_ops")
+                for op in filter(TFLITE_OP.fullmatch, getattr(self.expect, name))
             ),
             ("out", self.out and not kernel, "this is for an op on the target `portable`"),
             ("expect.refusal", self.expect.refusal and not self.out, "this needs `out`"),
@@ -358,6 +363,10 @@ class Job(Request):
     def all_options(self) -> Options:
         """The job's own, over its board's."""
         return self.options.over(self.board_row.options) if self.board_row else self.options
+
+    @property
+    def is_tflite(self) -> bool:
+        return self.program is not None and self.program.format == "tflite"
 
     @property
     def has_integer_ends(self) -> bool:

@@ -49,7 +49,8 @@ class ProgramFiles:
             message = "this is no .pte or .tflite, or it is damaged: its tables cannot be read"
             raise InvalidRequest.at(("program",), message)
         same = program.get("format", "pte") == header.format
-        said = {} if same else {"program": program | {"format": header.format}}
+        said: Entry = {} if same else {"program": program | {"format": header.format}}
+        said |= {} if header.quantize is None else {"quantize": header.quantize}
         return said if placed else said | {"target": header.target}
 
     def _header(self, digest: str) -> Header:

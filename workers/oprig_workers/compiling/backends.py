@@ -30,8 +30,6 @@ class Backend:
     spec: Callable[[Job], Any]
     quantizer: Callable[[Any], Any]
     partitioner: Callable[[Any], Any]
-    options: frozenset[str]
-    """The fields of `options` that it reads."""
     watch: Callable[[], AbstractContextManager[Sources]]
     """Collects what each delegate's blob was made from."""
 
@@ -72,21 +70,18 @@ BACKENDS: dict[Family, Backend] = {
         lambda job: TosaCompileSpec(Recipe.of(job).tosa_spec),
         TOSAQuantizer,
         TOSAPartitioner,
-        frozenset({"tosa_extensions"}),
         _watch_nothing,
     ),
     "ethos-u": Backend(
         vela.compile_spec,
         EthosUQuantizer,
         EthosUPartitioner,
-        frozenset({"system_config", "memory_mode", "optimise", "arena_cache_size", "vela_ini"}),
         vela.watch,
     ),
     "vgf": Backend(
         lambda job: VgfCompileSpec(Recipe.of(job).tosa_spec),
         VgfQuantizer,
         VgfPartitioner,
-        frozenset({"tosa_extensions"}),
         _watch_model_converter,
     ),
 }

@@ -24,7 +24,7 @@ from oprig_workers.messages.facts import Facts
 from oprig_workers.messages.failures import compiler_failures
 from oprig_workers.messages.stop import Stop
 from oprig_workers.pipeline.bench import Bench
-from oprig_workers.pipeline.cache import key_of
+from oprig_workers.pipeline.keys import KINDS, key_of
 from oprig_workers.pytorch.forms import Instance
 from oprig_workers.pytorch.model import Model, ask_pytorch
 from oprig_workers.pytorch.oracle import QuantizedOracle
@@ -42,7 +42,7 @@ def advise(job: Job, facts: Facts, bench: Bench) -> list[str]:
     assert settings is not None
     case = build_case(job, bench.folder.blobs)
     model, first = ask_pytorch(job.plan, case, bench.limits)
-    compiled = bench.cache.get(key_of(job, case, [write.at for write in model.writes]))
+    compiled = bench.cache.get(key_of(job, case, [write.at for write in model.writes]), KINDS)
     forms = (compiled and compiled.forms) or quantize(job, model, case)[1]
     inputs = case.each_sample[facts.samples.worst if facts.samples else 0]
     references = QuantizedOracle(model, case, first, forms, ordered=False).references(inputs)

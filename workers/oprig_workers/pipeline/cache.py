@@ -9,74 +9,20 @@ import zipfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from platformdirs import user_cache_path
 
 from oprig import settings
-from oprig.errors import Location
-from oprig.job.arguments import Operand, TorchName
-from oprig.job.schema import Job
-from oprig.protocol.result import HostOp
 from oprig_workers.cases.arrays import numpy_dtype
-from oprig_workers.cases.case import Case
-from oprig_workers.compiling.build import Build, Compiled
-from oprig_workers.compiling.integer_ends import IntegerEnds
-from oprig_workers.programs.program import Source
-from oprig_workers.pytorch.forms import Form
-from oprig_workers.pytorch.graphs import Constant, Graph, Node, Use
-from oprig_workers.pytorch.oracle import Calibrated
 
-# Any other field is part of the key, so a new one cannot be forgotten.
-NO_BEARING = {
-    *("name", "labels", "priority", "timeout_s", "cache", "xfail"),
-    *("runner", "cross_check", "measure_cycles", "tolerance", "expect"),
-    *("measure_noise", "explain", "keep_values", "layers"),
-}
-# These count by the tensors that they give, and only as far as those reach the program.
-TENSORS = {
-    "inputs": True,
-    "kwargs": True,
-    "samples": True,
-    "seed": True,
-    "quantize": {"calibration"},
-}
 # The folder is looked through once this share of its size has been written.
 TRIM_AFTER = 0.05
-# All that an entry can make. Nothing is unpickled, as the folder may be shared.
-KINDS: dict[str, type] = {
-    kind.__name__: kind
-    for kind in (
-        *(Compiled, Build, IntegerEnds, Source, HostOp),
-        *(Calibrated, Form, Graph, Node, Constant, Use, TorchName),
-    )
-}
 
-
-def key_of(job: Job, case: Case, writes: Sequence[Location]) -> str:
-    """The same for two jobs that compile to one program, whatever they then run it on."""
-    left_out: Any = dict.fromkeys(NO_BEARING, True) | TENSORS
-    operands = [
-        (o.location, o.tensor.dimensions, o.tensor.element_type, o.tensor.layout, o.tensor.role)
-        for o in job.plan.operands
-    ]
-    calls = [(str(call.overload), _shown(call.arguments)) for call in job.plan.calls.values()]
-    settings = job.model_dump(mode="json", exclude=left_out)
-    described = [settings, operands, calls, list(case.constants), writes]
-    digest = hashlib.sha256(json.dumps(described, sort_keys=True).encode())
-    for array in chain(case.constants.values(), *(case.calibration if job.quantization else ())):
-        digest.update(array.tobytes())
-    return digest.hexdigest()
-
-
-def _shown(value: Any) -> Any:
-    if isinstance(value, dict | list):
-        return list(map(_shown, map(list, value.items()) if isinstance(value, dict) else value))
-    return value.location if isinstance(value, Operand) else repr(value)
+Kinds = Sequence[type]
+"""All that an entry can make. Nothing is unpickled, as the folder may be shared."""
 
 
 @dataclass
@@ -90,24 +36,22 @@ class Cache:
 
     @classmethod
     def from_environment(cls, toolchain: str) -> "Cache":
-        # PyTorch's sums depend on the processor's vector width.
-        processor = f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"
         programs = (settings.CACHE_DIR.read() or user_cache_path("oprig").resolve()) / "programs"
-        return cls(programs, settings.CACHE_MIB.read() * 2**20, f"{toolchain} {processor}")
+        return cls(programs, settings.CACHE_MIB.read() * 2**20, f"{toolchain} {platform.machine()}")
 
-    def get(self, key: str) -> Compiled | None:
+    def get(self, key: str, kinds: Kinds) -> Any:
         if not self.most_bytes:
             return None
         path = self._path(key)
         # Each member of a zip file has a checksum. Whatever is wrong, compiling mends it.
         with suppress(Exception), zipfile.ZipFile(path) as entry:
-            compiled = _read(entry, path.stem)
+            compiled = _read(entry, path.stem, kinds)
             with suppress(OSError):
                 os.utime(path)
             return compiled
         return None
 
-    def put(self, key: str, compiled: Compiled) -> None:
+    def put(self, key: str, compiled: Any, kinds: Kinds) -> None:
         if not self.most_bytes:
             return
         path = self._path(key)
@@ -117,7 +61,7 @@ class Cache:
             handle, part = tempfile.mkstemp(".part", dir=self.folder)
             try:
                 with os.fdopen(handle, "wb") as file, zipfile.ZipFile(file, "w") as entry:
-                    _write(entry, compiled, path.stem)
+                    _write(entry, compiled, path.stem, kinds)
                 self._written += Path(part).replace(path).stat().st_size
             finally:
                 Path(part).unlink(missing_ok=True)
@@ -140,7 +84,7 @@ class Cache:
                 path.unlink(missing_ok=True)
 
 
-def _write(entry: zipfile.ZipFile, compiled: Compiled, key: str) -> None:
+def _write(entry: zipfile.ZipFile, compiled: Any, key: str, kinds: Kinds) -> None:
     def plain(value: Any) -> Any:
         """As JSON, with whatever JSON lacks under the name of its kind."""
         kind = type(value).__name__
@@ -149,7 +93,7 @@ def _write(entry: zipfile.ZipFile, compiled: Compiled, key: str) -> None:
             return {kind: name}
         if isinstance(value, np.ndarray):
             return {kind: [plain(value.tobytes()), value.dtype.name, value.shape]}
-        if kind in KINDS:
+        if type(value) in kinds:
             names = [field.name for field in fields(value)] if is_dataclass(value) else vars(value)
             return {kind: {name: plain(getattr(value, name)) for name in names}}
         if isinstance(value, dict):
@@ -159,7 +103,9 @@ def _write(entry: zipfile.ZipFile, compiled: Compiled, key: str) -> None:
     entry.writestr("index.json", json.dumps([key, plain(compiled)]))
 
 
-def _read(entry: zipfile.ZipFile, key: str) -> Compiled:
+def _read(entry: zipfile.ZipFile, key: str, kinds: Kinds) -> Any:
+    makers = {kind.__name__: kind for kind in kinds}
+
     def made(value: Any) -> Any:
         if not isinstance(value, dict):
             return list(map(made, value)) if isinstance(value, list) else value
@@ -171,10 +117,9 @@ def _read(entry: zipfile.ZipFile, key: str) -> Compiled:
             return np.frombuffer(data, numpy_dtype(dtype)).reshape(shape)
         if kind == "dict":
             return dict(made(contents))
-        return KINDS[kind](**{name: made(field) for name, field in contents.items()})
+        return makers[kind](**{name: made(field) for name, field in contents.items()})
 
     own_key, contents = json.loads(entry.read("index.json"))
     if own_key != key:
         raise ValueError("this is another job's entry")
-    compiled: Compiled = made(contents)
-    return compiled
+    return made(contents)

@@ -17,8 +17,8 @@ from oprig_workers.judging.grid import Grid
 from oprig_workers.messages.facts import Facts
 from oprig_workers.messages.failures import compiler_failures
 from oprig_workers.pipeline.bench import Bench
-from oprig_workers.pipeline.cache import key_of
 from oprig_workers.pipeline.journal import Stages
+from oprig_workers.pipeline.keys import KINDS, key_of
 from oprig_workers.pipeline.subject import Subject
 from oprig_workers.pte import reading
 from oprig_workers.pte.summary import summarize
@@ -37,10 +37,10 @@ def compile_subject(job: Job, case: Case, bench: Bench, stage: Stages) -> Subjec
     with stage("reference"):
         model, first = ask_pytorch(job.plan, case, bench.limits)
     key = key_of(job, case, [write.at for write in model.writes])
-    cached = bench.cache.get(key) if job.cache else None
+    cached = bench.cache.get(key, KINDS) if job.cache else None
     compiled = cached or _compile(job, case, model, stage)
     if not cached:
-        bench.cache.put(key, compiled)
+        bench.cache.put(key, compiled, KINDS)
     build, rows = compiled.build, [row for row in compiled.written if row is not None]
     (bench.folder.artifacts / "program.pte").write_bytes(build.pte)
     with stage("load"):

@@ -57,6 +57,12 @@ class Tally:
         alone = {"frobenius": None, "cosine": None} if self.job.samples else {}
         return self.job.tolerance.model_copy(update=alone)
 
+    @property
+    def leading_up(self) -> list[list[Array]]:
+        """The worst sample, after those whose state it takes over."""
+        end = self._worst_index + 1
+        return self.case.each_sample[0 if self.job.is_ordered else end - 1 : end]
+
     def add(self, trial: Trial) -> None:
         if not self.job.samples:
             self.worst = trial

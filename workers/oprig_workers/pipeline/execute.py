@@ -1,6 +1,7 @@
 """One job, from its description to its findings.
 
 Each stage takes values and gives values. None of them writes to the journal: this module does.
+The front ends are imported where they are used, as a worker may have only one of them.
 """
 
 from collections.abc import Mapping
@@ -9,14 +10,12 @@ from dataclasses import replace
 from oprig.job.schema import Job
 from oprig_workers.cases.case import Case
 from oprig_workers.messages.facts import Facts
-from oprig_workers.pipeline import direct_call, second_opinions
+from oprig_workers.pipeline import second_opinions
 from oprig_workers.pipeline.bench import Bench
-from oprig_workers.pipeline.compiled import compile_subject
 from oprig_workers.pipeline.data_set import Tally, naming_sample
 from oprig_workers.pipeline.inspection import inspect, within_budgets
-from oprig_workers.pipeline.journal import Journal
+from oprig_workers.pipeline.journal import Journal, Stages
 from oprig_workers.pipeline.launching import Choice, choose_runner, launch_of
-from oprig_workers.pipeline.loaded import load_subject
 from oprig_workers.pipeline.preparation import describe, prepare
 from oprig_workers.pipeline.subject import Subject
 from oprig_workers.pipeline.verdicts import Judge, Trial, keep_arrays
@@ -27,14 +26,11 @@ from oprig_workers.vela.settings import memory_of
 def execute(job: Job, bench: Bench, journal: Journal) -> None:
     """Raises `Stop` if the job ends early."""
     journal.add(describe(job))
-    if job.program:
-        case, subject = load_subject(job, bench, journal.stage)
-    else:
-        case = prepare(job, bench, journal.stage)
-        if job.out is not None:
-            _call_one_kernel(job, case, bench, journal)
-            return
-        subject = compile_subject(job, case, bench, journal.stage)
+    if job.out is not None:
+        _call_one_kernel(job, bench, journal)
+        return
+
+    case, subject = _subject(job, bench, journal.stage)
     journal.add(subject.facts)
     with journal.stage("load"):
         memory = memory_of(job, subject.vela) if subject.vela else None
@@ -55,9 +51,24 @@ def execute(job: Job, bench: Bench, journal: Journal) -> None:
         # An estimate that is over its budget is a finding even if the program then faults.
         journal.add(within_budgets(job, journal.facts, measured))
 
-    for opinion in second_opinions.wanted(worst, subject, choice):
+    for opinion in second_opinions.wanted(worst, subject, choice, tally.leading_up):
         with journal.stage("second_opinion"):
             journal.add(opinion())
+
+
+def _subject(job: Job, bench: Bench, stage: Stages) -> tuple[Case, Subject]:
+    if job.program is None:
+        from oprig_workers.pipeline.compiled import compile_subject
+
+        case = prepare(job, bench, stage)
+        return case, compile_subject(job, case, bench, stage)
+    if job.program.format == "tflite":
+        from oprig_workers.pipeline.tflite import tflite_subject
+
+        return tflite_subject(job, bench, stage)
+    from oprig_workers.pipeline.loaded import load_subject
+
+    return load_subject(job, bench, stage)
 
 
 def _run_and_judge(
@@ -82,7 +93,10 @@ def _run_and_judge(
     return tally.worst
 
 
-def _call_one_kernel(job: Job, case: Case, bench: Bench, journal: Journal) -> None:
+def _call_one_kernel(job: Job, bench: Bench, journal: Journal) -> None:
+    from oprig_workers.pipeline import direct_call
+
+    case = prepare(job, bench, journal.stage)
     with journal.stage("reference"):
         call = direct_call.plan(job, case, bench.limits)
     journal.add(call.facts)

@@ -1,10 +1,12 @@
 """More about a verdict that is already known. Nothing here can change it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from oprig.job.schema import Tolerance
 from oprig.protocol.result import Blame, CrossCheck
 from oprig_simulators import Fault, SimulatorError, Unsupported
 from oprig_workers.cases import arrays
@@ -25,12 +27,15 @@ SUSPECTS = {
 }
 
 
-def wanted(trial: Trial, subject: Subject, choice: Choice) -> list[Callable[[], Facts]]:
+def wanted(
+    trial: Trial, subject: Subject, choice: Choice, samples: list[list[Array]]
+) -> list[Callable[[], Facts]]:
     job, wrong = trial.launch.job, trial.judgement.mismatches
     after_vela = choice.executed in SUSPECTS and subject.sources and not trial.judgement.rewritten
     opinions: list[tuple[object, Callable[[], Facts]]] = [
         (wrong and job.measure_noise, partial(weigh_noise, trial)),
         (wrong and after_vela, partial(assign_blame, trial, subject, choice)),
+        (subject.locate and (wrong or job.layers), partial(locate, trial, subject, samples)),
         (job.cross_check, partial(cross_check, trial, choice.name)),
     ]
     return [opinion for applies, opinion in opinions if applies]
@@ -45,6 +50,18 @@ def weigh_noise(trial: Trial) -> Facts:
         spreads = [noise.distance(a, b) for a, b in pairs if a is not None and b is not None]
     outputs, note = noise.weigh(trial.judgement, trial.got, spreads, trial.launch.job.tolerance)
     return Facts(outputs=outputs, notes=[note])
+
+
+def locate(trial: Trial, subject: Subject, samples: list[list[Array]]) -> Facts:
+    assert subject.locate is not None
+    own = [replace(reference, expected=None) for reference in trial.references]
+    differs = trial.judgement.mismatches and judge(trial.got, own, Tolerance()).mismatches
+    facts = subject.locate(list(map(subject.feed, samples)), differs)
+    if trial.judgement.mismatches and not differs:
+        return facts + Facts(
+            located="the model gives the same before Vela, so check `expect.outputs`"
+        )
+    return facts
 
 
 def assign_blame(trial: Trial, subject: Subject, choice: Choice) -> Facts:

@@ -8,6 +8,7 @@ from oprig.job.limits import Limits
 from oprig.job.recipe import Recipe, Vela
 from oprig.job.schema import Job
 from oprig.protocol.result import Explanation, HostOp
+from oprig.spelling import unknown
 from oprig_simulators import SimulatorError
 from oprig_workers.cases.arrays import Array
 from oprig_workers.cases.case import Case
@@ -25,7 +26,7 @@ from oprig_workers.programs.program import Source
 from oprig_workers.tflite import kernels
 from oprig_workers.tflite.compiling import Built, compile_model
 from oprig_workers.tflite.locating import Locator
-from oprig_workers.tflite.model import NPU_OP, Model, load
+from oprig_workers.tflite.model import NPU_OP, OP_NAMES, Model, load
 from oprig_workers.tflite.oracle import TfliteOracle
 from oprig_workers.tflite.program import Tflite
 from oprig_workers.vela.settings import as_compiled, checked
@@ -38,6 +39,7 @@ def tflite_subject(job: Job, bench: Bench, stage: Stages) -> tuple[Case, Subject
     with stage("load"):
         model = load((bench.folder.blobs / job.program.blob).read_bytes())
         _check_size(model, bench.limits)
+        _check_op_names(job, model)
         program = Tflite(model)
         for npu in program.npus:
             given.check_npu(job, npu)
@@ -61,6 +63,13 @@ def _check_size(model: Model, limits: Limits) -> None:
     largest = max((tensor.size for tensor in model.tensors), default=0)
     if excess := limits.excess("max_tensor_elements", largest):
         raise Stop("invalid_job", f"a tensor of the model has {excess}")
+
+
+def _check_op_names(job: Job, model: Model) -> None:
+    """A count of 0 for a misspelt op could never fail."""
+    known = dict.fromkeys([*OP_NAMES.values(), *(op.name for op in model.ops)])
+    for name in job.expect.host_ops.keys() - known:
+        raise Stop("invalid_job", f"expect.host_ops: {unknown('TFLite op', name, known)}")
 
 
 def _float_grids(model: Model) -> tuple[list[Grid | None], list[Grid | None]]:

@@ -16,7 +16,6 @@ from oprig_workers.messages.facts import Facts
 from oprig_workers.pipeline.launching import Choice
 from oprig_workers.pipeline.subject import Subject
 from oprig_workers.pipeline.tracing import Tracer
-from oprig_workers.pytorch import rounding
 from oprig_workers.runners.protocol import Execution, Launch
 
 T = TypeVar("T")
@@ -93,7 +92,9 @@ class Judge:
             judgement = judge(got, references, tolerance, roundings)
 
         doubtful = judgement.mismatches or is_biased(got, references) or launch.job.layers
-        quantized = any(reference.grid or reference.quantized for reference in references)
+        quantized = launch.program.format == "pte" and any(
+            r.grid or r.quantized for r in references
+        )
         followed, traced = None, None
         if (oracle.follows or (doubtful and quantized)) and len(got) == len(references):
             try:
@@ -124,6 +125,10 @@ class Judge:
         self, launch: Launch, got: list[Array], references: list[Reference]
     ) -> list[float]:
         """Empty where it could change nothing."""
+        if launch.program.format != "pte":
+            return []
+        from oprig_workers.pytorch import rounding
+
         tolerance = launch.job.tolerance
         outputs = judge(got, references, tolerance).outputs if tolerance.atol is None else []
         needed = [o.least_atol for o in outputs if not (o.passed or o.scale) and o.least_atol]

@@ -9,11 +9,16 @@ import numpy as np
 
 from oprig.job.boards import MemoryKind
 from oprig.job.programs import Format
+from oprig_simulators import Fault
 from oprig_workers.cases.arrays import Array
 from oprig_workers.judging.grid import Grid
 
 Session = Callable[[Sequence[Array]], list[Array]]
 """Runs a loaded program on one sample after another. Its state carries over."""
+
+
+class UnwrittenRead(Fault):
+    """What the program does depends on memory that does not hold what it takes it for."""
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ import numpy as np
 
 from oprig_simulators import Fault, Unsupported
 from oprig_workers.cases.arrays import Array
+from oprig_workers.programs.program import UnwrittenRead
 from oprig_workers.pte.slot import Slot, capacity_of
 
 # Each byte has a mark. Those from 2 on number the sentences that say where the gap came from.
@@ -24,10 +25,6 @@ NO_INITIAL_VALUE = (
     "which has no initial value (ExecuTorch stores none for a buffer that the model writes, "
     "unless it is exported with InitializedMutableBufferPass)"
 )
-
-
-class UnwrittenRead(Fault):
-    """What the program does depends on memory that does not hold what it takes it for."""
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from oprig_workers.runners.vgf_tools import converter_missing
 
 class CompileOnly:
     executes = served_by("none")
+    formats = ("pte", "tflite")
 
     def missing(self, family: Family) -> str | None:
         return converter_missing() if family == "vgf" else None

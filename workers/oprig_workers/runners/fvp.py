@@ -8,7 +8,6 @@ from oprig.job.targets import Family, read_target, served_by
 from oprig.rules.need import configuration
 from oprig_simulators import corstone, ethosu
 from oprig_workers.messages.stop import Stop
-from oprig_workers.pte.reading import Pte
 from oprig_workers.runners.outside import from_raw, raw_inputs, time_left, tool_failures
 from oprig_workers.runners.protocol import Execution, Launch
 from oprig_workers.runners.simulated import check_reads
@@ -71,13 +70,12 @@ class Fvp:
 
 def _beyond_any_firmware(launch: Launch) -> str | None:
     program = launch.program
-    assert isinstance(program, Pte)
     if not 1 <= (inputs := len(program.inputs)) <= corstone.MOST_INPUTS:
         return f"the firmware takes 1 to {corstone.MOST_INPUTS} inputs, not {inputs}"
     if any(port and port.dynamic for port in (*program.inputs, *program.outputs)):
         return "the firmware's files hold no shapes, and the program's are dynamic"
-    if program.first_method != program.plan.name:
-        return f"the firmware runs a program's first method, which is `{program.first_method}`"
+    if (first := getattr(program, "first_method", None)) != program.method:
+        return f"the firmware runs a program's first method, which is `{first}`"
     return None
 
 

@@ -46,7 +46,10 @@ class Execution:
 
 
 class Runner(Protocol):
-    """One that fits only some boards also has `configurations`, as in an `Offer`."""
+    """One that fits only some boards also has `configurations`, as in an `Offer`.
+
+    One that takes more than a `.pte` also has `formats`, such as `("pte", "tflite")`.
+    """
 
     @property
     def executes(self) -> Mapping[Family, Executed]:

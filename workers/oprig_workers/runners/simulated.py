@@ -7,8 +7,7 @@ from oprig.job.targets import Executed, Family, served_by
 from oprig_simulators import SimulatorError, Unsupported, ethosu, tosa, tosa_reference
 from oprig_workers.cases.arrays import Array
 from oprig_workers.programs.delegates import RunTosa, load_tosa, run_ethos_u, run_tosa
-from oprig_workers.programs.program import Delegate
-from oprig_workers.pte.shadow import UnwrittenRead
+from oprig_workers.programs.program import Delegate, UnwrittenRead
 from oprig_workers.runners.protocol import Execution, Launch
 from oprig_workers.runners.vgf_tools import converter_missing
 
@@ -19,6 +18,10 @@ class Simulated:
     tosa_simulator: RunTosa
     before_back_end: bool
     """Run the TOSA graph that a delegate was compiled from, and not the delegate."""
+
+    @property
+    def formats(self) -> tuple[str, ...]:
+        return ("pte",) if self.before_back_end else ("pte", "tflite")
 
     def missing(self, family: Family) -> str | None:
         return converter_missing() if family == "vgf" else None

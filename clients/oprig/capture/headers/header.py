@@ -12,4 +12,6 @@ class Header(NamedTuple):
     """The dtype of each tensor, or None for a rarer one."""
     outputs: Sequence[str | None] = ()
     input_shapes: Sequence[tuple[int, ...]] = ()
+    quantize: bool | str | None = None
+    """For a `.tflite`, the `quantize` by which its job is listed under the right scheme."""
     damaged: bool = False

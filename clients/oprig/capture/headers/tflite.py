@@ -28,7 +28,9 @@ def read(data: bytes) -> Header:
     )
     shapes = [tuple(tensor.integers(SHAPE)) for tensor in inputs]
     dtypes = [[TYPES.get(tensor.byte(TYPE)) for tensor in end] for end in (inputs, outputs)]
-    return Header("tflite", _target(model), dtypes[0], dtypes[1], shapes)
+    held = {TYPES.get(tensor.byte(TYPE)) for tensor in graph.items(TENSORS)}
+    quantize = "16a8w" if "int16" in held else None if held & {"int8", "uint8"} else False
+    return Header("tflite", _target(model), dtypes[0], dtypes[1], shapes, quantize)
 
 
 def _target(model: Table) -> str | None:

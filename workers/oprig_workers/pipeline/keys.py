@@ -1,0 +1,64 @@
+"""What the cache keeps of an op or a graph, and under which key."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any
+
+import torch
+
+from oprig.errors import Location
+from oprig.job.arguments import Operand, TorchName
+from oprig.job.schema import Job
+from oprig.protocol.result import HostOp
+from oprig_workers.cases.case import Case
+from oprig_workers.compiling.build import Build, Compiled
+from oprig_workers.compiling.integer_ends import IntegerEnds
+from oprig_workers.programs.program import Source
+from oprig_workers.pytorch.forms import Form
+from oprig_workers.pytorch.graphs import Constant, Graph, Node, Use
+from oprig_workers.pytorch.oracle import Calibrated
+
+# Any other field is part of the key, so a new one cannot be forgotten.
+NO_BEARING = {
+    *("name", "labels", "priority", "timeout_s", "cache", "xfail"),
+    *("runner", "cross_check", "measure_cycles", "tolerance", "expect"),
+    *("measure_noise", "explain", "keep_values", "layers"),
+}
+# These count by the tensors that they give, and only as far as those reach the program.
+TENSORS = {
+    "inputs": True,
+    "kwargs": True,
+    "samples": True,
+    "seed": True,
+    "quantize": {"calibration"},
+}
+KINDS = (
+    *(Compiled, Build, IntegerEnds, Source, HostOp),
+    *(Calibrated, Form, Graph, Node, Constant, Use, TorchName),
+)
+
+
+def key_of(job: Job, case: Case, writes: Sequence[Location]) -> str:
+    """The same for two jobs that compile to one program, whatever they then run it on."""
+    left_out: Any = dict.fromkeys(NO_BEARING, True) | TENSORS
+    operands = [
+        (o.location, o.tensor.dimensions, o.tensor.element_type, o.tensor.layout, o.tensor.role)
+        for o in job.plan.operands
+    ]
+    calls = [(str(call.overload), _shown(call.arguments)) for call in job.plan.calls.values()]
+    settings = job.model_dump(mode="json", exclude=left_out)
+    # PyTorch's sums depend on the processor's vector width.
+    width = torch.backends.cpu.get_cpu_capability()
+    described = [settings, operands, calls, list(case.constants), writes, width]
+    digest = hashlib.sha256(json.dumps(described, sort_keys=True).encode())
+    for array in chain(case.constants.values(), *(case.calibration if job.quantization else ())):
+        digest.update(array.tobytes())
+    return digest.hexdigest()
+
+
+def _shown(value: Any) -> Any:
+    if isinstance(value, dict | list):
+        return list(map(_shown, map(list, value.items()) if isinstance(value, dict) else value))
+    return value.location if isinstance(value, Operand) else repr(value)
