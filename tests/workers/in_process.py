@@ -18,12 +18,14 @@ from oprig_workers.toolchain.loop import finish
 runners = cache(find_runners)
 
 
-def result_of(fields):
+def result_of(fields, blobs=None):
     job = Job.parse(fields)
     with (
         tempfile.TemporaryDirectory() as scratch,
         JobFolder(Path(scratch, "job")).in_use() as folder,
         chdir(folder.root),
     ):
+        for digest, data in (blobs or {}).items():
+            (folder.blobs / digest).write_bytes(data)
         bench = Bench(Limits(), folder, runners(), Cache(Path(scratch), 0, ""), math.inf)
         return finish(job, bench, Journal()).facts.conclude(job, {})

@@ -6,8 +6,6 @@ import subprocess
 from functools import cache
 from pathlib import Path
 
-from executorch.backends.arm.vgf.model_converter import model_converter_env
-
 from oprig.hosting.exits import describe_exit
 from oprig_simulators import vulkan
 from oprig_simulators.errors import Broken
@@ -19,6 +17,8 @@ PROBE_S = 120
 @cache
 def converter_missing() -> str | None:
     """Try the converter, or one that cannot start would fail every job as the compiler's fault."""
+    from executorch.backends.arm.vgf.model_converter import model_converter_env
+
     try:
         # ExecuTorch reads this. Otherwise it looks on PATH, where a virtual environment may not be.
         os.environ[SETTING] = converter = _find_converter()
