@@ -82,16 +82,19 @@ def accumulator():
         variable = model.tensor([], "resource")
         return model.op("VAR_HANDLE", [], variable, "VarHandleOptions", sharedName="sum")
 
+    def effect(model, name, *arguments, **fields):
+        model.op(name, *arguments[:1], model.tensor([0], "int8"), *arguments[1:], **fields)
+        model._operators[-1].outputs = []
+
     start, main = Model(), Model()
-    start.op(
-        "ASSIGN_VARIABLE", [handle(start), start.constant(np.full((1, 4), 5), "int8", 0.1)], []
-    )
+    five = start.constant(np.full((1, 4), 5), "int8", 0.1)
+    effect(start, "ASSIGN_VARIABLE", [handle(start), five])
     x = main.input([1, 4], "int8", 0.1)
-    main.op("CALL_ONCE", [], [], "CallOnceOptions", initSubgraphIndex=1)
+    effect(main, "CALL_ONCE", [], "CallOnceOptions", initSubgraphIndex=1)
     variable = handle(main)
     old = main.op("READ_VARIABLE", [variable], main.tensor([1, 4], "int8", 0.1))
     new = main.op("ADD", [x, old], main.tensor([1, 4], "int8", 0.1), "AddOptions")
-    main.op("ASSIGN_VARIABLE", [variable, new], [])
+    effect(main, "ASSIGN_VARIABLE", [variable, new])
     return joined(main.serialize([new]), start.serialize([]))
 
 
