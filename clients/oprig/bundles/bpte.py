@@ -1,12 +1,12 @@
 """A bundle as ExecuTorch's own bundled program. See its bundled_program_schema.fbs."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import flatbuffers
 import numpy as np
 
 from oprig.bundles.contents import Bundled, Contents
+from oprig.bundles.tables import OFFSET, aligned, table, vector
 from oprig.capture.headers.pte import SCALAR_TYPES
 from oprig.errors import SuiteError
 from oprig.protocol.programs import End
@@ -16,22 +16,21 @@ TENSOR = 1
 # The members of the union Value that follow Tensor, and the type of the one field of each.
 PLAIN = {"int": (2, "Int64"), "bool": (3, "Bool"), "float": (4, "Float64")}
 SCALAR_NUMBERS = {name: number for number, name in SCALAR_TYPES.items()}
-OFFSET = "UOffsetTRelative"
 
 
 def bundled_program(contents: Contents) -> bytes:
     builder, tensors = flatbuffers.Builder(len(contents.program)), iter(contents.inputs)
-    program = _bytes(builder, contents.program, 32)
+    program = aligned(builder, contents.program, 32)
     inputs = [
         _tensor(builder, next(tensors)) if end.is_tensor else _plain(builder, end)
         for end in contents.summary.inputs
     ]
     outputs = [_tensor(builder, tensor) for tensor in contents.outputs]
-    case = _table(builder, (OFFSET, _vector(builder, inputs)), (OFFSET, _vector(builder, outputs)))
+    case = table(builder, (OFFSET, vector(builder, inputs)), (OFFSET, vector(builder, outputs)))
     method = builder.CreateString(contents.summary.method)
-    suite = _table(builder, (OFFSET, method), (OFFSET, _vector(builder, [case])))
-    suites = _vector(builder, [suite])
-    root = _table(builder, ("Uint32", VERSION), (OFFSET, suites), (OFFSET, program))
+    suite = table(builder, (OFFSET, method), (OFFSET, vector(builder, [case])))
+    suites = vector(builder, [suite])
+    root = table(builder, ("Uint32", VERSION), (OFFSET, suites), (OFFSET, program))
     builder.Finish(root, file_identifier=IDENTIFIER)
     return bytes(builder.Output())
 
@@ -44,34 +43,15 @@ def _tensor(builder: Any, tensor: Bundled) -> int:
     sizes = np.array([tensor.values.shape[order.index(n)] for n in range(len(order))], "<i4")
     vectors = (
         builder.CreateNumpyVector(sizes),
-        _bytes(builder, tensor.values.tobytes(), 16),
+        aligned(builder, tensor.values.tobytes(), 16),
         builder.CreateByteVector(bytes(order)),
     )
-    body = _table(builder, ("Int8", SCALAR_NUMBERS[dtype]), *((OFFSET, at) for at in vectors))
-    return _table(builder, ("Uint8", TENSOR), (OFFSET, body))
+    body = table(builder, ("Int8", SCALAR_NUMBERS[dtype]), *((OFFSET, at) for at in vectors))
+    return table(builder, ("Uint8", TENSOR), (OFFSET, body))
 
 
 def _plain(builder: Any, end: End) -> int:
     if end.dtype not in PLAIN:
         raise SuiteError("a bundled program's inputs are tensors and numbers")
     member, kind = PLAIN[end.dtype]
-    return _table(builder, ("Uint8", member), (OFFSET, _table(builder, (kind, end.value))))
-
-
-def _table(builder: Any, *fields: tuple[str, Any]) -> int:
-    builder.StartObject(len(fields))
-    for slot, (kind, value) in enumerate(fields):
-        getattr(builder, f"Prepend{kind}Slot")(slot, value, 0)
-    return int(builder.EndObject())
-
-
-def _vector(builder: Any, tables: Sequence[int]) -> int:
-    builder.StartVector(4, len(tables), 4)
-    for table in reversed(tables):
-        builder.PrependUOffsetTRelative(table)
-    return int(builder.EndVector())
-
-
-def _bytes(builder: Any, data: bytes, alignment: int) -> int:
-    builder.Prep(alignment, len(data))
-    return int(builder.CreateByteVector(data))
+    return table(builder, ("Uint8", member), (OFFSET, table(builder, (kind, end.value))))

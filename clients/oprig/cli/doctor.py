@@ -13,6 +13,12 @@ from oprig.job.known import KNOWN_JOB
 from oprig.protocol.records import JobRecord, RunnerStatus, TargetRecord
 
 STARTUP_S = 120
+TFLITE = ".tflite"
+WITH_MICRO = "A .tflite is held against TFLite Micro."
+WITHOUT_MICRO = (
+    "TFLite Micro is not installed, so LiteRT's reference kernels stand in for it. "
+    "It has wheels only for Linux on x86-64."
+)
 
 Trials = dict[tuple[str, str], JobRecord]
 """The known job's record, by target and runner."""
@@ -30,6 +36,7 @@ def run(arguments: argparse.Namespace) -> int:
         while not (workers := client.workers()) and time.monotonic() < deadline:
             time.sleep(0.2)
         targets = client.targets()
+        targets += _for_tflite(targets)
         trials = _try_each(client, targets) if arguments.run else {}
     terminal = Terminal()
     terminal.table(
@@ -43,12 +50,31 @@ def run(arguments: argparse.Namespace) -> int:
     if workers:
         terminal.line()
         terminal.line(", ".join(f"{name} {number}" for name, number in workers[0].versions.items()))
+        if any(runner.available for runner in targets[-1].runners):
+            micro = "tflite-micro" in workers[0].versions
+            terminal.line(WITH_MICRO if micro else WITHOUT_MICRO)
     usable = any(runner.available for target in targets for runner in target.runners)
     exits = {_exit(record) for record in trials.values()} - {Exit.OK}
     return min(exits, default=Exit.OK if usable else Exit.NO_VERDICT)
 
 
-def _known_job(target: str, runner: RunnerStatus) -> dict[str, Any]:
+def _for_tflite(targets: list[TargetRecord]) -> list[TargetRecord]:
+    """A row of its own, as it needs another extra."""
+    npu = next(target for target in targets if target.macs)
+    runners = [
+        one.model_copy(update={"available": not one.no_tflite, "reason": one.no_tflite})
+        for one in npu.runners
+        if one.name in ("fvp", "numpy") or (one.name != "none" and not one.no_tflite)
+    ]
+    return [npu.model_copy(update={"name": TFLITE, "runners": runners})]
+
+
+def _known_job(client: Client, target: str, runner: RunnerStatus) -> dict[str, Any]:
+    if target == TFLITE:
+        from oprig.cli.known_tflite import known_tflite  # It loads numpy.
+
+        place = {"name": f"doctor/tflite/{runner.name}", "target": "u55", "runner": runner.name}
+        return {"program": {"blob": client.upload(known_tflite())}} | place
     return KNOWN_JOB | {
         "name": f"doctor/{target}/{runner.name}",
         "target": target,
@@ -59,7 +85,7 @@ def _known_job(target: str, runner: RunnerStatus) -> dict[str, Any]:
 
 def _try_each(client: Client, targets: list[TargetRecord]) -> Trials:
     jobs = {
-        (target.name, runner.name): _known_job(target.name, runner)
+        (target.name, runner.name): _known_job(client, target.name, runner)
         for target in targets
         for runner in target.runners
         if runner.available

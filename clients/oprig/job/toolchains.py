@@ -23,6 +23,7 @@ TOOLS = (
     "ethos-u-vela",
     "tosa-tools",
     "tflite-micro",
+    "ai-edge-litert",
     "numpy",
     "ai-ml-sdk-model-converter",
 )

@@ -125,6 +125,8 @@ class Offer(Answer):
     reason: str | None = None
     configurations: list[str] | None = None
     """The only ones that it takes, each like `ethos-u55-128/Shared_Sram`."""
+    lacks: dict[str, str] = Field(default_factory=dict)
+    """Each format of program that it does not take, with the reason. An op or a graph is `pte`."""
     withdrawn: dict[str, str] = Field(default_factory=dict)
     """Those that it has stopped taking, each with the reason."""
     toolchain: str = DEFAULT
@@ -150,6 +152,7 @@ class Line(Answer):
     family: str
     configuration: str
     runners: list[str]
+    format: str = "pte"
     toolchain: str = DEFAULT
     queued: int
     waiting: str | None = None
@@ -165,7 +168,10 @@ class RunnerStatus(Answer):
     name: str
     executes: Executed
     available: bool
+    """For an op, a graph or a `.pte`."""
     reason: str | None = None
+    no_tflite: str | None = None
+    """Why it takes no `.tflite`, or null if it does."""
 
 
 class TargetRecord(Answer):

@@ -34,21 +34,25 @@ class Need(NamedTuple):
     runners: tuple[str, ...]
     """Any of these will do, and the first is best."""
     toolchain: str = DEFAULT
+    format: str = "pte"
 
     @classmethod
     def of(cls, job: Job) -> "Need":
         target = job.canonical_target
         board = configuration(target, job.all_options.memory_mode)
-        return cls(target.family, board, job.acceptable_runners, job.toolchain)
+        kind = job.program.format if job.program else "pte"
+        return cls(target.family, board, job.acceptable_runners, job.toolchain, kind)
 
     @classmethod
     def parse(cls, text: str) -> "Need":
         rest, _, toolchain = text.partition(" @")
+        rest, _, kind = rest.partition(" .")
         family, board, *runners = rest.split(" ")
-        return cls(family, board, tuple(runners), toolchain or DEFAULT)
+        return cls(family, board, tuple(runners), toolchain or DEFAULT, kind or "pte")
 
     def __str__(self) -> str:
-        named = [f"@{self.toolchain}"] * (self.toolchain != DEFAULT)
+        named = [f".{self.format}"] * (self.format != "pte")
+        named += [f"@{self.toolchain}"] * (self.toolchain != DEFAULT)
         return " ".join([self.family, self.configuration, *self.runners, *named])
 
     def has_toolchain(self, offers: Sequence[Offer]) -> bool:
@@ -77,8 +81,12 @@ class Need(NamedTuple):
         if not named:
             others = ", ".join(dict.fromkeys(offer.runner for offer in for_family))
             return f"the runners for {self.family} targets are {others}" if offers else NO_WORKER
-        reasons = [offer.reason or self._misfit(offer) for offer in named]
+        reasons = [self.lacking(offer) or self._misfit(offer) for offer in named]
         return None if None in reasons else reasons[0]
+
+    def lacking(self, offer: Offer) -> str | None:
+        """The format comes first: to install the runner would not help then."""
+        return offer.lacks.get(self.format) or offer.reason
 
     def _misfit(self, offer: Offer) -> str | None:
         only = offer.configurations

@@ -75,7 +75,13 @@ def _describe_target(name: str, offers: Sequence[Offer]) -> TargetRecord:
     need = Need(target.family, configuration(target, None), ())
     offered = {offer.runner: offer.executes for offer in offers if offer.family == target.family}
     runners = [
-        RunnerStatus(name=runner, executes=executes, available=reason is None, reason=reason)
+        RunnerStatus(
+            name=runner,
+            executes=executes,
+            available=reason is None,
+            reason=reason,
+            no_tflite=need._replace(format="tflite").why_not(runner, offers),
+        )
         for runner, executes in (RUNNERS[target.family] | offered).items()
         for reason in [need.why_not(runner, offers)]
     ]

@@ -22,4 +22,6 @@ def load_front_ends() -> dict[Format, str]:
             continue
         for module in modules:
             importlib.import_module(f"{__package__}.{module}")
+    if len(missing) == len(FRONT_ENDS):
+        raise ModuleNotFoundError(missing["pte"])
     return missing

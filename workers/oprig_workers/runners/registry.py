@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from importlib.metadata import entry_points
 from typing import get_args
 
+from oprig.job.programs import Format
 from oprig.job.targets import PLUG_IN, Family
 from oprig.protocol.records import Offer
 from oprig.rules.need import Need
@@ -12,16 +13,15 @@ from oprig.rules.verdict import one_line
 from oprig_workers.messages.stop import Stop
 from oprig_workers.runners.compile_only import CompileOnly
 from oprig_workers.runners.fvp import Fvp
-from oprig_workers.runners.host import Host
 from oprig_workers.runners.protocol import Launch, Runner, Stateful
 from oprig_workers.runners.simulated import NUMPY, TOSA, TOSA_REFERENCE
 from oprig_workers.runners.vulkan import Vulkan
 
+NO_TFLITE = {"fvp": "the Corstone firmware that oprig drives runs only ExecuTorch, not a .tflite"}
 BUILT_IN: dict[str, Runner] = {
     "fvp": Fvp(),
     "numpy": NUMPY,
     "vulkan": Vulkan(),
-    "executorch": Host(),
     "tosa": TOSA,
     "tosa-reference": TOSA_REFERENCE,
     "none": CompileOnly(),
@@ -36,9 +36,9 @@ class Runners:
     def choose(self, launch: Launch) -> tuple[str, list[str]]:
         """Give the first acceptable runner that will take the program, and why not the others."""
         family = launch.job.canonical_target.family
-        configuration = Need.of(launch.job).configuration
+        need = Need.of(launch.job)
         missing = {
-            offer.runner: offer.reason or offer.withdrawn.get(configuration)
+            offer.runner: need.lacking(offer) or offer.withdrawn.get(need.configuration)
             for offer in self.offers
             if offer.family == family
         }
@@ -57,16 +57,26 @@ def _objection(runner: Runner, launch: Launch) -> str | None:
     return runner.objection(launch)
 
 
-def find_runners() -> Runners:
-    by_name = dict(BUILT_IN)
-    offers = [offer for name, runner in by_name.items() for offer in _offers(name, runner)]
+def find_runners(missing: Mapping[Format, str] | None = None) -> Runners:
+    """`missing` says why each front end that this machine lacks is not there."""
+    by_name, missing = dict(BUILT_IN), missing or {}
+    offers = [offer for name, one in by_name.items() for offer in _offers(name, one, missing)]
+    if reason := missing.get("pte"):
+        offers.append(
+            Offer(family="portable", runner="executorch", executes="kernels", reason=reason)
+        )
+    else:
+        from oprig_workers.runners.host import Host
+
+        by_name["executorch"] = Host()
+        offers += _offers("executorch", Host(), missing)
     for entry in entry_points(group="oprig.runners"):
         free = PLUG_IN.fullmatch(entry.name) and entry.name not in by_name
         try:
             if not free:
                 raise ValueError("it needs a name of its own, with a dot, as in `acme.devkit`")
             by_name[entry.name] = entry.load()()
-            offers += _offers(entry.name, by_name[entry.name])
+            offers += _offers(entry.name, by_name[entry.name], missing)
         except (Exception, SystemExit) as error:
             # A broken plug-in must not take other runners with it, even one whose name it claims.
             name = entry.name if free else f"{entry.module}.{entry.name}"
@@ -78,14 +88,24 @@ def find_runners() -> Runners:
     return Runners(by_name, offers)
 
 
-def _offers(name: str, runner: Runner) -> list[Offer]:
-    return [
-        Offer(
-            family=family,
-            runner=name,
-            executes=executes,
-            reason=runner.missing(family),
-            configurations=getattr(runner, "configurations", None),
+def _offers(name: str, runner: Runner, missing: Mapping[Format, str]) -> list[Offer]:
+    offers = []
+    for family, executes in runner.executes.items():
+        formats = getattr(runner, "formats", ("pte",)) if family == "ethos-u" else ("pte",)
+        lacks: dict[str, str] = {kind: why for kind, why in missing.items() if kind in formats}
+        useless = len(lacks) == len(formats)
+        reason = next(iter(lacks.values())) if useless else runner.missing(family)
+        for kind in {*get_args(Format)}.difference(formats):
+            lacks[kind] = NO_TFLITE.get(name) or f"it takes no .{kind}"
+        configurations = getattr(runner, "configurations", None)
+        offers.append(
+            Offer(
+                family=family,
+                runner=name,
+                executes=executes,
+                reason=reason,
+                configurations=configurations,
+                lacks=lacks,
+            )
         )
-        for family, executes in runner.executes.items()
-    ]
+    return offers

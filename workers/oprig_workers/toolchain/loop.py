@@ -1,6 +1,7 @@
 """The warm process between jobs."""
 
 import gc
+import importlib
 import os
 import time
 import traceback
@@ -16,8 +17,6 @@ import psutil
 from oprig.hosting.memory import IDLE_TOOLCHAIN_MIB
 from oprig.job.schema import Job
 from oprig.rules.verdict import Finding
-from oprig_workers.explaining.advice import advise, wants_advice
-from oprig_workers.explaining.explain import explain
 from oprig_workers.internals import shortcuts
 from oprig_workers.messages import transcript
 from oprig_workers.messages.facts import Facts
@@ -28,6 +27,7 @@ from oprig_workers.messages.stop import Stop
 from oprig_workers.pipeline.bench import Bench
 from oprig_workers.pipeline.cache import Cache
 from oprig_workers.pipeline.execute import execute
+from oprig_workers.pipeline.front_ends import load_front_ends
 from oprig_workers.pipeline.journal import Journal
 from oprig_workers.runners.registry import find_runners
 from oprig_workers.toolchain.files import Files
@@ -44,8 +44,11 @@ def serve_jobs(pipe: Connection, worker_folder: Path, files: Files) -> None:
     # They concern the toolchain's authors, not the job's.
     warnings.simplefilter("ignore", FutureWarning)
     warnings.simplefilter("ignore", DeprecationWarning)
+    missing = load_front_ends()
+    if "pte" not in missing:
+        importlib.import_module("oprig_workers.explaining.afterwards")
     shortcuts.apply()
-    runners = find_runners()
+    runners = find_runners(missing)
     cache = Cache.from_environment(f"{files.digest} {shortcuts.wanted()}")
     loaded = Loaded(offers=runners.offers, versions=versions(), shortcuts=shortcuts.wanted())
     gc.freeze()
@@ -99,12 +102,11 @@ def finish(job: Job, bench: Bench, journal: Journal) -> Progress:
             if stop.__cause__:
                 traceback.print_exception(stop.__cause__)
             journal.add(Facts(findings=[stop.finding]))
-        if wants_advice(job, journal.facts):
-            with journal.stage("second_opinion"):
-                journal.add(Facts(notes=advise(job, journal.facts, bench)))
-        if job.explain:
-            with journal.stage("second_opinion"):
-                journal.add(Facts(explanation=explain(job, journal.facts, bench)))
+        if not job.is_tflite:
+            # Not at the top: a worker for TFLite has no torch.
+            from oprig_workers.explaining.afterwards import look_into
+
+            look_into(job, bench, journal)
     except Exception as error:
         traceback.print_exc()
         facts = journal.progress.cut_short(explain_error(error, journal.progress.stage))

@@ -20,10 +20,9 @@ def versions() -> dict[str, str]:
             found[tool] = version(tool)
     if own := _version_of_checkout():
         found |= {"executorch": own, "executorch-runtime": found["executorch"]}
-    return found | {
-        "executorch-sources": _digest(EDITED, "*.py"),
-        "vela-config": _digest(["ethosu.config_files"], "*.ini"),
-    }
+    if find_spec("executorch"):
+        found["executorch-sources"] = _digest(EDITED, "*.py")
+    return found | {"vela-config": _digest(["ethosu.config_files"], "*.ini")}
 
 
 def _version_of_checkout() -> str | None:
