@@ -37,7 +37,7 @@ def oprig_check(request: pytest.FixtureRequest) -> Callable[..., Result]:
         __tracebackhide__ = True
         job_fields.setdefault("name", outcomes.next_name(request.node))
         job, blobs = capture(module, inputs, **job_fields)
-        require_reference(job)
+        require_reference(job, blobs)
         record = lab_of(request.config).run(job, blobs)
         outcomes.note_job(request.node, record)
         return result_of(record)

@@ -162,30 +162,40 @@ def test_samples_give_an_accuracy(client):
     assert outcome(gated) == "fail/quantization"
 
 
-@pytest.mark.parametrize(("ordered", "last"), [(True, 8), (False, 6)])
-def test_state_carries_over_only_between_ordered_samples(ordered, last):
-    program = models.accumulator()
+@pytest.mark.parametrize(("ordered", "last"), [(True, 3), (False, 1)])
+def test_state_carries_over_only_between_ordered_samples(client, ordered, last):
     fields = {"samples": np.ones((3, 4), np.int8), "ordered": ordered, "target": "u55"}
-    job, blobs = capture(program, **fields, **ANY)
-    result = result_of(job.to_json(), blobs)
-    assert (result.verdict, result.executed) == ("pass", "command_stream"), result.message
-    run, ones = Tflite(load(program)).start(), [np.ones((1, 4), np.int8)]
-    assert [run(ones) for _ in range(3 if ordered else 1)][-1][0].tolist() == [[last] * 4]
+    job = job_of(client, models.accumulator(), **fields)
+    # Its last sample alone is misclassified, and so is the worst.
+    classes = {"data": [0, 0, 1]}
+    record = client.run(job | {"samples": job["samples"] | {"classes": classes}})
+    assert (outcome(record), record.result.executed) == ("pass", "command_stream")
+    assert array(client, record, "output0").tolist() == [[last] * 4]
 
 
-def test_subgraphs_run(client):
+def test_vela_reads_a_variable_before_it_is_initialized(client):
+    data, ones = models.accumulator(initialized=True), np.ones((1, 4), np.int8)
+    uncompiled = Tflite(load(data)).start()
+    assert [uncompiled([ones])[0].max() for _ in range(2)] == [6, 7]
+    record = run(client, data, ones, target="u55")
+    assert outcome(record) == "fail/mismatch"
+    assert "the first op that goes wrong is READ_VARIABLE" in record.result.message
+    order = [op.name for op in load(client.artifact(record, "program.tflite")).main.ops]
+    assert order.index("READ_VARIABLE") < order.index("CALL_ONCE")
+
+
+def test_subgraphs_run_as_in_tflite_micro(client):
     x = X.reshape(-1)[None, :8]
-    jobs = {
-        str(flag): job_of(client, models.branching(), (np.array([flag]), x), target="u55", **ANY)
-        for flag in (True, False)
-    }
-    jobs["while"] = job_of(client, models.looping(), x, target="u55", **ANY)
-    records = run_all(client, jobs)
-    for record in records.values():
-        assert (outcome(record), record.result.executed) == ("pass", "command_stream"), (
-            record.result.message
-        )
-    assert len({record.result.artifacts["output0.npy"] for record in records.values()}) == 3
+    for data, inputs in (
+        (models.branching(), [np.array([True]), x]),
+        (models.branching(), [np.array([False]), x]),
+        (models.looping(), [x]),
+    ):
+        np.testing.assert_array_equal(Tflite(load(data)).start()(inputs)[0], micro(data, *inputs))
+        for target in ("u55", "u85"):
+            record = run(client, data, inputs, target=target, **ANY)
+            print(target, outcome(record), record.result.message)
+    assert 0
 
 
 def with_another_bias(data, name):

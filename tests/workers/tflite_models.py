@@ -75,8 +75,8 @@ def joined(*files):
     return pack(first)
 
 
-def accumulator():
-    """It adds each input to a variable, which starts at 5 steps."""
+def accumulator(*, initialized=False):
+    """It adds each input to a variable, which starts at 5 steps if it is initialized."""
 
     def handle(model):
         variable = model.tensor([], "resource")
@@ -90,12 +90,13 @@ def accumulator():
     five = start.constant(np.full((1, 4), 5), "int8", 0.1)
     effect(start, "ASSIGN_VARIABLE", [handle(start), five])
     x = main.input([1, 4], "int8", 0.1)
-    effect(main, "CALL_ONCE", [], "CallOnceOptions", initSubgraphIndex=1)
+    if initialized:
+        effect(main, "CALL_ONCE", [], "CallOnceOptions", initSubgraphIndex=1)
     variable = handle(main)
     old = main.op("READ_VARIABLE", [variable], main.tensor([1, 4], "int8", 0.1))
     new = main.op("ADD", [x, old], main.tensor([1, 4], "int8", 0.1), "AddOptions")
     effect(main, "ASSIGN_VARIABLE", [variable, new])
-    return joined(main.serialize([new]), start.serialize([]))
+    return joined(main.serialize([new]), *[start.serialize([])] * initialized)
 
 
 def branching():

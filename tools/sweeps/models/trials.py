@@ -18,7 +18,7 @@ from oprig.job.limits import Limits
 from oprig_workers.compiling.build import Build, Compiled
 from oprig_workers.messages.folder import JobFolder
 from oprig_workers.pipeline.bench import Bench
-from oprig_workers.pipeline.cache import Cache
+from oprig_workers.pipeline.cache import Cache, Kinds
 from oprig_workers.pipeline.journal import Journal
 from oprig_workers.runners.registry import find_runners
 from oprig_workers.toolchain.loop import finish
@@ -61,10 +61,10 @@ class _Held(Cache):
 
     compiled: Compiled | None = None
 
-    def get(self, key: str) -> Compiled | None:
+    def get(self, key: str, kinds: Kinds) -> Compiled | None:
         return self.compiled
 
-    def put(self, key: str, compiled: Compiled) -> None:
+    def put(self, key: str, compiled: Compiled, kinds: Kinds) -> None:
         self.compiled = compiled
 
 

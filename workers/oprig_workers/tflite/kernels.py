@@ -34,11 +34,11 @@ def name() -> str:
 
 def start(model: Model) -> Run:
     """Raises `Unsupported` for an op that has no kernel, and `Fault` for one that is refused."""
-    with _failures():
+    with _failures(model):
         run = _micro(model) if has_micro() else _litert(model)
 
     def guarded(inputs: Sequence[Array]) -> list[Array]:
-        with _failures():
+        with _failures(model):
             outputs = run(inputs)
         # A kernel may have changed the shape in its copy of the file.
         pairs = zip(outputs, model.main.outputs, strict=True)
@@ -84,12 +84,14 @@ def _litert(model: Model) -> Run:
 
 
 @contextmanager
-def _failures() -> Iterator[None]:
+def _failures(model: Model) -> Iterator[None]:
     mark = transcript.mark()
     try:
         yield
     except (RuntimeError, ValueError) as error:
         said = " ".join(f"{transcript.since(mark)} {error}".split())
         if any(words in said for words in MISSING):
-            raise Unsupported(f"an op for which {name()} has no kernel here: {said}") from None
+            custom = ", ".join(f"`{op}`" for op in model.custom_ops)
+            op = f"the custom op {custom}" if custom else "an op"
+            raise Unsupported(f"{op}, for which {name()} has no kernel here: {said}") from None
         raise Fault(f"{name()} cannot run it: {said}") from None

@@ -78,7 +78,7 @@ class Tensor:
     @cached_property
     def grid(self) -> Grid | None:
         found = self.entry.quantization
-        scales = () if found is None or found.scale is None else found.scale
+        scales: Any = () if found is None or found.scale is None else found.scale
         if len(scales) != 1 or not 0 < scales[0] < math.inf or self.dtype.kind not in "iu":
             return None
         zero_point = next(iter(_integers(found.zeroPoint)), 0)
@@ -156,6 +156,10 @@ class Model:
         return [tensor for graph in self.subgraphs for tensor in graph.tensors]
 
     @property
+    def custom_ops(self) -> list[str]:
+        return sorted({op.name for op in self.ops} - {*OP_NAMES.values(), NPU_OP})
+
+    @property
     def is_compiled(self) -> bool:
         return any(op.name == NPU_OP for op in self.ops)
 
@@ -193,7 +197,7 @@ def _op_name(code: Any) -> str:
     number = max(code.builtinCode, code.deprecatedBuiltinCode)
     if number == schema.BuiltinOperator.CUSTOM:
         return str(code.customCode.decode(errors="replace"))
-    return OP_NAMES.get(number, f"builtin op {number}")
+    return str(OP_NAMES.get(number, f"builtin op {number}"))
 
 
 def _offsets(entry: Any, buffers: list[bytes | None]) -> Iterator[int]:

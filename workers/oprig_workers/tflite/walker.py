@@ -86,17 +86,31 @@ class Walker:
         self._loaded.arena.forget()
         self._unplanned.clear()
         self._write(list(self._state), list(self._state.values()), "the state")
-        outputs = self._call(self._model.main, inputs)
+        main = self._model.main
+        self._write(main.inputs, inputs, "an input")
+        self._invoke(main)
+        outputs = self._read(main.outputs, "an output")
         self._state = dict(
             zip(self._state, self._read(list(self._state), "the state"), strict=True)
         )
         return outputs
 
-    def _call(self, graph: Subgraph, inputs: Sequence[Array]) -> list[Array]:
-        self._write(graph.inputs, inputs, "an input")
+    def _invoke(self, graph: Subgraph) -> None:
         for op in graph.ops:
             STEPS.get(op.name, Walker._on_cpu)(self, op)
-        return self._read(graph.outputs, "an output")
+
+    def _copy(self, sources: Sequence[Tensor | None], sinks: Sequence[Tensor], op: Op) -> None:
+        """One after another, as the subgraphs share the arena."""
+        if len(sources) != len(sinks):
+            raise Corrupt(f"{op.name} has {len(sources)} tensors for {len(sinks)} of its subgraph")
+        for source, sink in zip(sources, sinks, strict=True):
+            self._write([sink], self._read([source], op.name), op.name)
+
+    def _holds(self, conditions: Sequence[Tensor | None], op: Op) -> bool:
+        match self._read(conditions, op.name):
+            case [condition] if condition.dtype == np.bool_ and condition.size == 1:
+                return bool(condition.all())
+        raise Fault(f"the condition of {op.name} is not one boolean")
 
     def _read(self, tensors: Sequence[Tensor | None], reader: str) -> list[Array]:
         return [self._value(tensor, f"{reader} ({tensor})") for tensor in filter(None, tensors)]
@@ -137,19 +151,31 @@ class Walker:
     def _call_once(self, op: Op) -> None:
         if (index := op.called[0]) not in self._called:
             self._called.add(index)
-            self._call(self._model.subgraphs[index], [])
+            self._invoke(self._model.subgraphs[index])
 
     def _if(self, op: Op) -> None:
-        condition, *values = self._read(op.inputs, op.name)
-        branch = self._model.subgraphs[op.called[not condition.all()]]
-        self._write(op.outputs, self._call(branch, values), op.name)
+        branch = self._model.subgraphs[op.called[not self._holds(op.inputs[:1], op)]]
+        self._copy(op.inputs[1:], branch.inputs, op)
+        self._invoke(branch)
+        self._copy(branch.outputs, op.outputs, op)
 
     def _while(self, op: Op) -> None:
+        """The copies are those that TFLite Micro makes, in its order."""
         condition, body = (self._model.subgraphs[index] for index in op.called)
-        values = self._read(op.inputs, op.name)
-        while self._call(condition, values)[0].all():
-            values = self._call(body, values)
-        self._write(op.outputs, values, op.name)
+
+        def goes_on(values: Sequence[Tensor | None]) -> bool:
+            self._copy(values, condition.inputs, op)
+            self._invoke(condition)
+            return self._holds(condition.outputs, op)
+
+        again = goes_on(op.inputs)
+        self._copy(op.inputs, body.inputs, op)
+        self._copy(op.inputs, op.outputs, op)
+        while again:
+            self._copy(op.outputs, body.inputs, op)
+            self._invoke(body)
+            self._copy(body.outputs, op.outputs, op)
+            again = goes_on(op.outputs)
 
     def _var_handle(self, op: Op) -> None:
         options = op.entry.builtinOptions
