@@ -18,9 +18,9 @@ from oprig.cli import main
 from oprig.errors import CaptureError, InvalidRequest
 from oprig_simulators import SimulatorError
 from oprig_workers.tflite import compiling, kernels
-from oprig_workers.tflite.model import load
+from oprig_workers.tflite.model import PLAN, load, schema
 from oprig_workers.tflite.program import Tflite
-from oprig_workers.tflite.writing import pack
+from oprig_workers.tflite.writing import changed, pack
 from tests.jobs import COSH
 from tests.serving import clean_environment, outcome, run_all
 from tests.workers import tflite_models as models
@@ -184,18 +184,32 @@ def test_vela_reads_a_variable_before_it_is_initialized(client):
     assert order.index("READ_VARIABLE") < order.index("CALL_ONCE")
 
 
-def test_subgraphs_run_as_in_tflite_micro(client):
-    x = X.reshape(-1)[None, :8]
-    for data, inputs in (
-        (models.branching(), [np.array([True]), x]),
-        (models.branching(), [np.array([False]), x]),
-        (models.looping(), [x]),
-    ):
-        np.testing.assert_array_equal(Tflite(load(data)).start()(inputs)[0], micro(data, *inputs))
-        for target in ("u55", "u85"):
-            record = run(client, data, inputs, target=target, **ANY)
-            print(target, outcome(record), record.result.message)
-    assert 0
+def test_branches_run_on_the_u85_and_vela_refuses_them_on_the_u55(client):
+    data, x = models.branching(), X.reshape(-1)[None, :8]
+    for flag in ([True], [False]):
+        record = run(client, data, (np.array(flag), x), target="u85", **ANY)
+        assert (outcome(record), record.result.executed) == ("pass", "command_stream")
+        np.testing.assert_array_equal(
+            array(client, record, "output0"), micro(data, np.array(flag), x)
+        )
+    assert outcome(run(client, data, target="u55", **ANY)) == "fail/compile"
+
+
+def test_a_loop_goes_wrong_in_a_memory_plan_exactly_as_in_tflite_micro():
+    model, x, rng = load(models.looping()), X.reshape(-1)[None, :8], random.Random(0)
+    outputs = set()
+    for _ in range(30):
+        # The counter keeps a place of its own, so that the loop ends.
+        placed = (tensor.data is None and tensor.dtype != np.int32 for tensor in model.tensors)
+        offsets = [16 * rng.randrange(5) if is_placed else -1 for is_placed in placed]
+        plan = schema.BufferT(data=np.array([0, 3, len(offsets), *offsets], "<i4").tobytes())
+        metadata = [schema.MetadataT(name=PLAN, buffer=len(model.entry.buffers))]
+        data = pack(changed(model.entry, buffers=[*model.entry.buffers, plan], metadata=metadata))
+        (got,) = Tflite(load(data)).start()([x])
+        np.testing.assert_array_equal(got, micro(data, x))
+        outputs.add(got.tobytes())
+    assert micro(model.data, x).tobytes() in outputs
+    assert len(outputs) > 1
 
 
 def with_another_bias(data, name):

@@ -162,20 +162,15 @@ class Walker:
     def _while(self, op: Op) -> None:
         """The copies are those that TFLite Micro makes, in its order."""
         condition, body = (self._model.subgraphs[index] for index in op.called)
-
-        def goes_on(values: Sequence[Tensor | None]) -> bool:
-            self._copy(values, condition.inputs, op)
-            self._invoke(condition)
-            return self._holds(condition.outputs, op)
-
-        again = goes_on(op.inputs)
-        self._copy(op.inputs, body.inputs, op)
+        self._copy(op.inputs, condition.inputs, op)
         self._copy(op.inputs, op.outputs, op)
-        while again:
+        self._invoke(condition)
+        while self._holds(condition.outputs, op):
             self._copy(op.outputs, body.inputs, op)
             self._invoke(body)
             self._copy(body.outputs, op.outputs, op)
-            again = goes_on(op.outputs)
+            self._copy(op.outputs, condition.inputs, op)
+            self._invoke(condition)
 
     def _var_handle(self, op: Op) -> None:
         options = op.entry.builtinOptions
