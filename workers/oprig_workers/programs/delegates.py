@@ -22,7 +22,7 @@ load_tosa = lru_cache(maxsize=4)(tosa.load)
 def fast_scratch_of(program: Program) -> int:
     """Delegates take turns with it."""
     blobs = (d.blob for d in program.delegates if d.backend == "EthosUBackend")
-    return max((0 for _ in blobs), default=0)
+    return max(map(ethosu.fast_scratch_used, blobs), default=0)
 
 
 def split_arguments(

@@ -38,11 +38,7 @@ class Tflite:
     @cached_property
     def fast_scratch(self) -> int:
         """Without a cache, Vela lists the scratch a second time in its place."""
-        cached = (
-            op
-            for op, stream in self._loaded.streams.items()
-            if getattr(stream, "fast_scratch_used", 0)
-        )
+        cached = (op for op, stream in self._loaded.streams.items() if stream.fast_scratch_used)
         return max((npu_operands(op)[2].nbytes for op in cached), default=0)
 
     @cached_property

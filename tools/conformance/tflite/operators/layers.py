@@ -169,7 +169,9 @@ def _lstm(d: Draw) -> Tensor:
     cell = d.tensor([batch, cells], "int16", 2.0 ** -d.between(11, 13), variable=True)
 
     def gates(source: Tensor) -> Sequence[tuple[Tensor, Tensor, float]]:
-        return [_weights(d, source, [cells, source.shape[-1]], 0, per_channel=False) for _ in "ifco"]
+        return [
+            _weights(d, source, [cells, source.shape[-1]], 0, per_channel=False) for _ in "ifco"
+        ]
 
     from_input, from_hidden = gates(x), gates(hidden)
     inputs = [
