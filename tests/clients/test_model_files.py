@@ -181,7 +181,7 @@ def test_pytest_runs_a_suite_that_names_a_model(files, service, tmp_path):
     ("job", "said"),
     [
         ("model: gone.pt2", "job 1: model: cannot read"),
-        ("model: 3", "ends in .pt2 or .pte"),
+        ("model: 3", "ends in .pt2, .pte or .tflite"),
         ("model: [model.pt2]", "expected the path"),
         ("model: model.pt2, op: neg", "takes no `op`"),
         ("model: model.pt2, inputs: [x.npy, gone.npy]", "inputs[1]: "),

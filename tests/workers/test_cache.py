@@ -87,7 +87,7 @@ def test_numbers_that_are_equal_in_python_are_not_the_same_job(cache):
 
 
 def test_another_toolchain_misses(cache):
-    assert Cache(cache.folder, 2**20, "edited").get(JOB) is None
+    assert Cache(cache.folder, 2**20, "edited").get(JOB, KINDS) is None
 
 
 def test_a_damaged_entry_is_a_miss_or_unharmed(cache):

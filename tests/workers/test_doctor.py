@@ -32,6 +32,7 @@ def test_a_known_job_shows_what_merely_starting_a_tool_does_not(lab):
         "but not for ethos-u65-256/Dedicated_Sram_384KB"
     )
     assert "apt-get install mesa-vulkan-drivers" in found.pop(("vgf", "vulkan"))
+    assert "runs only ExecuTorch" in found.pop((".tflite", "fvp"))
     assert {status for (_, runner), status in found.items() if "." not in runner} == {"passes"}
 
 

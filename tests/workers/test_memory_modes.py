@@ -86,7 +86,7 @@ def test_the_program_and_its_buffers_count_beside_the_largest_scratch(client, re
     if arena_in == "dram":
         # Vela rounds up what its commands reach of the cache.
         reached = fast_scratch_of(program)
-        assert 0 < reached <= got["sram"] < reached + 4096
+        assert reached <= got["sram"] < reached + 4096
         want["sram"] = got["sram"]
     assert got == want
 

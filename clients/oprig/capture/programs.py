@@ -14,6 +14,7 @@ from oprig.job.tensor import Tensor
 from oprig.spelling import quote
 
 MODEL_SUFFIXES = (".pt2", ".pte", ".tflite")
+AS_IT_IS = {"pte": "already compiled", "tflite": "not quantized again"}
 WAY_THROUGH = (
     "Compile it yourself, and check the result: "
     'oprig.check(executorch_program, inputs, target=..., expect={"outputs": ...})'
@@ -58,7 +59,7 @@ def program_fields(
             raise CaptureError(f"a program's inputs are tensors or arrays, not {quote(leaf)}")
     quantize = fields.get("quantize")
     if isinstance(quantize, Mapping) and quantize.get("calibration") is not None:
-        raise CaptureError(f"calibration does not apply: a .{kind} is not quantized again")
+        raise CaptureError(f"calibration does not apply: a .{kind} is {AS_IT_IS[kind]}")
     from oprig.capture.headers import read_header  # It loads numpy.
 
     header = read_header(file, fields.get("method"))
