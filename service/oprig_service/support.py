@@ -1,5 +1,6 @@
 """What a finished job shows about its op on its target, for the support matrix."""
 
+import json
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -10,6 +11,18 @@ from oprig.protocol.result import Result
 Support = Literal["wrong", "not_compiling", "cpu", "right"]
 
 USUAL_TOLERANCE = Tolerance().model_dump()
+IN_A_CALL = ("op", "inputs", "kwargs", "outputs", "out", "seed", "samples", "runner", "board")
+
+
+def call_in(job: Mapping[str, Any]) -> str:
+    """Equal for two jobs of which the later replaces the earlier, on one target and scheme."""
+    settings = job.get("quantize") if isinstance(job.get("quantize"), dict) else None
+    return json.dumps([settings, *map(job.get, IN_A_CALL)], sort_keys=True)
+
+
+def releases_in(versions: Mapping[str, str]) -> str:
+    """A new oprig mends no op."""
+    return json.dumps({tool: v for tool, v in versions.items() if tool != "oprig"}, sort_keys=True)
 
 
 def support_shown(job: Mapping[str, Any], family: str, result: Result) -> Support | None:

@@ -12,7 +12,7 @@ from oprig.rules.bounds import Bounds
 from oprig_pytest.summary import links
 from oprig_service.plots import summarize
 from oprig_service.support import support_shown
-from oprig_workers.judging.compare import compare
+from oprig_workers.judging.compare import compare, difference
 from tests.jobs import FILL
 
 WRONG = FILL | {"expect": {"outputs": [{"data": [3, 4]}]}}
@@ -98,3 +98,9 @@ def test_pytest_links_to_a_failed_job_without_the_password():
     report = type("Report", (), {"nodeid": "test_a", "oprig_jobs": [{"id": "job-1"}]})
     lines = links({"failed": [report]}, "https://me:secret@lab/rig/")
     assert lines == ["test_a: https://lab/rig/#/jobs/job-1", "all jobs: https://lab/rig/#/jobs"]
+
+
+def test_a_message_tells_two_neighbouring_floats_apart():
+    want = np.float32([1.0000001])
+    judged = compare(0, np.nextafter(want, np.float32(2)), want, Bounds(0, 0, 0, None))
+    assert difference(judged, want).endswith("got 1.0000002, want 1.0000001")

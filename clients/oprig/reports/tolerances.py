@@ -12,13 +12,26 @@ NONE = "no tolerance would pass"
 
 
 def passing_tolerance(result: Result) -> str | None:
-    """It is the whole of `tolerance`, and covers every output and every cause."""
+    found = _search(result)
+    if not isinstance(found, dict):
+        return found
+    wrong = [output for output in result.outputs if output.passed is False]
+    return f"would pass with tolerance: {in_yaml(found)}{_applied(result, wrong)}"
+
+
+def passing_settings(result: Result) -> Settings | None:
+    """They are the whole of `tolerance`, and cover every output and every cause."""
+    return found if isinstance(found := _search(result), dict) else None
+
+
+def _search(result: Result) -> Settings | str | None:
+    """Text says why there is none."""
     wrong = [output for output in result.outputs if output.passed is False]
     errors = [output.quantization for output in result.outputs if output.quantization]
     poor = [error for error in errors if not error.passed]
     if not (wrong or poor) or any(error.float_shape is not None for error in errors):
         return None
-    used = f" ({_applied(result, wrong[0])})" if wrong else ""
+    used = _applied(result, wrong)
     # A job's own `atol` holds for every output, and against PyTorch's own rounding.
     needed = [output.least_atol for output in result.outputs if output.passed is not None]
     if wrong and None in needed:
@@ -28,15 +41,16 @@ def passing_tolerance(result: Result) -> str | None:
     settings: Settings = result.tolerance.model_dump(exclude_defaults=True)
     if wrong:
         settings["atol"] = _rounded(max(filter(None, needed), default=0.0), ROUND_CEILING)
-    settings |= _against_floats(result, poor)
-    return f"would pass with tolerance: {in_yaml(settings)}{used}"
+    return settings | _against_floats(result, poor)
 
 
-def _applied(result: Result, output: Output) -> str:
-    given = result.tolerance
+def _applied(result: Result, wrong: list[Output]) -> str:
+    if not wrong:
+        return ""
+    given, output = result.tolerance, wrong[0]
     atol, rtol = output.atol or given.atol or 0, output.rtol or given.rtol or 0
     qtol = given.qtol if output.qtol is None else output.qtol
-    return f"applied: atol {atol:.3g}, rtol {rtol:.3g}, qtol {qtol:g}"
+    return f" (applied: atol {atol:.3g}, rtol {rtol:.3g}, qtol {qtol:g})"
 
 
 def _other_cause(result: Result, *, wrong: bool, poor: int) -> str | None:

@@ -36,7 +36,7 @@ async def submit_job(
 @router.get("")
 async def list_jobs(service: Service, query: Annotated[JobFilter, Query()]) -> JobPage:
     """The newest first."""
-    page = await service.read(job_page, query.having(), query.labelled(), query.cursor, query.limit)
+    page = await service.read(query.page_of(job_page))
     service.mention_loading(*page.jobs)
     return page
 

@@ -1,9 +1,11 @@
 """Query strings and headers."""
 
-from typing import Annotated, Any
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, TypeVar
 
 from fastapi import Header
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
+from sqlalchemy import Connection
 
 from oprig.errors import InvalidRequest
 from oprig.job.fields import Count, one_of
@@ -12,7 +14,11 @@ from oprig.protocol.records import State
 from oprig.protocol.result import Cause, Verdict
 from oprig.spelling import unknown
 from oprig_service.store.records import LONGEST_PAGE
+from oprig_service.store.searching import Label, Labelled, commit_label
 from oprig_service.store.tables import key_of
+
+T = TypeVar("T")
+Lister = Callable[[Connection, Mapping[str, str], Labelled, int | None, int], T]
 
 IdempotencyKey = Annotated[
     str | None,
@@ -63,15 +69,23 @@ class BaselineQuery(Parameters):
 class RunFilter(Paging):
     name: str | None = None
     label: list[Annotated[str, StringConstraints(pattern="=")]] = Field([], max_length=100)
-    """`name=value`. Give it again to ask for several."""
+    """`name=value`. Give it again to ask for several. A job has its run's labels too."""
+    commit: Annotated[str, StringConstraints(max_length=200, pattern=r"^[^\x00]+$")] | None = None
+    """The label `commit`, or its start."""
     verdict: Annotated[Verdict, one_of("verdict", Verdict)] | None = None
     """For runs: one of its jobs has it. With `pass`, all of them."""
 
-    def labelled(self) -> list[tuple[str, str]]:
-        return [(name, value) for name, _, value in (text.partition("=") for text in self.label)]
+    def page_of(self, lister: Lister[T]) -> Callable[[Connection], T]:
+        def read(sql: Connection) -> T:
+            labelled: list[Label] = [tuple(text.split("=", 1)) for text in self.label]
+            labelled += [commit_label(sql, self.commit)] if self.commit else []
+            return lister(sql, self.having(), labelled, self.cursor, self.limit)
+
+        return read
 
     def having(self) -> dict[str, str]:
-        having = self.model_dump(exclude={"limit", "cursor", "label", "name"}, exclude_none=True)
+        others = {"limit", "cursor", "label", "commit", "name"}
+        having = self.model_dump(exclude=others, exclude_none=True)
         return having if self.name is None else having | {"name_key": key_of(self.name)}
 
 

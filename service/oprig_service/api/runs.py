@@ -85,7 +85,7 @@ async def get_baseline(service: Service, query: Annotated[BaselineQuery, Query()
 @router.get("")
 async def list_runs(service: Service, query: Annotated[RunFilter, Query()]) -> RunPage:
     """The newest first, without their jobs."""
-    page = await service.read(run_page, query.having(), query.labelled(), query.cursor, query.limit)
+    page = await service.read(query.page_of(run_page))
     service.mention_loading(*page.runs)
     return page
 

@@ -18,6 +18,8 @@ export const token = {
   get: () => localStorage.getItem(TOKEN),
   set: (secret) => localStorage.setItem(TOKEN, secret),
   forget: () => localStorage.removeItem(TOKEN),
+  /** For a change in another tab. */
+  watch: (changed) => addEventListener("storage", ({ key }) => key === TOKEN && changed()),
 };
 
 /** The address of the service, which a proxy may have put under a path. */
@@ -32,12 +34,16 @@ export async function send(path, { secret = token.get(), headers = {}, ...option
   throw new Refused(response.status, await response.json().catch(() => fallback));
 }
 
-export function get(path, query = {}) {
-  const signal = AbortSignal.timeout(PATIENCE_MS);
-  return send(path + queryString(query), { signal }).then(read);
-}
+const patient = () => ({ signal: AbortSignal.timeout(PATIENCE_MS) });
 
-export const post = (path, body) => send(path, { method: "POST", body }).then(read);
+export const get = (path, query = {}, options = {}) =>
+  send(path + queryString(query), { ...patient(), ...options }).then(read);
+
+export const post = (path, body, options = {}) =>
+  send(path, { method: "POST", body, ...patient(), ...options }).then(read);
+
+/** A large file takes as long as it takes. */
+export const upload = (path, file) => post(path, file, { signal: null });
 
 /** Empty values are left out, and a list repeats its name. */
 export function queryString(query) {

@@ -4,14 +4,16 @@
 // `settled(data)` if what it shows can come to rest.
 
 import { Refused, Unreachable, token } from "./api.js";
+import { identify } from "./caller.js";
 import { h, update } from "./dom.js";
 import { changed, here, to } from "./links.js";
 import { topBar } from "./top-bar.js";
-import { empty } from "./widgets.js";
+import { empty, prose } from "./widgets.js";
 import casePage from "./pages/case.js";
 import formPage from "./pages/form.js";
 import jobPage from "./pages/job.js";
 import jobsPage from "./pages/jobs.js";
+import modelPage from "./pages/model.js";
 import runPage from "./pages/run.js";
 import runsPage from "./pages/runs.js";
 import signIn from "./pages/sign-in.js";
@@ -24,6 +26,7 @@ const PAGES = [
   [/^jobs$/, jobsPage],
   [/^jobs\/([\w-]+)$/, jobPage],
   [/^case$/, casePage],
+  [/^model$/, modelPage],
   [/^support$/, supportPage],
   [/^workers$/, workersPage],
   [/^try$/, formPage],
@@ -32,14 +35,20 @@ const PAGES = [
 const POLL_MS = 1500;
 const SETTLED_POLL_MS = 20_000;
 const TYPING_MS = 200;
+const READING_MS = 3000;
 
 const [top, notice, main] = ["#top", "#notice", "main"].map((s) => document.querySelector(s));
+
+/** Whether a fault is of the kind that is over once the service answers again. */
+const isPassing = (error) =>
+  error instanceof Unreachable || error?.status === 401 || error?.status >= 500;
 
 /** One stay on a page. It outlasts changes to the query. */
 class Visit {
   #extras = new Map();
   #turn = 0;
   #timer;
+  #complaint;
 
   constructor(path) {
     const [pattern, page] = PAGES.find(([pattern]) => pattern.test(path));
@@ -75,8 +84,9 @@ class Visit {
   action(act) {
     return async () => {
       if (this.busy) return;
-      [this.busy, this.complaint] = [true, null];
-      await act().catch((error) => (this.complaint = error.message));
+      [this.busy, this.#complaint] = [true, null];
+      this.draw();
+      await act().catch((error) => (this.#complaint = { error, at: performance.now() }));
       this.busy = false;
       await this.refresh();
     };
@@ -86,12 +96,13 @@ class Visit {
     if (this !== visit) return;
     this.stop();
     const [turn, started] = [this.#turn, performance.now()];
-    const answer = await this.page.load().then((data) => ({ data }), (error) => ({ error }));
+    const answer = await Promise.all([this.page.load(), identify()])
+      .then(([data]) => ({ data }), (error) => ({ error }));
     if (turn !== this.#turn) return;
     this.#take(answer);
-    const resting = this.refusal ? this.refusal.status < 500 : this.#isSettled();
     // A costly view is asked for less often, so that open tabs do not slow the service.
-    this.#schedule(Math.max(resting ? SETTLED_POLL_MS : POLL_MS, 5 * (performance.now() - started)));
+    const spared = answer.error ? 0 : Math.min(5 * (performance.now() - started), SETTLED_POLL_MS);
+    this.#schedule(Math.max(this.#isResting() ? SETTLED_POLL_MS : POLL_MS, spared));
     this.draw();
   }
 
@@ -104,7 +115,7 @@ class Visit {
     if (this !== visit) return;
     const locked = this.refusal?.status === 401;
     update(top, topBar(this.path, { locked, signOut }));
-    update(notice, [this.#away(), this.complaint && h("p", this.complaint)].filter(Boolean));
+    update(notice, [this.#away(), this.#complained()].filter(Boolean));
     const [title, view] = this.#content(locked);
     document.title = `${title} · oprig`;
     update(main, h("div.page", { "data-key": `${locked} ${this.path}` }, view));
@@ -114,13 +125,23 @@ class Visit {
     this.unreachable = error instanceof Unreachable;
     if (this.unreachable) return;
     [this.data, this.refusal, this.seen] = [data, error, new Date()];
+    if (error) return;
     for (const [key, slot] of this.#extras) {
-      if (slot.error instanceof Unreachable) this.#extras.delete(key);
+      if (isPassing(slot.error)) this.#extras.delete(key);
     }
+    const { error: met, at } = this.#complaint ?? {};
+    if (isPassing(met) && performance.now() - at > READING_MS) this.#complaint = null;
   }
 
-  #isSettled() {
-    return !this.unreachable && this.page.settled?.(this.data);
+  /** Another token may do what the last one could not. */
+  tokenChanged() {
+    this.#complaint = null;
+    return this.refresh();
+  }
+
+  #isResting() {
+    if (this.unreachable || isPassing(this.#complaint?.error)) return false;
+    return this.refusal ? this.refusal.status < 500 : this.page.settled?.(this.data);
   }
 
   #schedule(delay) {
@@ -133,12 +154,25 @@ class Visit {
     return this.unreachable && h("p", `The service is unreachable.${stale} Trying again…`);
   }
 
+  #complained() {
+    const { error } = this.#complaint ?? {};
+    if (!error || error.status === 401) return null;
+    const dismiss = () => {
+      this.#complaint = null;
+      this.draw();
+    };
+    const words = error instanceof Unreachable ? "That got no answer. Try it again." : error.message;
+    return h("p", prose(words), h("button.plain", { onclick: dismiss, "aria-label": "Dismiss" }, "✕"));
+  }
+
   #content(locked) {
     if (locked) return ["Sign in", this.signIn()];
     if (this.refusal) {
       const title = this.refusal.status === 404 ? "Not found" : "This cannot be shown";
-      const way = h("a.button", { href: to.runs() }, "See the runs");
-      return [title, empty(title, h("p", this.refusal.message), way)];
+      const way = this.refusal.status === 403 && token.get()
+        ? h("button.button", { onclick: signOut }, "Use another token")
+        : h("a.button", { href: to.runs() }, "See the runs");
+      return [title, empty(title, h("p", prose(this.refusal.message)), way)];
     }
     if (!this.data) return ["Loading", h("p.loading", "Loading…")];
     return [this.page.title(this.data), this.page.view(this.data)];
@@ -166,9 +200,11 @@ function signOut() {
 
 // The browser would restore the position before the page has its content.
 history.scrollRestoration = "manual";
-const keepPosition = () => visit.data && history.replaceState({ scrolled: scrollY }, "");
+const keepPosition = () => visit.data && history.replaceState({ ...history.state, scrolled: scrollY }, "");
 addEventListener("scrollend", keepPosition);
 addEventListener("click", keepPosition, { capture: true });
 addEventListener("hashchange", navigate);
+addEventListener("online", () => visit.refresh());
+token.watch(() => visit.tokenChanged());
 document.addEventListener("visibilitychange", () => document.hidden || visit.refresh());
 navigate();

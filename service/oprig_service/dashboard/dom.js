@@ -58,6 +58,7 @@ function patch(old, fresh) {
   old.handlers = fresh.handlers;
   const { value } = fresh;
   update(old, [...fresh.childNodes]);
+  // This also empties a field for files, so that the same file can be chosen again.
   if (FIELDS.includes(old.tagName) && old.value !== value) old.value = value;
   return old;
 }

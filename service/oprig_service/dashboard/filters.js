@@ -5,9 +5,13 @@ import { choiceFilter, textFilter } from "./widgets.js";
 
 const PAGE = 50;
 
-export function listQuery({ branch, label, verdict, cursor }) {
-  const labels = [branch && `branch=${branch}`, label?.includes("=") && label];
-  return { label: labels, verdict, cursor, limit: PAGE };
+/** A commit is found by its start, in whichever field it is typed. */
+const commitIn = (label) => label?.trim().match(/^(?:commit=(.+)|([\da-f]{4,}))$/i)?.slice(1).join("");
+
+export function listQuery({ branch, commit, label, verdict, cursor }) {
+  const other = !commitIn(label) && label?.includes("=") && label;
+  const start = commit?.trim() || commitIn(label);
+  return { label: [branch && `branch=${branch}`, other], commit: start, verdict, cursor, limit: PAGE };
 }
 
 export const isFiltered = (query) => Object.keys(query).length > 0;
@@ -16,7 +20,9 @@ export function listFilters(visit, verdicts) {
   const { label } = visit.query;
   return h("div.filters", { role: "search" },
     textFilter(visit, "branch", "Branch", "main"),
+    textFilter(visit, "commit", "Commit", "its first digits"),
     textFilter(visit, "label", "Label", "name=value"),
     choiceFilter(visit, "verdict", "Verdict", [["", "Any"], ...verdicts]),
-    Boolean(label) && !label.includes("=") && h("p.problem", "Write the label as name=value."));
+    Boolean(label) && !label.includes("=") && !commitIn(label) &&
+      h("p.problem", "Write the label as name=value."));
 }

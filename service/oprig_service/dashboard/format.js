@@ -18,6 +18,20 @@ export function number(value, digits = 3) {
   return size < 1e-4 || size >= 1e7 ? rounded.toExponential() : String(rounded);
 }
 
+/** A toolchain's name, unless it is the one that needs none. */
+export const named = (toolchain) => (toolchain === "default" ? null : toolchain);
+
+export const percent = (share) => `${(100 * share).toFixed(2)}%`;
+
+/** Two numbers with as many digits as it takes to tell them apart. */
+export function apart(one, other, digits = 3) {
+  const both = [number(one, digits), number(other, digits)];
+  return both[0] === both[1] && one !== other && digits < 17 ? apart(one, other, digits + 1) : both;
+}
+
+/** For a tooltip, which cannot show code. */
+export const plain = (text) => text.replace(/`([^`]+)`/g, "$1");
+
 export function error({ max_abs_error: most, max_error_steps: steps }) {
   return number(most) + (steps ? ` (${number(steps)} step${steps === 1 ? "" : "s"})` : "");
 }

@@ -1,13 +1,16 @@
 // The address of each view. The CLI and the pytest plugin print those of a run and a job.
 
 import { queryString } from "./api.js";
+import { named } from "./format.js";
 
 export const to = {
   runs: (query = {}) => `#/${queryString(query)}`,
   run: (id, query = {}) => `#/runs/${id}${queryString(query)}`,
   jobs: (query = {}) => `#/jobs${queryString(query)}`,
   job: (id) => `#/jobs/${id}`,
-  case: ({ name, target, scheme }) => `#/case${queryString({ name, target, scheme })}`,
+  case: ({ name, target, scheme, toolchain }, { branch, repository } = {}) =>
+    `#/case${queryString({ name, target, scheme, toolchain: named(toolchain), branch, repository })}`,
+  model: (name, query = {}) => `#/model${queryString({ name, ...query })}`,
   support: () => "#/support",
   workers: () => "#/workers",
   form: (query = {}) => `#/try${queryString(query)}`,

@@ -1,6 +1,7 @@
 // The bar above every page.
 
 import { token } from "./api.js";
+import { caller } from "./caller.js";
 import { h } from "./dom.js";
 import { icon } from "./icons.js";
 import { to } from "./links.js";
@@ -8,7 +9,7 @@ import { to } from "./links.js";
 const THEME = "oprig.theme";
 const SECTIONS = [
   ["Runs", to.runs(), /^(runs|$)/],
-  ["Jobs", to.jobs(), /^(jobs|case)/],
+  ["Jobs", to.jobs(), /^(jobs|case|model)/],
   ["Support", to.support(), /^support/],
   ["Workers", to.workers(), /^workers/],
   ["Try a job", to.form(), /^try/],
@@ -27,12 +28,13 @@ function switchTheme() {
 export function topBar(path, { locked, signOut }) {
   const link = ([name, href, pattern]) =>
     h("a", { href, "aria-current": pattern.test(path) && "page" }, name);
-  const theme = "Switch between light and dark";
+  const [theme, me] = ["Switch between light and dark", caller()];
   return h("div.bar",
     h("button.skip", { onclick: () => document.querySelector("main").focus() }, "Skip to content"),
     h("a.brand", { href: to.runs() }, h("img", { src: "dashboard/icon.svg", alt: "" }), "oprig"),
     !locked && h("nav", { "aria-label": "Sections" }, SECTIONS.map(link)),
     h("div.tools",
+      !locked && me?.name && h("span.caller", me.name, " ", h("span.tag", me.roles.join(", "))),
       !locked && token.get() && h("button.plain", { onclick: signOut }, "Sign out"),
       h("button.plain", { onclick: switchTheme, "aria-label": theme, title: theme }, icon("theme"))));
 }

@@ -53,17 +53,22 @@ export function evidence(job) {
 export const onCpu = ({ host_ops: ops }) =>
   ops.length > 0 && h("small.on-cpu", `On the CPU: ${ops.join(", ")}`);
 
+export const knownFault = ({ known_fault: name }) => name && h("small.known", `Known fault: ${name}`);
+
 export function runBadge(run) {
   const trouble = ["fail", "xpass", "error"].find((verdict) => run.counts[verdict]);
-  if (!isFinished(run)) return badge(run.state);
-  return badge(trouble ?? (run.states.cancelled ? "cancelled" : run.counts.pass ? "pass" : "xfail"));
+  if (run.state !== "done") return badge(run.state);
+  if (trouble ?? run.states.cancelled) return badge(trouble ?? "cancelled");
+  if (!run.counts.pass) return badge("xfail");
+  return badge(run.unchecked === run.counts.pass ? "unchecked" : "pass");
 }
 
 const shares = (run) =>
   [
-    ...VERDICTS.map((verdict) => [verdict, run.counts[verdict]]),
+    ...VERDICTS.map((verdict) => [verdict, run.counts[verdict] - (verdict === "pass" ? run.unchecked : 0)]),
+    ["unchecked", run.unchecked],
     ...["cancelled", "running", "queued"].map((state) => [state, run.states[state]]),
-  ].filter(([, jobs]) => jobs);
+  ].filter(([, jobs]) => jobs > 0);
 
 export const counts = (run) =>
   h("span.counts", shares(run).map(([kind, jobs]) =>

@@ -1,8 +1,11 @@
 // Small parts that several pages use.
 
+import { needing } from "./caller.js";
 import { h } from "./dom.js";
-import { ago } from "./format.js";
+import { ago, named } from "./format.js";
 import { changed, to } from "./links.js";
+
+export const NO_BRANCH = "-";
 
 export const heading = (title, lead, ...actions) =>
   h("div.heading", h("div", h("h1", title), h("div.lead", lead)), h("div.actions", actions));
@@ -11,6 +14,10 @@ export const card = (title, ...content) =>
   h("section.card", { "data-key": title }, h("h2", title), content);
 
 export const empty = (title, ...content) => h("section.card.empty", h("h2", title), content);
+
+/** A button that sends or cancels work. */
+export const button = (words, onclick) =>
+  h("button.button", { "data-key": words, onclick, ...needing("submit") }, words);
 
 export const time = (moment) =>
   h("time", { datetime: moment, title: new Date(moment).toLocaleString() }, ago(moment));
@@ -33,13 +40,30 @@ export const table = (headings, rows, kind) =>
       h("thead", h("tr", headings.map((name) => h("th", { scope: "col" }, name)))),
       h("tbody", rows)));
 
-export const targetHeading = ({ target, scheme }) => [target, " ", h("span.quiet", scheme)];
+/** At a phone's width each row becomes a block, in which a cell carries its heading. */
+export const stackingTable = (headings, rows, kind = "") =>
+  table(headings, rows.map(([key, ...cells]) =>
+    h("tr", { "data-key": key }, cells.map((cell, n) => h("td", { "data-heading": headings[n] }, [cell])))),
+  `stacking ${kind}`);
+
+export const tile = (name, value, detail, wrong) =>
+  h("div", { class: wrong && "fail" }, h("dt", name), h("dd", value, h("small", detail)));
+
+/** Where toolchains stand side by side, even the default one is named. */
+export const targetHeading = ({ target, scheme, toolchain }, sideBySide = false) => {
+  const shown = sideBySide ? toolchain : named(toolchain);
+  return [target, " ", h("span.quiet", scheme), shown && [" ", h("span.tag.toolchain", shown)]];
+};
+
+export const branchFilter = (visit, { branch, branches }) =>
+  choiceFilter(visit, "branch", "Branch",
+    branches.map((name) => [name, name === NO_BRANCH ? "No branch" : name]), branch);
 
 /** Each label leads to the list that it filters. */
 export function labels(given, list = to.runs) {
   const chip = ([name, value]) => {
     const shown = name === "commit" ? value.slice(0, 10) : value;
-    const query = name === "branch" ? { branch: value } : { label: `${name}=${value}` };
+    const query = ["branch", "commit"].includes(name) ? { [name]: value } : { label: `${name}=${value}` };
     return h("a.label", { href: list(query), title: value }, h("span.quiet", name), " ", shown);
   };
   return h("span.labels", Object.entries(given).map(chip));
@@ -53,7 +77,9 @@ export function textFilter(visit, name, title, placeholder) {
 
 export function choiceFilter(visit, name, title, choices, fallback = "") {
   const onchange = (event) => visit.filter({ [name]: event.target.value });
-  return h("label", title, select(choices, { value: visit.query[name] ?? fallback, onchange }));
+  const asked = visit.query[name];
+  const value = choices.some(([choice]) => choice === asked) ? asked : fallback;
+  return h("label", title, select(choices, { value, onchange }));
 }
 
 export const select = (choices, attributes) =>
@@ -75,7 +101,7 @@ export const cursorPager = (visit, next) =>
 
 const LONGEST_SHOWN = 4000;
 
-export function code(text) {
+export function code(text, kind) {
   const cut = text.length > LONGEST_SHOWN;
   const shown = cut ? `${text.slice(0, LONGEST_SHOWN)}\n… (Copy takes all of it)` : text;
   async function onclick({ currentTarget: button }) {
@@ -84,7 +110,7 @@ export function code(text) {
     button.textContent = "Copied";
     setTimeout(() => (button.textContent = "Copy"), 1500);
   }
-  return h("div.code", h("button.button", { onclick }, "Copy"), h("pre", { tabindex: 0 }, shown));
+  return h("div.code", { class: kind }, h("button.button", { onclick }, "Copy"), h("pre", { tabindex: 0 }, shown));
 }
 
 async function copy(text) {

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Collection, Mapping
+from typing import Literal
 
 from sqlalchemy import Connection, exists, select, type_coerce
 
@@ -9,10 +10,13 @@ from oprig.errors import NotFound
 from oprig.protocol.records import RunSummary
 from oprig.rules.baseline import BASELINE, Candidate, choose_baseline
 from oprig.spelling import quote
-from oprig_service.store.records import Labelled, newest
+from oprig_service.store.searching import Labelled, newest_runs
 from oprig_service.store.tables import Words, jobs, key_of, runs
 
 MAIN_BRANCHES = ("main", "master")
+RERUN = "rerun_of"
+
+Why = Literal["rerun", "build", "main", "previous"]
 
 
 def labelled_baseline(
@@ -33,26 +37,27 @@ def labelled_baseline(
     raise NotFound(reason)
 
 
-def usual_baseline(sql: Connection, run: RunSummary) -> str | None:
-    """The one that its build used, else the main branch's, else an earlier run of its name."""
-    for label in ("rerun_of", BASELINE):
-        if known := sql.scalar(select(runs.c.id).filter_by(id=run.labels.get(label, ""))):
-            return str(known)
+def usual_baselines(sql: Connection, run: RunSummary) -> dict[Why, str]:
+    """Those that there are, the best first."""
+    found: dict[Why, str | None] = {
+        "rerun": sql.scalar(select(runs.c.id).filter_by(id=run.labels.get(RERUN, ""))),
+        "build": sql.scalar(select(runs.c.id).filter_by(id=run.labels.get(BASELINE, ""))),
+    }
     namesakes = {"name_key": key_of(run.name)} if run.name else {}
     branch = run.labels.get("branch")
-    # A run from outside CI has nothing to do with the main branch's other suites.
-    searches: list[tuple[Mapping[str, str], Labelled]] = [
-        ({} if branch else namesakes, [("branch", main)]) for main in MAIN_BRANCHES
-    ]
-    if branch not in MAIN_BRANCHES:
-        searches.append((namesakes, [("branch", branch)] if branch else []))
     targets = set(sql.scalars(select(jobs.c.target).filter_by(run_id=run.id).distinct()))
-    for having, labelled in searches:
-        candidates = _candidates(sql, having, labelled, run.id)
-        found = choose_baseline(candidates, run.name, run.labels, _has_any(sql, targets))
-        if found and (found.name == run.name or branch):
-            return found.id
-    return None
+
+    def best(having: Mapping[str, str], on: str | None) -> str | None:
+        candidates = _candidates(sql, having, [("branch", on)] if on else [], run.id)
+        candidates = [one for one in candidates if one.labels.get("branch") == on]
+        chosen = choose_baseline(candidates, run.name, run.labels, _has_any(sql, targets))
+        return chosen.id if chosen and (chosen.name == run.name or branch) else None
+
+    # A run from outside CI has nothing to do with the main branch's other suites.
+    on_main = (best({} if branch else namesakes, main) for main in MAIN_BRANCHES)
+    found["main"] = next(filter(None, on_main), None)
+    found["previous"] = None if branch in MAIN_BRANCHES else best(namesakes, branch)
+    return {why: run_id for why, run_id in found.items() if run_id}
 
 
 def _has_any(sql: Connection, targets: Collection[str]) -> Callable[[Candidate], bool]:
@@ -68,7 +73,7 @@ def _candidates(
 ) -> list[Candidate]:
     c = runs.c
     last = sql.execute(select(c.serial).filter_by(id=before)).scalar_one() - 1 if before else None
-    query = newest(runs, having, labelled, last).with_only_columns(c.id, c.name, c.labels, c.tally)
+    query = newest_runs(having, labelled, last).with_only_columns(c.id, c.name, c.labels, c.tally)
     return [
         Candidate(run_id, name, json.loads(labels), _is_whole(json.loads(tally or "[]")))
         for run_id, name, labels, tally in reversed(sql.execute(query).all())

@@ -49,7 +49,7 @@ class Blobs:
                 write(data)
 
     @contextmanager
-    def receive(self, digest: str) -> Iterator[Callable[[bytes], None]]:
+    def receive(self, digest: str | None = None) -> Iterator[Callable[[bytes], None]]:
         """Give a function that takes the next chunk. The blob appears whole or not at all."""
         sha256 = hashlib.sha256()
         with _room_needed():
@@ -62,6 +62,7 @@ class Blobs:
 
             try:
                 yield write
+                digest = digest or sha256.hexdigest()
                 if sha256.hexdigest() != digest:
                     message = f"the SHA-256 of the body is {sha256.hexdigest()}"
                     raise InvalidRequest.at(("sha256",), message)

@@ -11,16 +11,19 @@ from sqlalchemy import Connection, Row, Select, select
 from oprig.job.fields import Answer
 from oprig.job.numbers import Number
 from oprig.job.targets import Executed
-from oprig.protocol.records import JobRecord, State
+from oprig.protocol.records import State
 from oprig.protocol.result import Cause, Figure, Result, Verdict
 from oprig.reports.explanation import worst_output
+from oprig.rules.changes import is_checked
 from oprig.rules.delegation import host_ops
-from oprig_service.store.records import Labelled, newest
-from oprig_service.store.tables import jobs, key_of, runs
+from oprig_service.store.documents import labels_in, read_document
+from oprig_service.store.searching import Labelled, newest_jobs
+from oprig_service.store.standings import toolchain_in
+from oprig_service.store.tables import job_labels, jobs, runs
 
 AT_ONCE = 1000
 
-_COLUMNS = [column for column in jobs.c if column is not jobs.c.job]
+_COLUMNS = [column for column in jobs.c if column.name not in ("job", "toolchain")]
 
 
 class Origin(Answer):
@@ -34,15 +37,20 @@ class Brief(Answer):
     name: str
     target: str
     scheme: str
+    toolchain: str = ""
+    board: str | None = None
     state: State
     created_at: datetime
     run: Origin | None
+    labels: dict[str, str] = Field(default_factory=dict)
+    """Only in a list, and only for a job that is in no run."""
     verdict: Verdict | None = None
     cause: Cause | None = None
     message: str = ""
     executed: Executed | None = None
     compared: bool = False
     """Whether an output was held against a reference."""
+    known_fault: str | None = None
     delegates: int | None = None
     host_ops: list[str] = Field(default_factory=list)
     """The ops on the CPU, each once."""
@@ -50,7 +58,7 @@ class Brief(Answer):
     max_error_steps: Number | None = None
     cycles: Figure | None = None
     versions: dict[str, str] | None = None
-    """Only in a history."""
+    """Only in a list."""
 
 
 class BriefPage(Answer):
@@ -62,40 +70,44 @@ def brief_page(
     sql: Connection, having: Mapping[str, str], labelled: Labelled, cursor: int | None, limit: int
 ) -> BriefPage:
     """The newest jobs first."""
-    found = _briefs(sql, newest(jobs, having, labelled, cursor).limit(limit + 1), versions=True)
+    found = _briefs(sql, newest_jobs(having, labelled, cursor, limit + 1), whole=True)
     more = list(found)[limit:]
     return BriefPage(jobs=list(found.values())[:limit], next_cursor=str(more[0]) if more else None)
 
 
-def earlier(sql: Connection, record: JobRecord, limit: int) -> list[Brief]:
-    """The finished jobs of the same case that were sent before this one, the newest first."""
-    serial = sql.execute(select(jobs.c.serial).filter_by(id=record.id)).scalar_one()
-    case = {"name_key": key_of(record.name), "target": record.target, "scheme": record.scheme}
-    return brief_page(sql, case | {"state": "done"}, [], serial - 1, limit).jobs
-
-
-def briefs_of(sql: Connection, serials: Collection[int]) -> dict[int, Brief]:
+def briefs_of(
+    sql: Connection, serials: Collection[int], *, whole: bool = False
+) -> dict[int, Brief]:
+    """With `whole`, they have their labels and versions too."""
     listed = list(serials)
     found: dict[int, Brief] = {}
     for start in range(0, len(listed), AT_ONCE):
         query = select(jobs).where(jobs.c.serial.in_(listed[start : start + AT_ONCE]))
-        found |= _briefs(sql, query, versions=False)
+        found |= _briefs(sql, query, whole=whole)
     return found
 
 
-def _briefs(sql: Connection, query: Select[Any], *, versions: bool) -> dict[int, Brief]:
+def _briefs(sql: Connection, query: Select[Any], *, whole: bool) -> dict[int, Brief]:
     rows = sql.execute(query.with_only_columns(*_COLUMNS)).all()
     owners = select(runs).where(runs.c.id.in_({row.run_id for row in rows} - {None}))
     origins = {
         run.id: Origin(id=run.id, name=run.name, labels=json.loads(run.labels))
         for run in sql.execute(owners)
     }
-    return {row.serial: _brief(row, origins.get(row.run_id), versions=versions) for row in rows}
+    briefs = {row.serial: _brief(row, origins.get(row.run_id), whole=whole) for row in rows}
+    # A job that is in a run is listed with that run's labels.
+    if lone := [row.serial for row in rows if whole and row.run_id is None]:
+        labelled = select(job_labels.c.owner).where(job_labels.c.owner.in_(lone))
+        documents = select(jobs.c.serial, jobs.c.job).where(jobs.c.serial.in_(labelled))
+        for serial, job in sql.execute(documents):
+            briefs[serial].labels = labels_in(read_document(job))
+    return briefs
 
 
-def _brief(row: Row[Any], run: Origin | None, *, versions: bool) -> Brief:
+def _brief(row: Row[Any], run: Origin | None, *, whole: bool) -> Brief:
     fields = ("id", "name", "target", "scheme", "state", "created_at", "verdict", "cause")
     brief = Brief(**{name: getattr(row, name) for name in fields}, run=run)
+    brief.toolchain = toolchain_in(row.need)
     if row.result is None:
         return brief
     result = Result.model_validate_json(row.result)
@@ -104,12 +116,14 @@ def _brief(row: Row[Any], run: Origin | None, *, versions: bool) -> Brief:
         update={
             "message": result.message,
             "executed": result.executed,
-            "compared": any(output.passed is not None for output in result.outputs),
+            "compared": is_checked(result),
+            "board": result.memory and result.memory.board,
+            "known_fault": result.known_fault and result.known_fault.name,
             "delegates": result.delegation and result.delegation.count,
             "host_ops": list(host_ops(row.target, result)),
             "max_abs_error": worst and worst.max_abs_error,
             "max_error_steps": worst and worst.max_error_steps,
             "cycles": result.performance and result.performance.cycles,
-            "versions": result.versions if versions else None,
+            "versions": result.versions if whole else None,
         }
     )

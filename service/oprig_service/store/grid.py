@@ -1,32 +1,36 @@
-"""A run as a grid of cases by target, held against a baseline."""
+"""A run as a grid of cases by target and toolchain, held against a baseline."""
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import Literal
 
 from sqlalchemy import Connection, select
 
 from oprig.job.fields import Answer
-from oprig.protocol.records import RunSummary
-from oprig.rules.changes import Kind, kind_of_change, pair_cases
-from oprig_service.store.baselines import usual_baseline
+from oprig.rules.changes import Kind, kind_of_change
+from oprig.rules.comparison import Growth
 from oprig_service.store.briefs import Brief, briefs_of
-from oprig_service.store.records import run_page, run_summary
+from oprig_service.store.growth import growth_by_job
+from oprig_service.store.records import run_summary
+from oprig_service.store.run_cards import RunCard, card_of
 from oprig_service.store.standings import StoredJob, standings
-from oprig_service.store.tables import jobs, key_of, runs
+from oprig_service.store.tables import jobs
+from oprig_service.store.yardsticks import Yardstick, pair_up
 
-Shown = Literal[Kind, "failures", "all"]
+News = Literal[Kind, "growth"]
+Shown = Literal[News, "failures", "all"]
 
-BASELINES_OFFERED = 30
-URGENCY: dict[Kind | None, int] = {"new_failure": 0, "new_error": 2, "mended": 4}
+URGENCY: dict[News, int] = {"new_failure": 0, "growth": 1, "new_error": 3, "mended": 5}
 
 Case = tuple[str, int]
-"""A name, and how many jobs before had the same name, target and scheme."""
-Heading = tuple[str, str]
+"""A name, and how many jobs before had the same name and heading."""
+Heading = tuple[str, str, str]
 
 
 class Column(Answer):
     target: str
     scheme: str
+    toolchain: str
 
 
 class Cell(Answer):
@@ -34,6 +38,7 @@ class Cell(Answer):
     failed: bool
     """Whether it fails a build: a `fail`, or a strict `xpass`."""
     change: Kind | None
+    growth: list[Growth]
     in_baseline: bool
 
 
@@ -42,12 +47,9 @@ class GridRow(Answer):
     cells: list[Cell | None]
 
 
-class Grid(Answer):
-    run: RunSummary
-    base: RunSummary | None
-    baselines: list[RunSummary]
-    """Earlier runs that went to their end."""
-    changes: dict[Kind, int]
+class Grid(Yardstick):
+    run: RunCard
+    changes: dict[News, int]
     troubled: int
     """How many jobs failed or ended in an error."""
     columns: list[Column]
@@ -57,54 +59,63 @@ class Grid(Answer):
 
 
 def run_grid(
-    sql: Connection, run_id: str, base_id: str | None, shown: Shown, search: str, page: slice
+    sql: Connection, run_id: str, base: str | None, shown: Shown, search: str, page: slice
 ) -> Grid:
-    run = run_summary(sql, run_id)
-    baselines = _baselines(sql, run)
-    base_id = base_id or usual_baseline(sql, run)
-    base = None if base_id in (None, "none") else run_summary(sql, str(base_id))
-    pairs = pair_cases(standings(sql, run_id), standings(sql, base.id) if base else [])
-    now = _placed([job for job, _ in pairs])
-    then = {at: old for at, (_, old) in zip(now, pairs, strict=True) if old}
+    run, own = run_summary(sql, run_id), standings(sql, run_id)
+    yardstick, pairs = pair_up(sql, run, own, base)
     # A job that has yet to end has no verdict, but that is no news.
-    ended = {at: job for at, job in now.items() if job.verdict} if base else {}
-    changes = {at: kind_of_change(job, then.get(at)) for at, job in ended.items()}
+    judged = [(job, old, kind_of_change(job, old)) for job, old in pairs if job.verdict]
+    changes = {job.serial: kind for job, _, kind in judged if kind}
+    paired = {job.serial for job, old in pairs if old}
+    both_ended = [(job, old, kind) for job, old, kind in judged if old and old.verdict]
+    growth = growth_by_job(sql, (run_id, yardstick.against), both_ended, yardstick.allowed_growth)
+
+    def news_of(job: StoredJob) -> list[News]:
+        grown: list[News] = ["growth"] if job.serial in growth else []
+        return [changes[job.serial], *grown] if job.serial in changes else grown
+
+    now = _placed(own)
     urgency: dict[Case, int] = {}
-    wanted = set()
-    for at, job in now.items():
-        case, change = at[0], changes.get(at)
-        urgency[case] = min(urgency.get(case, 9), URGENCY.get(change, 9), _urgency(job))
-        if shown in ("all", change) or (shown == "failures" and job.troubled):
+    wanted, counted = set(), Counter[News]()
+    for (case, _), job in now.items():
+        if news := news_of(job):
+            counted.update(news)
+        urgency[case] = min(urgency.get(case, 9), _urgency(job, news))
+        if shown == "all" or shown in news or (shown == "failures" and job.troubled):
             wanted.add(case)
     search = search.casefold()
     cases = [case for case in urgency if case in wanted and search in case[0].casefold()]
     cases.sort(key=urgency.__getitem__)
-    headings = list(dict.fromkeys(heading for _, heading in now))
-    places = [(case, heading) for case in cases[page] for heading in headings]
-    briefs = briefs_of(sql, [now[at].serial for at in places if at in now])
-    cells = {
-        at: Cell(
-            job=briefs[now[at].serial],
-            failed=now[at].failed,
-            change=changes.get(at),
-            in_baseline=at in then,
+    headings = _side_by_side(heading for _, heading in now)
+    places = [at for case in cases[page] for heading in headings if (at := (case, heading)) in now]
+    briefs = briefs_of(sql, [now[at].serial for at in places])
+
+    def cell(job: StoredJob | None) -> Cell | None:
+        return job and Cell(
+            job=briefs[job.serial],
+            failed=job.failed,
+            change=changes.get(job.serial),
+            growth=list(growth.get(job.serial, ())),
+            in_baseline=job.serial in paired,
         )
-        for at in places
-        if at in now
-    }
+
     return Grid(
-        run=run,
-        base=base,
-        baselines=baselines,
-        changes=Counter(filter(None, changes.values())),
-        troubled=sum(job.troubled for job in now.values()),
-        columns=[Column(target=target, scheme=scheme) for target, scheme in headings],
+        **dict(yardstick),
+        run=card_of(sql, run),
+        changes=counted,
+        troubled=sum(job.troubled for job in own),
+        columns=list(map(column_of, headings)),
         rows=[
-            GridRow(name=case[0], cells=[cells.get((case, heading)) for heading in headings])
+            GridRow(name=case[0], cells=[cell(now.get((case, heading))) for heading in headings])
             for case in cases[page]
         ],
         matching=len(cases),
     )
+
+
+def column_of(heading: Heading) -> Column:
+    target, scheme, toolchain = heading
+    return Column(target=target, scheme=scheme, toolchain=toolchain)
 
 
 def troubled_jobs(sql: Connection, run_id: str) -> list[str]:
@@ -115,26 +126,26 @@ def troubled_jobs(sql: Connection, run_id: str) -> list[str]:
     return [job for serial, job in rows if serial in serials]
 
 
-def _baselines(sql: Connection, run: RunSummary) -> list[RunSummary]:
-    """Those of the same name come first."""
-    before = sql.execute(select(runs.c.serial).filter_by(id=run.id)).scalar_one() - 1
-    filters = [{"name_key": key_of(run.name)}, {}] if run.name else [{}]
-    pages = (run_page(sql, having, [], before, BASELINES_OFFERED) for having in filters)
-    return list({r.id: r for page in pages for r in page.runs if r.state == "done"}.values())
-
-
 def _placed(in_order: list[StoredJob]) -> dict[tuple[Case, Heading], StoredJob]:
-    seen: dict[tuple[str, str, str], int] = {}
+    seen: dict[tuple[str, Heading], int] = {}
     placed = {}
     for job in in_order:
         name, target, scheme = job.case
-        repeat = seen[job.case] = seen.get(job.case, -1) + 1
-        placed[(name, repeat), (target, scheme)] = job
+        heading = target, scheme, job.toolchain
+        repeat = seen[name, heading] = seen.get((name, heading), -1) + 1
+        placed[(name, repeat), heading] = job
     return placed
 
 
-def _urgency(job: StoredJob) -> int:
-    if job.troubled:
-        return 1 if job.failed else 3
+def _side_by_side(headings: Iterable[Heading]) -> list[Heading]:
+    """In the order of the run, but with a target's toolchains next to each other."""
+    each = list(dict.fromkeys(headings))
+    targets = [heading[:2] for heading in each]
+    return sorted(each, key=lambda heading: targets.index(heading[:2]))
+
+
+def _urgency(job: StoredJob, news: list[News]) -> int:
     # Rows that wait keep their places as they pass, so a filling grid does not jump about.
-    return 5 if job.verdict in ("xfail", "xpass") else 6
+    own = 6 if job.verdict in ("xfail", "xpass") else 7
+    own = 2 if job.failed else 4 if job.troubled else own
+    return min([own, *(URGENCY.get(each, own) for each in news)])

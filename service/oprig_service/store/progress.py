@@ -12,6 +12,7 @@ from sqlalchemy import ColumnElement, Connection, bindparam, exists, func, inser
 
 from oprig.protocol.records import Outcome
 from oprig.protocol.result import Result
+from oprig_service.store.calls import note_call
 from oprig_service.store.documents import read_document
 from oprig_service.store.tables import attempts, job_blobs, jobs, now, runs
 from oprig_service.support import support_shown
@@ -20,7 +21,8 @@ UNFINISHED = jobs.c.state.in_(("queued", "running"))
 
 _THIS_JOB = jobs.c.id == bindparam("which")
 _DOCUMENT = select(jobs.c.job).where(_THIS_JOB)
-_SINGLE_OP = select(jobs.c.job, jobs.c.family).where(_THIS_JOB, jobs.c.op.is_not(None))
+_CALL = jobs.c["serial", "family", "target", "scheme", "toolchain", "job"]
+_SINGLE_OP = select(*_CALL).where(_THIS_JOB, jobs.c.op.is_not(None))
 _CHANGE_JOB = update(jobs).where(_THIS_JOB).returning(jobs.c.run_id)
 _OPEN = select(attempts.c.job_id, attempts.c.number, attempts.c.worker).filter_by(outcome=None)
 _HELD = _OPEN.where(attempts.c.worker == bindparam("worker"))
@@ -81,11 +83,15 @@ def finish(sql: Connection, job_id: str, result: Result) -> list[str]:
     # An error shows nothing about an op, and its job may be past reading.
     telling = result.verdict != "error"
     single = sql.execute(_SINGLE_OP, {"which": job_id}).first() if telling else None
+    job = read_document(single.job) if single else {}
+    support = support_shown(job, single.family, result) if single else None
+    if single and support:
+        note_call(sql, single, job, support, result.versions)
     ending = {
         "state": "done",
         "verdict": result.verdict,
         "cause": result.cause,
-        "support": single and support_shown(read_document(single.job), single.family, result),
+        "support": support,
         "result": result.model_dump_json(ensure_ascii=True),
         "finished_at": now(),
     }

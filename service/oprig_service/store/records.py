@@ -2,10 +2,10 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, get_args
 
-from sqlalchemy import ColumnElement, Connection, Row, Select, Table, exists, select
+from sqlalchemy import ColumnElement, Connection, Row, Select, exists, select
 
 from oprig.errors import NotFound
 from oprig.protocol.records import (
@@ -23,14 +23,12 @@ from oprig.rules.need import Need
 from oprig.spelling import quote
 from oprig_service.store import progress, roster
 from oprig_service.store.documents import labels_in, read_document
-from oprig_service.store.tables import attempts, job_labels, jobs, key_of, run_labels, runs
+from oprig_service.store.searching import Labelled, newest_jobs, newest_runs
+from oprig_service.store.tables import attempts, jobs, runs
 
 # A job can hold megabytes of data, so a page ends early once it is this large.
 PAGE_BYTES = 16 * 2**20
 LONGEST_PAGE = 1000
-NARROW = {"name_key", "run_id", "op"}
-
-Labelled = Sequence[tuple[str, str]]
 
 
 def job_record(sql: Connection, job_id: str) -> JobRecord:
@@ -44,7 +42,7 @@ def job_page(
     sql: Connection, having: Mapping[str, str], labelled: Labelled, cursor: int | None, limit: int
 ) -> JobPage:
     """The newest jobs first."""
-    return _job_page(sql, newest(jobs, having, labelled, cursor), limit)
+    return _job_page(sql, newest_jobs(having, labelled, cursor, limit + 1), limit)
 
 
 def run_record(sql: Connection, run_id: str, cursor: int | None, limit: int) -> RunRecord:
@@ -59,7 +57,7 @@ def run_summary(sql: Connection, run_id: str) -> RunSummary:
     row = sql.execute(select(runs).filter_by(id=run_id)).first()
     if row is None:
         raise NotFound(f"there is no run {quote(run_id)}")
-    return _run_summary(sql, row)
+    return summary_of(sql, row)
 
 
 def whole_run(sql: Connection, run_id: str) -> RunRecord:
@@ -75,12 +73,12 @@ def run_page(
     sql: Connection, having: Mapping[str, str], labelled: Labelled, cursor: int | None, limit: int
 ) -> RunPage:
     """The newest runs first."""
-    query = newest(runs, {k: v for k, v in having.items() if k != "verdict"}, labelled, cursor)
+    query = newest_runs({k: v for k, v in having.items() if k != "verdict"}, labelled, cursor)
     if verdict := having.get("verdict"):
         query = query.where(_with_verdict(verdict))
     rows = sql.execute(query.limit(limit + 1)).all()
     return RunPage(
-        runs=[_run_summary(sql, row) for row in rows[:limit]],
+        runs=[summary_of(sql, row) for row in rows[:limit]],
         next_cursor=str(rows[limit].serial) if rows[limit:] else None,
     )
 
@@ -90,32 +88,6 @@ def run_state(states: Mapping[State, int], *, cancelled: bool) -> State:
     if states["queued"] or states["running"]:
         return "queued" if states["queued"] == total else "running"
     return "cancelled" if cancelled or states["cancelled"] == total else "done"
-
-
-def newest(
-    table: Table, having: Mapping[str, str], labelled: Labelled, cursor: int | None
-) -> Select[Any]:
-    query, serial = select(table).where(*_conditions(table, having)), table.c.serial
-    for label in labelled:
-        found = (job_labels if table is jobs else run_labels).alias()
-        query = query.join(found, found.c.owner == table.c.serial).where(
-            found.c.key == key_of(*label)
-        )
-        # The label's index is then in order already, whether the label is rare or common.
-        serial = found.c.owner
-    return (query if cursor is None else query.where(serial <= cursor)).order_by(serial.desc())
-
-
-def _conditions(table: Table, having: Mapping[str, str]) -> list[ColumnElement[bool]]:
-    """SQLite has no statistics here, and would as soon walk a target's jobs as a name's.
-
-    So beside a filter that few rows pass, the others are expressions, which no index serves.
-    """
-    broad = having.keys() - NARROW if having.keys() & NARROW else ()
-    return [
-        (table.c[name] + "" if name in broad else table.c[name]) == value
-        for name, value in having.items()
-    ]
 
 
 def _with_verdict(verdict: str) -> ColumnElement[bool]:
@@ -186,7 +158,7 @@ def _run_progress(sql: Connection, run_id: str) -> SampleProgress | None:
     )
 
 
-def _run_summary(sql: Connection, row: Row[Any]) -> RunSummary:
+def summary_of(sql: Connection, row: Row[Any]) -> RunSummary:
     tally = json.loads(row.tally) if row.tally else progress.tally(sql, row.id)
     states: Counter[Any] = Counter()
     verdicts: Counter[Any] = Counter()

@@ -1,11 +1,13 @@
 """A run's jobs from their columns alone. To read every document is too slow to poll."""
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import ColumnElement, Connection, bindparam, case, select
 
 from oprig.protocol.records import fails_build
 from oprig.protocol.result import Result
+from oprig.rules.need import Need
 from oprig_service.store.documents import read_document
 from oprig_service.store.tables import jobs
 
@@ -20,9 +22,12 @@ class StoredJob(NamedTuple):
     serial: int
     id: str
     case: tuple[str, str, str]
+    toolchain: str
     verdict: str | None
     cause: str | None
     failed: bool
+    read: Result | None = None
+    """Its result, where that is at hand."""
 
     @property
     def job(self) -> dict[str, Any]:
@@ -30,6 +35,8 @@ class StoredJob(NamedTuple):
 
     @property
     def result(self) -> Result | None:
+        if self.read:
+            return self.read
         stored = self.sql.scalar(_RESULT, {"serial": self.serial})
         return Result.model_validate_json(stored) if stored else None
 
@@ -39,13 +46,30 @@ class StoredJob(NamedTuple):
 
 
 def standings(sql: Connection, run_id: str) -> list[StoredJob]:
+    return stored_jobs(sql, jobs.c.run_id == run_id)
+
+
+def stored_jobs(sql: Connection, *which: ColumnElement[bool]) -> list[StoredJob]:
     c = jobs.c
-    xpasses = select(c.serial, c.job).filter_by(run_id=run_id, state="done", verdict="xpass")
-    documents = {serial: read_document(job) for serial, job in sql.execute(xpasses)}
-    query = select(c.serial, c.id, c.name, c.target, c.scheme, c.verdict, c.cause)
-    rows = sql.execute(query.filter_by(run_id=run_id).order_by(c.serial)).all()
+    # Only an xpass needs its job to say whether it fails a build.
+    xpass = case((c.verdict == "xpass", c.job))
+    query = select(c.serial, c.id, c.name, c.target, c.scheme, c.need, c.verdict, c.cause, xpass)
+    rows = sql.execute(query.where(*which).order_by(c.serial))
     found = []
-    for serial, job_id, name, target, scheme, verdict, cause in rows:
-        failed = fails_build(verdict, documents.get(serial, {}))
-        found.append(StoredJob(sql, serial, job_id, (name, target, scheme), verdict, cause, failed))
+    for serial, job_id, name, target, scheme, need, verdict, cause, job in rows:
+        failed = fails_build(verdict, read_document(job) if job else {})
+        own = (name, target, scheme), toolchain_in(need), verdict, cause, failed
+        found.append(StoredJob(sql, serial, job_id, *own))
     return found
+
+
+def has_strict_xpass(sql: Connection, run_id: str) -> bool:
+    query = select(jobs.c.job).filter_by(run_id=run_id, state="done", verdict="xpass")
+    with sql.scalars(query) as found:
+        return any(fails_build("xpass", read_document(job)) for job in found)
+
+
+@lru_cache(maxsize=1000)
+def toolchain_in(need: str) -> str:
+    """The column `toolchain` lies behind the documents, and this one before them."""
+    return Need.parse(need).toolchain

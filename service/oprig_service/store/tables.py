@@ -117,12 +117,28 @@ jobs = Table(
     Index("jobs_by_run_outcome", "run_id", "state", "verdict"),
     Index("jobs_by_name", "name_key", "serial"),
     Index("jobs_by_op", "op", "target", "scheme", "serial"),
-    Index("jobs_by_support", "support", "op", "target", "scheme", "toolchain", "serial"),
     Index("jobs_by_toolchain", "toolchain", "serial"),
     Index("jobs_by_state", "state", "serial"),
     Index("jobs_by_verdict", "verdict", "serial"),
     Index("jobs_by_cause", "cause", "serial"),
     Index("jobs_by_target", "target", "serial"),
+)
+
+# The last job of each call of an op, for the support matrix: see `store.calls`.
+op_calls = Table(
+    "op_calls",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("toolchain", Text, nullable=False),
+    # With its overload.
+    Column("op", Text, nullable=False),
+    Column("target", Text, nullable=False),
+    Column("scheme", Text, nullable=False),
+    Column("versions", Text, nullable=False),
+    Column("support", Text, nullable=False),
+    Column("job", Serial, ForeignKey("jobs.serial", ondelete="CASCADE"), nullable=False),
+    Index("op_calls_by_kind", "toolchain", "op", "target", "scheme", "versions", "support", "job"),
+    Index("op_calls_by_job", "job"),
 )
 
 attempts = Table(

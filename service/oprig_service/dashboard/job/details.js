@@ -2,25 +2,18 @@
 
 import { send } from "../api.js";
 import { h } from "../dom.js";
-import { between, bytes, count, seconds, whole } from "../format.js";
+import { COSTS } from "../figures.js";
+import { between, count, seconds } from "../format.js";
 import { ESTIMATES } from "../verdicts.js";
-import { card, facts, row, table, time } from "../widgets.js";
+import { card, facts, prose, row, table, time } from "../widgets.js";
 
 const LOG_BYTES = 64 * 1024;
-const FIGURES = [
-  ["cycles", "Cycles", whole],
-  ["npu_cycles", "NPU cycles", whole],
-  ["sram_bytes", "SRAM", bytes],
-  ["dram_bytes", "DRAM", bytes],
-  ["flash_bytes", "Flash", bytes],
-  ["scratch_bytes", "Scratch", bytes],
-];
 
 export function hostOps({ target, result: { delegation } }) {
   if (!delegation || target === "portable") return null;
   const alike = Map.groupBy(delegation.host_ops, ({ op, reason }) => `${op} ${reason}`);
   const rows = [...alike].map(([key, ops]) =>
-    row(key, [h("code", ops[0].op), ops.length > 1 && ` × ${ops.length}`], ops[0].reason));
+    row(key, [h("code", ops[0].op), ops.length > 1 && ` × ${ops.length}`], prose(ops[0].reason)));
   const delegates = `The program has ${count(delegation.count, "delegate")}.`;
   return card("Left on the CPU",
     h("p", rows.length ? delegates : `Nothing, apart from any quantizing. ${delegates}`),
@@ -28,7 +21,7 @@ export function hostOps({ target, result: { delegation } }) {
 }
 
 export function figures({ performance }) {
-  const known = FIGURES.filter(([name]) => performance?.[name]).map(([name, title, write]) => {
+  const known = Object.entries(COSTS).filter(([name]) => performance?.[name]).map(([name, [title, write]]) => {
     const { value, source } = performance[name];
     return [title, [write(value), " ", h("span.tag", { class: source }, source)]];
   });
@@ -43,7 +36,7 @@ export function attempts({ attempts: all, result }) {
     attempt.worker,
     time(attempt.started_at),
     attempt.finished_at && between(attempt.started_at, attempt.finished_at),
-    [attempt.outcome ?? "running", attempt.message && h("small", attempt.message)]);
+    [attempt.outcome ?? "running", attempt.message && h("small", prose(attempt.message))]);
   const stages = Object.entries(result?.timings ?? {}).map(
     ([stage, taken]) => `${stage.replace("_", " ")} ${seconds(taken)}`);
   return all.length > 0 && card("Attempts",
@@ -80,8 +73,8 @@ export function files(visit, { artifacts }) {
     h("div.files", names.map((name) => h("button.button", { onclick: save(name) }, name))));
 }
 
-export const toolchain = ({ versions }) =>
-  Object.keys(versions).length > 0 && card("Toolchain", facts(Object.entries(versions)));
+export const toolchain = ({ toolchain: name, versions }) =>
+  Object.keys(versions).length > 0 && card("Toolchain", facts([name && ["Name", name], ...Object.entries(versions)]));
 
 export const recipe = ({ recipe: all }) =>
   all && card("How it was compiled", h("div.recipe", facts(settingsIn(all))));

@@ -4,7 +4,7 @@ import { post } from "../api.js";
 import { h } from "../dom.js";
 import { to } from "../links.js";
 import { isFinished } from "../verdicts.js";
-import { card, prose, row, table } from "../widgets.js";
+import { button, card, prose, row, table } from "../widgets.js";
 
 const TITLE = "Where it begins";
 
@@ -18,7 +18,7 @@ export function explanation(visit, { record, explainable, explaining }) {
   const onclick = visit.action(() => post(`views/jobs/${record.id}/explain`));
   return card(TITLE,
     h("p.line",
-      h("button.button", { onclick }, "Explain"),
+      button("Explain", onclick),
       h("span.quiet", explaining
         ? [link("The last try"), " ended without an explanation."]
         : "Find the first step that goes wrong, and the stage to blame.")));

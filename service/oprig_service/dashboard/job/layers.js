@@ -1,25 +1,45 @@
 // Each layer of a quantized model, judged on the inputs that it had on the device.
 
-import { h } from "../dom.js";
-import { number, whole } from "../format.js";
-import { card, row, table } from "../widgets.js";
+import { h, svg } from "../dom.js";
+import { count, number, whole } from "../format.js";
+import { to } from "../links.js";
+import { card, table } from "../widgets.js";
 
 const HEADINGS = ["Layer", "Op", "Verdict", "Steps off", "SNR against float", "Cycles"];
+// An int8 tensor cannot be much closer to its floats than this.
+const GOOD_SNR_DB = 50;
 
-export function layers({ layers: all }) {
+export const decibels = (snr) => (snr === null ? "–" : `${number(snr)} dB`);
+
+const bar = (share) =>
+  svg("svg.meter", { viewBox: "0 0 1 1", preserveAspectRatio: "none", "aria-hidden": "true" },
+    svg("rect", { width: Math.min(1, Math.max(0, share || 0)), height: 1 }));
+
+export function layers({ record: { id, result: { layers: all } }, changes }) {
+  if (changes.layers) {
+    return card("Layers", h("p.line",
+      h("a.button", { href: to.form({ from: id, change: "layers" }) }, "Run it with its layers"),
+      h("span.quiet", "A job lists them on a pass only if it asks for that.")));
+  }
   if (!all.length) return null;
   const first = all.findIndex((layer) => layer.passed === false);
+  const slowest = Math.max(1, ...all.map(({ cycles }) => cycles));
   const verdict = ({ passed }, index) => {
     if (passed === null) return h("span.quiet", "not seen");
     return passed ? "right" : h("span.badge.fail", index === first ? "first wrong" : "wrong");
   };
-  const line = (layer, index) =>
-    row(String(index), h("code", layer.name), layer.op, verdict(layer, index),
-      number(layer.max_error_steps),
-      layer.snr_db === null ? "–" : `${number(layer.snr_db)} dB`,
-      layer.cycles === null ? "–" : whole(layer.cycles));
+  const line = (layer, index) => h("tr", { class: index === first && "first-wrong" }, [
+    h("code", layer.name), layer.op, verdict(layer, index), number(layer.max_error_steps),
+    [layer.snr_db !== null && bar(layer.snr_db === "inf" ? 1 : layer.snr_db / GOOD_SNR_DB), decibels(layer.snr_db)],
+    layer.cycles === null ? "–" : [bar(layer.cycles / slowest), whole(layer.cycles)],
+  ].map((cell) => h("td", [cell])));
+  const show = () => document.querySelector(".first-wrong").scrollIntoView({ block: "center" });
   return card("Layers",
-    table(HEADINGS, all.map(line)),
+    first < 0
+      ? h("p", `None of its ${count(all.length, "layer")} is wrong.`)
+      : h("p", "The first wrong one is ", h("button.link", { onclick: show }, h("code", all[first].name)),
+        `, number ${first + 1} of ${all.length}.`),
+    table(HEADINGS, all.map(line), "layers"),
     all.some((layer) => layer.passed === null) &&
       h("p.footnote", "A layer that is not seen has no tensor of its own on the device, ",
         "and is judged with its neighbours."));

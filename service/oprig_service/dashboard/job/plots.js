@@ -10,22 +10,22 @@ const MOST_STRIPS = 3;
 const key = (kind, mark, words) => h("span.key", h("span", { class: kind }, mark), ` ${words}`);
 const compact = new Intl.NumberFormat("en", { notation: "compact" }).format;
 
-export function scatter({ low, high, within, beyond, wrong, elements, not_finite: notFinite }) {
+export function scatter({ low, high, within, beyond, wrong, elements, not_finite: notFinite }, words) {
   const range = padded(low, high);
-  const description = `Got against want: ${whole(wrong)} of ${count(elements, "element")} wrong`;
-  const plot = chart(description, { range, title: "want" }, { range, title: "got" }, (x, y) => [
+  const description = `Got against ${words.want}: ${whole(wrong)} of ${count(elements, "element")} ${words.beyond}`;
+  const plot = chart(description, { range, title: words.want }, { range, title: "got" }, (x, y) => [
     svg("path.ideal", { d: `M${x(range[0])} ${y(range[0])}L${x(range[1])} ${y(range[1])}` }),
     svg("path.dots.within", { d: within.points.map(([a, b]) => dot(x(a), y(b))).join("") }),
     svg("path.crosses.beyond", { d: beyond.points.map(([a, b]) => cross(x(a), y(b), 2.2)).join("") }),
   ]);
-  return figure("Got against want", plot, [
-    key("within", "●", "within tolerance"),
-    key("beyond", "✕", "wrong"),
+  return figure(`Got against ${words.want}`, plot, [
+    key("within", "●", words.within),
+    key("beyond", "✕", words.beyond),
     notFinite > 0 && `Not drawn: ${count(notFinite, "element")} with inf or NaN.`,
   ]);
 }
 
-export function histogram({ within, beyond, max_error: most }) {
+export function histogram({ within, beyond, max_error: most }, words) {
   const reach = most || 1;
   const totals = within.histogram.map((right, n) => right + beyond.histogram[n]);
   const width = (2 * reach) / totals.length;
@@ -37,7 +37,7 @@ export function histogram({ within, beyond, max_error: most }) {
     label: (power) => compact(10 ** power),
     title: "elements",
   };
-  const across = { range: padded(-reach, reach), title: "got − want", bare: true };
+  const across = { range: padded(-reach, reach), title: `got − ${words.want}`, bare: true };
   const bars = (kind, heights, x, y) => svg("path.bars", {
     class: kind,
     d: heights.map((height, n) => height
@@ -47,18 +47,18 @@ export function histogram({ within, beyond, max_error: most }) {
   const plot = chart(`Errors, of up to ${number(most)}`, across, up, (x, y) =>
     [bars("within", totals, x, y), bars("beyond", beyond.histogram, x, y)]);
   return figure("Distribution of the error", plot, [
-    key("within", "□", "within tolerance"),
-    key("beyond", "■", "wrong"),
+    key("within", "□", words.within),
+    key("beyond", "■", words.beyond),
   ]);
 }
 
-export function errorMaps({ maps: [plane, ...strips], max_error: most, wrong }) {
+export function errorMaps({ maps: [plane, ...strips], max_error: most, wrong }, words) {
   const shown = strips.slice(-MOST_STRIPS);
   const height = shown.length ? 190 : 250;
   const maps = [map(plane, most, height), shown.map((strip) => map(strip, most, 60))];
   return figure("Where it lies", maps,
     wrong || most
-      ? [key("within", "●", "within tolerance"), key("beyond", "■", "wrong"), "Stronger is larger."]
+      ? [key("within", "●", words.within), key("beyond", "■", words.beyond), "Stronger is larger."]
       : "No element is off.");
 }
 

@@ -2,17 +2,20 @@
 
 import { get, post } from "../api.js";
 import { h } from "../dom.js";
-import { samplesRun, sentence } from "../format.js";
+import { named, samplesRun, sentence } from "../format.js";
 import { attempts, figures, files, hostOps, log, recipe, toolchain } from "../job/details.js";
 import { explanation } from "../job/explanation.js";
+import { knownFault } from "../job/known-fault.js";
 import { layers } from "../job/layers.js";
+import { memory } from "../job/memory.js";
+import { nextSteps } from "../job/next-steps.js";
 import { novelty } from "../job/novelty.js";
 import { outputs } from "../job/outputs.js";
 import { reproduce } from "../job/reproduce.js";
 import { samples } from "../job/samples.js";
 import { to } from "../links.js";
 import { CAUSES, EXECUTED, isFinished, jobBadge, kindOf } from "../verdicts.js";
-import { heading, labels, prose, runLink, time } from "../widgets.js";
+import { button, heading, labels, prose, runLink, time } from "../widgets.js";
 
 const HEADLINES = {
   pass: "The numbers are right",
@@ -38,8 +41,11 @@ export default (visit) => ({
     return [
       top(visit, view),
       verdict(view),
+      result && knownFault(visit, view),
       explanation(visit, view),
-      result && [samples(result), outputs(visit, view), layers(result)],
+      result && [samples(result), outputs(visit, view), memory(result)],
+      nextSteps(visit, view),
+      result && layers(view),
       h("div.columns",
         h("div", reproduce(visit), result && [hostOps(record), log(visit, result)], attempts(record)),
         result && h("div", figures(result), files(visit, result), recipe(result), toolchain(result))),
@@ -47,33 +53,38 @@ export default (visit) => ({
   },
 });
 
-function top(visit, { record, run }) {
+function top(visit, { record, run, past }) {
+  const own = Object.entries(record.labels).filter(([name, value]) => run?.labels[name] !== value);
   const cancel = visit.action(() => post(`jobs/${record.id}/cancel`));
   return heading(
-    [record.name, " ", h("span.quiet", `on ${record.target}, ${record.scheme}`)],
+    [record.name, " ", h("span.quiet", "on ", [record.target, record.scheme, named(record.toolchain)].filter(Boolean).join(", "))],
     [
       h("span", "Sent ", time(record.created_at), run && [" in ", runLink(run)]),
       run && labels(run.labels),
-      labels(record.labels, to.jobs),
+      labels(Object.fromEntries(own), to.jobs),
     ],
+    h("a.button", { href: to.model(record.name, past.trial ? {} : { branch: past.branch }) }, "Side by side"),
     h("a.button", { href: to.form({ from: record.id }) }, "Edit and run"),
-    !isFinished(record) && h("button.button", { onclick: cancel }, "Cancel"));
+    !isFinished(record) && button("Cancel", cancel));
 }
 
-function verdict({ record, earlier }) {
-  const { result } = record;
-  const compared = result?.outputs.some((output) => output.passed !== null);
-  const job = { ...record, ...result, compared };
+/** Why no better runner took the job. That is about the lab, and no part of the verdict. */
+const isAboutRunners = (note) => note.startsWith("Ran on ");
+
+function verdict(view) {
+  const { record, record: { result }, compared } = view;
+  const job = { ...result, ...record, compared };
+  const notes = result?.notes.filter((note) => !isAboutRunners(note));
   const headline = CAUSES[job.cause] ?? HEADLINES[kindOf(job)];
   const reason = result?.message ?? record.waiting;
   return h("section.card.verdict", { class: kindOf(job), "data-key": "verdict" },
     h("div.line", h("h2", headline, job.verdict === "xfail" && ", as expected"), jobBadge(job)),
-    reason && h("p.message", reason),
+    reason && h("p.message", prose(reason)),
     record.progress && h("p.message", samplesRun(record.progress)),
     record.state === "queued" && h("p", h("a", { href: to.workers() }, "See the workers")),
     result && [
-      result.notes.length > 0 && h("ul.notes", result.notes.map((note) => h("li", prose(note)))),
-      h("div.answers", executed(record), novelty(job, earlier)),
+      notes.length > 0 && h("ul.notes", notes.map((note) => h("li", prose(note)))),
+      h("div.answers", executed(record), novelty(job, view)),
     ]);
 }
 
@@ -86,7 +97,8 @@ function executed({ target, result }) {
       result.runner && [" (runner ", h("code", result.runner), ")"], ".",
       early && h("strong", ` That is the graph from before the back end for ${target}.`),
       spared && h("strong", ` Nothing ran on ${target}.`),
-      result.cached && " The program came from the cache."),
+      result.cached && " The program came from the cache, and was judged afresh."),
+    result.outputs.length > 0 && result.notes.filter(isAboutRunners).map((note) => h("small", prose(note))),
     REFERENCES[result.compared] && h("p", `It was compared with ${REFERENCES[result.compared]}.`),
     onCpu.size > 0 && h("p", h("strong", "On the CPU: "), [...onCpu].join(", ")));
 }

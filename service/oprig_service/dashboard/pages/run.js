@@ -2,13 +2,14 @@
 
 import { get, post } from "../api.js";
 import { h } from "../dom.js";
-import { ago, between, count, samplesRun, whole } from "../format.js";
+import { describeGrowth } from "../figures.js";
+import { ago, between, count, plain, samplesRun, sentence, whole } from "../format.js";
 import { changed, to } from "../links.js";
 import {
-  counts, evidence, isFinished, jobBadge, kindOf, onCpu, progress, runBadge,
+  counts, evidence, isFinished, jobBadge, kindOf, knownFault, onCpu, progress, runBadge,
 } from "../verdicts.js";
 import {
-  choiceFilter, empty, heading, labels, pager, table, tabs, targetHeading, textFilter, time,
+  button, choiceFilter, empty, heading, labels, pager, prose, table, tabs, targetHeading, textFilter, time,
 } from "../widgets.js";
 
 const PAGE = 100;
@@ -16,9 +17,16 @@ const PAGE = 100;
 const CHANGES = {
   new_failure: ["New failures", "new"],
   new_error: ["New errors", "new"],
+  growth: ["Grown"],
   still_failing: ["Failed before", "not new"],
   repeated_error: ["Still no verdict", "not new"],
   mended: ["Mended", "mended"],
+};
+const BASELINES = {
+  rerun: () => "the run that it repeats",
+  build: () => "its build's baseline",
+  main: ({ labels: { branch } }) => `the last run of ${branch}`,
+  previous: () => "the run before it",
 };
 
 export default (visit) => ({
@@ -50,35 +58,49 @@ function top(visit, { run, troubled }) {
   return heading(
     [run.name ?? run.id, " ", runBadge(run)],
     [h("span", `${count(run.total, "job")}, sent `, time(run.created_at), took), labels(run.labels)],
-    troubled > 0 &&
-      h("button.button", { "data-key": "again", onclick: again }, "Run the failures again"),
-    !isFinished(run) && h("button.button", { "data-key": "cancel", onclick: cancel }, "Cancel"));
+    troubled > 0 && button("Run the failures again", again),
+    !isFinished(run) && button("Cancel", cancel));
 }
 
-function summary(visit, { run, base, baselines, changes }) {
-  const offered = base && !baselines.some(({ id }) => id === base.id) ? [base] : [];
-  const choices = [...offered, ...baselines].map((other) => [other.id, describe(other)]);
-  const fresh = [
-    count(changes.new_failure ?? 0, "new failure"),
-    changes.new_error && count(changes.new_error, "new error"),
-    changes.repeated_error && `${whole(changes.repeated_error)} still without a verdict`,
-    `${whole(changes.mended ?? 0)} mended`,
-  ].filter(Boolean).join(", ");
+function summary(visit, grid) {
+  const { run, remarks } = grid;
+  const choices = [
+    ...(grid.toolchains.length > 1 ? grid.toolchains : []).map((name) =>
+      [`toolchain:${name}`, `This run on the toolchain ${name}`]),
+    ...grid.baselines.map((other) => [other.id, describe(other)]),
+  ];
   return h("section.card.summary",
     h("div", progress(run), counts(run),
       run.progress && h("p", samplesRun(run.progress)),
-      run.waiting && h("p", `Waiting: ${run.waiting}. `, h("a", { href: to.workers() }, "Workers"))),
+      run.waiting && h("p", "Waiting: ", prose(run.waiting), ". ", h("a", { href: to.workers() }, "Workers"))),
     h("div",
-      base
-        ? h("p", h("strong", fresh), isFinished(run) ? " against " : " so far against ",
-          h("a", { href: to.run(base.id) }, "the baseline"))
-        : h("p.quiet", choices.length ? "Choose a baseline to see what is new." : "No earlier run."),
+      remarks.map((remark) => h("p.problem", prose(remark))),
+      grid.against === "none"
+        ? h("p.quiet", choices.length ? "Choose a baseline to see what is new." : "No earlier run.")
+        : h("p", h("strong", news(grid.changes)), isFinished(run) ? " against " : " so far against ",
+          yardstick(grid)),
       choices.length > 0 && choiceFilter(visit, "base", h("span.unseen", "Baseline"),
-        [["none", "No baseline"], ...choices], base?.id ?? "none")));
+        [["none", "No baseline"], ...choices], grid.against)));
 }
 
-const describe = ({ id, name, labels: { branch, commit }, created_at: sent }) =>
-  [name ?? id, branch, commit?.slice(0, 10), ago(sent)].filter(Boolean).join(" · ");
+const news = (changes) => [
+  count(changes.new_failure ?? 0, "new failure"),
+  changes.growth && `${count(changes.growth, "regression")} by growth`,
+  changes.new_error && count(changes.new_error, "new error"),
+  changes.repeated_error && `${whole(changes.repeated_error)} still without a verdict`,
+  `${whole(changes.mended ?? 0)} mended`,
+].filter(Boolean).join(", ");
+
+const yardstick = ({ against, base }) =>
+  base
+    ? h("a", { href: to.run(base.id) }, BASELINES[base.why]?.(base) ?? "the baseline")
+    : ["the toolchain ", h("code", against.replace("toolchain:", ""))];
+
+function describe(run) {
+  const { id, name, why, labels: { branch, commit }, created_at: sent } = run;
+  const words = [name ?? id, branch, commit?.slice(0, 10), ago(sent)].filter(Boolean).join(" · ");
+  return why ? `${sentence(BASELINES[why](run))}: ${words}` : words;
+}
 
 function views({ changes, troubled }) {
   const tab = (value, words, jobs) => [value, [words, " ", h("span.quiet", whole(jobs))]];
@@ -91,24 +113,30 @@ function views({ changes, troubled }) {
   ];
 }
 
-function cases({ columns, rows }) {
+function cases({ run, columns, rows, toolchains }) {
+  const headings = () => columns.map((column) => targetHeading(column, toolchains.length > 1));
   const line = ({ name, cells }) => {
     const why = cells.find((cell) => cell?.failed) ?? cells.find((c) => c?.job.verdict === "error");
+    const [titles, several] = [headings(), cells.filter(Boolean).length > 1];
     return h("tr", { "data-key": cells.find(Boolean).job.id },
-      h("th", { scope: "row" }, name, why && h("small.why", why.job.message)),
-      cells.map((cell, n) => h("td", cell && link(cell, columns[n]))));
+      h("th", { scope: "row" },
+        several ? h("a.case", { href: to.model(name, { run: run.id }), title: "Side by side" }, name) : name,
+        why && h("small.why", prose(why.job.message))),
+      cells.map((cell, n) => h("td", cell && link(cell, titles[n]))));
   };
-  return h("div.card.flush",
-    table(["Case", ...columns.map(targetHeading)], rows.map(line), "grid stacks"));
+  return h("div.card.flush", table(["Case", ...headings()], rows.map(line), "grid stacks"));
 }
 
-function link({ job, change, in_baseline: known }, column) {
+function link({ job, change, growth, in_baseline: known }, title) {
   const words = change && (known ? CHANGES[change][1] : "new case");
-  return h("a.cell", { href: to.job(job.id), class: kindOf(job), title: job.message },
-    h("span.column", targetHeading(column)),
+  const kind = [kindOf(job), growth.length > 0 && "grown"].filter(Boolean).join(" ");
+  return h("a.cell", { href: to.job(job.id), class: kind, title: plain(job.message) },
+    h("span.column", title),
     h("span.line", jobBadge(job), words && h("span.tag", { class: change }, words)),
     h("small", evidence(job)),
-    onCpu(job));
+    growth.map((one) => h("small.growth", describeGrowth(one))),
+    onCpu(job),
+    knownFault(job));
 }
 
 function nothing() {

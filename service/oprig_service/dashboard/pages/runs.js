@@ -6,7 +6,7 @@ import { isFiltered, listFilters, listQuery } from "../filters.js";
 import { between } from "../format.js";
 import { to } from "../links.js";
 import { counts, progress, runBadge } from "../verdicts.js";
-import { code, cursorPager, empty, heading, labels, runLink, time } from "../widgets.js";
+import { code, cursorPager, empty, heading, labels, prose, runLink, time } from "../widgets.js";
 
 const CHOICES = [
   ["fail", "With a failure"],
@@ -17,7 +17,7 @@ const CHOICES = [
 ];
 
 export default (visit) => ({
-  load: () => get("runs", listQuery(visit.query)),
+  load: () => get("views/runs", listQuery(visit.query)),
   title: () => "Runs",
   view: ({ runs, next_cursor: next }) => [
     heading("Runs", "Each suite that was sent to this service, the newest first."),
@@ -31,7 +31,7 @@ const item = (run) =>
   h("li", { "data-key": run.id },
     h("div", runBadge(run)),
     h("div", h("div.name", runLink(run)), labels(run.labels)),
-    h("div", progress(run), counts(run), run.waiting && h("small", `Waiting: ${run.waiting}`)),
+    h("div", progress(run), counts(run), run.waiting && h("small", "Waiting: ", prose(run.waiting))),
     h("div.when", time(run.created_at),
       run.finished_at && h("small", `took ${between(run.created_at, run.finished_at)}`)));
 
@@ -42,6 +42,6 @@ function nothing(query) {
   return empty("No runs yet",
     h("p", "Send a suite, and its results appear here as they arrive."),
     code(`oprig run examples/first.yaml --server ${server}`),
-    h("p", "Jobs from pytest and curl are under ", h("a", { href: to.jobs() }, "Jobs"), "."),
+    h("p", "Jobs that were sent alone are under ", h("a", { href: to.jobs() }, "Jobs"), "."),
     h("a.button.primary", { href: to.form() }, "Try a job"));
 }

@@ -1,7 +1,8 @@
 // Stands in for any page while the service wants a token, so that the address is kept.
 
-import { send, token } from "../api.js";
+import { Unreachable, get, token } from "../api.js";
 import { h } from "../dom.js";
+import { prose } from "../widgets.js";
 
 const UNKNOWN = "This token is unknown or revoked.";
 
@@ -14,13 +15,22 @@ export default function signIn(visit) {
     try {
       // No token has any other character, and a header could not carry one.
       if (!/^[!-~]+$/.test(secret)) throw new Error(UNKNOWN);
-      await send("workers", { secret });
+      const { name, roles, grants } = await get("views/me", {}, { secret });
+      if (!grants.includes("read")) {
+        throw new Error(`The token ${name} has the role \`${roles}\`, and looking needs \`read\`.`);
+      }
       token.set(secret);
       [secret, problem] = ["", null];
     } catch (error) {
-      problem = error.status === 401 ? UNKNOWN : error.message;
+      // The banner says that the service is unreachable, for as long as it is.
+      problem = error instanceof Unreachable ? null : error.status === 401 ? UNKNOWN : error.message;
     }
-    await visit.refresh();
+    await visit.tokenChanged();
+  }
+
+  function oninput(event) {
+    [secret, problem] = [event.target.value.trim(), null];
+    visit.draw();
   }
 
   return () =>
@@ -37,9 +47,9 @@ export default function signIn(visit) {
           autocomplete: "current-password",
           "aria-invalid": problem && "true",
           "aria-describedby": "token-note",
-          oninput: (event) => (secret = event.target.value.trim()),
+          oninput,
         }),
         h("p", { id: "token-note", role: "status", class: problem ? "problem" : "hint" },
-          problem ?? "It stays in this browser until you sign out.")),
+          prose(problem ?? "It stays in this browser until you sign out."))),
       h("button.button.primary", "Sign in"));
 }

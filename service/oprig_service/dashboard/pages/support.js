@@ -2,10 +2,12 @@
 
 import { get, server } from "../api.js";
 import { h } from "../dom.js";
-import { ago, count } from "../format.js";
+import { ago, count, plain, sentence, sum } from "../format.js";
 import { changed, to } from "../links.js";
-import { badge, executedBy } from "../verdicts.js";
-import { code, empty, heading, table, tabs, targetHeading, textFilter } from "../widgets.js";
+import { badge, executedBy, knownFault } from "../verdicts.js";
+import {
+  choiceFilter, code, empty, heading, table, tabs, targetHeading, textFilter,
+} from "../widgets.js";
 
 // The badge, its words, and what it means.
 const SUPPORT = {
@@ -17,52 +19,69 @@ const SUPPORT = {
 const DETAILS = { quantization: "far from float", run: "faults" };
 
 export default (visit) => ({
-  load: () => get("views/support"),
+  load: () => get("views/support", { toolchain: visit.query.toolchain }),
   title: () => "Support matrix",
   view: (matrix) => [
     heading("Support matrix",
-      "Does this op work on this target? Each cell is the latest real result, and leads to its job."),
-    matrix.rows.length ? filled(visit, matrix) : empty("No op has been tried yet",
+      "Does this op work on this target? A cell is the worst of the op's calls, and leads to that job."),
+    matrix.rows.length || matrix.toolchains.length > 1 ? filled(visit, matrix) : empty("No op has been tried yet",
       h("p", "This suite tries over a hundred ATen ops on TOSA, Ethos-U55 and Ethos-U85."),
       code(`oprig run examples/support-matrix.yaml --server ${server}`)),
   ],
 });
 
-function filled(visit, { columns, rows }) {
+/** As PyTorch, ExecuTorch's kernels or an exported graph spell it. */
+const bare = (text) =>
+  text.trim().toLowerCase().replace(/^(?:[\w.]*\.)?(?:aten(?:::|[._])|torch\.(?:nn\.functional\.)?)/, "")
+    .replace(/_default$/, ".default");
+
+function matching(rows, search) {
+  const [name, ...rest] = bare(search).split(".");
+  const named = rows.filter(({ op }) => op.toLowerCase().split(".")[0].includes(name));
+  // A kernel is named by its out variant, which no job has tried.
+  const exact = named.filter(({ op }) => op.toLowerCase().startsWith([name, ...rest].join(".")));
+  return rest.length && exact.length ? exact : named;
+}
+
+function filled(visit, { toolchain, toolchains, columns, rows }) {
   const { show = "all", op: search = "" } = visit.query;
-  const name = search.trim().toLowerCase().replace(/^(torch\.)?(ops\.)?(aten\.)?/, "").split(".")[0];
-  const named = rows.filter(({ op }) => op.includes(name));
+  const named = matching(rows, search);
   const having = (support) => named.filter(({ cells }) => cells.some((c) => c?.support === support));
   const shown = show === "all" ? named : having(show);
   const choices = Object.entries(SUPPORT).map(([support, [, words]]) =>
-    [support, [words.replace(/^./, (c) => c.toUpperCase()), " ", h("span.quiet", having(support).length)]]);
+    [support, [sentence(words), " ", h("span.quiet", having(support).length)]]);
   const headings = columns.map((column, n) => {
     const tried = rows.map(({ cells }) => cells[n]).filter(Boolean);
     const right = tried.filter(({ support }) => support === "right").length;
-    return [targetHeading(column), h("small", `${right} of ${count(tried.length, "op")} right`)];
+    return [targetHeading({ ...column, toolchain: null }), h("small", `${right} of ${count(tried.length, "op")} right`)];
   });
   const line = ({ op, cells }) =>
-    h("tr", { "data-key": op }, h("th", { scope: "row" }, h("code", op)),
+    h("tr", { "data-key": op }, h("th", { scope: "row" }, h("code", op.replace(/\.default$/, ""))),
       cells.map((cell) => h("td", cell ? link(cell) : h("small.untried", "no result"))));
   return [
     h("div.filters.spread",
       tabs("show", show, [["all", ["All ops ", h("span.quiet", named.length)]], ...choices]),
-      textFilter(visit, "op", h("span.unseen", "Find an op"), "Find an op")),
+      h("div.filters",
+        choiceFilter(visit, "toolchain", "Toolchain", toolchains.map((name) => [name, name]), toolchain),
+        textFilter(visit, "op", "Find an op", "aten::amin"))),
     h("p.legend", Object.values(SUPPORT).map(([kind, words, meaning]) =>
       h("span", badge(kind, words), ` ${meaning}`))),
     shown.length
       ? h("div.card.flush", table(["Op", ...headings], shown.map(line), "grid matrix"))
       : empty("No op matches", h("p", "An op is listed once a job has tried it."),
-        h("a.button.primary", { href: to.form({ op: search }) }, "Try a job"), " ",
+        h("a.button.primary", { href: to.form({ op: search.trim().replace("::", ".") }) }, "Try a job"), " ",
         h("a.button", { href: changed({ op: null, show: null }) }, "Show all ops")),
   ];
 }
 
-function link({ support, job }) {
+function link({ support, job, calls }) {
   const [kind, words] = SUPPORT[support];
   const partly = support === "cpu" && job.delegates > 0;
-  const title = `${job.name}, ${ago(job.created_at)}: ${job.message}`;
+  const title = `${job.name}, ${ago(job.created_at)}: ${plain(job.message)}`;
+  const all = sum(Object.values(calls));
+  const share = all > 1 && `${calls[support] < all ? `${calls[support]} of ` : "all "}${count(all, "call")}`;
   return h("a.cell", { href: to.job(job.id), class: kind, title },
     badge(kind, partly ? "partly on the CPU" : words),
-    h("small", [DETAILS[job.cause], executedBy(job)].filter(Boolean).join(" · ")));
+    h("small", [DETAILS[job.cause], share, executedBy(job)].filter(Boolean).join(" · ")),
+    knownFault(job));
 }

@@ -2,52 +2,68 @@
 
 import { get } from "../api.js";
 import { h } from "../dom.js";
-import { count, sum, whole } from "../format.js";
+import { count, named, sum, whole } from "../format.js";
 import { to } from "../links.js";
 import { EXECUTED, badge } from "../verdicts.js";
-import { card, code, empty, heading, row, table } from "../widgets.js";
+import { card, code, empty, heading, prose, stackingTable } from "../widgets.js";
 
 export default () => ({
-  load: () => get("workers"),
+  load: () => get("views/workers"),
   title: () => "Workers",
-  view({ workers, queue }) {
+  view({ workers, queue, loading }) {
     const busy = workers.filter((worker) => worker.job_id).length;
     const queued = count(sum(queue.map((line) => line.queued)), "job");
+    const starting = loading ? `, ${whole(loading)} loading` : "";
     return [
-      heading("Workers", `${whole(workers.length)} live, ${whole(busy)} busy; ${queued} queued.`),
+      heading("Workers", `${whole(workers.length)} live, ${whole(busy)} busy${starting}; ${queued} queued.`),
       card("Queue", queue.length
-        ? table(["Target", "Runner", "Jobs", "Why they wait"], queue.map(line))
+        ? stackingTable(["Target", "Runner", "Jobs", "Why they wait"],
+          queue.map((one) => line(one, loading && !workers.length)))
         : h("p.quiet", "No job is waiting.")),
-      workers.length ? workers.map(worker) : empty("No worker is live",
-        h("p", "A worker appears once it has loaded its toolchain. To get one, start the service so:"),
-        code("oprig serve --workers 1"),
-        h("p", "In a lab with Redis, start ", h("code", "oprig worker"), " on any machine.")),
+      workers.length ? workers.map(worker) : loading ? soon(loading) : nobody(),
     ];
   },
 });
 
-const line = ({ family, configuration, runners, queued, waiting }) =>
-  row([family, configuration, runners].join(),
-    configuration || family,
+const soon = (loading) =>
+  empty("The toolchain is loading",
+    h("p", `This service has started ${count(loading, "worker")}. There is nothing to do but wait.`));
+
+const nobody = () =>
+  empty("No worker is live",
+    h("p", "This service has no worker of its own. To get one, start it so:"),
+    code("oprig serve --workers 1"),
+    h("p", "In a lab with Redis, start ", h("code", "oprig worker"), " on any machine. ",
+      "It appears here once it has loaded its toolchain."));
+
+function line({ family, configuration, runners, toolchain, queued, waiting }, loading) {
+  const why = waiting ? [badge("error", "held up"), " ", prose(waiting)] : "For their turn: a live worker can run them.";
+  return [[family, configuration, runners, toolchain].join(),
+    [configuration || family, named(toolchain) && [" ", h("span.tag.toolchain", toolchain)]],
     runners.join(" or "),
     whole(queued),
-    waiting ? [badge("error", "held up"), " ", waiting] : "For their turn: a live worker can run them.");
+    loading ? "For the toolchain to load." : why];
+}
 
-function worker({ id, host, pid, offers, versions, job_id: job }) {
-  const families = Map.groupBy(offers, ({ family }) => family);
-  const rows = [...families].map(([family, own]) => row(family,
-    family,
-    own.filter(({ reason }) => !reason).map(offered),
-    own.flatMap(lacking).map(([runner, why]) => h("div", h("code", runner), " ", h("span.quiet", why)))));
+function worker({ id, host, pid, offers, versions, toolchains, job_id: job }) {
+  const kinds = Map.groupBy(offers, ({ toolchain }) => toolchain);
+  const part = ([name, own]) => [
+    kinds.size > 1 && h("h3", "Toolchain ", h("code", name), !own.some(({ warm }) => warm) && " (not loaded)"),
+    stackingTable(["Targets", "Offers", "Lacks"], families(own), "offers"),
+    h("p.footnote", Object.entries(toolchains[name] ?? versions).map((pair) => pair.join(" ")).join(" · ")),
+  ];
   return h("section.card", { "data-key": id },
     h("div.line", h("h2", id), job ? badge("running", "busy") : badge("queued", "idle"),
-      job && h("a", { href: to.job(job) }, job)),
-    table(["Targets", "Offers", "Lacks"], rows, "offers"),
-    h("p.footnote", [
-      [host, `process ${pid}`].filter(Boolean).join(", "),
-      ...Object.entries(versions).map((pair) => pair.join(" ")),
-    ].join(" · ")));
+      job && h("a", { href: to.job(job) }, job),
+      h("span.footnote", [host, `process ${pid}`].filter(Boolean).join(", "))),
+    [...kinds].map(part));
 }
+
+const families = (offers) =>
+  [...Map.groupBy(offers, ({ family }) => family)].map(([family, own]) => [family,
+    family,
+    own.filter(({ reason }) => !reason).map(offered),
+    own.flatMap(lacking).map(([runner, why]) => h("div", h("code", runner), " ", h("span.quiet", prose(why))))]);
 
 const offered = ({ runner, executes, configurations }) =>
   h("div", h("code", runner), " ",

@@ -1,38 +1,20 @@
-"""The dashboard in Chromium, against real services."""
+"""The dashboard in Chromium, against real services and the real toolchain."""
 
 import json
 import re
 import subprocess
 
-import pytest
+import yaml
 from playwright.sync_api import expect
 
 from oprig.reports.costs import ESTIMATES
 from oprig.reports.links import job_link, run_link
+from tests.browsing import card, fits_a_phone
 from tests.jobs import COSH, FILL, NEG_OF_RELU, normal, step
-from tests.serving import PATIENCE_S, clean_environment, oprig, serving
-from tools.lab.browser import chromium
+from tests.serving import clean_environment, oprig, serving
 
 MARKUP = "<img src=x><b>bold</b>"
 WRONG_FILL = FILL | {"expect": {"outputs": [{"data": [3, 4]}]}}
-
-expect.set_options(timeout=1000 * PATIENCE_S / 5)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def page(browser):
-    faults = []
-    with browser.new_page() as page:
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda line: "Security Policy" in line.text and faults.append(line))
-        yield page
-    assert faults == []
 
 
 def test_the_printed_link_leads_to_a_failure_and_its_reproduction(page, service, tmp_path):
@@ -50,11 +32,10 @@ def test_the_printed_link_leads_to_a_failure_and_its_reproduction(page, service,
     expect(page.get_by_role("img", name="2 of 4 elements wrong")).to_be_visible()
     assert page.url in printed
     assert page.locator("main img, main b").count() == 0
-    curl = page.locator(".code pre").inner_text()
+    curl = card(page, "Reproduce").locator("pre").inner_text()
     again = subprocess.check_output(["sh", "-c", curl], env=clean_environment(no_proxy="*"))
     assert json.loads(again)["result"]["cause"] == "mismatch"
-    page.set_viewport_size({"width": 360, "height": 700})
-    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    assert fits_a_phone(page)
     page.get_by_role("link", name="This case over time").click()
     expect(page.locator("tbody .badge")).to_have_text(["fail · mismatch"] * 2 + ["pass"])
 
@@ -139,9 +120,9 @@ def test_a_lone_job_is_listed_with_its_workers_and_can_be_edited(page, service):
     page.goto(f"{service.url}/#/workers")
     expect(page.locator(".offers").first).to_contain_text("simulated NPU")
     page.goto(f"{service.url}/#/jobs?branch=lone&verdict=fail")
-    page.get_by_role("link", name="lone").click()
-    page.get_by_role("link", name="Python").click()
-    expect(page.locator(".code pre")).to_contain_text("'name': 'lone'")
+    page.get_by_role("link", name="lone", exact=True).click()
+    page.get_by_role("link", name="Python", exact=True).click()
+    expect(card(page, "Reproduce").locator("pre")).to_contain_text("'name': 'lone'")
     with page.expect_download() as saved:
         page.get_by_role("button", name="output0.npy").click()
     assert saved.value.path().read_bytes().startswith(b"\x93NUMPY")
@@ -155,11 +136,11 @@ def test_a_failure_is_explained_on_its_own_page(page, service):
     first, second = (service.client.run(NEG_OF_RELU).id for _ in range(2))
     oprig("explain", first, "--server", service.url)
     page.goto(job_link(service.url, first))
-    card = page.locator("[data-key='Where it begins']")
-    expect(card).to_contain_text("(neg) is the first step whose numbers go wrong")
+    found = card(page, "Where it begins")
+    expect(found).to_contain_text("(neg) is the first step whose numbers go wrong")
     page.goto(job_link(service.url, second))
     page.get_by_role("button", name="Explain").click()
-    expect(card).to_contain_text("The stage to blame is ExecuTorch's lowering")
+    expect(found).to_contain_text("The stage to blame is ExecuTorch's lowering")
 
 
 def test_a_data_set_shows_its_accuracy_and_its_first_wrong_layer(page, service):
@@ -167,12 +148,55 @@ def test_a_data_set_shows_its_accuracy_and_its_first_wrong_layer(page, service):
     samples = {"inputs": [scores], "classes": {"data": [0, 1]}}
     record = service.client.run(NEG_OF_RELU | {"samples": samples})
     page.goto(job_link(service.url, record.id))
-    card = page.locator("[data-key=Samples]")
-    expect(card).to_contain_text("Failed samples1of 2")
-    expect(card).to_contain_text("On the device50.00%")
-    expect(card).to_contain_text("those of sample 1")
+    found = card(page, "Samples")
+    expect(found).to_contain_text("Failed samples1of 2")
+    expect(found).to_contain_text("On the device50.00%")
+    expect(found).to_contain_text("those of sample 1")
     expect(page.locator("[data-key=Layers] tr", has_text="first wrong")).to_contain_text("neg")
     expect(page.locator(".verdict")).to_contain_text("It was compared with the reference")
     weak = service.client.run(COSH | {"tolerance": {"atol": 9}})
     page.goto(job_link(service.url, weak.id))
     expect(page.locator("main")).to_contain_text("This check is weak")
+
+
+def test_a_quantization_failure_is_plotted_against_floats_and_its_advice_passes(page, service):
+    job = COSH | {"tolerance": {"frobenius": 1e-6}}
+    service.client.run(job)
+    page.goto(job_link(service.url, service.client.run(job).id))
+    expect(page.locator(".verdict")).to_contain_text("The program came from the cache")
+    expect(page.get_by_role("img", name="Got against float")).to_be_visible()
+    expect(page.locator("figure").last).not_to_contain_text("No element is off")
+    pasted = yaml.safe_load(page.locator("pre", has_text="tolerance: {").inner_text())
+    assert service.client.run(job | pasted).verdict == "pass"
+
+
+def test_a_failure_of_both_delegation_and_numbers_is_explained(page, service):
+    record = service.client.run(NEG_OF_RELU | {"expect": {"delegates": 2}})
+    assert record.cause == "delegation"
+    page.goto(job_link(service.url, record.id))
+    page.get_by_role("button", name="Explain").click()
+    expect(card(page, "Where it begins")).to_contain_text("(neg) is the first step")
+
+
+def drop(page, name, data):
+    files = page.evaluate_handle(
+        """([name, bytes]) => {
+            const dragged = new DataTransfer();
+            dragged.items.add(new File([new Uint8Array(bytes)], name));
+            return dragged;
+        }""",
+        [name, list(data)],
+    )
+    page.locator("form").dispatch_event("drop", {"dataTransfer": files})
+    expect(page.locator("#name")).to_have_value(name.partition(".")[0])
+
+
+def test_a_dropped_pte_gets_a_verdict_on_a_board(page, service):
+    compiled = service.client.run(COSH | {"target": "ethos-u55-64"})
+    page.goto(f"{service.url}/#/try")
+    drop(page, "dropped.pte", service.client.artifact(compiled, "program.pte"))
+    page.locator("#board").select_option("himax-we2")
+    page.get_by_role("button", name="Run the job").click()
+    expect(page.locator(".verdict .badge")).to_have_text("pass, unchecked")
+    expect(page.locator("h1")).to_contain_text("dropped on ethos-u55-64")
+    expect(card(page, "Memory on himax-we2")).to_contain_text(re.compile("SRAM.* of 1.879 MiB"))

@@ -1,0 +1,9 @@
+"""/v1/views: what the dashboard's pages show. These change with the pages."""
+
+from fastapi import APIRouter
+
+from oprig_service.api.views import jobs, lab, lists, runs
+
+router = APIRouter(prefix="/v1/views", tags=["dashboard"])
+for module in (runs, lists, jobs, lab):
+    router.include_router(module.router)

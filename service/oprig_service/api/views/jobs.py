@@ -1,0 +1,169 @@
+"""One job."""
+
+import json
+from typing import Any, Literal
+
+from fastapi import APIRouter
+from fastapi.concurrency import run_in_threadpool
+from sqlalchemy import Connection
+
+from oprig.diagnosis.requests import EXPLAINABLE, EXPLAINS, explaining
+from oprig.errors import Conflict, NotFound
+from oprig.job.documents import write_json
+from oprig.job.fields import Answer, Count
+from oprig.job.schema import Job
+from oprig.protocol.records import JobRecord, RunSummary, State
+from oprig.protocol.result import Explanation
+from oprig.reports.tolerances import NONE, passing_tolerance
+from oprig.rules.bounds import Bounds
+from oprig.rules.changes import faults_of, is_checked
+from oprig.rules.comparison import Growth
+from oprig_service.api.access import Caller, Calling, may
+from oprig_service.api.context import Context, Service
+from oprig_service.api.intake import read_job
+from oprig_service.api.views.changes import Change, Kind, changed, changes_for
+from oprig_service.plots import Plots, summarize
+from oprig_service.store.baselines import RERUN
+from oprig_service.store.history import Past, past_of
+from oprig_service.store.records import job_page, job_record, run_summary
+from oprig_service.store.yardsticks import growth_in_run
+
+EARLIER_SHOWN = 12
+ABOUT_NUMBERS = ("outputs", "executed", "min_accuracy", "max_accuracy_drop")
+
+router = APIRouter(prefix="/jobs/{job_id}", dependencies=[may("read")])
+
+
+class Explaining(Answer):
+    """The job itself if it has an explanation, or else the latest that was sent to explain it."""
+
+    id: str
+    state: State
+    explanation: Explanation | None
+
+
+class JobView(Answer):
+    record: JobRecord
+    """Its `job` is empty, as that can be megabytes."""
+    failed: bool
+    compared: bool
+    run: RunSummary | None
+    changes: dict[Kind, Change]
+    no_tolerance: str | None
+    """Why no tolerance would pass."""
+    past: Past
+    growth: list[Growth]
+    explainable: bool
+    explaining: Explaining | None
+
+
+class Source(Answer):
+    """A job's fields as text: a browser would read 1.0 as 1, and round a large integer."""
+
+    as_json: dict[str, str]
+    as_python: dict[str, str]
+
+
+@router.get("")
+async def view_job(job_id: str, service: Service) -> JobView:
+    view = await service.read(_job_view, job_id)
+    service.mention_loading(view.record)
+    return view
+
+
+@router.post("/explain", status_code=202, dependencies=[may("submit")])
+async def explain_job(job_id: str, service: Service, caller: Calling) -> JobView:
+    """Queue a job that finds where this one's failure begins."""
+    record = await service.read(job_record, job_id)
+    if not _is_explainable(record):
+        raise Conflict(f"{job_id} is no failure of an op or a graph")
+    job = explaining(Job.parse(record.job), job_id)
+    if record.cause not in EXPLAINABLE:
+        # What it expects of delegates and costs would stand in front of its numbers again.
+        kept = {
+            name: value for name, value in job.get("expect", {}).items() if name in ABOUT_NUMBERS
+        }
+        job["expect"] = kept | {"delegates": "any"}
+    await _submit(job, service, caller)
+    return await view_job(job_id, service)
+
+
+@router.post("/again", status_code=202, dependencies=[may("submit")])
+async def run_job_again(job_id: str, service: Service, caller: Calling) -> JobRecord:
+    """Queue it as it is, but apart from the build that sent it."""
+    record = await service.read(job_record, job_id)
+    new_id = await _submit(record.job | {"labels": {RERUN: job_id}}, service, caller)
+    return await service.read(job_record, new_id)
+
+
+@router.get("/source")
+async def view_source(job_id: str, service: Service, change: Kind | None = None) -> Source:
+    """The job without its labels, which speak of the build that sent it."""
+    return await service.read(_source, job_id, change)
+
+
+@router.get("/plots/{index}")
+async def view_plots(
+    job_id: str,
+    index: Count,
+    service: Service,
+    against: Literal["reference", "float"] = "reference",
+) -> Plots:
+    """One output against its reference, or against the float model's."""
+    result = (await service.read(job_record, job_id)).result
+    names = f"output{index}.npy", f"{against}{index}.npy"
+    if not (result and result.outputs[index:] and set(names) <= result.artifacts.keys()):
+        raise NotFound(f"the job has not kept `{names[0]}` and `{names[1]}`")
+    got, want = (service.blobs.find(result.artifacts[name]) for name in names)
+    bounds = Bounds.of(result.outputs[index], result.tolerance)
+    return await run_in_threadpool(summarize, got, want, bounds)
+
+
+async def _submit(fields: dict[str, Any], service: Context, caller: Caller) -> str:
+    def submit() -> str:
+        job = read_job(write_json(fields), service.limits, service.blobs, caller.require)
+        return service.dispatcher.submit([job], None, caller.name, None)
+
+    return await run_in_threadpool(submit)
+
+
+def _job_view(sql: Connection, job_id: str) -> JobView:
+    record = job_record(sql, job_id)
+    run = run_summary(sql, record.run_id) if record.run_id else None
+    advice = record.result and passing_tolerance(record.result)
+    return JobView(
+        record=record.model_copy(update={"job": {}}),
+        failed=record.failed,
+        compared=record.result is not None and is_checked(record.result),
+        run=run,
+        changes={kind: Change.of(fields) for kind, fields in changes_for(record).items()},
+        no_tolerance=advice.partition(" (applied")[0] if advice and NONE in advice else None,
+        past=past_of(sql, record, EARLIER_SHOWN),
+        growth=growth_in_run(sql, run, record) if run else [],
+        explainable=_is_explainable(record),
+        explaining=_explaining(sql, record),
+    )
+
+
+def _is_explainable(record: JobRecord) -> bool:
+    compiled_here = (record.job.get("op") or record.job.get("graph")) and not record.job.get("out")
+    return bool(compiled_here and record.cause) and not faults_of(record).isdisjoint(EXPLAINABLE)
+
+
+def _explaining(sql: Connection, record: JobRecord) -> Explaining | None:
+    if not (record.result and record.result.explanation):
+        if not (sent := job_page(sql, {}, [(EXPLAINS, record.id)], None, 1).jobs):
+            return None
+        record = sent[0]
+    explanation = record.result and record.result.explanation
+    return Explaining(id=record.id, state=record.state, explanation=explanation)
+
+
+def _source(sql: Connection, job_id: str, change: Kind | None) -> Source:
+    record = job_record(sql, job_id)
+    job = changed(record.job, changes_for(record).get(change, {})) if change else record.job
+    job = {name: value for name, value in job.items() if name != "labels"}
+    return Source(
+        as_json={name: json.dumps(value) for name, value in job.items()},
+        as_python={name: repr(value) for name, value in job.items()},
+    )

@@ -1,0 +1,59 @@
+"""Many jobs at once: all of them, a case over time, a model side by side, the support matrix."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+
+from oprig.job.toolchains import DEFAULT
+from oprig_service.api.access import may
+from oprig_service.api.context import Service
+from oprig_service.api.queries import JobFilter, Paging, Parameters
+from oprig_service.store.briefs import BriefPage, brief_page
+from oprig_service.store.history import CASE, History, case_history
+from oprig_service.store.matrix import Matrix, support_matrix
+from oprig_service.store.side_by_side import SideBySide, side_by_side
+from oprig_service.store.tables import key_of
+
+router = APIRouter(dependencies=[may("read")])
+
+
+class CaseQuery(Paging):
+    name: str
+    target: str
+    scheme: str
+    toolchain: str = DEFAULT
+    branch: str | None = None
+    """`-` for the jobs that name none. By default the main branch, or else the latest."""
+    repository: str | None = None
+
+
+class ModelQuery(Parameters):
+    name: str
+    run: str | None = None
+    branch: str | None = None
+
+
+@router.get("/jobs")
+async def view_jobs(service: Service, query: Annotated[JobFilter, Query()]) -> BriefPage:
+    """As `/v1/jobs`, in short."""
+    return await service.read(query.page_of(brief_page))
+
+
+@router.get("/case")
+async def view_case(service: Service, query: Annotated[CaseQuery, Query()]) -> History:
+    """The newest first, on one branch, and without trials."""
+    having = {"name_key": key_of(query.name)} | query.model_dump(include=CASE)
+    where = query.branch, query.repository, query.cursor, query.limit
+    return await service.read(case_history, having, *where)
+
+
+@router.get("/model")
+async def view_model(service: Service, query: Annotated[ModelQuery, Query()]) -> SideBySide:
+    """The jobs of one name, across targets, schemes, boards and toolchains."""
+    return await service.read(side_by_side, query.name, query.run, query.branch)
+
+
+@router.get("/support")
+async def view_support(service: Service, toolchain: str | None = None) -> Matrix:
+    """Op by target and scheme, from the jobs that were one op."""
+    return await service.read(support_matrix, toolchain)

@@ -1,0 +1,65 @@
+"""Runs."""
+
+import json
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from fastapi.concurrency import run_in_threadpool
+from pydantic import Field
+
+from oprig.errors import Conflict
+from oprig.job.fields import MOST_NAME, Count, one_of
+from oprig.protocol.records import RunSummary
+from oprig_service.api.access import Calling, may
+from oprig_service.api.context import Service
+from oprig_service.api.intake import read_run
+from oprig_service.api.queries import Parameters, RunFilter
+from oprig_service.store.baselines import RERUN
+from oprig_service.store.grid import Grid, Shown, run_grid, troubled_jobs
+from oprig_service.store.records import run_summary
+from oprig_service.store.run_cards import CardPage, card_page
+
+router = APIRouter(prefix="/runs", dependencies=[may("read")])
+
+
+class GridView(Parameters):
+    base: str | None = None
+    """A run's id, `toolchain:NAME` or `none`. By default its build's, or the main branch's."""
+    show: Annotated[Shown, one_of("value", Shown)] = "all"
+    search: str = ""
+    offset: Count = 0
+    limit: Annotated[int, Field(ge=1, le=200)] = 100
+
+
+@router.get("")
+async def view_runs(service: Service, query: Annotated[RunFilter, Query()]) -> CardPage:
+    """As `/v1/runs`, but the verdict `fail` stands for all that fails a build."""
+    page = await service.read(query.page_of(card_page))
+    service.mention_loading(*page.runs)
+    return page
+
+
+@router.get("/{run_id}")
+async def view_run(run_id: str, service: Service, query: Annotated[GridView, Query()]) -> Grid:
+    """Cases by target, failures first."""
+    page = slice(query.offset, query.offset + query.limit)
+    grid = await service.read(run_grid, run_id, query.base, query.show, query.search, page)
+    service.mention_loading(grid.run)
+    return grid
+
+
+@router.post("/{run_id}/again", status_code=202, dependencies=[may("submit")])
+async def run_failures_again(run_id: str, service: Service, caller: Calling) -> RunSummary:
+    """Queue a new run of the jobs that failed or ended in an error."""
+    run = await service.read(run_summary, run_id)
+    if not (troubled := await service.read(troubled_jobs, run_id)):
+        raise Conflict(f"no job of {run_id} has failed")
+    # With the run's own name or labels, this part of it could be picked as a baseline for CI.
+    name = json.dumps(f"Failures of {run.name or run_id}"[:MOST_NAME])
+    labels = json.dumps({RERUN: run_id})
+    body = f'{{"name": {name}, "labels": {labels}, "jobs": [{",".join(troubled)}]}}'.encode()
+    again, jobs = await run_in_threadpool(
+        read_run, body, service.limits, service.blobs, caller.require
+    )
+    new_id = await run_in_threadpool(service.dispatcher.submit, jobs, again, caller.name, None)
+    return await service.read(run_summary, new_id)

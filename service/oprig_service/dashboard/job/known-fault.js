@@ -1,0 +1,23 @@
+// The known fault that a job has met, and the way out that passed.
+
+import { h } from "../dom.js";
+import { sentence } from "../format.js";
+import { prose } from "../widgets.js";
+import { change, forms } from "./next-steps.js";
+
+export function knownFault(visit, view) {
+  const { known_fault: fault, way_out: way } = view.record.result;
+  return (fault ?? way) && h("section.card.known", { "data-key": "known" },
+    fault && [
+      h("h2", "A known fault: ", h("code", fault.name)),
+      h("p", prose(sentence(fault.summary))),
+      h("p.quiet", prose(sentence(fault.evidence)), ` It has been seen in ${fault.versions.join(", ")}. `,
+        fault.mended_in ? h("strong", `It is mended in ${fault.mended_in}.`) : "No version is known to mend it."),
+    ],
+    way && [
+      h(fault ? "h3" : "h2", "A way out, which was run and passed"),
+      h("p", prose(sentence(way.summary))),
+      forms(visit),
+      change(visit, view, "way_out"),
+    ]);
+}

@@ -1,0 +1,42 @@
+// What a program needs of each memory, against what its board has.
+
+import { h, svg } from "../dom.js";
+import { bytes, sum } from "../format.js";
+import { badge } from "../verdicts.js";
+import { card, facts } from "../widgets.js";
+
+export const MEMORIES = { sram: "SRAM", dram: "DRAM", flash: "Flash" };
+
+/** Each memory that is used, with its parts and perhaps its `size`. */
+export const uses = ({ parts, capacity }) =>
+  Object.entries(MEMORIES).map(([kind, title]) => {
+    const own = parts.filter(({ memory }) => memory === kind);
+    const [used, size] = [sum(own.map((part) => part.bytes)), capacity[kind]];
+    return { kind, title, parts: own, used, size, over: used > size };
+  }).filter(({ used }) => used > 0);
+
+export const usage = ({ used, size }) => bytes(used) + (size === undefined ? "" : ` of ${bytes(size)}`);
+
+export function memory({ memory: all }) {
+  if (!all) return null;
+  const part = ({ name, bytes: size, estimated }) =>
+    [name, [estimated && [h("span.tag.estimated", "estimated"), " "], bytes(size)]];
+  const one = (use) => h("div.memory", { class: use.over ? "fail" : "within", "data-key": use.kind },
+    h("div.line", h("strong", use.title), usage(use),
+      use.over && badge("fail", `${bytes(use.used - use.size)} too much`)),
+    use.size !== undefined && gauge(use),
+    facts(use.parts.map(part)));
+  return card(all.board ? `Memory on ${all.board}` : "Memory",
+    h("div.memories", uses(all).map(one)),
+    h("p.footnote", "The firmware's own code, data and stack come on top.",
+      !all.board && " Name a board to see whether it fits."));
+}
+
+function gauge(use) {
+  const whole = Math.max(use.used, use.size);
+  const bar = (kind, from, end) =>
+    svg("rect", { class: kind, x: from / whole, width: (end - from) / whole, height: 1 });
+  const box = { viewBox: "0 0 1 1", preserveAspectRatio: "none" };
+  return svg("svg.progress", { ...box, role: "img", "aria-label": `${use.title}: ${usage(use)}` },
+    bar("queued", 0, whole), bar("within", 0, use.used), use.over && bar("fail", use.size, whole));
+}

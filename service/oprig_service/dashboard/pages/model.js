@@ -1,0 +1,87 @@
+// One model across targets, schemes, boards and toolchains.
+
+import { get } from "../api.js";
+import { h } from "../dom.js";
+import { count, error, number, percent, whole } from "../format.js";
+import { decibels } from "../job/layers.js";
+import { MEMORIES, usage, uses } from "../job/memory.js";
+import { FORMS } from "../job/samples.js";
+import { to } from "../links.js";
+import { ESTIMATES, executedBy, isFinished, jobBadge, kindOf } from "../verdicts.js";
+import { branchFilter, empty, heading, prose, runLink, table, targetHeading, time } from "../widgets.js";
+
+const given = (value, write) => (value ?? null) !== null && write(value);
+const wrong = (words) => h("strong.wrong", words);
+
+// Each gives a cell from a job's brief and its result, or nothing. A row of nothings is left out.
+const FIGURES = [
+  ["Why", (job) => job.cause && h("small.why", prose(job.message))],
+  ["Known fault", (job) => job.known_fault],
+  ["Executed", (job) => executedBy(job)],
+  ["Largest error", (job) => given(job.max_abs_error, () => error(job))],
+  ["Quantized against float", (_, { outputs }) => {
+    const all = outputs.map(({ quantization }) => quantization).filter(Boolean);
+    const worst = all.find(({ passed }) => !passed) ?? all.toSorted((a, b) => b.frobenius - a.frobenius)[0];
+    return worst && (worst.passed ? number(worst.frobenius) : wrong(number(worst.frobenius)));
+  }],
+  ...Object.entries(FORMS).map(([form, title]) =>
+    [title, (_, { samples }) => given(samples?.accuracy?.[form], percent)]),
+  ["Failed samples", (job, { samples }) => samples && job.compared && `${whole(samples.failed)} of ${whole(samples.count)}`],
+  ["Cycles", ({ cycles }) => cycles && [whole(cycles.value), " ", h("span.tag", { class: cycles.source }, cycles.source)]],
+  ...Object.entries(MEMORIES).map(([kind, title]) => [title, (_, { memory }) => {
+    const use = memory && uses(memory).find((one) => one.kind === kind);
+    return use && (use.over ? wrong(usage(use)) : usage(use));
+  }]),
+  ["On the CPU", (job) => job.delegates !== null && (job.host_ops.join(", ") || "nothing")],
+  ["Sent", (job) => [time(job.created_at), job.run && [" in ", runLink(job.run)]]],
+];
+const NO_RESULT = { outputs: [], layers: [] };
+
+export default (visit) => ({
+  load() {
+    const { name, run, branch } = visit.query;
+    return get("views/model", { name, run, branch });
+  },
+  settled: ({ sheets }) => sheets.length > 0 && sheets.every(({ job }) => isFinished(job)),
+  title: () => `${visit.query.name} side by side`,
+  view({ sheets, more, ...branches }) {
+    const { name, run } = visit.query;
+    const first = sheets.find(({ trial }) => !trial) ?? sheets[0];
+    return [
+      heading([name, " ", h("span.quiet", "side by side")],
+        run
+          ? h("span", "The jobs of this name in ", h("a", { href: to.run(run) }, "one run"), ".")
+          : "The latest job of this name for each target, scheme, board and toolchain.",
+        first && h("a.button", { href: to.form({ from: first.job.id }) }, "Try another target")),
+      !run && branches.branches.length > 1 && h("div.filters", branchFilter(visit, branches)),
+      first ? comparison(sheets) : empty("No job has this name", h("a.button", { href: to.form() }, "Try a job")),
+      more > 0 && h("p.footnote", `There is no room for ${count(more, "more job")}.`),
+      sheets.some(({ job }) => job.cycles?.source === "estimated") && h("p.footnote", ESTIMATES),
+    ];
+  },
+});
+
+function comparison(sheets) {
+  const several = new Set(sheets.map(({ job }) => job.toolchain)).size > 1;
+  const headings = sheets.map(({ job, trial }) =>
+    [targetHeading(job, several), h("small", [job.board, trial && "a trial"].filter(Boolean).join(", "))]);
+  const line = (title, cellOf) => {
+    const cells = sheets.map(({ job, result }) => cellOf(job, result ?? NO_RESULT));
+    return cells.some(Boolean) &&
+      h("tr", h("th", { scope: "row" }, title), cells.map((cell) => h("td", [cell || "–"])));
+  };
+  const verdict = (job) => h("a.cell", { href: to.job(job.id), class: kindOf(job) }, jobBadge(job));
+  const names = new Set(sheets.flatMap(({ result }) => result?.layers.map(({ name }) => name) ?? []));
+  const layer = (name) => line(h("code", name), (_, { layers }) => {
+    const own = layers.filter((one) => one.name === name);
+    const shown = own.find(({ passed }) => passed === false) ?? own.at(-1);
+    return shown && [shown.passed === false && [wrong("wrong"), " "], decibels(shown.snr_db),
+      shown.cycles !== null && h("small", `${whole(shown.cycles)} cycles`)];
+  });
+  return h("div.card.flush", table(["", ...headings], [
+    line("Verdict", verdict),
+    FIGURES.map(([title, cellOf]) => line(title, cellOf)),
+    names.size > 0 && h("tr.part", h("th", { scope: "row" }, "Layers"), h("td", { colspan: sheets.length }, "SNR against float")),
+    [...names].map(layer),
+  ], "grid matrix sheets"));
+}

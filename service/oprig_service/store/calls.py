@@ -1,0 +1,38 @@
+"""Keeping the last result of each call of an op, which is what the support matrix is made of."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from sqlalchemy import Connection, bindparam, insert, select, update
+
+from oprig.errors import InvalidRequest
+from oprig.job.schema import Job
+from oprig_service.store.tables import key_of, op_calls
+from oprig_service.support import Support, call_in, releases_in
+
+_THIS = op_calls.c.key == bindparam("which")
+_LAST = select(op_calls.c.job).where(_THIS)
+_RENEW = update(op_calls).where(_THIS)
+
+
+def note_call(
+    sql: Connection,
+    row: Any,
+    job: Mapping[str, Any],
+    support: Support,
+    versions: Mapping[str, str],
+) -> None:
+    """`row` has the job's serial, target, scheme and toolchain."""
+    key = key_of(row.target, row.scheme, row.toolchain, call_in(job))
+    news = {"job": row.serial, "support": support, "versions": key_of(releases_in(versions))}
+    if (last := sql.scalar(_LAST, {"which": key})) is not None:
+        if last < row.serial:
+            sql.execute(_RENEW, {"which": key, **news})
+        return
+    try:
+        op = str(Job.parse(job).plan.calls["op"].overload)
+    except InvalidRequest:
+        # Only an earlier release took it.
+        return
+    place = {"op": op, "target": row.target, "scheme": row.scheme, "toolchain": row.toolchain}
+    sql.execute(insert(op_calls), {"key": key, **place, **news})

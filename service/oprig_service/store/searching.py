@@ -1,0 +1,97 @@
+"""Queries for the newest jobs or runs that pass some filters, each along an index."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Select, Table, exists, select, union_all
+
+from oprig_service.store.documents import labels_in, read_document
+from oprig_service.store.tables import job_labels, jobs, key_of, run_labels, runs
+
+NARROW = {"name_key", "run_id", "op"}
+COMMON_LABELS = ("branch", "repository")
+MOST_COMMITS = 50
+LONE_JOBS_SEARCHED = 5000
+
+Label = tuple[str, ...]
+"""A name, and the values of which it must have one."""
+Labelled = Sequence[Label]
+
+
+def newest_runs(having: Mapping[str, str], labelled: Labelled, cursor: int | None) -> Select[Any]:
+    query, serial = select(runs).where(*_conditions(runs, having)), runs.c.serial
+    for label in labelled:
+        found = run_labels.alias()
+        query = query.join(found, found.c.owner == runs.c.serial).where(_is(found.c.key, label))
+        # The label's index is then in order already, whether the label is rare or common.
+        serial = found.c.owner
+    return _from(query, serial, cursor)
+
+
+def newest_jobs(
+    having: Mapping[str, str], labelled: Labelled, cursor: int | None, limit: int
+) -> Select[Any]:
+    """A job has its own labels, and those of its run."""
+    c = jobs.c
+    few = having.keys() & {*NARROW, "cause"} or having.get("verdict", "pass") != "pass"
+    if few or not labelled:
+        query = select(jobs).where(*_conditions(jobs, having), *map(_carries, labelled))
+        return _from(query, c.serial, cursor).limit(limit)
+    rarest, *others = sorted(labelled, key=lambda label: label[0] in COMMON_LABELS)
+    unindexed = (c[name] + "" == value for name, value in having.items())
+    passing = select(c.serial).where(*unindexed, *map(_carries, others))
+    own = passing.join(job_labels).where(_is(job_labels.c.key, rarest))
+    of_runs = passing.where(c.run_id.in_(_runs_with(rarest)))
+    firsts = (
+        select(_from(query, serial, cursor).limit(limit).subquery())
+        for query, serial in ((own, job_labels.c.owner), (of_runs, c.serial))
+    )
+    return _from(select(jobs).where(c.serial.in_(union_all(*firsts))), c.serial, None).limit(limit)
+
+
+def commit_label(sql: Connection, start: str) -> Label:
+    """The commits that begin so. An index holds only digests, so this reads the labels' text."""
+    # As `json.dumps` writes a run's labels, and as a job is stored.
+    of_runs = select(runs.c.labels).where(
+        runs.c.labels.contains(f'"commit": "{start}', autoescape=True)
+    )
+    lone = select(jobs.c.serial).filter_by(run_id=None).order_by(jobs.c.serial.desc())
+    of_jobs = select(jobs.c.job).where(
+        jobs.c.serial.in_(lone.limit(LONE_JOBS_SEARCHED)),
+        exists().where(job_labels.c.owner == jobs.c.serial),
+        jobs.c.job.contains(f'"commit":"{start}', autoescape=True),
+    )
+    found = [read_document(text) for text in sql.scalars(of_runs.distinct())]
+    found += [labels_in(read_document(job)) for job in sql.scalars(of_jobs.limit(MOST_COMMITS))]
+    commits = {labels.get("commit", "") for labels in found}
+    return "commit", start, *sorted(one for one in commits if one.startswith(start))[:MOST_COMMITS]
+
+
+def _from(query: Select[Any], serial: ColumnElement[int], cursor: int | None) -> Select[Any]:
+    return (query if cursor is None else query.where(serial <= cursor)).order_by(serial.desc())
+
+
+def _is(key: ColumnElement[str], label: Label) -> ColumnElement[bool]:
+    return key.in_([key_of(label[0], value) for value in label[1:]])
+
+
+def _runs_with(label: Label) -> Select[Any]:
+    return select(runs.c.id).join(run_labels).where(_is(run_labels.c.key, label))
+
+
+def _carries(label: Label) -> ColumnElement[bool]:
+    own = job_labels.alias()
+    has_it = exists().where(own.c.owner == jobs.c.serial, _is(own.c.key, label))
+    return has_it | _runs_with(label).where(runs.c.id == jobs.c.run_id).correlate(jobs).exists()
+
+
+def _conditions(table: Table, having: Mapping[str, str]) -> list[ColumnElement[bool]]:
+    """SQLite has no statistics here, and would as soon walk a target's jobs as a name's.
+
+    So beside a filter that few rows pass, the others are expressions, which no index serves.
+    """
+    broad = having.keys() - NARROW if having.keys() & NARROW else ()
+    return [
+        (table.c[name] + "" if name in broad else table.c[name]) == value
+        for name, value in having.items()
+    ]

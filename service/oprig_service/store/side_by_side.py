@@ -1,0 +1,65 @@
+"""One model on each target, scheme, board and toolchain that it has been tried on."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from sqlalchemy import Connection, select
+
+from oprig.job.fields import Answer
+from oprig.protocol.result import Result
+from oprig_service.store.briefs import Brief, briefs_of
+from oprig_service.store.history import EDITS, Entry, Line, choose_branch, entries
+from oprig_service.store.tables import jobs, key_of
+
+MOST_JOBS = 200
+MOST_SHEETS = 24
+
+
+class Sheet(Answer):
+    job: Brief
+    result: Result | None
+    trial: bool
+
+
+class SideBySide(Answer):
+    branch: str
+    branches: list[str]
+    sheets: list[Sheet]
+    more: int
+    """How many were left out for want of room."""
+
+
+def side_by_side(sql: Connection, name: str, run_id: str | None, branch: str | None) -> SideBySide:
+    """The jobs of one run, or else the latest of each kind on a branch."""
+    having = {"name_key": key_of(name)}
+    branch, branches = choose_branch(sql, having, branch)
+    if run_id:
+        found = list(islice(entries(sql, having | {"run_id": run_id}, None), MOST_JOBS))
+    else:
+        found = list(islice(_on_branch(sql, having, branch), MOST_JOBS))
+    briefs = briefs_of(sql, [entry.serial for entry in found], whole=True)
+    owners: dict[object, object] = {}
+    kept = []
+    # A trial takes only a place that no other job has.
+    for entry in sorted(found, key=lambda entry: entry.trial):
+        owner = entry.run_id or entry.serial
+        if owners.setdefault(_kind(briefs[entry.serial]), owner) == owner:
+            kept.append(entry)
+    kept.sort(key=lambda entry: (str(_kind(briefs[entry.serial])).lower(), entry.serial))
+    shown = kept[:MOST_SHEETS]
+    query = select(jobs.c.serial, jobs.c.result).where(jobs.c.serial.in_([e.serial for e in shown]))
+    results = {n: Result.model_validate_json(text) for n, text in sql.execute(query) if text}
+    sheets = [
+        Sheet(job=briefs[e.serial], result=results.get(e.serial), trial=e.trial) for e in shown
+    ]
+    return SideBySide(branch=branch, branches=branches, sheets=sheets, more=len(kept) - len(shown))
+
+
+def _on_branch(sql: Connection, having: dict[str, str], branch: str) -> Iterator[Entry]:
+    """With the edited jobs too, since that is how one tries another target from the dashboard."""
+    line = Line(branch=branch)
+    return (one for one in entries(sql, having, None) if line.holds(one) or EDITS in one.labels)
+
+
+def _kind(job: Brief) -> tuple[str, ...]:
+    return job.target, job.scheme, job.board or "", job.toolchain

@@ -1,0 +1,113 @@
+"""What a run's page holds it against: another run, or one of its own toolchains."""
+
+import math
+
+from pydantic import Field
+from sqlalchemy import Connection, select
+
+from oprig.errors import NotFound
+from oprig.job.fields import Answer
+from oprig.protocol.records import JobRecord, RunSummary
+from oprig.rules.baseline import ALLOW_GROWTH, BASELINE
+from oprig.rules.changes import kind_of_change, pair_cases
+from oprig.rules.comparison import ALLOWED_GROWTH, Growth, growth_of
+from oprig.spelling import quote
+from oprig_service.store.baselines import Why, usual_baselines
+from oprig_service.store.records import run_page, run_summary
+from oprig_service.store.standings import StoredJob, standings, stored_jobs
+from oprig_service.store.tables import jobs, key_of, runs
+
+NONE = "none"
+TOOLCHAIN = "toolchain:"
+BASELINES_OFFERED = 30
+
+Pairs = list[tuple[StoredJob, StoredJob | None]]
+
+
+class Choice(RunSummary):
+    why: Why | None = None
+
+
+class Yardstick(Answer):
+    against: str = NONE
+    """A run's id, `toolchain:NAME`, or `none`."""
+    base: Choice | None = None
+    baselines: list[Choice]
+    """The usual ones, and then earlier runs that went to their end."""
+    toolchains: list[str]
+    allowed_growth: float
+    remarks: list[str] = Field(default_factory=list)
+
+
+def pair_up(
+    sql: Connection, run: RunSummary, own: list[StoredJob], asked: str | None
+) -> tuple[Yardstick, Pairs]:
+    """Give the jobs that are held against anything, each with its counterpart if it has one."""
+    usual = usual_baselines(sql, run)
+    choices = _choices(sql, run, usual)
+    toolchains = list(dict.fromkeys(job.toolchain for job in own))
+    across = [TOOLCHAIN + name for name in toolchains if toolchains[1:]]
+    remarks = []
+    if asked and asked not in (NONE, *across, *choices):
+        try:
+            choices = {asked: Choice(**dict(run_summary(sql, asked)))} | choices
+        except NotFound as error:
+            remarks.append(f"The baseline in the address is not used: {error}.")
+            asked = None
+    if not asked and "build" not in usual and (gone := run.labels.get(BASELINE)):
+        remarks.append(f"Its build's baseline, {quote(gone)}, is not on this service.")
+    # Unless its build names a baseline, a run on several toolchains is there to compare those.
+    against = asked or usual.get("rerun") or usual.get("build")
+    against = against or next(iter([*across, *usual.values()]), NONE)
+    yardstick = Yardstick(
+        against=against,
+        base=choices.get(against),
+        baselines=list(choices.values()),
+        toolchains=toolchains,
+        allowed_growth=_allowed_growth(run),
+        remarks=remarks,
+    )
+    if against in across:
+        return yardstick, _across(own, against.removeprefix(TOOLCHAIN), toolchains)
+    return yardstick, [] if against == NONE else pair_cases(own, standings(sql, against))
+
+
+def growth_in_run(sql: Connection, run: RunSummary, record: JobRecord) -> list[Growth]:
+    """Of one job, against the run that its own is usually held against."""
+    if not (base_id := next(iter(usual_baselines(sql, run).values()), None)):
+        return []
+    named = jobs.c.name_key == key_of(record.name)
+    now, then = (stored_jobs(sql, named, jobs.c.run_id + "" == one) for one in (run.id, base_id))
+    return [
+        growth
+        for job, old in pair_cases(now, then)
+        if old and job.id == record.id
+        for growth in growth_of(job, old, kind_of_change(job, old), _allowed_growth(run))
+    ]
+
+
+def _across(own: list[StoredJob], first: str, toolchains: list[str]) -> Pairs:
+    on = {name: [job for job in own if job.toolchain == name] for name in toolchains}
+    old = on.pop(first)
+    return [pair for new in on.values() for pair in pair_cases(new, old)]
+
+
+def _choices(sql: Connection, run: RunSummary, usual: dict[Why, str]) -> dict[str, Choice]:
+    """After the usual ones, those of the same name come first."""
+    found: dict[str, Choice] = {}
+    for why, run_id in usual.items():
+        found.setdefault(run_id, Choice(**dict(run_summary(sql, run_id)), why=why))
+    before = sql.execute(select(runs.c.serial).filter_by(id=run.id)).scalar_one() - 1
+    for having in [{"name_key": key_of(run.name)}, {}] if run.name else [{}]:
+        for other in run_page(sql, having, [], before, BASELINES_OFFERED).runs:
+            if other.state == "done":
+                found.setdefault(other.id, Choice(**dict(other)))
+    return found
+
+
+def _allowed_growth(run: RunSummary) -> float:
+    try:
+        share = float(run.labels[ALLOW_GROWTH]) / 100
+    except (KeyError, ValueError):
+        return ALLOWED_GROWTH
+    return share if 0 <= share < math.inf else ALLOWED_GROWTH

@@ -1,0 +1,167 @@
+"""Runs, baselines and the history of a case."""
+
+import re
+
+from playwright.sync_api import expect
+
+from oprig.client.gate import baseline_labels
+from oprig.reports.links import job_link, run_link
+from oprig.rules.comparison import compare_runs
+from tests.browsing import fits_a_phone
+from tests.service.dashboard.stories import CRASH, RIGHT, UNCHECKED, WRONG, costing
+
+NONE = "\N{EN DASH}"
+COMMIT = "b83e0d511c9f2a7740d1e6c3a85b9f0e2d4c7a61"
+
+
+def test_jobs_and_runs_are_found_by_a_runs_label_or_a_short_commit(page, stories):
+    stories.run("labelled", [("in a run", RIGHT), ("beside it", WRONG)], branch="b", commit=COMMIT)
+    stories.run("another", [("elsewhere", RIGHT)], branch="c", commit="b83e" + "0" * 36)
+    lone = stories.job(RIGHT, name="alone", labels={"branch": "b", "commit": "c0ffee" + COMMIT})
+    names = page.locator(".list .name")
+    for address, found in (
+        ("jobs?branch=b", ["alone", "beside it", "in a run"]),
+        ("jobs?branch=b&verdict=fail", ["beside it"]),
+        ("jobs?branch=b&verdict=pass&commit=b83e", ["in a run"]),
+        ("jobs?label=commit%3Dc0ffeeb", ["alone"]),
+        ("?commit=b83e", ["another", "labelled"]),
+        ("?label=b83e0d5", ["labelled"]),
+    ):
+        page.goto(f"{stories.url}/#/{address}")
+        expect(names).to_have_text(found)
+    page.goto(job_link(stories.url, lone.id))
+    expect(page.locator(".lead .label")).to_have_text(["branch b", "commit c0ffeeb83e"])
+
+
+def test_with_a_failure_lists_all_that_fails_a_build(page, stories):
+    xpass = RIGHT | {"verdict": "xpass"}
+    for name, job, result in (
+        ("fails", {}, WRONG),
+        ("strict", {"xfail": "stale"}, xpass),
+        ("lenient", {"xfail": {"strict": False}}, xpass),
+        ("passes", {}, RIGHT),
+    ):
+        stories.run(name, [(job, result)], branch="builds")
+    page.goto(f"{stories.url}/#/?branch=builds")
+    page.get_by_label("Verdict").select_option(label="With a failure")
+    expect(page.locator(".list .name")).to_have_text(["strict", "fails"])
+
+
+def test_the_baseline_is_the_builds_or_else_mains_however_long_ago(page, stories):
+    def run(result, branch, **labels):
+        return stories.run("old main", [("a", result)], branch=branch, repository="old", **labels)
+
+    chosen, latest = run(WRONG, "main"), run(RIGHT, "main")
+    for number in range(31):
+        run(WRONG, f"topic {number}")
+    summary, baseline = page.locator(".summary"), page.get_by_label("Baseline")
+    page.goto(run_link(stories.url, run(WRONG, "mine", baseline=chosen.id).id))
+    expect(summary).to_contain_text("0 new failures, 0 mended against its build's baseline")
+    baseline.select_option(latest.id)
+    expect(summary).to_contain_text("1 new failure, 0 mended against the last run of main")
+    page.goto(run_link(stories.url, run(WRONG, "mine").id, "run-gone"))
+    expect(summary).to_contain_text("there is no run 'run-gone'")
+    expect(baseline).to_have_value(latest.id)
+    page.goto(run_link(stories.url, run(WRONG, "mine", baseline="run-in-a-file").id))
+    expect(summary).to_contain_text("'run-in-a-file', is not on this service")
+
+
+def test_growth_is_what_the_command_line_reports(page, stories):
+    before = costing(cycles=1000, sram_bytes=2048)
+    on_cpu = before | {"delegation": {"count": 1, "host_ops": [{"op": "abs", "reason": ""}]}}
+    after = {
+        "same": before,
+        "a little": costing(cycles=1040, sram_bytes=2048),
+        "slower": costing(cycles=1100, sram_bytes=2048),
+        "larger": costing(cycles=1000, sram_bytes=4096),
+        "fell back": on_cpu,
+    }
+    base = stories.client.get_run(stories.run("costs", [(name, before) for name in after]))
+    for percent, grown in ((50, ["larger", "fell back"]), (5, ["slower", "larger", "fell back"])):
+        run = stories.run("costs", list(after.items()), **baseline_labels(base, percent))
+        reported = compare_runs(stories.client.get_run(run), base, percent / 100).growth
+        assert [growth.name for growth in reported] == grown
+        page.goto(run_link(stories.url, run.id))
+        expect(page.locator(".summary")).to_contain_text(f"{len(grown)} regressions by growth")
+        page.get_by_role("link", name="Grown").click()
+        expect(page.locator("tbody th")).to_have_text(grown)
+    shown = ["Cycles 1,000 → 1,100 (+10%)", "SRAM 2 KiB → 4 KiB (+100%)", "abs on the CPU 0 → 1"]
+    expect(page.locator(".cell .growth")).to_have_text(shown)
+    page.locator(".cell").first.click()
+    expect(page.locator(".verdict")).to_contain_text(shown[0])
+
+
+def test_history_is_one_branch_with_every_failure_and_no_trial(page, stories):
+    def run(result, branch):
+        return stories.run("history", [("conv", result)], branch=branch).jobs[0]
+
+    first = run(RIGHT, "main")
+    run(WRONG, "topic")
+    run(CRASH, "main")
+    run(RIGHT, "main")
+    on_topic = run(WRONG, "topic")
+    for label in ("explains", "edits", "shrinks"):
+        trial = stories.job(WRONG, name="conv", labels={label: first.id, "branch": "main"})
+    last, verdict = run(WRONG, "main"), page.locator(".verdict")
+    page.goto(job_link(stories.url, trial.id))
+    expect(verdict).to_contain_text("This job is a trial")
+    page.goto(job_link(stories.url, on_topic.id))
+    expect(verdict).to_contain_text(re.compile("No. .* on topic. On the main branch it was pass"))
+    page.goto(job_link(stories.url, last.id))
+    expect(verdict).to_contain_text("Yes. The result before it was pass")
+    page.get_by_role("link", name="This case over time").click()
+    badges = page.locator("tbody .badge")
+    expect(badges).to_have_text(["fail · mismatch", "pass", "fail · compile", "pass"])
+    expect(page.locator(".crosses")).to_have_count(2)
+    page.get_by_label("Branch").select_option("topic")
+    expect(badges).to_have_text(["fail · mismatch"] * 2)
+    assert fits_a_phone(page)
+
+
+def test_jobs_of_one_name_are_paired_by_what_they_ask(page, stories):
+    small, fast = ({"name": "twin", "options": {"optimise": o}} for o in ("Size", "Performance"))
+    base = stories.run("twins", [(small, WRONG), (fast, RIGHT)])
+    run = stories.run("twins", [(fast, RIGHT), (small, WRONG)])
+    page.goto(run_link(stories.url, run.id, base.id))
+    expect(page.locator(".summary")).to_contain_text("0 new failures, 0 mended")
+    page.locator(".cell.fail").click()
+    expect(page.locator(".verdict")).to_contain_text("No. The result before it had the same")
+
+
+def test_a_cancelled_run_did_not_fail_and_an_unchecked_one_mended_nothing(page, stories):
+    base = stories.run("checked", [("a", WRONG)], branch="badges")
+    unchecked = stories.run("unchecked", [("a", UNCHECKED)], branch="badges")
+    stories.client.cancel(stories.run("stopped", [("a", WRONG), ("b", None)], branch="badges"))
+    page.goto(f"{stories.url}/#/?branch=badges")
+    expect(page.locator(".list .badge")).to_have_text(["cancelled", "unchecked", "fail"])
+    page.goto(run_link(stories.url, unchecked.id, base.id))
+    expect(page.locator(".summary")).to_contain_text("0 new failures, 0 mended")
+    expect(page.locator(".counts")).to_have_text("1 unchecked")
+    expect(page.locator(".cell")).to_contain_text("pass, unchecked")
+
+
+def test_a_run_stands_side_by_side_across_toolchains_and_a_model_across_targets(page, stories):
+    def on(target, toolchain, **more):
+        return {"name": "net", "target": target, "toolchain": toolchain, **more}
+
+    cases = [
+        (on("u55", "old"), costing(cycles=100)),
+        (on("u85", "old"), costing(cycles=50)),
+        (on("u55", "new"), costing(cycles=200)),
+        (on("u85", "new"), WRONG),
+    ]
+    page.goto(run_link(stories.url, stories.run("upgrade", cases).id))
+    columns = [f"ethos-{npu}-128 int8 {name}" for npu in ("u55", "u85") for name in ("old", "new")]
+    expect(page.locator("thead th")).to_have_text(["Case", *columns])
+    news = "1 new failure, 1 regression by growth, 0 mended against the toolchain old"
+    expect(page.locator(".summary")).to_contain_text(news)
+    page.get_by_role("link", name="net").click()
+    cycles = page.locator("tr", has=page.get_by_role("rowheader", name="Cycles")).locator("td")
+    expect(cycles).to_have_text(["200 estimated", "100 estimated", NONE, "50 estimated"])
+    stories.job(costing(cycles=7), **on("u55", "new"))
+    stories.job(costing(cycles=9), **on("u55", "new", quantize="16a8w", labels={"edits": "it"}))
+    page.goto(f"{stories.url}/#/model?name=net")
+    expect(cycles).to_have_text(
+        ["9 estimated", "7 estimated", "100 estimated", NONE, "50 estimated"]
+    )
+    assert fits_a_phone(page)

@@ -1,0 +1,77 @@
+"""A job's page, for results that need no compiler to tell of."""
+
+import json
+
+import pytest
+import yaml
+from playwright.sync_api import expect
+
+from oprig.reports.links import job_link
+from tests.browsing import card, fits_a_phone
+from tests.jobs import COSH
+from tests.service.dashboard.stories import CRASH, OUTPUT, RIGHT, WRONG
+
+NO_FVP = {"notes": ["Ran on `numpy`, as there is no runner `fvp`: no Corstone FVP is here."]}
+
+
+@pytest.mark.parametrize(
+    ("result", "step"),
+    [
+        (CRASH, "oprig repro job-"),
+        ({"verdict": "error", "cause": "invalid_job"}, "Edit the job"),
+        ({"verdict": "error", "cause": "no_runner", "message": "no runner `x`"}, "oprig doctor"),
+        (RIGHT | {"verdict": "fail", "cause": "delegation"}, "expect: {delegates: any}"),
+        ({"verdict": "fail", "cause": "timeout"}, "timeout_s: 2400"),
+    ],
+)
+def test_a_job_that_went_wrong_has_a_next_step(page, stories, result, step):
+    quiet = NO_FVP if "outputs" not in result else {}
+    page.goto(job_link(stories.url, stories.job(result | quiet).id))
+    expect(card(page, "What to do next")).to_contain_text(step)
+    assert not {"FVP", "`"} & {*page.locator(".verdict").inner_text().replace("`", " ` ").split()}
+
+
+def test_a_cancelled_job_runs_again(page, stories):
+    job = stories.client.cancel(stories.client.submit(COSH | {"name": "stopped"}))
+    page.goto(job_link(stories.url, job.id))
+    page.get_by_role("button", name="Run it again").click()
+    expect(page.locator(".verdict h2")).to_have_text("It is waiting for a worker")
+    expect(page.locator("h1")).to_contain_text("stopped")
+
+
+def test_got_and_want_never_print_as_equal(page, stories):
+    worst = {"index": [0], "got": 1.0000001192092896, "want": 1.0000002384185791}
+    result = WRONG | {"outputs": [OUTPUT | {"passed": False, "worst": worst}]}
+    page.goto(job_link(stories.url, stories.job(result).id))
+    expect(page.locator(".tiles")).to_contain_text("got 1.0000001want 1.0000002")
+
+
+def test_a_known_fault_is_named_with_a_way_out_that_can_be_pasted_or_tried(page, stories):
+    fault = {"name": "halved-neg", "summary": "`neg` is halved", "steps": [], "evidence": "It is."}
+    fault |= {"versions": ["executorch 1.5.1"], "mended_in": "executorch 1.6.0"}
+    fields = {"quantize": {"layers": {"op": False}}}
+    way = {"summary": "Keep it in floats.", "fields": fields, "paste": ""}
+    job = stories.job(WRONG | {"known_fault": fault, "way_out": way}, quantize="16a8w")
+    page.goto(job_link(stories.url, job.id))
+    known = card(page, "known")
+    expect(known.locator("h2")).to_have_text("A known fault: halved-neg")
+    expect(known).to_contain_text("It is mended in executorch 1.6.0")
+    assert yaml.safe_load(known.locator("pre").inner_text()) == fields
+    assert fits_a_phone(page)
+    known.get_by_role("link", name="Try it").click()
+    with page.expect_request("**/v1/jobs") as sent:
+        page.get_by_role("button", name="Run the job").click()
+    tried = json.loads(sent.value.post_data)
+    assert tried["quantize"] == {"scheme": "16a8w", "layers": {"op": False}}
+    assert tried["labels"] == {"edits": job.id}
+
+
+def test_memory_stands_against_the_boards(page, stories):
+    parts = [("scratch", "sram", 3072), ("inputs", "sram", 2048), ("the program", "flash", 1024)]
+    memory = {"board": "tiny", "capacity": {"sram": 4096, "flash": 8192}}
+    memory["parts"] = [{"name": name, "memory": at, "bytes": size} for name, at, size in parts]
+    result = RIGHT | {"verdict": "fail", "cause": "budget", "memory": memory}
+    page.goto(job_link(stories.url, stories.job(result).id))
+    lines = card(page, "Memory on tiny").locator(".memory .line")
+    expect(lines).to_have_text(["SRAM5 KiB of 4 KiB1 KiB too much", "Flash1 KiB of 8 KiB"])
+    assert fits_a_phone(page)
