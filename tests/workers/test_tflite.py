@@ -277,6 +277,16 @@ def test_litert_stands_in_and_the_result_says_so(monkeypatch, dtype):
     assert any("LiteRT's reference kernels stood in" in note for note in result.notes)
 
 
+@pytest.mark.parametrize("name", ["EXP", "NEG"])
+def test_an_op_that_only_the_npu_and_litert_have_is_checked(client, name):
+    model = models.Model()
+    x = models.dense(model, model.input([4, 8], "int8", 0.01), 8)
+    data = model.serialize([model.op(name, [x], model.tensor(x.shape, "int8", 0.01))])
+    result = run(client, data, target="u85").result
+    assert (result.verdict, result.compared) == ("pass", "reference"), result.message
+    assert f"TFLite Micro cannot run this {name}, so LiteRT gave its reference." in result.notes
+
+
 def test_a_damaged_file_is_read_or_refused():
     rng = random.Random(0)
     for _ in range(1000):

@@ -56,7 +56,7 @@ def tflite_subject(job: Job, bench: Bench, stage: Stages) -> tuple[Case, Subject
     if model.is_compiled:
         with stage("load"):
             return case, _as_it_is(job, program, blank, expecting(blanks, case.expected))
-    return case, _compiled(job, model, blank, blanks, bench, stage)
+    return case, _compiled(job, model, case, blank, blanks, bench, stage)
 
 
 def _check_size(model: Model, limits: Limits) -> None:
@@ -100,13 +100,21 @@ def _as_it_is(job: Job, program: Tflite, subject: Subject, references: list[Refe
 
 
 def _compiled(
-    job: Job, model: Model, subject: Subject, blanks: list[Reference], bench: Bench, stage: Stages
+    job: Job,
+    model: Model,
+    case: Case,
+    subject: Subject,
+    blanks: list[Reference],
+    bench: Bench,
+    stage: Stages,
 ) -> Subject:
     # A job that runs nothing needs no kernel.
     oracle: TfliteOracle | list[Reference] = blanks
+    notes = []
     if job.runner != "none":
         with stage("reference"):
-            oracle = TfliteOracle(model, blanks, ordered=job.is_ordered)
+            oracle = TfliteOracle(model, blanks, case.each_sample[0], ordered=job.is_ordered)
+            notes = oracle.notes
     settings = Vela.of(job)
     with stage("compile"):
         checked(job, settings)
@@ -120,7 +128,6 @@ def _compiled(
         program = Tflite(load(built.data))
         if program.inputs != subject.program.inputs or program.outputs != subject.program.outputs:
             raise Stop("compile", "Vela has changed the model's inputs or outputs")
-        notes = [] if kernels.has_micro() or job.runner == "none" else [kernels.STAND_IN]
         facts = Facts(
             cached=bool(cached), recipe=Recipe.of(job), program=program.summary, notes=notes
         )

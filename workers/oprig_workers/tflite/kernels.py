@@ -28,17 +28,14 @@ def has_micro() -> bool:
     return find_spec("tflite_micro") is not None
 
 
-def name() -> str:
-    return "TFLite Micro" if has_micro() else "LiteRT"
-
-
-def start(model: Model) -> Run:
+def start(model: Model, *, litert: bool = False) -> Run:
     """Raises `Unsupported` for an op that has no kernel, and `Fault` for one that is refused."""
-    with _failures(model):
-        run = _micro(model) if has_micro() else _litert(model)
+    name, load = ("TFLite Micro", _micro) if has_micro() and not litert else ("LiteRT", _litert)
+    with _failures(model, name):
+        run = load(model)
 
     def guarded(inputs: Sequence[Array]) -> list[Array]:
-        with _failures(model):
+        with _failures(model, name):
             outputs = run(inputs)
         # A kernel may have changed the shape in its copy of the file.
         pairs = zip(outputs, model.main.outputs, strict=True)
@@ -84,7 +81,7 @@ def _litert(model: Model) -> Run:
 
 
 @contextmanager
-def _failures(model: Model) -> Iterator[None]:
+def _failures(model: Model, name: str) -> Iterator[None]:
     mark = transcript.mark()
     try:
         yield
@@ -93,5 +90,5 @@ def _failures(model: Model) -> Iterator[None]:
         if any(words in said for words in MISSING):
             custom = ", ".join(f"`{op}`" for op in model.custom_ops)
             op = f"the custom op {custom}" if custom else "an op"
-            raise Unsupported(f"{op}, for which {name()} has no kernel here: {said}") from None
-        raise Fault(f"{name()} cannot run it: {said}") from None
+            raise Unsupported(f"{op}, for which {name} has no kernel here: {said}") from None
+        raise Fault(f"{name} cannot run it: {said}") from None

@@ -15,10 +15,10 @@ from oprig.job.recipe import Vela
 from oprig.protocol.result import Layer
 from oprig_workers.cases.arrays import Array
 from oprig_workers.programs.program import Source
-from oprig_workers.tflite import kernels
 from oprig_workers.tflite.compiling import compile_model
 from oprig_workers.tflite.model import Model, Op, Tensor, load
 from oprig_workers.tflite.program import Tflite
+from oprig_workers.tflite.reference import Original
 from oprig_workers.tflite.writing import one_op, with_outputs
 from oprig_workers.vela.reports import rows
 
@@ -72,7 +72,8 @@ class Locator:
     def _both(self, count: int, outputs: list[Tensor]) -> tuple[Values, Values]:
         data = with_outputs(self.model, count, outputs)
         device = Tflite(load(compile_model(data, self.settings).data)).start()
-        got, want = ([*map(run, self.samples)][-1] for run in (device, kernels.start(load(data))))
+        original = Original(load(data), self.samples[0]).start()
+        got, want = ([*map(run, self.samples)][-1] for run in (device, original))
         return dict(zip(outputs, got, strict=True)), dict(zip(outputs, want, strict=True))
 
     def _on_own_inputs(self, op: Op, got: Values, want: Values) -> Values:
@@ -82,7 +83,8 @@ class Locator:
             return {tensor: want[tensor] for tensor in op.outputs if tensor in want}
         if not op.stands_alone:
             return {}
-        results = kernels.start(load(one_op(self.model, op)))([got[tensor] for tensor in fed])
+        inputs = [got[tensor] for tensor in fed]
+        results = Original(load(one_op(self.model, op)), inputs).start()(inputs)
         return dict(zip(op.outputs, results, strict=True))
 
     def _cycles(self) -> dict[Op, int]:

@@ -177,7 +177,8 @@ def load(data: bytes) -> Model:
     except (MemoryError, Unsupported):
         raise
     except Exception as error:
-        reason = error if isinstance(error, Corrupt) else f"{type(error).__name__}: {error}"
+        broken = f"it is cut short, or its tables are broken ({error})"
+        reason = error if isinstance(error, Corrupt) else broken
         raise Corrupt(f"the .tflite is damaged: {reason}") from error
     return model
 

@@ -1,6 +1,7 @@
 """What a `.tflite` should give: what TFLite's own kernels make of the file before Vela."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 from oprig_simulators import Fault
@@ -11,29 +12,37 @@ from oprig_workers.messages.stop import Stop
 from oprig_workers.programs.ends import feed
 from oprig_workers.tflite import kernels
 from oprig_workers.tflite.model import Model
+from oprig_workers.tflite.reference import Original
 
 
 class TfliteOracle:
     follows = False
 
-    def __init__(self, model: Model, blanks: Sequence[Reference], *, ordered: bool) -> None:
-        """`blanks` say how each output is judged."""
-        self._model, self._blanks = model, blanks
+    def __init__(
+        self, model: Model, blanks: Sequence[Reference], first: Sequence[Array], *, ordered: bool
+    ) -> None:
+        """`blanks` say how each output is judged, and `first` is a sample."""
+        self._blanks, self._ports = blanks, [tensor.port for tensor in model.main.inputs]
         self._afresh = not ordered and not all(op.stands_alone for op in model.ops)
-        self._ports = [tensor.port for tensor in model.main.inputs]
-        try:
-            self._run, self._used = kernels.start(model), False
-        except Fault as error:
-            raise Stop("invalid_job", f"the model has no reference, as {error}") from None
+        self._original = Original(model, fed := feed(self._ports, first, "tflite"))
+        with _as_the_models_fault():
+            self._run = self._original.start()
+            if self._original.is_by_op:
+                # Only a run shows which kernels it takes.
+                self._original.start()(fed)
+
+    @property
+    def notes(self) -> list[str]:
+        if not kernels.has_micro():
+            return [kernels.STAND_IN]
+        ops = ", ".join(sorted(self._original.on_litert))
+        return [f"TFLite Micro cannot run this {ops}, so LiteRT gave its reference."] * bool(ops)
 
     def references(self, inputs: Sequence[Array]) -> list[Reference]:
-        if self._afresh and self._used:
-            self._run = kernels.start(self._model)
-        self._used = True
-        try:
+        with _as_the_models_fault():
             outputs = self._run(feed(self._ports, inputs, "tflite"))
-        except Fault as error:
-            raise Stop("invalid_job", f"the model has no reference, as {error}") from None
+            if self._afresh:
+                self._run = self._original.start()
         return [
             replace(blank, original=_as_judged(array, blank))
             for array, blank in zip(outputs, self._blanks, strict=True)
@@ -47,6 +56,14 @@ class TfliteOracle:
 
     def spread(self) -> list[Array]:
         return []
+
+
+@contextmanager
+def _as_the_models_fault() -> Iterator[None]:
+    try:
+        yield
+    except Fault as error:
+        raise Stop("invalid_job", f"the model has no reference, as {error}") from None
 
 
 def _as_judged(array: Array, blank: Reference) -> Array:

@@ -36,8 +36,8 @@ def npu_operands(op: Op) -> tuple[bytes, bytes, Tensor]:
 class Loaded:
     """What every run of a model shares: its arena, its streams and its kernels."""
 
-    def __init__(self, model: Model) -> None:
-        self.model = model
+    def __init__(self, model: Model, start: Callable[[Model], kernels.Run] = kernels.start) -> None:
+        self.model, self._start = model, start
         self._kernels: dict[Op, kernels.Run] = {}
 
     @cached_property
@@ -58,7 +58,7 @@ class Loaded:
 
     def kernel(self, op: Op) -> kernels.Run:
         """One that may have state is made anew."""
-        run = self._kernels.get(op) or kernels.start(load(one_op(self.model, op)))
+        run = self._kernels.get(op) or self._start(load(one_op(self.model, op)))
         if op.stands_alone:
             self._kernels[op] = run
         return run
