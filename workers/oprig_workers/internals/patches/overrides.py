@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from torch._C import DispatchKey
 from torch._ops import OpOverload
+from torch._subclasses.fake_impls import _deregister_op_impl, register_op_impl
 from torch._subclasses.fake_impls import op_implementations_dict as FAKE_RULES
 from torch.export import exported_program
 
@@ -39,7 +40,7 @@ def override_composites(replacements: dict[OpOverload, Any]) -> Iterator[None]:
             op.py_kernels.update(override.during)
             op.py_kernels[DispatchKey.CompositeImplicitAutograd] = replacements[op]
             op._dispatch_cache.clear()
-            FAKE_RULES[op] = override.fake_rule
+            register_op_impl(op)(override.fake_rule)
         try:
             yield
         finally:
@@ -47,4 +48,4 @@ def override_composites(replacements: dict[OpOverload, Any]) -> Iterator[None]:
                 op.py_kernels.clear()
                 op.py_kernels.update(override.before)
                 op._dispatch_cache.clear()
-                FAKE_RULES.pop(op, None)
+                _deregister_op_impl(op)
