@@ -10,7 +10,7 @@ from typing import Any
 
 import pytest
 
-SERIES = "1.5"
+SERIES = ("1.4.", "1.5.", "1.6.")
 PACKAGE = "executorch.backends.arm.test"
 NOT_LINKED = "which upstream's firmware does not link"
 PROBES = ("corstone300_installed", "corstone300_u65_installed", "corstone320_installed")
@@ -34,14 +34,14 @@ Launch = Callable[[Any, Any], Any]
 
 def check_fit() -> None:
     """A hook that half fits would let tests pass without running, so it is all or nothing."""
-    wanted = f"--oprig fits the Arm test harness of ExecuTorch {SERIES}.x"
+    wanted = "--oprig fits the Arm test harness of ExecuTorch 1.4 to 1.6"
     try:
         found = version("executorch")
     except PackageNotFoundError:
         raise pytest.UsageError(
             f"{wanted}, and ExecuTorch is not installed; oprig's extra [worker] brings it"
         ) from None
-    if not found.startswith(f"{SERIES}."):
+    if not found.startswith(SERIES):
         raise pytest.UsageError(f"{wanted}, but this is ExecuTorch {found}")
     if f"{PACKAGE}.common" in sys.modules:
         raise pytest.UsageError(

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Generator
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from oprig_pytest import build, outcomes
-from oprig_pytest.lab import lab_of, named_server
+from oprig_pytest import build, outcomes, toolchains
+from oprig_pytest.lab import lab_of, named_server, toolchain_of
 from oprig_pytest.summary import links, summarize
 from oprig_pytest.targets import targets_of
 
@@ -38,6 +39,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="TARGET[,TARGET]",
         help="run tests that take `oprig_target`, and suite jobs that name no target, on each",
     )
+    toolchains.add_options(group)
     build.add_options(group)
     parser.addini("oprig_targets", "the default of --oprig-target", "args", DEFAULT_TARGETS)
     parser.addini("oprig_suites", "glob patterns of oprig's suite files", "args", DEFAULT_SUITES)
@@ -46,8 +48,17 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     # Upstream looks for its FVPs on import, and a conftest.py may be what imports it.
-    if early_config.known_args_namespace.oprig:
+    options = early_config.known_args_namespace
+    if options.oprig and not toolchains.must_start_again(options):
         _hook_upstream(early_config)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main(config: pytest.Config) -> int | None:
+    if not toolchains.must_start_again(config.option):
+        return None
+    with closing(lab_of(config)):
+        return toolchains.start_again(config)
 
 
 def _hook_upstream(config: pytest.Config) -> None:
@@ -64,6 +75,7 @@ def pytest_configure(config: pytest.Config) -> None:
     if config.getoption("oprig_target"):
         # A slip is refused here, once, and not for each file that is collected.
         targets_of(config)
+    toolchain_of(config)
     if not hasattr(config, "workerinput"):
         config.pluginmanager.register(build.Build(config), "oprig-build")
 

@@ -28,7 +28,10 @@ class Lab:
         self._private_url: str | None = None
         self._client: Client | None = None
         self._fault: OprigError | None = None
-        config.add_cleanup(self._exits.close)
+        config.add_cleanup(self.close)
+
+    def close(self) -> None:
+        self._exits.close()
 
     @property
     def client(self) -> Client:
@@ -59,7 +62,10 @@ class Lab:
 
         for digest in blobs.keys() & job.blobs.values():
             self.client.upload(blobs[digest])
-        record = self.client.submit(job.model_copy(update={"labels": self.labels | job.labels}))
+        fields: dict[str, Any] = {"labels": self.labels | job.labels}
+        if (toolchain := toolchain_of(self._config)) and "toolchain" not in job.model_fields_set:
+            fields["toolchain"] = toolchain
+        record = self.client.submit(job.model_copy(update=fields))
         try:
             return self._wait(record)
         except OprigError:
@@ -75,7 +81,7 @@ class Lab:
 
         def answer(_request: None) -> None:
             try:
-                channel.send((self._start_private(), None))
+                channel.send((self.start_private(), None))
             except Exception as error:
                 channel.send((None, str(error)))
 
@@ -101,23 +107,26 @@ class Lab:
             return named
         channel = getattr(self._config, "workerinput", {}).get(CHANNEL)
         if channel is None:
-            return self._start_private()
+            return self.start_private()
         channel.send(None)
         url, fault = channel.receive()
         if url is None:
             raise ServiceError(fault)
         return str(url)
 
-    def _start_private(self) -> str:
+    def start_private(self) -> str:
         from oprig.client.local import local_service, usable_cores
         from oprig.settings import WORKERS
 
+        if lent := self._config.getoption("oprig_within"):
+            return str(lent)
         with self._starting:
             if self._private_url is None:
                 # Each pytest process has one job in flight at most.
-                processes = len(self._config.getoption("tx", None) or [None])
+                processes = _processes(self._config) or usable_cores()
                 workers = None if WORKERS.given else min(processes, usable_cores())
-                self._private_url = self._exits.enter_context(local_service(workers=workers))
+                service = local_service(workers=workers, toolchain=toolchain_of(self._config))
+                self._private_url = self._exits.enter_context(service)
             return self._private_url
 
 
@@ -128,6 +137,25 @@ def named_server(config: pytest.Config) -> str | None:
     from oprig.settings import SERVER
 
     return config.getoption("oprig_server") or SERVER.given
+
+
+def _processes(config: pytest.Config) -> int | None:
+    """None for `-n auto`, until xdist has read it."""
+    asked = len(config.getoption("tx", None) or ()) or config.getoption("numprocesses", None) or 1
+    return asked if isinstance(asked, int) else None
+
+
+def toolchain_of(config: pytest.Config) -> str | None:
+    if not (names := set(config.getoption("oprig_toolchain"))):
+        return None
+    from oprig.job.toolchains import check_name
+
+    try:
+        if len(names) > 1:
+            raise ValueError("give one; to compare two, run pytest again with --oprig-baseline")
+        return check_name(names.pop())
+    except ValueError as error:
+        raise pytest.UsageError(f"--oprig-toolchain: {error}") from None
 
 
 def lab_of(config: pytest.Config) -> Lab:

@@ -110,6 +110,7 @@ def _line(record: JobRecord) -> Line:
     return {
         "id": record.id,
         "target": record.target,
+        "toolchain": record.toolchain,
         "verdict": result.verdict if result else record.state,
         "cause": result.cause if result else None,
         "runner": result.runner if result else None,

@@ -10,6 +10,7 @@ import pytest
 from oprig import CheckFailed, Job, SuiteError, load_suite
 from oprig.client.assertions import result_of
 from oprig.job.limits import Limits
+from oprig.job.toolchains import DEFAULT
 from oprig.spelling import printable
 from oprig_pytest import outcomes
 from oprig_pytest.lab import lab_of
@@ -56,4 +57,5 @@ class SuiteJob(pytest.Item):
 def _test_name(job: Job) -> str:
     # In a test's id, `::` parts one node from the next, and the first `[` starts the parameters.
     name = printable(job.case_name).replace("::", ":").replace("[", "(").replace("]", ")")
-    return f"{name}[{job.canonical_target.name}-{job.scheme}]"
+    toolchain = f"-{job.toolchain}" * (job.toolchain != DEFAULT)
+    return f"{name}[{job.canonical_target.name}-{job.scheme}{toolchain}]"

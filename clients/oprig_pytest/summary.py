@@ -28,14 +28,16 @@ def summarize(stats: Mapping[str, Sequence[object]], *, hooked: bool) -> list[st
     """`stats` holds pytest's reports by outcome. Under the hook, there is always a line."""
     reports = [report for group in stats.values() for report in group]
     kinds = Counter(
-        (str(job["target"]), str(job["executed"]), job["runner"] or "")
+        (str(job["target"]), str(job["executed"]), job["runner"] or "", job["toolchain"])
         for report in reports
         for job in jobs_in(report)
     )
     lines = [
         f"{_count(count, 'job')} on {target}: executed {executed} "
-        f"({MEANINGS.get(executed, executed)})" + (f", runner {runner}" if runner else "")
-        for (target, executed, runner), count in sorted(kinds.items())
+        f"({MEANINGS.get(executed, executed)})"
+        + (f", runner {runner}" if runner else "")
+        + f", toolchain {toolchain}" * (toolchain != "default")
+        for (target, executed, runner, toolchain), count in sorted(kinds.items())
     ]
     compared = Counter(job["compared"] for report in reports for job in jobs_in(report))
     if listed := [f"{count:,} {what}" for what, count in compared.most_common() if what]:

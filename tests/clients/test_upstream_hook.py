@@ -206,7 +206,7 @@ def executorch(version):
 @pytest.mark.parametrize(
     ("version", "harness", "arguments", "said"),
     [
-        ("1.50.0", {}, [], "ExecuTorch 1.5.x, but this is ExecuTorch 1.50.0"),
+        ("1.50.0", {}, [], "ExecuTorch 1.4 to 1.6, but this is ExecuTorch 1.50.0"),
         (INSTALLED, {}, [], "runner_utils does not import"),
         (INSTALLED, {"runner_utils.py": PROBES}, [], "has no arm_executor_runner_exists"),
         (

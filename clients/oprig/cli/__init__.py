@@ -3,6 +3,7 @@
 import argparse
 import signal
 import sys
+import traceback
 from collections.abc import Sequence
 from importlib.metadata import EntryPoint, entry_points
 from typing import NoReturn
@@ -82,3 +83,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return Exit.USAGE if isinstance(error, USAGE_ERRORS) else Exit.NO_VERDICT
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
+    except Exception:
+        # Python would exit with 1, which says that the thing under test is wrong.
+        traceback.print_exc()
+        return Exit.NO_VERDICT

@@ -25,7 +25,12 @@ def add_workers(parser: argparse.ArgumentParser) -> None:
     add_flag(parser, settings.WORKERS, meaning="for the private service", kind=kind)
 
 
-def converse(server: str | None, workers: int, talk: Callable[[AsyncClient], Awaitable[T]]) -> T:
+def converse(
+    server: str | None,
+    workers: int,
+    talk: Callable[[AsyncClient], Awaitable[T]],
+    toolchain: str | None = None,
+) -> T:
     """For a command that has several jobs in hand. Ctrl-C or SIGTERM cancels `talk`."""
 
     async def main(url: str) -> T:
@@ -36,7 +41,8 @@ def converse(server: str | None, workers: int, talk: Callable[[AsyncClient], Awa
         async with AsyncClient(url) as client:
             return await talk(client)
 
-    with nullcontext(server) if server else local_service(workers=workers) as url:
+    private = local_service(workers=workers, toolchain=toolchain)
+    with nullcontext(server) if server else private as url:
         try:
             return asyncio.run(main(url))
         except asyncio.CancelledError:
@@ -44,7 +50,7 @@ def converse(server: str | None, workers: int, talk: Callable[[AsyncClient], Awa
 
 
 @contextmanager
-def connect(server: str | None, *, workers: int) -> Iterator[Client]:
+def connect(server: str | None, *, workers: int, toolchain: str | None = None) -> Iterator[Client]:
     with ExitStack() as stack:
-        url = server or stack.enter_context(local_service(workers=workers))
+        url = server or stack.enter_context(local_service(workers=workers, toolchain=toolchain))
         yield stack.enter_context(Client(url))

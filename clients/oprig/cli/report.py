@@ -8,10 +8,20 @@ from oprig.reports.costs import ESTIMATES, describe_cycles, describe_host_ops, h
 from oprig.reports.explanation import describe_error, explain, tally, worst_output
 from oprig.reports.links import job_link
 from oprig.reports.numbers import describe_compared, details
+from oprig.reports.upgrade import (
+    describe_counts,
+    describe_versions,
+    differences,
+    names_toolchains,
+    on_toolchain,
+)
 from oprig.rules.comparison import ACCURACY, Comparison
+from oprig.rules.upgrade import upgrades
 
 STYLES = {"pass": "green", "xfail": "yellow", "xpass": "magenta", "fail": "bold red"}
-HEADER = ("Job", "Target", "Scheme", "Verdict", "Executed", "Max error", "Compared")
+CASE = ("Job", "Target", "Scheme")
+FINDINGS = ("Verdict", "Executed", "Max error", "Compared")
+CHANGE_STYLES = {"newly wrong": "bold red", "no verdict": "red", "mended": "green"}
 # These columns are left out of a table that has nothing for them.
 COSTS = {"Cycles": describe_cycles, "On the CPU": describe_host_ops}
 
@@ -19,8 +29,17 @@ COSTS = {"Cycles": describe_cycles, "On the CPU": describe_host_ops}
 def print_report(run: RunRecord, terminal: Terminal, server: str | None = None) -> None:
     """With a `server`, each failure links to its page there."""
     costs = {title: say for title, say in COSTS.items() if any(map(say, run.jobs))}
-    rows = ([*_row(job), *(say(job) for say in costs.values())] for job in run.jobs)
-    terminal.table([*HEADER, *costs], rows)
+    named = names_toolchains(run.jobs)
+    rows = (
+        [
+            *job.case,
+            *[job.toolchain] * named,
+            *_findings(job),
+            *(say(job) for say in costs.values()),
+        ]
+        for job in run.jobs
+    )
+    terminal.table([*CASE, *["Toolchain"] * named, *FINDINGS, *costs], rows)
     if has_estimates(run.jobs):
         terminal.line((ESTIMATES, "dim"))
     for record in run.jobs:
@@ -34,7 +53,8 @@ def print_report(run: RunRecord, terminal: Terminal, server: str | None = None) 
         lines += [f"note: {note}" for note in said]
         if lines:
             terminal.line()
-            terminal.line(_verdict(record), f"  {record.name}  {record.target} {record.scheme}")
+            case = f"  {record.name}  {record.target} {record.scheme}{on_toolchain(record)}"
+            terminal.line(_verdict(record), case)
         for line in lines:
             terminal.line(f"  {line}")
         if server and troubled:
@@ -47,6 +67,19 @@ def print_comparison(comparison: Comparison, terminal: Terminal) -> None:
     terminal.line()
     for cells in comparison_lines(comparison):
         terminal.line(*cells)
+
+
+def print_upgrades(run: RunRecord, terminal: Terminal) -> None:
+    for upgrade in upgrades(run.jobs):
+        terminal.line()
+        versions = describe_versions(upgrade)
+        heading = f"from {upgrade.base} to {upgrade.toolchain}"
+        terminal.line((heading, "bold"), f" ({versions})" * bool(versions))
+        for title, listed in differences(upgrade):
+            for one, words in listed:
+                case = f"  {one.name}  {one.target} {one.scheme}: {words}"
+                terminal.line((f"  {title}", CHANGE_STYLES.get(title, "yellow")), case)
+        terminal.line((describe_counts(upgrade), "bold"))
 
 
 def comparison_lines(comparison: Comparison) -> Iterator[tuple[tuple[str, str], str]]:
@@ -71,13 +104,10 @@ def _verdict(record: JobRecord) -> Cell:
     return record.outcome, STYLES.get(record.result.verdict, "red") if record.result else "dim"
 
 
-def _row(record: JobRecord) -> list[Cell]:
+def _findings(record: JobRecord) -> list[Cell]:
     result = record.result
     worst = worst_output(result)
     return [
-        record.name,
-        record.target,
-        record.scheme,
         _verdict(record),
         result.executed if result else "",
         describe_error(worst) if worst else "",

@@ -12,16 +12,18 @@ from oprig.cli import ci, models
 from oprig.cli.command import Command, Exit, add_flag
 from oprig.cli.connect import add_server, add_workers, connect
 from oprig.cli.progress import show_progress
-from oprig.cli.report import print_comparison, print_report
+from oprig.cli.report import print_comparison, print_report, print_upgrades
 from oprig.cli.text import Terminal
 from oprig.client.blocking import Client
 from oprig.client.gate import baseline_labels, find_baseline, is_file, run_json, run_labels
 from oprig.client.local import usable_cores
-from oprig.errors import OprigError, SuiteError, Unreachable
+from oprig.errors import InvalidRequest, OprigError, SuiteError, Unreachable
 from oprig.job.limits import Limits
 from oprig.job.run import Run
+from oprig.job.toolchains import check_name
 from oprig.protocol.records import RunRecord
 from oprig.reports.links import run_link
+from oprig.reports.upgrade import on_toolchain
 from oprig.rules.changes import has_verdict
 from oprig.rules.comparison import compare_runs
 from oprig.suites.loading import Suite
@@ -33,6 +35,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     models.add_model_arguments(parser)
     add_server(parser)
+    parser.add_argument(
+        "--toolchain",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="for every job; give it again to see what changes from the first",
+    )
     parser.add_argument("--json", action="store_true", help="print only the run record")
     parser.add_argument("--no-cache", action="store_true", help="compile every job afresh")
     ci.add_ci_arguments(parser)
@@ -51,7 +60,9 @@ def run(arguments: argparse.Namespace) -> int:
         try:
             suite = _load(arguments)
             workers = arguments.workers or min(usable_cores(), suite.run.size)
-            client = stack.enter_context(connect(arguments.server, workers=workers))
+            client = stack.enter_context(
+                connect(arguments.server, workers=workers, toolchain=_first_toolchain(suite))
+            )
             base = _find_baseline(client, suite, arguments.baseline)
             if base:
                 compared = baseline_labels(base, arguments.allow_growth)
@@ -68,6 +79,7 @@ def run(arguments: argparse.Namespace) -> int:
             print_report(record, Terminal(), arguments.server)
             if comparison:
                 print_comparison(comparison, Terminal())
+            print_upgrades(record, Terminal())
             # A private service ends with this command, and a baseline from a file may be on none.
             if arguments.server:
                 base_id = base.id if base and not is_file(arguments.baseline) else None
@@ -82,10 +94,24 @@ def run(arguments: argparse.Namespace) -> int:
 def _load(arguments: argparse.Namespace) -> Suite:
     suite = models.load_files(arguments)
     suite = _labelled(suite, run_labels(suite.run.labels, arguments.label, "--label"))
-    if arguments.no_cache:
-        fresh = [entry | {"cache": False} for entry in suite.run.jobs]
-        suite = replace(suite, run=suite.run.model_copy(update={"jobs": fresh}))
-    return suite
+    forced: dict[str, object] = {"cache": False} if arguments.no_cache else {}
+    if names := _toolchains(arguments.toolchain):
+        forced["toolchain"] = names
+    jobs = [entry | forced for entry in suite.run.jobs]
+    return replace(suite, run=suite.run.model_copy(update={"jobs": jobs}))
+
+
+def _toolchains(given: list[str]) -> list[str]:
+    try:
+        return list(dict.fromkeys(map(check_name, given)))
+    except ValueError as error:
+        raise InvalidRequest.at(("--toolchain",), str(error)) from None
+
+
+def _first_toolchain(suite: Suite) -> str | None:
+    named = suite.run.entries()[0].get("toolchain")
+    first = named[0] if isinstance(named, list) else named
+    return None if first is None else str(first)
 
 
 def _labelled(suite: Suite, labels: dict[str, str]) -> Suite:
@@ -117,7 +143,9 @@ def _finish(client: Client, suite: Suite, *, quiet: bool) -> RunRecord:
 def _save_artifacts(client: Client, run: RunRecord, folder: Path) -> None:
     for number, job in enumerate(run.jobs, 1):
         if job.result and job.result.artifacts:
-            name = re.sub(r"[^\w.+-]+", "_", f"{job.name[:50]}-{job.target}-{job.scheme}")
+            name = re.sub(
+                r"[^\w.+-]+", "_", f"{job.name[:50]}-{job.target}-{job.scheme}{on_toolchain(job)}"
+            )
             try:
                 client.artifacts(job, folder / f"{number}-{name}")
             except OSError as error:

@@ -8,6 +8,7 @@ from oprig.protocol.records import JobRecord
 from oprig.protocol.result import Result
 from oprig.reports.explanation import explain
 from oprig.reports.numbers import details
+from oprig.reports.upgrade import on_toolchain
 
 
 class _AboutJob(Exception):
@@ -18,6 +19,7 @@ class _AboutJob(Exception):
     def __str__(self) -> str:
         record = self.record
         heading = f"{record.outcome}  {record.name}  {record.target} {record.scheme}"
+        heading += on_toolchain(record)
         lines = explain(record.result) if record.result else []
         return "\n  ".join([heading, *lines, *details(record), f"job {record.id}"])
 

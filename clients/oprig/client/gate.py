@@ -11,6 +11,7 @@ from oprig.errors import InvalidRequest, NotFound, SuiteError
 from oprig.protocol.records import RunRecord
 from oprig.rules.baseline import ALLOW_GROWTH, BASELINE, read_label
 from oprig.rules.comparison import ALLOWED_GROWTH, Comparison
+from oprig.rules.upgrade import upgrades
 
 
 def run_labels(own: Mapping[str, str], given: Iterable[str], flag: str) -> dict[str, str]:
@@ -56,7 +57,8 @@ def find_baseline(
 
 def run_json(run: RunRecord, comparison: Comparison | None) -> str:
     """A run as a file that can be a baseline."""
-    shown = run.model_copy(update={"comparison": comparison} if comparison else {})
+    extras = {"comparison": comparison, "upgrades": upgrades(run.jobs)}
+    shown = run.model_copy(update={name: value for name, value in extras.items() if value})
     return shown.model_dump_json(indent=2, ensure_ascii=True)
 
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from oprig.errors import ServiceError
+from oprig.settings import FIRST_TOOLCHAIN
 
 STOP_S = 15
 
@@ -19,9 +20,10 @@ def usable_cores() -> int:
 
 
 @contextmanager
-def local_service(*, workers: int | None = None) -> Iterator[str]:
+def local_service(*, workers: int | None = None, toolchain: str | None = None) -> Iterator[str]:
     """Start a service that lasts as long as the `with` block, and give its URL.
 
+    Its workers load `toolchain` first, and any other when a job names it.
     It also stops, and removes its data, if this process is killed.
     """
     # -P keeps a user's own `oprig.py` or `torch.py` in the working directory from being imported.
@@ -35,6 +37,7 @@ def local_service(*, workers: int | None = None) -> Iterator[str]:
             stdout=subprocess.PIPE,
             stderr=log,
             text=True,
+            env=os.environ | ({FIRST_TOOLCHAIN.variable: toolchain} if toolchain else {}),
             # Ctrl-C is the caller's to handle: it may want to cancel and report first.
             start_new_session=True,
         ) as service,

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
+from oprig.job.toolchains import DEFAULT
 from oprig.protocol.records import JobRecord, RunRecord
 from oprig.reports.costs import ESTIMATES, describe_cycles, describe_host_ops, has_estimates
 from oprig.reports.explanation import explain
@@ -63,7 +64,7 @@ def _distinct_names(jobs: Sequence[JobRecord]) -> Iterator[str]:
 
 
 def _classname(job: JobRecord) -> str:
-    return f"{job.target}.{job.scheme}"
+    return f"{job.target}.{job.scheme}" + f".{job.toolchain}" * (job.toolchain != DEFAULT)
 
 
 def _kind(job: JobRecord) -> str | None:

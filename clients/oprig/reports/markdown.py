@@ -17,8 +17,10 @@ from oprig.reports.numbers import (
     layer_rows,
 )
 from oprig.reports.programs import describe_fit
+from oprig.reports.upgrade import describe_counts, describe_versions, differences, on_toolchain
 from oprig.rules.changes import has_verdict
 from oprig.rules.comparison import Change, Comparison
+from oprig.rules.upgrade import Upgrade, upgrades
 from oprig.spelling import printable
 
 # GitHub refuses a comment of more than 65,536 characters.
@@ -39,11 +41,13 @@ def markdown_summary(run: RunRecord, comparison: Comparison | None = None) -> st
     ]
     if comparison:
         parts += _changes(comparison)
+    for upgrade in upgrades(run.jobs):
+        parts += _upgrade(upgrade)
     troubled = (job for job in run.jobs if job.failed or not has_verdict(job))
     parts += _table(
         "Failures and errors",
         (*CASE, "Verdict", "Why"),
-        ((*job.case, job.outcome, _why(job)) for job in troubled),
+        ((*_case(job), job.outcome, _why(job)) for job in troubled),
     )
     for title, column, describe in (
         ("Accuracy", "Accuracy", describe_accuracy),
@@ -53,7 +57,7 @@ def markdown_summary(run: RunRecord, comparison: Comparison | None = None) -> st
         ("Cycles", "Cycles", describe_cycles),
         ("Memory", "Bytes", describe_fit),
     ):
-        rows = ((*job.case, words) for job in run.jobs if (words := describe(job)))
+        rows = ((*_case(job), words) for job in run.jobs if (words := describe(job)))
         parts += _table(title, (*CASE, column), rows)
     parts += [ESTIMATES] * has_estimates(run.jobs)
     parts += _layers(run)
@@ -68,8 +72,23 @@ def _layers(run: RunRecord) -> list[str]:
     shown = (job for job in run.jobs if (job.failed or job.job.get("layers")) and layer_rows(job))
     parts = []
     for job in islice(shown, MOST_LAYER_TABLES):
-        title = f"Layers of {code_span(' '.join(job.case))}"
+        title = f"Layers of {code_span(' '.join(_case(job)))}"
         parts += _table(title, LAYER_HEADER, layer_rows(job, whole=False))
+    return parts
+
+
+def _case(job: JobRecord) -> tuple[str, str, str]:
+    return job.name, job.target, job.scheme + on_toolchain(job)
+
+
+def _upgrade(upgrade: Upgrade) -> list[str]:
+    versions = describe_versions(upgrade)
+    heading = f"From {code_span(upgrade.base)} to {code_span(upgrade.toolchain)}"
+    heading += f" ({code_span(versions)})" * bool(versions)
+    parts = [f"{heading}: **{describe_counts(upgrade)}**."]
+    for title, listed in reversed(list(differences(upgrade))):
+        rows = ((one.name, one.target, one.scheme, words) for one, words in listed)
+        parts += _table(f"With {code_span(upgrade.toolchain)}: {title}", (*CASE, "Change"), rows)
     return parts
 
 
