@@ -12,7 +12,7 @@ cp "$checkout/examples/first.yaml" .
 wheel=$(ls "$folder"/*.whl)
 
 # The pip that comes with Python 3.11 refuses a git URL with no host.
-for way in "wheel:oprig[all] @ file://$wheel" "git:oprig[all] @ git+file://localhost$checkout"; do
+for way in "wheel:oprig[all,pinned] @ file://$wheel" "git:oprig[all,pinned] @ git+file://localhost$checkout"; do
     name=${way%%:*}
     echo "== $name"
     python3 -m venv "$name"

@@ -2,6 +2,8 @@
 
 import random
 
+import pytest
+
 from oprig_workers.internals import shortcuts
 from tests.serving import run_all, serving
 from tests.workers.test_jobs import CASES
@@ -37,11 +39,24 @@ def test_programs_are_byte_identical_without_the_shortcuts(client, tmp_path):
         assert programs(client, jobs, 0) == programs(plain.client, jobs, 1)
 
 
-def test_they_apply_only_where_they_were_checked(monkeypatch):
+def test_a_setting_turns_them_off(monkeypatch):
     monkeypatch.delenv("OPRIG_SHORTCUTS", raising=False)
     assert shortcuts.wanted()
     monkeypatch.setenv("OPRIG_SHORTCUTS", "0")
     assert not shortcuts.wanted()
-    monkeypatch.delenv("OPRIG_SHORTCUTS")
-    monkeypatch.setitem(shortcuts.fingerprints(), "late-code", "0" * 16)
-    assert set(shortcuts.SHORTCUTS) - set(shortcuts.wanted()) == {"late-code"}
+
+
+@pytest.mark.parametrize(
+    ("name", "stand_in", "off"),
+    [
+        ("executorch.exir.pass_base._ExportPassBase._fx", programs, {"known-shapes"}),
+        ("torch._subclasses.fake_impls.register_op_impl", None, {"composite-overrides"}),
+        ("torch.fx.GraphModule.recompile", programs, {"late-code", "late-code-in-annotation"}),
+    ],
+)
+def test_other_code_turns_off_only_the_shortcuts_that_count_on_it(monkeypatch, name, stand_in, off):
+    monkeypatch.delenv("OPRIG_SHORTCUTS", raising=False)
+    assert shortcuts.wanted() == list(shortcuts.SHORTCUTS)
+    monkeypatch.setattr(name, stand_in)
+    monkeypatch.setattr(shortcuts, "fingerprints", shortcuts.fingerprints.__wrapped__)
+    assert set(shortcuts.SHORTCUTS) - set(shortcuts.wanted()) == off

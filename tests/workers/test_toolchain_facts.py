@@ -9,9 +9,12 @@ import pytest
 from ethosu.vela.architecture_features import CONFIG_FILES_PATH, Accelerator
 from executorch.backends.arm.tosa import TosaSpecification
 
+from oprig import InvalidRequest, Job
 from oprig.job.options import STOCK_SECTIONS
 from oprig.job.targets import EXTENSIONS, NPUS
+from tests.jobs import normal, op
 from tests.serving import ROOT
+from tests.workers.in_process import result_of
 
 
 def test_the_op_table_is_this_torchs():
@@ -39,3 +42,17 @@ def test_executorch_takes_every_extension(profile):
         "+".join(["TOSA-1.0", profile, *EXTENSIONS[profile]])
     )
     assert spec.profiles == [profile]
+
+
+def test_an_op_that_this_torch_lacks_is_named(monkeypatch):
+    """torch 2.15 has dropped `qr`."""
+    monkeypatch.setattr("torch.ops.aten.qr", None)
+    result = result_of(op("qr", normal(2, 2)))
+    assert (result.verdict, result.cause) == ("error", "unsupported")
+    assert "this toolchain's torch 2.13.0" in result.message
+    assert "has no op qr.default" in result.message
+
+
+def test_an_op_that_the_table_lacks_is_told_which_torch_that_is_from():
+    with pytest.raises(InvalidRequest, match=r"table has the ops of torch 2\.13\.0"):
+        Job.parse(op("linalg_polar", normal(2, 2)))

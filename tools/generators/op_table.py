@@ -109,7 +109,8 @@ def render() -> str:
         defaults = {op: getattr(getattr(torch.ops, name), op).default for op in ops}
         parts[name] = {op: {"default": describe(default)} for op, default in defaults.items()}
     listed = (f'"{name}": {_one_per_line(rows)}' for name, rows in parts.items())
-    return "{" + ",\n".join(listed) + "}\n"
+    release = f'"torch": "{torch.__version__.partition("+")[0]}"'
+    return "{" + ",\n".join([*listed, release]) + "}\n"
 
 
 def _one_per_line(rows: dict[str, Any]) -> str:

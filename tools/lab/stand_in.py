@@ -72,7 +72,7 @@ def act(order: Order, folder: JobFolder) -> Progress:
 def main(descriptor: str, parent: str, folder: str) -> None:
     die_with(int(parent))
     pipe = Connection(int(descriptor))
-    ready = Loaded(offers=offers(), versions={"stand-in": "1"})
+    ready = Loaded(offers=offers(), versions={"stand-in": os.environ.get("STAND_IN_VERSION", "1")})
     pipe.send_bytes(ready.model_dump_json().encode())
     while True:
         order = Order.model_validate_json(pipe.recv_bytes())

@@ -94,13 +94,18 @@ def find_overloads(text: str) -> list[Overload]:
     if namespace == "aten" and op in _table()["refused"]:
         raise ValueError(f"aten.{op} is not allowed: {_table()['refused'][op]}")
     if op not in _rows(namespace):
-        raise ValueError(unknown("op", op, _rows(namespace)))
+        raise ValueError(unknown("op", op, _rows(namespace)) + _from_which_torch())
     overloads = _overloads(namespace, op)
     if wanted is None:
         return list(overloads.values())
     if wanted not in overloads:
-        raise ValueError(unknown("overload", f"{op}.{wanted}", [*map(str, overloads.values())]))
+        known = [*map(str, overloads.values())]
+        raise ValueError(unknown("overload", f"{op}.{wanted}", known) + _from_which_torch())
     return [overloads[wanted]]
+
+
+def _from_which_torch() -> str:
+    return f" (oprig's table has the ops of torch {_table()['torch']}, and none that came later)"
 
 
 def _rows(namespace: str) -> dict[str, Any]:

@@ -26,8 +26,14 @@ NODE = "oprig_node"
 
 
 def aten_op(call: Call) -> Any:
-    namespace = getattr(torch.ops, call.overload.namespace)
-    return getattr(getattr(namespace, call.overload.op), call.overload.name)
+    """The service checks a job against one torch's ops, and a toolchain may have another's."""
+    overload = call.overload
+    namespace = getattr(torch.ops, overload.namespace)
+    try:
+        return getattr(getattr(namespace, overload.op), overload.name)
+    except AttributeError:
+        lack = f"this toolchain's torch {torch.__version__} has no op {overload}"
+        raise Stop("unsupported", f"{lack}; use another op, or another toolchain") from None
 
 
 class Evaluation:
@@ -168,7 +174,7 @@ def ask_pytorch(plan: Plan, case: Case, limits: Limits) -> tuple[Model, list[Arr
 def _or_invalid(where: str, function: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return function(*arguments)
-    except MemoryError:
+    except (MemoryError, Stop):
         raise
     except Exception as error:
         reason = str(error).strip().partition("\n\n")[0]

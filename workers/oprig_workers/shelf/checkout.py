@@ -47,6 +47,17 @@ def link_checkout(checkout: Checkout, package: Path) -> None:
         (package / "__init__.py").symlink_to(Path(__file__).with_name("__init__.py"))
 
 
+def modules_of(checkout: Checkout) -> set[str]:
+    """A process sees the edits to its own files, but has no link to a new one."""
+    return {
+        f"{folder}/{name}"
+        for part in PARTS
+        for folder, names in _walk(checkout.sources / part)
+        for name in names
+        if name.endswith(".py")
+    }
+
+
 def seal(package: Path) -> None:
     """Python would otherwise join it with each other folder of that name on the path."""
     (package / "__init__.py").touch()
@@ -55,7 +66,13 @@ def seal(package: Path) -> None:
 def _files(root: Path, part: Path) -> Iterator[Path]:
     if (root / part).is_file():
         yield part
-    for folder, below, names in os.walk(root / part, followlinks=True):
-        below[:] = [name for name in below if name not in UNUSED_FOLDERS]
+    for folder, names in _walk(root / part):
         inner = Path(folder).relative_to(root)
         yield from (inner / name for name in names)
+
+
+def _walk(top: Path) -> Iterator[tuple[str, list[str]]]:
+    for folder, below, names in os.walk(top, followlinks=True):
+        below[:] = [name for name in below if name not in UNUSED_FOLDERS]
+        # An editor's swap file is no part of the toolchain.
+        yield folder, [name for name in names if not name.startswith(".")]

@@ -23,6 +23,7 @@ from oprig_workers.messages.facts import Facts
 from oprig_workers.messages.folder import JobFolder
 from oprig_workers.messages.loaded import Loaded
 from oprig_workers.messages.progress import CRASH_CAUSES, Order, Progress, Stage
+from oprig_workers.shelf.checkout import modules_of
 from oprig_workers.shelf.entries import Entry
 from oprig_workers.shelf.launch import environment_for
 from oprig_workers.supervision.child import Child
@@ -67,6 +68,7 @@ class Toolchain:
         self._folder = folder
         self._memory_limit_mib = memory_limit_mib
         self._loaded_bytes = 0
+        self._linked: set[str] = set()
         self._child: Child | None = None
 
     @property
@@ -98,6 +100,8 @@ class Toolchain:
         count: Count = lambda done: None,
     ) -> Facts:
         """Do the job whose files are in `job_folder`, unless `over` is set first."""
+        if self._modules() != self._linked:
+            self.close()
         self.warm_up()
         if self.failure:
             self.job_folder.log.write_text(self.failure.log)
@@ -149,9 +153,14 @@ class Toolchain:
     def _spawn(self) -> Child:
         if self.entry is None:
             return Child(sys.executable, self._folder, self._environment)
+        self._linked = self._modules()
         links = self._folder / "links" / self.name
         environment = environment_for(self.entry, links, self._environment)
         return Child(str(self.entry.python), self._folder, environment)
+
+    def _modules(self) -> set[str]:
+        checkout = self.entry.manifest.checkout if self.entry else None
+        return modules_of(checkout) if checkout else set()
 
     def _fail(self, log: str, began: float) -> None:
         cause = log.strip().rpartition("\n")[2]
