@@ -1,6 +1,7 @@
 """Adding a toolchain, whole or not at all, and removing one."""
 
 import fcntl
+import hashlib
 import shutil
 import sys
 import tempfile
@@ -11,6 +12,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from threading import Event
 
+from oprig.cli.known_tflite import known_tflite
 from oprig.errors import InvalidRequest, ServiceError
 from oprig.hosting.memory import MOST_FOR_A_JOB_MIB
 from oprig.job.known import KNOWN_JOB
@@ -28,7 +30,6 @@ from oprig_workers.supervision.toolchain import Toolchain
 
 # It marks a folder as ours, so that no other is ever deleted. Whoever changes the folder locks it.
 MARK = ".oprig-toolchain"
-PROOF = KNOWN_JOB | {"target": "ethos-u55", "runner": "numpy", "cache": False}
 
 
 def add(shelf: Path, name: str, sources: Sources, tell: Tell) -> Entry:
@@ -121,24 +122,28 @@ def _empty(folder: Path) -> None:
 
 
 def _prove(entry: Entry, tell: Tell) -> Loaded:
-    job = Job.parse(PROOF)
     with (
         tempfile.TemporaryDirectory(prefix="oprig-proof-") as folder,
         closing(Toolchain(Path(folder), MOST_FOR_A_JOB_MIB, entry=entry)) as toolchain,
-        toolchain.job_folder.in_use(),
+        toolchain.job_folder.in_use() as files,
     ):
         tell("loading it")
         toolchain.warm_up(time.monotonic())
         if toolchain.failure:
-            lacking = "No module named" in toolchain.failure.reason
+            lacking = "ModuleNotFoundError" in toolchain.failure.reason
             raise NotAdded(toolchain.failure.reason + "; --with adds a package" * lacking)
-        assert toolchain.loaded is not None
+        loaded, subject = toolchain.loaded, KNOWN_JOB
+        assert loaded is not None
+        if not {"executorch", "torch"} <= loaded.versions.keys():
+            tell("it lacks ExecuTorch or torch, so it is for .tflite models alone")
+            digest = hashlib.sha256(model := known_tflite()).hexdigest()
+            (files.blobs / digest).write_bytes(model)
+            subject = {"program": {"blob": digest, "format": "tflite"}}
+        job = Job.parse(subject | {"target": "ethos-u55", "runner": "numpy", "cache": False})
         tell(f"proving it on a small job for {job.canonical_target.name}")
-        order = Order(job=PROOF, limits=Limits(), offers=toolchain.loaded.offers)
+        order = Order(job=job.to_json(), limits=Limits(), offers=loaded.offers)
         result = toolchain.conclude(job, toolchain.run(order, job.timeout_s, Event()))
     if result.verdict != "pass":
-        outcome = f"{result.verdict}/{result.cause}"
-        raise NotAdded(
-            f"the toolchain `{entry.name}` fails its first job, {outcome}: {result.message}"
-        )
-    return toolchain.loaded
+        outcome = f"{result.verdict}/{result.cause}: {result.message}"
+        raise NotAdded(f"the toolchain `{entry.name}` fails its first job, {outcome}")
+    return loaded

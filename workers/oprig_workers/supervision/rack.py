@@ -20,6 +20,8 @@ from oprig_workers.supervision.toolchain import Toolchain
 
 # For so long a worker passes over jobs for which it would have to drop a toolchain and load one.
 STAY_S = 60
+# Whether these runners are there depends on a toolchain's packages, and not on the machine.
+IN_PACKAGES = (*SELF_CONTAINED, "vulkan")
 
 
 class Rack:
@@ -121,13 +123,15 @@ def _offers(toolchain: Toolchain, witness: list[Offer]) -> list[Offer]:
     """One that was never loaded here has the boards and FVPs that the others have found."""
     if toolchain.loaded:
         return toolchain.loaded.offers
-    if toolchain.entry:
-        proven = toolchain.entry.manifest.proven
-        outside = [offer for offer in witness if offer.runner not in SELF_CONTAINED]
-        offers = [*(proven.offers if proven else witness), *outside]
-        return list({(offer.family, offer.runner): offer for offer in offers}.values())
-    if toolchain.failure is None:
-        return witness
+    if toolchain.entry or toolchain.failure is None:
+        proven = toolchain.entry and toolchain.entry.manifest.proven
+        # Where nothing is known, it gets its jobs, and says itself what it lacks.
+        hoped = [offer.model_copy(update={"reason": None, "lacks": {}}) for offer in witness]
+        own = {
+            (offer.family, offer.runner): offer for offer in (proven.offers if proven else hoped)
+        }
+        boards = {(o.family, o.runner): o for o in witness if o.runner not in IN_PACKAGES}
+        return list((own | boards).values())
     # The worker registers all the same: jobs then learn what is wrong, and do not wait for ever.
     return [
         Offer(family=family, runner=runner, executes=executes, reason=toolchain.failure.reason)

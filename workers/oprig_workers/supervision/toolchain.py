@@ -165,6 +165,8 @@ class Toolchain:
     def _fail(self, log: str, began: float) -> None:
         cause = log.strip().rpartition("\n")[2]
         if self.entry or self.loaded:
+            # An extra of oprig's would not reach a toolchain that was added.
+            cause = cause.partition("; install oprig")[0]
             places = [f", in {Path(file).resolve()}:{n}" for file, n in PLACE.findall(log)[-1:]]
             reason = f"the toolchain `{self.name}` does not load ({cause}{''.join(places)})"
         else:
