@@ -34,6 +34,12 @@ def _largest(factor: Values | int) -> int:
     return factor if isinstance(factor, int) else int(factor.max())
 
 
+def shift_right(values: Values, amounts: Values, rounding: str) -> Values:
+    """By less than 32 bits, where no mode rounds twice."""
+    always, if_negative = _ROUNDING[_U55_NAMES.get(rounding, rounding)](1 << amounts, 0)
+    return np.asarray((values + always + (values < 0) * if_negative) >> amounts)
+
+
 @dataclass(frozen=True)
 class Scale:
     multiplier: Values | int

@@ -36,7 +36,7 @@ def convolve_depthwise(machine: Machine) -> Step:
     ifm = kernel.read_ifm(machine, channelwise=True)
     weights, gain = read_weights(machine, kernel, depthwise=True)
     exact = _exact_float(ifm.bound * gain)
-    factors = weights[:, :, 0].astype(exact)
+    factors = weights[:, :, 0].astype(exact, order="C")
 
     def multiply(values: Values) -> Values:
         windows = kernel.windows(values.astype(exact))
@@ -58,7 +58,7 @@ def _multiply_by_weights(machine: Machine, kernel: Kernel, ifm: Signal) -> Signa
 
     def multiply(values: Values) -> Values:
         # Converted for each sample, as floats would take up to four times the memory.
-        factors = weights.astype(exact, order="C").reshape(window_size, depth)
+        factors = weights.astype(exact).reshape(window_size, depth)
         windows = kernel.windows(values.astype(exact))
         sums = np.empty(shape, np.int64)
         for row in range(0, height, rows):

@@ -10,7 +10,7 @@ from oprig_simulators.ethosu.feature_map import FeatureMap, ofm_shape
 from oprig_simulators.ethosu.integers import Values, sign_extend
 from oprig_simulators.ethosu.machine import Machine
 from oprig_simulators.ethosu.output import global_scale, ofm_rounding, write_ofm
-from oprig_simulators.ethosu.scaling import Scale
+from oprig_simulators.ethosu.scaling import Scale, shift_right
 from oprig_simulators.ethosu.signals import Signal, Step
 
 _SHIFTS = ("SHL", "SHR", "LSR")
@@ -200,11 +200,7 @@ def _shift(machine: Machine, mode: str, values: Signal, amounts: Signal) -> Sign
         mask = (1 << FeatureMap(machine, "IFM").bits) - 1
         return _low_word(values.join(amounts, lambda a, b: (a & mask) >> b, mask))
     rounding = ofm_rounding(machine)
-
-    def shift_right(a: Values, b: Values) -> Values:
-        return Scale(1, b, rounding).apply(np.broadcast_to(a, tuple(map(max, a.shape, b.shape))))
-
-    return values.join(amounts, shift_right, values.bound + 1)
+    return values.join(amounts, lambda a, b: shift_right(a, b, rounding), values.bound + 1)
 
 
 def _leaky_relu(machine: Machine) -> Signal:

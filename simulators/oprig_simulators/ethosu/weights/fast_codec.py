@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from oprig_simulators.errors import Corrupt, Fault, Unsupported
 from oprig_simulators.ethosu.integers import round_up, sign_extend
-from oprig_simulators.ethosu.weights.standard_codec import unfold
+from oprig_simulators.ethosu.weights.slices import unfold
 
 _WORD_BITS = 256
 _RAW, _SMALL_PALETTE = 1, 2

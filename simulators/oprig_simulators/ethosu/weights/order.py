@@ -81,36 +81,52 @@ class Order:
         if self.sparse and np.count_nonzero(stream.reshape(-1, 4), axis=1).max() > 2:
             raise Fault("weights marked as 2:4 sparse have three or more non-zeros in four")
 
+        # IFM channels are innermost in the stream, so they are quickest to move if they stay so.
         weights = np.empty(
-            (self.y.length * self.x.length, self.ifm_depth, self.ofm_depth), np.int16
+            (self.ofm_depth, self.y.length * self.x.length, self.ifm_depth), np.int16
         )
+        whole = self.ifm_depth - self.ifm_depth % self.ifm_block
         sub_kernels = self._sub_kernels()
         position = 0
         for turn, ofm in enumerate(range(0, self.ofm_depth, self.ofm_block)):
-            ifm_starts = range(0, self.ifm_depth, self.ifm_block)
-            for ifm in reversed(ifm_starts) if self.winding and turn % 2 else ifm_starts:
-                block = weights[:, ifm : ifm + self.ifm_block, ofm : ofm + self.ofm_block]
-                for taps in sub_kernels:
-                    position += self._fill(block, taps, stream[position:])
-        return weights.reshape(self.y.length, self.x.length, self.ifm_depth, self.ofm_depth)
+            channels = weights[ofm : ofm + self.ofm_block]
+            # The whole IFM blocks, and what is left over, each with an axis for the blocks.
+            groups = [
+                channels[..., :whole].reshape(*channels.shape[:2], -1, self.ifm_block),
+                channels[..., np.newaxis, whole:],
+            ]
+            if self.winding and turn % 2:
+                groups = [blocks[:, :, ::-1] for blocks in reversed(groups)]
+            for blocks in groups:
+                if blocks.size:
+                    position += self._fill(blocks, sub_kernels, stream[position:])
+        return weights.reshape(
+            self.ofm_depth, self.y.length, self.x.length, self.ifm_depth
+        ).transpose(1, 2, 3, 0)
 
-    def _fill(self, block: Weights, taps: list[int], stream: Weights) -> int:
-        """Fills one sub-kernel of one block from the stream, and gives the count that it took."""
-        _, ifm_depth, ofm_depth = block.shape
+    def _fill(self, blocks: Weights, sub_kernels: list[list[int]], stream: Weights) -> int:
+        """Fills IFM blocks of one size from the stream, and gives the count that they took."""
+        ofm_depth, _, count, ifm_depth = blocks.shape
         ifm_microblocks = divide_up(ifm_depth, self.ifm_microblock)
         ofm_microblocks = divide_up(ofm_depth, self.ofm_microblock)
-        slots = self._slots(len(taps))
         padded_ifm = ifm_microblocks * self.ifm_microblock
         padded_ofm = ofm_microblocks * self.ofm_microblock
-        count = slots * padded_ifm * padded_ofm
+        all_slots = [self._slots(len(taps)) for taps in sub_kernels]
+        taken = count * sum(all_slots) * padded_ifm * padded_ofm
 
-        nested = stream[:count].reshape(
-            ifm_microblocks, ofm_microblocks, slots, -1, self.ofm_microblock, self.ifm_step
-        )
-        by_slot = nested.transpose(2, 0, 3, 5, 1, 4).reshape(slots, padded_ifm, padded_ofm)
-        used = [tap + tap // self.tap_group * self.tap_gap for tap in range(len(taps))]
-        block[taps] = by_slot[used, :ifm_depth, :ofm_depth]
-        return count
+        # The channels of one step move as one element.
+        rest = stream[:taken].view(f"V{2 * self.ifm_step}").reshape(count, -1)
+        for taps, slots in zip(sub_kernels, all_slots, strict=True):
+            length = slots * padded_ifm * padded_ofm // self.ifm_step
+            own, rest = rest[:, :length], rest[:, length:]
+            nested = own.reshape(
+                count, ifm_microblocks, ofm_microblocks, slots, -1, self.ofm_microblock
+            )
+            by_channel = nested.transpose(2, 5, 3, 0, 1, 4).copy().view(np.int16)
+            by_slot = by_channel.reshape(padded_ofm, slots, count, padded_ifm)
+            used = [tap + tap // self.tap_group * self.tap_gap for tap in range(len(taps))]
+            blocks[:, taps] = by_slot[:ofm_depth, used, :, :ifm_depth]
+        return taken
 
     def _slots(self, taps: int) -> int:
         return divide_up(taps, self.tap_group) * (self.tap_group + self.tap_gap)

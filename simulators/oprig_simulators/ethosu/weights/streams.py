@@ -9,7 +9,7 @@ from oprig_simulators.ethosu.integers import round_up
 from oprig_simulators.ethosu.kernel import Kernel
 from oprig_simulators.ethosu.machine import Machine
 from oprig_simulators.ethosu.memory import Span
-from oprig_simulators.ethosu.weights import fast_codec, standard_codec
+from oprig_simulators.ethosu.weights import compiled, fast_codec, standard_codec
 from oprig_simulators.ethosu.weights.order import Order, Weights, weight_order
 
 _STREAMS = ("WEIGHT", "WEIGHT1", "WEIGHT2", "WEIGHT3")
@@ -39,7 +39,8 @@ def read_weights(machine: Machine, kernel: Kernel, *, depthwise: bool) -> Filter
         if fast:
             decoded = _deal_out(order, npu.weight_streams, streams[0])
         else:
-            decoded = [standard_codec.decode(stream) for stream in streams]
+            with_numba = compiled.pays_off(len(machine.regions[0].data))
+            decoded = [standard_codec.decode(stream, with_numba=with_numba) for stream in streams]
         merge = _merge_decoders if npu.is_u85 else _merge_cores
         weights = merge(order, decoded)
         gain = int(np.abs(weights).sum((0, 1, 2), np.int64).max())
