@@ -35,6 +35,7 @@ def test_every_runner_is_timed_and_checked_against_the_reference_model(tmp_path)
     for row in rows:
         assert row.speedup == pytest.approx(rows[0].cpu_s / row.cpu_s)
         assert row.peak_bytes > 10**7
+        assert (row.warm is not None) == row.runner.startswith("ethos")
     assert as_table(rows).endswith("| no |\n")
 
 
@@ -48,6 +49,8 @@ GOAL = Row("tosa", 224, cpu_s=0.4, peak_bytes=10**9, speedup=5, exact=True)
         ({"exact": False}, "does not give the reference model's outputs"),
         ({"speedup": 4.9}, "4.90 times as fast"),
         ({"runner": "ethos-u55-128", "speedup": 0.9}, "0.90 times as fast"),
+        ({"warm": (4.9, 15)}, "4.90 times as fast on a first sample, not 5"),
+        ({"warm": (5, 14.9)}, "14.90 times as fast on a later sample, not 15"),
         ({"peak_bytes": 2 * 10**9}, "takes 2.0 GB"),
         ({"cpu_s": 0.6}, "6.0 times the time for 4.0 times the pixels"),
     ],

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from unittest import mock
 
@@ -27,6 +27,8 @@ Runner = Callable[[Sequence[Array]], Sequence[Array]]
 REFERENCE = "tosa-reference"
 # How many times as fast as the reference model each simulator has to be, at GOAL_SIZE.
 LEAST_SPEEDUP = {"tosa": 5, "ethos-u55-128": 1, "ethos-u85-128": 1}
+# The same for an NPU in a process that has run a model before, as a worker's has.
+LEAST_ON_FIRST_SAMPLE, LEAST_ON_LATER_SAMPLE = 5, 15
 GOAL_SIZE = 224
 MOST_BYTES = 2 * 10**9
 # How much faster than the pixels time may grow. A larger image falls out of the CPU's caches.
@@ -40,6 +42,15 @@ class Sample:
     cpu_s: float
     peak_bytes: int
     outputs: tuple[bytes, ...]
+    warm_s: tuple[float, float] | None
+
+
+@dataclass(frozen=True)
+class OnNpu:
+    blob: bytes
+
+    def __call__(self, inputs: Sequence[Array]) -> Sequence[Array]:
+        return ethosu.Session(self.blob).run(inputs)
 
 
 @dataclass(frozen=True)
@@ -50,6 +61,8 @@ class Row:
     peak_bytes: int
     speedup: float
     exact: bool
+    warm: tuple[float, float] | None = None
+    """The speedups of a first and of a later sample, once the process has run a model."""
 
 
 def _run_reference(flatbuffer: bytes, inputs: Sequence[Array]) -> Sequence[Array]:
@@ -64,7 +77,7 @@ def runners(corpus: Corpus, digest: str) -> dict[str, Runner]:
     }
     for npu in (name for name in LEAST_SPEEDUP if name not in found):
         case = Case(digest, Target(npu, vela.flags_for(npu)), tests=(), sampled=False)
-        found[npu] = partial(ethosu.run, compare.compiled(corpus, case).read_bytes())
+        found[npu] = OnNpu(compare.compiled(corpus, case).read_bytes())
     return found
 
 
@@ -79,10 +92,21 @@ def _peak_bytes() -> int:
 def _sample_here(runner: Runner, inputs: Sequence[Array]) -> Sample:
     # The reference model prints warnings about versions.
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    cpu_s, outputs = _timed(runner, inputs)
+    peak_bytes = _peak_bytes()
+    if not isinstance(runner, OnNpu):
+        return Sample(cpu_s, peak_bytes, outputs, None)
+    load = cache(partial(ethosu.Session, runner.blob))
+    (first_s, first), (later_s, later) = (_timed(lambda x: load().run(x), inputs) for _ in "12")
+    return Sample(
+        cpu_s, peak_bytes, outputs if outputs == first == later else (), (first_s, later_s)
+    )
+
+
+def _timed(runner: Runner, inputs: Sequence[Array]) -> tuple[float, tuple[bytes, ...]]:
     start = time.process_time()
     outputs = runner(inputs)
-    cpu_s = time.process_time() - start
-    return Sample(cpu_s, _peak_bytes(), tuple(raw_bytes(output).tobytes() for output in outputs))
+    return time.process_time() - start, tuple(raw_bytes(output).tobytes() for output in outputs)
 
 
 def sample(runner: Runner, inputs: Sequence[Array]) -> Sample:
@@ -99,6 +123,13 @@ def measure(
     rounds = [{name: sample(run, inputs) for name, run in by_name.items()} for _ in range(repeats)]
     cpu_s = {name: statistics.median(each[name].cpu_s for each in rounds) for name in by_name}
     want = rounds[0][REFERENCE].outputs
+
+    def warm(name: str) -> tuple[float, float] | None:
+        if not (times := [found for each in rounds if (found := each[name].warm_s)]):
+            return None
+        first_s, later_s = map(statistics.median, zip(*times, strict=True))
+        return cpu_s[REFERENCE] / first_s, cpu_s[REFERENCE] / later_s
+
     return [
         Row(
             name,
@@ -107,6 +138,7 @@ def measure(
             peak_bytes=max(each[name].peak_bytes for each in rounds),
             speedup=cpu_s[REFERENCE] / cpu_s[name],
             exact=bool(want) and all(each[name].outputs == want for each in rounds),
+            warm=warm(name),
         )
         for name in by_name
     ]
@@ -122,6 +154,10 @@ def shortfalls(rows: Sequence[Row]) -> Iterator[str]:
             yield f"{where} does not give the reference model's outputs"
         if row.size == GOAL_SIZE and row.speedup < least:
             yield f"{where} is {row.speedup:.2f} times as fast as the reference model, not {least}"
+        goals = {"first": LEAST_ON_FIRST_SAMPLE, "later": LEAST_ON_LATER_SAMPLE}
+        for (which, goal), speedup in zip(goals.items(), row.warm or (), strict=False):
+            if row.size == GOAL_SIZE and speedup < goal:
+                yield f"{where} is {speedup:.2f} times as fast on a {which} sample, not {goal}"
         if row.size == GOAL_SIZE and row.peak_bytes >= MOST_BYTES:
             yield f"{where} takes {row.peak_bytes / 10**9:.1f} GB"
         if before := smaller.get(row.runner):
@@ -133,13 +169,23 @@ def shortfalls(rows: Sequence[Row]) -> Iterator[str]:
 
 def as_table(rows: Sequence[Row]) -> str:
     return table(
-        ["Image", "Runner", "CPU seconds", "Times as fast", "Peak MB", "Exact"],
+        [
+            "Image",
+            "Runner",
+            "CPU seconds",
+            "Times as fast",
+            "Warm, first",
+            "Later",
+            "Peak MB",
+            "Exact",
+        ],
         (
             [
                 f"{row.size}×{row.size}",
                 row.runner,
                 f"{row.cpu_s:.2f}",
                 f"{row.speedup:.1f}",
+                *([f"{speedup:.1f}" for speedup in row.warm] if row.warm else ["", ""]),
                 row.peak_bytes // 10**6,
                 "yes" if row.exact else "no",
             ]

@@ -74,7 +74,8 @@ def _serve(
 ) -> None:
     # With this end closed, a child whose parent has gone stops at its next answer.
     receiver.close()
-    with log.open("ab") as file:
+    # Readable too, as the worker looks there for what a kernel said.
+    with log.open("a+b") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

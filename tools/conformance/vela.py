@@ -1,5 +1,6 @@
-"""Compile a TOSA graph with Vela into ExecuTorch's delegate blob, without importing PyTorch."""
+"""Run Vela without PyTorch: on a TOSA graph, for ExecuTorch's delegate blob, or on a .tflite."""
 
+import io
 import os
 import struct
 import sys
@@ -60,15 +61,25 @@ def compile_for(
 
 def compile_with_flags(tosa: bytes, flags: Sequence[str]) -> bytes:
     """Compile with a whole command line. What `--verbose-…` flags ask for goes to stdout."""
+    with np.load(io.BytesIO(_compile(tosa, "out.tosa", "out_vela.npz", flags))) as archive:
+        return _pack(archive)
+
+
+def compile_tflite(model: bytes, npu: str, extra_flags: Sequence[str] = ()) -> bytes:
+    flags = [*flags_for(npu), "--output-format=tflite", *extra_flags]
+    return _compile(model, "out.tflite", "out_vela.tflite", flags)
+
+
+def _compile(model: bytes, source: str, result: str, flags: Sequence[str]) -> bytes:
     with tempfile.TemporaryDirectory() as name:
         directory = Path(name)
-        (directory / "out.tosa").write_bytes(tosa)
+        (directory / source).write_bytes(model)
         log = directory / "log"
         failure = ""
         recursion_limit = sys.getrecursionlimit()
         try:
             with _output_to(log):
-                vela.main([*flags, f"--output-dir={directory}", str(directory / "out.tosa")])
+                vela.main([*flags, f"--output-dir={directory}", str(directory / source)])
         except (Exception, SystemExit) as error:
             failure = str(error)
         finally:
@@ -77,10 +88,9 @@ def compile_with_flags(tosa: bytes, flags: Sequence[str]) -> bytes:
         printed = log.read_text(errors="replace")
         if any(flag.startswith("--verbose") for flag in flags):
             print(printed)
-        if not (directory / "out_vela.npz").exists():
+        if not (directory / result).exists():
             raise VelaError(" ".join(f"{failure} {printed[-400:]}".split()))
-        with np.load(directory / "out_vela.npz") as archive:
-            return _pack(archive)
+        return (directory / result).read_bytes()
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Damaged bytes give one of our errors, or run. They never crash, hang or exhaust memory."""
 
+import functools
 import struct
 
 import numpy as np
@@ -83,23 +84,49 @@ def test_flipped_bits(family, npu):
     assert refusals > FLIPS // 3
 
 
+@pytest.fixture(params=[False, True], ids=["numpy", "numba"])
+def decode(request):
+    return functools.partial(standard_codec.decode, with_numba=request.param)
+
+
 @pytest.mark.parametrize("spread", [0.4, 3, 30, 300])
 @pytest.mark.parametrize("density", [1, 0.5, 0.02])
-def test_weight_streams_from_velas_encoder(spread, density):
+def test_weight_streams_from_velas_encoder(decode, spread, density):
     rng = np.random.default_rng(0)
     for count in (1, 11, 500, 34_000):
         weights = rng.laplace(0, spread, count).round().clip(-255, 255) * (
             rng.random(count) < density
         )
         weights = weights.astype(int).tolist()
-        assert standard_codec.decode(bytes(mlw_codec.encode(weights))).tolist() == weights
+        assert decode(bytes(mlw_codec.encode(weights))).tolist() == weights
 
 
 @pytest.mark.parametrize("density", [1, 0.3])
-def test_a_cut_weight_stream(density):
+def test_a_cut_weight_stream(decode, density):
     rng = np.random.default_rng(0)
     weights = rng.normal(0, 20, 400).astype(int) * (rng.random(400) < density)
     stream = bytes(mlw_codec.encode(weights.tolist())).rstrip(b"\xff")
     for length in range(1, len(stream) - 1):
         with pytest.raises(Corrupt):
-            standard_codec.decode(stream[:length])
+            decode(stream[:length])
+
+
+@pytest.mark.parametrize("density", [1, 0.6, 0.05])
+@pytest.mark.parametrize("spread", [0.6, 30])
+def test_both_decoders_make_the_same_of_a_damaged_weight_stream(spread, density):
+    def outcome(stream, with_numba):
+        try:
+            return standard_codec.decode(stream, with_numba=with_numba).tobytes()
+        except Corrupt as error:
+            return str(error)
+
+    rng = np.random.default_rng(0)
+    weights = rng.normal(0, spread, 900).round().astype(int) * (rng.random(900) < density)
+    stream = bytes(mlw_codec.encode(weights.tolist()))
+    outcomes = set()
+    for _ in range(FLIPS):
+        damaged = bytearray(stream)
+        damaged[rng.integers(len(stream))] ^= 1 << int(rng.integers(8))
+        outcomes.add(plain := outcome(bytes(damaged), False))
+        assert outcome(bytes(damaged), True) == plain
+    assert {type(each) for each in outcomes} == {bytes, str}

@@ -112,7 +112,7 @@ class Order:
         padded_ifm = ifm_microblocks * self.ifm_microblock
         padded_ofm = ofm_microblocks * self.ofm_microblock
         all_slots = [self._slots(len(taps)) for taps in sub_kernels]
-        taken = count * sum(all_slots) * padded_ifm * padded_ofm
+        taken: int = count * sum(all_slots) * padded_ifm * padded_ofm
 
         # The channels of one step move as one element.
         rest = stream[:taken].view(f"V{2 * self.ifm_step}").reshape(count, -1)

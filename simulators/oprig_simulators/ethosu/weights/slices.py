@@ -116,5 +116,5 @@ def _read_palette(bits: Bits, has_zero_runs: bool) -> Palette:
     bits.skip(size * entry_bits)
     entries = bits.gather(bits.position - entry_bits * np.arange(size, 0, -1), entry_bits)
     # Indices past the palette stand for the codes themselves.
-    codes = np.concatenate((entries, direct_offset + np.arange(INDICES - size)))
+    codes = np.concatenate((entries.astype(np.int64), direct_offset + np.arange(INDICES - size)))
     return Palette(unfold(codes), (size - 1).bit_length() if size else entry_bits, has_zero_runs)

@@ -129,7 +129,7 @@ def _weight_quotients(first: _Integers, second: _Integers, code: Code) -> _Integ
     halves = low << 6 | second & 63, first & ~63 | second >> np.bitwise_count(low) & 63
     symbols = _SYMBOL_TABLE.take(np.stack(halves, axis=1)).view(np.uint8).ravel()
     if code.truncated:
-        return symbols[: code.values].astype(np.int32)
+        return np.asarray(symbols[: code.values], np.int32)
     # A quotient is the sum of its symbols, and any symbol but 2 ends it.
     ends = (symbols < 2).nonzero()[0][: code.values]
     twos = np.empty(code.values, np.int32)

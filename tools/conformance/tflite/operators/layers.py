@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -31,7 +32,7 @@ def _weights(
     bias = d.constant(
         d.rng.integers(-largest, largest, channels),
         "int32" if d.dtype == "int8" or narrow else "int64",
-        list(np.float32(x.scale) * np.array(scales, np.float32)),
+        list(np.array(x.scale, np.float32) * np.array(scales, np.float32)),
     )
     return weights, bias, reach_of(x) * 0.5 * math.sqrt(math.prod(shape) / channels)
 
@@ -44,7 +45,7 @@ def _convolution(d: Draw) -> Tensor:
     extents = [(size - 1) * step + 1 for size, step in zip(kernel, dilation, strict=True)]
     x = d.activation(d.image(max(extents)))
     size = [_outputs(x.shape[1 + at], extents[at], stride[at], padding) for at in (0, 1)]
-    fields = {
+    fields: dict[str, Any] = {
         "padding": padding,
         "strideH": stride[0],
         "strideW": stride[1],
@@ -123,9 +124,9 @@ def _reduce(d: Draw) -> Tensor:
     logical = d.operator in ("REDUCE_ALL", "REDUCE_ANY")
     x = d.input([1, 2, 2, d.depth()], "bool") if logical else d.activation(d.image())
     axes, keep = d.pick([1, 2], [1, 2], [1], [2], [3]), d.pick(True, False)
-    shape = np.empty(x.shape).sum(tuple(axes), keepdims=keep).shape
+    shape = np.zeros(x.shape).sum(tuple(axes), keepdims=keep).shape
     d.note("two axes", len(axes) == 2)
-    d.note("the last axis dropped", axes == [3] and not keep)
+    d.note("an axis dropped", not keep)
     y = d.like(x, shape)
     if d.operator == "SUM":
         y = d.result(shape, 2 * reach_of(x) * math.sqrt(math.prod(x.shape) / math.prod(shape)))

@@ -49,6 +49,7 @@ def _pack(d: Draw) -> Tensor:
     axis, count = d.between(0, len(x.shape)), d.between(2, 4)
     parts = [x, *(d.operand(list(x.shape), x) for _ in range(count - 1))]
     y = d.like(x, [*x.shape[:axis], count, *x.shape[axis:]])
+    d.note("a batch", len(y.shape) == 4 and y.shape[0] > 1)
     return d.op("PACK", parts, y, "PackOptions", valuesCount=count, axis=axis)
 
 
@@ -106,6 +107,7 @@ def _pad(d: Draw) -> Tensor:
 def _transpose(d: Draw) -> Tensor:
     x = d.activation(d.shape(2))
     order = d.rng.permutation(len(x.shape))
+    d.note("no change of order", sorted(order) == list(order))
     y = d.like(x, [x.shape[axis] for axis in order])
     return d.op("TRANSPOSE", [x, d.constant(order)], y, "TransposeOptions")
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -67,7 +68,7 @@ def _cast(d: Draw) -> Tensor:
 def _pair(d: Draw, *, alike: bool = False) -> list[Tensor]:
     x = d.activation(d.shape())
     y = d.operand(d.broadcast(list(x.shape)), x if alike else None)
-    d.note("two scales", not alike)
+    d.traits.add("one scale" if alike else "two scales")
     d.note("broadcasting", x.shape != y.shape)
     return d.pick([x, y], [x, y], [y, x])
 
@@ -80,7 +81,7 @@ def _arithmetic(reach: Callable[[float, float], float]) -> Operator:
     def draw(d: Draw) -> Tensor:
         operands = _pair(d)
         y = d.result(_whole(operands), reach(*map(reach_of, operands)))
-        fields = {"fusedActivationFunction": d.fused_activation()}
+        fields: dict[str, Any] = {"fusedActivationFunction": d.fused_activation()}
         if d.operator == "SQUARED_DIFFERENCE":
             fields = {}
         elif d.operator != "MUL":
