@@ -54,7 +54,7 @@ def trials(folder: Path, scratch: Path) -> Iterator[Trial]:
     for path in sorted(folder.rglob("*.tflite")):
         model, name = load(path.read_bytes()), str(path.relative_to(folder))
         if model.is_compiled:
-            yield Trial(name, path, "runs", {})
+            yield Trial(name, path, "runs", {"expect": {"outputs": None}})
         elif any(tensor.grid for op in model.ops for tensor in op.outputs):
             for target in TARGETS:
                 fields = {"target": target, "expect": {"delegates": "any"}}

@@ -79,6 +79,8 @@ class Region:
         self.data = data
         # A shadow of `data`, so that one span addresses both. Constants have none.
         self.flags = flags
+        # Nothing from here on is written. Memory that is never touched costs nothing.
+        self._reach = 0
 
     @classmethod
     def constant(cls, name: str, data: bytes) -> "Region":
@@ -118,7 +120,7 @@ class Region:
 
     def claim(self, span: Span, what: str) -> NDArray[Any]:
         """A view for the caller to fill. Its bytes now count as written."""
-        span.view(self._writable(span, what))[...] = span.in_each_byte(WRITTEN)
+        self._writable(span, what)[...] = span.in_each_byte(WRITTEN)
         return span.view(self.data)
 
     def write_bytes(self, address: int, data: bytes, what: str) -> None:
@@ -134,25 +136,35 @@ class Region:
         if source is self and not span.addresses_like(source_span) and span.overlaps(source_span):
             raise Unsupported("a destination that overlaps the source")
         if source.flags is None:
-            span.view(flags)[...] = WRITTEN | _FIXED
+            flags[...] = WRITTEN | _FIXED
         elif source_span.view(source.flags).any():
-            span.view(flags)[...] = source_span.view(source.flags)
+            flags[...] = source_span.view(source.flags)
         else:
             source.read(source_span, "the source")
         return span.view(self.data), source_span.view(source.data)
 
     def written(self) -> bytes:
-        """Which bytes hold a value, with a bit for each."""
-        return b"" if self.flags is None else np.packbits(self.flags).tobytes()
+        """Which bytes hold a value, with a bit for each, up to the last that does."""
+        assert self.flags is not None
+        return np.packbits(self.flags[: self._reach]).tobytes()
 
     def set_written(self, written: bytes) -> None:
         assert self.flags is not None
-        self.flags[...] = np.unpackbits(np.frombuffer(written, np.uint8), count=len(self.flags))
+        self.forget()
+        self._reach = min(8 * len(written), len(self.flags))
+        bits = np.frombuffer(written, np.uint8)
+        self.flags[: self._reach] = np.unpackbits(bits, count=self._reach)
 
     def forget(self) -> None:
         """From now on no byte counts as written."""
-        if self.flags is not None:
-            self.flags.fill(0)
+        assert self.flags is not None
+        self.flags[: self._reach] = 0
+        self._reach = 0
+
+    def flags_to_set(self, span: Span) -> NDArray[Any]:
+        assert self.flags is not None
+        self._reach = max(self._reach, span.bounds()[1])
+        return span.view(self.flags)
 
     def _all_have(self, flag: int, span: Span) -> bool:
         if self.flags is None:
@@ -160,10 +172,10 @@ class Region:
         wanted = span.in_each_byte(flag)
         return int(np.bitwise_and.reduce(span.view(self.flags), axis=None)) & wanted == wanted
 
-    def _writable(self, span: Span, what: str) -> Bytes:
+    def _writable(self, span: Span, what: str) -> NDArray[Any]:
         if self.flags is None:
             raise Fault(f"{what} writes to address {span.address} of {self.name}")
         self.check(span, what)
         if span.may_overlap_itself():
             raise Unsupported(f"{what} overlaps itself: shape {span.shape}, strides {span.strides}")
-        return self.flags
+        return self.flags_to_set(span)

@@ -3,6 +3,7 @@
 import struct
 
 import numpy as np
+import psutil
 import pytest
 
 from oprig_simulators import Fault, SimulatorError, Unsupported, ethosu
@@ -168,3 +169,15 @@ def test_the_fast_scratch_that_a_stream_needs(npu):
     if needed:
         with pytest.raises(Fault, match=f"to {needed} of fast scratch memory"):
             ethosu.run(blob, g.inputs, fast_scratch_size=needed - 1)
+
+
+def test_scratch_that_is_never_touched_costs_no_memory():
+    program = table(U55)
+    arena = ethosu.Region.blank("the arena", 1 << 29)
+    stream, (x,) = stream_in(arena, program.blob), ethosu.load(program.blob).inputs
+    before = psutil.Process().memory_info().rss
+    for _ in range(2):
+        arena.forget()
+        arena.write_bytes(x.offset, program.inputs[0].tobytes(), "the input")
+        stream.run()
+    assert psutil.Process().memory_info().rss - before < 1 << 26

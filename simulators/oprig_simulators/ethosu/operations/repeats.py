@@ -76,8 +76,9 @@ def all_at_once(machine: Machine, repeats: Repeats) -> Step | None:
         return None
     if not sources.are_written():
         return None
-    assert targets.region.flags is not None
-    targets.view(targets.region.flags)[targets.places] = targets.span.in_each_byte(WRITTEN)
+    targets.region.flags_to_set(targets.every_place)[targets.places] = targets.span.in_each_byte(
+        WRITTEN
+    )
 
     source, target = sources.view(sources.region.data), targets.view(targets.region.data)
     shape = len(sources.places), *sources.span.shape
