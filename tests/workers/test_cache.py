@@ -14,20 +14,20 @@ from oprig.protocol.result import HostOp
 from oprig_workers.cases.case import build_case
 from oprig_workers.compiling.build import Build, Compiled
 from oprig_workers.pipeline.cache import Cache
-from oprig_workers.pipeline.keys import KINDS, key_of
+from oprig_workers.pipeline.keys import KINDS, keys_of
 from oprig_workers.programs.program import Source
 from oprig_workers.pytorch.forms import Form
 from oprig_workers.pytorch.graphs import Constant, Graph, Node, Use
 from oprig_workers.pytorch.oracle import Calibrated
 from oprig_workers.toolchain import files
-from tests.jobs import COSH, NEG_OF_RELU, normal
+from tests.jobs import COSH, NEG_OF_RELU, normal, step, weight
 from tests.serving import outcome, serving
 from tests.simulators.corstone.checkout import write_script
 
 
 def key(**change):
     job = Job.parse(COSH | change)
-    return key_of(job, build_case(job, Path()), [])
+    return keys_of(job, build_case(job, Path()), []).program
 
 
 JOB = key()
@@ -181,3 +181,27 @@ def test_the_key_follows_the_tools_and_settings_outside_the_packages(tmp_path, m
     write_script(converter, "exit 1")
     assert latest.edited()
     assert len({*digests, files.Files().digest}) == 4
+
+
+def test_for_another_size_or_mode_only_vela_runs_again(client):
+    job = {
+        "graph": [
+            step("a", "linear", "$0", "$1"),
+            step("b", "atan2", "$a", "$a"),
+            step("w", "copy_", "$2", "$b"),
+            step("y", "tanh", "$b"),
+        ],
+        "inputs": [normal(2, 7), weight(5, 7), weight(2, 5) | {"role": "buffer"}],
+        "quantize": {"io": "quantized"},
+        "expect": {"delegates": "any"},
+    }
+    assert "quantize" in client.run(job | {"target": "u55"}).result.timings
+    for other in (
+        {"board": "himax-we2"},
+        {"target": "u55", "options": {"memory_mode": "Sram_Only"}},
+    ):
+        again, afresh = (client.run(job | other | {"cache": c}).result for c in (True, False))
+        assert (again.verdict, "quantize" in again.timings) == ("pass", False), again.message
+        assert again.artifacts["program.pte"] == afresh.artifacts["program.pte"]
+        assert again.performance == afresh.performance
+    assert "quantize" in client.run(job | {"target": "u85"}).result.timings

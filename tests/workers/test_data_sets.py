@@ -68,14 +68,6 @@ JOBS = {
     "ordered on the host": SUMMING | {"target": "portable"},
     "unordered": SUMMING | {"target": "portable", "samples": FRAMES},
     "wrong state": WRONG_STATE | {"samples": ONE_WRONG["samples"] | {"ordered": True}},
-    "too large": op(
-        "expand",
-        normal(1),
-        [1000],
-        quantize=True,
-        samples={"inputs": [normal(40_000, 1)]},
-        expect={"delegates": "any"},
-    ),
 }
 
 
@@ -113,7 +105,6 @@ def test_each_form_of_the_model_has_its_own_accuracy(records):
         ("one wrong", "fail/mismatch", "1 of 4 samples are wrong; in sample 2, "),
         ("wrong state", "fail/mismatch", "of 4 samples are wrong; in sample 2, "),
         ("already quantized", "error/unsupported", "no float model to compare with"),
-        ("too large", "error/invalid_job", "max_io_elements"),
     ],
 )
 def test_a_data_set_gets_its_verdict(records, name, want, words):

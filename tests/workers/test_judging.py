@@ -7,7 +7,7 @@ import pytest
 from oprig import Tolerance
 from oprig_workers.judging.grid import Grid
 from oprig_workers.judging.links import judge
-from oprig_workers.judging.quantization import quantization_error
+from oprig_workers.judging.quantization import Pile, quantization_error
 from oprig_workers.judging.reference import Parts, Quantized, Reference
 
 INF, NAN = math.inf, math.nan
@@ -145,3 +145,22 @@ def test_one_last_place_passes_everywhere(dtype):
     values = np.arange(finite, dtype=np.uint16).view(dtype)
     assert compare(values[1:], values[:-1], None, Tolerance()).passed
     assert compare(values[:-1], values[1:], None, Tolerance()).passed
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_samples_are_judged_one_by_one_as_they_would_be_together(seed):
+    rng = np.random.default_rng(seed)
+    want = rng.normal(rng.choice([0, 50]), rng.uniform(0.1, 2), (7, 12)) + rng.normal(size=(7, 1))
+    got, numbers = want + rng.normal(0, rng.uniform(0.01, 3), want.shape), np.arange(12) // 6
+    grid, pile = Grid(0.01, 0, -128, 127), Pile(Grid(0.01, 0, -128, 127))
+    for mine, theirs in zip(got, want, strict=True):
+        pile.add(Quantized(theirs, mine, abs(theirs), 0.01, parts=Parts(numbers, ["a", "b"])))
+    stacked = Quantized(want, got, abs(want), 0.01, parts=Parts(np.tile(numbers, 7), ["a", "b"]))
+    error = pile.error(Tolerance(), 0)
+    whole = quantization_error(stacked, grid, Tolerance(), 0)
+    assert error.model_dump() == pytest.approx(whole.model_dump())
+    norms = [
+        np.linalg.norm((got - want)[:, n]) / np.linalg.norm(want[:, n])
+        for n in (numbers == 0, numbers == 1)
+    ]
+    assert error.frobenius == pytest.approx(max(norms))

@@ -1,8 +1,12 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from oprig import Job
-from oprig_workers.cases.case import build_case
+from oprig.job.tensor import Tensor
+from oprig_workers.cases import values
+from oprig_workers.cases.case import SAMPLES_POSITION, build_case
 from tests.jobs import normal, op
 
 
@@ -70,3 +74,19 @@ def test_a_layout_changes_the_memory_and_not_the_values():
     (last,) = inputs(op("clone", normal(1, 2, 3, 4, layout="channels_last")))
     np.testing.assert_array_equal(last, plain)
     assert last.transpose(0, 2, 3, 1).flags.c_contiguous
+
+
+@pytest.mark.parametrize(
+    "source",
+    [{"normal": [0, 1]}, {"uniform": [0, 9]}, {"randint": [0, 7]}, {"bernoulli": 0.3}, {"fill": 2}],
+    ids=str,
+)
+def test_samples_that_are_drawn_in_pieces_are_those_of_one_draw(source, monkeypatch):
+    monkeypatch.setattr(values, "PIECE", 7)
+    stacked = Tensor.parse({"shape": [5, 2, 3]} | source)
+    one = {"shape": [2, 3], "fill": 0, "dtype": stacked.element_type}
+    job = {"op": "clone", "inputs": [one], "samples": {"inputs": [stacked]}, "target": "portable"}
+    samples = build_case(Job.parse(job), Path()).samples
+    whole = values.materialize(stacked, [0, SAMPLES_POSITION, 0, 0], Path())
+    np.testing.assert_array_equal([x for (x,) in samples], whole)
+    np.testing.assert_array_equal([x for (x,) in samples[1::2]], whole[1::2])

@@ -24,9 +24,9 @@ MAX_BLOCK_CALLS = 200_000
 MAX_NESTING = 32
 
 
-def run(blob: bytes, inputs: Sequence[Array], *, watch: Watch | None = None) -> list[Array]:
-    """Run a TOSA flatbuffer. Inputs and outputs are in the graph's order."""
-    graph = load(blob)
+def run(blob: bytes | Graph, inputs: Sequence[Array], *, watch: Watch | None = None) -> list[Array]:
+    """Run a TOSA flatbuffer, or one that is loaded. Inputs and outputs are in the graph's order."""
+    graph = blob if isinstance(blob, Graph) else load(blob)
     _refuse_unsupported(graph)
     graph.check_inputs(inputs)
     try:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from oprig.errors import Location
 from oprig.job.schema import Job
 from oprig_workers.cases.arrays import Array
+from oprig_workers.cases.samples import Samples, Stack
 from oprig_workers.cases.values import materialize, streams
 
 # No job has this many arguments, so expected outputs never share a stream with one.
@@ -24,9 +25,9 @@ class Case:
     fed: dict[Location, Array]
     """What the program takes, in order."""
     constants: dict[Location, Array]
-    calibration: list[list[Array]]
+    calibration: Sequence[list[Array]]
     expected: list[Array] | None
-    samples: list[list[Array]] = field(default_factory=list)
+    samples: Sequence[list[Array]] = ()
     classes: Array | None = None
 
     @property
@@ -34,7 +35,7 @@ class Case:
         return list(self.fed.values())
 
     @property
-    def each_sample(self) -> list[list[Array]]:
+    def each_sample(self) -> Sequence[list[Array]]:
         """What the program is run on."""
         return self.samples or [self.inputs]
 
@@ -66,30 +67,20 @@ def build_case(job: Job, blobs: Path) -> Case:
     # State reaches its range only over all the frames.
     stride = 1 if job.is_ordered else math.ceil(len(samples) / MOST_CALIBRATED)
     spread_out = samples[:: stride or 1]
-    calibration = calibration or spread_out or [list(fed.values())]
-    return Case(fed, constants, calibration, expected or None, samples, classes)
+    seen = calibration or spread_out or [list(fed.values())]
+    return Case(fed, constants, seen, expected or None, samples, classes)
 
 
-def _data_set(job: Job, inputs: list[Array], blobs: Path) -> tuple[list[list[Array]], Array | None]:
+def _data_set(job: Job, inputs: list[Array], blobs: Path) -> tuple[Samples, Array | None]:
     if job.samples is None:
-        return [], None
-    tensors = [*job.samples.inputs, *filter(None, [job.samples.classes])]
-    arrays = [
-        materialize(t, [job.seed, SAMPLES_POSITION, n, 0], blobs) for n, t in enumerate(tensors)
+        return Samples([], range(0)), None
+    stacks = [
+        Stack(tensor, [job.seed, SAMPLES_POSITION, number, 0], blobs, like)
+        for number, (tensor, like) in enumerate(zip(job.samples.inputs, inputs, strict=True))
     ]
-    samples = [
-        list(map(_like, sample, inputs)) for sample in zip(*arrays[: len(inputs)], strict=True)
-    ]
-    return samples, arrays[-1].astype(np.int64) if job.samples.classes else None
-
-
-def _like(values: Array, own: Array) -> Array:
-    """In the shape and the layout of the input that it stands for."""
-    if own.flags.c_contiguous:
-        return np.ascontiguousarray(values).reshape(own.shape)
-    sample = np.empty_like(own)
-    sample[...] = values.reshape(own.shape)
-    return sample
+    given, entropy = job.samples.classes, [job.seed, SAMPLES_POSITION, len(stacks), 0]
+    classes = materialize(given, entropy, blobs).astype(np.int64) if given else None
+    return Samples(stacks, range(job.samples.count)), classes
 
 
 def reference_to(at: Location) -> str:

@@ -1,7 +1,7 @@
 """The elements of a job's tensors. Users' verdicts depend on these never changing."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from oprig.job.schema import Job
 from oprig.job.tensor import Tensor, flatten
 from oprig_workers.cases.arrays import Array, numpy_dtype
 
+PIECE = 2**16
 DRAWS: dict[str, Callable[[np.random.Generator, Any, int], Array]] = {
     "uniform": lambda rng, bounds, size: rng.uniform(bounds[0], bounds[1], size),
     "normal": lambda rng, moments, size: rng.normal(moments[0], moments[1], size),
@@ -46,15 +47,31 @@ def materialize(tensor: Tensor, entropy: Sequence[int], blobs: Path) -> Array:
     if tensor.blob:
         flat = np.fromfile(blobs / tensor.blob, np.uint8 if dtype.kind == "b" else dtype)
     elif tensor.source in DRAWS:
-        # The plain case is default_rng([seed, position]), as the contract has it.
-        rng = np.random.default_rng(list(entropy if any(entropy[2:]) else entropy[:2]))
-        flat = DRAWS[tensor.source](rng, getattr(tensor, tensor.source), tensor.size)
+        flat = DRAWS[tensor.source](
+            _generator(entropy), getattr(tensor, tensor.source), tensor.size
+        )
     else:
         flat = _stated(tensor)
     array = _cast(flat, dtype).reshape(tensor.dimensions)
     if tensor.layout == "channels_last":
         return np.moveaxis(np.moveaxis(array, 1, -1).copy(), -1, 1)
     return array
+
+
+def in_pieces(tensor: Tensor, entropy: Sequence[int]) -> Iterator[Array]:
+    """The elements that `materialize` gives, in C order, for a tensor that is no blob."""
+    dtype, rng = numpy_dtype(tensor.element_type), _generator(entropy)
+    if tensor.source not in DRAWS:
+        yield _cast(_stated(tensor), dtype)
+        return
+    for start in range(0, tensor.size, PIECE):
+        size = min(PIECE, tensor.size - start)
+        yield _cast(DRAWS[tensor.source](rng, getattr(tensor, tensor.source), size), dtype)
+
+
+def _generator(entropy: Sequence[int]) -> np.random.Generator:
+    # The plain case is default_rng([seed, position]), as the contract has it.
+    return np.random.default_rng(list(entropy if any(entropy[2:]) else entropy[:2]))
 
 
 def _stated(tensor: Tensor) -> Array:

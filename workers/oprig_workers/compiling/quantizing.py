@@ -33,10 +33,9 @@ def quantize(
     rewritten = Form.of(model, prepared)
     reach = _calibrate(prepared, case.calibration, has_state=bool(model.state))
     converted = convert_pt2e(prepared, fold_quantize=fold_weights)
-    by_input = zip(*case.calibration, strict=True)
-    peaks = [
-        max(float(magnitudes(array).max(initial=0)) for array in arrays) for arrays in by_input
-    ]
+    peaks = [0.0] * len(case.fed)
+    for sample in case.calibration:
+        peaks = list(map(max, (float(magnitudes(one).max(initial=0)) for one in sample), peaks))
     return converted, Calibrated(Form.of(model, converted), rewritten, reach, peaks)
 
 

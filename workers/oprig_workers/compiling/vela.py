@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -12,6 +13,7 @@ from executorch.backends.arm.ethosu import EthosUCompileSpec
 from oprig.job.recipe import Vela
 from oprig.job.schema import Job
 from oprig_simulators import SimulatorError
+from oprig_workers.compiling.build import Build
 from oprig_workers.internals import private
 from oprig_workers.programs.delegates import load_tosa
 from oprig_workers.programs.program import Source
@@ -50,6 +52,24 @@ def watch() -> Iterator[dict[bytes, Source]]:
 
     with private.around("vela", watched):
         yield sources
+
+
+def again(build: Build, job: Job) -> Build:
+    """The same program, with each of its TOSA graphs put through Vela for this job."""
+    spec, blobs, sources = compile_spec(job), {}, {}
+    for blob, source in build.sources.items():
+        with watch() as made:
+            private.compile_tosa(source.tosa, spec)
+        (blobs[blob],) = made
+        sources |= made
+    file = private.read_pte(build.pte)
+    for stored in file.program.backend_delegate_data:
+        stored.data = blobs[bytes(stored.data)]
+    for delegate in file.program.execution_plan[0].delegates:
+        delegate.compile_specs = private.compile_specs(spec)
+    # Reading leaves an empty list, which would take bytes that a fresh compile does not write.
+    file.program.named_data = None
+    return replace(build, pte=private.write_pte(file), sources=sources)
 
 
 def _cycles(reports: dict[str, str], graph: bytes) -> dict[str, int]:

@@ -18,13 +18,13 @@ from oprig_workers.compiling.quantizing import quantize
 from oprig_workers.explaining.ranges import Ranges
 from oprig_workers.explaining.remedies import Signs
 from oprig_workers.judging import accuracy
-from oprig_workers.judging.quantization import quantization_error, together
+from oprig_workers.judging.quantization import Pile
 from oprig_workers.judging.reference import Reference
 from oprig_workers.messages.facts import Facts
 from oprig_workers.messages.failures import compiler_failures
 from oprig_workers.messages.stop import Stop
 from oprig_workers.pipeline.bench import Bench
-from oprig_workers.pipeline.keys import KINDS, key_of
+from oprig_workers.pipeline.keys import KINDS, keys_of
 from oprig_workers.pytorch.forms import Instance
 from oprig_workers.pytorch.model import Model, ask_pytorch
 from oprig_workers.pytorch.oracle import QuantizedOracle
@@ -42,7 +42,9 @@ def advise(job: Job, facts: Facts, bench: Bench) -> list[str]:
     assert settings is not None
     case = build_case(job, bench.folder.blobs)
     model, first = ask_pytorch(job.plan, case, bench.limits)
-    compiled = bench.cache.get(key_of(job, case, [write.at for write in model.writes]), KINDS)
+    compiled = bench.cache.get(
+        keys_of(job, case, [write.at for write in model.writes]).program, KINDS
+    )
     forms = (compiled and compiled.forms) or quantize(job, model, case)[1]
     inputs = case.each_sample[facts.samples.worst if facts.samples else 0]
     references = QuantizedOracle(model, case, first, forms, ordered=False).references(inputs)
@@ -74,9 +76,11 @@ def _is_near_enough(job: Job, model: Model, first: Sequence[Array], bench: Bench
     oracle = QuantizedOracle(model, case, first, forms, ordered=job.is_ordered)
     by_output = list(zip(*map(oracle.references, case.each_sample), strict=True))
     for column in by_output:
-        every = together([reference.quantized for reference in column])
-        error = every and quantization_error(every, column[0].grid, job.tolerance, 0.0)
-        if not column[0].waived and (every is None or (error and not error.passed)):
+        pile = Pile(column[0].grid)
+        for quantized in filter(None, (reference.quantized for reference in column)):
+            pile.add(quantized)
+        error = pile.error(job.tolerance, 0.0)
+        if not column[0].waived and (not pile.is_even or (error and not error.passed)):
             return False
     return _is_accurate(job, case, by_output[0])
 

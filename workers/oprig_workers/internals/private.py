@@ -66,6 +66,17 @@ def _around(name: str, wrapper: Callable[..., Any]) -> AbstractContextManager[An
     return mock.patch(name, lambda *args, **kwargs: wrapper(real, *args, **kwargs))
 
 
+def compile_tosa(graph: bytes, spec: Any) -> None:
+    """Have ExecuTorch call Vela, as it does for each delegate."""
+    backend = pkgutil.resolve_name(f"{ARM}.ethosu.backend:EthosUBackend")
+    backend._compile_tosa_flatbuffer(graph, spec)
+
+
+def compile_specs(spec: Any) -> list[Any]:
+    """As a program stores them."""
+    return list(spec._to_list())
+
+
 def is_back_end_call(function: str) -> bool:
     return any(name.endswith(f".{function}") for name in BACK_END_CALLS.values())
 

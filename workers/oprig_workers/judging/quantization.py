@@ -1,9 +1,10 @@
 """The quantized model against the float one: each part of an output, on its own scale."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -23,58 +24,100 @@ OF_SPREAD, OF_LENGTH = 0.2, 0.04
 FEWEST_FOR_A_SPREAD = 8
 
 
-class _Part(NamedTuple):
-    got: Array
-    want: Array
-    reach: Array
+@dataclass
+class _Part:
+    """All that is needed of a part's elements, however many samples they come from."""
+
+    size: int = 0
+    squared_error: float = 0.0
+    squared_got: float = 0.0
+    squared_want: float = 0.0
+    squared_reach: float = 0.0
+    product: float = 0.0
+    mean_want: float = 0.0
+    squared_spread: float = 0.0
+    peak_got: float = 0.0
+    peak_want: float = 0.0
+
+    def add(self, got: Array, want: Array, reach: Array) -> None:
+        if not got.size:
+            return
+        mean, size = want.mean(), self.size + got.size
+        shift = mean - self.mean_want
+        self.squared_spread += _squared(want - mean) + shift**2 * self.size * got.size / size
+        self.mean_want += shift * got.size / size
+        self.size = size
+        self.squared_error += _squared(got - want)
+        self.squared_got += _squared(got)
+        self.squared_want += _squared(want)
+        self.squared_reach += _squared(reach)
+        self.product += float(got @ want)
+        self.peak_got = float(np.maximum(self.peak_got, np.abs(got).max()))
+        self.peak_want = float(np.maximum(self.peak_want, np.abs(want).max()))
+
+    def rms(self, squared: float) -> float:
+        return math.sqrt(squared / self.size)
+
+
+class Pile:
+    """One output of a quantized model, over any number of samples."""
+
+    def __init__(self, grid: Grid | None) -> None:
+        self._grid = grid
+        self._first: Quantized | None = None
+        self._parts: dict[str | None, _Part] = defaultdict(_Part)
+        self.is_even = True
+        """Its shape is the same in all samples, before and after quantizing."""
+
+    def add(self, output: Quantized) -> None:
+        self._first = first = self._first or output
+        self.is_even &= first.values.shape == output.values.shape == output.rewritten.shape
+        if not self.is_even:
+            return
+        values = output.values if output.settled is None else output.settled
+        got, want = _flat(values), _flat(output.rewritten)
+        reach = np.nan_to_num(np.resize(_flat(output.reach), want.shape), posinf=0)
+        if output.is_index:
+            # An index is right or wrong, however near it is.
+            got, want = (got != want).astype(np.float64), np.zeros_like(want)
+        elif grid := self._grid:
+            want = np.nan_to_num(want, nan=0, posinf=grid.highest, neginf=grid.lowest)
+        else:
+            agreed = ~np.isfinite(want) & ((got == want) | np.isnan(want))
+            got[agreed] = want[agreed] = 0
+        with np.errstate(all="ignore"):
+            for name, where in _places(None if output.is_index else output.parts):
+                self._parts[name].add(got[where], want[where], reach[where])
+
+    def error(self, tolerance: Tolerance, rounding: float) -> QuantizationError | None:
+        """The worst part's. None where the float output is zero, and the quantized one too."""
+        if not (self._first and self.is_even):
+            return None
+        step = self._grid.scale if self._grid else 0.0
+        exact = self._first.rewritten.dtype.kind in "biu"
+        residue = 0.0 if exact else CANCELLED_STEPS * self._first.coarsest_step
+        errors = []
+        for name, part in self._parts.items():
+            if not part.size:
+                continue
+            if self._first.is_index:
+                return _judged(part.rms(part.squared_error), 1.0, tolerance)
+            if part.peak_want <= rounding:
+                error = _against_zero(part, residue, tolerance)
+            else:
+                error = _against_values(part, step, tolerance)
+            errors += [error.model_copy(update={"part": name})] if error else []
+        return _worst(errors)
 
 
 def quantization_error(
     output: Quantized, grid: Grid | None, tolerance: Tolerance, rounding: float
 ) -> QuantizationError | None:
-    """The worst part's error. None where the float output is zero, and the quantized one too."""
+    """Of one sample."""
     if output.values.shape != output.rewritten.shape:
         return changed_shape(output.rewritten)
-    exact = output.rewritten.dtype.kind in "biu"
-    values = output.values if output.settled is None else output.settled
-    got, want = _flat(values), _flat(output.rewritten)
-    reach = np.resize(_flat(output.reach), want.shape)
-    if output.is_index:
-        # An index is right or wrong, however near it is.
-        return _judged(_rms(got != want), 1.0, tolerance) if got.size else None
-    if grid:
-        want = np.nan_to_num(want, nan=0, posinf=grid.highest, neginf=grid.lowest)
-    else:
-        agreed = ~np.isfinite(want) & ((got == want) | np.isnan(want))
-        got[agreed] = want[agreed] = 0
-    step = grid.scale if grid else 0.0
-    residue = 0.0 if exact else CANCELLED_STEPS * output.coarsest_step
-    errors = []
-    for name, where in _places(output.parts):
-        part = _Part(got[where], want[where], np.nan_to_num(reach[where], posinf=0))
-        with np.errstate(all="ignore"):
-            if _peak(part.want) <= rounding:
-                error = _against_zero(part, residue, tolerance)
-            else:
-                error = _against_values(part, step, tolerance)
-        errors += [error.model_copy(update={"part": name})] if error else []
-    return _worst(errors)
-
-
-def together(samples: Sequence[Quantized | None]) -> Quantized | None:
-    """One output of many samples as one. None if its shape is not the same in all."""
-    every = list(filter(None, samples))
-    if len({array.shape for one in every for array in (one.values, one.rewritten)}) != 1:
-        return None
-
-    def stacked(name: str) -> Any:
-        arrays = [getattr(one, name) for one in every]
-        return None if arrays[0] is None else np.stack(arrays)
-
-    arrays = {name: stacked(name) for name in ("rewritten", "values", "reach", "settled")}
-    parts = every[0].parts
-    repeated = parts and replace(parts, numbers=np.stack([parts.numbers] * len(every)))
-    return replace(every[0], parts=repeated, **arrays)
+    (pile := Pile(grid)).add(output)
+    return pile.error(tolerance, rounding)
 
 
 def changed_shape(original: Array) -> QuantizationError:
@@ -93,22 +136,22 @@ def _places(parts: Parts | None) -> Iterator[tuple[str | None, Any]]:
 
 def _against_zero(part: _Part, residue: float, tolerance: Tolerance) -> QuantizationError | None:
     """Zeros have no length, so the error is a share of what calibration has seen, or of a unit."""
-    if _peak(part.got) <= residue:
+    if part.peak_got <= residue:
         return None
-    frobenius = _rms(part.got - part.want) / (max(_rms(part.reach), residue) or 1)
+    frobenius = part.rms(part.squared_error) / (max(part.rms(part.squared_reach), residue) or 1)
     return _judged(frobenius, 1.0, tolerance)
 
 
 def _against_values(part: _Part, step: float, tolerance: Tolerance) -> QuantizationError:
-    error, length = _rms(part.got - part.want), _rms(part.want)
-    if length <= step and _rms(part.reach) >= RESOLVED_STEPS * step:
+    error, length = part.rms(part.squared_error), part.rms(part.squared_want)
+    if length <= step and part.rms(part.squared_reach) >= RESOLVED_STEPS * step:
         # These inputs leave it near zero, as an empty picture does a detector's scores.
         return _judged(error / (RESOLVED_STEPS * step), 1.0, tolerance)
-    cosine = float(np.mean(part.got / (_rms(part.got) or 1) * (part.want / length)))
+    cosine = part.product / part.size / (part.rms(part.squared_got) or 1) / length
     judged = _judged(error / length, min(cosine, 1.0), tolerance)
     by_default = "frobenius" not in tolerance.model_fields_set
-    spread = _rms(part.want - part.want.mean())
-    varies = part.want.size >= FEWEST_FOR_A_SPREAD and spread > step
+    spread = part.rms(part.squared_spread)
+    varies = part.size >= FEWEST_FOR_A_SPREAD and spread > step
     if (
         by_default
         and varies
@@ -140,12 +183,8 @@ def _flat(array: Array) -> Array:
     return np.concatenate([half.astype(np.float64).ravel() for half in halves])
 
 
-def _peak(values: Array) -> float:
-    return float(np.abs(values).max(initial=0))
-
-
-def _rms(values: Array) -> float:
-    return math.sqrt(np.square(values).mean())
+def _squared(values: Array) -> float:
+    return float(values @ values)
 
 
 def explain(output: Output, error: QuantizationError, tolerance: Tolerance) -> str:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import permutations
 
 import numpy as np
@@ -99,18 +99,24 @@ def steady_bias(errors: Array, codes: Array, grid: Grid) -> float:
 def nearest_layout(tensor: Array, own: Array) -> Array:
     """The tensor in the shape of `own`, with its axes in the order that is most like it."""
     tensor, squeezed = tensor.squeeze(), own.squeeze()
-    probes = np.random.default_rng(0).integers(own.size, size=PROBES)
     # In a tensor of mostly zeros, only the largest elements tell the layouts apart.
     extremes = np.argpartition(own, -min(PROBES, own.size), axis=None)[-PROBES:]
-    probes = np.concatenate([probes, extremes])
+    probes = np.concatenate([_random_places(own.size), extremes])
     wanted = own.reshape(-1)[probes].astype(np.int32)
     views = list(_layouts(tensor, squeezed.shape))
     distances = [np.abs(view.flat[probes] - wanted).sum() for view in views]
     near = [
         v for v, d in zip(views, distances, strict=True) if d <= min(distances) + len(probes) / 4
     ]
+    if len(near) == 1:
+        return near[0].reshape(own.shape)
     wide = own.astype(np.int32)
     return min((view.reshape(own.shape) for view in near), key=lambda v: np.abs(v - wide).sum())
+
+
+@lru_cache(256)
+def _random_places(size: int) -> Array:
+    return np.random.default_rng(0).integers(size, size=PROBES)
 
 
 def _layouts(tensor: Array, shape: tuple[int, ...]) -> Iterator[Array]:

@@ -8,6 +8,7 @@ from oprig.job.recipe import Vela
 from oprig.job.schema import Job
 from oprig.rules.verdict import Finding
 from oprig_workers.cases.case import Case
+from oprig_workers.compiling import vela
 from oprig_workers.compiling.backends import BACKENDS
 from oprig_workers.compiling.build import Compiled
 from oprig_workers.compiling.lowering import lower
@@ -18,7 +19,7 @@ from oprig_workers.messages.facts import Facts
 from oprig_workers.messages.failures import compiler_failures
 from oprig_workers.pipeline.bench import Bench
 from oprig_workers.pipeline.journal import Stages
-from oprig_workers.pipeline.keys import KINDS, key_of
+from oprig_workers.pipeline.keys import KINDS, Keys, keys_of
 from oprig_workers.pipeline.subject import Subject
 from oprig_workers.pte import reading
 from oprig_workers.pte.summary import summarize
@@ -36,11 +37,13 @@ INITIALIZED = (
 def compile_subject(job: Job, case: Case, bench: Bench, stage: Stages) -> Subject:
     with stage("reference"):
         model, first = ask_pytorch(job.plan, case, bench.limits)
-    key = key_of(job, case, [write.at for write in model.writes])
-    cached = bench.cache.get(key, KINDS) if job.cache else None
-    compiled = cached or _compile(job, case, model, stage)
+    keys = keys_of(job, case, [write.at for write in model.writes])
+    cached = bench.cache.get(keys.program, KINDS) if job.cache else None
+    compiled = cached or _from_sibling(job, keys, bench, stage) or _compile(job, case, model, stage)
     if not cached:
-        bench.cache.put(key, compiled, KINDS)
+        bench.cache.put(keys.program, compiled, KINDS)
+        if job.canonical_target.npu:
+            bench.cache.put(keys.before_vela, keys.program, ())
     build, rows = compiled.build, [row for row in compiled.written if row is not None]
     (bench.folder.artifacts / "program.pte").write_bytes(build.pte)
     with stage("load"):
@@ -83,6 +86,15 @@ def compile_subject(job: Job, case: Case, bench: Bench, stage: Stages) -> Subjec
         Vela.of(job) if job.canonical_target.npu else None,
         as_floats,
     )
+
+
+def _from_sibling(job: Job, keys: Keys, bench: Bench, stage: Stages) -> Compiled | None:
+    """ExecuTorch's work does not depend on the NPU's size or on Vela's settings."""
+    key = bench.cache.get(keys.before_vela, ()) if job.cache else None
+    if not (sibling := key and bench.cache.get(key, KINDS)):
+        return None
+    with stage("compile"), compiler_failures():
+        return Compiled(vela.again(sibling.build, job), sibling.written, sibling.forms)
 
 
 def _compile(job: Job, case: Case, model: Model, stage: Stages) -> Compiled:

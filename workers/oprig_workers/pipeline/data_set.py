@@ -1,13 +1,14 @@
 """The trials of a job's samples, added up. Only the worst is kept whole."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from heapq import nlargest
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
 
-from oprig.job.limits import Limits
 from oprig.job.schema import Job, Tolerance
 from oprig.protocol.result import Accuracy, SampleSummary
 from oprig.rules.verdict import Finding
@@ -16,7 +17,7 @@ from oprig_workers.cases.arrays import Array
 from oprig_workers.cases.case import Case
 from oprig_workers.judging import accuracy, quantization
 from oprig_workers.judging.accuracy import Guesses, Share
-from oprig_workers.judging.reference import Quantized, Reference
+from oprig_workers.judging.reference import Reference
 from oprig_workers.messages.facts import Facts
 from oprig_workers.messages.stop import Stop
 from oprig_workers.pipeline.verdicts import Trial
@@ -41,13 +42,14 @@ class _Badness(NamedTuple):
 class Tally:
     job: Job
     case: Case
-    limits: Limits = field(default_factory=Limits)
     worst: Trial | None = None
-    _worst_index: int = 0
-    _badness: list[_Badness] = field(default_factory=list)
+    _count: int = 0
+    _failed: int = 0
+    _ranked: list[tuple[_Badness, int]] = field(default_factory=list)
+    """The worst samples so far, each with its index. Of equals, the earlier comes first."""
     _agreement: Share = field(default_factory=Share)
     _right: dict[str, Share] = field(default_factory=lambda: {f: Share() for f in Guesses._fields})
-    _quantized: list[list[Quantized | None]] = field(default_factory=list)
+    _piles: dict[int, quantization.Pile] = field(default_factory=dict)
     _least_atols: dict[int, float | None] = field(default_factory=dict)
     """By output, the least `atol` that passes every sample."""
 
@@ -58,46 +60,40 @@ class Tally:
         return self.job.tolerance.model_copy(update=alone)
 
     @property
-    def leading_up(self) -> list[list[Array]]:
+    def leading_up(self) -> Sequence[list[Array]]:
         """The worst sample, after those whose state it takes over."""
-        end = self._worst_index + 1
+        end = self._ranked[0][1] + 1 if self._ranked else 1
         return self.case.each_sample[0 if self.job.is_ordered else end - 1 : end]
 
     def add(self, trial: Trial) -> None:
         if not self.job.samples:
             self.worst = trial
             return
-        index, classes = len(self._badness), self.case.classes
-        if index == 0:
-            self._check_size(trial)
+        index, classes = self._count, self.case.classes
         guesses, right = self._guess(trial), None if classes is None else classes[index, ...]
         self._agreement.add(guesses.float, guesses.device)
         for form, guessed in guesses._asdict().items():
             self._right[form].add(guessed, right)
         (own := Share()).add(guesses.device, right)
-        self._badness.append(_Badness(*_error(trial), own.total - own.equal))
-        if index == 0 or self._badness[index] > self._badness[self._worst_index]:
-            self.worst, self._worst_index = trial, index
-        self._quantized.append([reference.quantized for reference in trial.references])
+        badness = _Badness(*_error(trial), own.total - own.equal)
+        self._count, self._failed = index + 1, self._failed + badness.mismatches
+        self._ranked = nlargest(MOST_LISTED, [*self._ranked, (badness, index)], key=itemgetter(0))
+        if self._ranked[0][1] == index:
+            self.worst = trial
+        for number, reference in enumerate(trial.references):
+            if reference.quantized:
+                pile = self._piles.setdefault(number, quantization.Pile(reference.grid))
+                pile.add(reference.quantized)
         for output in trial.judgement.outputs:
             least, so_far = output.least_atol, self._least_atols.get(output.index, 0.0)
             self._least_atols[output.index] = (
                 None if least is None or so_far is None else max(least, so_far)
             )
 
-    def _check_size(self, first: Trial) -> None:
-        """The quantized model's outputs are kept for all samples, and then judged as one."""
-        each = sum(one.quantized.values.size for one in first.references if one.quantized)
-        count = len(self.case.samples)
-        if excess := self.limits.excess("max_io_elements", each * count):
-            most = self.limits.max_io_elements // each
-            sizes = f"{count:,} samples give {each:,} elements each"
-            raise Stop("invalid_job", f"{sizes}, which is {excess}; a job can take {most:,} such")
-
     def _guess(self, trial: Trial) -> Guesses:
         index = next((n for n, one in enumerate(trial.references) if not one.writes), 0)
         reference, classes = trial.references[index], self.case.classes
-        if classes is not None and not self._badness:
+        if classes is not None and not self._count:
             try:
                 accuracy.check_classes(_as_scores(trial.got[index], reference), classes)
             except accuracy.NotClasses as error:
@@ -125,14 +121,13 @@ class Tally:
         return self._for_all(self.worst, facts) if self.job.samples else facts
 
     def _for_all(self, worst: Trial, facts: Facts) -> Facts:
-        ranked = sorted(range(len(self._badness)), key=self._badness.__getitem__, reverse=True)
-        count, failed = len(ranked), sum(one.mismatches for one in self._badness)
+        ranked, count, failed = [index for _, index in self._ranked], self._count, self._failed
         shares = {form: share.value for form, share in self._right.items()}
         summary = SampleSummary(
             count=count,
             failed=failed,
             worst=ranked[0],
-            worst_samples=ranked[:MOST_LISTED],
+            worst_samples=ranked,
             agreement=self._agreement.value,
             accuracy=None if self.case.classes is None else Accuracy(**shares),
         )
@@ -148,12 +143,10 @@ class Tally:
             output.model_copy(update={"least_atol": self._least_atols[output.index]})
             for output in facts.outputs
         ]
-        for index, column in enumerate(zip(*self._quantized, strict=True)):
-            output, every = outputs[index], quantization.together(column)
-            if every and not (output.quantization and output.quantization.float_shape):
-                rounding = worst.roundings[index] if worst.roundings else 0.0
-                grid, tolerance = worst.references[index].grid, self.job.tolerance
-                error = quantization.quantization_error(every, grid, tolerance, rounding)
+        for index, pile in self._piles.items():
+            output, tolerance = outputs[index], self.job.tolerance
+            if pile.is_even:
+                error = pile.error(tolerance, worst.roundings[index] if worst.roundings else 0.0)
                 outputs[index] = output.model_copy(update={"quantization": error})
                 if error and not error.passed:
                     findings.append(

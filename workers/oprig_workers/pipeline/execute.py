@@ -43,7 +43,7 @@ def execute(job: Job, bench: Bench, journal: Journal) -> None:
         journal.add(choice.facts)
         if choice.executed not in ("firmware", "nothing"):
             journal.add(Facts(notes=list(subject.stand_ins)))
-        tally = Tally(job, case, bench.limits)
+        tally = Tally(job, case)
         if (worst := _run_and_judge(tally, subject, launch, choice, journal)) is None:
             return
         measured = worst.execution.measured

@@ -4,12 +4,13 @@ import hashlib
 import json
 from collections.abc import Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from oprig.errors import Location
 from oprig.job.arguments import Operand, TorchName
+from oprig.job.recipe import Vela
 from oprig.job.schema import Job
 from oprig.protocol.result import HostOp
 from oprig_workers.cases.case import Case
@@ -24,7 +25,7 @@ from oprig_workers.pytorch.oracle import Calibrated
 NO_BEARING = {
     *("name", "labels", "priority", "timeout_s", "cache", "xfail"),
     *("runner", "cross_check", "measure_cycles", "tolerance", "expect"),
-    *("measure_noise", "explain", "keep_values", "layers"),
+    *("measure_noise", "explain", "keep_values", "layers", "diagnose"),
 }
 # These count by the tensors that they give, and only as far as those reach the program.
 TENSORS = {
@@ -34,15 +35,23 @@ TENSORS = {
     "seed": True,
     "quantize": {"calibration"},
 }
+FOR_VELA = ("target", "board", "options")
 KINDS = (
     *(Compiled, Build, IntegerEnds, Source, HostOp),
     *(Calibrated, Form, Graph, Node, Constant, Use, TorchName),
 )
 
 
-def key_of(job: Job, case: Case, writes: Sequence[Location]) -> str:
+class Keys(NamedTuple):
+    program: str
     """The same for two jobs that compile to one program, whatever they then run it on."""
-    left_out: Any = dict.fromkeys(NO_BEARING, True) | TENSORS
+    before_vela: str
+    """The same for two that differ only in the NPU's size, or in Vela's settings."""
+
+
+def keys_of(job: Job, case: Case, writes: Sequence[Location]) -> Keys:
+    target = job.canonical_target
+    left_out: Any = dict.fromkeys([*NO_BEARING, *(FOR_VELA if target.npu else ())], True) | TENSORS
     operands = [
         (o.location, o.tensor.dimensions, o.tensor.element_type, o.tensor.layout, o.tensor.role)
         for o in job.plan.operands
@@ -51,11 +60,22 @@ def key_of(job: Job, case: Case, writes: Sequence[Location]) -> str:
     settings = job.model_dump(mode="json", exclude=left_out)
     # PyTorch's sums depend on the processor's vector width.
     width = torch.backends.cpu.get_cpu_capability()
-    described = [settings, operands, calls, list(case.constants), writes, width]
+    described = [
+        target.npu and target.npu.name,
+        settings,
+        operands,
+        calls,
+        list(case.constants),
+        writes,
+        width,
+    ]
     digest = hashlib.sha256(json.dumps(described, sort_keys=True).encode())
-    for array in chain(case.constants.values(), *(case.calibration if job.quantization else ())):
+    calibration = chain.from_iterable(case.calibration if job.quantization else ())
+    for array in chain(case.constants.values(), calibration):
         digest.update(array.tobytes())
-    return digest.hexdigest()
+    before_vela = digest.hexdigest()
+    digest.update(Vela.of(job).model_dump_json().encode() if target.npu else b".")
+    return Keys(digest.hexdigest(), before_vela)
 
 
 def _shown(value: Any) -> Any:

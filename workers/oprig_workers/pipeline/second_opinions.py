@@ -1,6 +1,6 @@
 """More about a verdict that is already known. Nothing here can change it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -28,7 +28,7 @@ SUSPECTS = {
 
 
 def wanted(
-    trial: Trial, subject: Subject, choice: Choice, samples: list[list[Array]]
+    trial: Trial, subject: Subject, choice: Choice, samples: Sequence[list[Array]]
 ) -> list[Callable[[], Facts]]:
     job, wrong = trial.launch.job, trial.judgement.mismatches
     after_vela = choice.executed in SUSPECTS and subject.sources and not trial.judgement.rewritten
@@ -52,7 +52,7 @@ def weigh_noise(trial: Trial) -> Facts:
     return Facts(outputs=outputs, notes=[note])
 
 
-def locate(trial: Trial, subject: Subject, samples: list[list[Array]]) -> Facts:
+def locate(trial: Trial, subject: Subject, samples: Sequence[list[Array]]) -> Facts:
     assert subject.locate is not None
     own = [replace(reference, expected=None) for reference in trial.references]
     differs = trial.judgement.mismatches and judge(trial.got, own, Tolerance()).mismatches

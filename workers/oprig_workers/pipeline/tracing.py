@@ -58,4 +58,4 @@ class Tracer:
 
         for values in inputs:
             self._trace.add([FROM_THE_CPU], Seen(values, computed=False))
-        return tosa.run(graph, inputs, watch=watch)
+        return tosa.run(load_tosa(graph), inputs, watch=watch)

@@ -87,7 +87,7 @@ class Judge:
         got = _kept(got, counts)
         references = expecting(_kept(every, counts), self._expected)
         judgement, roundings = judge(got, references, tolerance), list[float]()
-        if judgement.findings and len(got) == len(references):
+        if len(got) == len(references) and _floats_may_explain(judgement, references):
             roundings = _kept(oracle.cancelling(), counts)
             judgement = judge(got, references, tolerance, roundings)
 
@@ -140,6 +140,12 @@ class Judge:
             return self._subject.among(execution.outputs)
 
         return rounding.of_program(run, launch.inputs, got)
+
+
+def _floats_may_explain(judgement: Judgement, references: Sequence[Reference]) -> bool:
+    """On a grid, a mismatch on the device owes nothing to the rounding of floats."""
+    on_grids = all(reference.grid for reference in references) and not judgement.rewritten
+    return any(not on_grids or finding.cause != "mismatch" for finding in judgement.findings)
 
 
 def keep_arrays(trial: Trial, subject: Subject) -> None:

@@ -14,12 +14,14 @@ import numpy as np
 import torch
 from executorch.exir import schema
 
+from oprig_simulators import Fault
 from oprig_workers.internals import private
 from oprig_workers.pte import runtime
 from oprig_workers.pte.shadow import Action, Shadow
 from oprig_workers.pte.slot import Slot, capacity_of
 
 ALIGNMENT = 16
+MOST_KEPT_BYTES = 2**16
 PLAIN = {bool: schema.Bool, int: schema.Int, float: schema.Double, str: schema.String}
 INDICES = ("index", "indices", "repeats")
 # PyTorch calls these pointwise, but an element of theirs comes from only one of the operands.
@@ -90,13 +92,23 @@ def _prepare(kernel: str, arguments: Sequence[Any]) -> Callable[[], Any]:
     pte = _one_instruction(kernel, indices, values.table, [whole], outputs, arena.size)
 
     def perform() -> Any:
-        contents, *rest = runtime.load(pte, "forward")([torch.from_numpy(arena.gather())])
+        load = _load_small if arena.size <= MOST_KEPT_BYTES and not resized else runtime.load
+        try:
+            contents, *rest = load(pte, "forward")([torch.from_numpy(arena.gather())])
+        except Fault:
+            # A method that has failed stays in the middle of its run.
+            _load_small.cache_clear()
+            raise
         arena.scatter(contents.numpy())
         for slot, tensor in zip(resized, rest, strict=False):
             slot.resize(tensor.shape)
         return rest[-1] if plain else None
 
     return perform
+
+
+# Each sample makes the same calls. The whole arena is a call's input, so none sees an earlier one.
+_load_small = functools.lru_cache(64)(runtime.load)
 
 
 def _slots_in(arguments: Sequence[Any]) -> Iterator[Slot]:

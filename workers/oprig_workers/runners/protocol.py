@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 from oprig.job.schema import Job
 from oprig.job.targets import Executed, Family
@@ -26,6 +26,8 @@ class Launch:
     """A file that is left here becomes an artifact."""
     deadline: float
     """When the job's time is up, on the clock of `time.monotonic`."""
+    kept: dict[Any, Any] = field(default_factory=dict)
+    """The same for all of a job's samples, so a runner can keep here what it has worked out."""
 
     @property
     def wants_cycles(self) -> bool:

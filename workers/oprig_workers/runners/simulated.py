@@ -1,7 +1,7 @@
 """The runners that walk a program on the host, and give its delegates to a simulator."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from oprig.job.targets import Executed, Family, served_by
 from oprig_simulators import SimulatorError, Unsupported, ethosu, tosa, tosa_reference
@@ -44,8 +44,6 @@ class Simulated:
 class _Simulators:
     runner: Simulated
     launch: Launch
-    sessions: dict[Delegate, ethosu.Session] = field(default_factory=dict)
-    """Each keeps the plan of its command stream from one sample to the next."""
 
     def count_inputs(self, delegate: Delegate) -> int:
         graph = self._graph_of(delegate)
@@ -58,11 +56,13 @@ class _Simulators:
             run_ethos_u(self._session(delegate), arguments)
 
     def _session(self, delegate: Delegate) -> ethosu.Session:
-        if delegate not in self.sessions:
+        """It keeps the plan of its command stream from one sample to the next, and no state."""
+        sessions: dict[Delegate, ethosu.Session] = self.launch.kept.setdefault(ethosu.Session, {})
+        if delegate not in sessions:
             assert self.launch.memory is not None
             size = self.launch.memory.fast_scratch
-            self.sessions[delegate] = ethosu.Session(delegate.blob, fast_scratch_size=size)
-        return self.sessions[delegate]
+            sessions[delegate] = ethosu.Session(delegate.blob, fast_scratch_size=size)
+        return sessions[delegate]
 
     def _graph_of(self, delegate: Delegate) -> bytes | None:
         if delegate.backend == "TOSABackend":
@@ -74,8 +74,12 @@ class _Simulators:
         raise Unsupported(f"a delegate of {delegate.backend}")
 
 
-NUMPY = Simulated(served_by("numpy"), tosa.run, before_back_end=False)
-TOSA = Simulated(served_by("tosa"), tosa.run, before_back_end=True)
+def _run_loaded(blob: bytes, inputs: Sequence[Array]) -> list[Array]:
+    return tosa.run(load_tosa(blob), inputs)
+
+
+NUMPY = Simulated(served_by("numpy"), _run_loaded, before_back_end=False)
+TOSA = Simulated(served_by("tosa"), _run_loaded, before_back_end=True)
 TOSA_REFERENCE = Simulated(served_by("tosa-reference"), tosa_reference.run, before_back_end=True)
 
 
