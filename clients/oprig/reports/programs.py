@@ -59,6 +59,8 @@ def _totals(memory: MemoryUse) -> dict[MemoryKind, str]:
 def _is_for_a_board(job: JobRecord) -> bool:
     """A suite of ops would drown in these lines."""
     fields, quantize = job.job, job.job.get("quantize")
-    asked = fields.get("board") or BUDGETS & fields.get("expect", {}).keys()
+    # A stored job may be damaged.
+    expect = fields.get("expect")
+    asked = fields.get("board") or (isinstance(expect, dict) and BUDGETS & expect.keys())
     integers = isinstance(quantize, dict) and quantize.get("io") == "quantized"
     return bool(asked or integers or fields.get("program") or job.cause == "budget")
