@@ -26,7 +26,7 @@ def receipt_for(key: str | None, caller: str, route: str, body: bytes) -> Receip
 
 def read_job(body: bytes, limits: Limits, blobs: Blobs, require: Require) -> NewJob:
     fields = read_json(body, limits)
-    job = limits.parse_job(ProgramFiles(blobs).complete(fields))
+    job = limits.parse_job(ProgramFiles(blobs, require).complete(fields))
     _check(job, blobs, require)
     return NewJob.of(job)
 
@@ -35,7 +35,7 @@ def read_run(
     body: bytes, limits: Limits, blobs: Blobs, require: Require
 ) -> tuple[Run, list[NewJob]]:
     run = Run.parse(read_json(body, limits))
-    run, new = ProgramFiles(blobs).complete_run(run), []
+    run, new = ProgramFiles(blobs, require).complete_run(run), []
     for index, job in run.expand(limits):
         try:
             _check(job, blobs, require)

@@ -3,7 +3,7 @@
 import mmap
 import re
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, cast
 
 from oprig.capture.headers import Header, read_header
@@ -13,8 +13,8 @@ from oprig_service.store.blobs import Blobs
 
 
 class ProgramFiles:
-    def __init__(self, blobs: Blobs) -> None:
-        self._blobs = blobs
+    def __init__(self, blobs: Blobs, require: Callable[[str], None]) -> None:
+        self._blobs, self._require = blobs, require
         self._headers: dict[str, Header] = {}
 
     def complete(self, fields: Any) -> Any:
@@ -38,6 +38,7 @@ class ProgramFiles:
         digest = program.get("blob") if isinstance(program, dict) else None
         if not (program and isinstance(digest, str) and re.fullmatch("[0-9a-f]{64}", digest)):
             return {}
+        self._require("program")
         placed = fields.get("target") or fields.get("board")
         try:
             header = self._header(digest)

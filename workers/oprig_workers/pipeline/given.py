@@ -1,6 +1,7 @@
 """What the front ends for a `.pte` and a `.tflite` share: fitting tensors to a given program."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from oprig_workers.programs import ends
 from oprig_workers.programs.program import Port, Program
 
 AS_COMPILED = "the program was compiled this way"
+FORGOTTEN = "the job gives outputs but no inputs, so those were random"
 RANDOM = "The job gives no inputs, so they are random, from the seed {}."
 
 
@@ -33,12 +35,13 @@ def case_for(
         _check_sizes(program, bench.limits)
         if ports and not job.inputs:
             notes = [] if job.samples else [RANDOM.format(job.seed)]
-            job = _with_inputs(job, list(map(ends.random_input, ports, reach)))
+            job = _with_inputs(job, map(ends.random_input, ports, reach))
     case = prepare(job, bench, stage)
     if misfit := ends.misfit(ports, case.inputs):
         raise Stop("invalid_job", misfit)
     fed = [operand.tensor for operand in job.plan.operands if not operand.tensor.constant]
-    return case, Facts(notes=[*notes, *ends.conversions(ports, fed)])
+    facts = Facts(notes=[*notes, *ends.conversions(ports, fed)])
+    return case, (facts + Facts(located=FORGOTTEN) if notes and case.expected else facts)
 
 
 def _check_sizes(program: Program, limits: Limits) -> None:
@@ -48,17 +51,20 @@ def _check_sizes(program: Program, limits: Limits) -> None:
             raise Stop("invalid_job", f"the program has {excess}")
 
 
-def _with_inputs(job: Job, inputs: Sequence[Tensor]) -> Job:
-    fields = [tensor.to_json() for tensor in inputs]
-    for own, stacked in zip(fields, job.samples.inputs if job.samples else (), strict=False):
-        if stacked.element_type != own["dtype"]:
-            shape = own["shape"]
-            own.clear()
-            own |= {"shape": shape, "dtype": stacked.element_type, "fill": 0}
+def _with_inputs(job: Job, inputs: Iterable[Tensor]) -> Job:
+    stacks = iter(job.samples.inputs if job.samples else ())
     try:
+        fields = [_like(tensor, next(stacks, None)) for tensor in inputs]
         return Job.parse(job.to_json() | {"inputs": fields})
     except InvalidRequest as error:
-        raise Stop("invalid_job", f"the samples do not fit the program: {error}") from None
+        raise Stop("invalid_job", f"the job's tensors do not fit the program: {error}") from None
+
+
+def _like(tensor: Tensor, stacked: Tensor | None) -> dict[str, Any]:
+    """Samples stand for the input, and may be floats where it is not."""
+    if stacked is None:
+        return tensor.to_json()
+    return {"shape": tensor.dimensions, "dtype": stacked.element_type, "fill": 0}
 
 
 def reference_for(job: Job, port: Port, grid: Grid | None, expected: Array | None) -> Reference:
