@@ -19,6 +19,6 @@ RUN apt-get update \
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 RUN pip install torch==2.13.0 --index-url "$TORCH_INDEX"
 COPY . /source
-RUN pip install '/source[worker,vgf,pinned]'
+RUN pip install '/source[worker,vgf,tflite,pinned]'
 USER oprig
 CMD ["oprig", "worker"]
