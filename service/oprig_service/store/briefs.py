@@ -38,7 +38,6 @@ class Brief(Answer):
     target: str
     scheme: str
     toolchain: str = ""
-    board: str | None = None
     state: State
     created_at: datetime
     run: Origin | None
@@ -117,7 +116,6 @@ def _brief(row: Row[Any], run: Origin | None, *, whole: bool) -> Brief:
             "message": result.message,
             "executed": result.executed,
             "compared": is_checked(result),
-            "board": result.memory and result.memory.board,
             "known_fault": result.known_fault and result.known_fault.name,
             "delegates": result.delegation and result.delegation.count,
             "host_ops": list(host_ops(row.target, result)),

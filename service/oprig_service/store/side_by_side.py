@@ -8,6 +8,7 @@ from sqlalchemy import Connection, select
 from oprig.job.fields import Answer
 from oprig.protocol.result import Result
 from oprig_service.store.briefs import Brief, briefs_of
+from oprig_service.store.documents import read_document
 from oprig_service.store.history import EDITS, Entry, Line, choose_branch, entries
 from oprig_service.store.tables import jobs, key_of
 
@@ -17,6 +18,7 @@ MOST_SHEETS = 24
 
 class Sheet(Answer):
     job: Brief
+    board: str | None
     result: Result | None
     trial: bool
 
@@ -37,20 +39,23 @@ def side_by_side(sql: Connection, name: str, run_id: str | None, branch: str | N
         found = list(islice(entries(sql, having | {"run_id": run_id}, None), MOST_JOBS))
     else:
         found = list(islice(_on_branch(sql, having, branch), MOST_JOBS))
-    briefs = briefs_of(sql, [entry.serial for entry in found], whole=True)
+    serials = [entry.serial for entry in found]
+    briefs, boards = briefs_of(sql, serials), _boards(sql, serials)
+    kinds = {n: (b.target, b.scheme, boards.get(n, ""), b.toolchain) for n, b in briefs.items()}
     owners: dict[object, object] = {}
     kept = []
     # A trial takes only a place that no other job has.
     for entry in sorted(found, key=lambda entry: entry.trial):
         owner = entry.run_id or entry.serial
-        if owners.setdefault(_kind(briefs[entry.serial]), owner) == owner:
+        if owners.setdefault(kinds[entry.serial], owner) == owner:
             kept.append(entry)
-    kept.sort(key=lambda entry: (str(_kind(briefs[entry.serial])).lower(), entry.serial))
-    shown = kept[:MOST_SHEETS]
-    query = select(jobs.c.serial, jobs.c.result).where(jobs.c.serial.in_([e.serial for e in shown]))
+    kept.sort(key=lambda entry: (str(kinds[entry.serial]).lower(), entry.serial))
+    shown = {entry.serial: entry.trial for entry in kept[:MOST_SHEETS]}
+    query = select(jobs.c.serial, jobs.c.result).where(jobs.c.serial.in_(shown))
     results = {n: Result.model_validate_json(text) for n, text in sql.execute(query) if text}
     sheets = [
-        Sheet(job=briefs[e.serial], result=results.get(e.serial), trial=e.trial) for e in shown
+        Sheet(job=briefs[n], board=boards.get(n), result=results.get(n), trial=trial)
+        for n, trial in shown.items()
     ]
     return SideBySide(branch=branch, branches=branches, sheets=sheets, more=len(kept) - len(shown))
 
@@ -61,5 +66,13 @@ def _on_branch(sql: Connection, having: dict[str, str], branch: str) -> Iterator
     return (one for one in entries(sql, having, None) if line.holds(one) or EDITS in one.labels)
 
 
-def _kind(job: Brief) -> tuple[str, ...]:
-    return job.target, job.scheme, job.board or "", job.toolchain
+def _boards(sql: Connection, serials: list[int]) -> dict[int, str]:
+    """From the jobs, since the result of one that did not compile names no board."""
+    c = jobs.c
+    query = select(c.serial, c.job).where(c.serial.in_(serials), c.job.contains('"board":'))
+    given = {serial: read_document(job).get("board") for serial, job in sql.execute(query)}
+    return {
+        serial: board.get("name", "its own board") if isinstance(board, dict) else board
+        for serial, board in given.items()
+        if board
+    }

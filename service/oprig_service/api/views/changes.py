@@ -53,7 +53,7 @@ def _changes(record: JobRecord, result: Result) -> Iterator[tuple[Kind, Fields]]
     job, faults = record.job, faults_of(record) if result.verdict == "fail" else set()
     if result.way_out:
         yield "way_out", result.way_out.fields
-    if "quantization" in faults and record.scheme == "int8" and result.recipe:
+    elif "quantization" in faults and record.scheme == "int8" and result.recipe:
         yield "finer", {"quantize": {"scheme": "16a8w"}}
     if "delegation" in faults:
         yield "delegates", {"expect": {"delegates": "any"}}

@@ -5,11 +5,11 @@ import { h } from "../dom.js";
 import { COSTS } from "../figures.js";
 import { between, count, seconds } from "../format.js";
 import { ESTIMATES } from "../verdicts.js";
-import { card, facts, prose, row, table, time } from "../widgets.js";
+import { card, code, facts, prose, row, table, time } from "../widgets.js";
 
 const LOG_BYTES = 64 * 1024;
 
-export function hostOps({ target, result: { delegation } }) {
+export function hostOps({ target, result: { delegation, program } }) {
   if (!delegation || target === "portable") return null;
   const alike = Map.groupBy(delegation.host_ops, ({ op, reason }) => `${op} ${reason}`);
   const rows = [...alike].map(([key, ops]) =>
@@ -17,7 +17,9 @@ export function hostOps({ target, result: { delegation } }) {
   const delegates = `The program has ${count(delegation.count, "delegate")}.`;
   return card("Left on the CPU",
     h("p", rows.length ? delegates : `Nothing, apart from any quantizing. ${delegates}`),
-    rows.length > 0 && table(["Op", "Why"], rows));
+    rows.length > 0 && table(["Op", "Why"], rows),
+    program?.kernels.length > 0 &&
+      [h("h3", "The kernels that the firmware must link"), code(program.kernels.join(","), "short")]);
 }
 
 export function figures({ performance }) {

@@ -5,7 +5,7 @@ import { h } from "../dom.js";
 import { to } from "../links.js";
 import { button, card, code, prose, tabs } from "../widgets.js";
 
-const FORMS = { yaml: "Suite file", json: "JSON", python: "oprig.check" };
+const FORMS = { yaml: "A suite file", json: "JSON", python: "oprig.check" };
 const CHANGES = {
   finer: "Try 16-bit activations. This has not been run.",
   delegates: "If those ops may stay on the CPU:",
@@ -50,19 +50,19 @@ export function nextSteps(visit, view) {
     doctor: () => [code("oprig doctor", "short"), h("p", h("a", { href: to.workers() }, "See the workers"))],
   };
   const offered = Object.keys(changes).filter((kind) => CHANGES[kind]);
+  const overAllSamples = result?.samples && result.cause === "quantization";
   const steps = [
     words && [h("p", prose(words)), ways[way]()],
-    explainable && [
+    explainable && !overAllSamples && [
       h("p", "Cut it down to the smallest job that fails, and write a bug report that needs no oprig:"),
       command(`shrink ${record.id} --out small.json`),
       command(`repro ${record.id} --out report`),
     ],
     result?.cause === "compile" && !explainable && [h("p", "The log below has what the compiler said.")],
+    offered.length > 0 && h("div.line", h("h3", "Changes to the job, for"), forms(visit)),
     ...offered.map((kind) => [h("p", CHANGES[kind]), change(visit, view, kind)]),
   ].filter(Boolean);
-  return steps.length > 0 && card("What to do next",
-    offered.length > 0 && forms(visit),
-    h("ul.steps", steps.map((step) => h("li", step))));
+  return steps.length > 0 && card("What to do next", h("ul.steps", steps.map((step) => h("li", step))));
 }
 
 const quoted = (word) => (/^[\w:/.@-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);

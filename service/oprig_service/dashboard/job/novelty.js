@@ -24,12 +24,15 @@ export function novelty(job, { past, growth }) {
       h("a", { href: to.case(job, past.trial ? {} : past) }, "This case over time")));
 }
 
-function answer(job, { trial, branch, earlier: all }) {
+function answer(job, { trial, branch, earlier: all, on_main: onMain }) {
   if (trial) return "This job is a trial, and no part of its case's history.";
   const where = branch === NO_BRANCH ? "" : ` on ${branch}`;
   // An error is no result, so it makes nothing new.
   const earlier = all.filter(({ verdict }) => verdict !== "error" || job.verdict === "error");
-  if (!earlier.length) return `This is the first result of this case${where}.`;
+  if (!earlier.length) {
+    const verdict = onMain && h("strong", outcome(onMain) === outcome(job) ? "No. " : "Yes. ");
+    return [verdict, `This is the first result of this case${where}.`];
+  }
   const differing = earlier.findIndex((other) => outcome(other) !== outcome(job));
   const [last] = earlier;
   const when = [time(last.created_at), where];

@@ -63,8 +63,8 @@ export default (visit) => ({
 
 function comparison(sheets) {
   const several = new Set(sheets.map(({ job }) => job.toolchain)).size > 1;
-  const headings = sheets.map(({ job, trial }) =>
-    [targetHeading(job, several), h("small", [job.board, trial && "a trial"].filter(Boolean).join(", "))]);
+  const headings = sheets.map(({ job, board, trial }) =>
+    [targetHeading(job, several), h("small", [board, trial && "a trial"].filter(Boolean).join(", "))]);
   const line = (title, cellOf) => {
     const cells = sheets.map(({ job, result }) => cellOf(job, result ?? NO_RESULT));
     return cells.some(Boolean) &&
