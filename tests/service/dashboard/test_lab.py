@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from oprig import Client
 from oprig.reports.links import run_link
-from tests.browsing import PHONE, fits_a_phone, watched_page
+from tests.browsing import PHONE, watched_page
 from tests.jobs import COSH, normal
 from tests.service.dashboard.stories import RIGHT, WRONG
 from tests.service.manual import block
@@ -125,10 +125,7 @@ def test_a_lab_on_redis_and_postgresql_behind_the_manuals_nginx(browser, lab, po
         expect(page.locator(".list .badge")).to_have_text("pass, unchecked")
 
         page.get_by_role("link", name="Workers").click()
-        lacking = page.get_by_text("there is no board here")
-        assert fits_a_phone(page)
-        lacking.scroll_into_view_if_needed()
-        assert page.locator(".scroller").evaluate("(e) => e.scrollWidth <= e.clientWidth")
+        expect(page.locator(".offers")).to_contain_text("there is no board here")
         api.kill()
         expect(page.get_by_role("alert")).to_contain_text("unreachable")
         api.start()

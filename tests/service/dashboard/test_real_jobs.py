@@ -119,6 +119,10 @@ def test_a_lone_job_is_listed_with_its_workers_and_can_be_edited(page, service):
     service.client.run(WRONG_FILL | {"name": "lone", "labels": {"branch": "lone"}})
     page.goto(f"{service.url}/#/workers")
     expect(page.locator(".offers").first).to_contain_text("simulated NPU")
+    assert fits_a_phone(page)
+    assert page.locator(".scroller").evaluate_all(
+        "(all) => all.every((e) => e.scrollWidth <= e.clientWidth)"
+    )
     page.goto(f"{service.url}/#/jobs?branch=lone&verdict=fail")
     page.get_by_role("link", name="lone", exact=True).click()
     page.get_by_role("link", name="Python", exact=True).click()

@@ -28,8 +28,12 @@ export const toolchainChoices = ({ toolchains }) =>
   toolchains.map((name) => [name === "default" ? "" : name, name]);
 
 export function runnerChoices(offered, fields) {
-  const runners = (targetOf(offered, fields)?.runners ?? [])
-    .filter(({ name, available }) => available || name === fields.runner || !name.includes("."))
+  const target = targetOf(offered, fields);
+  // A file has no TOSA graph from before Vela, and the FVP's firmware runs only ExecuTorch.
+  const takesFile = ({ name, executes }) =>
+    (executes !== "tosa" || target.name === "tosa") && !(name === "fvp" && fields.program.includes("tflite"));
+  const runners = (target?.runners ?? [])
+    .filter((runner) => !fields.program || takesFile(runner))
     .map(({ name, available }) => [name, available ? name : `${name} (no worker has it)`]);
   return [["", "The most faithful"], ...runners];
 }

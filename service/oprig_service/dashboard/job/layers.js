@@ -21,7 +21,8 @@ export function layers({ record: { id, result: { layers: all } }, changes }) {
       h("a.button", { href: to.form({ from: id, change: "layers" }) }, "Run it with its layers"),
       h("span.quiet", "A job lists them on a pass only if it asks for that.")));
   }
-  if (!all.length) return null;
+  // A single layer is the job itself.
+  if (all.length < 2) return null;
   const first = all.findIndex((layer) => layer.passed === false);
   const slowest = Math.max(1, ...all.map(({ cycles }) => cycles));
   const verdict = ({ passed }, index) => {

@@ -38,5 +38,5 @@ function gauge(use) {
     svg("rect", { class: kind, x: from / whole, width: (end - from) / whole, height: 1 });
   const box = { viewBox: "0 0 1 1", preserveAspectRatio: "none" };
   return svg("svg.progress", { ...box, role: "img", "aria-label": `${use.title}: ${usage(use)}` },
-    bar("queued", 0, whole), bar("within", 0, use.used), use.over && bar("fail", use.size, whole));
+    bar("queued", 0, whole), bar("within", 0, Math.max(use.used, whole / 100)), use.over && bar("fail", use.size, whole));
 }

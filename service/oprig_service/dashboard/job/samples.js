@@ -4,7 +4,7 @@ import { h } from "../dom.js";
 import { percent, whole } from "../format.js";
 import { card, tile } from "../widgets.js";
 
-export const FORMS = { float: "Accuracy in floats", quantized: "Quantized", device: "On the device" };
+const FORMS = { float: "Accuracy in floats", quantized: "Quantized", device: "On the device" };
 
 export function samples({ samples: summary, compared }) {
   if (!summary) return null;

@@ -65,7 +65,7 @@ export default function formPage(visit) {
     visit.draw();
     const { sha256 } = await upload("views/programs", file).finally(() => (uploading = null));
     const { board, toolchain } = fields;
-    const program = JSON.stringify({ blob: sha256 });
+    const program = JSON.stringify({ blob: sha256, format: file.name.match(SUFFIX)[1].toLowerCase() });
     change({ ...BLANK, board, toolchain, program, name: file.name.replace(SUFFIX, ""), more: '{"layers": true}' });
   })();
 
@@ -132,7 +132,7 @@ export default function formPage(visit) {
         h("div.pair",
           field("board", "Board", "", choice(boardChoices(offered))),
           field("target", "Target", "", choice(targetChoices(offered, fields))),
-          !fields.program && field("quantize", "Quantize", "", choice(SCHEMES)),
+          (!fields.program || fields.quantize !== "") && field("quantize", "Quantize", "", choice(SCHEMES)),
           field("runner", "Runner", "", choice(runnerChoices(offered, fields))),
           (offered.toolchains.length > 1 || fields.toolchain !== "") &&
             field("toolchain", "Toolchain", "", choice(toolchainChoices(offered)))),

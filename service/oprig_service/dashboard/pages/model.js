@@ -5,10 +5,11 @@ import { h } from "../dom.js";
 import { count, error, number, percent, whole } from "../format.js";
 import { decibels } from "../job/layers.js";
 import { MEMORIES, usage, uses } from "../job/memory.js";
-import { FORMS } from "../job/samples.js";
 import { to } from "../links.js";
 import { ESTIMATES, executedBy, isFinished, jobBadge, kindOf } from "../verdicts.js";
 import { branchFilter, empty, heading, prose, runLink, table, targetHeading, time } from "../widgets.js";
+
+const ACCURACIES = { float: "in floats", quantized: "quantized", device: "on the device" };
 
 const given = (value, write) => (value ?? null) !== null && write(value);
 const wrong = (words) => h("strong.wrong", words);
@@ -24,8 +25,8 @@ const FIGURES = [
     const worst = all.find(({ passed }) => !passed) ?? all.toSorted((a, b) => b.frobenius - a.frobenius)[0];
     return worst && (worst.passed ? number(worst.frobenius) : wrong(number(worst.frobenius)));
   }],
-  ...Object.entries(FORMS).map(([form, title]) =>
-    [title, (_, { samples }) => given(samples?.accuracy?.[form], percent)]),
+  ...Object.entries(ACCURACIES).map(([form, words]) =>
+    [`Accuracy ${words}`, (_, { samples }) => given(samples?.accuracy?.[form], percent)]),
   ["Failed samples", (job, { samples }) => samples && job.compared && `${whole(samples.failed)} of ${whole(samples.count)}`],
   ["Cycles", ({ cycles }) => cycles && [whole(cycles.value), " ", h("span.tag", { class: cycles.source }, cycles.source)]],
   ...Object.entries(MEMORIES).map(([kind, title]) => [title, (_, { memory }) => {
@@ -71,7 +72,9 @@ function comparison(sheets) {
       h("tr", h("th", { scope: "row" }, title), cells.map((cell) => h("td", [cell || "–"])));
   };
   const verdict = (job) => h("a.cell", { href: to.job(job.id), class: kindOf(job) }, jobBadge(job));
-  const names = new Set(sheets.flatMap(({ result }) => result?.layers.map(({ name }) => name) ?? []));
+  // Schemes fuse different layers, and the longest list has most of them in order.
+  const lists = sheets.map(({ result }) => result?.layers ?? []).sort((a, b) => b.length - a.length);
+  const names = new Set(lists.flat().map(({ name }) => name));
   const layer = (name) => line(h("code", name), (_, { layers }) => {
     const own = layers.filter((one) => one.name === name);
     const shown = own.find(({ passed }) => passed === false) ?? own.at(-1);
