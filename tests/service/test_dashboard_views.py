@@ -1,19 +1,26 @@
 """What the dashboard says must agree with the judge, and with the comparison that CI uses."""
 
 import itertools
+import json
 import uuid
+from contextlib import closing
 
 import httpx
 import numpy as np
 import pytest
+from alembic import command
+from alembic.config import Config
+from sqlalchemy import column, create_engine, insert, table
 
 from oprig.protocol.result import Result
 from oprig.rules.bounds import Bounds
 from oprig_pytest.summary import links
 from oprig_service.plots import summarize
+from oprig_service.store import database, tables
+from oprig_service.store.matrix import support_matrix
 from oprig_service.support import support_shown
 from oprig_workers.judging.compare import compare, difference
-from tests.jobs import FILL
+from tests.jobs import COSH, FILL
 
 WRONG = FILL | {"expect": {"outputs": [{"data": [3, 4]}]}}
 
@@ -69,6 +76,39 @@ def test_an_op_is_right_only_where_that_was_checked(change, support):
     assert support_shown({}, "ethos-u", Result.model_validate(RIGHT | change)) == support
 
 
+def test_the_first_releases_jobs_fill_the_matrix(database_url):
+    url, config = database.database_url(database_url, None), Config()
+    config.set_main_option("script_location", "oprig_service:store/migrations")
+    texts = ("name_key", "family", "need", "lane")
+    common = dict.fromkeys(texts, "") | {"rank": 0, "turn": 0, "created_at": "2026-01-01 00:00:00"}
+    common |= {"op": "cosh", "target": "ethos-u55-128", "scheme": "int8", "state": "done"}
+    common |= {"need": "ethos-u  numpy", "result": json.dumps(RIGHT)}
+    rows = [
+        common
+        | {"serial": n, "id": f"job-{n}", "name": name, "name_key": name, "support": support}
+        | {"job": json.dumps(COSH | fields)}
+        for n, (name, support, fields) in enumerate(
+            [
+                ("mended", "wrong", {}),
+                ("mended", "right", {}),
+                ("another call", "cpu", {"seed": 1}),
+                ("no longer valid", "wrong", {"seed": -1}),
+            ]
+        )
+    ]
+    engine = create_engine(url)
+    with engine.begin() as sql:
+        config.attributes["connection"] = sql
+        command.upgrade(config, "1")
+        sql.execute(insert(table("jobs", *map(column, rows[0]))), rows)
+    engine.dispose()
+    with closing(database.Database(url)) as store, store.write() as sql:
+        ((cell,),) = (row.cells for row in support_matrix(sql, None).rows)
+        assert (cell.job.id, cell.calls) == ("job-2", {"cpu": 1, "right": 1})
+        sql.execute(tables.jobs.delete())
+        assert support_matrix(sql, None).rows == []
+
+
 def test_the_grid_finds_the_changes_that_ci_finds(service):
     kinds = [FILL, WRONG, WRONG | {"xfail": "known"}, FILL | {"xfail": "stale"}]
     kinds += [FILL | {"xfail": {"strict": False}}, FILL | {"expect": {"executed": "firmware"}}]
@@ -86,7 +126,7 @@ def test_the_grid_finds_the_changes_that_ci_finds(service):
     assert any(change.new_faults for change in ci.new_failures)
     for change, listed in lists.items():
         assert listed
-        shown = {cell["job"]["id"] for cell in cells if cell["change"] == change}
+        shown = {cell["job"]["id"] for cell in cells if change in cell["topics"]}
         assert shown == {each.job_id for each in listed}
     client.wait(good := client.submit_run({"name": name, "jobs": [FILL]}))
     for verdict, wanted in (("pass", [good]), ("fail", [run, base])):

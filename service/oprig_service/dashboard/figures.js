@@ -10,17 +10,19 @@ export const COSTS = {
   flash_bytes: ["Flash", bytes],
   scratch_bytes: ["Scratch", bytes],
 };
-const GROWING = {
+const MOVING = {
   ...COSTS,
   max_abs_error: ["Largest error", number],
   frobenius: ["Quantization error", number],
   failed_samples: ["Failed samples", whole],
+  max_error_steps: ["Steps off", number],
   accuracy: ["Accuracy", percent],
+  agreement: ["Agreement", percent],
 };
 
-export function describeGrowth({ figure, op, before, after }) {
-  const [title, write] = op ? [`${op} on the CPU`, whole] : GROWING[figure] ?? [figure, number];
-  const share = !op && figure !== "accuracy" && before > 0 && Number.isFinite(after / before);
-  const more = share ? ` (+${number(100 * (after / before - 1))}%)` : "";
+export function describeMove({ figure, op, before, after }) {
+  const [title, write] = op ? [`${op} on the CPU`, whole] : MOVING[figure] ?? [figure, number];
+  const share = figure in COSTS && before > 0 && 100 * (after / before - 1);
+  const more = share ? ` (${share > 0 ? "+" : "−"}${number(Math.abs(share))}%)` : "";
   return `${title} ${write(before)} → ${write(after)}${more}`;
 }

@@ -7,20 +7,17 @@ from typing import Literal
 from sqlalchemy import Connection, select
 
 from oprig.job.fields import Answer
-from oprig.rules.changes import Kind, kind_of_change
-from oprig.rules.comparison import Growth
 from oprig_service.store.briefs import Brief, briefs_of
-from oprig_service.store.growth import growth_by_job
+from oprig_service.store.news import NO_NEWS, Moved, Topic
 from oprig_service.store.records import run_summary
 from oprig_service.store.run_cards import RunCard, card_of
 from oprig_service.store.standings import StoredJob, standings
 from oprig_service.store.tables import jobs
-from oprig_service.store.yardsticks import Yardstick, pair_up
+from oprig_service.store.yardsticks import Yardstick, news_of, pair_up
 
-News = Literal[Kind, "growth"]
-Shown = Literal[News, "failures", "all"]
+Shown = Literal[Topic, "failures", "all"]
 
-URGENCY: dict[News, int] = {"new_failure": 0, "growth": 1, "new_error": 3, "mended": 5}
+URGENCY: dict[Topic, int] = {"new_failure": 0, "newly_wrong": 0, "growth": 1, "new_error": 3}
 
 Case = tuple[str, int]
 """A name, and how many jobs before had the same name and heading."""
@@ -37,8 +34,8 @@ class Cell(Answer):
     job: Brief
     failed: bool
     """Whether it fails a build: a `fail`, or a strict `xpass`."""
-    change: Kind | None
-    growth: list[Growth]
+    topics: list[Topic]
+    moved: list[Moved]
     in_baseline: bool
 
 
@@ -49,7 +46,7 @@ class GridRow(Answer):
 
 class Grid(Yardstick):
     run: RunCard
-    changes: dict[News, int]
+    changes: dict[Topic, int]
     troubled: int
     """How many jobs failed or ended in an error."""
     columns: list[Column]
@@ -63,25 +60,14 @@ def run_grid(
 ) -> Grid:
     run, own = run_summary(sql, run_id), standings(sql, run_id)
     yardstick, pairs = pair_up(sql, run, own, base)
-    # A job that has yet to end has no verdict, but that is no news.
-    judged = [(job, old, kind_of_change(job, old)) for job, old in pairs if job.verdict]
-    changes = {job.serial: kind for job, _, kind in judged if kind}
-    paired = {job.serial for job, old in pairs if old}
-    both_ended = [(job, old, kind) for job, old, kind in judged if old and old.verdict]
-    growth = growth_by_job(sql, (run_id, yardstick.against), both_ended, yardstick.allowed_growth)
-
-    def news_of(job: StoredJob) -> list[News]:
-        grown: list[News] = ["growth"] if job.serial in growth else []
-        return [changes[job.serial], *grown] if job.serial in changes else grown
-
+    news, paired = news_of(sql, run, yardstick, pairs), {job.serial for job, old in pairs if old}
     now = _placed(own)
     urgency: dict[Case, int] = {}
-    wanted, counted = set(), Counter[News]()
+    wanted = set()
     for (case, _), job in now.items():
-        if news := news_of(job):
-            counted.update(news)
-        urgency[case] = min(urgency.get(case, 9), _urgency(job, news))
-        if shown == "all" or shown in news or (shown == "failures" and job.troubled):
+        topics = news.get(job.serial, NO_NEWS).topics
+        urgency[case] = min(urgency.get(case, 9), _urgency(job, topics))
+        if shown == "all" or shown in topics or (shown == "failures" and job.troubled):
             wanted.add(case)
     search = search.casefold()
     cases = [case for case in urgency if case in wanted and search in case[0].casefold()]
@@ -94,15 +80,14 @@ def run_grid(
         return job and Cell(
             job=briefs[job.serial],
             failed=job.failed,
-            change=changes.get(job.serial),
-            growth=list(growth.get(job.serial, ())),
+            **news.get(job.serial, NO_NEWS)._asdict(),
             in_baseline=job.serial in paired,
         )
 
     return Grid(
         **dict(yardstick),
         run=card_of(sql, run),
-        changes=counted,
+        changes=Counter(topic for each in news.values() for topic in each.topics),
         troubled=sum(job.troubled for job in own),
         columns=list(map(column_of, headings)),
         rows=[
@@ -144,8 +129,8 @@ def _side_by_side(headings: Iterable[Heading]) -> list[Heading]:
     return sorted(each, key=lambda heading: targets.index(heading[:2]))
 
 
-def _urgency(job: StoredJob, news: list[News]) -> int:
+def _urgency(job: StoredJob, topics: Iterable[Topic]) -> int:
     # Rows that wait keep their places as they pass, so a filling grid does not jump about.
     own = 6 if job.verdict in ("xfail", "xpass") else 7
     own = 2 if job.failed else 4 if job.troubled else own
-    return min([own, *(URGENCY.get(each, own) for each in news)])
+    return min([own, *(URGENCY.get(topic, 5) for topic in topics)])

@@ -38,10 +38,12 @@ def newest_jobs(
         query = select(jobs).where(*_conditions(jobs, having), *map(_carries, labelled))
         return _from(query, c.serial, cursor).limit(limit)
     rarest, *others = sorted(labelled, key=lambda label: label[0] in COMMON_LABELS)
-    unindexed = (c[name] + "" == value for name, value in having.items())
-    passing = select(c.serial).where(*unindexed, *map(_carries, others))
-    own = passing.join(job_labels).where(_is(job_labels.c.key, rarest))
-    of_runs = passing.where(c.run_id.in_(_runs_with(rarest)))
+    unindexed = {name: c[name] + "" == value for name, value in having.items()}
+    passing = select(c.serial).where(*map(_carries, others))
+    own = passing.join(job_labels).where(_is(job_labels.c.key, rarest), *unindexed.values())
+    # The index of a run's outcomes then answers without reading a job.
+    passes = {"verdict": (c.state == "done") & (c.verdict == "pass")} if "verdict" in having else {}
+    of_runs = passing.where(c.run_id.in_(_runs_with(rarest)), *(unindexed | passes).values())
     firsts = (
         select(_from(query, serial, cursor).limit(limit).subquery())
         for query, serial in ((own, job_labels.c.owner), (of_runs, c.serial))

@@ -13,6 +13,7 @@ from oprig.rules.changes import kind_of_change, pair_cases
 from oprig.rules.comparison import ALLOWED_GROWTH, Growth, growth_of
 from oprig.spelling import quote
 from oprig_service.store.baselines import Why, usual_baselines
+from oprig_service.store.news import News, Pairs, across_toolchains, against_a_run
 from oprig_service.store.records import run_page, run_summary
 from oprig_service.store.standings import StoredJob, standings, stored_jobs
 from oprig_service.store.tables import jobs, key_of, runs
@@ -20,8 +21,6 @@ from oprig_service.store.tables import jobs, key_of, runs
 NONE = "none"
 TOOLCHAIN = "toolchain:"
 BASELINES_OFFERED = 30
-
-Pairs = list[tuple[StoredJob, StoredJob | None]]
 
 
 class Choice(RunSummary):
@@ -70,6 +69,15 @@ def pair_up(
     if against in across:
         return yardstick, _across(own, against.removeprefix(TOOLCHAIN), toolchains)
     return yardstick, [] if against == NONE else pair_cases(own, standings(sql, against))
+
+
+def news_of(
+    sql: Connection, run: RunSummary, yardstick: Yardstick, pairs: Pairs
+) -> dict[int, News]:
+    between = run.id, yardstick.against
+    if yardstick.base is None:
+        return across_toolchains(sql, between, pairs)
+    return against_a_run(sql, between, pairs, yardstick.allowed_growth)
 
 
 def growth_in_run(sql: Connection, run: RunSummary, record: JobRecord) -> list[Growth]:

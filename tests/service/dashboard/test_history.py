@@ -153,8 +153,11 @@ def test_a_run_stands_side_by_side_across_toolchains_and_a_model_across_targets(
     page.goto(run_link(stories.url, stories.run("upgrade", cases).id))
     columns = [f"ethos-{npu}-128 int8 {name}" for npu in ("u55", "u85") for name in ("old", "new")]
     expect(page.locator("thead th")).to_have_text(["Case", *columns])
-    news = "1 new failure, 1 regression by growth, 0 mended against the toolchain old"
+    news = "1 newly wrong, 0 mended against the toolchain old"
     expect(page.locator(".summary")).to_contain_text(news)
+    expect(page.locator(".moved").first).to_have_text("Cycles 100 → 200 (+100%)")
+    page.get_by_label("Baseline").select_option("toolchain:new")
+    expect(page.locator(".summary")).to_contain_text("0 newly wrong, 1 mended")
     page.get_by_role("link", name="net").click()
     cycles = page.locator("tr", has=page.get_by_role("rowheader", name="Cycles")).locator("td")
     expect(cycles).to_have_text(["200 estimated", "100 estimated", NONE, "50 estimated"])

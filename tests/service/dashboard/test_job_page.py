@@ -1,8 +1,8 @@
 """A job's page, for results that need no compiler to tell of."""
 
 import json
+import re
 
-import pytest
 import yaml
 from playwright.sync_api import expect
 
@@ -14,21 +14,18 @@ from tests.service.dashboard.stories import CRASH, OUTPUT, RIGHT, WRONG
 NO_FVP = {"notes": ["Ran on `numpy`, as there is no runner `fvp`: no Corstone FVP is here."]}
 
 
-@pytest.mark.parametrize(
-    ("result", "step"),
-    [
-        (CRASH, "oprig repro job-"),
-        ({"verdict": "error", "cause": "invalid_job"}, "Edit the job"),
-        ({"verdict": "error", "cause": "no_runner", "message": "no runner `x`"}, "oprig doctor"),
+def test_a_job_that_went_wrong_has_a_next_step_and_no_word_of_the_fvp(page, stories):
+    error = NO_FVP | {"verdict": "error"}
+    for result, step in (
+        (CRASH | NO_FVP, "oprig repro job-"),
+        (error | {"cause": "invalid_job"}, "Edit the job"),
+        (error | {"cause": "no_runner", "message": "no runner `x`"}, "oprig doctor"),
         (RIGHT | {"verdict": "fail", "cause": "delegation"}, "expect: {delegates: any}"),
         ({"verdict": "fail", "cause": "timeout"}, "timeout_s: 2400"),
-    ],
-)
-def test_a_job_that_went_wrong_has_a_next_step(page, stories, result, step):
-    quiet = NO_FVP if "outputs" not in result else {}
-    page.goto(job_link(stories.url, stories.job(result | quiet).id))
-    expect(card(page, "What to do next")).to_contain_text(step)
-    assert not {"FVP", "`"} & {*page.locator(".verdict").inner_text().replace("`", " ` ").split()}
+    ):
+        page.goto(job_link(stories.url, stories.job(result).id))
+        expect(card(page, "What to do next")).to_contain_text(step)
+        expect(page.locator(".verdict")).not_to_contain_text(re.compile("FVP|`"))
 
 
 def test_a_cancelled_job_runs_again(page, stories):

@@ -12,6 +12,7 @@ from oprig.reports.links import job_link, run_link
 from tests.browsing import card, fits_a_phone
 from tests.jobs import COSH, FILL, NEG_OF_RELU, normal, step
 from tests.serving import clean_environment, oprig, serving
+from tests.workers import tflite_models
 
 MARKUP = "<img src=x><b>bold</b>"
 WRONG_FILL = FILL | {"expect": {"outputs": [{"data": [3, 4]}]}}
@@ -195,7 +196,7 @@ def drop(page, name, data):
     expect(page.locator("#name")).to_have_value(name.partition(".")[0])
 
 
-def test_a_dropped_pte_gets_a_verdict_on_a_board(page, service):
+def test_a_dropped_file_gets_a_verdict_on_a_board(page, service):
     compiled = service.client.run(COSH | {"target": "ethos-u55-64"})
     page.goto(f"{service.url}/#/try")
     drop(page, "dropped.pte", service.client.artifact(compiled, "program.pte"))
@@ -204,3 +205,20 @@ def test_a_dropped_pte_gets_a_verdict_on_a_board(page, service):
     expect(page.locator(".verdict .badge")).to_have_text("pass, unchecked")
     expect(page.locator("h1")).to_contain_text("dropped on ethos-u55-64")
     expect(card(page, "Memory on himax-we2")).to_contain_text(re.compile("SRAM.* of 1.879 MiB"))
+
+    page.get_by_role("link", name="Try a job").click()
+    drop(page, "classifier.tflite", tflite_models.classifier())
+    page.get_by_role("button", name="Run the job").click()
+    expect(page.locator("#target-note")).to_contain_text("or a board")
+    page.locator("#board").select_option("alif-e3")
+    expect(page.locator("#target-note")).to_be_empty()
+    page.get_by_role("button", name="Run the job").click()
+    expect(page.locator(".verdict h2")).to_have_text("The numbers are right")
+    expect(card(page, "Layers")).to_contain_text("None of its 3 layers is wrong")
+    expect(card(page, "Memory on alif-e3")).to_be_visible()
+    page.get_by_role("link", name="Edit and run").click()
+    page.locator("#board").select_option("alif-e8")
+    page.get_by_role("button", name="Run the job").click()
+    page.get_by_role("link", name="Side by side").click()
+    expect(page.locator("thead small")).to_have_text(["alif-e3", "alif-e8, a trial"])
+    expect(page.locator(".sheets .badge")).to_have_text(["pass", "pass"])

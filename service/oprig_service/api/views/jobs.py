@@ -139,7 +139,7 @@ def _job_view(sql: Connection, job_id: str) -> JobView:
         changes={kind: Change.of(fields) for kind, fields in changes_for(record).items()},
         no_tolerance=advice.partition(" (applied")[0] if advice and NONE in advice else None,
         past=past_of(sql, record, EARLIER_SHOWN),
-        growth=growth_in_run(sql, run, record) if run else [],
+        growth=growth_in_run(sql, run, record) if run and record.result else [],
         explainable=_is_explainable(record),
         explaining=_explaining(sql, record),
     )

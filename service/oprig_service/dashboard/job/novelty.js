@@ -1,7 +1,7 @@
 // Whether a job's outcome is new for its case, on its branch.
 
 import { h } from "../dom.js";
-import { describeGrowth } from "../figures.js";
+import { describeMove } from "../figures.js";
 import { count } from "../format.js";
 import { icon } from "../icons.js";
 import { to } from "../links.js";
@@ -17,7 +17,7 @@ export function novelty(job, { past, growth }) {
       icon(kindOf(other)));
   return h("div", h("h3", "Is it new?"),
     h("p", answer(job, past), onMain && [" On the main branch it was ", link(onMain), ", ", time(onMain.created_at), "."]),
-    growth.length > 0 && h("p.growth", "Against its run's baseline: ", growth.map(describeGrowth).join("; "), "."),
+    growth.length > 0 && h("p.growth", "Against its run's baseline: ", growth.map(describeMove).join("; "), "."),
     h("p.line",
       earlier.length > 0 && h("span.strip", earlier.toReversed().map(mark),
         h("span", { class: kindOf(job), title: "This job" }, icon(kindOf(job)))),

@@ -77,8 +77,8 @@ export default function formPage(visit) {
 
   function field(name, title, hint, make) {
     function oninput({ target: { value } }) {
-      const { [name]: _mended, ...others } = problems;
-      change({ [name]: value, ...following(offered, { ...fields, [name]: value }, name) }, others);
+      const values = { [name]: value, ...following(offered, { ...fields, [name]: value }, name) };
+      change(values, Object.fromEntries(Object.entries(problems).filter(([at]) => !(at in values))));
     }
     const control = make(
       { ...described(name), value: fields[name], spellcheck: "false", autocapitalize: "off", oninput });

@@ -2,7 +2,7 @@
 
 import { get, post } from "../api.js";
 import { h } from "../dom.js";
-import { describeGrowth } from "../figures.js";
+import { describeMove } from "../figures.js";
 import { ago, between, count, plain, samplesRun, sentence, whole } from "../format.js";
 import { changed, to } from "../links.js";
 import {
@@ -13,14 +13,22 @@ import {
 } from "../widgets.js";
 
 const PAGE = 100;
-// For each change: the words on its tab, and on a cell.
+// For each kind of news: the words on its tab, and on a cell.
 const CHANGES = {
   new_failure: ["New failures", "new"],
   new_error: ["New errors", "new"],
   growth: ["Grown"],
   still_failing: ["Failed before", "not new"],
   repeated_error: ["Still no verdict", "not new"],
+  newly_wrong: ["Newly wrong", "newly wrong"],
+  no_verdict: ["No verdict on one side"],
   mended: ["Mended", "mended"],
+  partly_mended: ["Partly mended", "partly mended"],
+  to_the_cpu: ["To the CPU"],
+  off_the_cpu: ["Off the CPU"],
+  cycles: ["Other cycles"],
+  memory: ["Other memory"],
+  accuracy: ["Other accuracy"],
 };
 const BASELINES = {
   rerun: () => "the run that it repeats",
@@ -77,14 +85,15 @@ function summary(visit, grid) {
       remarks.map((remark) => h("p.problem", prose(remark))),
       grid.against === "none"
         ? h("p.quiet", choices.length ? "Choose a baseline to see what is new." : "No earlier run.")
-        : h("p", h("strong", news(grid.changes)), isFinished(run) ? " against " : " so far against ",
+        : h("p", h("strong", news(grid)), isFinished(run) ? " against " : " so far against ",
           yardstick(grid)),
       choices.length > 0 && choiceFilter(visit, "base", h("span.unseen", "Baseline"),
         [["none", "No baseline"], ...choices], grid.against)));
 }
 
-const news = (changes) => [
-  count(changes.new_failure ?? 0, "new failure"),
+const news = ({ changes, base }) => [
+  base ? count(changes.new_failure ?? 0, "new failure") : `${whole(changes.newly_wrong ?? 0)} newly wrong`,
+  changes.no_verdict && `${whole(changes.no_verdict)} without a verdict`,
   changes.growth && `${count(changes.growth, "regression")} by growth`,
   changes.new_error && count(changes.new_error, "new error"),
   changes.repeated_error && `${whole(changes.repeated_error)} still without a verdict`,
@@ -127,14 +136,16 @@ function cases({ run, columns, rows, toolchains }) {
   return h("div.card.flush", table(["Case", ...headings()], rows.map(line), "grid stacks"));
 }
 
-function link({ job, change, growth, in_baseline: known }, title) {
+function link({ job, topics, moved, in_baseline: known }, title) {
+  const change = topics.find((topic) => CHANGES[topic][1]);
   const words = change && (known ? CHANGES[change][1] : "new case");
-  const kind = [kindOf(job), growth.length > 0 && "grown"].filter(Boolean).join(" ");
+  const grown = topics.includes("growth");
+  const kind = [kindOf(job), grown && "grown"].filter(Boolean).join(" ");
   return h("a.cell", { href: to.job(job.id), class: kind, title: plain(job.message) },
     h("span.column", title),
     h("span.line", jobBadge(job), words && h("span.tag", { class: change }, words)),
     h("small", evidence(job)),
-    growth.map((one) => h("small.growth", describeGrowth(one))),
+    moved.map((one) => h("small.moved", { class: grown && "growth" }, describeMove(one))),
     onCpu(job),
     knownFault(job));
 }
