@@ -7,6 +7,7 @@ export const BLANK = {
 };
 // These are typed without quotes.
 const WORDS = ["op", "name", "board", "target", "runner", "toolchain"];
+const SUBJECTS = ["op", "graph", "program", "draw"];
 
 const isOwn = (name) => name !== "more" && Object.hasOwn(BLANK, name);
 
@@ -50,7 +51,7 @@ export function ownProblems(fields) {
   if (twice) problems.more = `\`${twice}\` is given in its own field already.`;
   if (fields.op.trim() && fields.graph.trim()) {
     problems.op = problems.graph = "Give an op or a graph, not both.";
-  } else if (!["op", "graph", "program"].some((name) => fields[name].trim() || others.includes(name))) {
+  } else if (!SUBJECTS.some((name) => fields[name]?.trim() || others.includes(name))) {
     problems.op = "Give an op, a graph or a file.";
   }
   return problems;
