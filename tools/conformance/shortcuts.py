@@ -7,7 +7,6 @@ from typing import Any
 from unittest import mock
 
 import torch
-from executorch.exir.program._program import contains_any_call_fn_target_op
 from torch._ops import OpOverload
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
@@ -20,9 +19,13 @@ _decompose = ExportedProgram.run_decompositions
 def _decompose_if_needed(program: ExportedProgram, table: Any = None) -> ExportedProgram:
     """Lowering traces a graph three times, though most have nothing to gain from any of them."""
     module = program.graph_module
-    if table is None or not _is_functional(module) or contains_any_call_fn_target_op(module, table):
+    if table is None or not _is_functional(module) or _calls_any(module, table):
         program = _decompose(program, table)
     return program
+
+
+def _calls_any(module: GraphModule, table: Any) -> bool:
+    return any(isinstance(n.target, OpOverload) and n.target in table for n in module.graph.nodes)
 
 
 def _is_functional(module: GraphModule) -> bool:
