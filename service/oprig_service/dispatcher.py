@@ -1,9 +1,11 @@
 """Who runs which job, and what happens when that goes wrong."""
 
 import logging
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 from sqlalchemy import Connection
 
@@ -12,7 +14,7 @@ from oprig.job.limits import Limits
 from oprig.job.run import Run
 from oprig.job.schema import Job
 from oprig.protocol.assignment import Assignment, Claim, Registration
-from oprig.protocol.records import Outcome, SampleProgress
+from oprig.protocol.records import Offer, Outcome, SampleProgress
 from oprig.protocol.result import Result
 from oprig.rules.need import Need
 from oprig.rules.verdict import Finding, conclude, unreadable
@@ -20,13 +22,15 @@ from oprig_service.routing import next_for
 from oprig_service.store import progress, roster, submissions, turns
 from oprig_service.store.database import Database
 from oprig_service.store.progress import Held
-from oprig_service.store.roster import Identity
+from oprig_service.store.roster import Identity, Standing
 from oprig_service.store.submissions import NewJob, Receipt
 from oprig_service.store.tables import now
 from oprig_service.wakeups import QUEUE, Wakeups
 
 MOST_ATTEMPTS = 3
 REFUSED_AT_ONCE = 200
+# For so long, a worker that joined or left through another API process may go unnoticed.
+OFFERS_LAST_S = 0.25
 
 log = logging.getLogger("oprig")
 
@@ -38,6 +42,7 @@ class _Change:
     sql: Connection
     topics: list[str] = field(default_factory=list)
     ended: list[tuple[Held, Outcome, str]] = field(default_factory=list)
+    started: list[Held] = field(default_factory=list)
     results: list[tuple[str, Result]] = field(default_factory=list)
 
     def finish(self, job_id: str, result: Result) -> None:
@@ -52,9 +57,11 @@ class _Change:
             # Whatever is wrong with this job, the jobs behind it must go on.
             return unreadable(error)
 
-    def hand_out(self, attempt: Held, limits: Limits, age_s: float) -> Assignment | None:
+    def hand_out(
+        self, attempt: Held, job: dict[str, Any], limits: Limits, age_s: float
+    ) -> Assignment | None:
         """End the job if no worker could receive it."""
-        if not (job := progress.document(self.sql, attempt.job_id)):
+        if not job:
             self.settle(attempt, unreadable("it is damaged"))
             return None
         try:
@@ -65,6 +72,7 @@ class _Change:
         except ValueError as error:
             self.settle(attempt, unreadable(error))
             return None
+        self.started.append(attempt)
         return given
 
     def retry(self, attempt: Held, outcome: Outcome, message: str) -> None:
@@ -89,6 +97,8 @@ class Dispatcher:
         self.database = database
         self.limits = limits
         self.wakeups = Wakeups()
+        self._offers: list[Offer] = []
+        self._offers_due = 0.0
         self.on_queue: list[Callable[[], None]] = []
         """Called when jobs have joined the queue, or the workers have changed."""
         self.on_result: list[Callable[[Result], None]] = []
@@ -119,6 +129,7 @@ class Dispatcher:
     def register(self, who: Identity, registration: Registration) -> None:
         with self._change() as change:
             roster.enrol(change.sql, who, registration)
+            self._offers_due = 0
             change.topics.append(QUEUE)
 
     def claim(self, who: Identity, stay: bool = False) -> Assignment | None:
@@ -126,33 +137,56 @@ class Dispatcher:
 
         With `stay`, it would rather not load another toolchain.
         """
-        while True:
-            with self._change() as change:
-                sql = change.sql
-                standing = roster.standing(sql, who)
-                if standing.due:
-                    roster.renew(sql, who.id)
-                attempt, age_s = progress.held_by(sql, who.id), 0.0
-                if attempt is None:
-                    heads = turns.heads(sql)
-                    offers = roster.all_offers(sql) if heads else []
-                    if (head := next_for(heads, standing.offers, offers, now(), stay)) is None:
-                        return None
-                    attempt = progress.start_attempt(sql, head.job_id, who.id)
-                    age_s = (now() - head.created_at).total_seconds()
-                assignment = change.hand_out(attempt, self.limits, age_s)
-            if assignment:
-                log.info("%s attempt %d started on %s", *attempt)
-                return assignment
+        with self._change() as change:
+            standing = _hear_from(change.sql, who)
+            return self._assign(change, who, standing.offers, standing.held, stay)
+
+    def exchange(self, who: Identity, attempt: Held, result: Result, stay: bool) -> Claim:
+        """`report` and then `claim`, in one transaction."""
+        with self._change() as change:
+            standing, refusal = _hear_from(change.sql, who), None
+            if (held := standing.held) == attempt:
+                change.settle(attempt, result)
+                held = None
+            else:
+                refusal = _not_held(attempt)
+            given = self._assign(change, who, standing.offers, held, stay)
+            return Claim(assignment=given, refusal=refusal)
+
+    def _assign(
+        self, change: _Change, who: Identity, own: Sequence[Offer], held: Held | None, stay: bool
+    ) -> Assignment | None:
+        sql = change.sql
+        assignment = held and change.hand_out(
+            held, progress.document(sql, held.job_id), self.limits, 0
+        )
+        while not assignment:
+            heads = turns.heads(sql)
+            offers = self._everyones_offers(sql) if heads else []
+            if (head := next_for(heads, own, offers, now(), stay)) is None:
+                return None
+            attempt, job = progress.start_attempt(sql, head.job_id, who.id)
+            age_s = (now() - head.created_at).total_seconds()
+            assignment = change.hand_out(attempt, job, self.limits, age_s)
+        return assignment
+
+    def _everyones_offers(self, sql: Connection) -> list[Offer]:
+        """To read a hundred workers' for each job would cost more than all else that it takes."""
+        if time.monotonic() >= self._offers_due:
+            self._offers, self._offers_due = (
+                roster.all_offers(sql),
+                time.monotonic() + OFFERS_LAST_S,
+            )
+        return self._offers
 
     def heartbeat(
         self, who: Identity, attempt: Held | None, done: SampleProgress | None = None
     ) -> None:
         with self.database.read() as sql:
-            due = roster.standing(sql, who).due
-            if attempt:
-                _check_holds(sql, attempt)
-        if due:
+            standing = roster.standing(sql, who)
+        if attempt and attempt != standing.held:
+            raise Conflict(_not_held(attempt))
+        if standing.due:
             # With a full disk, nobody's lease can be ended either.
             with suppress(NoSpace), self.database.write() as sql:
                 roster.renew(sql, who.id)
@@ -161,8 +195,8 @@ class Dispatcher:
 
     def report(self, who: Identity, attempt: Held, result: Result) -> None:
         with self._change() as change:
-            roster.standing(change.sql, who)
-            _check_holds(change.sql, attempt)
+            if roster.standing(change.sql, who).held != attempt:
+                raise Conflict(_not_held(attempt))
             change.settle(attempt, result)
 
     def leave(self, who: Identity, reason: str = "the worker was stopped") -> None:
@@ -174,6 +208,7 @@ class Dispatcher:
         """Give what a worker was running to another. Only `lab` counts against the job."""
         with self._change() as change:
             roster.remove(change.sql, worker)
+            self._offers_due = 0
             change.topics.append(QUEUE)
             if attempt := progress.held_by(change.sql, worker):
                 if outcome == "lab":
@@ -205,10 +240,16 @@ class Dispatcher:
             log.info("%s done: %s", job_id, "/".join(filter(None, [result.verdict, result.cause])))
             for observe in self.on_result:
                 observe(result)
+        for attempt in change.started:
+            log.info("%s attempt %d started on %s", *attempt)
 
 
-def _check_holds(sql: Connection, attempt: Held) -> None:
-    if progress.held_by(sql, attempt.worker) != attempt:
-        raise Conflict(
-            f"{attempt.worker} does not hold attempt {attempt.number} of {attempt.job_id}"
-        )
+def _hear_from(sql: Connection, who: Identity) -> Standing:
+    standing = roster.standing(sql, who)
+    if standing.due:
+        roster.renew(sql, who.id)
+    return standing
+
+
+def _not_held(attempt: Held) -> str:
+    return f"{attempt.worker} does not hold attempt {attempt.number} of {attempt.job_id}"

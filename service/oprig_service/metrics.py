@@ -31,8 +31,11 @@ class _Gauges(Collector):
             "oprig_runners", "Live workers that offer a runner", labels=("family", "runner")
         )
         counts: Tally[tuple[str, str]] = Tally()
-        for offer in (offer for worker in workers for offer in worker.offers):
-            counts[offer.family, offer.runner] += offer.reason is None
+        for worker in workers:
+            # It may have one runner in several toolchains.
+            usable = {(o.family, o.runner) for o in worker.offers if o.reason is None}
+            for kind in {(offer.family, offer.runner) for offer in worker.offers}:
+                counts[kind] += kind in usable
         for labels, count in counts.items():
             offers.add_metric(labels, count)
         yield offers

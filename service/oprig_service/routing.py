@@ -28,7 +28,7 @@ def next_for(
             break
         need = Need.parse(head.need)
         runner = need.best_runner(own)
-        if runner is None or runner != need.best_runner(everyones):
+        if runner is None or runner != need.best_runner([*own, *everyones]):
             continue
         if need.is_warm(own):
             return head

@@ -235,3 +235,22 @@ def test_pruning_takes_old_runs_and_the_blobs_that_only_they_used(bench, tmp_pat
     for look in (lambda: bench.run(old_run), lambda: bench.job(old_job), lambda: blobs.find(gone)):
         with pytest.raises(NotFound):
             look()
+
+
+def test_a_worker_hands_in_one_job_and_gets_the_next_even_if_it_asks_twice(bench):
+    who, (first, second) = bench.worker("w"), (bench.submit(name) for name in "ab")
+    attempt = bench.claim(who)
+    answers = [bench.dispatcher.exchange(who, attempt, PASS, stay=False) for _ in range(2)]
+    given = [(answer.assignment.job_id, answer.assignment.attempt) for answer in answers]
+    assert given == [(second, 1)] * 2
+    assert [answer.refusal is None for answer in answers] == [True, False]
+    assert [outcome(bench.job(job_id)) for job_id in (first, second)] == ["pass", "running"]
+
+
+def test_a_cancelled_jobs_result_is_refused_and_the_next_job_given(bench):
+    who, (first, second) = bench.worker("w"), (bench.submit(name) for name in "ab")
+    attempt = bench.claim(who)
+    bench.dispatcher.cancel(first, progress.cancel_job)
+    answer = bench.dispatcher.exchange(who, attempt, PASS, stay=False)
+    assert (answer.assignment.job_id, outcome(bench.job(first))) == (second, "cancelled")
+    assert "does not hold" in answer.refusal

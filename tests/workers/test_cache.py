@@ -2,6 +2,7 @@ import importlib.util
 import os
 import random
 import shutil
+import time
 from pathlib import Path
 
 import ml_dtypes
@@ -179,7 +180,9 @@ def test_the_key_follows_the_tools_and_settings_outside_the_packages(tmp_path, m
     monkeypatch.setenv("CI_JOB_ID", "7")
     assert (files.Files().digest, latest.edited()) == (latest.digest, False)
     write_script(converter, "exit 1")
-    assert latest.edited()
+    # The last look serves a job that was sent before it, and none that was sent after the edit.
+    monkeypatch.setattr(files, "LOOK_LASTS_S", 600)
+    assert (latest.edited(before=0), latest.edited(before=time.monotonic())) == (False, True)
     assert len({*digests, files.Files().digest}) == 4
 
 

@@ -27,6 +27,7 @@ from oprig_service.store.database import Database, database_url
 from tools.lab.processes import Lab, Process, new_database, until
 
 JOB = {"op": "cosh", "inputs": [{"shape": [10, 10], "uniform": [-1, 1]}], "target": "ethos-u55"}
+NEW_JOB_S = 0.5
 ACCEPTED, WORKED, WAITERS, RUN_SIZE, REQUESTS = 10_000, 1000, 200, 1000, 60
 
 
@@ -64,6 +65,7 @@ def work(client: Client, api: Process, database: list[Process]) -> None:
         f"a job takes {1000 * own / WORKED:.1f} ms of the API's CPU and "
         f"{1000 * theirs / WORKED:.1f} ms of PostgreSQL's; {WORKED / seconds:.0f} jobs a second"
     )
+    print(f"at {NEW_JOB_S} s for a new job, that feeds {NEW_JOB_S * WORKED / own:.0f} workers")
 
 
 async def wait_in_crowds(http: httpx.Client, client: Client) -> None:

@@ -207,7 +207,7 @@ def tensors_in(value: Any, location: Location = ()) -> Iterator[tuple[Location, 
         yield location, value
     elif isinstance(value, Request | dict):
         for name, item in (value if isinstance(value, dict) else vars(value)).items():
-            if item is not None:
+            if item and not isinstance(item, str | int | float):
                 yield from tensors_in(item, (*location, name))
     elif isinstance(value, list):
         for index, item in enumerate(value):

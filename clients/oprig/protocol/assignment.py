@@ -1,12 +1,13 @@
 """What passes between the service and its workers."""
 
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field
 
 from oprig.job.fields import Answer
 from oprig.job.limits import Limits
 from oprig.protocol.records import Offer
+from oprig.protocol.result import Result
 
 HEARTBEAT_S = 1.0
 CLAIM_WAIT_S = 3.0
@@ -30,14 +31,22 @@ class Assignment(Answer):
     """How long ago the job was submitted."""
 
 
-class Parcel(Answer):
-    """Small blobs, in one request: a request costs more than a small job's run."""
+class Handover(Answer):
+    """A result with its artifacts, which a worker sends as it asks for its next job.
+
+    A request costs more than a small job's run.
+    """
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
+    job_id: str
+    attempt: Annotated[int, Field(ge=0, lt=2**31)]
+    result: Result
     blobs: list[bytes]
 
 
 class Claim(Answer):
     assignment: Assignment | None
     """None if no job came in time."""
+    refusal: str | None = None
+    """Why the result that came with the request was not taken."""

@@ -62,7 +62,15 @@ class Need(NamedTuple):
         return any(offer.warm and offer.toolchain == self.toolchain for offer in offers)
 
     def best_runner(self, offers: Sequence[Offer]) -> str | None:
-        return next((name for name in self.runners if self.why_not(name, offers) is None), None)
+        kind = self.family, self.toolchain
+        usable = {
+            offer.runner
+            for offer in offers
+            if (offer.family, offer.toolchain) == kind
+            and offer.runner in self.runners
+            and (self.lacking(offer) or self._misfit(offer)) is None
+        }
+        return next((name for name in self.runners if name in usable), None)
 
     def objection(self, offers: Sequence[Offer]) -> str | None:
         """Say why none of these offers will do, or None if one will."""

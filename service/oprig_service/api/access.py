@@ -9,7 +9,7 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from sqlalchemy import Connection
 
 from oprig.errors import Forbidden, Unauthorized
-from oprig_service.api.context import Service
+from oprig_service.api.context import Context, Service
 from oprig_service.api.guard import foreign_caller
 from oprig_service.roles import GRANTS
 from oprig_service.settings import Settings, is_loopback
@@ -59,6 +59,11 @@ async def _caller(
     if not caller.has_token and (reason := foreign_caller(request)):
         raise Forbidden(reason)
     return caller
+
+
+async def caller_of(request: Request, service: Context) -> Caller:
+    """For a route that does without FastAPI's dependencies."""
+    return await _caller(request, service, await _bearer(request))
 
 
 Calling = Annotated[Caller, Depends(_caller)]

@@ -30,7 +30,7 @@ def create_app(context: Context) -> FastAPI:
     )
     app.state.context = context
     add_refusals(app)
-    for module in (jobs, runs, reports, blobs, status, work, views, dashboard):
+    for module in (work, jobs, runs, reports, blobs, status, views, dashboard):
         app.include_router(module.router)
     app.add_api_route("/openapi.json", app.openapi, dependencies=[OPEN], include_in_schema=False)
     return app

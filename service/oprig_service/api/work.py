@@ -1,13 +1,17 @@
-"""The routes that workers call. Each is safe to repeat."""
+"""The routes that workers call. Each is safe to repeat.
+
+One process serves a hundred workers, and FastAPI's dependencies would take more of it than their
+jobs do. So each route takes the bare request.
+"""
 
 import logging
-from collections.abc import Awaitable, Callable
+import re
 from contextlib import suppress
 from typing import Annotated, TypeVar
 
-from fastapi import APIRouter, Depends, Header, Path, Query, Request
+from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from oprig.errors import Forbidden, InvalidRequest, NotFound
 from oprig.job.fields import Count, problems_of
@@ -18,13 +22,13 @@ from oprig.protocol.assignment import (
     KEY_HEADER,
     Assignment,
     Claim,
-    Parcel,
+    Handover,
     Registration,
 )
 from oprig.protocol.records import SampleProgress
 from oprig.protocol.result import Result
-from oprig_service.api.access import OWN_WORKER, Calling, may
-from oprig_service.api.context import Service, body_of
+from oprig_service.api.access import OWN_WORKER, caller_of
+from oprig_service.api.context import Context, body_of
 from oprig_service.store.progress import Held
 from oprig_service.store.roster import Identity
 from oprig_service.store.tables import key_of
@@ -32,113 +36,119 @@ from oprig_service.wakeups import QUEUE
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
 
+WORKER = re.compile(r"[\w.-]{1,100}")
+# The default limits: one that is set low for users must not refuse a result.
+BODY_LIMITS = Limits()
+
 log = logging.getLogger("oprig")
+router = APIRouter(prefix="/v1/workers/{worker}", include_in_schema=False)
 
 
-async def _identity(
-    worker: Annotated[str, Path(pattern=r"^[\w.-]{1,100}$")],
-    caller: Calling,
-    key: Annotated[str, Header(alias=KEY_HEADER)],
-) -> Identity:
+class _Query(BaseModel):
+    """What any of the routes has in its path or its query."""
+
+    wait: Annotated[float, Field(ge=0, le=CLAIM_WAIT_S)] = 0
+    stay: bool = False
+    job_id: str = ""
+    attempt: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    samples_done: Count = 0
+    samples: Count = 0
+
+
+async def _admit(request: Request) -> tuple[Context, Identity, _Query]:
     """Many workers share one token, so each also has a key that it made up."""
-    return Identity(worker, key_of(caller.name, key), local=caller is OWN_WORKER)
-
-
-Who = Annotated[Identity, Depends(_identity)]
-
-
-async def _same_protocol(request: Request, who: Who, service: Service) -> None:
-    """Of the refusals that the first release knows, only `Forbidden` makes its worker stop."""
+    service: Context = request.app.state.context
+    caller = await caller_of(request, service)
+    caller.require("work")
+    name, key = request.path_params["worker"], request.headers.get(KEY_HEADER)
+    if not (key and WORKER.fullmatch(name)):
+        raise InvalidRequest.at((), f"a worker needs a plain name, and the header {KEY_HEADER}")
+    who = Identity(name, key_of(caller.name, key), local=caller is OWN_WORKER)
     theirs = release.Protocol.parse(request.headers.get(release.HEADER))
     if reason := release.misfit(worker=theirs, service=release.own_protocol()):
         log.warning("%s is refused: %s", who.id, reason)
         # It may have joined, and taken a job, before the service was upgraded.
         with suppress(NotFound):
             await run_in_threadpool(service.dispatcher.leave, who, reason)
+        # Of the refusals that the first release knows, only this one makes its worker stop.
         raise Forbidden(reason)
+    try:
+        return service, who, _Query.model_validate({**request.query_params, **request.path_params})
+    except ValidationError as error:
+        raise InvalidRequest(problems_of(error.errors())) from None
 
 
-router = APIRouter(
-    prefix="/v1/workers/{worker}",
-    dependencies=[may("work"), Depends(_same_protocol)],
-    include_in_schema=False,
-)
+async def _body(request: Request, model: type[ModelT]) -> ModelT:
+    try:
+        return model.model_validate_json(await body_of(request, BODY_LIMITS))
+    except ValidationError as error:
+        raise InvalidRequest(problems_of(error.errors())) from None
 
 
-def _body(model: type[ModelT]) -> Callable[[Request], Awaitable[ModelT]]:
-    """FastAPI would read a declared body, of any size, before it knew the caller."""
+def _answer(claim: Claim) -> Response:
+    return Response(claim.model_dump_json(), media_type="application/json")
 
-    async def read(request: Request) -> ModelT:
-        try:
-            # The default limit: one that is set low for users must not refuse a result.
-            return model.model_validate_json(await body_of(request, Limits()))
-        except ValidationError as error:
-            raise InvalidRequest(problems_of(error.errors())) from None
 
-    return read
+@router.post("/exchange")
+async def exchange(request: Request) -> Response:
+    """Store a job's artifacts and its result, and give the next job if there is one."""
+    service, who, query = await _admit(request)
+    done = await _body(request, Handover)
+
+    def take_over() -> Claim:
+        for data in done.blobs:
+            service.limits.check_size("max_blob_bytes", len(data))
+            service.blobs.put(data)
+        attempt = Held(done.job_id, done.attempt, who.id)
+        return service.dispatcher.exchange(who, attempt, done.result, query.stay)
+
+    return _answer(await run_in_threadpool(take_over))
+
+
+@router.post("/heartbeat")
+async def heartbeat(request: Request) -> None:
+    service, who, query = await _admit(request)
+    attempt = Held(query.job_id, query.attempt, who.id) if query.job_id else None
+    progress = SampleProgress(samples_done=query.samples_done, samples=query.samples)
+    told = progress if query.samples else None
+    await run_in_threadpool(service.dispatcher.heartbeat, who, attempt, told)
+
+
+@router.post("/claim")
+async def claim(request: Request) -> Response:
+    service, who, query = await _admit(request)
+
+    async def next_job() -> Assignment | None:
+        # A job that is given to a dead worker loses one of its three attempts.
+        if query.wait and await request.is_disconnected():
+            return None
+        return await run_in_threadpool(service.dispatcher.claim, who, query.stay)
+
+    assignment = await service.dispatcher.wakeups.until(QUEUE, next_job, query.wait)
+    return _answer(Claim(assignment=assignment))
+
+
+@router.put("/attempts/{job_id}/{attempt}/result")
+async def report(request: Request) -> None:
+    service, who, query = await _admit(request)
+    attempt, result = Held(query.job_id, query.attempt, who.id), await _body(request, Result)
+    await run_in_threadpool(service.dispatcher.report, who, attempt, result)
 
 
 @router.get("/protocol")
-async def protocol() -> str:
+async def protocol(request: Request) -> str:
     """A worker asks this first. The first release lacks it, and would take any worker."""
+    await _admit(request)
     return str(release.own_protocol())
 
 
 @router.put("")
-def register(
-    who: Who, service: Service, registration: Annotated[Registration, Depends(_body(Registration))]
-) -> None:
-    service.dispatcher.register(who, registration)
+async def register(request: Request) -> None:
+    service, who, _ = await _admit(request)
+    await run_in_threadpool(service.dispatcher.register, who, await _body(request, Registration))
 
 
 @router.delete("")
-def leave(who: Who, service: Service) -> None:
-    service.dispatcher.leave(who)
-
-
-@router.post("/claim")
-async def claim(
-    request: Request,
-    who: Who,
-    service: Service,
-    wait: Annotated[float, Query(ge=0, le=CLAIM_WAIT_S)] = 0,
-    stay: bool = False,
-) -> Claim:
-    async def next_job() -> Assignment | None:
-        # A job that is given to a dead worker loses one of its three attempts.
-        if wait and await request.is_disconnected():
-            return None
-        return await run_in_threadpool(service.dispatcher.claim, who, stay)
-
-    return Claim(assignment=await service.dispatcher.wakeups.until(QUEUE, next_job, wait))
-
-
-@router.post("/heartbeat")
-def heartbeat(
-    who: Who,
-    service: Service,
-    job_id: str | None = None,
-    attempt: int = 0,
-    samples_done: Count = 0,
-    samples: Count = 0,
-) -> None:
-    progress = SampleProgress(samples_done=samples_done, samples=samples) if samples else None
-    service.dispatcher.heartbeat(who, Held(job_id, attempt, who.id) if job_id else None, progress)
-
-
-@router.post("/blobs")
-def store(service: Service, parcel: Annotated[Parcel, Depends(_body(Parcel))]) -> None:
-    for data in parcel.blobs:
-        service.limits.check_size("max_blob_bytes", len(data))
-        service.blobs.put(data)
-
-
-@router.put("/attempts/{job_id}/{number}/result")
-def report(
-    who: Who,
-    job_id: str,
-    number: int,
-    service: Service,
-    result: Annotated[Result, Depends(_body(Result))],
-) -> None:
-    service.dispatcher.report(who, Held(job_id, number, who.id), result)
+async def leave(request: Request) -> None:
+    service, who, _ = await _admit(request)
+    await run_in_threadpool(service.dispatcher.leave, who)

@@ -12,6 +12,7 @@ from oprig_service.support import Support, call_in, releases_in
 
 _THIS = op_calls.c.key == bindparam("which")
 _LAST = select(op_calls.c.job).where(_THIS)
+_ADD = insert(op_calls)
 _RENEW = update(op_calls).where(_THIS)
 
 
@@ -35,4 +36,4 @@ def note_call(
         # Only an earlier release took it.
         return
     place = {"op": op, "target": row.target, "scheme": row.scheme, "toolchain": row.toolchain}
-    sql.execute(insert(op_calls), {"key": key, **place, **news})
+    sql.execute(_ADD, {"key": key, **place, **news})

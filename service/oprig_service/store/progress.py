@@ -24,6 +24,9 @@ _DOCUMENT = select(jobs.c.job).where(_THIS_JOB)
 _CALL = jobs.c["serial", "family", "target", "scheme", "toolchain", "job"]
 _SINGLE_OP = select(*_CALL).where(_THIS_JOB, jobs.c.op.is_not(None))
 _CHANGE_JOB = update(jobs).where(_THIS_JOB).returning(jobs.c.run_id)
+_TRIES = select(func.count()).where(attempts.c.job_id == bindparam("which")).scalar_subquery()
+_START_JOB = update(jobs).where(_THIS_JOB).values(state="running").returning(jobs.c.job, _TRIES)
+_ADD_ATTEMPT, _ADD_BLOBS = insert(attempts), insert(job_blobs)
 _OPEN = select(attempts.c.job_id, attempts.c.number, attempts.c.worker).filter_by(outcome=None)
 _HELD = _OPEN.where(attempts.c.worker == bindparam("worker"))
 _OUTCOMES = select(attempts.c.outcome).where(attempts.c.job_id == bindparam("which"))
@@ -61,11 +64,12 @@ def outcomes(sql: Connection, job_id: str) -> list[Outcome | None]:
     return list(sql.scalars(_OUTCOMES, {"which": job_id}))
 
 
-def start_attempt(sql: Connection, job_id: str, worker: str) -> Held:
-    attempt = Held(job_id, len(outcomes(sql, job_id)) + 1, worker)
-    sql.execute(insert(attempts), {**attempt._asdict(), "started_at": now()})
-    sql.scalar(_CHANGE_JOB, {"which": job_id, "state": "running"})
-    return attempt
+def start_attempt(sql: Connection, job_id: str, worker: str) -> tuple[Held, dict[str, Any]]:
+    """Gives the job's document too."""
+    text, earlier = sql.execute(_START_JOB, {"which": job_id}).one()
+    attempt = Held(job_id, earlier + 1, worker)
+    sql.execute(_ADD_ATTEMPT, {**attempt._asdict(), "started_at": now()})
+    return attempt, read_document(text)
 
 
 def end_attempt(sql: Connection, attempt: Held, outcome: Outcome, message: str | None) -> None:
@@ -97,7 +101,7 @@ def finish(sql: Connection, job_id: str, result: Result) -> list[str]:
     }
     run_id = sql.scalar(_CHANGE_JOB, {"which": job_id, **ending})
     if digests := set(result.artifacts.values()):
-        sql.execute(insert(job_blobs), [{"job_id": job_id, "digest": d} for d in digests])
+        sql.execute(_ADD_BLOBS, [{"job_id": job_id, "digest": d} for d in digests])
     return [job_id, *_close_run(sql, run_id)]
 
 

@@ -19,13 +19,19 @@ RENEWAL = timedelta(seconds=2)
 PROGRESS = "progress"
 
 _OFFERS = TypeAdapter(tuple[Offer, ...])
-_ONE = select(workers.c.key, workers.c.last_seen, workers.c.offers).filter_by(id=bindparam("id"))
+_HOLDS = (attempts.c.worker == workers.c.id) & attempts.c.outcome.is_(None)
+_ONE = (
+    select(*workers.c["key", "last_seen", "offers"], *attempts.c["job_id", "number"])
+    .outerjoin_from(workers, attempts, _HOLDS)
+    .where(workers.c.id == bindparam("id"))
+)
 _AT_WORK = (
     select(attempts.c.job_id, attempts.c.number, workers.c.details)
     .join_from(attempts, workers, attempts.c.worker == workers.c.id)
     .join(jobs, jobs.c.id == attempts.c.job_id)
     .where(attempts.c.outcome.is_(None))
 )
+_RENEW = update(workers).where(workers.c.id == bindparam("worker"))
 _KINDS = select(workers.c.offers).distinct()
 
 
@@ -43,6 +49,7 @@ class Standing:
     offers: tuple[Offer, ...]
     due: bool
     """Its lease wants renewing."""
+    held: Held | None
 
 
 @functools.lru_cache(maxsize=256)
@@ -67,7 +74,8 @@ def standing(sql: Connection, who: Identity) -> Standing:
         raise NotFound(f"the worker {who.id} is not registered")
     if row.key != who.key:
         raise Forbidden(f"{who.id} is another worker")
-    return Standing(_read_offers(row.offers), now() - row.last_seen > RENEWAL)
+    held = Held(row.job_id, row.number, who.id) if row.job_id else None
+    return Standing(_read_offers(row.offers), now() - row.last_seen > RENEWAL, held)
 
 
 def works_with(sql: Connection, key: str, digest: str) -> bool:
@@ -80,7 +88,7 @@ def works_with(sql: Connection, key: str, digest: str) -> bool:
 
 
 def renew(sql: Connection, worker: str) -> None:
-    sql.execute(update(workers).filter_by(id=worker).values(last_seen=now()))
+    sql.execute(_RENEW, {"worker": worker, "last_seen": now()})
 
 
 def note_progress(sql: Connection, attempt: Held, progress: SampleProgress) -> None:

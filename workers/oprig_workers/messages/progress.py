@@ -32,6 +32,8 @@ class Order(BaseModel):
     limits: Limits
     offers: list[Offer]
     """Without the runners that are withdrawn."""
+    submitted_at: float | None = None
+    """On the clock of `time.monotonic`, which the two processes share."""
 
 
 class Progress(BaseModel):

@@ -82,6 +82,8 @@ class Health:
         return result.message
 
     def _applied_to(self, offer: Offer) -> Offer:
+        if not self._troubles:
+            return offer
         withdrawn = {
             need.configuration: f"withdrawn, as it fails its known job: {trouble.message}"
             for need, trouble in list(self._troubles.items())

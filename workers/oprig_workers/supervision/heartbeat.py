@@ -45,6 +45,9 @@ class Heartbeat:
     def _beat(self) -> None:
         while True:
             time.sleep(HEARTBEAT_S)
+            # A worker that has just handed in a job has said as much.
+            while (left_s := self._link.answered_at + HEARTBEAT_S - time.monotonic()) > 0:
+                time.sleep(left_s)
             current = self._current
             try:
                 self._link.heartbeat(current.assignment, current.progress)

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import secrets
+import time
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -20,7 +21,7 @@ from tenacity import (
 from oprig.client.transport import AsyncTransport, finish
 from oprig.errors import Forbidden, NoSpace, NotFound, OprigError, ServiceError, Unreachable
 from oprig.protocol import release
-from oprig.protocol.assignment import KEY_HEADER, Assignment, Claim, Parcel, Registration
+from oprig.protocol.assignment import KEY_HEADER, Assignment, Claim, Handover, Registration
 from oprig.protocol.records import SampleProgress
 from oprig.protocol.result import Result
 
@@ -35,6 +36,8 @@ class Link:
     def __init__(
         self, url: str, worker: str, token: str | None, alive_file: Path | None = None
     ) -> None:
+        self.answered_at = 0.0
+        """When the service last heard that this worker lives, on the monotonic clock."""
         self._alive_file = alive_file
         self._http = AsyncTransport(url, token=token, timeout_s=60, retry_s=0, blocking=True)
         self._path = f"/v1/workers/{worker}"
@@ -71,13 +74,18 @@ class Link:
         """Raises `Conflict` or `NotFound` once the attempt is cancelled or superseded."""
         which = {"job_id": assignment.job_id, "attempt": assignment.attempt} if assignment else {}
         self._send("POST", f"{self._path}/heartbeat", **which, **dict(progress or ()))
-        if self._alive_file:
-            with suppress(OSError):
-                self._alive_file.touch()
+        self._note_answer()
 
     def report(self, assignment: Assignment, result: Result) -> None:
         path = f"{self._path}/attempts/{assignment.job_id}/{assignment.attempt}/result"
         self._insist_for_job("PUT", path, content=result.model_dump_json().encode())
+
+    def exchange(self, handover: Handover, stay: bool) -> Claim:
+        content = handover.model_dump_json().encode()
+        path = f"{self._path}/exchange"
+        answer = self._insist("POST", path, (Unreachable,), content=content, stay=stay)
+        self._note_answer()
+        return Claim.model_validate_json(answer.content)
 
     def download(self, digest: str) -> bytes:
         data = self._insist_for_job("GET", f"/v1/blobs/{digest}").content
@@ -90,10 +98,11 @@ class Link:
         self._insist("PUT", f"/v1/blobs/{digest}", content=data, passing=(Unreachable,))
         return digest
 
-    def upload_together(self, blobs: list[bytes]) -> list[str]:
-        content = Parcel(blobs=blobs).model_dump_json().encode()
-        self._insist("POST", f"{self._path}/blobs", content=content, passing=(Unreachable,))
-        return [hashlib.sha256(data).hexdigest() for data in blobs]
+    def _note_answer(self) -> None:
+        self.answered_at = time.monotonic()
+        if self._alive_file:
+            with suppress(OSError):
+                self._alive_file.touch()
 
     def _send(self, method: str, path: str, **options: Any) -> httpx.Response:
         return finish(self._http.send(method, path, headers=self._headers, **options))

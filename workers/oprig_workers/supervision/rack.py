@@ -65,6 +65,10 @@ class Rack:
             self._load(toolchain, asked_at)
         return toolchain
 
+    @property
+    def ready(self) -> bool:
+        return bool(self._warm) and self._warm[-1].alive
+
     def would_stay(self) -> bool:
         """Now and then it says no, so that no toolchain's jobs wait for all of another's."""
         if stay := time.monotonic() < self._stay_until:

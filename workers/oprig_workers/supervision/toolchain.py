@@ -76,12 +76,16 @@ class Toolchain:
         known = self.loaded or (self.entry.manifest.proven if self.entry else None)
         return known.versions if known else {}
 
+    @property
+    def alive(self) -> bool:
+        return self._child is not None and self._child.alive
+
     def failed_since(self, moment: float) -> bool:
         return self.failure is not None and self.failure.began >= moment
 
     def warm_up(self, asked_at: float = 0) -> bool:
         """Have a process ready. A failure from before `asked_at` may have been mended since."""
-        while not (self._child and self._child.alive) and not self.failed_since(asked_at):
+        while not self.alive and not self.failed_since(asked_at):
             self._start()
         return self.failure is None
 

@@ -19,13 +19,13 @@ from oprig.errors import (
 )
 from oprig.job.limits import Limits
 from oprig.job.schema import Job
-from oprig.protocol.assignment import CLAIM_WAIT_S, HEARTBEAT_S, Assignment, Registration
+from oprig.protocol.assignment import CLAIM_WAIT_S, HEARTBEAT_S, Assignment, Handover, Registration
 from oprig.protocol.records import Offer
 from oprig.protocol.result import Result
 from oprig.rules.need import no_toolchain
 from oprig.rules.verdict import Finding, conclude, one_line, unreadable
-from oprig_workers.messages.facts import Facts
 from oprig_workers.messages.progress import Order
+from oprig_workers.supervision.artifacts import Parcel, pack, with_digests, with_uploads
 from oprig_workers.supervision.health import Health
 from oprig_workers.supervision.heartbeat import Heartbeat
 from oprig_workers.supervision.link import Link
@@ -33,8 +33,6 @@ from oprig_workers.supervision.rack import Rack
 
 Idle = Callable[[Sequence[Offer]], bool]
 """Waits for word of a job. False means that it could not, and the service must be waited on."""
-
-PARCEL_BYTES = 2**20
 
 log = logging.getLogger("oprig")
 
@@ -63,11 +61,12 @@ class Worker:
             except NotFound:
                 self._announced = None
                 continue
-            if assignment:
-                self.busy = True
-                self._take(assignment)
-                self.busy = False
-            wait_s = 0 if assignment or self._idle(offers) else CLAIM_WAIT_S
+            self.busy = worked = assignment is not None
+            while assignment:
+                assignment = self._take(assignment)
+                self._health.recheck()
+            self.busy = False
+            wait_s = 0 if worked or self._idle(offers) else CLAIM_WAIT_S
 
     def _watch_shelf(self) -> None:
         """A toolchain that is added during a long job must not be unknown until its end."""
@@ -89,22 +88,20 @@ class Worker:
                 log.info("offering %s", _describe(current))
             return current
 
-    def _take(self, assignment: Assignment) -> None:
-        label = f"{assignment.job_id} attempt {assignment.attempt}"
-        log.info("%s started", label)
+    def _take(self, assignment: Assignment) -> Assignment | None:
+        """Gives the next job, if one came with the answer to this one's result."""
+        log.info("%s started", _label(assignment))
         with self._heartbeat.during(assignment) as over:
             try:
-                result = self._see_through(assignment, over)
-                log.info("%s reported: %s", label, result.cause or result.verdict)
+                return self._see_through(assignment, over)
             except (Conflict, NotFound, ServiceError) as refusal:
-                log.warning("%s dropped: %s", label, refusal)
+                log.warning("%s dropped: %s", _label(assignment), refusal)
+                return None
 
-    def _see_through(self, assignment: Assignment, over: threading.Event) -> Result:
+    def _see_through(self, assignment: Assignment, over: threading.Event) -> Assignment | None:
         """Whatever goes wrong with one job ends that job, and never the worker."""
         try:
-            if (result := self._attempt(assignment, over)) is None:
-                raise Conflict("it was cancelled, or given to another worker")
-            self._link.report(assignment, result)
+            return self._hand_in(assignment, *self._attempt(assignment, over))
         except (Conflict, NotFound, Forbidden):
             raise
         except Exception as error:
@@ -116,37 +113,66 @@ class Worker:
                 cause="lab" if isinstance(error, ServiceError) else "internal",
                 message=one_line(f"the worker could not finish or report the job: {error!r}"),
             )
-            self._link.report(assignment, result)
-        return result
+            return self._hand_in(assignment, result, {})
 
-    def _attempt(self, assignment: Assignment, over: threading.Event) -> Result | None:
+    def _hand_in(self, assignment: Assignment, result: Result, parcel: Parcel) -> Assignment | None:
+        label, outcome = _label(assignment), result.cause or result.verdict
+        # A job must not wait here for a toolchain to load again, while other workers are idle.
+        if self._rack.ready and not self.draining and result.cause != "lab":
+            handover = Handover(
+                job_id=assignment.job_id,
+                attempt=assignment.attempt,
+                result=with_digests(result, parcel),
+                blobs=list(parcel.values()),
+            )
+            # What the service refuses together, it may still take singly.
+            with suppress(TooLarge, NoSpace, ServiceError):
+                self._announce()
+                answer = self._link.exchange(handover, self._rack.would_stay())
+                if answer.refusal:
+                    log.warning("%s dropped: %s", label, answer.refusal)
+                else:
+                    log.info("%s reported: %s", label, outcome)
+                return answer.assignment
+        self._link.report(assignment, with_uploads(result, parcel.items(), self._link))
+        log.info("%s reported: %s", label, outcome)
+        return None
+
+    def _attempt(self, assignment: Assignment, over: threading.Event) -> tuple[Result, Parcel]:
         try:
             job = Job.parse(assignment.job)
         except InvalidRequest as error:
-            return unreadable(error)
-        submitted_at = time.monotonic() - assignment.age_s
+            return unreadable(error), {}
         try:
             with self._rack.job_folder.in_use() as folder:
-                for digest in set(job.blobs.values()):
-                    (folder.blobs / digest).write_bytes(self._link.download(digest))
-                if (toolchain := self._rack.take(job.toolchain, submitted_at)) is None:
-                    return self._lacking(job)
-                offers = self._health.applied_to(
-                    toolchain.loaded.offers if toolchain.loaded else []
-                )
-                order = Order(job=assignment.job, limits=assignment.limits, offers=offers)
-                count = partial(self._heartbeat.count, job)
-                facts = toolchain.run(order, job.timeout_s, over, count)
+                result = self._run(job, assignment, over)
                 if over.is_set():
-                    return None
-                result = toolchain.conclude(job, facts + self._upload_artifacts())
+                    raise Conflict("it was cancelled, or given to another worker")
+                if (parcel := pack(folder.artifacts)) is None:
+                    files = ((p.name, p.read_bytes()) for p in sorted(folder.artifacts.iterdir()))
+                    result = with_uploads(result, files, self._link)
             if reason := self._health.doubt(job, result):
                 # Before the report, so that the next attempt is not sent to the same runner.
                 self._announce()
-                return conclude(job, [Finding("lab", reason)], artifacts=result.artifacts)
+                kept = {"artifacts": result.artifacts, "toolchain": result.toolchain}
+                result = conclude(job, [Finding("lab", reason)]).model_copy(update=kept)
         except (OSError, NotFound) as error:
-            return conclude(job, [Finding("lab", f"the worker cannot get its files: {error}")])
-        return result
+            lack = Finding("lab", f"the worker cannot get its files: {error}")
+            return conclude(job, [lack]), {}
+        return result, parcel or {}
+
+    def _run(self, job: Job, assignment: Assignment, over: threading.Event) -> Result:
+        submitted_at = time.monotonic() - assignment.age_s
+        for digest in set(job.blobs.values()):
+            (self._rack.job_folder.blobs / digest).write_bytes(self._link.download(digest))
+        if (toolchain := self._rack.take(job.toolchain, submitted_at)) is None:
+            return self._lacking(job)
+        offers = self._health.applied_to(toolchain.loaded.offers if toolchain.loaded else [])
+        order = Order(
+            job=assignment.job, limits=assignment.limits, offers=offers, submitted_at=submitted_at
+        )
+        count = partial(self._heartbeat.count, job)
+        return toolchain.conclude(job, toolchain.run(order, job.timeout_s, over, count))
 
     def _lacking(self, job: Job) -> Result:
         """The toolchain was removed a moment ago. Another worker may still have it."""
@@ -161,20 +187,9 @@ class Worker:
         with self._rack.job_folder.in_use():
             return toolchain.conclude(job, toolchain.run(order, job.timeout_s, threading.Event()))
 
-    def _upload_artifacts(self) -> Facts:
-        paths = sorted(self._rack.job_folder.artifacts.iterdir())
-        if sum(path.stat().st_size for path in paths) <= PARCEL_BYTES:
-            # If the service refuses them together, it may still take some singly.
-            with suppress(TooLarge, NoSpace):
-                together = self._link.upload_together([path.read_bytes() for path in paths])
-                return Facts(artifacts={p.name: d for p, d in zip(paths, together, strict=True)})
-        digests, notes = {}, []
-        for path in paths:
-            try:
-                digests[path.name] = self._link.upload(path.read_bytes())
-            except (TooLarge, NoSpace) as error:
-                notes.append(f"The artifact {path.name} was not kept: {error}")
-        return Facts(artifacts=digests, notes=notes)
+
+def _label(assignment: Assignment) -> str:
+    return f"{assignment.job_id} attempt {assignment.attempt}"
 
 
 def _describe(registration: Registration) -> str:

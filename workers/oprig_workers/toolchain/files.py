@@ -1,10 +1,12 @@
 """The toolchain's actual files. A version says nothing of a pass that someone has edited."""
 
 import hashlib
+import math
 import os
 import re
 import shutil
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib.util import find_spec
@@ -37,6 +39,7 @@ SETTINGS = re.compile(
 # The ones that name a program, and the one that names a folder of libraries.
 TOOLS = ("FLATC_EXECUTABLE", "MODEL_CONVERTER_PATH")
 LIBRARIES = "MODEL_CONVERTER_LIB_DIR"
+LOOK_LASTS_S = 1.0
 
 Stamp = tuple[int, int]
 
@@ -54,6 +57,7 @@ class Files:
         self._read_late = {*filter(READ_LATE.search, packaged), *outside}
         self._in_use = self._read_late
         self._modules_seen = 0
+        self._looked_at = -math.inf
 
     @property
     def digest(self) -> str:
@@ -62,8 +66,16 @@ class Files:
         state = sorted(named), self._settings
         return hashlib.sha256(repr(state).encode()).hexdigest()
 
-    def edited(self) -> bool:
-        """Whether a module in memory, or a file that a job may read, has changed on disk."""
+    def edited(self, before: float | None = None) -> bool:
+        """Whether a module in memory, or a file that a job may read, has changed on disk.
+
+        To look takes longer than a small job. So one look serves, for a moment, all the jobs that
+        were sent before it.
+        """
+        now = time.monotonic()
+        if before is not None and before < self._looked_at > now - LOOK_LASTS_S:
+            return False
+        self._looked_at = now
         if self._modules_seen != len(sys.modules):
             self._modules_seen = len(sys.modules)
             watched = (m for n, m in list(sys.modules.items()) if n.partition(".")[0] in WATCHED)

@@ -64,7 +64,7 @@ def serve_jobs(pipe: Connection, worker_folder: Path, files: Files) -> None:
     with suppress(EOFError):
         while True:
             order = Order.model_validate_json(pipe.recv_bytes())
-            if files.edited():
+            if files.edited(before=order.submitted_at):
                 publish(Progress(stale=True, finished=True, spent=True))
                 return
             transcript.send_to(folder.log)
