@@ -121,4 +121,5 @@ def test_the_benchmark_of_streams_names_each_missed_goal():
     assert missed.count("\n") == 2
     for words in ("not give TFLite Micro's outputs", "13.0 times the first_s", "is slower than"):
         assert words in missed
-    assert streams.measure("chain", U55, streams.chain(3), repeats=1).exact
+    (row,) = streams.measure([streams.Subject("chain", U55, streams.chain(3))], repeats=1)
+    assert row.exact

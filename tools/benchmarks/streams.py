@@ -78,9 +78,9 @@ def chain(steps: int) -> bytes:
     return model.serialize([x])
 
 
-def pixel_unshuffle(rows: int) -> bytes:
+def pixel_unshuffle(width: int) -> bytes:
     """The U55 transposes this a few elements at a time."""
-    model, shape, order = Model(), [12, rows, 2, 240, 2], [0, 2, 4, 1, 3]
+    model, shape, order = Model(), [12, 2, 2, width, 2], [0, 2, 4, 1, 3]
     x, y = model.input(shape, "int8", 0.1), model.tensor([shape[i] for i in order], "int8", 0.1)
     return model.serialize(
         [model.op("TRANSPOSE", [x, model.constant(order)], y, "TransposeOptions")]
@@ -92,7 +92,7 @@ WORK: list[tuple[str, str, Callable[[], bytes]]] = [
     (KEYWORDS, U55, keyword_spotting),
     (KEYWORDS, U85, keyword_spotting),
     *(("a chain of sums", U55, partial(chain, steps)) for steps in (100, 1000)),
-    *(("a transposition", U55, partial(pixel_unshuffle, rows)) for rows in (2, 20)),
+    *(("a transposition", U55, partial(pixel_unshuffle, width)) for width in (240, 2400)),
 ]
 
 
@@ -122,24 +122,40 @@ def _cpu_s(work: Callable[[], object]) -> float:
     return time.process_time() - start
 
 
-def measure(name: str, npu: str, source: bytes, repeats: int) -> Row:
-    original, compiled = load(source), load(vela.compile_tflite(source, npu))
-    if on_cpu := Tflite(compiled).kernels:
-        raise vela.VelaError(f"it leaves {on_cpu[0]} of {name} on the CPU")
-    rng = np.random.default_rng(0)
-    inputs = [rng.integers(-128, 128, x.shape, np.int8) for x in original.main.inputs]
-    micro, session = kernels.start(original), Tflite(compiled).start()
-    tracemalloc.start()
-    outputs = session(inputs)
-    peak_bytes = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+class Subject:
+    def __init__(self, name: str, npu: str, source: bytes) -> None:
+        self._name, self._npu = name, npu
+        original, self._compiled = load(source), load(vela.compile_tflite(source, npu))
+        if on_cpu := Tflite(self._compiled).kernels:
+            raise vela.VelaError(f"it leaves {on_cpu[0]} of {name} on the CPU")
+        rng = np.random.default_rng(0)
+        self._inputs = [rng.integers(-128, 128, x.shape, np.int8) for x in original.main.inputs]
+        self._micro, self._session = kernels.start(original), Tflite(self._compiled).start()
+        tracemalloc.start()
+        self._first_outputs = self._session(self._inputs)
+        self._peak_bytes = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+
+    def times(self) -> tuple[float, float, float]:
+        """Of a first sample, a later one, and TFLite Micro."""
+        return (
+            _cpu_s(lambda: Tflite(self._compiled).start()(self._inputs)),
+            _cpu_s(lambda: self._session(self._inputs)),
+            _cpu_s(lambda: self._micro(self._inputs)),
+        )
+
+    def row(self, first_s: float, later_s: float, micro_s: float) -> Row:
+        outputs = [*self._first_outputs, *self._session(self._inputs)]
+        exact = all(map(np.array_equal, outputs, 2 * self._micro(self._inputs)))
+        size = _operations(Tflite(self._compiled))
+        return Row(self._name, self._npu, size, first_s, later_s, micro_s, self._peak_bytes, exact)
+
+
+def measure(subjects: Sequence[Subject], repeats: int) -> list[Row]:
     # They take turns, so that a slow spell of the machine falls on all of them.
-    works = lambda: Tflite(compiled).start()(inputs), lambda: session(inputs), lambda: micro(inputs)
-    first_s, later_s, micro_s = np.min([list(map(_cpu_s, works)) for _ in range(repeats)], 0)
-    exact = all(map(np.array_equal, [*outputs, *session(inputs)], 2 * micro(inputs)))
-    return Row(
-        name, npu, _operations(Tflite(compiled)), first_s, later_s, micro_s, peak_bytes, exact
-    )
+    rounds = [[subject.times() for subject in subjects] for _ in range(repeats)]
+    medians = np.median(rounds, axis=0)
+    return [subject.row(*times) for subject, times in zip(subjects, medians, strict=True)]
 
 
 def shortfalls(rows: Sequence[Row]) -> Iterator[str]:
@@ -161,9 +177,9 @@ def shortfalls(rows: Sequence[Row]) -> Iterator[str]:
 def main(argv: Sequence[str] | None = None) -> int:
     """Exit 0: every stream is exact and meets its goals; 1: one does not."""
     parser = argparse.ArgumentParser(prog="python -m tools.benchmarks.streams", description=__doc__)
-    parser.add_argument("--repeats", type=int, default=9, help="the quickest of these runs counts")
+    parser.add_argument("--repeats", type=int, default=15, help="the median of these runs counts")
     repeats = max(parser.parse_args(argv).repeats, 1)
-    rows = [measure(name, npu, build(), repeats) for name, npu, build in WORK]
+    rows = measure([Subject(name, npu, build()) for name, npu, build in WORK], repeats)
     header = ["Model", "NPU", "Operations", "First ms", "Later ms", "TFLite Micro ms", "Peak MB"]
     cells = (
         [

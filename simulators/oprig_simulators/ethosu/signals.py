@@ -65,7 +65,7 @@ class Signal(NamedTuple):
             return self
 
         def check(values: Values) -> Values:
-            for extreme in (int(values.min()), int(values.max())):
+            for extreme in _extremes(values):
                 if extreme != sign_extend(extreme, bits):
                     raise Unsupported(f"overflow of {what}: {extreme} does not fit in {bits} bits")
             return values
@@ -74,4 +74,9 @@ class Signal(NamedTuple):
 
 
 def magnitude(values: Values) -> int:
-    return max(int(values.max(initial=0)), -int(values.min(initial=0)))
+    return max(map(abs, _extremes(values))) if values.size else 0
+
+
+def _extremes(values: Values) -> tuple[int, int]:
+    # Half the cost of min and max on the few values of a softmax, which has thirty operations.
+    return values.item(values.argmin()), values.item(values.argmax())

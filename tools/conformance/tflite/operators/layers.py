@@ -126,7 +126,7 @@ def _reduce(d: Draw) -> Tensor:
     axes, keep = d.pick([1, 2], [1, 2], [1], [2], [3]), d.pick(True, False)
     shape = np.zeros(x.shape).sum(tuple(axes), keepdims=keep).shape
     d.note("two axes", len(axes) == 2)
-    d.note("an axis dropped", not keep)
+    d.note("the width or the depth dropped", not keep and axes in ([2], [3]))
     y = d.like(x, shape)
     if d.operator == "SUM":
         y = d.result(shape, 2 * reach_of(x) * math.sqrt(math.prod(x.shape) / math.prod(shape)))
