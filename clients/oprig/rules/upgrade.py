@@ -119,9 +119,10 @@ def _differences(old: JobRecord, new: JobRecord) -> Iterator[Found]:
         was, is_ = host_ops(old.target, old.result), host_ops(new.target, new.result)
         yield from (("to_the_cpu", op, was[op], is_[op]) for op in is_ - was)
         yield from (("off_the_cpu", op, was[op], is_[op]) for op in was - is_)
+    costs = old.result.performance, new.result.performance
     for kind, names in (("cycles", CYCLES), ("memory", MEMORY)):
         for name in names:
-            before, after = (getattr(job.result.performance, name, None) for job in (old, new))
+            before, after = (getattr(one, name, None) for one in costs)
             if before and after and before.source == after.source and before != after:
                 yield kind, name, before.value, after.value
     figures, others = _accuracy(old.result), _accuracy(new.result)
