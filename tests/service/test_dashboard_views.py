@@ -16,11 +16,13 @@ from oprig.protocol.result import Result
 from oprig.rules.bounds import Bounds
 from oprig_pytest.summary import links
 from oprig_service.plots import summarize
-from oprig_service.store import database, tables
+from oprig_service.store import database, news, tables
+from oprig_service.store.grid import run_grid
 from oprig_service.store.matrix import support_matrix
 from oprig_service.support import support_shown
 from oprig_workers.judging.compare import compare, difference
 from tests.jobs import COSH, FILL
+from tests.service.dashboard import stories
 
 WRONG = FILL | {"expect": {"outputs": [{"data": [3, 4]}]}}
 
@@ -107,6 +109,25 @@ def test_the_first_releases_jobs_fill_the_matrix(database_url):
         assert (cell.job.id, cell.calls) == ("job-2", {"cpu": 1, "right": 1})
         sql.execute(tables.jobs.delete())
         assert support_matrix(sql, None).rows == []
+
+
+def test_no_figure_of_a_result_comes_after_what_the_grid_compares():
+    fields = list(Result.model_fields)
+    figures = {"outputs", "layers", "samples", "delegation", "performance", "memory"}
+    assert figures <= {*fields[: fields.index(news.AFTER_FIGURES)]}
+
+
+def test_a_large_run_says_how_many_jobs_it_has_yet_to_weigh(tmp_path, monkeypatch):
+    monkeypatch.setattr(news, "AT_ONCE", 2)
+    monkeypatch.setattr(news, "MOST_WEIGHING_S", -1)
+    with stories.open_stories(tmp_path) as told:
+        base, run = (
+            told.run("large", [(name, stories.costing(cycles=cycles)) for name in "abc"])
+            for cycles in (100, 200)
+        )
+        with told.database.read() as sql:
+            polls = [run_grid(sql, run.id, base.id, "all", "", slice(9)).changes for _ in range(2)]
+    assert polls == [{"growth": 2, "unweighed": 1}, {"growth": 3}]
 
 
 def test_the_grid_finds_the_changes_that_ci_finds(service):

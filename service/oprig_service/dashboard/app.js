@@ -1,7 +1,7 @@
 // Shows the page that the address names, and keeps it fresh.
 //
 // A page is a function of its `Visit` that gives `load()`, `view(data)` and `title(data)`, and
-// `settled(data)` if what it shows can come to rest.
+// `settled(data)` if what it shows can come to rest, and `partial(data)` if asking again gives more.
 
 import { Refused, Unreachable, token } from "./api.js";
 import { identify } from "./caller.js";
@@ -102,7 +102,8 @@ class Visit {
     this.#take(answer);
     // A costly view is asked for less often, so that open tabs do not slow the service.
     const spared = answer.error ? 0 : Math.min(5 * (performance.now() - started), SETTLED_POLL_MS);
-    this.#schedule(Math.max(this.#isResting() ? SETTLED_POLL_MS : POLL_MS, spared));
+    const partial = answer.data && this.page.partial?.(answer.data);
+    this.#schedule(partial ? 0 : Math.max(this.#isResting() ? SETTLED_POLL_MS : POLL_MS, spared));
     this.draw();
   }
 

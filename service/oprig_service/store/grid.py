@@ -133,4 +133,4 @@ def _urgency(job: StoredJob, topics: Iterable[Topic]) -> int:
     # Rows that wait keep their places as they pass, so a filling grid does not jump about.
     own = 6 if job.verdict in ("xfail", "xpass") else 7
     own = 2 if job.failed else 4 if job.troubled else own
-    return min([own, *(URGENCY.get(topic, 5) for topic in topics)])
+    return min([own, *(URGENCY.get(topic, 5) for topic in topics if topic != "unweighed")])

@@ -1,6 +1,6 @@
 """What the command line says has changed, for a run that is too large to parse at each poll."""
 
-import re
+import time
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any, Literal, NamedTuple, get_args
@@ -22,14 +22,14 @@ from oprig_service.store.tables import jobs
 OfVerdict = Literal["newly_wrong", "mended", "partly_mended", "no_verdict"]
 OfOp = Literal["to_the_cpu", "off_the_cpu"]
 OfFigure = Literal["cycles", "memory", "accuracy"]
-Topic = Literal[Kind, "growth", OfVerdict, OfOp, OfFigure]
+Topic = Literal[Kind, "growth", "unweighed", OfVerdict, OfOp, OfFigure]
 
 COMPARISONS_KEPT = 16
-# These are no figures of the program. Where two passes are the same without them, as most are,
+# A large run is shown at once, and the next polls go on where this one stopped.
+MOST_WEIGHING_S = 1
+# A result's figures all come before this. Where two passes are the same so far, as most are,
 # nothing has changed.
-_INCIDENTAL = re.compile(
-    r'"(?:(?:timings|versions|artifacts)":\{[^{}]*\}|(?:cached|toolchain)":[^,]*)'
-)
+AFTER_FIGURES = "timings"
 
 Pairs = Sequence[tuple[StoredJob, StoredJob | None]]
 
@@ -48,6 +48,7 @@ class News(NamedTuple):
 
 
 NO_NEWS = News()
+UNWEIGHED = News(("unweighed",))
 
 
 def against_a_run(
@@ -95,18 +96,22 @@ def _weighed(
 ) -> dict[int, News]:
     ended = [(job, old) for job, old in pairs if job.verdict and old and old.verdict]
     new = [pair for pair in ended if pair[0].serial not in known]
+    deadline = time.monotonic() + MOST_WEIGHING_S
     for start in range(0, len(new), AT_ONCE):
         some = new[start : start + AT_ONCE]
         serials = [one.serial for pair in some for one in pair]
         query = select(jobs.c.serial, jobs.c.result).where(jobs.c.serial.in_(serials))
-        texts = dict(sql.execute(query).tuples().all())
+        texts = {row.serial: row.result for row in sql.execute(query)}
         for pair in some:
-            now, then = (_INCIDENTAL.sub("", texts[one.serial]) for one in pair)
+            now, then = (texts[one.serial].partition(f'"{AFTER_FIGURES}":')[0] for one in pair)
             read = (
                 one._replace(read=Result.model_validate_json(texts[one.serial])) for one in pair
             )
             known[pair[0].serial] = NO_NEWS if now == then and not pair[0].cause else weigh(*read)
-    return {job.serial: known[job.serial] for job, _ in ended if known[job.serial].topics}
+        if time.monotonic() > deadline:
+            break
+    found = ((job.serial, known.get(job.serial, UNWEIGHED)) for job, _ in ended)
+    return {serial: news for serial, news in found if news.topics}
 
 
 @lru_cache(maxsize=COMPARISONS_KEPT)

@@ -41,12 +41,16 @@ def newest_jobs(
     unindexed = {name: c[name] + "" == value for name, value in having.items()}
     passing = select(c.serial).where(*map(_carries, others))
     own = passing.join(job_labels).where(_is(job_labels.c.key, rarest), *unindexed.values())
-    # The index of a run's outcomes then answers without reading a job.
+    # The index of a run's outcomes then answers without reading a job. As an expression, the
+    # serial cannot lead SQLite to walk every pass instead.
     passes = {"verdict": (c.state == "done") & (c.verdict == "pass")} if "verdict" in having else {}
     of_runs = passing.where(c.run_id.in_(_runs_with(rarest)), *(unindexed | passes).values())
     firsts = (
         select(_from(query, serial, cursor).limit(limit).subquery())
-        for query, serial in ((own, job_labels.c.owner), (of_runs, c.serial))
+        for query, serial in (
+            (own, job_labels.c.owner),
+            (of_runs, c.serial + 0 if passes else c.serial),
+        )
     )
     return _from(select(jobs).where(c.serial.in_(union_all(*firsts))), c.serial, None).limit(limit)
 

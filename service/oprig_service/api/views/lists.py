@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from oprig.job.toolchains import DEFAULT
+from oprig.job.toolchains import DEFAULT, ToolchainName
 from oprig_service.api.access import may
 from oprig_service.api.context import Service
 from oprig_service.api.queries import JobFilter, Paging, Parameters
@@ -21,10 +21,14 @@ class CaseQuery(Paging):
     name: str
     target: str
     scheme: str
-    toolchain: str = DEFAULT
+    toolchain: ToolchainName = DEFAULT
     branch: str | None = None
     """`-` for the jobs that name none. By default the main branch, or else the latest."""
     repository: str | None = None
+
+
+class SupportQuery(Parameters):
+    toolchain: ToolchainName | None = None
 
 
 class ModelQuery(Parameters):
@@ -54,6 +58,6 @@ async def view_model(service: Service, query: Annotated[ModelQuery, Query()]) ->
 
 
 @router.get("/support")
-async def view_support(service: Service, toolchain: str | None = None) -> Matrix:
+async def view_support(service: Service, query: Annotated[SupportQuery, Query()]) -> Matrix:
     """Op by target and scheme, from the jobs that were one op."""
-    return await service.read(support_matrix, toolchain)
+    return await service.read(support_matrix, query.toolchain)

@@ -37,7 +37,9 @@ export function layers({ record: { id, result: { layers: all } }, changes }) {
   const show = () => document.querySelector(".first-wrong").scrollIntoView({ block: "center" });
   return card("Layers",
     first < 0
-      ? h("p", `None of its ${count(all.length, "layer")} is wrong.`)
+      ? h("p", all.some(({ passed }) => passed)
+        ? `None of its ${count(all.length, "layer")} is wrong.`
+        : "None of its layers could be judged by itself.")
       : h("p", "The first wrong one is ", h("button.link", { onclick: show }, h("code", all[first].name)),
         `, number ${first + 1} of ${all.length}.`),
     table(HEADINGS, all.map(line), "layers"),

@@ -43,6 +43,7 @@ export default (visit) => ({
     return get(`views/runs/${visit.id}`, { base, show, search, offset, limit: PAGE });
   },
   settled: ({ run }) => isFinished(run),
+  partial: ({ changes }) => changes.unweighed > 0,
   title: ({ run }) => run.name ?? run.id,
   view: (grid) => [
     top(visit, grid),
@@ -85,8 +86,9 @@ function summary(visit, grid) {
       remarks.map((remark) => h("p.problem", prose(remark))),
       grid.against === "none"
         ? h("p.quiet", choices.length ? "Choose a baseline to see what is new." : "No earlier run.")
-        : h("p", h("strong", news(grid)), isFinished(run) ? " against " : " so far against ",
+        : h("p", h("strong", news(grid)), isFinished(run) && !grid.changes.unweighed ? " against " : " so far against ",
           yardstick(grid)),
+      grid.changes.unweighed && h("p.quiet", `Still comparing the figures of ${count(grid.changes.unweighed, "job")}…`),
       choices.length > 0 && choiceFilter(visit, "base", h("span.unseen", "Baseline"),
         [["none", "No baseline"], ...choices], grid.against)));
 }
@@ -137,7 +139,7 @@ function cases({ run, columns, rows, toolchains }) {
 }
 
 function link({ job, topics, moved, in_baseline: known }, title) {
-  const change = topics.find((topic) => CHANGES[topic][1]);
+  const change = topics.find((topic) => CHANGES[topic]?.[1]);
   const words = change && (known ? CHANGES[change][1] : "new case");
   const grown = topics.includes("growth");
   const kind = [kindOf(job), grown && "grown"].filter(Boolean).join(" ");
