@@ -60,7 +60,7 @@ def again(build: Build, job: Job) -> Build:
     for blob, source in build.sources.items():
         with watch() as made:
             private.compile_tosa(source.tosa, spec)
-        (blobs[blob],) = made
+        blobs[blob] = next(iter(made))
         sources |= made
     file = private.read_pte(build.pte)
     for stored in file.program.backend_delegate_data:
