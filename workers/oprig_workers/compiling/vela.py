@@ -56,11 +56,12 @@ def watch() -> Iterator[dict[bytes, Source]]:
 
 def again(build: Build, job: Job) -> Build:
     """The same program, with each of its TOSA graphs put through Vela for this job."""
-    spec, blobs, sources = compile_spec(job), {}, {}
+    spec, blobs = compile_spec(job), {}
+    sources: dict[bytes, Source] = {}
     for blob, source in build.sources.items():
         with watch() as made:
             private.compile_tosa(source.tosa, spec)
-        blobs[blob] = next(iter(made))
+        (blobs[blob],) = made
         sources |= made
     file = private.read_pte(build.pte)
     for stored in file.program.backend_delegate_data:
