@@ -19,7 +19,8 @@ runners = cache(find_runners)
 
 
 def result_of(fields, blobs=None):
-    job = Job.parse(fields)
+    # A fault that a test has planted has no way out worth the time.
+    job = Job.parse({"diagnose": False} | fields)
     with (
         tempfile.TemporaryDirectory() as scratch,
         JobFolder(Path(scratch, "job")).in_use() as folder,

@@ -42,7 +42,9 @@ def not_as(verdict, records):
 
 
 def test_every_known_fault_still_shows(client):
-    assert not_as("xfail", run_example(client, "known-faults.yaml")) == []
+    records = run_example(client, "known-faults.yaml")
+    assert not_as("xfail", records) == []
+    assert [r.name for r in records if r.labels.get("says", "") not in r.result.message] == []
 
 
 def test_a_known_fault_of_the_lowering_shows_on_arms_reference_model(client):

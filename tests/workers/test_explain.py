@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from oprig.diagnosis.catalogue import faults
 from oprig.diagnosis.steps import PlainStep
 from oprig.hunting.findings import Outcome
 from oprig.reports.explanation import explain
@@ -47,7 +48,12 @@ HIDDEN = {
     "inputs": [normal(1, 2, 4, 8)],
     "target": "ethos-u55",
 }
+KNOWN = {fault.name: fault.job.to_json() | {"xfail": None} for fault in faults()}
 JOBS = {
+    "copy": KNOWN["copy-broadcasts-then-sum"],
+    "valid": KNOWN["wide-conv-with-two-readers"],
+    "invalid": KNOWN["logical-ops-of-two-ranks"],
+    "both": ILL_CONDITIONED | {"tolerance": {"qtol": 1, "frobenius": 0.01}},
     "buried": buried(5, 3),
     "vela": op("conv2d", normal(1, 1, 8, 8), weight(1, 1, 3, 3), None, 4, 1, target="u85"),
     "compile": op("max.dim", normal(2, 8), 1, quantize=True),
@@ -65,7 +71,8 @@ JOBS = {
 
 @pytest.fixture(scope="module")
 def results(client):
-    records = run_all(client, {name: job | {"explain": True} for name, job in JOBS.items()})
+    asked = {"explain": True, "diagnose": False}
+    records = run_all(client, {name: job | asked for name, job in JOBS.items()})
     return {name: record.result for name, record in records.items()}
 
 
@@ -73,6 +80,9 @@ def results(client):
     ("name", "cause", "culprit", "stage"),
     [
         ("buried", "mismatch", "y", "lowering"),
+        ("copy", "mismatch", "c", "lowering"),
+        ("valid", "compile", None, "after_lowering"),
+        ("invalid", "compile", "logical_and", "lowering"),
         ("vela", "mismatch", "conv2d", "after_lowering"),
         ("compile", "compile", "max", "quantization"),
         ("run", "run", "pow", "lowering"),
@@ -99,7 +109,7 @@ def test_a_change_of_shape_is_named_and_no_tolerance_is_offered(results):
     result = results["reshaped"]
     assert result.message == "quantizing changes the shape of output 0, from [1, 1, 1, 1]"
     assert not any("would pass" in line for line in explain(result))
-    assert Outcome.of(result, delegating=True).kind == "wrong shape"
+    assert Outcome.of(result, [], delegating=True).kind == "wrong shape"
 
 
 def test_noise_is_told_from_a_fault(results, client):
@@ -110,6 +120,18 @@ def test_noise_is_told_from_a_fault(results, client):
     assert (again.cached, again.outputs) == (True, noisy.outputs)
     wrong = client.run(NEG_OF_RELU | {"measure_noise": True}).result
     assert wrong.outputs[0].beyond_noise == wrong.outputs[0].mismatches == 2
+
+
+def test_vela_is_blamed_only_for_a_graph_that_is_valid(results):
+    assert "The TOSA graph is valid" in results["valid"].explanation.summary
+    assert "breaks the specification" in results["invalid"].explanation.summary
+
+
+def test_a_poor_quantization_is_not_hidden_by_rounding(results):
+    result = results["both"]
+    assert (result.cause, result.explanation.stage) == ("mismatch", "quantization")
+    assert result.explanation.summary.startswith("Quantization fails too")
+    assert result.explanation.layers
 
 
 def test_a_pass_has_no_explanation(results):

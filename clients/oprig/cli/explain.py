@@ -11,7 +11,7 @@ from oprig.client.asynchronous import AsyncClient
 from oprig.diagnosis.requests import explaining
 from oprig.diagnosis.trials import require_failure, verdict_on
 from oprig.errors import ServiceError
-from oprig.reports.explanation import describe_explanation
+from oprig.reports.explanation import describe_explanation, describe_remedy
 from oprig.reports.links import job_link
 
 
@@ -37,7 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
         terminal.line((record.outcome, "bold red"), f"  {record.target} {record.scheme}")
         terminal.line(f"  {result.message}")
         terminal.line()
-        for line in describe_explanation(explanation):
+        for line in [*describe_explanation(explanation), *describe_remedy(result)]:
             terminal.line(line)
         if arguments.server:
             terminal.line(job_link(arguments.server, subject.job_id or record.id))

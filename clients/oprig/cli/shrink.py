@@ -14,12 +14,14 @@ from oprig.cli.one_job import add_job_arguments
 from oprig.cli.progress import show_status
 from oprig.cli.text import Terminal
 from oprig.client.asynchronous import AsyncClient
+from oprig.diagnosis.catalogue import BY_FORM, known_by_form
 from oprig.diagnosis.shrink import Shrinker
 from oprig.diagnosis.specimen import Specimen
 from oprig.diagnosis.trials import Failure, examine
 from oprig.diagnosis.writing import job_text, listing
 from oprig.errors import SuiteError
 from oprig.job.schema import Job
+from oprig.reports.explanation import describe_fault
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -86,6 +88,8 @@ def _print_summary(start: Failure, end: Failure, tries: int) -> None:
     for line in listing(Job.parse(end.specimen.to_job(Blobs()))).split("\n"):
         terminal.line(f"  {line}")
     terminal.line((f"fail/{end.symptom.cause}", "bold red"), f"  {end.result.message}")
+    if known := known_by_form(end.form, end.symptom, end.result.message, end.result.versions):
+        terminal.line(describe_fault(known.met_in(end.specimen.steps, BY_FORM)))
     if end.symptom.noise:
         terminal.line("Rounding could account for this mismatch: it need be no compiler's fault.")
 

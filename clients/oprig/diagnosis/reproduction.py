@@ -13,7 +13,7 @@ from oprig.diagnosis.script import SAVED_FILE, Way, script
 from oprig.diagnosis.trials import Failure, examine, verdict_on
 from oprig.errors import NotFailing
 from oprig.job.schema import Job
-from oprig.protocol.result import Result
+from oprig.protocol.result import Explanation, Result
 from oprig.reports.markdown import code_span
 from oprig.rules.symptom import Symptom
 
@@ -37,7 +37,15 @@ class Witness:
 
 async def reproduce(client: AsyncClient, job: Job, labels: dict[str, str]) -> dict[str, bytes]:
     """Give the files, by name."""
-    failure = await examine(client, job, labels)
+    return await files_for(client, await examine(client, job, labels), labels)
+
+
+async def files_for(
+    client: AsyncClient,
+    failure: Failure,
+    labels: dict[str, str],
+    explanation: Explanation | None = None,
+) -> dict[str, bytes]:
     result = failure.result
     if failure.symptom.cause not in TITLES:
         raise NotFailing(f"a script cannot show fail/{result.cause}: {result.message}")
@@ -48,9 +56,11 @@ async def reproduce(client: AsyncClient, job: Job, labels: dict[str, str]) -> di
     if result.cause in ("mismatch", "run") and ran_delegate:
         for data in blobs.values():
             await client.upload(data)
-        again = {"runner": "tosa-reference", "measure_noise": True, "labels": labels}
-        on_reference = (await verdict_on(client, fields | again)).result
+        again = {"runner": "tosa-reference", "measure_noise": True, "diagnose": False}
+        on_reference = (await verdict_on(client, fields | again | {"labels": labels})).result
     witness = find_witness(failure.symptom, result, on_reference)
+    if explanation:
+        witness = Witness(witness.way, f"{witness.account} {explanation.summary}")
     source = ModelSource(Job.parse(fields), failure.specimen)
     code = script(source, result, witness.way)
     numbers = await _got_and_want(client, result)

@@ -6,7 +6,10 @@ from oprig.errors import NotFailing
 from oprig.job.schema import Job
 
 # A diagnosis takes a failure as it comes, and belongs to no build.
-DROPPED = ("xfail", "labels", "explain", "keep_values", "measure_noise", "cross_check")
+DROPPED = (
+    *("xfail", "labels", "explain", "diagnose", "keep_values"),
+    *("measure_noise", "measure_coverage", "cross_check"),
+)
 EXPLAINS = "explains"
 EXPLAINABLE = ("mismatch", "quantization", "compile", "run")
 

@@ -12,7 +12,7 @@ from oprig.capture.blobs import Blobs
 from oprig.client.asynchronous import AsyncClient
 from oprig.diagnosis import step_cuts, tensor_cuts
 from oprig.diagnosis.specimen import Specimen, Values, read_values
-from oprig.diagnosis.trials import Failure, verdict_on
+from oprig.diagnosis.trials import TRIAL, Failure, verdict_on
 from oprig.errors import InvalidRequest, ServiceError
 from oprig.job.schema import Job
 from oprig.rules.symptom import Symptom
@@ -27,6 +27,7 @@ STEP_CUTS: tuple[Cuts, ...] = (
 )
 TENSOR_CUTS: tuple[Cuts, ...] = (
     tensor_cuts.plain_settings,
+    step_cuts.fewer_keywords,
     tensor_cuts.shorter_axes,
     step_cuts.fewer_arguments,
     tensor_cuts.fewer_axes,
@@ -43,6 +44,8 @@ class Shrinker:
     best: Failure
     labels: dict[str, str]
     on_try: Callable[["Shrinker"], None] = lambda _: None
+    may_leave_npu: bool = False
+    """Take a cut that fails with nothing delegated, which shows that a CPU kernel is to blame."""
     tries: int = 0
     """Cuts that PyTorch rejects cost next to nothing, and do not count."""
     _most_tries: float = math.inf
@@ -56,10 +59,18 @@ class Shrinker:
         await self._first_of(step_cuts.windows, beyond_noise=True)
         await self._exhaust(STEP_CUTS)
 
-    async def cut_everything(self, *, tensor_tries: float = math.inf) -> None:
+    async def cut_settings(self) -> None:
+        """A hunt draws these at random, where a user's are those of their product."""
+        await self._exhaust([tensor_cuts.stock_settings, tensor_cuts.plain_settings])
+
+    async def cut_everything(self) -> None:
         await self._first_of(tensor_cuts.plain_settings)
         await self.cut_steps()
-        self._most_tries = self.tries + tensor_tries
+        await self.cut_tensors()
+
+    async def cut_tensors(self, *, most_tries: float = math.inf) -> None:
+        self._seen.add(_digest(self.best.specimen.to_job(Blobs())))
+        self._most_tries = self.tries + most_tries
         while await self._exhaust(TENSOR_CUTS) and await self._exhaust(STEP_CUTS):
             pass
         # Round numbers are most of what makes a job easy to read, so they are always tried.
@@ -104,7 +115,8 @@ class Shrinker:
         symptom = Symptom.of(result)
         if symptom and beyond_noise and symptom.noise:
             symptom = None
-        held = self.best.symptom.shown_by(symptom)
+        on_cpu = self.best.symptom.model_copy(update={"delegated": False, "blame": None})
+        held = self.best.symptom.shown_by(symptom) or (self.may_leave_npu and on_cpu == symptom)
         if held and symptom:
             values = self.best.values
             if "values.npz" in result.artifacts:
@@ -130,7 +142,7 @@ class Shrinker:
         for name in blobs.keys() - self._uploaded:
             self._uploaded.add(await self.client.upload(blobs[name]))
         job.pop("name", None)
-        return job | {"labels": self.labels, "measure_noise": True, "keep_values": True}
+        return job | TRIAL | {"labels": self.labels}
 
     def _is_fed(self) -> bool:
         return not all(o.traits.get("constant") for o in self.best.specimen.operands.values())

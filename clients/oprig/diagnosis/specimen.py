@@ -83,9 +83,27 @@ class Specimen:
             {name: value for name, value in graph.to_json().items() if name not in OWN_FIELDS},
         )
 
+    @classmethod
+    def beside(cls, parts: Sequence["Specimen"]) -> "Specimen":
+        """One graph of several, which share no tensor. Steps of one name must be the same."""
+        steps: dict[str, PlainStep] = {}
+        outputs, operands = list[str](), dict[str, Operand]()
+        for part in parts:
+            changes = {name: f"${len(operands) + n}" for n, name in enumerate(part.operands)}
+            moved = part.rewired(changes)
+            steps |= {step.name: step for step in moved.steps if step.name not in steps}
+            outputs += moved.outputs
+            operands |= {changes[name]: operand for name, operand in part.operands.items()}
+        return cls(list(steps.values()), outputs, operands, parts[0].settings).pruned()
+
     @property
     def elements(self) -> int:
         return sum(operand.array.size for operand in self.operands.values())
+
+    @property
+    def inputs(self) -> Values:
+        """By their references in `to_job`."""
+        return {f"${n}": operand.array for n, operand in enumerate(self.operands.values())}
 
     def pruned(self) -> "Specimen":
         """Without the steps and the tensors that no output needs."""

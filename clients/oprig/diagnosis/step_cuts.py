@@ -1,6 +1,6 @@
 """Smaller graphs that may fail as a specimen does, the boldest first."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from oprig.diagnosis.specimen import Specimen, Values
@@ -54,18 +54,32 @@ def single_steps(specimen: Specimen, values: Values) -> Iterator[Specimen]:
                 yield specimen.rewired(dict.fromkeys(results, argument)).pruned()
 
 
+def fewer_keywords(specimen: Specimen, values: Values) -> Iterator[Specimen]:
+    return _with_simpler(specimen, _without_keywords)
+
+
 def fewer_arguments(specimen: Specimen, values: Values) -> Iterator[Specimen]:
-    """A step without a keyword, its last argument, a constant, or an item of a list of tensors."""
+    """A step without its last argument, a constant, or an item of a list of tensors."""
     constants = [name for name, o in specimen.operands.items() if o.traits.get("constant")]
+    return _with_simpler(specimen, lambda step: _simpler_calls(step, constants))
+
+
+def _with_simpler(
+    specimen: Specimen, calls: Callable[[PlainStep], Iterator[PlainStep]]
+) -> Iterator[Specimen]:
     for index, step in enumerate(specimen.steps):
-        for simpler in _simpler_calls(step, constants):
+        for simpler in calls(step):
             steps = [*specimen.steps[:index], simpler, *specimen.steps[index + 1 :]]
             yield replace(specimen, steps=steps).pruned()
 
 
-def _simpler_calls(step: PlainStep, constants: Sequence[str]) -> Iterator[PlainStep]:
+def _without_keywords(step: PlainStep) -> Iterator[PlainStep]:
+    yield from [replace(step, kwargs={})] * (len(step.kwargs) > 1)
     for name in step.kwargs:
         yield replace(step, kwargs={k: v for k, v in step.kwargs.items() if k != name})
+
+
+def _simpler_calls(step: PlainStep, constants: Sequence[str]) -> Iterator[PlainStep]:
     if step.args[1:]:
         yield replace(step, args=step.args[:-1])
     for place, argument in enumerate(step.args):

@@ -22,6 +22,16 @@ RESHAPES = ("view", "reshape", "_unsafe_view", "view_copy")
 MOST_DIGITS = 3
 
 
+def stock_settings(specimen: Specimen, values: Values) -> Iterator[Specimen]:
+    settings, quantize = specimen.settings, specimen.settings.get("quantize")
+    stock = {name: value for name, value in settings.items() if name != "options"}
+    schemes = []
+    if isinstance(quantize, dict):
+        schemes = [{"quantize": {"scheme": s}} for s in ("int8", quantize.get("scheme", "int8"))]
+    for plainer in [*(rest | s for rest in (stock, settings) for s in schemes), stock]:
+        yield replace(specimen, settings=plainer)
+
+
 def plain_settings(specimen: Specimen, values: Values) -> Iterator[Specimen]:
     operands = specimen.operands
     if any(operand.samples for operand in operands.values()):

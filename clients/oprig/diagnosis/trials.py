@@ -5,17 +5,21 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from oprig.capture.blobs import Blobs
 from oprig.client.asynchronous import AsyncClient
+from oprig.diagnosis.forms import form_of
 from oprig.diagnosis.requests import plain_fields
 from oprig.diagnosis.specimen import Specimen, Values, read_values
 from oprig.diagnosis.steps import as_graph, returning_writes
 from oprig.errors import NotFailing, OprigError, ServiceError
+from oprig.job.draw import Form
 from oprig.job.schema import Job
 from oprig.protocol.records import JobRecord
 from oprig.protocol.result import Result
 from oprig.rules.symptom import Symptom
 
 ABOUT_EXPECTATIONS = ("delegation", "budget")
+TRIAL = {"measure_noise": True, "keep_values": True, "diagnose": False}
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,11 @@ class Failure:
     values: Values
     result: Result
     symptom: Symptom
+
+    @property
+    def form(self) -> Form:
+        graph = Job.parse(self.specimen.to_job(Blobs()))
+        return form_of(graph, {**self.values, **self.specimen.inputs})
 
 
 async def verdict_on(client: AsyncClient, job: dict[str, Any]) -> JobRecord:
@@ -55,7 +64,7 @@ def require_failure(record: JobRecord) -> tuple[Result, Symptom]:
 async def examine(client: AsyncClient, job: Job, labels: dict[str, str]) -> Failure:
     """See the job fail, and take its tensors."""
     graph = as_graph(Job.parse(plain_fields(job)))
-    asked = {"labels": labels, "measure_noise": True, "keep_values": True}
+    asked = TRIAL | {"labels": labels}
     record = await verdict_on(client, graph.to_json() | asked)
     result, symptom = require_failure(record)
     if symptom.cause not in ABOUT_EXPECTATIONS:

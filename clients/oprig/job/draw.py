@@ -7,6 +7,7 @@ from pydantic import Field
 from oprig.job.fields import Count, Name, Request
 from oprig.job.schemes import Scheme
 
+DRAWN, BRANCHES = "drawn.json", "branches.json"
 MOST_DRAWN = 200
 MOST_PARTS = 8
 
@@ -34,7 +35,7 @@ class Draw(Request):
     """The number of the first graph."""
     count: Annotated[int, Field(ge=1, le=MOST_DRAWN)]
     scheme: Scheme | None = None
-    """By default each graph gets its own, unless the job says `quantize: false`."""
+    """By default each graph gets its own. The job's `quantize` says whether there is one."""
     untaken: dict[Name, Count] = Field(default_factory=dict)
     """By the file of a pass, how many of its branches no job has taken. By default, all."""
     tried: list[Name] = Field(default_factory=list)

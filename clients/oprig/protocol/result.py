@@ -198,7 +198,7 @@ class WayOut(Answer):
     fields: dict[str, Any]
     """What to merge into the job. An object such as `quantize` keeps its other keys."""
     paste: str
-    """The same, as a line of a suite file."""
+    """The same, as lines of a suite file."""
 
 
 class Result(Answer):

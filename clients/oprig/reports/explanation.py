@@ -4,7 +4,7 @@ import math
 from collections import Counter
 
 from oprig.protocol.records import RunRecord
-from oprig.protocol.result import Explanation, Output, Result
+from oprig.protocol.result import Explanation, KnownFault, Output, Result
 from oprig.reports.tolerances import passing_tolerance
 
 MOST_LISTED = 8
@@ -40,15 +40,18 @@ def explain(result: Result) -> list[str]:
     return lines + [f"note: {note}" for note in result.notes]
 
 
+def describe_fault(fault: KnownFault) -> str:
+    mended = f"{fault.mended_in} mends it" if fault.mended_in else "no release is known to mend it"
+    seen = f"It is in {', '.join(fault.versions)}; {mended}."
+    return f"known fault {fault.name}: {fault.summary}. {seen} {fault.evidence}"
+
+
 def describe_remedy(result: Result) -> list[str]:
     """The known fault that a job has met, and the way out that was tried."""
-    lines = []
-    if fault := result.known_fault:
-        mended = f"{fault.mended_in} mends it" if fault.mended_in else "no mend is known"
-        seen = f"It is in {', '.join(fault.versions)}; {mended}."
-        lines.append(f"known fault {fault.name}: {fault.summary}. {seen} {fault.evidence}")
+    lines = [describe_fault(result.known_fault)] if result.known_fault else []
     if way := result.way_out:
-        lines += [f"way out: {way.summary} Put this in the job:", f"  {way.paste}"]
+        lines += [f"way out: {way.summary} Put this in the job:"]
+        lines += [f"  {line}" for line in way.paste.splitlines()]
     return lines
 
 

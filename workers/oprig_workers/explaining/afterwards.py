@@ -2,6 +2,7 @@
 
 from oprig.job.schema import Job
 from oprig_workers.explaining.advice import advise, wants_advice
+from oprig_workers.explaining.diagnosis import add_diagnosis
 from oprig_workers.explaining.explain import explain
 from oprig_workers.messages.facts import Facts
 from oprig_workers.pipeline.bench import Bench
@@ -15,3 +16,4 @@ def look_into(job: Job, bench: Bench, journal: Journal) -> None:
     if job.explain:
         with journal.stage("second_opinion"):
             journal.add(Facts(explanation=explain(job, journal.facts, bench)))
+    add_diagnosis(job, bench, journal)

@@ -6,12 +6,15 @@ from dataclasses import dataclass, replace
 from oprig.diagnosis.steps import PlainStep, as_graph, needed, source_of, steps_of, writers
 from oprig.job.ops import split_name
 from oprig.job.schema import Job
-from oprig.protocol.result import Explanation, FaultyStage, Output
+from oprig.protocol.result import Cause, Explanation, FaultyStage, Output
 from oprig.rules.symptom import Symptom, changes_shape
 from oprig.rules.verdict import FAILURES, root_cause
+from oprig_workers.explaining.excerpts import Excerpts
 from oprig_workers.explaining.layers import rank_layers
 from oprig_workers.explaining.probes import Probe, Prober
+from oprig_workers.explaining.rejections import examine_input
 from oprig_workers.explaining.search import first_wrong
+from oprig_workers.explaining.wrong_layer import BACK_ENDS, explain_earlier, explain_wrong_layer
 from oprig_workers.messages.facts import Facts
 from oprig_workers.pipeline.bench import Bench
 
@@ -21,7 +24,6 @@ GOES_WRONG = {
     "run": "that faults when it runs",
     "quantization": "whose shape changes",
 }
-BACK_ENDS = {"ethos-u": "Vela", "vgf": "the model converter"}
 MOST_LAYERS = 20
 
 
@@ -34,38 +36,40 @@ def explain(job: Job, facts: Facts, bench: Bench) -> Explanation | None:
         return _explain_quantization(job, bench)
     if root.cause not in GOES_WRONG:
         return Explanation(summary=f"No step's numbers are to blame: {root.message}")
-    if root.cause == "mismatch" and (lost := _explain_lost_write(job, facts.outputs)):
+    explanation = _explain_fault(job, root.cause, facts, bench)
+    poor = any(finding.cause == "quantization" for finding in facts.findings)
+    if poor and not changes_shape("quantization", facts.outputs) and job.quantization:
+        return _with_quantization(explanation, _explain_quantization(job, bench))
+    return explanation
+
+
+def _explain_fault(job: Job, cause: Cause, facts: Facts, bench: Bench) -> Explanation:
+    if cause == "mismatch" and (lost := _explain_lost_write(job, facts.outputs)):
         return lost
-    if root.cause == "mismatch" and (located := _explain_wrong_layer(job, facts)):
+    prober, excerpts = Prober(job, facts.outputs, bench), Excerpts(job, facts, bench)
+    if cause == "mismatch" and (located := explain_wrong_layer(job, facts, prober, excerpts)):
         return located
-    prober = Prober(job, facts.outputs, bench)
     symptom = prober.run(prober.outputs).symptom
-    if symptom is None or symptom.cause != root.cause:
+    if symptom is None or symptom.cause != cause:
         return Explanation(summary=_not_repeated(job))
-    return _Inquiry(job, prober, symptom).explain()
+    return _Inquiry(job, prober, excerpts, symptom).explain()
+
+
+def _with_quantization(fault: Explanation, poor: Explanation) -> Explanation:
+    """Where the mismatch is only rounding, the poor quantization is the thing to mend."""
+    too = (
+        "Quantization fails too: the quantized model is far from the float one, and the step "
+        f"`{poor.step}` ({poor.op}) adds the most error."
+    )
+    if fault.stage == "quantization":
+        return poor.model_copy(update={"summary": f"{too} Beside that: {fault.summary}"})
+    return fault.model_copy(update={"summary": f"{fault.summary} {too}", "layers": poor.layers})
 
 
 def _not_repeated(job: Job) -> str:
     if job.expect.outputs:
         return "The target agrees with PyTorch. It is `expect.outputs` that differs from both."
     return "The failure goes away without the steps that no output needs, or it comes and goes."
-
-
-def _explain_wrong_layer(job: Job, facts: Facts) -> Explanation | None:
-    """Following has already found it, so nothing is compiled again."""
-    layer = next((layer for layer in facts.layers if layer.passed is False), None)
-    if layer is None or facts.blame != "lowering" or any(o.rewritten for o in facts.outputs):
-        return None
-    names = dict(zip(job.plan.calls, (step.name for step in steps_of(as_graph(job))), strict=True))
-    back_end = BACK_ENDS.get(job.canonical_target.family)
-    step = names.get(layer.step, layer.step)
-    return Explanation(
-        summary=f"`{step}` ({layer.op}) is the first step {GOES_WRONG['mismatch']}. The stage to "
-        f"blame is ExecuTorch's lowering{f', before {back_end}' if back_end else ''}.",
-        step=step,
-        op=layer.op,
-        stage="lowering",
-    )
 
 
 def _explain_lost_write(job: Job, outputs: Sequence[Output]) -> Explanation | None:
@@ -102,6 +106,7 @@ def _explain_quantization(job: Job, bench: Bench) -> Explanation:
 class _Inquiry:
     job: Job
     prober: Prober
+    excerpts: Excerpts
     symptom: Symptom
 
     def explain(self) -> Explanation:
@@ -113,6 +118,10 @@ class _Inquiry:
         step, outputs = found or (None, self.prober.outputs)
         probe = self.prober.run(outputs)
         stage = self._stage(probe, outputs)
+        if step and stage == "lowering" and self.symptom.cause == "mismatch":
+            doubtful = [s for s in self._before(step) if self.prober.run(self._values(s)).symptom]
+            if earlier := explain_earlier(self.job, step, doubtful, self.prober, self.excerpts):
+                return earlier
         op = step and split_name(step.op)[0]
         hidden_by = self._hidden_by(step, outputs) if step else []
         notes = [f"With that step as the output: {probe.result.message}"] if step else []
@@ -138,6 +147,9 @@ class _Inquiry:
             hidden_by=hidden_by,
             notes=notes,
         )
+
+    def _before(self, step: PlainStep) -> list[PlainStep]:
+        return [s for s in self._suspects() if s.name in map(source_of, step.uses)]
 
     def _shows(self, outputs: Sequence[str]) -> bool:
         other = self.prober.run(outputs).symptom
@@ -188,13 +200,13 @@ class _Inquiry:
             if self.prober.run([*outputs, reference]).result.verdict == "pass"
         ]
 
-    def _stage(self, probe: Probe, outputs: Sequence[str]) -> FaultyStage:
+    def _stage(self, probe: Probe, outputs: Sequence[str]) -> FaultyStage | None:
         if self.symptom.cause == "quantization":
             return "quantization"
         if self.symptom.cause == "compile":
             if probe.stage == "quantize":
                 return "quantization"
-            return "after_lowering" if probe.in_back_end else "lowering"
+            return examine_input(probe.rejected).stage if probe.rejected else "lowering"
         if self.symptom.rewritten:
             return "lowering"
         if probe.result.executed == "kernels":
@@ -203,14 +215,20 @@ class _Inquiry:
             return "quantization" if self.job.quantization else "lowering"
         if probe.result.executed == "tosa":
             return "lowering"
-        before = self.prober.run(outputs, runner="tosa").symptom
-        return "lowering" if before and not before.noise else "after_lowering"
+        before = self.prober.run(outputs, runner="tosa")
+        if before.result.verdict == "error":
+            return None
+        return "lowering" if before.symptom and not before.symptom.noise else "after_lowering"
 
-    def _blame(self, stage: FaultyStage, probe: Probe) -> str:
+    def _blame(self, stage: FaultyStage | None, probe: Probe) -> str:
         result = probe.result
         back_end = BACK_ENDS.get(self.job.canonical_target.family)
         if probe.symptom and probe.symptom.noise:
             return "Rounding that adds up could account for that: it need be no compiler's fault."
+        if probe.rejected and back_end:
+            return examine_input(probe.rejected).sentence.format(back_end=back_end)
+        if stage is None:
+            return "The TOSA graph could not be run, so no stage has been shown to be at fault."
         if stage == "quantization":
             return "It fails in quantization."
         if self.symptom.rewritten:
@@ -224,7 +242,5 @@ class _Inquiry:
                 + (f", before {back_end}" if back_end else "")
                 + (", or a kernel that stays on the CPU." if on_cpu else ".")
             )
-        if self.symptom.cause == "compile":
-            return f"The stage to blame is {back_end}."
         after = "oprig's simulator" if result.runner == "numpy" else f"the runner `{result.runner}`"
         return f"The TOSA graph is right, so the stage to blame is {back_end} or after: {after}."

@@ -3,8 +3,8 @@
 import gc
 import os
 import shutil
-import traceback
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -37,8 +37,8 @@ class Probe:
     symptom: Symptom | None
     stage: Stage
     """The last that it reached."""
-    in_back_end: bool
-    """It stopped inside Vela or the model converter."""
+    rejected: bytes | None
+    """The TOSA graph on which Vela or the model converter stopped."""
 
 
 class Prober:
@@ -53,38 +53,41 @@ class Prober:
         if graph.samples:
             # A part gives no scores for the model's classes.
             self._fields["samples"] = graph.samples.to_json() | {"classes": None}
-        self._seen: dict[tuple[str | None, ...], Probe] = {}
+        self._seen: dict[tuple[object, ...], Probe] = {}
 
-    def run(self, outputs: Sequence[str], runner: str | None = None) -> Probe:
-        key = (runner, *outputs)
+    def run(self, outputs: Sequence[str], **changes: str) -> Probe:
+        """`changes` are to the job's `runner` or `target`."""
+        key = (*changes.items(), *outputs)
         if key not in self._seen:
             graph = [step.to_json() for step in needed(self.steps, outputs) or self.steps[:1]]
-            fields = {"graph": graph, "outputs": [*outputs]} | (
-                {"runner": runner} if runner else {}
-            )
-            self._seen[key] = self._execute(Job.parse(without_lost_layers(self._fields | fields)))
-            gc.collect()
+            fields = self._fields | {"graph": graph, "outputs": [*outputs]} | changes
+            self._seen[key] = probe(Job.parse(without_lost_layers(fields)), self._bench)
         return self._seen[key]
 
-    def _execute(self, job: Job) -> Probe:
-        # A journal of its own, which the supervisor never sees: a crash here changes no verdict.
-        own, journal, in_back_end = self._bench.folder, Journal(), False
-        with JobFolder(own.root / "probe").in_use() as folder:
-            shutil.copytree(own.blobs, folder.blobs, copy_function=os.link, dirs_exist_ok=True)
-            no_cache = replace(self._bench.cache, most_bytes=0)
-            try:
-                execute(job, replace(self._bench, folder=folder, cache=no_cache), journal)
-            except Stop as stop:
-                journal.add(Facts(findings=[stop.finding]))
-                in_back_end = _came_from_back_end(stop)
-        result = journal.facts.conclude(job, {})
-        return Probe(result, Symptom.of(result), journal.progress.stage, in_back_end)
 
+def probe(job: Job, bench: Bench, blobs: Mapping[str, bytes] | None = None) -> Probe:
+    """`blobs` are those that the job on the bench does not have."""
+    # A journal of its own, which the supervisor never sees: a crash here changes no verdict.
+    own, journal, given = bench.folder, Journal(), list[bytes]()
 
-def _came_from_back_end(error: BaseException | None) -> bool:
-    while error:
-        frames = traceback.extract_tb(error.__traceback__)
-        if any(private.is_back_end_call(frame.name) for frame in frames):
-            return True
-        error = error.__cause__ or error.__context__
-    return False
+    def noting(back_end: Any, tosa: bytes, *args: Any, **kwargs: Any) -> Any:
+        given.append(bytes(tosa))
+        compiled = back_end(tosa, *args, **kwargs)
+        given.pop()
+        return compiled
+
+    with JobFolder(own.root / "probe").in_use() as folder, ExitStack() as watching:
+        shutil.copytree(own.blobs, folder.blobs, copy_function=os.link, dirs_exist_ok=True)
+        for digest, data in (blobs or {}).items():
+            if not (folder.blobs / digest).exists():
+                (folder.blobs / digest).write_bytes(data)
+        for back_end in private.BACK_END_CALLS:
+            watching.enter_context(private.around(back_end, noting))
+        no_cache = replace(bench.cache, most_bytes=0)
+        try:
+            execute(job, replace(bench, folder=folder, cache=no_cache), journal)
+        except Stop as stop:
+            journal.add(Facts(findings=[stop.finding]))
+    gc.collect()
+    result = journal.facts.conclude(job, {})
+    return Probe(result, Symptom.of(result), journal.progress.stage, given[0] if given else None)

@@ -101,7 +101,7 @@ class Signs:
             names = layer_names(self.job.plan)
             wide = dict.fromkeys((names[step] for step in ranges.steps_at(worst)), "16a8w")
             needs = "needs" if len(wide) == 1 else "need"
-            why = f"{_listed([f'`{name}`' for name in wide])} {needs} 16 bits."
+            why = f"{listed([f'`{name}`' for name in wide])} {needs} 16 bits."
             ways.append((why, {"layers": layers | wide}, worst))
         others = {name: "16a8w" if scheme else False for name, scheme in layers.items()}
         whole = {"scheme": "16a8w"} | ({"layers": others} if layers else {})
@@ -152,7 +152,7 @@ def _power_under(value: float) -> float:
     return float(f"1e{math.floor(math.log10(value))}")
 
 
-def _listed(names: Sequence[str]) -> str:
+def listed(names: Sequence[str]) -> str:
     if len(names) > MOST_NAMED:
         names = [*names[: MOST_NAMED - 1], f"{len(names) - MOST_NAMED + 1} more layers"]
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

@@ -20,6 +20,7 @@ from oprig_workers.pytorch.model import Evaluation, Model, aten_op
 from oprig_workers.pytorch.tensors import to_torch
 
 JOINS = ("cat", "concat", "stack", "scatter", "copy", "index_put")
+CHOOSING = ("index", "indices", "condition", "mask", "repeats")
 # One of a few values can lie near zero by chance, so such parts count with the others of their op.
 FEWEST_ALONE = 4
 
@@ -52,7 +53,8 @@ class _Labels:
 
     def after(self, marks: Evaluation, name: str, call: Call, result: Any) -> Any:
         op, kind = aten_op(call), call.overload.op
-        if keeps_values(kind) and not {"reduce", "value"} & call.arguments.keys():
+        moves = keeps_values(kind) and not {"reduce", "value"} & call.arguments.keys()
+        if moves and not _mixes_types(marks, call):
             # Where the labels' dtype or strides do not suit the op, its result is a new part.
             with suppress(RuntimeError):
                 if not call.arguments.get("accumulate"):
@@ -79,6 +81,13 @@ class _Labels:
         ]
         distinct, numbers = np.unique(names, return_inverse=True)
         return Parts(numbers.astype(np.int32)[places], distinct.tolist())
+
+
+def _mixes_types(marks: Evaluation, call: Call) -> bool:
+    """Integers that are joined to floats would be taken for labels."""
+    moved = [value for name, value in call.arguments.items() if name not in CHOOSING]
+    tensors = [leaf for leaf in tree_leaves(marks.resolve(moved)) if isinstance(leaf, torch.Tensor)]
+    return len(set(map(_is_float, tensors))) > 1
 
 
 def _is_float(value: Any) -> bool:

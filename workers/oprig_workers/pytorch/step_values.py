@@ -16,9 +16,14 @@ from oprig_workers.pytorch.tensors import to_numpy, to_torch
 
 
 def save_values(job: Job, case: Case, limits: Limits, folder: Path) -> None:
-    """Inputs are `$0` or `$0[1]`, steps `$name` or `$name[1]`, calibration samples `$0 2`."""
     # This refuses a job that is wrong, or too large to evaluate.
     ask_pytorch(job.plan, case, limits)
+    values = values_of(job, case)
+    np.savez(folder / "values.npz", **{name: savable(array) for name, array in values.items()})
+
+
+def values_of(job: Job, case: Case) -> dict[str, Array]:
+    """Inputs are `$0` or `$0[1]`, steps `$name` or `$name[1]`, calibration samples `$0 2`."""
     operands = case.fed | case.constants
     values = {reference_to(at): array for at, array in operands.items() if at[0] == "inputs"}
     drawn = job.plan.calibration or (job.samples and job.quantization)
@@ -28,7 +33,7 @@ def save_values(job: Job, case: Case, limits: Limits, folder: Path) -> None:
     evaluation = Evaluation({at: to_torch(array) for at, array in operands.items()})
     for name, call in job.plan.calls.items():
         values |= _tensors(f"${name}", evaluation.step(name, call))
-    np.savez(folder / "values.npz", **{name: savable(array) for name, array in values.items()})
+    return values
 
 
 def _tensors(reference: str, result: Any) -> Iterator[tuple[str, Array]]:
