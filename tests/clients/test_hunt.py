@@ -1,14 +1,15 @@
 """`oprig hunt` from end to end, on the shared service."""
 
 import json
+import re
 
 import pytest
 
 from oprig import load_suite
 from tests.serving import oprig
 
-# One of the first jobs of this seed gives wrong numbers.
-SEED, JOBS = 1, 12
+# One of the first jobs of this seed fails.
+SEED, JOBS = 2, 4
 
 
 def hunt(service, folder, *more, jobs=JOBS):
@@ -17,7 +18,8 @@ def hunt(service, folder, *more, jobs=JOBS):
 
 
 def files(folder):
-    return {path.name: path.read_text() for path in folder.glob("[!.]*")}
+    paths = (path for path in folder.rglob("[!.]*") if path.is_file())
+    return {str(path.relative_to(folder)): path.read_text() for path in paths}
 
 
 def run_sizes(service):
@@ -39,12 +41,25 @@ def folder(service, tmp_path_factory):
 def test_each_file_is_a_small_job_that_fails(service, folder):
     paths = sorted(folder.glob("*.json"))
     assert paths
-    assert files(folder).keys() == {"report.md", *(path.name for path in paths)}
+    reports = (f"reports/{path.stem}/{n}" for path in paths for n in ("report.md", "repro.py"))
+    assert files(folder).keys() == {"report.md", *(path.name for path in paths), *reports}
     for path in paths:
         (record,) = service.client.wait(service.client.submit_run(load_suite(path))).jobs
         assert (record.result.verdict, record.result.cause) == ("fail", path.stem.split("-")[1])
         assert len(json.loads(path.read_text())["graph"]) <= 3
         assert f"## {path.stem}" in (folder / "report.md").read_text()
+
+
+def test_the_report_has_the_coverage(folder):
+    said = re.search(r"took ([\d,]+) of the ([\d,]+) branches", (folder / "report.md").read_text())
+    taken, total = (int(number.replace(",", "")) for number in said.groups())
+    assert 100 < taken < total / 2
+
+
+def test_a_hunt_of_an_earlier_release_is_refused(service, tmp_path):
+    (tmp_path / ".journal").write_text('{"key": "job 0", "value": {"kind": "right"}}')
+    done = hunt(service, tmp_path)
+    assert (done.returncode, "an earlier release" in done.stderr) == (2, True)
 
 
 def test_the_same_seed_gives_the_same_folder(service, folder, tmp_path):
@@ -58,6 +73,8 @@ def test_the_same_seed_gives_the_same_folder(service, folder, tmp_path):
         ("--seed=99", "holds another hunt (seed"),
         ("--target=u58", "--target"),
         ("--quantize=false", "--quantize"),
+        ("--toolchain=a b", "--toolchain"),
+        ("--toolchain=other", "holds another hunt (toolchains"),
         ("--jobs=0", "--jobs"),
     ],
 )

@@ -1,48 +1,37 @@
-"""What a hunt generates, and how it sorts what comes back."""
+"""How a hunt sorts what comes back, and steers by it."""
 
-from pathlib import Path
-
-import numpy as np
 import pytest
 
 from oprig import Job, Result
 from oprig.hunting.brief import Brief
-from oprig.hunting.findings import Finding, Outcome, grouped
-from oprig.hunting.generate import generate
-from oprig.job.limits import Limits
-from oprig.protocol.result import Output
+from oprig.hunting.findings import Finding, Group, Outcome, group_for, merged
+from oprig.hunting.hunt import Catch
+from oprig.hunting.report import write_folder
+from oprig.hunting.steering import Coverage, steer
+from oprig.hunting.study import WriteUp
+from oprig.job.draw import Part
+from oprig.protocol.result import Delegation, HostOp, Output
 from oprig.rules.symptom import Symptom, wording
-from oprig_workers.cases.case import build_case
-from oprig_workers.pytorch.model import ask_pytorch
-from tests.jobs import step
+from tests.jobs import NEG_OF_RELU
+
+WRONG = Symptom(cause="mismatch", blame="lowering")
 
 
-def test_pytorch_takes_every_job_and_they_span_eighty_ops():
-    ops = set()
-    for number in range(400):
-        job = Job.parse(Brief(target="ethos-u85", seed=7).job(number))
-        _, outputs = ask_pytorch(job.plan, build_case(job, Path()), Limits())
-        assert all(np.isfinite(output).all() for output in outputs), job.name
-        ops |= {call.overload.op for call in job.plan.calls.values()}
-    assert len(ops) >= 80
+def chain(*steps):
+    """Each step is an op and its traits, as in `add, broadcast`, and reads the one before."""
+    rows = (text.split(", ") for text in steps)
+    return [
+        Part(ops=[op], traits=traits, reads=[at - 1] if at else [])
+        for at, (op, *traits) in enumerate(rows)
+    ]
 
 
-def test_a_job_follows_from_its_seed_and_number():
-    assert generate(3, 5) == generate(3, 5)
-    assert len({str(generate(seed, number)) for seed in range(5) for number in range(5)}) == 25
+def finding(number, *steps, symptom=WRONG, **more):
+    return Finding(number=number, job={}, form=chain(*steps), symptom=symptom, message="", **more)
 
 
-@pytest.mark.parametrize(
-    ("target", "schemes"),
-    [
-        ("tosa", {"int8", "float"}),
-        ("u55", {"int8"}),
-        ("portable", {"float"}),
-        ("vgf", {"int8", "float"}),
-    ],
-)
-def test_a_target_gets_the_schemes_that_it_takes(target, schemes):
-    assert {Job.parse(Brief(target=target, seed=0).job(n)).scheme for n in range(4)} == schemes
+def numbers(*findings):
+    return [group.numbers for group in merged(Group(one, [one.number]) for one in findings)]
 
 
 def mismatch(beyond_noise, executed="command_stream"):
@@ -65,37 +54,82 @@ def mismatch(beyond_noise, executed="command_stream"):
     ],
 )
 def test_what_counts_as_a_finding(result, is_finding):
-    assert (Outcome.of(result, delegating=True).symptom is not None) == is_finding
+    assert (Outcome.of(result, [], delegating=True).symptom is not None) == is_finding
 
 
-def test_findings_are_grouped_by_the_families_of_their_last_steps():
-    def finding(number, *ops):
-        job = {"graph": [step("s", op) for op in ops], "quantize": "int8"}
-        return Finding(number=number, job=job, symptom=Symptom(cause="mismatch"), message="")
-
-    found = [
-        finding(0, "conv2d", "relu", "cat"),
-        finding(1, "relu", "neg"),
-        finding(2, "hardtanh", "stack"),
-    ]
-    assert [[each.number for each in group] for group in grouped(found)] == [[1], [2, 0]]
+def test_findings_are_grouped_by_the_kins_of_their_steps():
+    found = finding(0, "conv2d", "relu", "cat"), finding(1, "relu", "neg")
+    assert numbers(*found, finding(2, "hardtanh", "stack")) == [[1], [0, 2]]
 
 
-def test_faults_at_run_time_are_grouped_by_what_they_say():
-    def finding(number, op, message):
-        job = {"graph": [step("s", op)], "quantize": "int8"}
-        symptom = Symptom(cause="run", wording=wording(message))
-        return Finding(number=number, job=job, symptom=symptom, message=message)
+def test_two_faults_of_one_op_are_told_apart_by_their_traits():
+    found = finding(0, "add, alpha<0"), finding(1, "add, self is bool")
+    assert numbers(*found, finding(2, "add, alpha<0, broadcast")) == [[0, 2], [1]]
 
-    found = [
-        finding(0, "relu", "output 0 has 1 bytes"),
-        finding(1, "relu", "nothing wrote byte 16"),
-        finding(2, "cat", "output 1 has 8 bytes"),
-    ]
-    assert [[each.number for each in group] for group in grouped(found)] == [[0, 2], [1]]
+
+def test_a_fault_that_only_one_toolchain_has_is_kept_apart():
+    both, one = finding(0, "neg", lanes=["a", "b"]), finding(1, "neg", lanes=["a"])
+    assert numbers(both, one) == [[0], [1]]
+
+
+def test_a_job_with_the_form_of_a_group_is_not_cut_again():
+    groups = [Group(finding(0, "relu", "neg"), [0])]
+    assert group_for(finding(1, "tanh", "clamp", "reshape", "neg"), groups) is groups[0]
+    assert group_for(finding(2, "relu", "tanh", "neg"), groups) is None
+    after_vela = Symptom(cause="mismatch", blame="after_lowering")
+    assert group_for(finding(3, "relu", "neg", symptom=after_vela), groups) is None
+
+
+def test_only_a_few_jobs_are_cut_for_one_message():
+    crash = Symptom(cause="compile", wording="no scale")
+    groups = [Group(finding(n, op, symptom=crash), [n]) for n, op in enumerate(["sum", "pad"])]
+    assert group_for(finding(2, "flip", symptom=crash), groups[:1]) is None
+    assert group_for(finding(2, "flip", symptom=crash), groups) is groups[0]
 
 
 def test_a_crash_reads_the_same_from_any_graph():
     one = wording("KeyError in fuse.py: no scale for aten_add_tensor_1 of shape [1, 2]")
     assert one == wording("KeyError in fuse.py: no scale for aten_mul_tensor of shape [8]")
     assert one != wording("KeyError in fold.py: no scale for aten_add_tensor_1 of shape [1, 2]")
+
+
+def test_a_form_is_avoided_only_once_most_of_its_jobs_have_failed():
+    wrong, right = Outcome(kind="wrong number", symptom=WRONG), Outcome(kind="right")
+    history = [(chain("neg"), wrong)] * 2 + [(chain("abs"), wrong)]
+    history += [(chain("sum"), outcome) for outcome in [wrong] * 2 + [right] * 3]
+    avoid = steer(history, Coverage(), [chain("neg"), chain("abs"), chain("sum")])["avoid"]
+    assert [form[0]["ops"] for form in avoid] == [["neg"]]
+
+
+def test_steering_knows_what_was_taken_tried_and_left_on_the_cpu():
+    left = Delegation(count=1, host_ops=[HostOp(op="sort.default", reason="")])
+    result = Result(verdict="pass", executed="command_stream", delegation=left)
+    form, coverage = chain("relu, batched", "sort"), Coverage({"fuse": 6})
+    outcome = Outcome.of(result, form, delegating=True)
+    for taken, new in [([0, 3], {"fuse": [0, 3]}), ([3], {})]:
+        outcome.new_branches = coverage.new_in({"fuse": {"of": 6, "taken": taken}})
+        assert outcome.new_branches == new
+        coverage.add(outcome)
+    assert steer([(form, outcome)], coverage, []) == {
+        "untaken": {"fuse": 4},
+        "tried": ["a clamp > sort", "relu batched"],
+        "barren": {"sort": 1},
+        "avoid": [],
+    }
+
+
+def test_the_report_says_where_two_toolchains_differ(tmp_path):
+    brief = Brief(target="ethos-u55", seed=0, toolchains=["old", "new"])
+    wrong, right = Outcome(kind="wrong number", symptom=WRONG), Outcome(kind="right")
+    outcomes = {(0, "old"): wrong, (0, "new"): right, (1, "old"): right, (1, "new"): right}
+    core = finding(0, "relu", "neg", lanes=["old"]).model_copy(update={"job": NEG_OF_RELU})
+    done = WriteUp(explanation=None, outcomes={"old": "fail/mismatch", "new": "pass"}, files={})
+    catch = Catch(2, outcomes, [(Group(core, [0]), done)], Coverage(), set(), {})
+    report = write_folder(tmp_path, brief, catch).read_text()
+    assert "| 01-mismatch-relu-neg | fail/mismatch | pass |" in report
+    assert "| wrong number | right | 1 | 0 |" in report
+
+
+def test_the_first_toolchain_draws():
+    brief = Brief(target="ethos-u85", seed=0, toolchains=["old", "new"])
+    assert Job.parse(brief.drawing(0, 5, {})).toolchain == "old"

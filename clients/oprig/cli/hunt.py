@@ -13,9 +13,11 @@ from oprig.client.local import usable_cores
 from oprig.errors import InvalidRequest, SuiteError
 from oprig.hunting.brief import Brief
 from oprig.hunting.findings import KINDS
-from oprig.hunting.hunt import NOT_KEPT, Catch, Hunt
+from oprig.hunting.hunt import Catch, Hunt
 from oprig.hunting.journal import Journal
-from oprig.hunting.report import name_of, write_folder
+from oprig.hunting.report import describe_coverage, differing, name_of, write_folder
+from oprig.hunting.search import NOT_KEPT
+from oprig.job.known import KNOWN_JOB
 from oprig.job.schema import Job
 from oprig.job.targets import read_target
 from oprig.reports.links import run_link
@@ -33,6 +35,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=whole_number(0), default=0, metavar="S", help="default 0")
     add("--out", type=Path, required=True, metavar="DIR", help="name it again to carry on")
     add("--quantize", type=str.lower, choices=SCHEMES, help="by default, what the target takes")
+    again = "repeat it to see where toolchains differ"
+    add("--toolchain", action="append", default=[], metavar="NAME", help=again)
     add_server(parser)
     add_workers(parser)
 
@@ -42,7 +46,7 @@ def run(arguments: argparse.Namespace) -> int:
     try:
         journal = Journal(arguments.out, brief)
         catch = _hunt(arguments, brief, journal)
-        report = write_folder(arguments.out, brief, catch, journal.facts("versions"))
+        report = write_folder(arguments.out, brief, catch)
     except OSError as error:
         raise SuiteError(f"cannot write to {arguments.out}: {error.strerror}") from None
     except KeyboardInterrupt:
@@ -63,11 +67,17 @@ def _read_brief(arguments: argparse.Namespace) -> Brief:
     scheme = SCHEMES.get(arguments.quantize)
     if scheme == "float" and target.integer_only:
         raise InvalidRequest.at(("--quantize",), f"{target.name} would leave floats to the CPU")
-    brief = Brief.model_validate({"target": target.name, "seed": arguments.seed, "scheme": scheme})
-    try:
-        Job.parse(brief.job(0))
-    except InvalidRequest as error:
-        raise InvalidRequest.at(("--quantize",), error.problems[0].message) from None
+    fields = {"target": target.name, "seed": arguments.seed, "scheme": scheme}
+    brief = Brief.model_validate(fields | {"toolchains": [*dict.fromkeys(arguments.toolchain)]})
+    asked = {"quantize": scheme} if scheme not in (None, "float") else {}
+    for flag, more in [
+        ("--quantize", asked),
+        *(("--toolchain", {"toolchain": name}) for name in brief.toolchains),
+    ]:
+        try:
+            Job.parse(KNOWN_JOB | {"target": target.name} | more)
+        except InvalidRequest as error:
+            raise InvalidRequest.at((flag,), error.problems[0].message) from None
     return brief
 
 
@@ -80,19 +90,34 @@ def _hunt(arguments: argparse.Namespace, brief: Brief, journal: Journal) -> Catc
         with show_status() as status:
             return await Hunt(client, brief, journal, status, announce).run(arguments.jobs)
 
-    return converse(arguments.server, arguments.workers or usable_cores(), talk)
+    workers, first = arguments.workers or usable_cores(), brief.lanes[0] or None
+    return converse(arguments.server, workers, talk, toolchain=first)
 
 
 def _print_catch(catch: Catch, report: Path) -> None:
     terminal = Terminal()
     rows = [
-        (name_of(place, f), KINDS[f.symptom.cause], str(len(numbers)), f.message[:LONGEST_CELL])
-        for place, (f, numbers) in enumerate(catch.groups, 1)
+        (
+            name_of(place, group.core),
+            KINDS[group.core.symptom.cause],
+            str(len(group.numbers)),
+            f"known: {name}"
+            if (name := group.core.known_as)
+            else group.core.message[:LONGEST_CELL],
+        )
+        for place, (group, _) in enumerate(catch.groups, 1)
     ]
     if rows:
         terminal.table(("Finding", "Kind", "Jobs", "What happens"), rows)
         terminal.line()
-    tally = f"{len(catch.outcomes)} jobs, {len(rows)} group{'s' * (len(rows) != 1)} of findings"
+    if differences := differing(catch):
+        lanes = list(catch.versions)
+        table = [(name, *(outcomes[lane] for lane in lanes)) for name, outcomes in differences]
+        terminal.table(("Where they differ", *lanes), table)
+        terminal.line()
+    if catch.coverage.branches:
+        terminal.line(f"The jobs took {describe_coverage(catch.coverage)}.")
+    tally = f"{catch.jobs} jobs, {len(rows)} group{'s' * (len(rows) != 1)} of findings"
     terminal.line((tally, "bold"), f": {report}")
 
 

@@ -2,7 +2,9 @@
 
 from typing import Any, Literal
 
-from oprig.hunting.generate import generate
+from pydantic import Field
+
+from oprig.job.draw import Form
 from oprig.job.fields import Answer
 from oprig.job.schemes import Scheme
 from oprig.job.targets import read_target
@@ -12,28 +14,43 @@ TOLERANCE = {"frobenius": None, "cosine": None}
 TIMEOUT_S = 120
 
 
+class Drawn(Answer):
+    job: dict[str, Any]
+    form: Form
+
+
 class Brief(Answer):
     target: str
     seed: int
     scheme: Literal[Scheme, "float"] | None = None
-    """By default int8, with every other job in floats where the target has both."""
+    """By default each job has its own, with every other one in floats where the target has both."""
+    toolchains: list[str] = Field(default_factory=list)
+    """Each job runs on each. The first draws the jobs, and its coverage steers them."""
 
-    def job(self, number: int) -> dict[str, Any]:
-        scheme = self._scheme(number)
-        return {
-            "name": f"hunt-{self.seed}-{number}",
-            **generate(self.seed, number),
-            "target": self.target,
-            "quantize": scheme != "float" and scheme,
-            "tolerance": TOLERANCE,
-            "expect": {"delegates": "any"},
-            "timeout_s": TIMEOUT_S,
-        }
+    @property
+    def lanes(self) -> list[str]:
+        """The toolchains, with an empty name for the workers' own."""
+        return self.toolchains or [""]
 
-    def _scheme(self, number: int) -> str:
-        if self.scheme:
-            return self.scheme
-        target = read_target(self.target)
-        if target.profiles == ("FP",) or target.family == "portable":
-            return "float"
-        return "int8" if target.integer_only or number % 2 == 0 else "float"
+    def drawing(self, first: int, count: int, steering: dict[str, Any]) -> dict[str, Any]:
+        """The job that draws these jobs."""
+        scheme = "float" if read_target(self.target).profiles == ("FP",) else self.scheme
+        draw = {"seed": self.seed, "first": first, "count": count} | steering
+        return on_lane(
+            {
+                "name": f"hunt-{self.seed}-draws-{first}",
+                "draw": draw | ({} if scheme in (None, "float") else {"scheme": scheme}),
+                "target": self.target,
+                "quantize": scheme and scheme != "float" and scheme,
+                "runner": "none",
+            },
+            self.lanes[0],
+        )
+
+    def job(self, number: int, drawn: Drawn, lane: str) -> dict[str, Any]:
+        settings = {"tolerance": TOLERANCE, "expect": {"delegates": "any"}, "timeout_s": TIMEOUT_S}
+        return on_lane({"name": f"hunt-{self.seed}-{number}"} | drawn.job | settings, lane)
+
+
+def on_lane(job: dict[str, Any], lane: str) -> dict[str, Any]:
+    return job | {"toolchain": lane} if lane else job

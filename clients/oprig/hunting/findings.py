@@ -1,16 +1,19 @@
 """Which outcomes are findings, and which findings have one cause. Nothing here runs a job."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterable
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
-from oprig.hunting.ops import OPS
+from pydantic import Field
+
+from oprig.diagnosis.forms import contains, essence, kin_of, plain_op
+from oprig.job.draw import Form
 from oprig.job.fields import Answer
 from oprig.job.ops import split_name
 from oprig.protocol.result import Result
 from oprig.rules.symptom import Symptom
 
-FAMILIES = {op.name: op.family for op in OPS}
 KINDS = {
     "mismatch": "wrong number",
     # A hunt sets no bound on the quantization error, so only a change of shape fails that check.
@@ -23,8 +26,9 @@ OTHER_KINDS = {
     "budget": "too large for the board",
     "unsupported": "beyond oprig's simulator",
 }
-# Steps further back than these mostly just set the scene.
-TELLING_STEPS = 2
+ON_THE_CPU = ("right, all on the CPU", "failed on the CPU")
+# One message can have several causes, but most have one. So only this many of its jobs are cut.
+MOST_CUT_PER_MESSAGE = {"compile": 2, "quantization": 3, "run": 3}
 
 
 class Outcome(Answer):
@@ -32,48 +36,106 @@ class Outcome(Answer):
     symptom: Symptom | None = None
     """Only for a finding."""
     message: str = ""
+    on_cpu: list[str] = Field(default_factory=list)
+    """Those of the graph's ops that stayed there."""
+    new_branches: dict[str, list[int]] = Field(default_factory=dict)
+    """Those that no earlier job took, by the file of their pass."""
 
     @classmethod
-    def of(cls, result: Result, *, delegating: bool) -> "Outcome":
+    def of(cls, result: Result, form: Form, *, delegating: bool) -> "Outcome":
+        outcome = cls._of(result, delegating=delegating)
+        host_ops = result.delegation.host_ops if result.delegation and delegating else []
+        left = {plain_op(host.op) for host in host_ops}
+        ops = {part.ops[0] for part in form}
+        on_cpu = sorted(ops if outcome.kind in ON_THE_CPU else ops & left)
+        return outcome.model_copy(update={"on_cpu": on_cpu})
+
+    @classmethod
+    def _of(cls, result: Result, *, delegating: bool) -> "Outcome":
         symptom, message = Symptom.of(result), result.message
         if result.cause is None:
             on_cpu = delegating and result.executed == "kernels"
-            return cls(kind="right, all on the CPU" if on_cpu else "right")
+            return cls(kind=ON_THE_CPU[0] if on_cpu else "right")
         if symptom is None or result.cause not in KINDS:
             return cls(kind=OTHER_KINDS.get(result.cause, result.cause), message=message)
         if symptom.noise:
             return cls(kind="rounding noise")
-        if delegating and not symptom.delegated:
-            return cls(kind="failed on the CPU", message=message)
+        if delegating and not symptom.delegated and not symptom.rewritten:
+            return cls(kind=ON_THE_CPU[1], message=message)
         return cls(kind=KINDS[result.cause], symptom=symptom, message=message)
 
 
 class Finding(Answer):
     number: int
     """Of the generated job that showed it."""
+    lanes: list[str] = Field(default_factory=lambda: [""])
+    """The toolchains on which that job failed in this way. `job` names the first."""
     job: dict[str, Any]
+    form: Form
     symptom: Symptom
     message: str
     executed: str = "nothing"
+    known_as: str | None = None
+    known_form: Form | None = None
+
+    @property
+    def pattern(self) -> Form:
+        """For one that is cut: what another job must have to meet the same fault."""
+        # A crash's message says whether the scheme matters.
+        return self.known_form or essence(self.form, ["16a8w"] if self.symptom.wording else [])
+
+    @property
+    def key(self) -> str:
+        return f"{self.number} {self.lanes[0]}".strip()
 
     @property
     def ops(self) -> list[str]:
         return [split_name(step["op"])[0] for step in self.job["graph"]]
 
-    @property
-    def cause(self) -> Hashable:
-        """A crash or a fault is known by what it said, and a wrong number by its last steps."""
-        symptom = self.symptom
-        if symptom.wording:
-            return symptom.cause, symptom.wording
-        families = [FAMILIES[step["op"]] for step in self.job["graph"]][-TELLING_STEPS:]
-        return symptom.cause, symptom.blame, self.job["quantize"], *families
+    def fails_as(self, other: "Finding") -> bool:
+        return (self.symptom, self.lanes) == (other.symptom, other.lanes)
+
+    def covers(self, other: "Finding") -> bool:
+        """For one that is cut: whether the other has its form, and fails as it does."""
+        return self.fails_as(other) and contains(other.form, self.pattern)
 
 
-def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
-    """Wrong numbers come first, and in each group the shortest graph."""
-    groups: dict[Hashable, list[Finding]] = defaultdict(list)
-    for finding in sorted(findings, key=lambda finding: (len(finding.ops), finding.number)):
-        groups[finding.cause].append(finding)
-    order = list(KINDS)
-    return sorted(groups.values(), key=lambda group: order.index(group[0].symptom.cause))
+@dataclass
+class Group:
+    core: Finding
+    numbers: list[int] = field(default_factory=list)
+    """Of all the jobs that showed it."""
+
+
+def group_for(finding: Finding, groups: Iterable[Group]) -> Group | None:
+    """None if the finding is like no other, and so worth cutting."""
+    alike = [group for group in groups if group.core.fails_as(finding)]
+    covering = next((group for group in alike if group.core.covers(finding)), None)
+    unknown = [group for group in alike if not group.core.known_as]
+    enough = len(unknown) >= MOST_CUT_PER_MESSAGE.get(finding.symptom.cause, math.inf)
+    return covering or (unknown[0] if enough else None)
+
+
+def merged(groups: Iterable[Group]) -> list[Group]:
+    """Each group has the shortest graph of its members. Wrong numbers come first."""
+
+    def size(group: Group) -> tuple[int, int, int]:
+        form = essence(group.core.form)
+        return len(form), sum(len(part.traits) for part in form), group.core.number
+
+    kept: list[Group] = []
+    for group in sorted(groups, key=size):
+        if same := next((other for other in kept if _one_cause(other.core, group.core)), None):
+            same.numbers = sorted({*same.numbers, *group.numbers})
+        else:
+            kept.append(Group(group.core, sorted(group.numbers)))
+    return sorted(kept, key=lambda group: list(KINDS).index(group.core.symptom.cause))
+
+
+def _one_cause(smaller: Finding, other: Finding) -> bool:
+    """A crash or a fault is also known by what it said, if it ends in the same kind of step."""
+    last = {kin_of(finding.form[-1].ops[0]) for finding in (smaller, other)}
+    told = smaller.symptom.wording and smaller.fails_as(other) and len(last) == 1
+    if smaller.known_as or other.known_as:
+        return (smaller.known_as, smaller.lanes) == (other.known_as, other.lanes)
+    return bool(told) or smaller.covers(other)

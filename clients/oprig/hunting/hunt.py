@@ -1,34 +1,37 @@
-"""A hunt from start to end: run the jobs, cut each finding to its core, and polish one of each."""
+"""A hunt from start to end: rounds of jobs, each new finding cut to its core, and written up."""
 
 import asyncio
-from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
+from itertools import product
+from typing import TypeVar
+
+from pydantic import BaseModel
 
 from oprig.client.asynchronous import AsyncClient
-from oprig.diagnosis.shrink import Shrinker
-from oprig.diagnosis.trials import examine
-from oprig.errors import NotFailing, OprigError, ServiceError, SuiteError
 from oprig.hunting.brief import Brief
-from oprig.hunting.findings import Finding, Outcome, grouped
+from oprig.hunting.findings import ON_THE_CPU, Finding, Group, Outcome, group_for, merged
 from oprig.hunting.journal import Journal
-from oprig.job.schema import Job
-from oprig.job.targets import read_target
-from oprig.protocol.records import JobRecord
+from oprig.hunting.search import Search
+from oprig.hunting.steering import Coverage
+from oprig.hunting.study import Study, WriteUp
 
-JOBS_A_RUN = 5000
-# Enough to bring most tensors down to a few elements. `oprig shrink` goes on from there.
-POLISHING_TRIES = 14
-# The lab is at fault, so a resumed hunt sends these again.
-NOT_KEPT = ("lab", "internal")
+# What one round finds steers the next. It is fixed, so that the jobs do not depend on the lab.
+JOBS_A_ROUND = 100
+
+ModelT = TypeVar("ModelT", bound=BaseModel)
 
 
 @dataclass(frozen=True)
 class Catch:
-    outcomes: dict[int, Outcome]
-    groups: list[tuple[Finding, list[int]]]
-    """One small job for each cause, and the numbers of all the jobs that showed it."""
+    jobs: int
+    outcomes: dict[tuple[int, str], Outcome]
+    """By the job's number and its toolchain."""
+    groups: list[tuple[Group, WriteUp]]
+    coverage: Coverage
+    ops: set[str]
+    versions: dict[str, dict[str, str]]
+    """By toolchain."""
 
 
 @dataclass
@@ -40,92 +43,66 @@ class Hunt:
     on_run: Callable[[str], None]
 
     async def run(self, jobs: int) -> Catch:
-        outcomes = await self._search(jobs)
-        found = [
-            Finding(number=n, job=self.brief.job(n), symptom=o.symptom, message=o.message)
-            for n, o in outcomes.items()
-            if o.symptom
-        ]
-        # What a crash says is enough to group it.
-        crashes = [finding for finding in found if finding.symptom.cause == "compile"]
-        others = [finding for finding in found if finding.symptom.cause != "compile"]
-        cores = await self._shrink_all("cut", others, Shrinker.cut_steps)
-        groups = {group[0].number: group for group in grouped([*cores, *crashes])}
-        firsts = [group[0] for group in groups.values()]
-        polished = await self._shrink_all("polished", firsts, _polish)
+        search = Search(self.client, self.brief, self.journal, jobs, self.progress, self.on_run)
+        study, groups = Study(self.client, self.brief, self.journal), list[Group]()
+        for first in range(0, jobs, JOBS_A_ROUND):
+            failing = [group.core.pattern for group in merged(groups)]
+            found = await search.round(range(first, min(first + JOBS_A_ROUND, jobs)), failing)
+            await self._sort(found, groups, study)
+        for group in [group for group in groups if study.is_on_cpu(group.core)]:
+            groups.remove(group)
+            for place in product(group.numbers, group.core.lanes):
+                search.outcomes[place] = Outcome(kind=ON_THE_CPU[1], message=group.core.message)
+        groups = merged(groups)
+        polished = await self._each("polished", [g.core for g in groups], study.polish, Finding)
         # With smaller tensors, more steps may have gone, and two groups may prove to be one.
+        groups = merged(
+            Group(c or g.core, g.numbers) for c, g in zip(polished, groups, strict=True)
+        )
+        write_ups = await self._each("written", [g.core for g in groups], study.write_up, WriteUp)
         return Catch(
-            outcomes,
-            [
-                (alike[0], sorted(each.number for one in alike for each in groups[one.number]))
-                for alike in grouped(polished)
-            ],
+            jobs,
+            dict(sorted(search.outcomes.items())),
+            [(group, done) for group, done in zip(groups, write_ups, strict=True) if done],
+            search.coverage,
+            {part.ops[0] for drawn in search.drawn for part in drawn.form},
+            {lane: self.journal.versions(lane) for lane in self.brief.lanes},
         )
 
-    async def _search(self, jobs: int) -> dict[int, Outcome]:
-        outcomes = {n: o for n in range(jobs) if (o := self.journal.get(f"job {n}", Outcome))}
-        left = [number for number in range(jobs) if number not in outcomes]
-        for start in range(0, len(left), JOBS_A_RUN):
-            numbers = left[start : start + JOBS_A_RUN]
-            run = await self.client.submit_run(
-                {
-                    "name": f"Hunt {self.brief.seed} on {self.brief.target}",
-                    "labels": {"hunt": str(self.brief.seed)},
-                    "defaults": {"measure_noise": True, "priority": "low"},
-                    "jobs": list(map(self.brief.job, numbers)),
-                }
-            )
-            self.on_run(run.id)
-            try:
-                records = (await self.client.get_run(run)).jobs
-                self._tell(outcomes, jobs, run.waiting)
-                for number, record in zip(numbers, records, strict=True):
-                    outcomes[number] = self._take(number, await self.client.wait(record))
-                    self._tell(outcomes, jobs)
-            except BaseException:
-                with suppress(OprigError):
-                    await self.client.cancel_run(run)
-                raise
-        return dict(sorted(outcomes.items()))
+    async def _sort(self, found: Sequence[Finding], groups: list[Group], study: Study) -> None:
+        """Put each finding in a group. The shortest go first, as their cores cover the most."""
+        left = sorted(found, key=lambda finding: (len(finding.form), finding.number))
+        while left:
+            wave: list[Finding] = []
+            waiting: list[Finding] = []
+            for finding in left:
+                if group := group_for(finding, groups):
+                    group.numbers.append(finding.number)
+                else:
+                    (waiting if any(_may_cover(f, finding) for f in wave) else wave).append(finding)
+            cores = await self._each("cut", wave, study.cut, Finding)
+            groups += [Group(core, [core.number]) for core in cores if core]
+            left = waiting
 
-    def _take(self, number: int, record: JobRecord) -> Outcome:
-        result = record.result
-        if result is None:
-            raise ServiceError("the hunt's run was cancelled; the same command carries on")
-        if result.cause == "no_runner":
-            raise ServiceError(f"the jobs cannot run: {result.message}")
-        if other := self.journal.differs("versions", dict(result.versions)):
-            folder = self.journal.folder
-            raise SuiteError(f"{folder} holds a hunt on other tools ({other}); name another folder")
-        delegating = read_target(self.brief.target).family != "portable"
-        outcome = Outcome.of(result, delegating=delegating)
-        if result.cause not in NOT_KEPT:
-            self.journal.put(f"job {number}", outcome)
-        return outcome
-
-    def _tell(self, outcomes: dict[int, Outcome], jobs: int, waiting: str | None = None) -> None:
-        counts = Counter(outcome.kind for outcome in outcomes.values() if outcome.symptom)
-        found = ", ".join(f"{kind}: {count}" for kind, count in counts.items())
-        self.progress(f"{len(outcomes)}/{jobs} jobs; {waiting or found or 'no findings'}")
-
-    async def _shrink_all(
+    async def _each(
         self,
         stage: str,
         findings: Sequence[Finding],
-        cut: Callable[[Shrinker], Awaitable[None]],
-    ) -> list[Finding]:
+        work: Callable[[Finding], Awaitable[ModelT | None]],
+        model: type[ModelT],
+    ) -> list[ModelT | None]:
         """Side by side, so that every worker has a try in hand and one waiting."""
         turns = asyncio.Semaphore(2 * max(1, (await self.client.health()).workers))
-        keys = [f"{stage} {finding.number}" for finding in findings]
+        keys = [f"{stage} {finding.key}" for finding in findings]
 
-        async def shrink(key: str, finding: Finding) -> None:
+        async def do(key: str, finding: Finding) -> None:
             async with turns:
-                self.journal.put(key, await self._shrink(finding, cut))
+                self.journal.put(key, await work(finding))
             done = sum(key in self.journal for key in keys)
             self.progress(f"{done}/{len(keys)} findings {stage}")
 
         tasks = [
-            asyncio.ensure_future(shrink(key, finding))
+            asyncio.ensure_future(do(key, finding))
             for key, finding in zip(keys, findings, strict=True)
             if key not in self.journal
         ]
@@ -135,30 +112,9 @@ class Hunt:
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
-        return [finding for key in keys if (finding := self.journal.get(key, Finding))]
-
-    async def _shrink(
-        self, finding: Finding, cut: Callable[[Shrinker], Awaitable[None]]
-    ) -> Finding | None:
-        """None for one that does not come again."""
-        labels = {"shrinks": f"hunt-{self.brief.seed}-{finding.number}"}
-        try:
-            failure = await examine(self.client, Job.parse(finding.job), labels)
-        except NotFailing:
-            return None
-        if not finding.symptom.shown_by(failure.symptom):
-            return None
-        shrinker = Shrinker(self.client, failure, labels)
-        await cut(shrinker)
-        best = shrinker.best
-        return Finding(
-            number=finding.number,
-            job=best.specimen.to_job(),
-            symptom=best.symptom,
-            message=best.result.message,
-            executed=best.result.executed,
-        )
+        return [self.journal.get(key, model) for key in keys]
 
 
-async def _polish(shrinker: Shrinker) -> None:
-    await shrinker.cut_everything(tensor_tries=POLISHING_TRIES)
+def _may_cover(one: Finding, other: Finding) -> bool:
+    shared = set(one.ops) & set(other.ops)
+    return one.fails_as(other) and bool(shared or one.symptom.wording)

@@ -35,6 +35,8 @@ class Journal:
                 self._entries[line.key] = line.value
         elif any(folder.glob("*.json")) or (folder / "report.md").exists():
             raise SuiteError(f"{folder} has files that a hunt would replace; name another folder")
+        if "job 0" in self and "drawn 0" not in self:
+            raise SuiteError(f"{folder} holds a hunt of an earlier release; name another folder")
         folder.mkdir(parents=True, exist_ok=True)
         if other := self.differs("brief", brief.model_dump()):
             raise SuiteError(f"{folder} holds another hunt ({other}); name another folder")
@@ -57,11 +59,16 @@ class Journal:
         known = self._entries.get(key)
         return known if isinstance(known, dict) else {}
 
+    def versions(self, lane: str) -> dict[str, str]:
+        return {tool: str(version) for tool, version in self.facts(f"versions {lane}").items()}
+
     def differs(self, key: str, facts: dict[str, JsonValue]) -> str | None:
         """Keep these facts, or say how the ones that were kept are different."""
         known = self.facts(key)
         if changed := [name for name in facts if known.get(name, facts[name]) != facts[name]]:
-            shown = {name: "by default" if was is None else was for name, was in known.items()}
+            shown = {
+                name: "by default" if was in (None, []) else was for name, was in known.items()
+            }
             return ", ".join(f"{name} {shown[name]}" for name in changed)
         if facts.keys() - known.keys():
             self.put(key, known | facts)

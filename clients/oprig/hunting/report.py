@@ -1,16 +1,21 @@
-"""A hunt's folder: a job for each cause, and a report on them."""
+"""A hunt's folder: a job and a bug report for each cause, and a report on them all."""
 
+import shutil
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
+from oprig.diagnosis.reproduction import REPORT_FILE
 from oprig.diagnosis.writing import job_text, listing
 from oprig.hunting.brief import Brief
-from oprig.hunting.findings import KINDS, Finding
+from oprig.hunting.findings import KINDS, Finding, Group
 from oprig.hunting.hunt import Catch
+from oprig.hunting.steering import Coverage
+from oprig.hunting.study import WriteUp
 from oprig.job.schema import Job
 from oprig.reports.markdown import code_span
 
+REPORTS = "reports"
 SIDES = {
     "lowering": "The TOSA graph is already wrong, so the fault is in ExecuTorch's lowering.",
     "after_lowering": "The TOSA graph is right, so the fault is in Vela or in what executed it.",
@@ -22,57 +27,130 @@ def name_of(place: int, finding: Finding) -> str:
     return "-".join([f"{place:02}", finding.symptom.cause, *(op.strip("_") for op in finding.ops)])
 
 
-def write_folder(folder: Path, brief: Brief, catch: Catch, versions: Mapping[str, object]) -> Path:
+def write_folder(folder: Path, brief: Brief, catch: Catch) -> Path:
     """Give the report's path."""
-    names = [name_of(place, finding) for place, (finding, _) in enumerate(catch.groups, 1)]
+    named = {name_of(n, pair[0].core): pair for n, pair in enumerate(catch.groups, 1)}
     # A longer hunt in the same folder numbers its groups afresh.
     for cause in KINDS:
         for stale in folder.glob(f"[0-9][0-9]*-{cause}-*.json"):
             stale.unlink()
-    for name, (finding, _) in zip(names, catch.groups, strict=True):
-        (folder / f"{name}.json").write_text(job_text(finding.job | {"name": name}), "utf-8")
-    tools = ", ".join(f"{tool} {version}" for tool, version in versions.items())
-    parts = [
-        f"# Hunt {brief.seed} on {brief.target}",
-        f"{len(catch.outcomes)} jobs gave {len(names)} groups of findings. Tools: {tools}.",
-        _table(("Outcome", "Jobs"), Counter(o.kind for o in catch.outcomes.values()).most_common()),
-    ]
-    if names:
+        for stale in folder.glob(f"{REPORTS}/[0-9][0-9]*-{cause}-*/"):
+            shutil.rmtree(stale)
+    for name, (group, write_up) in named.items():
+        (folder / f"{name}.json").write_text(job_text(group.core.job | {"name": name}), "utf-8")
+        (folder / REPORTS / name).mkdir(parents=True)
+        for file, content in write_up.files.items():
+            (folder / REPORTS / name / file).write_bytes(content)
+    parts = [f"# Hunt {brief.seed} on {brief.target}", *_summary(brief, catch)]
+    if named:
         rows = [
-            (f"[{name}]({name}.json)", KINDS[finding.symptom.cause], len(numbers))
-            for name, (finding, numbers) in zip(names, catch.groups, strict=True)
+            (
+                f"[{name}]({name}.json)",
+                KINDS[g.core.symptom.cause],
+                len(g.numbers),
+                g.core.known_as or "",
+            )
+            for name, (g, _) in named.items()
         ]
         parts += [
-            _table(("Finding", "Kind", "Jobs"), rows),
-            "Each file is a job for `oprig run`, `oprig explain` and `oprig repro`. Groups are "
-            "formed by symptom, so two of them can still have one cause.",
+            _table(("Finding", "Kind", "Jobs", "Known as"), rows),
+            "Each file is a job for `oprig run` and `oprig shrink`. Groups are formed by symptom "
+            "and form, so two of them can still have one cause.",
         ]
-    for name, (finding, numbers) in zip(names, catch.groups, strict=True):
-        parts += _section(name, finding, numbers)
+    parts += _differences(brief, catch) if brief.toolchains[1:] else []
+    parts += _coverage(catch.coverage)
+    for name, (group, write_up) in named.items():
+        parts += _section(name, group, write_up)
     parts += _left_aside(catch)
     (report := folder / "report.md").write_text("\n\n".join(parts) + "\n", "utf-8")
     return report
 
 
-def _section(name: str, finding: Finding, numbers: list[int]) -> list[str]:
+def _summary(brief: Brief, catch: Catch) -> list[str]:
+    tools = [
+        f"Tools{lane and f' of {code_span(lane)}'}: {', '.join(map(' '.join, versions.items()))}."
+        for lane, versions in catch.versions.items()
+    ]
+    counts = Counter((outcome.kind, lane) for (_, lane), outcome in catch.outcomes.items())
+    kinds = Counter(outcome.kind for outcome in catch.outcomes.values()).most_common()
+    rows = [(kind, *(counts[kind, lane] for lane in brief.lanes)) for kind, _ in kinds]
+    return [
+        f"{catch.jobs} jobs of {len(catch.ops)} ops gave {len(catch.groups)} groups of findings.",
+        *tools,
+        _table(("Outcome", *(lane or "Jobs" for lane in brief.lanes)), rows),
+    ]
+
+
+def differing(catch: Catch) -> list[tuple[str, dict[str, str]]]:
+    """The findings that not every toolchain has, with the outcome on each."""
+    return [
+        (name_of(place, group.core), write_up.outcomes)
+        for place, (group, write_up) in enumerate(catch.groups, 1)
+        if len(set(write_up.outcomes.values())) > 1
+    ]
+
+
+def _differences(brief: Brief, catch: Catch) -> list[str]:
+    lanes = brief.lanes
+    rows = [(name, *(outcomes[lane] for lane in lanes)) for name, outcomes in differing(catch)]
+    by_kinds: dict[tuple[str, ...], list[int]] = {}
+    for number in range(catch.jobs):
+        kinds = tuple(catch.outcomes[number, lane].kind for lane in lanes)
+        if len(set(kinds)) > 1:
+            by_kinds.setdefault(kinds, []).append(number)
+    jobs = [(*kinds, len(numbers), _listed(numbers)) for kinds, numbers in by_kinds.items()]
+    return [
+        "## Where the toolchains differ",
+        *([_table(("Finding", *lanes), rows)] if rows else []),
+        _table((*lanes, "Jobs", "Which"), jobs) if jobs else "Each job ends alike on all of them.",
+    ]
+
+
+def describe_coverage(coverage: Coverage) -> str:
+    total = sum(coverage.branches.values())
+    taken = total - sum(coverage.untaken.values())
+    return f"{taken:,} of the {total:,} branches in the Arm back end's passes ({taken / total:.0%})"
+
+
+def _coverage(coverage: Coverage) -> list[str]:
+    if not coverage.branches:
+        return []
+    worst = Counter(coverage.untaken).most_common(MOST_LISTED)
+    rows = [(code_span(f"{name}.py"), left, coverage.branches[name]) for name, left in worst]
+    return [
+        "## Coverage",
+        f"The jobs took {describe_coverage(coverage)}. These passes have the most left:",
+        _table(("Pass", "Not taken", "Branches"), rows),
+    ]
+
+
+def _section(name: str, group: Group, write_up: WriteUp) -> list[str]:
+    finding = group.core
     job = Job.parse(finding.job)
     ran = "" if finding.executed == "nothing" else f"Executed: `{finding.executed}`. "
-    more = f" and {len(numbers) - MOST_LISTED} more" if numbers[MOST_LISTED:] else ""
+    blame = SIDES.get(finding.symptom.blame or "", "")
+    blame = write_up.explanation.summary if write_up.explanation else blame
+    known = f" This is the known fault `{finding.known_as}`." if finding.known_as else ""
     return [
         f"## {name}",
         f"```text\n{listing(job)}\n```",
         code_span(finding.message),
-        f"Scheme: {job.scheme}. {ran}{SIDES.get(finding.symptom.blame or '', '')}".strip(),
-        f"Shown by jobs {', '.join(map(str, numbers[:MOST_LISTED]))}{more}.",
+        f"Scheme: {job.scheme}. {ran}{blame}".strip() + known,
+        f"Shown by jobs {_listed(group.numbers)}. [Bug report]({REPORTS}/{name}/{REPORT_FILE}).",
     ]
 
 
+def _listed(numbers: Sequence[int]) -> str:
+    more = f" and {len(numbers) - MOST_LISTED} more" if numbers[MOST_LISTED:] else ""
+    return ", ".join(map(str, numbers[:MOST_LISTED])) + more
+
+
 def _left_aside(catch: Catch) -> list[str]:
-    grouped = {number for _, numbers in catch.groups for number in numbers}
+    grouped = {number for group, _ in catch.groups for number in group.numbers}
     rows = [
-        (number, "did not come again" if o.symptom else o.kind, code_span(o.message))
-        for number, o in catch.outcomes.items()
-        if o.message and number not in grouped
+        (f"{n} {lane}".strip(), "did not come again" if o.symptom else o.kind, code_span(o.message))
+        for (n, lane), o in catch.outcomes.items()
+        if o.message and n not in grouped
     ]
     return (
         ["## Neither right nor findings", _table(("Job", "Outcome", "Why"), rows)] if rows else []

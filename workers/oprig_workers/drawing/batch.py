@@ -1,0 +1,91 @@
+"""A job with `draw`: graphs with their settings, steered toward what no job has had."""
+
+import json
+import random
+import warnings
+from pathlib import Path
+from typing import Any
+
+from oprig.diagnosis.forms import contains, features, form_of
+from oprig.job.draw import DRAWN, Draw, Form
+from oprig.job.limits import Limits
+from oprig.job.schema import Job
+from oprig_workers.cases.case import Case, build_case
+from oprig_workers.drawing.graphs import grow
+from oprig_workers.drawing.pool import weights
+from oprig_workers.messages.facts import Facts
+from oprig_workers.messages.stop import Stop
+from oprig_workers.pytorch.model import ask_pytorch
+from oprig_workers.pytorch.step_values import values_of
+from oprig_workers.pytorch.tensors import to_torch
+
+CANDIDATES = 2
+# A known fault's neighbours may be other faults, so a few are let through.
+LET_THROUGH = 0.1
+SCHEMES = {"int8": 55, "16a8w": 30, "by layer": 15}
+MEMORY_MODES = {
+    "ethos-u55": ("Sram_Only", "Shared_Sram"),
+    "ethos-u65": ("Sram_Only", "Shared_Sram", "Dedicated_Sram"),
+    "ethos-u85": ("Shared_Sram", "Dedicated_Sram", "Dedicated_Sram_384KB"),
+}
+
+
+def draw_graphs(job: Job, folder: Path) -> Facts:
+    draw = job.draw
+    assert draw is not None
+    by_op, tried, drawn = weights(draw), set(draw.tried), []
+    for number in range(draw.first, draw.first + draw.count):
+        rng = random.Random(f"{draw.seed}/{number}/{job.seed}")
+        with warnings.catch_warnings(action="ignore"):
+            candidates = [_candidate(job, draw, number, rng, by_op) for _ in range(CANDIDATES)]
+        fields, form = max(candidates, key=lambda one: len(features(one[1]) - tried) / len(one[1]))
+        tried |= features(form)
+        drawn.append({"job": fields, "form": [part.to_json() for part in form]})
+    (folder / DRAWN).write_text(json.dumps(drawn))
+    return Facts(success=f"drew {draw.count} graphs that PyTorch accepts, and tested none")
+
+
+def _candidate(
+    job: Job, draw: Draw, number: int, rng: random.Random, by_op: dict[str, float]
+) -> tuple[dict[str, Any], Form]:
+    target = job.canonical_target
+    in_floats = job.quantize is False or target.family == "portable"
+    in_floats |= job.quantize is None and not target.integer_only and number % 2 == 1
+    while True:
+        fields = grow(rng, by_op) | {"target": job.target}
+        fields["quantize"] = not in_floats and _quantize(rng, draw, fields["graph"])
+        if target.npu and (options := _options(rng, target.npu.name)):
+            fields["options"] = options
+        graph = Job.parse(fields)
+        case = build_case(graph, Path())
+        if not _runs_as_a_module(graph, case):
+            continue
+        form = form_of(graph, values_of(graph, case))
+        if not any(contains(form, known) for known in draw.avoid) or rng.random() < LET_THROUGH:
+            return fields, form
+
+
+def _runs_as_a_module(graph: Job, case: Case) -> bool:
+    """Autograd rejects some calls on a trained parameter, as it would in a user's model."""
+    try:
+        ask_pytorch(graph.plan, case, Limits())[0](*map(to_torch, case.inputs))
+    except (Stop, RuntimeError):
+        return False
+    return True
+
+
+def _quantize(rng: random.Random, draw: Draw, steps: list[dict[str, Any]]) -> dict[str, Any]:
+    scheme = draw.scheme or rng.choices(list(SCHEMES), list(SCHEMES.values()))[0]
+    settings: dict[str, Any] = {"scheme": scheme}
+    if scheme == "by layer":
+        usual, other = rng.sample(["int8", "16a8w"], 2)
+        layer = {f"${rng.choice(steps)['name']}": rng.choice([other, other, False])}
+        settings = {"scheme": usual} | ({"layers": layer} if steps[1:] else {})
+    if rng.random() < 0.1:
+        settings["per_channel"] = False
+    return settings
+
+
+def _options(rng: random.Random, npu: str) -> dict[str, str]:
+    mode = {"memory_mode": rng.choice(MEMORY_MODES[npu])} if rng.random() < 0.3 else {}
+    return mode | ({"optimise": "Size"} if rng.random() < 0.1 else {})
