@@ -116,6 +116,23 @@ def test_a_run_on_two_toolchains_ends_with_what_changed(lab, tmp_path):
     assert [result.shortcuts for result in results] == [list(SHORTCUTS)] * 4
 
 
+def test_a_toolchain_that_mends_a_known_fault_is_the_way_out(lab):
+    known = load_suite(ROOT / "examples/known-faults.yaml").run.entries()
+    (fault,) = (job for job in known if job["name"] == "batched-conv-with-stride-4")
+    result = lab.client.run(fault | {"xfail": None, "toolchain": "old", "explain": True}).result
+    assert (result.verdict, result.known_fault.mended_in) == ("fail", "ethos-u-vela 5.2.0")
+    assert result.way_out.paste == "toolchain: mine"
+
+
+def test_a_hunt_runs_each_job_on_each_toolchain(lab, tmp_path):
+    flags = ["--target=u85", "--jobs=2", "--toolchain=old", "--toolchain=mine"]
+    done = oprig("hunt", *flags, f"--out={tmp_path}", f"--server={lab.url}")
+    assert done.returncode in (0, 1), done.stderr
+    (run,) = lab.client.runs(labels={"hunt": "0"})
+    assert [job.toolchain for job in lab.client.get_run(run).jobs] == ["old", "old", "mine", "mine"]
+    assert "## Where the toolchains differ" in (tmp_path / "report.md").read_text()
+
+
 def test_upstreams_tests_are_compiled_by_the_toolchain_that_is_named(lab, shelf, tmp_path):
     (tmp_path / "test_relu.py").write_text(UPSTREAM_TEST)
     done = subprocess.run(

@@ -309,7 +309,7 @@ class Job(Request):
             ("expect.host_ops", self.out and self.expect.host_ops, direct),
             *(
                 (name, getattr(self, name) and (self.program or self.out), opaque)
-                for name in ("measure_noise", "explain", "keep_values")
+                for name in ("measure_noise", "measure_coverage", "explain", "keep_values")
             ),
             ("samples", self.samples and self.out, direct),
             ("samples", self.samples and self.runner == "none", unrun),

@@ -22,6 +22,7 @@ from oprig.job.schema import Job
 from oprig.protocol.assignment import CLAIM_WAIT_S, HEARTBEAT_S, Assignment, Handover, Registration
 from oprig.protocol.records import Offer
 from oprig.protocol.result import Result
+from oprig.rules.elsewhere import on_toolchain, worth_trying
 from oprig.rules.need import no_toolchain
 from oprig.rules.verdict import Finding, conclude, one_line, unreadable
 from oprig_workers.messages.progress import Order
@@ -151,6 +152,8 @@ class Worker:
                 if (parcel := pack(folder.artifacts)) is None:
                     files = ((p.name, p.read_bytes()) for p in sorted(folder.artifacts.iterdir()))
                     result = with_uploads(result, files, self._link)
+                # Only now, as another run writes over the artifacts.
+                result = self._try_elsewhere(job, assignment, result, over)
             if reason := self._health.doubt(job, result):
                 # Before the report, so that the next attempt is not sent to the same runner.
                 self._announce()
@@ -164,7 +167,8 @@ class Worker:
     def _run(self, job: Job, assignment: Assignment, over: threading.Event) -> Result:
         submitted_at = time.monotonic() - assignment.age_s
         for digest in set(job.blobs.values()):
-            (self._rack.job_folder.blobs / digest).write_bytes(self._link.download(digest))
+            if not (path := self._rack.job_folder.blobs / digest).exists():
+                path.write_bytes(self._link.download(digest))
         if (toolchain := self._rack.take(job.toolchain, submitted_at)) is None:
             return self._lacking(job)
         offers = self._health.applied_to(toolchain.loaded.offers if toolchain.loaded else [])
@@ -173,6 +177,21 @@ class Worker:
         )
         count = partial(self._heartbeat.count, job)
         return toolchain.conclude(job, toolchain.run(order, job.timeout_s, over, count))
+
+    def _try_elsewhere(
+        self, job: Job, assignment: Assignment, result: Result, over: threading.Event
+    ) -> Result:
+        """Another toolchain is the way out that costs a model least."""
+        if result.verdict != "fail":
+            return result
+        own = self._rack.registration()
+        warm = {offer.toolchain for offer in own.offers if offer.warm}
+        for name in worth_trying(job, result, own.toolchains, warm):
+            plain = {"toolchain": name, "diagnose": False, "explain": False, "xfail": None}
+            again = assignment.model_copy(update={"job": assignment.job | plain})
+            if not over.is_set() and self._run(Job.parse(again.job), again, over).verdict == "pass":
+                return result.model_copy(update={"way_out": on_toolchain(name)})
+        return result
 
     def _lacking(self, job: Job) -> Result:
         """The toolchain was removed a moment ago. Another worker may still have it."""

@@ -97,7 +97,13 @@ def finish(job: Job, bench: Bench, journal: Journal) -> Progress:
     """Execute a job. Whatever it raises becomes a finding."""
     try:
         try:
-            execute(job, bench, journal)
+            if job.draw or job.measure_coverage:
+                # Not at the top, as only a hunt needs it, and it needs torch.
+                from oprig_workers.drawing.tasks import do_for_hunt
+
+                do_for_hunt(job, bench, journal)
+            else:
+                execute(job, bench, journal)
         except Stop as stop:
             if stop.__cause__:
                 traceback.print_exception(stop.__cause__)
