@@ -97,9 +97,9 @@ def _tensor(scene: Scene, name: str) -> Value | float:
 
 
 def _scalar(scene: Scene, name: str) -> float:
-    if scene.odd():
-        return scene.sketch.one_of(*ODD_NUMBERS)
-    return scene.sketch.one_of(*(USUAL_NUMBERS if "float" in scene.dtype else USUAL_INTEGERS))
+    usual = USUAL_NUMBERS if "float" in scene.dtype else USUAL_INTEGERS
+    number: float = scene.sketch.one_of(*(ODD_NUMBERS if scene.odd() else usual))
+    return number
 
 
 def _float(scene: Scene, name: str) -> float:

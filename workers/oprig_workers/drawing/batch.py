@@ -52,7 +52,8 @@ def _candidate(
     in_floats = job.quantize is False or target.family == "portable"
     in_floats |= job.quantize is None and not target.integer_only and number % 2 == 1
     while True:
-        fields = grow(rng, by_op) | {"target": job.target}
+        fields = grow(rng, by_op)
+        fields["target"] = job.target
         fields["quantize"] = not in_floats and _quantize(rng, draw, fields["graph"])
         if target.npu and (options := _options(rng, target.npu.name)):
             fields["options"] = options

@@ -69,7 +69,7 @@ def _is_idle(sketch: Sketch, output: Value) -> bool:
     return (
         not any(value.reference in used for value in fed)
         or any(v.dtype == output.dtype and torch.equal(v.tensor, tensor) for v in fed)
-        or tensor.numel() > tensor.unique().numel() == 1
+        or tensor.numel() > torch.unique(tensor).numel() == 1
     )
 
 

@@ -99,7 +99,7 @@ class Foreign(Exception):
     """The op comes down to one that the back end does not name, so it would stay on the CPU."""
 
 
-class _Decomposing(TorchDispatchMode):
+class _Decomposing(TorchDispatchMode):  # type: ignore[no-untyped-call]
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if plain_op(func._opname) in named_ops():
             return func(*args, **(kwargs or {}))
