@@ -64,6 +64,8 @@ JOBS = {
     "rewrite": op("rsub.Scalar", [1.0, 2.0], 10.0, 2, quantize=True),
     "state": WRONG_STATE,
     "lost write": LOST_WRITE,
+    "too large": NEG_OF_RELU | {"board": {"target": "ethos-u55", "sram_bytes": 1}},
+    "miscounted": NEG_OF_RELU | {"expect": {"delegates": 2}},
     "passes": COSH,
     "expected": COSH | {"expect": {"outputs": [{"shape": [10, 10], "fill": 5}]}},
 }
@@ -91,6 +93,8 @@ def results(client):
         ("rewrite", "mismatch", "rsub", "lowering"),
         ("state", "mismatch", "n", "lowering"),
         ("lost write", "mismatch", "w", "lowering"),
+        ("too large", "budget", "step1", "lowering"),
+        ("miscounted", "delegation", "step1", "lowering"),
         ("expected", "mismatch", None, None),
     ],
 )

@@ -29,7 +29,9 @@ MOST_LAYERS = 20
 
 def explain(job: Job, facts: Facts, bench: Bench) -> Explanation | None:
     """None for a job that did not fail."""
-    root = root_cause(facts.findings, job.xfail)
+    # An op on the CPU or a budget comes first in a verdict, but has no step to look for.
+    in_a_step = [finding for finding in facts.findings if finding.cause in GOES_WRONG]
+    root = root_cause(in_a_step or facts.findings, job.xfail)
     if root is None or root.cause not in FAILURES:
         return None
     if root.cause == "quantization" and not changes_shape(root.cause, facts.outputs):

@@ -65,7 +65,9 @@ class Prober:
         return self._seen[key]
 
 
-def probe(job: Job, bench: Bench, blobs: Mapping[str, bytes] | None = None) -> Probe:
+def probe(
+    job: Job, bench: Bench, blobs: Mapping[str, bytes] | None = None, *, must_fit: bool = False
+) -> Probe:
     """`blobs` are those that the job on the bench does not have."""
     # A journal of its own, which the supervisor never sees: a crash here changes no verdict.
     own, journal, given = bench.folder, Journal(), list[bytes]()
@@ -89,5 +91,7 @@ def probe(job: Job, bench: Bench, blobs: Mapping[str, bytes] | None = None) -> P
         except Stop as stop:
             journal.add(Facts(findings=[stop.finding]))
     gc.collect()
-    result = journal.facts.conclude(job, {})
+    # A board that is too small would stand in front of the numbers.
+    findings = [one for one in journal.facts.findings if must_fit or one.cause != "budget"]
+    result = journal.facts.model_copy(update={"findings": findings}).conclude(job, {})
     return Probe(result, Symptom.of(result), journal.progress.stage, given[0] if given else None)

@@ -63,7 +63,7 @@ def try_change(job: Job, change: Change, bench: Bench) -> WayOut | None:
     """The whole job is run again, with its own data, runner and tolerance."""
     changed = _with(job, change.fields)
     asked = _with(changed, {"expect": ANY_DELEGATES}).to_json() | {"xfail": None, "explain": False}
-    result = probe(Job.parse(asked | {"keep_values": False}), bench).result
+    result = probe(Job.parse(asked | {"keep_values": False}), bench, must_fit=True).result
     if result.verdict != "pass":
         return None
     named = list(change.fields)
