@@ -167,9 +167,9 @@ def test_a_job_is_held_to_the_count_too():
 
 
 def test_a_program_needs_classes_to_be_checked(pte):
-    require_reference(capture(pte, samples=PAIRS, target="u55").job)
+    require_reference(*capture(pte, samples=PAIRS, target="u55"))
     with pytest.raises(InvalidRequest, match="needs the right classes"):
-        require_reference(capture(pte, samples=X, target="u55").job)
+        require_reference(*capture(pte, samples=X, target="u55"))
 
 
 def test_a_suite_reads_its_samples_from_files(tmp_path, exported, pte):

@@ -136,7 +136,7 @@ def test_an_output_that_should_be_empty_and_is_not(monkeypatch, stage):
 
 
 @pytest.mark.parametrize(
-    ("owner", "name"), [(vela, "_estimates"), (lowering, "_op_name"), (quantizing, "_wider")]
+    ("owner", "name"), [(vela, "estimates"), (lowering, "_op_name"), (quantizing, "_wider")]
 )
 def test_a_bug_of_ours_while_compiling_is_no_verdict_on_the_compiler(monkeypatch, owner, name):
     monkeypatch.setattr(owner, name, None)
