@@ -14,6 +14,8 @@ check: lint
 
 test: install
 	tools/install-system-packages.sh
+	@# The tests start hundreds of processes, and PYTHONDONTWRITEBYTECODE would have each compile these.
+	$(BIN)/python -m compileall -q clients service simulators tools workers
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: install

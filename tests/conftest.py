@@ -1,3 +1,4 @@
+import gc
 import signal
 
 import pytest
@@ -25,6 +26,12 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "service" in getattr(item, "fixturenames", ()):
             item.add_marker("toolchain")
+
+
+def pytest_collection_finish():
+    # The toolchain is loaded by now. A test that compiles would walk all of it again and again.
+    gc.freeze()
+    gc.set_threshold(100_000)
 
 
 def pytest_runtest_setup(item):

@@ -17,7 +17,10 @@ VARIABLE = re.compile(r"\bOPRIG_[A-Z][A-Z_]*")
 
 def test_the_code_names_no_variable_that_the_table_lacks():
     folders = ("clients", "service", "workers", "simulators")
-    code = "".join(path.read_text() for name in folders for path in (ROOT / name).rglob("*.py"))
+    paths = {path for name in folders for path in (ROOT / name).rglob("*.py")}
+    # Its names are macros of the C that it writes.
+    paths.remove(ROOT / "clients/oprig/bundles/c_arrays.py")
+    code = "".join(path.read_text() for path in paths)
     assert set(VARIABLE.findall(code)) <= {setting.variable for setting in EVERY}
 
 

@@ -108,7 +108,7 @@ def test_a_run_on_two_toolchains_ends_with_what_changed(lab, tmp_path):
         "mended  batched-conv-with-stride-4  ethos-u85-128 int8: xfail/mismatch -> pass" in changes
     )
     assert "newly wrong" not in changes
-    results = [job.result for job in lab.client.jobs()]
+    results = [job.result for job in lab.client.get_run(lab.client.runs()[0]).jobs]
     assert {(r.toolchain, r.versions["executorch"], r.executed) for r in results} == {
         ("old", "1.4.1", "command_stream"),
         ("mine", "1.5.1", "command_stream"),

@@ -64,8 +64,9 @@ class _Held(Cache):
     def get(self, key: str, kinds: Kinds) -> Compiled | None:
         return self.compiled
 
-    def put(self, key: str, compiled: Compiled, kinds: Kinds) -> None:
-        self.compiled = compiled
+    def put(self, key: str, compiled: object, kinds: Kinds) -> None:
+        if isinstance(compiled, Compiled):
+            self.compiled = compiled
 
 
 class _Ran(NamedTuple):
