@@ -79,10 +79,11 @@ class Finding(Answer):
     known_form: Form | None = None
 
     @property
-    def pattern(self) -> Form:
-        """For one that is cut: what another job must have to meet the same fault."""
+    def patterns(self) -> list[Form]:
+        """For one that is cut: another job with one of these forms may meet the same fault."""
         # A crash's message says whether the scheme matters.
-        return self.known_form or essence(self.form, ["16a8w"] if self.symptom.wording else [])
+        own = essence(self.form, ["16a8w"] if self.symptom.wording else [])
+        return [self.known_form, own] if self.known_form else [own]
 
     @property
     def key(self) -> str:
@@ -97,7 +98,7 @@ class Finding(Answer):
 
     def covers(self, other: "Finding") -> bool:
         """For one that is cut: whether the other has its form, and fails as it does."""
-        return self.fails_as(other) and contains(other.form, self.pattern)
+        return self.fails_as(other) and any(contains(other.form, form) for form in self.patterns)
 
 
 @dataclass

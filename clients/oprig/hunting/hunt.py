@@ -46,7 +46,7 @@ class Hunt:
         search = Search(self.client, self.brief, self.journal, jobs, self.progress, self.on_run)
         study, groups = Study(self.client, self.brief, self.journal), list[Group]()
         for first in range(0, jobs, JOBS_A_ROUND):
-            failing = [group.core.pattern for group in merged(groups)]
+            failing = [form for group in merged(groups) for form in group.core.patterns]
             found = await search.round(range(first, min(first + JOBS_A_ROUND, jobs)), failing)
             await self._sort(found, groups, study)
         for group in [group for group in groups if study.is_on_cpu(group.core)]:

@@ -1,5 +1,6 @@
 """One round of a hunt: have a worker draw the jobs, and run each on each toolchain."""
 
+import asyncio
 import json
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -25,6 +26,8 @@ from oprig.protocol.result import Result
 NOT_KEPT = ("lab", "internal")
 # PyTorch itself can crash on odd arguments. The round is then drawn from another seed.
 DRAWS_TRIED = 4
+# Several workers can then draw one round.
+DRAWN_TOGETHER = 25
 SETTINGS = {"measure_noise": True, "diagnose": False, "priority": "low"}
 
 
@@ -63,10 +66,15 @@ class Search:
         if len(kept.root) < count:
             lane = self.brief.lanes[0]
             history = [(one.form, self.outcomes[n, lane]) for n, one in enumerate(self.drawn)]
-            job = self.brief.drawing(numbers.start, count, steer(history, self.coverage, failing))
+            steering = steer(history, self.coverage, failing)
+            jobs = (
+                self.brief.drawing(first, min(DRAWN_TOGETHER, numbers.stop - first), steering)
+                for first in numbers[::DRAWN_TOGETHER]
+            )
             self._tell("drawing")
-            fresh = _Round.model_validate_json(await self._ask_for_graphs(job))
-            self.journal.put(key, kept := _Round(kept.root + fresh.root[len(kept.root) :]))
+            texts = await asyncio.gather(*map(self._ask_for_graphs, jobs))
+            fresh = [one for text in texts for one in _Round.model_validate_json(text).root]
+            self.journal.put(key, kept := _Round(kept.root + fresh[len(kept.root) :]))
         return kept.root[:count]
 
     async def _ask_for_graphs(self, job: dict[str, Any]) -> bytes:

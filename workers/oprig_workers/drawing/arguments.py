@@ -43,6 +43,7 @@ FIXED: dict[str, Any] = {
 # Other arguments depend on these.
 DRAWN_FIRST = ("dim", "dimension", "groups", "normalized_shape")
 TO_THE_END = 2**63 - 1
+SWAPPED = 0.35
 
 
 def subject_of(overload: Overload) -> Parameter | None:
@@ -79,7 +80,12 @@ def draw_arguments(scene: Scene, given: Collection[str]) -> dict[str, Any]:
             scene.drawn[name] = None
         else:
             scene.drawn[name] = _draw(scene, name, kind.removesuffix("?"))
-    return {p.name: scene.drawn[p.name] for p in scene.overload.parameters if p.name in scene.drawn}
+    drawn = scene.drawn
+    # Or what the graph has computed would always be the first operand, and a constant never.
+    if isinstance(drawn.get("other"), Value) and own and scene.sketch.chance(SWAPPED):
+        writes = scene.overload.op.endswith("_")
+        drawn |= {} if writes else {own.name: drawn["other"], "other": drawn[own.name]}
+    return {p.name: drawn[p.name] for p in scene.overload.parameters if p.name in drawn}
 
 
 def _draw(scene: Scene, name: str, kind: str) -> Any:

@@ -12,6 +12,7 @@ from oprig.job.limits import Limits
 from oprig.job.schema import Job
 from oprig_workers.cases.case import Case, build_case
 from oprig_workers.drawing.graphs import grow
+from oprig_workers.drawing.manners import MANNERS
 from oprig_workers.drawing.pool import weights
 from oprig_workers.messages.facts import Facts
 from oprig_workers.messages.stop import Stop
@@ -22,7 +23,7 @@ from oprig_workers.pytorch.tensors import to_torch
 CANDIDATES = 2
 # A known fault's neighbours may be other faults, so a few are let through.
 LET_THROUGH = 0.1
-SCHEMES = {"int8": 55, "16a8w": 30, "by layer": 15}
+SCHEMES = {"int8": 45, "16a8w": 40, "by layer": 15}
 MEMORY_MODES = {
     "ethos-u55": ("Sram_Only", "Shared_Sram"),
     "ethos-u65": ("Sram_Only", "Shared_Sram", "Dedicated_Sram"),
@@ -51,8 +52,10 @@ def _candidate(
     target = job.canonical_target
     in_floats = job.quantize is False or target.family == "portable"
     in_floats |= job.quantize is None and not target.integer_only and number % 2 == 1
+    # Each manner has graphs in floats too.
+    manner = MANNERS[number // 2 % 2]
     while True:
-        fields = grow(rng, by_op)
+        fields = grow(rng, manner, by_op)
         fields["target"] = job.target
         fields["quantize"] = not in_floats and _quantize(rng, draw, fields["graph"])
         if target.npu and (options := _options(rng, target.npu.name)):

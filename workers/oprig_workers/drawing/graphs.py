@@ -15,33 +15,27 @@ from oprig.job.ops import Overload, find_overloads
 from oprig.job.schema import Job
 from oprig_workers.cases.case import build_case, reference_to
 from oprig_workers.drawing.arguments import draw_arguments, some_optional, subject_of
+from oprig_workers.drawing.manners import LAYERS, Manner
 from oprig_workers.drawing.pool import Foreign, check_reach, overloads_of
 from oprig_workers.drawing.scene import Scene
 from oprig_workers.drawing.sketch import MOST_ELEMENTS, Sketch, Unfit, Value, require
 from oprig_workers.pytorch.model import Evaluation
 from oprig_workers.pytorch.tensors import to_torch
 
-STEP_COUNTS = (1, 1, 1, 2, 2, 2, 2, 2, 3, 3, 3, 4)
 MOST_RANK, MOST_OUTPUTS = 6, 4
 # Quantizing loses what lies outside, which is no compiler's fault.
 SIZES = (0.005, 2000)
-DTYPES = ("float32", "bool", "uint8", "int8", "int16", "int32", "int64")
 # A step with an input of its own may choose it, so that choosy ops are not rare.
 TRIES_ON_FRESH, TRIES_ON_KNOWN, TRIES_PER_CHOICE = 160, 32, 8
-# Compilers fuse activations and move them across data movement, so those are drawn more.
-GLUE = (
-    *("relu", "hardtanh", "clamp", "sigmoid", "tanh", "add", "mul", "conv2d", "linear"),
-    *("permute", "transpose", "reshape", "slice", "cat"),
-)
-SHARES = {"glue": 0.25, "again": 0.08, "in place": 0.1, "constant": 0.05, "branch": 0.05}
+SHARES = {"again": 0.08, "in place": 0.1, "constant": 0.05, "branch": 0.03}
 IDLE_SHARE = 0.1
 
 
-def grow(rng: random.Random, weights: Mapping[str, float]) -> dict[str, Any]:
+def grow(rng: random.Random, manner: Manner, weights: Mapping[str, float]) -> dict[str, Any]:
     """The `graph`, `inputs`, `outputs` and `seed` of a job."""
     while True:
-        sketch = Sketch(rng, rng.randrange(2**31))
-        count, may_idle = sketch.one_of(*STEP_COUNTS), sketch.chance(IDLE_SHARE)
+        sketch = Sketch(rng, manner, rng.randrange(2**31))
+        count, may_idle = sketch.one_of(*manner.step_counts), sketch.chance(IDLE_SHARE)
         while len(sketch.steps) < count:
             _add_step(sketch, _draw_op(sketch, weights))
         for _ in range(2):
@@ -81,7 +75,10 @@ def _draw_op(sketch: Sketch, weights: Mapping[str, float]) -> list[Overload]:
     if sketch.steps and sketch.chance(SHARES["again"]):
         # Two calls that are nearly alike tempt a compiler to merge them.
         return find_overloads(sketch.one_of(*sketch.steps).op)
-    op = sketch.one_of(*GLUE) if sketch.chance(SHARES["glue"]) else sketch.by_weight(dict(weights))
+    if sketch.chance(sketch.manner.layer_share):
+        op = sketch.one_of(*sketch.one_of(*LAYERS).split())
+    else:
+        op = sketch.by_weight(dict(weights))
     return (sketch.chance(SHARES["in place"]) and overloads_of(f"{op}_")) or overloads_of(op)
 
 
@@ -91,8 +88,15 @@ def _add_step(sketch: Sketch, overloads: list[Overload]) -> None:
     results = [value for value in sketch.values if _is_result(value)]
     known = None
     if results and not sketch.chance(SHARES["branch"]):
-        known = results[-1] if sketch.chance(0.75) else sketch.one_of(*sketch.values)
-    state = overloads[0].op.endswith("_") and sketch.chance(0.3)
+        known = (
+            results[-1]
+            if sketch.chance(sketch.manner.onward_share)
+            else sketch.one_of(*sketch.values)
+        )
+    writes = overloads[0].op.endswith("_")
+    if writes and not (sketch.manner.writes_outside or (known and _has_own_memory(known))):
+        return
+    state = writes and sketch.manner.writes_outside and sketch.chance(0.3)
     for attempt in range(TRIES_ON_KNOWN if known else TRIES_ON_FRESH):
         if attempt % TRIES_PER_CHOICE == 0:
             overload = sketch.one_of(*overloads)
@@ -108,6 +112,10 @@ def _add_step(sketch: Sketch, overloads: list[Overload]) -> None:
             del sketch.inputs[inputs:], sketch.values[values:]
             if isinstance(error, Foreign):
                 return
+
+
+def _has_own_memory(value: Value) -> bool:
+    return _is_result(value) and not value.tensor._is_view()
 
 
 def _subject(sketch: Sketch, known: Value | None, *, state: bool) -> Value:
@@ -131,15 +139,15 @@ def _try_call(sketch: Sketch, overload: Overload, arguments: dict[str, Any]) -> 
 
     check_reach(overload.op, call)
     results = tree_leaves(call())
-    require(0 < len(results) <= MOST_OUTPUTS and all(map(_is_tame, results)))
+    require(0 < len(results) <= MOST_OUTPUTS and all(_is_tame(sketch, r) for r in results))
     require(all(result.numel() for result in results) or sketch.chance(0.05))
     # A result that is all one value hides most faults.
     require(results[0].unique().numel() > 1 or sketch.chance(0.08))
 
 
-def _is_tame(tensor: torch.Tensor) -> bool:
+def _is_tame(sketch: Sketch, tensor: torch.Tensor) -> bool:
     fits = tensor.numel() <= MOST_ELEMENTS and tensor.dim() <= MOST_RANK
-    if not fits or str(tensor.dtype).removeprefix("torch.") not in DTYPES:
+    if not fits or str(tensor.dtype).removeprefix("torch.") not in sketch.manner.dtypes:
         return False
     size = float(tensor.double().abs().max()) if tensor.numel() else 0
     return size == 0 or SIZES[0] <= size <= SIZES[1]
@@ -161,7 +169,7 @@ def _keep(sketch: Sketch, overload: Overload, arguments: dict[str, Any]) -> None
     except InvalidRequest:
         raise Unfit from None
     values = list(_evaluate(job))
-    require(all(_is_tame(value.tensor) for value in values if _is_result(value)))
+    require(all(_is_tame(sketch, value.tensor) for value in values if _is_result(value)))
     sketch.steps.append(step)
     sketch.values = values
 

@@ -6,9 +6,6 @@ from typing import Any
 from oprig.job.ops import Overload
 from oprig_workers.drawing.sketch import Shape, Sketch, Value
 
-# How often an argument is drawn from past its usual range. PyTorch rejects many of those.
-ODD = 0.25
-
 
 @dataclass
 class Scene:
@@ -48,7 +45,7 @@ class Scene:
         return tuple(length if at == self.axis else n for at, n in enumerate(self.shape))
 
     def odd(self) -> bool:
-        return self.sketch.chance(ODD)
+        return self.sketch.chance(self.sketch.manner.odd_share)
 
     def takes(self, *names: str) -> bool:
         return any(parameter.name in names for parameter in self.overload.parameters)

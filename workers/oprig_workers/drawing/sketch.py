@@ -12,6 +12,7 @@ import torch
 from oprig.diagnosis.steps import PlainStep
 from oprig.job.tensor import Tensor
 from oprig_workers.cases.values import materialize
+from oprig_workers.drawing.manners import Manner
 from oprig_workers.pytorch.tensors import to_torch
 
 T = TypeVar("T")
@@ -20,8 +21,6 @@ Shape = tuple[int, ...]
 MOST_ELEMENTS = 4096
 # Odd lengths, and those on either side of an NPU's blocks of 8 and 16.
 LENGTHS = (1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 8, 9, 12, 15, 16, 17)
-RANKS = {0: 1, 1: 4, 2: 7, 3: 7, 4: 13, 5: 2, 6: 1}
-DTYPES = {"float32": 78, "bool": 8, "int32": 8, "int8": 2, "int16": 2, "int64": 1, "uint8": 1}
 BOTH_SIGNS: tuple[dict[str, Any], ...] = (
     {"normal": [0, 1]},
     *({"uniform": bounds} for bounds in ([-1, 1], [-4, 4], [-3, 1], [-1, 8])),
@@ -65,6 +64,7 @@ class Value:
 @dataclass
 class Sketch:
     rng: random.Random
+    manner: Manner
     seed: int
     """The job's, from which its tensors follow."""
     inputs: list[dict[str, Any]] = field(default_factory=list)
@@ -86,10 +86,10 @@ class Sketch:
         return self.rng.choice(LENGTHS)
 
     def dtype(self) -> str:
-        return self.by_weight(DTYPES)
+        return self.by_weight(self.manner.dtypes)
 
     def shape(self) -> Shape:
-        rank = self.by_weight(RANKS)
+        rank = self.by_weight(self.manner.ranks)
         while True:
             shape = [self.length() for _ in range(rank)]
             if rank >= 4:
