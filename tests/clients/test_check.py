@@ -42,6 +42,15 @@ def test_a_failure_is_an_assertion_that_explains_itself(service):
     assert str(pickle.loads(pickle.dumps(raised.value))) == text
 
 
+def test_a_check_in_ci_has_the_builds_labels_under_its_own(client, program, monkeypatch):
+    build = {"GITHUB_ACTIONS": "", "GITLAB_CI": "true", "CI_COMMIT_SHA": "abc"}
+    for name, value in (build | {"CI_COMMIT_REF_NAME": "topic"}).items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(oprig.CheckFailed) as raised:
+        client.check(program, X, target="portable", expect={"outputs": X}, labels={"branch": "b"})
+    assert raised.value.record.labels.items() >= {"commit": "abc", "branch": "b"}.items()
+
+
 def test_only_a_strict_xpass_raises(client, program):
     def check(want, **xfail):
         fields = {"target": "portable", "expect": {"outputs": want}, "xfail": xfail}

@@ -19,7 +19,7 @@ def hunt(service, folder, *more, jobs=JOBS):
 
 def files(folder):
     paths = (path for path in folder.rglob("[!.]*") if path.is_file())
-    return {str(path.relative_to(folder)): path.read_text() for path in paths}
+    return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
 
 
 def run_sizes(service):
@@ -42,7 +42,8 @@ def test_each_file_is_a_small_job_that_fails(service, folder):
     paths = sorted(folder.glob("*.json"))
     assert paths
     reports = (f"reports/{path.stem}/{n}" for path in paths for n in ("report.md", "repro.py"))
-    assert files(folder).keys() == {"report.md", *(path.name for path in paths), *reports}
+    texts = {name for name in files(folder) if not name.endswith("/tensors.npz")}
+    assert texts == {"report.md", *(path.name for path in paths), *reports}
     for path in paths:
         (record,) = service.client.wait(service.client.submit_run(load_suite(path))).jobs
         assert (record.result.verdict, record.result.cause) == ("fail", path.stem.split("-")[1])
@@ -88,4 +89,4 @@ def test_bad_arguments_leave_a_hunt_as_it_was(service, folder, flag, said):
 def test_a_folder_of_other_files_is_refused(service, tmp_path):
     (tmp_path / "mine.json").write_text("{}")
     done = hunt(service, tmp_path)
-    assert (done.returncode, files(tmp_path)) == (2, {"mine.json": "{}"})
+    assert (done.returncode, files(tmp_path)) == (2, {"mine.json": b"{}"})

@@ -93,7 +93,40 @@ def graph(*steps, inputs, target="u85", **more):
 
 POOLED = step("p", "avg_pool2d", "$0", [2, 2])
 WIDE = {"shape": [4000], "uniform": [-40, 40]}
+# The table's first line runs from 0 to 11, and its first entry is the largest that 16 bits hold.
+STEEP = [1.0, 100.0, 400.0, 900.0, 1600.0, 2809.0]
+IN_16_BITS = {"target": "u85", "quantize": "16a8w"}
+ROOT = step("r", "rsqrt", "$0")
 CASES = {
+    "a table that is far from its curve": (
+        op("rsqrt", {"data": STEEP}, **IN_16_BITS),
+        "fail/quantization",
+    ),
+    "the same table over a narrow range": (
+        op("rsqrt", {"data": [1.0, 2, 3, 4]}, **IN_16_BITS),
+        "pass",
+    ),
+    "a coarse table before a comparison": (
+        graph(ROOT, step("y", "gt", "$r", 2.0), inputs=[STEEP], **IN_16_BITS),
+        "fail/quantization",
+    ),
+    "a coarse table in one sample of a data set": (
+        op(
+            "rsqrt",
+            {"data": STEEP},
+            samples={"inputs": [{"data": [[900.0] * 6, STEEP]}]},
+            **IN_16_BITS,
+        ),
+        "fail/quantization",
+    ),
+    "a table that is fused away, and a little coarse": (
+        op("layer_norm", {"data": [[0.0, 106], [0, 9], [3, 13], [50, 20]]}, [2], **IN_16_BITS),
+        "pass",
+    ),
+    "an infinite output": (
+        graph(step("y", "log_softmax", "$0", 0), inputs=[[0.0, 200.0, 100.0]], **IN_16_BITS),
+        "fail/mismatch",
+    ),
     "a comparison": (
         graph(POOLED, step("y", "gt", "$p", 0.1), inputs=[normal(1, 8, 32, 32)]),
         "pass",
@@ -162,6 +195,14 @@ def records(client):
 @pytest.mark.parametrize("name", CASES)
 def test_verdict(records, name):
     assert outcome(records[name]) == CASES[name][1], records[name].result.message
+
+
+def test_a_coarse_table_is_named_and_gets_no_advice_that_was_tried_without_it(client):
+    job = graph(step("m", "mul", "$0", 1.5), step("r", "rsqrt", "$m"), inputs=[STEEP], **IN_16_BITS)
+    result = client.run(job | {"explain": True}).result
+    assert (result.explanation.stage, result.explanation.step) == ("quantization", "r")
+    assert any("that of `r` (rsqrt) is the furthest" in note for note in result.notes)
+    assert not any("Try" in note for note in result.notes)
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,7 @@ jobs:
       - {name: r, op: relu, args: [$0]}
       - {name: y, op: neg, args: [$r]}
     inputs: [{data: [-2, -1, 1, 2]}]
-    labels: {stage: lowering, form: "a clamp; neg", seen: executorch 1.4.1 1.5.1 1.6.0}
+    labels: {stage: lowering, form: "a clamp|a slice|a reduced extreme; neg", seen: executorch 1.4.1 1.5.1 1.6.0}
     xfail: {reason: "the negation keeps its input's scale and zero point", cause: mismatch}
   - name: relu-before-cat
     target: tosa
@@ -121,6 +121,53 @@ jobs:
     inputs: [{data: [true, false]}, -3]
     labels: {stage: lowering, form: "a sum|mul|a bitwise op, self is bool", says: changes what the model computes, seen: executorch 1.4.1 1.5.1 1.6.0}
     xfail: {reason: "the number is cast to bool, where PyTorch promotes the tensor", cause: mismatch}
+  - name: rsub-with-alpha
+    target: tosa
+    op: rsub.Scalar
+    inputs: [{data: [-2, 1]}, 1.5, 6]
+    labels: {stage: lowering, form: "rsub, alpha given", says: changes what the model computes, seen: executorch 1.4.1 1.5.1 1.6.0}
+    xfail: {reason: "the subtraction that replaces it has no alpha", cause: mismatch}
+  - name: a-norm-with-the-default-eps
+    target: tosa
+    op: layer_norm
+    inputs: [{data: [[0.009, 0.01]]}, [2]]
+    labels: {stage: lowering, form: layer_norm|group_norm, says: changes what the model computes, seen: executorch 1.4.1 1.5.1 1.6.0}
+    xfail: {reason: "an eps that the call leaves out is taken for 1.2e-7, where PyTorch has 1e-5", cause: mismatch}
+  - name: avg-pool-with-a-divisor-in-ceil-mode
+    target: tosa
+    op: avg_pool2d
+    inputs: [{data: [[[[-6], [1], [2]]]]}, [2, 1], [2, 1], [0, 0], true, true, 3]
+    labels: {stage: lowering, form: "avg_pool2d, ceil_mode=true, divisor_override given", says: changes what the model computes, seen: executorch 1.4.1 1.5.1 1.6.0}
+    xfail: {reason: "a window that hangs over the edge is scaled as if it were whole", cause: mismatch}
+  - name: a-number-and-a-tensor-of-rank-0
+    target: tosa
+    op: mul
+    inputs: [{shape: [], fill: 2.5}, -1.5]
+    labels: {stage: lowering, form: "a sum|mul|div|a comparison, self has rank 0", says: changes the shape, seen: executorch 1.4.1 1.5.1 1.6.0}
+    xfail: {reason: "the number becomes a tensor of rank 1, and so does the result", cause: quantization}
+  - name: cosine-similarity-on-another-axis
+    target: tosa
+    op: cosine_similarity
+    inputs: [{shape: [2, 3, 4], uniform: [-1, 1]}, {shape: [2, 3, 4], uniform: [-1, 1]}, 2]
+    labels: {stage: lowering, form: "cosine_similarity, dim given", says: changes the shape, seen: executorch 1.4.1 1.5.1 1.6.0}
+    xfail: {reason: "the axis is looked for only among the keywords, so it is always 1", cause: quantization}
+  - name: clamp-of-a-constant
+    target: tosa
+    quantize: 16a8w
+    graph:
+      - {name: c, op: new_full, args: [$0, [2], 1.5]}
+      - {name: k, op: clamp, args: [$c, null, -3.0]}
+      - {name: y, op: add, args: [$k, $0]}
+    inputs: [{data: [-0.5, 1]}]
+    labels: {stage: lowering, form: "new_full|full|full_like; a clamp; -", seen: executorch 1.4.1 1.5.1 1.6.0}
+    xfail: {reason: "the clamp is folded into a constant with the wrong value", cause: mismatch}
+  - name: reciprocal-across-zero-in-16-bits
+    target: tosa
+    quantize: 16a8w
+    op: reciprocal
+    inputs: [{data: [-0.29, 0.81, -0.01, 0.24]}]
+    labels: {stage: lowering, form: "reciprocal|div|floor_divide|true_divide, 16a8w", says: "slope <= 32767", seen: executorch 1.4.1 1.5.1 1.6.0}
+    xfail: {reason: "two entries of the table are further apart than TOSA allows", cause: run}
 
   # Wrong numbers from Vela. The TOSA graph is right.
   - name: softmax-of-an-inner-axis
@@ -201,7 +248,7 @@ jobs:
     target: ethos-u85
     op: conv2d
     inputs: [{shape: [1, 1, 8, 8], normal: [0, 1]}, {shape: [1, 1, 3, 3], normal: [0, 0.3], constant: true}, null, [4, 4], [1, 1]]
-    labels: {stage: after_lowering, form: "conv1d|conv2d|convolution, stride>3, padding given", seen: ethos-u-vela 5.1.0 5.2.0}
+    labels: {stage: after_lowering, form: "conv1d|conv2d|convolution|max_pool2d, stride>3, padding given", seen: ethos-u-vela 5.1.0 5.2.0}
     xfail: {reason: "with a stride above 3, the top and left padding is dropped", cause: mismatch, versions: {executorch: ">=1.5"}}
   - name: reshape-after-amin
     target: ethos-u55
@@ -231,6 +278,62 @@ jobs:
     inputs: [{shape: [8, 16], normal: [0, 1]}, {shape: [32, 16], normal: [0, 0.3], constant: true}, {shape: [16, 32], normal: [0, 0.3], constant: true}]
     labels: {stage: after_lowering, form: "a convolution, 16a8w; a clamp; any op", workaround: floats 2, seen: ethos-u-vela 5.1.0}
     xfail: {reason: "a clamp that is fused into a batched 1x1 convolution takes the wrong shape, so only the first row is right", cause: mismatch, versions: {ethos-u-vela: "<5.2.0", executorch: ">=1.5"}}
+  - name: a-curve-after-a-batched-linear
+    target: ethos-u85
+    graph:
+      - {name: a, op: linear, args: [$0, $1]}
+      - {name: y, op: sigmoid, args: [$a]}
+    inputs: [{data: [[[[-3, -6]]], [[[-8, -6]]]]}, {data: [[-0.3, 0.1]], constant: true}]
+    labels: {stage: after_lowering, form: "linear, int8; a curve|a clamp", workaround: floats 2, seen: ethos-u-vela 5.1.0}
+    xfail: {reason: "a table or a clamp that is fused into a batched 1x1 convolution takes the wrong shape", cause: mismatch, versions: {ethos-u-vela: "<5.2.0"}}
+  - name: batched-grouped-conv
+    target: ethos-u85
+    op: conv2d
+    inputs: [{shape: [2, 4, 3, 3], uniform: [-1, 1]}, {shape: [2, 2, 3, 3], uniform: [-1, 1], constant: true}, null, [1, 1], [1, 1], [1, 1], 2]
+    labels: {stage: after_lowering, form: "conv2d, batched, groups given, padding given", seen: ethos-u-vela 5.1.0 5.2.0}
+    xfail: {reason: "each group is a slice, after which a batched window loses its top and left padding", cause: mismatch, versions: {executorch: ">=1.5"}}
+  - name: grouped-conv3d
+    target: ethos-u85
+    op: conv3d
+    inputs: [{data: [[[[[3]]], [[[2]]]]]}, {data: [[[[[2]]]], [[[[-2]]]], [[[[1]]]], [[[[-1]]]]], constant: true}, null, [2, 2, 2], [0, 0, 0], [1, 1, 1], 2]
+    labels: {stage: after_lowering, form: "conv3d, groups given", seen: ethos-u-vela 5.1.0 5.2.0}
+    xfail: {reason: "every group reads the first one's channels", cause: mismatch}
+  - name: conv-transpose-of-a-split
+    target: ethos-u85
+    graph:
+      - {name: s, op: split, args: [$0, 2, 2]}
+      - {name: y, op: conv_transpose2d, args: ["$s[1]", $1]}
+    inputs: [{shape: [1, 2, 3, 2], arange: [-6, 6, 1]}, {data: [[[[-0.1]]], [[[0.6]]]], constant: true}]
+    labels: {stage: after_lowering, form: "a slice; conv_transpose2d", seen: ethos-u-vela 5.1.0 5.2.0}
+    xfail: {reason: "the convolution reads from the start of the tensor, and not of the slice", cause: mismatch, versions: {executorch: ">=1.5"}}
+  - name: expand-of-a-slice
+    target: ethos-u85
+    graph:
+      - {name: s, op: slice, args: [$0, 2, 2, 3]}
+      - {name: y, op: expand, args: [$s, [2, 2, 2, 2, 2]]}
+    inputs: [{shape: [1, 2, 5, 2], arange: [1, 21, 1]}]
+    labels: {stage: after_lowering, form: "a slice; expand|repeat|tile", seen: ethos-u-vela 5.1.0 5.2.0}
+    xfail: {reason: "the first copy takes padding for the slice's later rows", cause: mismatch}
+  - name: sum-of-a-select
+    target: ethos-u85
+    quantize: 16a8w
+    graph:
+      - {name: a, op: select, args: [$0, 2, 5]}
+      - {name: b, op: select, args: [$a, 0, 0]}
+      - {name: y, op: sum, args: [$b, [1]]}
+    inputs: [{shape: [1, 1, 7, 1], uniform: [0.5, 1]}]
+    labels: {stage: after_lowering, form: "-; a slice; sum|mean", seen: ethos-u-vela 5.1.0 5.2.0}
+    xfail: {reason: "the sum is over the tensor from before the slice", cause: mismatch, versions: {executorch: ">=1.5"}}
+  - name: abs-before-a-sum-in-16-bits
+    target: ethos-u85
+    quantize: 16a8w
+    graph:
+      - {name: a, op: add, args: [$0, 0.5]}
+      - {name: b, op: abs, args: [$1]}
+      - {name: y, op: add, args: [$a, $b]}
+    inputs: [{data: [0.2]}, {data: [3.0]}]
+    labels: {stage: after_lowering, form: "any op; abs, 16a8w; a sum", seen: ethos-u-vela 5.2.0}
+    xfail: {reason: "the absolute value is rescaled to 32 bits, and still clipped to 16", cause: mismatch, versions: {ethos-u-vela: ">=5.2.0"}}
 
   # Wrong numbers from ExecuTorch's CPU kernels.
   - name: unsqueeze-channels-last
@@ -255,7 +358,7 @@ jobs:
       - {name: s, op: sigmoid, args: [$0]}
       - {name: y, op: fill, args: [$s, -1.0]}
     inputs: [{data: [0.5, -1]}]
-    labels: {stage: lowering, form: "any op; fill|full_like|zeros_like|ones_like|new_zeros|new_ones|new_full", says: but is called with, seen: executorch 1.4.1 1.5.1 1.6.0}
+    labels: {stage: lowering, form: "-; fill|full_like|zeros_like|ones_like|new_zeros|new_ones|new_full", says: but is called with, seen: executorch 1.4.1 1.5.1 1.6.0}
     xfail: {reason: "an input that only gives its shape is dropped from the delegate, and the program still passes it; from 1.6.0 the lowering raises"}
   - name: cat-after-any
     target: ethos-u85
@@ -281,7 +384,7 @@ jobs:
       - {name: y, op: permute, args: [$p, [0, 3, 2, 1]]}
     inputs: [{shape: [1, 1, 4, 4], uniform: [-1, 1]}]
     outputs: [$p, $y]
-    labels: {stage: after_lowering, form: "any op, several readers; a permutation|a view", says: but is called with, seen: ethos-u-vela 5.1.0 5.2.0}
+    labels: {stage: after_lowering, form: "any op, several readers; a permutation|a view|conv2d|conv_transpose2d|avg_pool2d|max_pool2d", says: but is called with, seen: ethos-u-vela 5.1.0 5.2.0}
     xfail: {reason: "the command stream has one output where the program has two", cause: run}
   - name: a-chunk-as-an-output
     target: tosa
@@ -313,6 +416,34 @@ jobs:
     inputs: [{shape: [3, 2], uniform: [-1, 1]}, [{data: [-1], dtype: int32, constant: true}], {data: [[0.5, -0.5]]}]
     labels: {stage: lowering, form: "index_put, indices<0", says: is outside, seen: executorch 1.4.1 1.5.1 1.6.0}
     xfail: {reason: "a negative index is not counted from the end, so the write is out of bounds", cause: run}
+  - name: index-by-negative-inputs
+    target: ethos-u85
+    op: index.Tensor
+    inputs: [{data: [1, 0.5]}, [{data: [-2], dtype: int32}]]
+    labels: {stage: lowering, form: "index, indices<0", says: is outside, seen: executorch 1.4.1 1.5.1 1.6.0}
+    xfail: {reason: "a negative index is not counted from the end, so the read is out of bounds", cause: run}
+  - name: amin-of-all-axes-with-keepdim
+    target: ethos-u85
+    graph:
+      - {name: e, op: exp, args: [$0]}
+      - {name: y, op: amin, args: [$e, [], true]}
+    inputs: [{data: [[-0.8], [0.6]]}]
+    labels: {stage: lowering, form: "-; a reduced extreme, keepdim=true", says: but the program expects int8, seen: executorch 1.4.1 1.5.1 1.6.0}
+    xfail: {reason: "an empty list of axes stands for all of them, and the lowering reduces none", cause: run}
+  - name: matmul-with-a-vector
+    target: ethos-u85
+    graph:
+      - {name: s, op: sigmoid, args: [$0]}
+      - {name: y, op: matmul, args: [$s, $1]}
+    inputs: [{shape: [1, 2, 3], uniform: [-1, 1]}, {data: [3, 1, -1], constant: true}]
+    labels: {stage: lowering, form: "any op; matmul, ranks differ", says: but the program expects float32, seen: executorch 1.4.1 1.5.1}
+    xfail: {reason: "the delegate gives int8 where the program expects float32", cause: run, versions: {executorch: "<1.6.0"}}
+  - name: conv-with-same-padding
+    target: ethos-u85
+    op: conv2d.padding
+    inputs: [{shape: [1, 2, 2, 2], uniform: [-1, 1]}, {shape: [2, 2, 2, 2], uniform: [-1, 1], constant: true}, null, [1, 1], same]
+    labels: {stage: lowering, form: "conv1d|conv2d, padding=same", says: but the program expects float32, seen: executorch 1.4.1 1.5.1}
+    xfail: {reason: "with a kernel of even size, a quantized value leaves the delegate as if it were float32", cause: run, versions: {executorch: "<1.6.0"}}
 
   # Crashes. Each graph is valid PyTorch, and the partitioner takes it.
   - name: logical-ops-of-two-ranks
@@ -483,3 +614,71 @@ jobs:
     inputs: [{data: [3, -2], dtype: int16}, [0, 2]]
     labels: {stage: compile, form: "pad|constant_pad_nd, self is integer", says: No input quantization parameters found, seen: executorch 1.4.1 1.5.1 1.6.0}
     xfail: {reason: "a tensor of plain integers is taken to be quantized", cause: compile}
+  - name: cat-of-two-types
+    target: ethos-u85
+    op: cat
+    inputs: [[{data: [-3], dtype: int32}, {data: [1.0]}]]
+    labels: {stage: compile, form: "a join", says: "CONCAT requires matching dtypes", seen: executorch 1.4.1 1.5.1}
+    xfail: {reason: "the operands are not promoted to one type", cause: compile, versions: {executorch: "<1.6.0"}}
+  - name: a-negative-pad
+    target: ethos-u85
+    op: pad
+    inputs: [{shape: [2, 3, 4], uniform: [-1, 1]}, [1, 1, -1, 0]]
+    labels: {stage: compile, form: "pad|constant_pad_nd, pad<0", says: "Expected padding values to be non-negative", seen: executorch 1.4.1 1.5.1}
+    xfail: {reason: "a pad that crops is passed on to TOSA, which has none", cause: compile, versions: {executorch: "<1.6.0"}}
+  - name: bools-compared-with-floats
+    target: ethos-u85
+    op: lt.Tensor
+    inputs: [{data: [true, false]}, {data: [-3.0, 1]}]
+    labels: {stage: compile, form: "a comparison, self is bool", says: "KeyError in prepare.py", seen: executorch 1.4.1 1.5.1}
+    xfail: {reason: "the quantizer shares a range with an operand that it does not quantize", cause: compile, versions: {executorch: "<1.6.0"}}
+  - name: hardtanh-with-one-limit
+    target: ethos-u85
+    op: hardtanh
+    inputs: [{shape: [4], uniform: [-1, 1]}, 0.25]
+    labels: {stage: compile, form: "hardtanh", says: "in convert_to_clamp_pass.py", seen: executorch 1.4.1 1.5.1 1.6.0}
+    xfail: {reason: "a pass reads the upper limit, which the call leaves to its default", cause: compile}
+  - name: linear-with-a-vector
+    target: ethos-u85
+    op: linear
+    inputs: [{shape: [3], uniform: [-1, 1]}, {shape: [3], uniform: [-1, 1], constant: true}]
+    labels: {stage: compile, form: "linear", says: "IndexError in observer.py", seen: executorch 1.4.1 1.5.1 1.6.0}
+    xfail: {reason: "a weight of rank 1 is taken to have channels", cause: compile}
+  - name: conv-with-a-fed-weight
+    target: ethos-u85
+    op: conv2d
+    inputs: [{shape: [1, 1, 2, 2], uniform: [-1, 1]}, {shape: [1, 1, 1, 1], uniform: [-1, 1]}]
+    labels: {stage: compile, form: "conv1d|conv2d|conv_transpose2d", says: "unsupported param type", seen: executorch 1.4.1 1.5.1 1.6.0}
+    xfail: {reason: "the weight is taken to be a constant", cause: compile}
+  - name: group-norm-without-a-bias
+    target: ethos-u85
+    op: group_norm
+    inputs: [{shape: [1, 2, 3], uniform: [-1, 1]}, 1, {shape: [2], uniform: [-1, 1], constant: true}]
+    labels: {stage: compile, form: "group_norm, weight given", says: "Unsupported group_norm argument pattern", seen: executorch 1.4.1 1.5.1 1.6.0}
+    xfail: {reason: "a pass knows no call with a weight and no bias", cause: compile}
+  - name: avg-pool-without-a-batch
+    target: ethos-u85
+    op: avg_pool2d
+    inputs: [{shape: [2, 4, 4], uniform: [-1, 1]}, [2, 2], [2, 2], [1, 1]]
+    labels: {stage: compile, form: "avg_pool2d", says: "(expected 4, got 3)", seen: executorch 1.4.1 1.5.1 1.6.0}
+    xfail: {reason: "the pass takes the input to have four axes", cause: compile}
+  - name: an-implicit-expand
+    target: ethos-u85
+    op: expand
+    inputs: [{shape: [1, 3], uniform: [-1, 1]}, [2, 3]]
+    kwargs: {implicit: true}
+    labels: {stage: compile, form: "expand, implicit=true", says: "aten::repeat() expected at most", seen: executorch 1.4.1 1.5.1 1.6.0}
+    xfail: {reason: "the keyword is passed on to the repeat that replaces it", cause: compile}
+  - name: a-sum-with-a-float-alpha-of-1
+    target: ethos-u85
+    op: add
+    inputs: [{shape: [3], uniform: [-1, 1]}, {shape: [3], uniform: [-1, 1]}]
+    kwargs: {alpha: 1.0}
+    labels: {stage: compile, form: "a sum, alpha given", says: "alpha argument of type", seen: executorch 1.4.1 1.5.1 1.6.0}
+    xfail: {reason: "the keyword stays on a sum that has become one of integers", cause: compile}
+  - name: an-index-that-must-be-int64
+    target: ethos-u85
+    op: index_fill
+    inputs: [{shape: [2, 3], uniform: [-1, 1]}, 1, {data: [2], dtype: int64}, 1.0]
+    labels: {stage: compile, form: "index_fill|index_copy|take|take_along_dim|max_unpool2d", says: " for index", seen: executorch 1.4.1 1.5.1 1.6.0}
+    xfail: {reason: "the index is narrowed to int32, which the op rejects", cause: compile}

@@ -26,6 +26,8 @@ OTHER_KINDS = {
     "budget": "too large for the board",
     "unsupported": "beyond oprig's simulator",
 }
+# No compiler for an NPU promises to take such a graph.
+UNKNOWN_SHAPE = "GuardOnDataDependentSymNode"
 ON_THE_CPU = ("right, all on the CPU", "failed on the CPU")
 # One message can have several causes, but most have one. So only this many of its jobs are cut.
 MOST_CUT_PER_MESSAGE = {"compile": 2, "quantization": 3, "run": 3}
@@ -58,6 +60,8 @@ class Outcome(Answer):
             return cls(kind=ON_THE_CPU[0] if on_cpu else "right")
         if symptom is None or result.cause not in KINDS:
             return cls(kind=OTHER_KINDS.get(result.cause, result.cause), message=message)
+        if message.startswith(UNKNOWN_SHAPE):
+            return cls(kind="a shape that depends on the data", message=message)
         if symptom.noise:
             return cls(kind="rounding noise")
         if delegating and not symptom.delegated and not symptom.rewritten:

@@ -21,7 +21,7 @@ LAYERS = (
     "permute transpose",
     "reshape flatten unsqueeze squeeze expand permute",
     "slice select split chunk unbind",
-    "cat stack pad upsample_nearest2d",
+    "cat stack pad upsample_nearest2d.vec",
 )
 
 

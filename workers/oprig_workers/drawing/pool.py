@@ -17,7 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from oprig.diagnosis.forms import kin_of, plain_op
 from oprig.job.arguments import is_out
 from oprig.job.draw import Draw
-from oprig.job.ops import Overload, find_overloads
+from oprig.job.ops import Overload, find_overloads, split_name
 from oprig_workers.drawing.branches import passes
 from oprig_workers.internals.private import ARM
 
@@ -36,7 +36,7 @@ MOST_PARAMETERS = 6
 def overloads_of(op: str) -> list[Overload]:
     """Those that a job may call, that this torch has, and that give tensors."""
     with suppress(ValueError, AttributeError):
-        own = getattr(torch.ops.aten, op).overloads()
+        own = getattr(torch.ops.aten, split_name(op)[0]).overloads()
         return [
             overload
             for overload in find_overloads(op)

@@ -33,7 +33,8 @@ from oprig_workers.pytorch.oracle import QuantizedOracle
 def wants_advice(job: Job, facts: Facts) -> bool:
     root = root_cause(facts.findings, job.xfail)
     poor = root and root.cause == "quantization" and decide(root.cause, job.xfail) == "fail"
-    own = job.quantization and not job.program
+    # Advice is tried in PyTorch, which has no tables.
+    own = job.quantization and not job.program and not facts.coarse_table
     return bool(poor and own and not changes_shape("quantization", facts.outputs))
 
 

@@ -35,13 +35,13 @@ def explain(job: Job, facts: Facts, bench: Bench) -> Explanation | None:
     if root is None or root.cause not in FAILURES:
         return None
     if root.cause == "quantization" and not changes_shape(root.cause, facts.outputs):
-        return _explain_quantization(job, bench)
+        return _explain_quantization(job, facts, bench)
     if root.cause not in GOES_WRONG:
         return Explanation(summary=f"No step's numbers are to blame: {root.message}")
     explanation = _explain_fault(job, root.cause, facts, bench)
     poor = any(finding.cause == "quantization" for finding in facts.findings)
     if poor and not changes_shape("quantization", facts.outputs) and job.quantization:
-        return _with_quantization(explanation, _explain_quantization(job, bench))
+        return _with_quantization(explanation, _explain_quantization(job, facts, bench))
     return explanation
 
 
@@ -91,7 +91,15 @@ def _explain_lost_write(job: Job, outputs: Sequence[Output]) -> Explanation | No
     )
 
 
-def _explain_quantization(job: Job, bench: Bench) -> Explanation:
+def _explain_quantization(job: Job, facts: Facts, bench: Bench) -> Explanation:
+    if table := facts.coarse_table:
+        return Explanation(
+            summary=f"Quantization is to blame: the 16-bit table of `{table.name}` ({table.op}) is "
+            "too coarse for the range of its input.",
+            step=table.step,
+            op=table.op,
+            stage="quantization",
+        )
     layers = rank_layers(as_graph(job), bench)
     worst = layers[0]
     return Explanation(

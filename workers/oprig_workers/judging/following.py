@@ -19,6 +19,23 @@ ONLY_ROUNDING = (
 )
 
 
+def with_tables(references: Sequence[Reference], tabled: Sequence[Array]) -> list[Reference]:
+    """Following forgives the device a coarse table, so its error counts as one of quantizing."""
+    return [
+        replace(one, quantized=one.quantized and replace(one.quantized, settled=values))
+        for one, values in zip(references, tabled, strict=True)
+    ]
+
+
+def tables_dominate(without: Judgement, with_them: Judgement) -> bool:
+    """Whether they double an output's error of quantizing, to more than a hundredth."""
+    before, after = (
+        [output.quantization.frobenius if output.quantization else 0 for output in one.outputs]
+        for one in (without, with_them)
+    )
+    return any(b > max(2 * a, 0.01) for a, b in zip(before, after, strict=True))
+
+
 def judge_followed(
     got: Sequence[Array],
     references: Sequence[Reference],
@@ -60,7 +77,7 @@ def _near_enough(plain: Judgement, followed: Followed) -> bool:
     In 16 bits, the default tolerance of an output is many steps wide. That excuses a layer whose
     arithmetic a lowering is free to choose, but neither a wrong sum nor a wrong back end.
     """
-    within_a_step = all(round(output.max_error_steps or 0) <= 1 for output in plain.outputs)
+    within_a_step = all((output.max_error_steps or 0) < 1.5 for output in plain.outputs)
     return not plain.mismatches and (
         within_a_step or bool(followed.fault and not followed.in_a_sum)
     )

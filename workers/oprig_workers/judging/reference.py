@@ -31,7 +31,7 @@ class Quantized:
     """The model has an infinite constant, which those passes replace on purpose."""
     parts: Parts | None = None
     settled: Array | None = None
-    """For decisions: `values`, but with each close one made as the float model makes it."""
+    """`values`, but with the device's 16-bit tables, and each close decision as in floats."""
     is_index: bool = False
 
 
@@ -79,3 +79,7 @@ class Followed:
     """That layer is a convolution or the like, whose arithmetic TOSA defines."""
     biased: bool
     """A layer is steadily to one side, which fails a job however near its outputs are."""
+    coarsest: Layer | None
+    """The layer whose 16-bit table is furthest from its curve, if the device has any."""
+    tabled: list[Array] | None = None
+    """Each output of the quantized model, with those tables in place of their curves."""

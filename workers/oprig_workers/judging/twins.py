@@ -45,6 +45,9 @@ class Trace:
         for origin in origins:
             self._tensors[origin].append(tensor)
 
+    def __contains__(self, origin: str) -> bool:
+        return origin in self._tensors
+
     def like(self, own: Array, origins: Iterable[str]) -> list[Seen]:
         found = (tensor for origin in origins for tensor in self._tensors.get(origin, ()))
         return [t for t in found if (t.values.size, t.values.dtype) == (own.size, own.dtype)]

@@ -27,7 +27,7 @@ from oprig.rules.verdict import Finding, conclude
 
 
 class Facts(BaseModel):
-    """Apart from `findings`, `success` and `located`, the fields are those of a result."""
+    """Apart from the first four, the fields are those of a result."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -36,6 +36,8 @@ class Facts(BaseModel):
     """What was checked, for the message of a job with no finding."""
     located: str = ""
     """Where a mismatch begins, for its message."""
+    coarse_table: Layer | None = None
+    """The layer whose 16-bit table makes most of the error of quantizing."""
     notes: list[str] = []
     timings: dict[str, float] = {}
     artifacts: dict[str, str] = {}
@@ -79,5 +81,5 @@ class Facts(BaseModel):
             for cause, message in self.findings
         ]
         details: dict[str, Any] = dict(self) | {"findings": findings or silence}
-        del details["located"]
+        del details["located"], details["coarse_table"]
         return conclude(job, **details, versions=versions)

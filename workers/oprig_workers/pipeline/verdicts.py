@@ -6,10 +6,11 @@ from itertools import compress
 from typing import TypeVar
 
 from oprig.job.schema import Tolerance
+from oprig.protocol.result import Layer
 from oprig_simulators import SimulatorError
 from oprig_workers.cases import arrays
 from oprig_workers.cases.arrays import Array
-from oprig_workers.judging.following import is_biased, judge_followed
+from oprig_workers.judging.following import is_biased, judge_followed, tables_dominate, with_tables
 from oprig_workers.judging.links import Judgement, expecting, judge
 from oprig_workers.judging.reference import Followed, Reference
 from oprig_workers.messages.facts import Facts
@@ -21,6 +22,11 @@ from oprig_workers.runners.protocol import Execution, Launch
 T = TypeVar("T")
 
 WAIVED = "Once quantized, the model returns what it wrote to {}, and leaves that input as it was."
+COARSE_TABLE = (
+    "Most of the error of quantizing comes from 16-bit tables, and that of `{}` ({}) is the "
+    "furthest from its curve. A table draws 512 straight lines over its input's whole range. "
+    "Narrow that range, or leave the layer in floats."
+)
 REWRITTEN = (
     "The model is already wrong once ExecuTorch has rewritten it for quantizing, so the fault is "
     "in its lowering. `got` is what that model gives, and `want` what yours does."
@@ -45,6 +51,7 @@ class Trial:
     spreads: list[Array] | None = None
     """With `measure_noise`, on a mismatch in floats: how far rounding can move each element."""
     notes: Sequence[str] = ()
+    coarse_table: Layer | None = None
 
     @property
     def facts(self) -> Facts:
@@ -56,6 +63,8 @@ class Trial:
             compared=judged.compared,
             notes=[*self.notes, *judged.notes],
         )
+        if layer := self.coarse_table:
+            facts += Facts(coarse_table=layer, notes=[COARSE_TABLE.format(layer.name, layer.op)])
         if self.followed and (judged.findings or self.launch.job.layers):
             facts += Facts(layers=self.followed.layers)
         if judged.rewritten:
@@ -95,7 +104,7 @@ class Judge:
         quantized = launch.program.format == "pte" and any(
             r.grid or r.quantized for r in references
         )
-        followed, traced = None, None
+        followed, traced, coarse = None, None, None
         if (oracle.follows or (doubtful and quantized)) and len(got) == len(references):
             try:
                 traced = self._tracer.trace(launch.inputs)
@@ -103,6 +112,10 @@ class Judge:
                 notes.append(f"The layers were not judged, as the TOSA graph stops: {error}.")
         if traced and (followed := oracle.follow(traced.trace)):
             followed = replace(followed, ways=_kept(followed.ways, counts))
+            if followed.tabled:
+                references = with_tables(references, _kept(followed.tabled, counts))
+                exact, judgement = judgement, judge(got, references, tolerance, roundings)
+                coarse = followed.coarsest if tables_dominate(exact, judgement) else None
             judgement = judge_followed(got, references, followed, judgement, tolerance, roundings)
         noisy = judgement.mismatches and launch.job.measure_noise and not followed
         spreads = _kept(oracle.spread(), counts) if noisy else None
@@ -119,6 +132,7 @@ class Judge:
             before,
             spreads,
             notes,
+            coarse,
         )
 
     def _program_rounding(

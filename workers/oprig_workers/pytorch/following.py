@@ -19,9 +19,8 @@ from oprig_workers.judging.grid import Grid
 from oprig_workers.judging.twins import FROM_THE_CPU, Allowed, Trace, nearest_layout
 from oprig_workers.pytorch.graphs import DEQUANTIZE, Node, call
 from oprig_workers.pytorch.layers import Stretch
+from oprig_workers.pytorch.tables import in_steps, interpolated
 
-# TOSA's 16-bit TABLE has an entry for every so many inputs, and draws lines between them.
-TABLE_SPACING = 128
 # In steps. A value that is this near to its grid was only moved, and not computed.
 ON_GRID = 0.02
 # Beyond this many unseen roundings in a row, their spread could hide a fault.
@@ -66,11 +65,13 @@ class Follower:
     past_faults: bool
     """Take over a wrong tensor too, so that the layers after it can still be judged."""
     sightings: list[Sighting] = field(default_factory=list)
+    coarseness: dict[str, float] = field(default_factory=dict)
+    """By each curve that the device has a table for: how many steps that is from the curve."""
     _lines: dict[str, list[Array]] = field(default_factory=dict)
     _lost: bool = False
 
     def __post_init__(self) -> None:
-        self._curves = {s.nodes[0].name: s for s in self.stretches.values() if s.table_input}
+        self.curves = {s.nodes[0].name: s for s in self.stretches.values() if s.table_input}
         self._random = np.random.default_rng(0)
 
     def __call__(self, node: Node, args: list[Any], kwargs: dict[str, Any]) -> Any:
@@ -78,9 +79,9 @@ class Follower:
             return _each_way(node, *_firsts((args, kwargs)))
         if node.name in self.stretches:
             return self._quantize(node, args)
-        if curve := self._curves.get(node.name):
+        if curve := self.curves.get(node.name):
             self._lines[node.name] = [
-                _interpolated(node, [value, *args[1:]], kwargs, curve) for value in _all(args[0])
+                interpolated(node, [value, *args[1:]], kwargs, curve) for value in _all(args[0])
             ]
         return _each_way(node, args, kwargs)
 
@@ -88,7 +89,7 @@ class Follower:
         stretch, given = self.stretches[node.name], args[0]
         grid, earlier = stretch.grid, given if isinstance(given, Ways) else Ways([given], (), 0)
         own = call(node, [earlier.values[0], *args[1:]], {})
-        reals = [_in_steps(value, grid) for value in earlier.values]
+        reals = [in_steps(value, grid) for value in earlier.values]
         certain = len(reals) == 1
         if not own.numel() or any(real.shape != own.shape for real in reals):
             return own
@@ -96,7 +97,10 @@ class Follower:
         if certain and not (rounds or stretch.computing):
             return own
         ends = [real.clip(grid.minimum, grid.maximum) for real in reals]
-        ends += self._lines.pop(node.uses[0], [])
+        lines = self._lines.pop(node.uses[0], [])
+        if tabled := bool(lines) and node.uses[0] in self.trace:
+            self.coarseness[node.uses[0]] = float(np.abs(lines[0] - ends[0]).max())
+        ends += lines
         exact = certain and stretch.is_sum and grid.is_8_bit
         allowed = Allowed(own.numpy(), np.min(ends, axis=0), np.max(ends, axis=0), grid, exact)
         twin = self._find_twin(stretch, earlier.unseen, allowed)
@@ -104,11 +108,13 @@ class Follower:
         if twin is not None:
             self._lost = sighting.wrong and not self.past_faults
             return own if self._lost else torch.empty_like(own).copy_(torch.tensor(twin))
+        rounds |= tabled
         depth = earlier.depth + rounds
         # An input is quantized by the same arithmetic on both sides.
         if depth > MOST_UNSEEN or (certain and not rounds) or stretch.is_given:
             return own
-        return Ways(self._roundings(own, reals, grid), (*earlier.unseen, stretch), depth)
+        ways = self._roundings(own, lines if tabled else reals, grid)
+        return Ways(ways, (*earlier.unseen, stretch), depth)
 
     def _find_twin(
         self, stretch: Stretch, unseen: tuple[Stretch, ...], allowed: Allowed
@@ -194,28 +200,8 @@ def _dequantize(node: Node, args: list[Any], kwargs: dict[str, Any]) -> Any:
     return ((steps - zero_point) * scale).to(kwargs.get("out_dtype") or torch.float32)
 
 
-def _in_steps(value: torch.Tensor, grid: Grid) -> Array:
-    steps = (value.double() / grid.scale + grid.zero_point).nan_to_num(grid.zero_point)
-    return steps.float().clamp(-(2.0**31), 2.0**31).numpy()
-
-
 def _rounds(real: Array, grid: Grid) -> bool:
     return bool((np.abs(real - np.rint(real).clip(grid.minimum, grid.maximum)) > ON_GRID).any())
-
-
-def _interpolated(node: Node, args: list[Any], kwargs: dict[str, Any], curve: Stretch) -> Array:
-    """What a 16-bit table gives: a line between its entries on either side, which are rounded."""
-    source, result = curve.table_input, curve.grid
-    assert source is not None
-    codes = (args[0].double() / source.scale + source.zero_point).round()
-    below = (codes / TABLE_SPACING).floor() * TABLE_SPACING
-
-    def entry(at: torch.Tensor) -> Array:
-        value = call(node, [((at - source.zero_point) * source.scale).float(), *args[1:]], kwargs)
-        return np.rint(_in_steps(value, result)).clip(result.minimum, result.maximum)
-
-    left, right = entry(below), entry(below + TABLE_SPACING)
-    return np.asarray(left + (right - left) * ((codes - below) / TABLE_SPACING).float().numpy())
 
 
 def _snr_db(original: Array | None, codes: Array, grid: Grid) -> float | None:

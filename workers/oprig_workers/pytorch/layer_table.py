@@ -23,7 +23,11 @@ def tabulate(ways: list[list[Array]], follower: Follower, plan: Plan) -> Followe
     # In 16 bits, a layer can be many steps off and the outputs still well within their tolerance.
     biased = any(one.bias and (one.stretch.grid.is_8_bit or not one.misses) for one in shown)
     fault = _describe(first, plan) if first else None
-    return Followed(ways, layers, fault, first is not None and first.stretch.is_sum, biased)
+    in_a_sum = first is not None and first.stretch.is_sum
+    curve = max(follower.coarseness, key=follower.coarseness.__getitem__, default=None)
+    step = curve and _step_of(follower.curves[curve])
+    coarsest = next((layer for layer in layers if layer.step == step), None)
+    return Followed(ways, layers, fault, in_a_sum, biased, coarsest)
 
 
 def _step_of(stretch: Stretch) -> str:
@@ -51,12 +55,13 @@ def _layer(step: str, sightings: list[Sighting], plan: Plan, cycles: Counter[str
     )
 
 
-def _describe(sighting: Sighting, plan: Plan) -> str:
-    def title(stretch: Stretch) -> str:
-        return "`{}` ({})".format(*_names(_step_of(stretch), plan))
+def _title(stretch: Stretch, plan: Plan) -> str:
+    return "`{}` ({})".format(*_names(_step_of(stretch), plan))
 
-    own = title(sighting.stretch)
-    fused = dict.fromkeys(title(one) for one in sighting.unseen if one.computing).keys() - {own}
+
+def _describe(sighting: Sighting, plan: Plan) -> str:
+    own = _title(sighting.stretch, plan)
+    fused = {_title(one, plan) for one in sighting.unseen if one.computing} - {own}
     together = f", or {' or '.join(sorted(fused))}, which is fused into it" * bool(fused)
     if sighting.misses:
         steps = f"{sighting.steps} step{'s' * (sighting.steps != 1)}"

@@ -24,6 +24,7 @@ from oprig_workers.pytorch.layer_table import tabulate
 from oprig_workers.pytorch.layers import stretches
 from oprig_workers.pytorch.model import Model, evaluate
 from oprig_workers.pytorch.parts import find_parts
+from oprig_workers.pytorch.tables import Tabling
 from oprig_workers.pytorch.tensors import magnitudes, to_numpy
 
 # Calibration on values this many times as large leaves next to nothing of an input.
@@ -128,11 +129,15 @@ class QuantizedOracle(FloatOracle):
         results = self._next(self._following).advance(inputs, follower)
         if any(sighting.wrong for sighting in follower.sightings):
             # No output may be held against what came of a wrong tensor.
-            results = before.advance(
+            results = before.fork().advance(
                 inputs, Follower(self._stretches, trace, {}, past_faults=False)
             )
         ways = [list(map(to_numpy, r.values)) if isinstance(r, Ways) else [r] for r in results]
-        return tabulate(ways, follower, self._model.plan)
+        followed = tabulate(ways, follower, self._model.plan)
+        if not (curves := {name: follower.curves[name] for name in follower.coarseness}):
+            return followed
+        tabling = Tabling(curves, Settler(self._graph, self._decided))
+        return replace(followed, tabled=before.advance(inputs, tabling))
 
     def cancelling(self) -> list[float]:
         # In a model that came quantized, a nudge would cross a step, which is no float's rounding.
