@@ -682,3 +682,9 @@ jobs:
     inputs: [{shape: [2, 3], uniform: [-1, 1]}, 1, {data: [2], dtype: int64}, 1.0]
     labels: {stage: compile, form: "index_fill|index_copy|take|take_along_dim|max_unpool2d", says: " for index", seen: executorch 1.4.1 1.5.1 1.6.0}
     xfail: {reason: "the index is narrowed to int32, which the op rejects", cause: compile}
+  - name: addmm-with-a-constant-bias
+    target: ethos-u85
+    op: addmm
+    inputs: [{shape: [3], uniform: [-1, 1], constant: true}, {shape: [2, 4], uniform: [-1, 1]}, {shape: [4, 3], uniform: [-1, 1], constant: true}]
+    labels: {stage: compile, form: "addmm|scaled_dot_product_attention", says: "has no attribute 'to_tensor'", seen: executorch 1.4.1 1.5.1 1.6.0}
+    xfail: {reason: "a pass that scales a tensor cannot take a parameter", cause: compile}
