@@ -19,9 +19,11 @@ from .errors import (
     Unreachable,
     WaitTimeout,
 )
+from .job.criteria import Expect, Tolerance, Xfail
 from .job.options import Options
+from .job.quantize import Quantize
 from .job.run import Run
-from .job.schema import Expect, Job, Quantize, Tolerance, Xfail
+from .job.schema import Job
 from .job.step import Step
 from .job.tensor import Tensor
 from .protocol.records import JobRecord, RunRecord

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from oprig.job.schema import Tolerance
+from oprig.job.criteria import Tolerance
 from oprig.protocol.result import Result
 
 # The worst first.

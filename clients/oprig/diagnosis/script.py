@@ -4,8 +4,10 @@ import sys
 from typing import Literal, NamedTuple
 
 from oprig.diagnosis.model_source import ModelSource
+from oprig.job.criteria import Tolerance
+from oprig.job.quantize import Quantize
 from oprig.job.recipe import EPSILON, OWN_INI, STOCK_INI, Recipe
-from oprig.job.schema import Job, Quantize, Tolerance
+from oprig.job.schema import Job
 from oprig.job.schemes import LayerScheme, Scheme
 from oprig.job.targets import Family
 from oprig.protocol.result import Output, Result

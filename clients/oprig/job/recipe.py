@@ -7,7 +7,8 @@ from pydantic import Field
 
 from oprig.job.fields import Answer
 from oprig.job.options import Options
-from oprig.job.schema import Ends, Job, Quantize
+from oprig.job.quantize import Ends, Quantize
+from oprig.job.schema import Job
 from oprig.job.schemes import LayerScheme, Scheme
 from oprig.job.targets import Family
 

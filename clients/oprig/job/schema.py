@@ -17,114 +17,25 @@ from pydantic import (
 
 from oprig.errors import InvalidRequest, Location
 from oprig.job.boards import BOARDS, Board, read_board
+from oprig.job.criteria import Expect, Tolerance, Xfail
 from oprig.job.draw import Draw
-from oprig.job.fields import Count, Labels, Name, Request, Text, one_of
-from oprig.job.ops import TFLITE_OP, check_graph_op, is_quantizing, namespace_of, split_name
+from oprig.job.fields import Count, Labels, Name, Request, one_of
+from oprig.job.ops import TFLITE_OP, is_quantizing, namespace_of, split_name
 from oprig.job.options import Options
 from oprig.job.plan import Outline, Plan, plan_job
 from oprig.job.programs import ProgramBlob
+from oprig.job.quantize import Quantize
 from oprig.job.samples import Samples
 from oprig.job.schemes import LayerScheme, Scheme, extensions_in, layers_by_step, scheme_in
 from oprig.job.step import Step
-from oprig.job.targets import AUTO, RUNNERS, Executed, Target, check_runner, read_target
+from oprig.job.targets import AUTO, RUNNERS, Target, check_runner, read_target
 from oprig.job.tensor import Argument, Tensor, tensors_in
-from oprig.job.toolchains import DEFAULT, Ranges, ToolchainName, in_ranges
+from oprig.job.toolchains import DEFAULT, ToolchainName, in_ranges
 from oprig.spelling import quote, unknown
 
 Priority = Literal["low", "normal", "high"]
-# In the order in which they are looked for: a result names the first that applies.
-FailureCause = Literal[
-    "compile", "delegation", "budget", "run", "timeout", "mismatch", "quantization", "accepted"
-]
-ExpectedCause = Literal[FailureCause, "no_runner"]
-Ends = Literal["float", "quantized"]
 
 IN_NAME = ("op", "graph", "program", "method", "inputs", "kwargs", "outputs", "out", "seed")
-
-Bound = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-Share = Annotated[float, Field(ge=0, le=1)]
-GraphOp = Annotated[str, AfterValidator(check_graph_op)]
-
-
-def _none_as_empty(value: Any) -> Any:
-    return [] if value is None else value
-
-
-class Quantize(Request):
-    scheme: Annotated[Scheme, one_of("scheme", Scheme)] = "int8"
-    per_channel: bool = True
-    symmetric_io: bool = False
-    io: Annotated[Ends, one_of("value", Ends)] = "float"
-    """With `quantized`, the program takes and gives integers."""
-    epsilon: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
-    """The least scale of an activation."""
-    layers: dict[Name, LayerScheme] = Field(default_factory=dict)
-    """Another scheme, or false for floats, by a module's path or a step's name."""
-    calibration: Annotated[list[list[Argument]], BeforeValidator(_none_as_empty)] = Field(
-        default_factory=list
-    )
-    """Samples of the inputs. By default, the inputs themselves."""
-
-
-class Tolerance(Request):
-    """Each element needs |got - want| <= atol + qtol * output scale + rtol * |want|."""
-
-    atol: Bound | None = None
-    """By default, it follows the size of each output, and what rounding can do to it."""
-    rtol: Bound | None = None
-    """By default 0.001, or one last place where that is more."""
-    qtol: Bound = 1
-    frobenius: Bound | None = 0.15
-    """The most relative error of the quantized model against the float one."""
-    cosine: Annotated[float, Field(ge=-1, le=1)] | None = 0.9
-    """The least cosine between the quantized model and the float one."""
-
-    @property
-    def is_given(self) -> bool:
-        """Whether the job says how far the outputs may be from PyTorch's."""
-        return self.atol is not None or self.rtol is not None or "qtol" in self.model_fields_set
-
-
-def _read_delegates(value: Any) -> Any:
-    if value not in (None, "any") and not (type(value) is int and value >= 0):
-        raise ValueError(f'expected a count or "any", not {quote(value)}')
-    return value
-
-
-def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
-class Expect(Request):
-    delegates: Annotated[int | Literal["any"] | None, BeforeValidator(_read_delegates)] = None
-    """1 by default, and 0 on `portable`. "any" also accepts every op that stays on the CPU."""
-    aten_ops: Annotated[list[GraphOp], BeforeValidator(_as_list)] = Field(default_factory=list)
-    """Ops that must occur after quantizing."""
-    edge_ops: Annotated[list[GraphOp], BeforeValidator(_as_list)] = Field(default_factory=list)
-    """Ops that must occur before partitioning."""
-    host_ops: dict[GraphOp, Count] = Field(default_factory=dict)
-    """How many of each listed op stay on the CPU."""
-    outputs: Annotated[list[Tensor], Field(min_length=1)] | None = None
-    """The right outputs, in place of PyTorch's."""
-    refusal: bool = False
-    """The kernel must reject the call."""
-    executed: Annotated[Executed, one_of("value", Executed)] | None = None
-    """Anything else is `no_runner`."""
-    max_cycles: Count | None = None
-    max_sram_bytes: Count | None = None
-    max_flash_bytes: Count | None = None
-    min_accuracy: Share | None = None
-    """The least share of the samples that the device classifies rightly."""
-    max_accuracy_drop: Share | None = None
-    """The most by which that share may be under the float model's."""
-
-
-class Xfail(Request):
-    reason: Annotated[Text, StringConstraints(min_length=1)] = "expected to fail"
-    cause: Annotated[ExpectedCause, one_of("cause", ExpectedCause)] | None = None
-    strict: bool = True
-    versions: Ranges | None = None
-    """It holds only where each tool is in its range, as in `{"ethos-u-vela": "<5.2"}`."""
 
 
 def _read_quantize(value: Any) -> Any:

@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from oprig.job.criteria import Xfail
 from oprig.job.fields import Answer
-from oprig.job.schema import Xfail
 from oprig.job.targets import Executed
 from oprig.job.toolchains import DEFAULT
 from oprig.protocol.result import Cause, Result, Verdict

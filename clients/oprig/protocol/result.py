@@ -5,10 +5,10 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from oprig.job.criteria import FailureCause, Tolerance
 from oprig.job.fields import Answer
 from oprig.job.numbers import Number
 from oprig.job.recipe import Recipe
-from oprig.job.schema import FailureCause, Tolerance
 from oprig.job.targets import Executed
 from oprig.protocol.programs import MemoryUse, ProgramSummary
 

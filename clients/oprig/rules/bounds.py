@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from oprig.job.schema import Tolerance
+from oprig.job.criteria import Tolerance
 from oprig.protocol.result import Output
 
 Floats = NDArray[np.floating[Any]]

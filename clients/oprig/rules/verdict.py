@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, get_args
 
-from oprig.job.schema import FailureCause, Job, Xfail
+from oprig.job.criteria import FailureCause, Xfail
+from oprig.job.schema import Job
 from oprig.protocol.result import Cause, Result, Verdict
 
 FAILURES: tuple[Cause, ...] = get_args(FailureCause)

@@ -11,8 +11,9 @@ from executorch.backends.arm.quantizer.arm_quantizer import (
 )
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
+from oprig.job.quantize import Quantize
 from oprig.job.recipe import EPSILON
-from oprig.job.schema import Job, Quantize
+from oprig.job.schema import Job
 from oprig.job.schemes import Scheme
 from oprig_workers.cases.arrays import Array
 from oprig_workers.cases.case import Case

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from oprig.job.schema import Tolerance
+from oprig.job.criteria import Tolerance
 from oprig.protocol.result import QuantizationError
 from oprig_workers.cases.arrays import Array
 from oprig_workers.judging.grid import Grid

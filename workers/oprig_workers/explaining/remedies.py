@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from oprig.job.quantize import Quantize
 from oprig.job.recipe import EPSILON
-from oprig.job.schema import Job, Quantize
+from oprig.job.schema import Job
 from oprig.job.schemes import layer_names
 from oprig_workers.cases.arrays import Array
 from oprig_workers.cases.case import Case, reference_to

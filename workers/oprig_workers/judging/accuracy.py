@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oprig.job.schema import Expect
+from oprig.job.criteria import Expect
 from oprig.protocol.result import Accuracy
 from oprig.rules.verdict import Finding
 from oprig_workers.cases.arrays import Array, described

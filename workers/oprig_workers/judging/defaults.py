@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 
-from oprig.job.schema import Tolerance
+from oprig.job.criteria import Tolerance
 from oprig.rules.bounds import Bounds
 from oprig_workers.cases.arrays import Array
 

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from oprig.job.boards import MemoryKind
+from oprig.job.criteria import Expect
 from oprig.job.ops import names_op, split_name
-from oprig.job.schema import Expect, Job
+from oprig.job.schema import Job
 from oprig.protocol.programs import MemoryUse, ProgramSummary
 from oprig.protocol.result import Delegation, HostOp, Performance
 from oprig.rules.fit import what_to_try

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from oprig.job.schema import Tolerance
+from oprig.job.criteria import Tolerance
 from oprig.protocol.result import Output
 from oprig.rules.verdict import Finding
 from oprig_workers.cases.arrays import Array

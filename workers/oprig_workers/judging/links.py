@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from oprig.job.schema import Tolerance
+from oprig.job.criteria import Tolerance
 from oprig.protocol.result import Compared, Output
 from oprig.rules.bounds import Bounds
 from oprig.rules.verdict import Finding

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from oprig.job.schema import Tolerance
+from oprig.job.criteria import Tolerance
 from oprig.protocol.result import Output
 from oprig.rules.bounds import Bounds
 from oprig.rules.symptom import is_noise

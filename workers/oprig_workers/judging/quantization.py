@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from oprig.job.schema import Tolerance
+from oprig.job.criteria import Tolerance
 from oprig.protocol.result import Output, QuantizationError
 from oprig_workers.cases.arrays import Array
 from oprig_workers.judging.grid import Grid

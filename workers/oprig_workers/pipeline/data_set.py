@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oprig.job.schema import Job, Tolerance
+from oprig.job.criteria import Tolerance
+from oprig.job.schema import Job
 from oprig.protocol.result import Accuracy, SampleSummary
 from oprig.rules.verdict import Finding
 from oprig_workers.cases import arrays

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from oprig.job.schema import Tolerance
+from oprig.job.criteria import Tolerance
 from oprig.protocol.result import Blame, CrossCheck
 from oprig_simulators import Fault, SimulatorError, Unsupported
 from oprig_workers.cases import arrays

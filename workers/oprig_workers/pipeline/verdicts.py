@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import compress
 from typing import TypeVar
 
-from oprig.job.schema import Tolerance
+from oprig.job.criteria import Tolerance
 from oprig.protocol.result import Layer
 from oprig_simulators import SimulatorError
 from oprig_workers.cases import arrays
