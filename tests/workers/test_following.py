@@ -131,6 +131,10 @@ CASES = {
         graph(POOLED, step("y", "gt", "$p", 0.1), inputs=[normal(1, 8, 32, 32)]),
         "pass",
     ),
+    "a comparison with a bool": (
+        graph(step("y", "ge.Scalar", "$0", True), inputs=[[0.2, 3.0]]),
+        "pass",
+    ),
     "a comparison that is seldom true": (
         graph(POOLED, step("y", "gt", "$p", 1.2), inputs=[normal(1, 8, 32, 32)]),
         "pass",

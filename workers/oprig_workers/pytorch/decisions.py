@@ -49,7 +49,8 @@ class Settler:
         spread = float(values.nan_to_num(0, 0, 0).std(correction=0))
         close = max(CLOSE_STEPS * step, CLOSE_SHARE * spread)
         if node.kind in COMPARISONS:
-            return torch.where((values - rest[0]).abs() <= close, theirs, result)
+            # The other side may be a bool, which PyTorch does not subtract.
+            return torch.where((values - 1.0 * rest[0]).abs() <= close, theirs, result)
         if isinstance(result, tuple):
             return result[0], _settled(node, values, result[1], theirs[1], close)
         return (
