@@ -94,21 +94,22 @@ class Graph:
     def evaluate(self, given: Mapping[str, Any], how: Evaluate = call) -> list[Any]:
         """`given` has the inputs and the constants."""
         values = dict(given)
-
-        def resolve(value: Any) -> Any:
-            if isinstance(value, list):
-                return [resolve(item) for item in value]
-            if isinstance(value, TorchName):
-                return getattr(torch, value.name)
-            return values[value.name] if isinstance(value, Use) else value
-
         for node in self.nodes:
-            kwargs = {name: resolve(value) for name, value in node.kwargs.items()}
-            values[node.name] = how(node, resolve(node.args), kwargs)
+            kwargs = {name: _resolve(value, values) for name, value in node.kwargs.items()}
+            values[node.name] = how(node, _resolve(node.args, values), kwargs)
             for name in node.uses:
                 if self._last_readers.get(name) == node.name:
                     values.pop(name, None)
         return [values[name] for name in self.outputs]
+
+
+def _resolve(value: Any, values: Mapping[str, Any]) -> Any:
+    # As a closure that calls itself, it would keep each sample's tensors until a collection.
+    if isinstance(value, list):
+        return [_resolve(item, values) for item in value]
+    if isinstance(value, TorchName):
+        return getattr(torch, value.name)
+    return values[value.name] if isinstance(value, Use) else value
 
 
 def freeze(module: GraphModule, steps: Sequence[str]) -> Graph:
