@@ -59,7 +59,7 @@ JOBS = {
 RUN_SCRIPTS = """
 import contextlib, io, json, os, runpy, sys
 sys.modules.update(oprig=None, oprig_workers=None, oprig_simulators=None, pytest=None)
-ends = {}
+ends, told = {}, sys.argv[2]
 for name, (folder, *files) in json.loads(sys.argv[1]).items():
     os.chdir(folder)
     sys.argv = ["repro.py", *files]
@@ -75,7 +75,8 @@ for name, (folder, *files) in json.loads(sys.argv[1]).items():
                 print(repr(error))
                 error = error.__cause__
     ends[name] = end, printed.getvalue()
-print(json.dumps(ends))
+with open(told, "w") as file:
+    json.dump(ends, file)
 """
 
 
@@ -110,9 +111,10 @@ def ends(folder, vela_files):
     mended = (folder / "lowering/repro.py").read_text().replace("aten.neg.", "aten.abs.")
     (folder / "mended/repro.py").write_text(mended)
     runs["mended"] = [str(folder / "mended")]
-    command = [sys.executable, "-c", RUN_SCRIPTS, json.dumps(runs)]
-    printed = subprocess.check_output(command, timeout=5 * PATIENCE_S)
-    return json.loads(printed.splitlines()[-1])
+    command = [sys.executable, "-c", RUN_SCRIPTS, json.dumps(runs), folder / "ends.json"]
+    # Not on stdout, where the reference model's own lines may come last.
+    subprocess.run(command, check=True, timeout=5 * PATIENCE_S)
+    return json.loads((folder / "ends.json").read_text())
 
 
 @pytest.mark.parametrize(

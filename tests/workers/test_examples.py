@@ -1,6 +1,6 @@
 import pytest
 
-from oprig import load_suite
+from oprig import Job, load_suite
 from tests.serving import ROOT, outcome
 
 
@@ -38,7 +38,10 @@ def run_known_faults(client, stage, **fields):
 
 
 def not_as(verdict, records):
-    return [(r.name, r.result.message) for r in records if r.result.verdict != verdict]
+    """A fault that only a later release has must pass here."""
+    wanted = (verdict if Job.parse(r.job).xfail_on(r.result.versions) else "pass" for r in records)
+    pairs = zip(records, wanted, strict=True)
+    return [(r.name, r.result.message) for r, want in pairs if r.result.verdict != want]
 
 
 def test_every_known_fault_still_shows(client):
