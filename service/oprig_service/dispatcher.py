@@ -14,10 +14,11 @@ from oprig.job.limits import Limits
 from oprig.job.run import Run
 from oprig.job.schema import Job
 from oprig.protocol.assignment import Assignment, Claim, Registration
+from oprig.protocol.findings import Finding
 from oprig.protocol.records import Offer, Outcome, SampleProgress
 from oprig.protocol.result import Result
 from oprig.rules.need import Need
-from oprig.rules.verdict import Finding, conclude, unreadable
+from oprig.rules.verdict import conclude, unreadable
 from oprig_service.routing import next_for
 from oprig_service.store import progress, roster, submissions, turns
 from oprig_service.store.database import Database

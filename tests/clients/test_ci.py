@@ -14,11 +14,12 @@ from oprig.cli.report import print_report
 from oprig.cli.text import Terminal
 from oprig.client.gate import find_baseline
 from oprig.client.labels import ci_labels
+from oprig.protocol.findings import Finding
 from oprig.reports.costs import ESTIMATES
 from oprig.reports.junit import junit_xml
 from oprig.reports.markdown import markdown_summary
 from oprig.rules.comparison import compare_runs
-from oprig.rules.verdict import Finding, conclude
+from oprig.rules.verdict import conclude
 from tests.jobs import FILL
 from tests.serving import oprig
 

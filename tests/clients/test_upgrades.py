@@ -11,10 +11,11 @@ from oprig.cli.report import print_upgrades
 from oprig.cli.text import Terminal
 from oprig.client.gate import run_json
 from oprig.job.limits import Limits
+from oprig.protocol.findings import Finding
 from oprig.reports.junit import junit_xml
 from oprig.reports.markdown import markdown_summary
 from oprig.rules.upgrade import upgrades
-from oprig.rules.verdict import Finding, conclude
+from oprig.rules.verdict import conclude
 from tests.jobs import COSH
 
 WRONG = {"verdict": "fail", "cause": "mismatch", "message": "off by 3"}

@@ -3,8 +3,8 @@ from typing import get_args
 import pytest
 
 from oprig import Job, Xfail
-from oprig.protocol.result import ErrorCause
-from oprig.rules.verdict import Finding, conclude, decide
+from oprig.protocol.findings import ErrorCause, Finding
+from oprig.rules.verdict import conclude, decide
 from tests.jobs import COSH
 
 

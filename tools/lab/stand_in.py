@@ -16,10 +16,9 @@ from pathlib import Path
 from typing import cast
 
 from oprig.job.schema import Job
+from oprig.protocol.findings import Cause, Finding
 from oprig.protocol.records import Offer
-from oprig.protocol.result import Cause
 from oprig.rules.need import Need
-from oprig.rules.verdict import Finding
 from oprig_workers.messages.facts import Facts
 from oprig_workers.messages.folder import JobFolder
 from oprig_workers.messages.loaded import Loaded

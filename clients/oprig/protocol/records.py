@@ -10,7 +10,8 @@ from oprig.job.criteria import Xfail
 from oprig.job.fields import Answer
 from oprig.job.targets import Executed
 from oprig.job.toolchains import DEFAULT
-from oprig.protocol.result import Cause, Result, Verdict
+from oprig.protocol.findings import Cause
+from oprig.protocol.result import Result, Verdict
 
 State = Literal["queued", "running", "done", "cancelled"]
 FINISHED: tuple[State, ...] = ("done", "cancelled")

@@ -10,7 +10,7 @@ from oprig.job.schema import Job
 
 HEADER = "Oprig-Protocol"
 # Raise this in a release that changes the workers' routes or messages, or a job's possible values.
-REVISION = 2
+REVISION = 3
 
 
 class Protocol(NamedTuple):

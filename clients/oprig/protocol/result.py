@@ -1,23 +1,26 @@
 """What came of a job."""
 
 import builtins
-from typing import Any, Literal
+import re
+from typing import Any, Literal, Self, get_args
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from oprig.job.criteria import FailureCause, Tolerance
+from oprig.job.criteria import Tolerance
 from oprig.job.fields import Answer
 from oprig.job.numbers import Number
 from oprig.job.recipe import Recipe
 from oprig.job.targets import Executed
+from oprig.protocol.findings import Blame, Cause, Check, Checks, Finding
 from oprig.protocol.programs import MemoryUse, ProgramSummary
 
 Verdict = Literal["pass", "fail", "xfail", "xpass", "error"]
-ErrorCause = Literal["invalid_job", "no_runner", "unsupported", "lab", "internal"]
-Cause = Literal[FailureCause, ErrorCause]
-Blame = Literal["lowering", "after_lowering"]
 Compared = Literal["reference", "followed", "expected", "nothing"]
 FaultyStage = Literal["quantization", Blame, "kernels"]
+CalibratedOn = Literal["input", "samples", "calibration"]
+
+# Before results had `findings`, each but the first was only a note.
+LESSER_FINDING = re.compile(rf"Also ({'|'.join(get_args(Cause))}): (.*)")
 
 
 class Element(Answer):
@@ -51,7 +54,7 @@ class Output(Answer):
     passed: bool | None = None
     """Null where there was nothing to compare with."""
     weak: bool = False
-    """The tolerance is so wide that an output of zeros would pass too."""
+    """The check says little: zeros would pass too, or a last layer that was shuffled."""
     scale: float | None = None
     """The size of one quantization step."""
     atol: float | None = None
@@ -206,6 +209,12 @@ class Result(Answer):
     cause: Cause | None = None
     message: str = ""
     """The root cause, in one line."""
+    checks: Checks = Checks()
+    findings: list[Finding] = Field(default_factory=list)
+    """All that went wrong, with the root cause first."""
+    calibrated_on: CalibratedOn | None = None
+    """Where oprig quantized the model: the one input or the samples that it was then checked on,
+    or separate `calibration` data."""
     runner: str | None = None
     executed: Executed = "nothing"
     blame: Blame | None = None
@@ -239,3 +248,20 @@ class Result(Answer):
     notes: list[str] = Field(default_factory=list)
     artifacts: dict[str, str] = Field(default_factory=dict)
     """The SHA-256 of a blob, by file name."""
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        """Stored results and baselines of formats 1 to 3 have neither findings nor checks."""
+        if "findings" not in self.model_fields_set and self.cause:
+            lesser = filter(None, map(LESSER_FINDING.match, self.notes))
+            pairs: list[Any] = [(self.cause, self.message), *(found.groups() for found in lesser)]
+            self.findings = [Finding(*pair) for pair in pairs]
+        if "checks" not in self.model_fields_set:
+            compared = any(output.passed is not None for output in self.outputs)
+            fitted = self.memory is not None and self.memory.board is not None
+            done: dict[Check, bool] = {"numbers": compared, "fit": fitted}
+            # Such a budget may have been of cycles or of memory.
+            told = [finding for finding in self.findings if finding.cause != "budget"]
+            done["fit"] &= told == self.findings
+            self.checks = Checks.of(told, {check for check in done if done[check]})
+        return self

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from oprig.job.boards import MemoryKind
 from oprig.job.schema import Job
+from oprig.protocol.findings import Finding
 from oprig.protocol.programs import MemoryUse, ProgramSummary
-from oprig.rules.verdict import Finding
 
 TITLES: dict[MemoryKind, str] = {"sram": "SRAM", "dram": "DRAM", "flash": "flash"}
 PROGRAM, PLANNED, SCRATCH, FAST_SCRATCH = "program", "planned buffers", "scratch", "fast scratch"

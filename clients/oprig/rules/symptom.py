@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 
 from oprig.job.fields import Answer
-from oprig.protocol.result import Blame, Cause, Output, Result
+from oprig.protocol.findings import Blame, Cause
+from oprig.protocol.result import Output, Result
 from oprig.rules.verdict import FAILURES
 
 # For the other causes, a message is all about the job's own numbers.

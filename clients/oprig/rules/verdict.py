@@ -1,19 +1,16 @@
 """From what went wrong to a verdict. Workers and the service decide by these same rules."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple, get_args
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Any, get_args
 
 from oprig.job.criteria import FailureCause, Xfail
 from oprig.job.schema import Job
-from oprig.protocol.result import Cause, Result, Verdict
+from oprig.protocol.findings import RULES, Cause, Check, Checks, Finding
+from oprig.protocol.result import Result, Verdict
 
 FAILURES: tuple[Cause, ...] = get_args(FailureCause)
 LONGEST_MESSAGE = 1000
-
-
-class Finding(NamedTuple):
-    cause: Cause
-    message: str
 
 
 def root_cause(findings: Sequence[Finding], xfail: Xfail | None) -> Finding | None:
@@ -21,10 +18,11 @@ def root_cause(findings: Sequence[Finding], xfail: Xfail | None) -> Finding | No
 
     A failure stands even if something kept a later stage from running.
     """
-    order = {cause: rank for rank, cause in enumerate(FAILURES)}
+    causes, kinds = ({name: n for n, name in enumerate(names)} for names in (FAILURES, RULES))
 
-    def rank(finding: Finding) -> tuple[bool, int]:
-        return decide(finding.cause, xfail) == "xfail", order.get(finding.cause, len(order))
+    def rank(finding: Finding) -> tuple[bool, int, int]:
+        covered = decide(finding.cause, xfail) == "xfail"
+        return covered, causes.get(finding.cause, len(causes)), kinds.get(finding.kind or "", 0)
 
     return min(findings, key=rank, default=None)
 
@@ -44,15 +42,27 @@ def one_line(text: str) -> str:
     return line if len(line) <= LONGEST_MESSAGE else line[:LONGEST_MESSAGE] + "..."
 
 
-def conclude(job: Job, findings: Sequence[Finding], *, success: str = "", **details: Any) -> Result:
-    """Build a job's result from its findings. `success` is the message if there are none."""
+def conclude(
+    job: Job,
+    findings: Sequence[Finding],
+    *,
+    success: str = "",
+    completed: Collection[Check] = (),
+    **details: Any,
+) -> Result:
+    """Build a job's result from its findings, and from the checks that ran to their end.
+
+    `success` is the message if there is no finding.
+    """
+    findings = [replace(finding, message=one_line(finding.message)) for finding in findings]
     xfail = job.xfail_on(details.get("versions", {}))
     root = root_cause(findings, xfail)
     cause = root.cause if root else None
     verdict = decide(cause, xfail)
     message = root.message if root else success
     notes = list(details.pop("notes", ()))
-    notes += [f"Also {f.cause}: {one_line(f.message)}" for f in findings if f is not root]
+    lesser = [finding for finding in findings if finding is not root]
+    notes += [f"Also {finding.cause}: {finding.message}" for finding in lesser]
     if xfail and verdict == "xpass":
         message = f"passed, but was expected to fail: {xfail.reason}"
     elif xfail and verdict == "xfail":
@@ -68,6 +78,8 @@ def conclude(job: Job, findings: Sequence[Finding], *, success: str = "", **deta
         verdict=verdict,
         cause=cause,
         message=one_line(message),
+        checks=Checks.of(findings, set(completed)),
+        findings=[root, *lesser] if root else [],
         tolerance=job.tolerance,
         notes=notes,
         **details,

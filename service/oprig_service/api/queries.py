@@ -10,8 +10,9 @@ from sqlalchemy import Connection
 from oprig.errors import InvalidRequest
 from oprig.job.fields import Count, one_of
 from oprig.job.targets import read_target
+from oprig.protocol.findings import Cause
 from oprig.protocol.records import State
-from oprig.protocol.result import Cause, Verdict
+from oprig.protocol.result import Verdict
 from oprig.spelling import unknown
 from oprig_service.store.records import LONGEST_PAGE
 from oprig_service.store.searching import Label, Labelled, commit_label

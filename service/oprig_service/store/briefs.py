@@ -11,8 +11,9 @@ from sqlalchemy import Connection, Row, Select, select
 from oprig.job.fields import Answer
 from oprig.job.numbers import Number
 from oprig.job.targets import Executed
+from oprig.protocol.findings import Cause
 from oprig.protocol.records import State
-from oprig.protocol.result import Cause, Figure, Result, Verdict
+from oprig.protocol.result import Figure, Result, Verdict
 from oprig.reports.explanation import worst_output
 from oprig.rules.changes import is_checked
 from oprig.rules.delegation import host_ops

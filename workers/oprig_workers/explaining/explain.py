@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from oprig.diagnosis.steps import PlainStep, as_graph, needed, source_of, steps_of, writers
 from oprig.job.ops import split_name
 from oprig.job.schema import Job
-from oprig.protocol.result import Cause, Explanation, FaultyStage, Output
+from oprig.protocol.findings import Cause
+from oprig.protocol.result import Explanation, FaultyStage, Output
 from oprig.rules.symptom import Symptom, changes_shape
 from oprig.rules.verdict import FAILURES, root_cause
 from oprig_workers.explaining.excerpts import Excerpts

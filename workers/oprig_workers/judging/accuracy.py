@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from oprig.job.criteria import Expect
+from oprig.protocol.findings import Finding
 from oprig.protocol.result import Accuracy
-from oprig.rules.verdict import Finding
 from oprig_workers.cases.arrays import Array, described
 
 

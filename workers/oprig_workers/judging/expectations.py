@@ -6,10 +6,10 @@ from oprig.job.boards import MemoryKind
 from oprig.job.criteria import Expect
 from oprig.job.ops import names_op, split_name
 from oprig.job.schema import Job
+from oprig.protocol.findings import Finding
 from oprig.protocol.programs import MemoryUse, ProgramSummary
 from oprig.protocol.result import Delegation, HostOp, Performance
 from oprig.rules.fit import what_to_try
-from oprig.rules.verdict import Finding
 from oprig_workers.judging.op_kinds import BOUNDARIES, computes
 
 BUDGETS: dict[str, MemoryKind | None] = {
@@ -105,4 +105,4 @@ def check_budgets(
             message = f"{figure.value:,} {name} ({figure.source}) is over {budget}, {most:,}"
             if kind and memory and program:
                 message += f"; {what_to_try(job, kind, memory, program)}"
-            yield Finding("budget", message)
+            yield Finding("budget", message, None if kind else "cycles")

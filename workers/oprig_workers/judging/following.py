@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from oprig.job.criteria import Tolerance
+from oprig.protocol.findings import Finding
 from oprig.protocol.result import Output
-from oprig.rules.verdict import Finding
 from oprig_workers.cases.arrays import Array
 from oprig_workers.judging.links import Judgement, judge
 from oprig_workers.judging.reference import Followed, Reference

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from oprig.job.criteria import Tolerance
+from oprig.protocol.findings import Finding
 from oprig.protocol.result import Compared, Output
 from oprig.rules.bounds import Bounds
-from oprig.rules.verdict import Finding
 from oprig_workers.cases.arrays import Array
 from oprig_workers.judging import quantization
 from oprig_workers.judging.compare import compare, describe, difference

@@ -1,6 +1,7 @@
 """What a stage finds out about a job. A result is the sum of them."""
 
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
@@ -8,9 +9,10 @@ from pydantic import BaseModel, ConfigDict
 from oprig.job.recipe import Recipe
 from oprig.job.schema import Job
 from oprig.job.targets import Executed
+from oprig.protocol.findings import Blame, Check, Finding
 from oprig.protocol.programs import MemoryUse, ProgramSummary
 from oprig.protocol.result import (
-    Blame,
+    CalibratedOn,
     Compared,
     CrossCheck,
     Delegation,
@@ -23,15 +25,17 @@ from oprig.protocol.result import (
     SampleSummary,
     WayOut,
 )
-from oprig.rules.verdict import Finding, conclude
+from oprig.rules.verdict import conclude
 
 
 class Facts(BaseModel):
-    """Apart from the first four, the fields are those of a result."""
+    """Apart from the first five, the fields are those of a result."""
 
     model_config = ConfigDict(frozen=True)
 
     findings: list[Finding] = []
+    completed: set[Check] = set()
+    """The checks that ran to their end."""
     success: str = ""
     """What was checked, for the message of a job with no finding."""
     located: str = ""
@@ -42,6 +46,7 @@ class Facts(BaseModel):
     timings: dict[str, float] = {}
     artifacts: dict[str, str] = {}
     cached: bool = False
+    calibrated_on: CalibratedOn | None = None
     recipe: Recipe | None = None
     delegation: Delegation | None = None
     performance: Performance | None = None
@@ -65,6 +70,7 @@ class Facts(BaseModel):
         timings.update(later.timings)
         sums = {
             "findings": self.findings + later.findings,
+            "completed": self.completed | later.completed,
             "notes": self.notes + later.notes,
             "timings": {stage: round(seconds, 4) for stage, seconds in timings.items()},
         }
@@ -75,10 +81,10 @@ class Facts(BaseModel):
         # A pass has to be earned: it is never what is left when nothing was said.
         silence = [] if self.success else [Finding("internal", "the job stopped, and said nothing")]
         findings = [
-            Finding(
-                cause, message + f"; {self.located}" * bool(self.located and cause == "mismatch")
-            )
-            for cause, message in self.findings
+            replace(finding, message=f"{finding.message}; {self.located}")
+            if self.located and finding.cause == "mismatch"
+            else finding
+            for finding in self.findings
         ]
         details: dict[str, Any] = dict(self) | {"findings": findings or silence}
         del details["located"], details["coarse_table"]

@@ -5,9 +5,8 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict
 
 from oprig.job.limits import Limits
+from oprig.protocol.findings import Cause, Finding
 from oprig.protocol.records import Offer
-from oprig.protocol.result import Cause
-from oprig.rules.verdict import Finding
 from oprig_workers.messages.facts import Facts
 
 Stage = Literal[

@@ -1,7 +1,6 @@
 """How any part of a worker ends a job early."""
 
-from oprig.protocol.result import Cause
-from oprig.rules.verdict import Finding
+from oprig.protocol.findings import Cause, Finding
 
 
 class Stop(Exception):

@@ -6,7 +6,7 @@ import torch
 
 from oprig.job.recipe import Vela
 from oprig.job.schema import Job
-from oprig.rules.verdict import Finding
+from oprig.protocol.findings import Finding
 from oprig_workers.cases.case import Case
 from oprig_workers.compiling import vela
 from oprig_workers.compiling.backends import BACKENDS

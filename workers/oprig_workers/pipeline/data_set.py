@@ -11,8 +11,8 @@ import numpy as np
 
 from oprig.job.criteria import Tolerance
 from oprig.job.schema import Job
+from oprig.protocol.findings import Finding
 from oprig.protocol.result import Accuracy, SampleSummary
-from oprig.rules.verdict import Finding
 from oprig_workers.cases import arrays
 from oprig_workers.cases.arrays import Array
 from oprig_workers.cases.case import Case
@@ -118,7 +118,12 @@ class Tally:
         facts, samples = self.worst.facts, self.case.each_sample
         alone = self.job.quantization and len(samples) == 1 and not self.job.program
         if alone and all(_same(sample, samples[0]) for sample in self.case.calibration):
-            facts += Facts(notes=[TELLS_NOTHING])
+            facts += Facts(notes=[TELLS_NOTHING], calibrated_on="input")
+        elif self.job.quantization and not self.job.program:
+            given = self.job.quantization.calibration
+            facts += Facts(calibrated_on="calibration" if given else "samples")
+        if facts.compared != "nothing":
+            facts += Facts(completed={"numbers"})
         return self._for_all(self.worst, facts) if self.job.samples else facts
 
     def _for_all(self, worst: Trial, facts: Facts) -> Facts:
@@ -134,8 +139,8 @@ class Tally:
         )
         where = f"{failed} of {count} samples are wrong; in sample {ranked[0]}, "
         findings = [
-            Finding(cause, where * (cause == "mismatch") + message)
-            for cause, message in facts.findings
+            Finding(one.cause, where * (one.cause == "mismatch") + one.message)
+            for one in facts.findings
         ]
         findings += (
             accuracy.check_accuracy(self.job.expect, summary.accuracy) if summary.accuracy else []
@@ -163,6 +168,8 @@ class Tally:
             checked += f"; the accuracy on the device is {shares['device']:.2%}"
         notes = [f"The cross-check is of sample {ranked[0]} alone."] * self.job.cross_check
         changes = {"findings": findings, "outputs": outputs, "layers": layers}
+        gated = self.job.expect.min_accuracy is not None or shares["float"] is not None
+        facts += Facts(completed={"accuracy"} if gated else set())
         return facts.model_copy(update=changes) + Facts(
             samples=summary, success=checked, notes=notes
         )

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from oprig.job.boards import MemoryKind
 from oprig.job.schema import Job
+from oprig.protocol.findings import Check
 from oprig.protocol.programs import MemoryPart, MemoryUse
 from oprig.protocol.result import Figure, Performance
 from oprig.rules import fit
@@ -40,7 +41,14 @@ def within_budgets(job: Job, facts: Facts, measured: Mapping[str, int]) -> Facts
     findings = list(check_budgets(job, performance, facts.memory, facts.program))
     if facts.memory and facts.program:
         findings += fit.check_board(job, facts.memory, facts.program)
-    return Facts(performance=performance, findings=findings)
+    expect, known = job.expect, performance or Performance()
+    limits = job.board, expect.max_sram_bytes, expect.max_flash_bytes
+    done: dict[Check, object] = {
+        "fit": facts.memory and any(limit is not None for limit in limits),
+        "speed": known.cycles and expect.max_cycles is not None,
+    }
+    completed = {check for check in done if done[check]}
+    return Facts(performance=performance, findings=findings, completed=completed)
 
 
 def _fast_scratch(subject: Subject, memory: Memory) -> list[Holding]:

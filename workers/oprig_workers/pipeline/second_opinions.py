@@ -7,7 +7,8 @@ from functools import partial
 import numpy as np
 
 from oprig.job.criteria import Tolerance
-from oprig.protocol.result import Blame, CrossCheck
+from oprig.protocol.findings import Blame
+from oprig.protocol.result import CrossCheck
 from oprig_simulators import Fault, SimulatorError, Unsupported
 from oprig_workers.cases import arrays
 from oprig_workers.cases.arrays import Array

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from oprig.protocol.result import Cause
+from oprig.protocol.findings import Cause
 from oprig_simulators.errors import Broken, Exhausted, SimulatorError, TimedOut
 from oprig_workers.cases.arrays import Array
 from oprig_workers.messages.stop import Stop

@@ -16,8 +16,9 @@ from oprig.hosting.secrets import without_secrets
 from oprig.job.limits import MIB
 from oprig.job.schema import Job
 from oprig.job.toolchains import DEFAULT
+from oprig.protocol.findings import Finding
 from oprig.protocol.result import Result
-from oprig.rules.verdict import Finding, one_line
+from oprig.rules.verdict import one_line
 from oprig_workers.messages import transcript
 from oprig_workers.messages.facts import Facts
 from oprig_workers.messages.folder import JobFolder

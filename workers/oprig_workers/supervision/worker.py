@@ -20,11 +20,12 @@ from oprig.errors import (
 from oprig.job.limits import Limits
 from oprig.job.schema import Job
 from oprig.protocol.assignment import CLAIM_WAIT_S, HEARTBEAT_S, Assignment, Handover, Registration
+from oprig.protocol.findings import Finding
 from oprig.protocol.records import Offer
 from oprig.protocol.result import Result
 from oprig.rules.elsewhere import on_toolchain, worth_trying
 from oprig.rules.need import no_toolchain
-from oprig.rules.verdict import Finding, conclude, one_line, unreadable
+from oprig.rules.verdict import conclude, one_line, unreadable
 from oprig_workers.messages.progress import Order
 from oprig_workers.supervision.artifacts import Parcel, pack, with_digests, with_uploads
 from oprig_workers.supervision.health import Health

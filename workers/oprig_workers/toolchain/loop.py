@@ -16,7 +16,7 @@ import psutil
 
 from oprig.hosting.memory import IDLE_TOOLCHAIN_MIB
 from oprig.job.schema import Job
-from oprig.rules.verdict import Finding
+from oprig.protocol.findings import Finding
 from oprig_workers.internals import shortcuts
 from oprig_workers.messages import transcript
 from oprig_workers.messages.facts import Facts
