@@ -18,9 +18,9 @@ def test_right_models_pass(rows):
     assert [row.outcome for row in rows] == ["pass", "pass"], [row.message for row in rows]
 
 
-def test_faults_that_move_an_output_are_caught_and_located(rows):
-    moving = [fault for row in rows for fault in row.planted if fault.moves]
-    assert {fault.kind for fault in moving} == set(KINDS)
-    assert {fault.side for fault in moving} == {"before Vela", "after Vela"}
-    assert [fault for fault in moving if not fault.caught] == []
-    assert [fault for fault in moving if fault.side == "before Vela" and not fault.located] == []
+def test_faults_that_change_an_output_are_caught_and_located(rows):
+    changing = [fault for row in rows for fault in row.planted if fault.changes]
+    assert {fault.kind for fault in changing} == set(KINDS)
+    assert {fault.side for fault in changing} == {"before Vela", "after Vela"}
+    assert [fault for fault in changing if not fault.caught] == []
+    assert [fault for fault in changing if fault.side == "before Vela" and not fault.located] == []

@@ -35,15 +35,11 @@ class Tolerance(Request):
     rtol: Bound | None = None
     """By default 0.001, or one last place where that is more."""
     qtol: Bound = 1
+    """In quantization steps. For a `.tflite` the default is 0."""
     frobenius: Bound | None = 0.15
     """The most relative error of the quantized model against the float one."""
     cosine: Annotated[float, Field(ge=-1, le=1)] | None = 0.9
     """The least cosine between the quantized model and the float one."""
-
-    @property
-    def is_given(self) -> bool:
-        """Whether the job says how far the outputs may be from PyTorch's."""
-        return self.atol is not None or self.rtol is not None or "qtol" in self.model_fields_set
 
 
 def _read_delegates(value: Any) -> Any:
@@ -78,6 +74,10 @@ class Expect(Request):
     """The least share of the samples that the device classifies rightly."""
     max_accuracy_drop: Share | None = None
     """The most by which that share may be under the float model's."""
+
+    @property
+    def gates_accuracy(self) -> bool:
+        return self.min_accuracy is not None or self.max_accuracy_drop is not None
 
 
 class Xfail(Request):

@@ -12,6 +12,8 @@ from oprig.job.tensor import tensors_in
 from oprig.settings import limits_of
 
 MIB = 2**20
+# What a data set adds to the default `timeout_s`: several times what a sample usually takes.
+SAMPLE_S, ELEMENT_S = 0.5, 2e-5
 
 
 class Limits(Answer):
@@ -57,6 +59,14 @@ class Limits(Answer):
     def check_size(self, name: str, amount: int) -> None:
         if message := self.excess(name, amount):
             raise TooLarge(message)
+
+    def time_for(self, job: Job) -> float:
+        """Its `timeout_s`. By default, that grows with its samples, up to what it could ask for."""
+        if "timeout_s" in job.model_fields_set or not job.samples:
+            return job.timeout_s
+        elements = sum(tensor.size for tensor in job.samples.inputs)
+        grown = job.timeout_s + SAMPLE_S * job.samples.count + ELEMENT_S * elements
+        return max(job.timeout_s, min(round(grown), self.max_timeout_s))
 
     def check_nesting(self, document: Any) -> None:
         level, depth = [document], 0

@@ -128,7 +128,7 @@ class Job(Request):
     seed: Count = 0
     priority: Annotated[Priority, one_of("priority", Priority)] = "normal"
     timeout_s: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 600
-    """Time in the queue does not count."""
+    """Time in the queue does not count. By default, a data set gets more for each sample."""
 
     @field_validator("target", "quantize", "toolchain", mode="before")
     @classmethod

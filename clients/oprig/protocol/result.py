@@ -41,6 +41,13 @@ class QuantizationError(Answer):
     """Where the output is joined from parts, the step or input that gave the worst of them."""
     of_spread: Number | None = None
     """The error as a share of the output's spread about its mean, where only that is too large."""
+    least_frobenius: Number | None = None
+    """The least `frobenius` that would pass."""
+    channel: int | None = None
+    """Where only one channel fails, its index along `axis`. The figures are then its own."""
+    axis: int | None = None
+    peak: Number | None = None
+    """That channel's largest magnitude in floats."""
 
 
 class Output(Answer):

@@ -30,7 +30,7 @@ def report(rows: Sequence[Row]) -> Iterator[str]:
         )
         twins = f"{sum(row.twins for row in own)} of {sum(row.layers for row in own)}"
         yield f"| {target} | {scheme} | {len(own)} | {outcomes} | {twins} |"
-    yield "\n| Fault | Side | Planted | Stop the run | Move an output | Then caught | Located |"
+    yield "\n| Fault | Side | Planted | Stop the run | Change an output | Change none | Located |"
     yield "|---|---|---|---|---|---|---|"
     planted = [fault for row in rows for fault in row.planted]
     for side in ("before Vela", "after Vela"):
@@ -38,18 +38,27 @@ def report(rows: Sequence[Row]) -> Iterator[str]:
             some = [
                 fault for fault in planted if fault.side == side and kind in (fault.kind, "all")
             ]
-            moving = [fault for fault in some if fault.moves]
-            located = sum(f.caught and f.located for f in moving) if side == "before Vela" else ""
-            counts = len(some), sum(f.faults for f in some), len(moving), _caught(moving), located
-            yield "| " + " | ".join(map(str, (kind, side, *counts))) + " |"
+            stopping = [fault for fault in some if fault.faults]
+            changing = [fault for fault in some if fault.changes]
+            rest = [fault for fault in some if not (fault.faults or fault.changes)]
+            located = sum(f.caught and f.located for f in some) if side == "before Vela" else ""
+            cells = kind, side, len(some), *map(_caught, (stopping, changing, rest)), located
+            yield "| " + " | ".join(map(str, cells)) + " |"
     yield ""
     for row in rows:
         if row.outcome != "pass":
             yield f"- {row.model}, {row.target} {row.scheme}: {row.outcome}: {row.message}"
+        for fault in filter(_is_missed, row.planted):
+            case = f"{row.model}, {row.target} {row.scheme}"
+            yield f"- {case}: a fault in a {fault.kind}, {fault.side}, changes an output and passes"
 
 
-def _caught(faults: Sequence[Planted]) -> int:
-    return sum(fault.caught for fault in faults)
+def _caught(faults: Sequence[Planted]) -> str:
+    return f"{sum(fault.caught for fault in faults)} caught of {len(faults)}"
+
+
+def _is_missed(fault: Planted) -> bool:
+    return fault.changes and not fault.caught
 
 
 def main() -> int:
@@ -90,8 +99,10 @@ def main() -> int:
                 print(*case, row.outcome, file=screen)
                 shortcuts.forget(everything=True)
     print("\n".join(report(rows)), file=screen)
-    moving = [fault for row in rows for fault in row.planted if fault.moves]
-    return int(_caught(moving) < LEAST_CAUGHT * len(moving))
+    changing = [fault for row in rows for fault in row.planted if fault.changes]
+    missed = list(filter(_is_missed, changing))
+    after_vela = any(fault.side == "after Vela" for fault in missed)
+    return int(after_vela or len(missed) > (1 - LEAST_CAUGHT) * len(changing))
 
 
 if __name__ == "__main__":

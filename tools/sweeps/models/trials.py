@@ -34,8 +34,8 @@ _runners = cache(find_runners)
 class Planted(BaseModel):
     side: Side
     kind: str
-    moves: bool
-    """It moves an output by more than a step."""
+    changes: bool
+    """It changes a bit of an output."""
     caught: bool
     faults: bool
     """The program does not run to its end, so it has no outputs."""
@@ -100,7 +100,7 @@ def try_model(name: str, entry: Entry, target: str, scheme: str, faults: int) ->
     model, samples = build(entry)
     quantize = {"scheme": scheme, "calibration": samples}
     fields = {"target": target, "quantize": quantize, "expect": {"delegates": "any"}}
-    specimen = _Specimen(capture(model, samples[0], layers=True, **fields))
+    specimen = _Specimen(capture(model, samples[0], layers=True, diagnose=False, **fields))
     right = specimen.run()
     result = right.result
     # A poor quantization is no reason not to look for faults in the program.
@@ -142,10 +142,8 @@ def _plant(specimen: _Specimen, right: _Ran, count: int, rng: Any) -> Iterator[P
 
 def _weigh(side: Side, kind: str, ran: _Ran, right: _Ran, steps: set[str | None]) -> Planted:
     result = ran.result
-    moves = any(
-        np.abs(got - want).max() > 1.5 * (output.scale or 0)
-        for got, want, output in zip(ran.outputs, right.outputs, right.result.outputs, strict=False)
-    )
+    pairs = zip(ran.outputs, right.outputs, strict=False)
+    changes = any(got.tobytes() != want.tobytes() for got, want in pairs)
     # A layer that is fused away is judged with the next one that the device has a tensor for.
     named, wrong = list[str](), False
     for layer in result.layers:
@@ -155,8 +153,8 @@ def _weigh(side: Side, kind: str, ran: _Ran, right: _Ran, steps: set[str | None]
     return Planted(
         side=side,
         kind=kind,
-        moves=moves,
-        caught=result.cause in ("mismatch", "run"),
+        changes=changes,
+        caught=result.checks.numbers is False,
         faults=not ran.outputs,
         located=wrong and not steps.isdisjoint(named),
         message=result.message,

@@ -8,18 +8,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from oprig.job.schema import Job
-from oprig.protocol.result import Accuracy
 from oprig.rules.symptom import changes_shape
 from oprig.rules.verdict import decide, root_cause
 from oprig.spelling import in_yaml
 from oprig_workers.cases.arrays import Array
-from oprig_workers.cases.case import Case, build_case
+from oprig_workers.cases.case import build_case
 from oprig_workers.compiling.quantizing import quantize
 from oprig_workers.explaining.ranges import Ranges
 from oprig_workers.explaining.remedies import Signs
-from oprig_workers.judging import accuracy
-from oprig_workers.judging.quantization import Pile
-from oprig_workers.judging.reference import Reference
+from oprig_workers.judging.compare import describe
+from oprig_workers.judging.quality import Quality
+from oprig_workers.judging.reference import Answers, Sample
 from oprig_workers.messages.facts import Facts
 from oprig_workers.messages.failures import compiler_failures
 from oprig_workers.messages.stop import Stop
@@ -48,7 +47,11 @@ def advise(job: Job, facts: Facts, bench: Bench) -> list[str]:
     )
     forms = (compiled and compiled.forms) or quantize(job, model, case)[1]
     inputs = case.each_sample[facts.samples.worst if facts.samples else 0]
-    references = QuantizedOracle(model, case, first, forms, ordered=False).references(inputs)
+    references = (
+        QuantizedOracle(model, case, first, forms, ordered=False)
+        .answers(inputs, [], None)
+        .references
+    )
     form = forms.quantized
     ranges = Ranges(form.graph, Instance(form, model), inputs, references, job.tolerance)
 
@@ -75,25 +78,11 @@ def _is_near_enough(job: Job, model: Model, first: Sequence[Array], bench: Bench
     except Stop:
         return False
     oracle = QuantizedOracle(model, case, first, forms, ordered=job.is_ordered)
-    by_output = list(zip(*map(oracle.references, case.each_sample), strict=True))
-    for column in by_output:
-        pile = Pile(column[0].grid)
-        for quantized in filter(None, (reference.quantized for reference in column)):
-            pile.add(quantized)
-        error = pile.error(job.tolerance, 0.0)
-        if not column[0].waived and (not pile.is_even or (error and not error.passed)):
-            return False
-    return _is_accurate(job, case, by_output[0])
-
-
-def _is_accurate(job: Job, case: Case, references: Sequence[Reference]) -> bool:
-    """The quantized model stands in for the device."""
-    if case.classes is None:
-        return True
-    shape, in_floats, quantized = case.classes.shape[1:], accuracy.Share(), accuracy.Share()
-    for index, reference in enumerate(references):
-        for share, output in ((in_floats, reference.original), (quantized, reference.want)):
-            guessed = None if output is None else accuracy.guess(output, shape)
-            share.add(guessed, case.classes[index, ...])
-    shares = Accuracy(float=in_floats.value, device=quantized.value)
-    return not any(accuracy.check_accuracy(job.expect, shares))
+    quality = Quality(job, case.classes)
+    for inputs in case.each_sample:
+        references = [one for one in oracle.answers(inputs, [], None).references if not one.waived]
+        # The quantized model stands in for the device.
+        got = [one.plain for one in references if one.plain is not None]
+        quality.add([Sample(inputs, got, Answers(references))])
+    outputs = [describe(index, array, None) for index, array in enumerate(got)]
+    return not any(quality.findings(outputs, references))

@@ -13,7 +13,6 @@ from oprig.rules.symptom import changes_shape
 from oprig_workers.explaining.excerpts import Excerpts
 from oprig_workers.explaining.recognition import recognize
 from oprig_workers.explaining.ways_out import changes, try_change
-from oprig_workers.judging.following import ONLY_ROUNDING
 from oprig_workers.messages.facts import Facts
 from oprig_workers.pipeline.bench import Bench
 from oprig_workers.pipeline.journal import Journal
@@ -44,10 +43,9 @@ def _wants_diagnosis(job: Job, facts: Facts) -> bool:
     if not (job.diagnose and facts.findings and (job.op or job.graph)) or job.out:
         return False
     result = facts.conclude(job, {})
-    # Neither is a compiler's fault, and each has advice of its own.
+    # That is no compiler's fault, and has advice of its own.
     poor = result.cause == "quantization" and not changes_shape(result.cause, result.outputs)
-    excused = poor or ONLY_ROUNDING in result.notes
-    return result.verdict == "fail" and result.cause in EXPLAINABLE and not excused
+    return result.verdict == "fail" and result.cause in EXPLAINABLE and not poor
 
 
 def _diagnose(job: Job, facts: Facts, bench: Bench) -> Iterator[Facts]:

@@ -9,7 +9,7 @@ from oprig.job.criteria import Tolerance
 from oprig.protocol.result import QuantizationError
 from oprig_workers.cases.arrays import Array
 from oprig_workers.judging.grid import Grid
-from oprig_workers.judging.quantization import quantization_error
+from oprig_workers.judging.quantization import error_of
 from oprig_workers.judging.reference import Reference
 from oprig_workers.pytorch.forms import Instance
 from oprig_workers.pytorch.graphs import DEQUANTIZE, QUANTIZE, Graph, Node, call
@@ -84,7 +84,7 @@ class Ranges:
 
         results = self.instance.fork().advance(self.inputs, partly)
         errors = (
-            quantization_error(replace(one, values=values, settled=None), None, self.tolerance, 0)
+            error_of(replace(one, values=values, settled=None), None, self.tolerance)
             for reference, values in zip(self.references, results, strict=True)
             if (one := reference.quantized)
         )

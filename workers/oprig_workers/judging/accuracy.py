@@ -11,6 +11,9 @@ from oprig.protocol.findings import Finding
 from oprig.protocol.result import Accuracy
 from oprig_workers.cases.arrays import Array, described
 
+# Where the job has no gate, a drop fails if it is over both this share and this many samples.
+MOST_DROP, MOST_LOST_SAMPLES = 0.05, 2
+
 
 class NotClasses(ValueError):
     """The classes do not fit what the model gives."""
@@ -93,17 +96,22 @@ class Share:
         return self.equal / self.total if self.known and self.total else None
 
 
-def check_accuracy(expect: Expect, accuracy: Accuracy) -> Iterator[Finding]:
+def check_accuracy(expect: Expect, accuracy: Accuracy, samples: int) -> Iterator[Finding]:
     device, original = accuracy.device or 0.0, accuracy.float
     if expect.min_accuracy is not None and device < expect.min_accuracy:
         also = "" if original is None else f" (in floats it is {original:.2%})"
         message = f"the accuracy on the device is {device:.2%}, under min_accuracy"
-        yield Finding("quantization", f"{message}, {expect.min_accuracy:.2%}{also}")
+        yield Finding.of("accuracy", f"{message}, {expect.min_accuracy:.2%}{also}")
     most = expect.max_accuracy_drop
-    if most is not None and original is None:
-        message = "max_accuracy_drop cannot be checked: there is no float model to compare with"
-        yield Finding("unsupported", f"{message}; use min_accuracy")
+    if original is None:
+        if most is not None:
+            message = "max_accuracy_drop cannot be checked: there is no float model to compare with"
+            yield Finding("unsupported", f"{message}; use min_accuracy")
+        return
     # Shares that are equal on paper must not differ by their last places.
-    if most is not None and original is not None and round(original - device, 12) > most:
-        message = f"the accuracy drops from {original:.2%} in floats to {device:.2%} on the device"
-        yield Finding("quantization", f"{message}, by more than max_accuracy_drop, {most:.2%}")
+    drop = round(original - device, 12)
+    message = f"the accuracy drops from {original:.2%} in floats to {device:.2%} on the device"
+    if most is not None and drop > most:
+        yield Finding.of("accuracy", f"{message}, by more than max_accuracy_drop, {most:.2%}")
+    if not expect.gates_accuracy and drop > max(MOST_DROP, round(MOST_LOST_SAMPLES / samples, 12)):
+        yield Finding.of("accuracy", f"{message}, by more than {100 * MOST_DROP:g} points")

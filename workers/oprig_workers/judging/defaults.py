@@ -1,4 +1,4 @@
-"""The tolerance of an output for which the job gives none."""
+"""The bounds of an output. Each number that the job gives replaces its default, and no other."""
 
 import ml_dtypes
 import numpy as np
@@ -6,6 +6,7 @@ import numpy as np
 from oprig.job.criteria import Tolerance
 from oprig.rules.bounds import Bounds
 from oprig_workers.cases.arrays import Array
+from oprig_workers.judging.reference import Reference
 
 # What the approximations of curves in a back end are held to by their own makers.
 SHARE = 1e-3
@@ -13,21 +14,35 @@ SHARE = 1e-3
 MOST_ATOL = 1e-3
 # The largest of a few hundred normal values is about this many times their median size.
 MEDIANS = 4
+# Two machines may dequantize one integer to floats that are this far apart.
+LAST_PLACES = 2.0**-22
 
 
-def bounds_for(want: Array, scale: float | None, tolerance: Tolerance, rounding: float) -> Bounds:
-    atol, rtol = tolerance.atol, tolerance.rtol
+def applying(tolerance: Tolerance, defaults: Bounds) -> Bounds:
+    given = tolerance.model_dump(include={"atol", "rtol", "qtol"}, exclude_unset=True)
+    return defaults._replace(**{name: value for name, value in given.items() if value is not None})
+
+
+def default_bounds(want: Array, reference: Reference) -> Bounds:
+    scale = reference.scale
+    if reference.exact:
+        foreign = reference.expected is not None and want.dtype.kind == "f"
+        return Bounds(0.0, LAST_PLACES if foreign else 0.0, 0.0, scale)
+    if reference.in_steps or (scale and reference.followed and not reference.is_overruled):
+        # Following has allowed for tables and multipliers, each in its own layer.
+        return Bounds(0.0, 0.0, 1.0, scale)
+    return float_bounds(want, scale)
+
+
+def float_bounds(want: Array, scale: float | None) -> Bounds:
     if want.dtype.kind in "biu":
-        return Bounds(atol or 0.0, rtol or 0.0, tolerance.qtol, None)
+        return Bounds(0.0, 0.0, 1.0, None)
     floats = ml_dtypes.finfo(want.dtype)  # type: ignore[no-untyped-call]
+    atol, rtol = min(SHARE * _size(want, scale), MOST_ATOL), SHARE
     # A last place of an 8-bit float is up to a quarter of its value, which is no rounding error.
-    wide = floats.bits > 8
-    if atol is None:
-        least = float(floats.smallest_subnormal) * wide
-        atol = max(min(SHARE * _size(want, scale), MOST_ATOL), rounding, least)
-    if rtol is None:
-        rtol = max(SHARE, float(floats.eps) * wide)
-    return Bounds(atol, rtol, tolerance.qtol, scale)
+    if floats.bits > 8:
+        atol, rtol = max(atol, float(floats.smallest_subnormal)), max(rtol, float(floats.eps))
+    return Bounds(atol, rtol, 1.0, scale)
 
 
 def _size(want: Array, scale: float | None) -> float:

@@ -10,24 +10,26 @@ from oprig.rules.bounds import Bounds
 from oprig.rules.symptom import is_noise
 from oprig_workers.cases.arrays import Array
 from oprig_workers.judging.compare import past_tolerance
-from oprig_workers.judging.links import Judgement
+from oprig_workers.judging.outputs import SampleResult
+from oprig_workers.messages.facts import Facts
 
 
-def weigh(
-    judgement: Judgement, got: Sequence[Array], spreads: Sequence[Array], tolerance: Tolerance
-) -> tuple[list[Output], str]:
-    """Give the outputs with their noise, and a note on all of them."""
-    outputs = list(judgement.outputs)
-    for index, (mine, want, moved) in enumerate(zip(got, judgement.wants, spreads, strict=False)):
+def weigh(result: SampleResult, outputs: Sequence[Output], tolerance: Tolerance) -> Facts:
+    """Give the outputs with their noise. A reference that follows the device leaves none."""
+    outputs, sample = list(outputs), result.sample
+    checked = zip(sample.got, result.checks, sample.answers.references, strict=False)
+    for index, (got, check, reference) in enumerate(checked):
         output = outputs[index]
-        if output.worst and not output.rewritten and want is not None:
-            excess = past_tolerance(mine, want, Bounds.of(output, tolerance))
-            allowed = moved[..., None] if mine.dtype.kind == "c" else moved
+        if output.worst and not output.rewritten and check.want is not None:
+            moved = reference.noise() if reference.noise else np.zeros(got.shape)
+            excess = past_tolerance(got, check.want, Bounds.of(output, tolerance))
+            allowed = moved[..., None] if got.dtype.kind == "c" else moved
             noise = {"noise": float(moved.max()), "beyond_noise": int((excess > allowed).sum())}
             outputs[index] = output.model_copy(update=noise)
+    note = "Rounding inside the graph cannot account for the mismatch."
     if is_noise(outputs):
-        return outputs, "Rounding inside the graph could account for every mismatch."
-    return outputs, "Rounding inside the graph cannot account for the mismatch."
+        note = "Rounding inside the graph could account for every mismatch."
+    return Facts(outputs=outputs, notes=[note])
 
 
 def distance(one: Array, other: Array) -> Array:

@@ -1,83 +1,54 @@
-"""The quantized model against the float one: each part of an output, on its own scale."""
+"""An output of the quantized model against the float one, by its parts and by its channels."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from itertools import groupby
 
 import numpy as np
 
 from oprig.job.criteria import Tolerance
+from oprig.protocol.findings import Finding
 from oprig.protocol.result import Output, QuantizationError
 from oprig_workers.cases.arrays import Array
+from oprig_workers.judging.channels import channel_axes, relative_errors
 from oprig_workers.judging.grid import Grid
-from oprig_workers.judging.reference import Parts, Quantized
+from oprig_workers.judging.reference import Quantized
+from oprig_workers.judging.sums import Sums, by_index, by_label, sums_of
 
 # A part that calibration has seen at this many steps has a grid that suits it.
 RESOLVED_STEPS = 8
 # Where the float model's sum cancels, the quantized one's leaves a step or so of its terms.
 CANCELLED_STEPS = 2
-# An offset that all elements share makes any error look small beside their length. So by default
-# an error is also too large if it is past both these shares: of the spread, and of the length.
-OF_SPREAD, OF_LENGTH = 0.2, 0.04
+# An offset that all elements share makes any error look small beside their length. So an error is
+# also too large if it is past both these multiples of `frobenius`: of the spread and of the length.
+OF_SPREAD, OF_LENGTH = 4 / 3, 4 / 15
 FEWEST_FOR_A_SPREAD = 8
 
-
-@dataclass
-class _Part:
-    """All that is needed of a part's elements, however many samples they come from."""
-
-    size: int = 0
-    squared_error: float = 0.0
-    squared_got: float = 0.0
-    squared_want: float = 0.0
-    squared_reach: float = 0.0
-    product: float = 0.0
-    mean_want: float = 0.0
-    squared_spread: float = 0.0
-    peak_got: float = 0.0
-    peak_want: float = 0.0
-
-    def add(self, got: Array, want: Array, reach: Array) -> None:
-        if not got.size:
-            return
-        mean, size = want.mean(), self.size + got.size
-        shift = mean - self.mean_want
-        self.squared_spread += _squared(want - mean) + shift**2 * self.size * got.size / size
-        self.mean_want += shift * got.size / size
-        self.size = size
-        self.squared_error += _squared(got - want)
-        self.squared_got += _squared(got)
-        self.squared_want += _squared(want)
-        self.squared_reach += _squared(reach)
-        self.product += float(got @ want)
-        self.peak_got = float(np.maximum(self.peak_got, np.abs(got).max()))
-        self.peak_want = float(np.maximum(self.peak_want, np.abs(want).max()))
-
-    def rms(self, squared: float) -> float:
-        return math.sqrt(squared / self.size)
+Shape = tuple[int, ...]
 
 
-class Pile:
+class ErrorAccumulator:
     """One output of a quantized model, over any number of samples."""
 
-    def __init__(self, grid: Grid | None) -> None:
-        self._grid = grid
-        self._first: Quantized | None = None
-        self._parts: dict[str | None, _Part] = defaultdict(_Part)
-        self.is_even = True
-        """Its shape is the same in all samples, before and after quantizing."""
+    def __init__(self, first: Quantized, grid: Grid | None, *, by_channel: bool = False) -> None:
+        self._first, self._grid = first, grid
+        self._by_channel = by_channel and grid is not None and first.rewritten.dtype.kind == "f"
+        # An output's shape may depend on the sample. The axis is None for the parts.
+        self._sums: dict[tuple[Shape, int | None], Sums] = {}
+        self._float_shape: list[int] | None = None
 
-    def add(self, output: Quantized) -> None:
-        self._first = first = self._first or output
-        self.is_even &= first.values.shape == output.values.shape == output.rewritten.shape
-        if not self.is_even:
-            return
-        values = output.values if output.settled is None else output.settled
-        got, want = _flat(values), _flat(output.rewritten)
-        reach = np.nan_to_num(np.resize(_flat(output.reach), want.shape), posinf=0)
-        if output.is_index:
+    def add(self, batch: Sequence[Quantized]) -> None:
+        for (shape, before), alike in groupby(batch, lambda q: (q.values.shape, q.rewritten.shape)):
+            if shape != before:
+                self._float_shape = list(before)
+            elif math.prod(shape):
+                self._add(list(alike), shape)
+
+    def _add(self, batch: list[Quantized], shape: Shape) -> None:
+        got = _stacked([one.values if one.settled is None else one.settled for one in batch])
+        want = _stacked([one.rewritten for one in batch])
+        reach = np.nan_to_num(_stacked([one.reach for one in batch]), posinf=0)
+        if self._first.is_index:
             # An index is right or wrong, however near it is.
             got, want = (got != want).astype(np.float64), np.zeros_like(want)
         elif grid := self._grid:
@@ -85,120 +56,131 @@ class Pile:
         else:
             agreed = ~np.isfinite(want) & ((got == want) | np.isnan(want))
             got[agreed] = want[agreed] = 0
+        parts, axes = self._first.parts, channel_axes(shape) if self._by_channel else []
+        labels = parts.numbers if parts and parts.numbers.size == math.prod(shape) else None
         with np.errstate(all="ignore"):
-            for name, where in _places(None if output.is_index else output.parts):
-                self._parts[name].add(got[where], want[where], reach[where])
+            reach = np.broadcast_to(reach, want.shape)
+            found = sums_of(got, want, reach, [by_label(labels), *map(by_index, axes)])
+            for axis, sums in zip([None, *axes], found, strict=True):
+                before = self._sums.get((shape, axis))
+                self._sums[shape, axis] = before.join(sums) if before else sums
 
-    def error(self, tolerance: Tolerance, rounding: float) -> QuantizationError | None:
-        """The worst part's. None where the float output is zero, and the quantized one too."""
-        if not (self._first and self.is_even):
-            return None
-        step = self._grid.scale if self._grid else 0.0
-        exact = self._first.rewritten.dtype.kind in "biu"
-        residue = 0.0 if exact else CANCELLED_STEPS * self._first.coarsest_step
-        errors = []
-        for name, part in self._parts.items():
-            if not part.size:
+    def errors(self, tolerance: Tolerance, rounding: float = 0.0) -> list[QuantizationError]:
+        """That of the worst part, and of the worst channel if that fails.
+
+        There is none where the float output is zero, and the quantized one too.
+        """
+        if self._float_shape is not None:
+            changed = {"passed": False, "float_shape": self._float_shape}
+            return [QuantizationError(frobenius=math.inf, cosine=0.0, **changed)]
+        parts, lost = list[QuantizationError](), list[QuantizationError]()
+        with np.errstate(all="ignore"):
+            for (_, axis), sums in self._sums.items():
+                if axis is None:
+                    parts += self._of_parts(sums, tolerance, rounding)
+                elif not (channel := _worst_channel(sums, axis, tolerance, rounding)).passed:
+                    lost.append(channel)
+        return [_worst(errors) for errors in (parts, lost) if errors]
+
+    def _of_parts(
+        self, sums: Sums, tolerance: Tolerance, rounding: float
+    ) -> list[QuantizationError]:
+        first, errors = self._first, []
+        exact = first.rewritten.dtype.kind in "biu"
+        residue = 0.0 if exact else CANCELLED_STEPS * first.coarsest_step
+        for number, part in enumerate(map(Sums._make, zip(*sums, strict=True))):
+            if first.is_index:
+                error = _judged(part.rms(part.squared_error), 1.0, tolerance)
+            elif part.peak_want > rounding:
+                error = _against_values(part, self._grid.scale if self._grid else 0.0, tolerance)
+            elif part.peak_got <= residue:
                 continue
-            if self._first.is_index:
-                return _judged(part.rms(part.squared_error), 1.0, tolerance)
-            if part.peak_want <= rounding:
-                error = _against_zero(part, residue, tolerance)
             else:
-                error = _against_values(part, step, tolerance)
-            errors += [error.model_copy(update={"part": name})] if error else []
-        return _worst(errors)
+                # Zeros have no length, so this is a share of what calibration saw, or of a unit.
+                unit = max(part.rms(part.squared_reach), residue) or 1
+                error = _judged(part.rms(part.squared_error) / unit, 1.0, tolerance)
+            error.part = first.parts.names[number] if first.parts else None
+            errors.append(error)
+        return errors
 
 
-def quantization_error(
-    output: Quantized, grid: Grid | None, tolerance: Tolerance, rounding: float
+def error_of(
+    output: Quantized, grid: Grid | None, tolerance: Tolerance
 ) -> QuantizationError | None:
     """Of one sample."""
-    if output.values.shape != output.rewritten.shape:
-        return changed_shape(output.rewritten)
-    (pile := Pile(grid)).add(output)
-    return pile.error(tolerance, rounding)
+    (accumulator := ErrorAccumulator(output, grid)).add([output])
+    return next(iter(accumulator.errors(tolerance)), None)
 
 
-def changed_shape(original: Array) -> QuantizationError:
-    shape = list(original.shape)
-    return QuantizationError(frobenius=math.inf, cosine=0.0, passed=False, float_shape=shape)
-
-
-def _places(parts: Parts | None) -> Iterator[tuple[str | None, Any]]:
-    if parts is None:
-        yield None, slice(None)
-        return
-    numbers = parts.numbers.ravel()
-    ends = np.cumsum(np.bincount(numbers, minlength=len(parts.names)))
-    yield from zip(parts.names, np.split(np.argsort(numbers), ends), strict=False)
-
-
-def _against_zero(part: _Part, residue: float, tolerance: Tolerance) -> QuantizationError | None:
-    """Zeros have no length, so the error is a share of what calibration has seen, or of a unit."""
-    if part.peak_got <= residue:
-        return None
-    frobenius = part.rms(part.squared_error) / (max(part.rms(part.squared_reach), residue) or 1)
-    return _judged(frobenius, 1.0, tolerance)
-
-
-def _against_values(part: _Part, step: float, tolerance: Tolerance) -> QuantizationError:
+def _against_values(part: Sums, step: float, tolerance: Tolerance) -> QuantizationError:
     error, length = part.rms(part.squared_error), part.rms(part.squared_want)
     if length <= step and part.rms(part.squared_reach) >= RESOLVED_STEPS * step:
         # These inputs leave it near zero, as an empty picture does a detector's scores.
         return _judged(error / (RESOLVED_STEPS * step), 1.0, tolerance)
     cosine = part.product / part.size / (part.rms(part.squared_got) or 1) / length
+    least = error / length
+    if part.size >= FEWEST_FOR_A_SPREAD and part.spread > step:
+        least = max(least, error / max(OF_SPREAD * part.spread, OF_LENGTH * length))
     judged = _judged(error / length, min(cosine, 1.0), tolerance)
-    by_default = "frobenius" not in tolerance.model_fields_set
-    spread = part.rms(part.squared_spread)
-    varies = part.size >= FEWEST_FOR_A_SPREAD and spread > step
-    if (
-        by_default
-        and varies
-        and judged.passed
-        and error > max(OF_SPREAD * spread, OF_LENGTH * length)
-    ):
-        return judged.model_copy(update={"passed": False, "of_spread": error / spread})
+    judged.least_frobenius = float(least)
+    if judged.passed and not _judged(least, 1.0, tolerance).passed:
+        judged.passed, judged.of_spread = False, float(error / part.spread)
     return judged
+
+
+def _worst_channel(
+    channels: Sums, axis: int, tolerance: Tolerance, rounding: float
+) -> QuantizationError:
+    errors = relative_errors(channels, rounding)
+    at = int(errors.argmax())
+    error = _judged(errors[at], 1.0, tolerance)
+    error.channel, error.axis, error.peak = at, axis, float(channels.peak_want[at])
+    return error
 
 
 def _judged(frobenius: float, cosine: float, tolerance: Tolerance) -> QuantizationError:
     near = tolerance.frobenius is None or frobenius <= tolerance.frobenius
     parallel = tolerance.cosine is None or cosine >= tolerance.cosine
-    return QuantizationError(frobenius=frobenius, cosine=cosine, passed=near and parallel)
+    figures = {"frobenius": float(frobenius), "least_frobenius": float(frobenius)}
+    return QuantizationError(**figures, cosine=float(cosine), passed=bool(near and parallel))
 
 
-def _worst(errors: list[QuantizationError]) -> QuantizationError | None:
+def _worst(errors: list[QuantizationError]) -> QuantizationError:
     """With each figure at its worst, so that a tolerance which allows them passes every part."""
-    if not errors:
-        return None
-    worst = max(errors, key=lambda error: (not error.passed, error.frobenius))
-    frobenius = float(np.max([error.frobenius for error in errors]))
-    cosine = float(np.min([error.cosine for error in errors]))
-    return worst.model_copy(update={"frobenius": frobenius, "cosine": cosine})
+    figures = {
+        name: float(worst([getattr(error, name) for error in errors]))
+        for name, worst in (("frobenius", np.max), ("least_frobenius", np.max), ("cosine", np.min))
+    }
+    return max(errors, key=lambda e: (not e.passed, e.frobenius)).model_copy(update=figures)
 
 
-def _flat(array: Array) -> Array:
-    halves = [array.real, array.imag] if array.dtype.kind == "c" else [array]
-    return np.concatenate([half.astype(np.float64).ravel() for half in halves])
+def _stacked(arrays: list[Array]) -> Array:
+    """As float64, with a last axis for the two halves of a complex number."""
+    whole = np.stack(arrays)
+    halves = [whole.real, whole.imag] if whole.dtype.kind == "c" else [whole]
+    return np.asarray(np.stack(halves, axis=-1), np.float64)
 
 
-def _squared(values: Array) -> float:
-    return float(values @ values)
-
-
-def explain(output: Output, error: QuantizationError, tolerance: Tolerance) -> str:
+def finding_of(output: Output, error: QuantizationError, tolerance: Tolerance) -> Finding:
     if error.float_shape is not None:
-        return f"quantizing changes the shape of {output.title}, from {error.float_shape}"
-    where = f", in the part that comes from {error.part}" if error.part else ""
-    if error.of_spread is not None:
-        figures = f"its error is {error.of_spread:.3g} of its spread (at most {OF_SPREAD})"
-    else:
-        figures = (
-            f"relative Frobenius error {error.frobenius:.4g} (at most {tolerance.frobenius}), "
-            f"cosine {error.cosine:.4g} (at least {tolerance.cosine})"
+        said = f"quantizing changes the shape of {output.title}, from {error.float_shape}"
+        return Finding.of("shape", said)
+    most, step = tolerance.frobenius, f"; a step is {output.scale:.3g}" if output.scale else ""
+    if error.channel is not None:
+        return Finding.of(
+            "channel",
+            f"quantizing loses channel {error.channel} of {output.title}, along axis {error.axis}: "
+            f"its relative error is {error.frobenius:.3g} (at most {most}). Its values reach "
+            f"{error.peak:.3g}{step}",
         )
-    step = f"; a step is {output.scale:.3g}" if output.scale else ""
-    return (
-        f"{output.title} of the quantized model is far from the float one{where}: {figures}{step}"
+    figures = (
+        f"relative Frobenius error {error.frobenius:.4g} (at most {most}), "
+        f"cosine {error.cosine:.4g} (at least {tolerance.cosine})"
     )
+    if error.of_spread is not None and most is not None:
+        figures = (
+            f"its error is {error.of_spread:.3g} of its spread (at most {OF_SPREAD * most:.3g})"
+        )
+    where = f", in the part that comes from {error.part}" if error.part else ""
+    said = f"{output.title} of the quantized model is far from the float one{where}: {figures}"
+    return Finding.of("frobenius", said + step)

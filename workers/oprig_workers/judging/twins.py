@@ -9,15 +9,13 @@ from itertools import permutations
 import numpy as np
 
 from oprig_workers.cases.arrays import Array
+from oprig_workers.judging.bias import Bias
 from oprig_workers.judging.grid import Grid
 
 # In steps. PyTorch sums in float32, and a rescale multiplies by a 31-bit fraction.
 SUMMING_ERROR = 0.02
 # A rescale from 48 bits has a multiplier of only 15 bits, and the reference's sums are float32.
 WIDE_ERROR = 2.0**-14
-# Rounding moves no element by over half a step, so a mean beyond this is no rounding.
-BIAS = 0.75
-FEWEST_FOR_A_BIAS = 4
 PROBES = 48
 MOST_AXES = 6
 # The key of the tensors that the CPU hands to a delegate.
@@ -83,20 +81,13 @@ class Allowed:
     def misses(self, values: Array) -> int:
         return int(((values < self.ends[0]) | (values > self.ends[1])).sum())
 
-    def bias(self, values: Array) -> float:
-        """The mean distance from the result before rounding. 0 where rounding accounts for it."""
-        return steady_bias(values - np.clip(values, *self._widened), self.own, self.grid)
+    def bias(self, values: Array) -> Bias:
+        """Their distance from the result before rounding."""
+        return Bias.of(values - np.clip(values, *self._widened), self.own, self.grid)
 
     def holds_in_some_order(self, values: Array) -> bool:
         low, high, mine = (np.sort(array, axis=None) for array in (*self.ends, values))
         return bool(((low <= mine) & (mine <= high)).all())
-
-
-def steady_bias(errors: Array, codes: Array, grid: Grid) -> float:
-    """`errors` are in steps. A clamp hides a bias at the grid's ends, and a ReLU at zero."""
-    free = errors[(codes > grid.minimum) & (codes < grid.maximum) & (codes != grid.zero_point)]
-    mean = float(free.mean()) if free.size >= FEWEST_FOR_A_BIAS else 0.0
-    return mean if abs(mean) > BIAS else 0.0
 
 
 def nearest_layout(tensor: Array, own: Array) -> Array:

@@ -26,6 +26,15 @@ CRASH_CAUSES: dict[Stage, Cause] = {
 }
 
 
+def out_of_time(stage: Stage, samples_done: int, spent_s: float, limit_s: float) -> Finding | None:
+    """None where the model is to blame: its compile or one run, of `spent_s`, used the time."""
+    if stage != "judge" and not (stage == "run" and samples_done and spent_s < limit_s / 2):
+        return None
+    done = f"it had judged {samples_done:,} samples" if samples_done else "it was still judging"
+    said = f"oprig itself ran out of time: after {limit_s:g} s (timeout_s), {done}"
+    return Finding("internal", f"{said}. Raise `timeout_s`, or give fewer samples", "out_of_time")
+
+
 class Order(BaseModel):
     job: dict[str, Any]
     limits: Limits
@@ -48,6 +57,12 @@ class Progress(BaseModel):
     """The process has grown too large, or is in doubt, and should take no other job."""
     stale: bool = False
     """The toolchain was edited since the process loaded it, so the job was not begun."""
+
+    def timed_out(self, spent_s: float, limit_s: float) -> Finding:
+        """`spent_s` is the time since this was sent."""
+        ours = out_of_time(self.stage, self.samples_done or 0, spent_s, limit_s)
+        said = f"still in the stage {self.stage} after {limit_s:g} s (timeout_s)"
+        return ours or Finding("timeout", said)
 
     def cut_short(self, reason: Finding) -> Facts:
         if self.stage == "second_opinion":

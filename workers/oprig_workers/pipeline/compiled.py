@@ -18,6 +18,7 @@ from oprig_workers.judging.grid import Grid
 from oprig_workers.messages.facts import Facts
 from oprig_workers.messages.failures import compiler_failures
 from oprig_workers.pipeline.bench import Bench
+from oprig_workers.pipeline.given import input_grids
 from oprig_workers.pipeline.journal import Stages
 from oprig_workers.pipeline.keys import KINDS, Keys, keys_of
 from oprig_workers.pipeline.subject import Subject
@@ -85,6 +86,7 @@ def compile_subject(job: Job, case: Case, bench: Bench, stage: Stages) -> Subjec
         facts,
         Vela.of(job) if job.canonical_target.npu else None,
         as_floats,
+        input_grids(program, program.input_reach),
     )
 
 

@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -17,8 +17,9 @@ from oprig_workers.cases import arrays
 from oprig_workers.cases.arrays import Array
 from oprig_workers.cases.case import Case
 from oprig_workers.judging.expectations import check_budgets, check_delegation
-from oprig_workers.judging.links import judge
-from oprig_workers.judging.reference import Reference
+from oprig_workers.judging.judge import Judge
+from oprig_workers.judging.quality import Quality
+from oprig_workers.judging.reference import Answers, Reference, Sample, on_demand
 from oprig_workers.messages.facts import Facts
 from oprig_workers.messages.stop import Stop
 from oprig_workers.pipeline.bench import Bench
@@ -94,21 +95,20 @@ def judge_call(call: KernelCall, got: list[Array] | runtime.Refused, bench: Benc
     arrays.save(bench.folder.artifacts, "output", got)
     if job.expect.refusal:
         raise Stop("accepted", f"the kernel {call.kernel} accepts a call that it should reject")
-    judgement = judge(got, call.references, job.tolerance)
-    if judgement.mismatches:
+
+    def cancelling() -> list[float]:
         # PyTorch may reject a call that the kernel takes.
         with suppress(Stop):
-            model, _ = ask_pytorch(job.plan, call.case, bench.limits)
-            roundings = rounding.of_model(model, call.case)
-            judgement = judge(got, call.references, job.tolerance, roundings)
-    arrays.save(bench.folder.artifacts, "reference", judgement.wants)
+            return rounding.of_model(ask_pytorch(job.plan, call.case, bench.limits)[0], call.case)
+        return [0.0] * len(got)
+
+    moved = on_demand(cancelling, len(call.references))
+    references = [replace(one, rounding=r) for one, r in zip(call.references, moved, strict=True)]
+    (judge := Judge(job, Quality(job, None))).add([Sample([], got, Answers(references))])
+    assert judge.worst is not None
+    arrays.save(bench.folder.artifacts, "reference", [check.want for check in judge.worst.checks])
     success = f"the kernel {call.kernel} gives the expected result"
-    return Facts(
-        outputs=judgement.outputs,
-        findings=judgement.findings,
-        success=success,
-        compared=judgement.compared,
-    )
+    return judge.facts(finished=True) + Facts(success=success)
 
 
 def _arguments(kernel: str, call: Call, case: Case) -> tuple[list[Any], list[Slot]]:

@@ -1,25 +1,21 @@
 """One job, from its description to its findings.
 
-Each stage takes values and gives values. None of them writes to the journal: this module does.
+Each stage takes values and gives values. Only this module and `running` write to the journal.
 The front ends are imported where they are used, as a worker may have only one of them.
 """
-
-from collections.abc import Mapping
-from dataclasses import replace
 
 from oprig.job.schema import Job
 from oprig_workers.cases.case import Case
 from oprig_workers.messages.facts import Facts
 from oprig_workers.pipeline import second_opinions
 from oprig_workers.pipeline.bench import Bench
-from oprig_workers.pipeline.data_set import Tally, naming_sample
+from oprig_workers.pipeline.calibration import describe_calibration
 from oprig_workers.pipeline.inspection import inspect, within_budgets
 from oprig_workers.pipeline.journal import Journal, Stages
-from oprig_workers.pipeline.launching import Choice, choose_runner, launch_of
+from oprig_workers.pipeline.launching import choose_runner, launch_of
 from oprig_workers.pipeline.preparation import describe, prepare
+from oprig_workers.pipeline.running import SampleLoop
 from oprig_workers.pipeline.subject import Subject
-from oprig_workers.pipeline.verdicts import Judge, Trial, keep_arrays
-from oprig_workers.runners.protocol import Launch
 from oprig_workers.vela.settings import memory_of
 
 
@@ -33,25 +29,29 @@ def execute(job: Job, bench: Bench, journal: Journal) -> None:
     case, subject = _subject(job, bench, journal.stage)
     journal.add(subject.facts)
     with journal.stage("load"):
+        journal.add(describe_calibration(job, case))
         memory = memory_of(job, subject.vela) if subject.vela else None
         journal.add(inspect(job, subject, memory))
         launch = launch_of(job, case, subject, bench, memory)
 
-    measured: Mapping[str, int] = {}
-    try:
-        choice = choose_runner(launch, bench.runners)
-        journal.add(choice.facts)
-        if choice.executed not in ("firmware", "nothing"):
-            journal.add(Facts(notes=list(subject.stand_ins)))
-        tally = Tally(job, case)
-        if (worst := _run_and_judge(tally, subject, launch, choice, journal)) is None:
-            return
-        measured = worst.execution.measured
-    finally:
-        # An estimate that is over its budget is a finding even if the program then faults.
-        journal.add(within_budgets(job, journal.facts, measured))
+    # An estimate that is over its budget is a finding even if the program then faults.
+    journal.revise(within_budgets(job, journal.facts, {}))
+    choice = choose_runner(launch, bench.runners)
+    journal.add(choice.facts)
+    if choice.executed == "nothing":
+        with journal.stage("run"):
+            journal.add(Facts(notes=choice.runner.run(launch).notes))
+        return
+    if choice.executed != "firmware":
+        journal.add(Facts(notes=list(subject.stand_ins)))
+    judge = SampleLoop(case, subject, launch, choice, journal).run()
+    journal.settle()
 
-    for opinion in second_opinions.wanted(worst, subject, choice, tally.leading_up):
+    assert judge.worst is not None
+    journal.add(second_opinions.coarse_table(judge.worst))
+    end = judge.worst_index + 1
+    leading_up = case.each_sample[0 if job.is_ordered else end - 1 : end]
+    for opinion in second_opinions.slow_ones(job, journal.facts, judge.worst, subject, leading_up):
         with journal.stage("second_opinion"):
             journal.add(opinion())
 
@@ -69,28 +69,6 @@ def _subject(job: Job, bench: Bench, stage: Stages) -> tuple[Case, Subject]:
     from oprig_workers.pipeline.loaded import load_subject
 
     return load_subject(job, bench, stage)
-
-
-def _run_and_judge(
-    tally: Tally, subject: Subject, launch: Launch, choice: Choice, journal: Journal
-) -> Trial | None:
-    """Gives the worst sample's trial, or None if the runner runs nothing."""
-    case = tally.case
-    with journal.stage("run"):
-        run, judge = choice.start(launch), Judge(subject, launch, choice, case.expected)
-    for number, inputs in enumerate(case.each_sample):
-        with naming_sample(launch, number, inputs), journal.stage("run", samples_done=number):
-            execution = run(fed := subject.feed(inputs))
-        if choice.executed == "nothing":
-            journal.add(execution.facts)
-            return None
-        with journal.stage("judge", samples_done=number):
-            tally.add(judge(inputs, replace(launch, inputs=fed), execution, tally.tolerance))
-    assert tally.worst is not None
-    with journal.stage("judge"):
-        keep_arrays(tally.worst, subject)
-        journal.add(tally.worst.execution.facts + tally.facts)
-    return tally.worst
 
 
 def _call_one_kernel(job: Job, bench: Bench, journal: Journal) -> None:

@@ -1,6 +1,6 @@
 """What the front ends for a `.pte` and a `.tflite` share: fitting tensors to a given program."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,12 @@ RANDOM = "The job gives no inputs, so they are random, from the seed {}."
 
 
 def case_for(
-    job: Job, program: Program, reach: Sequence[Grid | None], bench: Bench, stage: Stages
+    job: Job,
+    program: Program,
+    reach: Sequence[Grid | None],
+    bench: Bench,
+    stage: Stages,
+    span: ends.Span = ends.WHOLE,
 ) -> tuple[Case, Facts]:
     """`reach` has, for each float input, the grid onto which the program quantizes it."""
     ports, notes = list(filter(None, program.inputs)), []
@@ -35,7 +40,7 @@ def case_for(
         _check_sizes(program, bench.limits)
         if ports and not job.inputs:
             notes = [] if job.samples else [RANDOM.format(job.seed)]
-            job = _with_inputs(job, map(ends.random_input, ports, reach))
+            job = with_random_inputs(job, program, reach, span)
     case = prepare(job, bench, stage)
     if misfit := ends.misfit(ports, case.inputs):
         raise Stop("invalid_job", misfit)
@@ -51,7 +56,11 @@ def _check_sizes(program: Program, limits: Limits) -> None:
             raise Stop("invalid_job", f"the program has {excess}")
 
 
-def _with_inputs(job: Job, inputs: Iterable[Tensor]) -> Job:
+def with_random_inputs(
+    job: Job, program: Program, reach: Sequence[Grid | None], span: ends.Span
+) -> Job:
+    ports = zip(filter(None, program.inputs), reach, strict=True)
+    inputs = (ends.random_input(port, grid, span) for port, grid in ports)
     stacks = iter(job.samples.inputs if job.samples else ())
     try:
         fields = [_like(tensor, next(stacks, None)) for tensor in inputs]
@@ -73,7 +82,14 @@ def reference_for(job: Job, port: Port, grid: Grid | None, expected: Array | Non
         return Reference(expected=expected.astype(np.float32), grid=port.grid)
     # Without a scale, they could as well be counts or classes.
     asked = "qtol" in job.tolerance.model_fields_set and port.dtype.name in ends.QUANTIZED
-    return Reference(expected=expected, grid=grid, in_steps=bool(port.grid) or asked)
+    in_steps = port.grid or (Grid.of_dtype(port.dtype) if asked else None)
+    return Reference(expected=expected, grid=grid, in_steps=in_steps)
+
+
+def input_grids(program: Program, reach: Sequence[Grid | None]) -> list[Grid | None]:
+    """`reach` has those onto which the program itself quantizes float inputs."""
+    ports = filter(None, program.inputs)
+    return [port.grid or own for port, own in zip(ports, reach, strict=True)]
 
 
 def read_as_floats(ports: Sequence[Port], references: Sequence[Reference]) -> dict[int, Grid]:

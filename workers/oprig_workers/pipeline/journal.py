@@ -1,4 +1,4 @@
-"""The record of a job in hand. It only grows."""
+"""The record of a job in hand."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -18,14 +18,25 @@ class Journal:
         self._publish = publish
         self._stage: Stage = "prepare"
         self._samples_done: int | None = None
-        self.facts = Facts()
+        self._settled = self._provisional = Facts()
+
+    @property
+    def facts(self) -> Facts:
+        return self._settled + self._provisional
 
     @property
     def progress(self) -> Progress:
         return Progress(stage=self._stage, samples_done=self._samples_done, facts=self.facts)
 
     def add(self, facts: Facts) -> None:
-        self.facts += facts
+        self._settled += facts
+
+    def revise(self, so_far: Facts) -> None:
+        """Replace what the samples had shown. It stands if the job ends before the next."""
+        self._provisional = so_far
+
+    def settle(self) -> None:
+        self._settled, self._provisional = self.facts, Facts()
 
     @contextmanager
     def stage(self, name: Stage, samples_done: int | None = None) -> Iterator[None]:

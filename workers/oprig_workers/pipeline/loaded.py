@@ -7,7 +7,7 @@ from oprig.job.schema import Job
 from oprig.protocol.result import HostOp
 from oprig_simulators import ethosu
 from oprig_workers.cases.case import Case
-from oprig_workers.judging.links import expecting
+from oprig_workers.judging.reference import expecting
 from oprig_workers.messages.facts import Facts
 from oprig_workers.messages.stop import Stop
 from oprig_workers.pipeline import given
@@ -56,7 +56,8 @@ def load_subject(job: Job, bench: Bench, stage: Stages) -> tuple[Case, Subject]:
         notes=[ends.reading(*pair) for pair in as_floats.items()],
     )
     subject = Subject(program, host_ops, own, places, facts=facts, vela=vela, as_floats=as_floats)
-    return case, replace(subject, stand_ins=stand_in_notes(program.kernels))
+    grids = given.input_grids(program, program.input_reach)
+    return case, replace(subject, input_grids=grids, stand_ins=stand_in_notes(program.kernels))
 
 
 def _check_target(job: Job, program: reading.Pte) -> None:

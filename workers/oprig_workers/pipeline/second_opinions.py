@@ -3,123 +3,96 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import get_args
 
 import numpy as np
 
 from oprig.job.criteria import Tolerance
-from oprig.protocol.findings import Blame
-from oprig.protocol.result import CrossCheck
-from oprig_simulators import Fault, SimulatorError, Unsupported
-from oprig_workers.cases import arrays
+from oprig.job.schema import Job
+from oprig.job.targets import Executed
+from oprig.protocol.findings import Blame, Finding
 from oprig_workers.cases.arrays import Array
 from oprig_workers.judging import noise
-from oprig_workers.judging.following import ONLY_ROUNDING, following, judge_followed
-from oprig_workers.judging.links import judge
+from oprig_workers.judging.outputs import SampleResult
+from oprig_workers.judging.quantization import error_of
+from oprig_workers.judging.reference import Reference
 from oprig_workers.messages.facts import Facts
-from oprig_workers.pipeline.launching import Choice
 from oprig_workers.pipeline.subject import Subject
-from oprig_workers.pipeline.verdicts import Trial
-from oprig_workers.runners.simulated import NUMPY, TOSA
 
-LOWERING = "so the fault is in ExecuTorch's lowering, before Vela"
+REWRITTEN = (
+    "The model is already wrong once ExecuTorch has rewritten it for quantizing, so the fault is "
+    "in its lowering. `got` is what that model gives, and `want` what yours does."
+)
+LOWERING = "The TOSA graph is already wrong, so the fault is in ExecuTorch's lowering, before Vela"
 SUSPECTS = {
     "command_stream": "Vela or oprig's simulator",
     "firmware": "Vela, the firmware or the board",
 }
+COARSE_TABLE = (
+    "Most of the error of quantizing comes from 16-bit tables, and that of `{}` ({}) is the "
+    "furthest from its curve. A table draws 512 straight lines over its input's whole range. "
+    "Narrow that range, or leave the layer in floats."
+)
 
 
-def wanted(
-    trial: Trial, subject: Subject, choice: Choice, samples: Sequence[list[Array]]
-) -> list[Callable[[], Facts]]:
-    job, wrong = trial.launch.job, trial.judgement.mismatches
-    after_vela = choice.executed in SUSPECTS and subject.sources and not trial.judgement.rewritten
-    opinions: list[tuple[object, Callable[[], Facts]]] = [
-        (wrong and job.measure_noise, partial(weigh_noise, trial)),
-        (wrong and after_vela, partial(assign_blame, trial, subject, choice)),
-        (subject.locate and (wrong or job.layers), partial(locate, trial, subject, samples)),
-        (job.cross_check, partial(cross_check, trial, choice.name)),
-    ]
-    return [opinion for applies, opinion in opinions if applies]
-
-
-def weigh_noise(trial: Trial) -> Facts:
-    """In a quantized model, the noise is how far following the device has moved the reference."""
-    spreads = trial.spreads or []
-    if trial.followed:
-        along = following(trial.got, trial.references, trial.followed)
-        pairs = zip((one.followed for one in along), trial.judgement.wants, strict=True)
-        spreads = [noise.distance(a, b) for a, b in pairs if a is not None and b is not None]
-    outputs, note = noise.weigh(trial.judgement, trial.got, spreads, trial.launch.job.tolerance)
-    return Facts(outputs=outputs, notes=[note])
-
-
-def locate(trial: Trial, subject: Subject, samples: Sequence[list[Array]]) -> Facts:
-    assert subject.locate is not None
-    own = [replace(reference, expected=None) for reference in trial.references]
-    differs = trial.judgement.mismatches and judge(trial.got, own, Tolerance()).mismatches
-    facts = subject.locate(list(map(subject.feed, samples)), differs)
-    if trial.judgement.mismatches and not differs:
-        return facts + Facts(
-            located="the model gives the same before Vela, so check `expect.outputs`"
-        )
-    return facts
-
-
-def assign_blame(trial: Trial, subject: Subject, choice: Choice) -> Facts:
-    blame, sentence = _side_of_vela(trial, subject, choice)
-    return Facts(blame=blame, notes=[sentence])
-
-
-def _side_of_vela(trial: Trial, subject: Subject, choice: Choice) -> tuple[Blame | None, str]:
-    """By the TOSA graph that Vela was given."""
-    job, references = trial.launch.job, trial.references
-    try:
-        got = (
-            trial.before_back_end
-            or subject.among(TOSA.run(trial.launch).outputs)[: len(references)]
-        )
-    except Fault as error:
-        return "lowering", f"The TOSA graph breaks the specification ({error}), {LOWERING}."
-    except Unsupported as error:
-        return None, f"The TOSA graph could not be run to find the fault: {error}."
-    judgement = judge(got, references, job.tolerance, trial.roundings)
-    if trial.followed:
-        judgement = judge_followed(
-            got, references, trial.followed, judgement, job.tolerance, trial.roundings
-        )
-    if not judgement.mismatches:
-        cause = SUSPECTS[choice.executed]
-        return "after_lowering", f"The TOSA graph from before Vela is right: the cause is {cause}."
-    if ONLY_ROUNDING in judgement.notes:
-        return "lowering", "The TOSA graph from before Vela is past that tolerance too."
+def blame(job: Job, executed: Executed, findings: Sequence[Finding]) -> Facts:
+    """Which side of the back end a mismatch begins on."""
+    wrong = {finding.kind: finding.rule for finding in findings if finding.cause == "mismatch"}
+    if job.program or not wrong:
+        return Facts()
+    if "rewrite" in wrong:
+        return Facts(blame="lowering", notes=[REWRITTEN])
+    sides = {rule.blame for rule in wrong.values() if rule}
+    if executed not in SUSPECTS:
+        return Facts(blame=next((side for side in get_args(Blame) if side in sides), None))
+    if sides == {"after_lowering"}:
+        note = f"The TOSA graph from before Vela is right: the cause is {SUSPECTS[executed]}."
+        return Facts(blame="after_lowering", notes=[note])
     doubt = ", or in `expect.outputs`" if job.expect.outputs else ""
-    return "lowering", f"The TOSA graph is already wrong, {LOWERING}{doubt}."
+    return Facts(blame="lowering", notes=[f"{LOWERING}{doubt}."])
 
 
-def cross_check(trial: Trial, runner: str) -> Facts:
-    """A board's outputs against the numpy runner's. This is how a lab checks our simulators."""
-    check = _against_numpy(trial, runner)
-    return Facts(cross_check=check, notes=[f"Cross-check: {check.message}."])
+def coarse_table(worst: SampleResult) -> Facts:
+    answers = worst.sample.answers
+    tabled = [layer for layer in answers.layers if layer.table_error is not None]
+    if not (tabled and any(map(_tables_dominate, answers.references))):
+        return Facts()
+    layer = max(tabled, key=lambda one: one.table_error or 0).row
+    return Facts(coarse_table=layer, notes=[COARSE_TABLE.format(layer.name, layer.op)])
 
 
-def _against_numpy(trial: Trial, runner: str) -> CrossCheck:
-    if runner == "numpy":
-        return CrossCheck(agrees=None, message="only numpy ran, so there is nothing to compare")
-    try:
-        ours = NUMPY.run(trial.launch).outputs
-    except SimulatorError as error:
-        return CrossCheck(agrees=None, message=f"numpy could not run the program: {error}")
-    arrays.save(trial.launch.artifacts, "numpy_output", ours)
-    if differing := sum(map(_count_differing, trial.execution.outputs, ours)):
-        total = sum(output.size for output in ours)
-        message = f"{runner} and numpy differ in {differing} of {total} elements"
-    else:
-        message = f"{runner} and numpy agree bit for bit"
-    return CrossCheck(agrees=not differing, differing_elements=differing, message=message)
+def _tables_dominate(reference: Reference) -> bool:
+    """Whether they double an output's error of quantizing, to more than a hundredth."""
+    if (quantized := reference.quantized) is None:
+        return False
+    forms = replace(quantized, settled=None), quantized
+    errors = (error_of(form, reference.grid, Tolerance()) for form in forms)
+    without, with_them = (error.frobenius if error else 0 for error in errors)
+    return with_them > max(2 * without, 0.01)
 
 
-def _count_differing(theirs: Array, ours: Array) -> int:
-    if (theirs.shape, theirs.dtype) != (ours.shape, ours.dtype):
-        return max(theirs.size, ours.size, 1)
-    left, right = (np.frombuffer(a.tobytes(), f"V{a.itemsize}") for a in (theirs, ours))
-    return int(np.count_nonzero(left != right))
+def slow_ones(
+    job: Job, facts: Facts, worst: SampleResult, subject: Subject, samples: Sequence[list[Array]]
+) -> list[Callable[[], Facts]]:
+    """`samples` are the worst, after those whose state it takes over."""
+    opinions: list[Callable[[], Facts]] = []
+    if worst.findings and job.measure_noise:
+        opinions.append(partial(noise.weigh, worst, facts.outputs, job.tolerance))
+    if subject.locate and (worst.findings or job.layers):
+        opinions.append(partial(_locate, worst, subject, samples))
+    return opinions
+
+
+def _locate(worst: SampleResult, subject: Subject, samples: Sequence[list[Array]]) -> Facts:
+    assert subject.locate is not None
+    pairs = zip(worst.sample.got, worst.sample.answers.references, strict=False)
+    as_before_vela = all(
+        one.plain is not None and np.array_equal(got, one.plain, equal_nan=got.dtype.kind == "f")
+        for got, one in pairs
+    )
+    facts = subject.locate(
+        list(map(subject.feed, samples)), bool(worst.findings) and not as_before_vela
+    )
+    if worst.findings and as_before_vela:
+        facts += Facts(located="the model gives the same before Vela, so check `expect.outputs`")
+    return facts

@@ -8,7 +8,7 @@ from oprig.job.recipe import Vela
 from oprig.protocol.result import HostOp
 from oprig_workers.cases.arrays import Array
 from oprig_workers.judging.grid import Grid
-from oprig_workers.judging.reference import Followed, Reference
+from oprig_workers.judging.reference import Answers, Reference
 from oprig_workers.judging.twins import Trace
 from oprig_workers.messages.facts import Facts
 from oprig_workers.programs import ends
@@ -16,23 +16,10 @@ from oprig_workers.programs.program import Program, Source
 
 
 class Oracle(Protocol):
-    """Knows the right outputs. Each answer has an entry for each of them."""
-
-    @property
-    def follows(self) -> bool:
-        """Whether `follow` is worth asking even where the outputs are right."""
-
-    def references(self, inputs: Sequence[Array]) -> list[Reference]:
-        """Take the next sample. The other answers are about the latest."""
-
-    def follow(self, trace: Trace) -> Followed | None:
-        """Judge each layer on the device's own inputs. None for a model in floats."""
-
-    def cancelling(self) -> list[float]:
-        """How far the rounding of floats can move an output, where a sum cancels."""
-
-    def spread(self) -> list[Array]:
-        """How far the rounding of floats can move each element."""
+    def answers(
+        self, inputs: Sequence[Array], got: Sequence[Array], trace: Trace | None
+    ) -> Answers:
+        """Takes the next sample, with the device's outputs and the tensors between its layers."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +38,8 @@ class Subject:
     """On an Ethos-U, the settings that it was compiled with, as far as they are known."""
     as_floats: Mapping[int, Grid] = field(default_factory=dict)
     """The program's integer outputs that are judged as the floats that they stand for."""
+    input_grids: Sequence[Grid | None] = ()
+    """Those onto which its inputs are quantized."""
     stand_ins: Sequence[str] = ()
     """Notes on what runs in place of a board's kernels, unless firmware runs the program."""
     whole: Source | None = None

@@ -11,10 +11,9 @@ from oprig.protocol.result import Explanation, HostOp
 from oprig.spelling import unknown
 from oprig_simulators import SimulatorError
 from oprig_workers.cases.arrays import Array
-from oprig_workers.cases.case import Case
+from oprig_workers.cases.case import Case, build_case
 from oprig_workers.judging.grid import Grid
-from oprig_workers.judging.links import expecting
-from oprig_workers.judging.reference import Reference
+from oprig_workers.judging.reference import Reference, expecting
 from oprig_workers.messages.facts import Facts
 from oprig_workers.messages.stop import Stop
 from oprig_workers.pipeline import given
@@ -22,16 +21,20 @@ from oprig_workers.pipeline.bench import Bench
 from oprig_workers.pipeline.journal import Stages
 from oprig_workers.pipeline.subject import Subject
 from oprig_workers.programs import ends
-from oprig_workers.programs.program import Source
+from oprig_workers.programs.program import Port, Source
 from oprig_workers.tflite import kernels
+from oprig_workers.tflite.collapse import collapses
 from oprig_workers.tflite.compiling import Built, compile_model
 from oprig_workers.tflite.locating import Locator
 from oprig_workers.tflite.model import NPU_OP, OP_NAMES, Model, load
 from oprig_workers.tflite.oracle import TfliteOracle
 from oprig_workers.tflite.program import Tflite
+from oprig_workers.tflite.reference import Original
 from oprig_workers.vela.settings import as_compiled, checked
 
 KINDS = (Built, Source)
+# After a ReLU, half of the values are at an end whatever the inputs are.
+UNSATURATED = 1 / 3
 
 
 def tflite_subject(job: Job, bench: Bench, stage: Stages) -> tuple[Case, Subject]:
@@ -45,6 +48,14 @@ def tflite_subject(job: Job, bench: Bench, stage: Stages) -> tuple[Case, Subject
             given.check_npu(job, npu)
     inputs, outputs = _float_grids(model)
     case, facts = given.case_for(job, program, inputs, bench, stage)
+    if (
+        program.inputs
+        and not (job.inputs or job.samples or case.expected or model.is_compiled)
+        and job.runner != "none"
+    ):
+        with stage("reference"):
+            span = _unsaturating_span(job, program, inputs, outputs, bench)
+        case, facts = given.case_for(job, program, inputs, bench, stage, span)
     expected = dict(enumerate(case.expected or ()))
     blanks = [
         _exact(given.reference_for(job, port, grid, expected.get(index)))
@@ -52,11 +63,46 @@ def tflite_subject(job: Job, bench: Bench, stage: Stages) -> tuple[Case, Subject
     ]
     as_floats = given.read_as_floats(program.outputs, blanks)
     facts += Facts(notes=[ends.reading(*pair) for pair in as_floats.items()])
+    facts += Facts(findings=list(collapses(model)))
     blank = Subject(program, [], blanks, range(len(blanks)), facts=facts, as_floats=as_floats)
+    blank = replace(blank, input_grids=given.input_grids(program, inputs))
     if model.is_compiled:
         with stage("load"):
             return case, _as_it_is(job, program, blank, expecting(blanks, case.expected))
     return case, _compiled(job, model, case, blank, blanks, bench, stage)
+
+
+def _unsaturating_span(
+    job: Job,
+    program: Tflite,
+    reach: list[Grid | None],
+    grids: list[Grid | None],
+    bench: Bench,
+) -> ends.Span:
+    """The widest from which random inputs leave enough of the outputs within their range."""
+    original, shares = None, {}
+    for span in ends.SPANS:
+        case = build_case(given.with_random_inputs(job, program, reach, span), bench.folder.blobs)
+        original = original or Original(program.model, case.inputs)
+        try:
+            outputs = original.start()(case.inputs)
+        except SimulatorError:
+            # The oracle will say what is wrong.
+            return ends.WHOLE
+        shares[span] = min(map(_unsaturated, outputs, program.outputs, grids), default=1)
+        if shares[span] >= UNSATURATED:
+            break
+    return max(shares, key=shares.__getitem__)
+
+
+def _unsaturated(output: Array, port: Port, grid: Grid | None) -> float:
+    """The share of its values that are at neither end. `grid` is that of a float output."""
+    if port.grid:
+        output, grid = port.grid.dequantize(output), port.grid
+    if not (grid and output.size):
+        return 1.0
+    margin = grid.scale / 2
+    return float(((output > grid.lowest + margin) & (output < grid.highest - margin)).mean())
 
 
 def _check_size(model: Model, limits: Limits) -> None:
@@ -110,12 +156,12 @@ def _compiled(
 ) -> Subject:
     # A job that runs nothing needs no kernel.
     oracle: TfliteOracle | list[Reference] = blanks
-    notes = []
+    notes, settings = [], Vela.of(job)
     if job.runner != "none":
         with stage("reference"):
-            oracle = TfliteOracle(model, blanks, case.each_sample[0], ordered=job.is_ordered)
+            first = case.each_sample[0]
+            oracle = TfliteOracle(model, blanks, first, settings, ordered=job.is_ordered)
             notes = oracle.notes
-    settings = Vela.of(job)
     with stage("compile"):
         checked(job, settings)
         key = hashlib.sha256(settings.model_dump_json().encode() + model.data).hexdigest()

@@ -1,7 +1,6 @@
 """The device's tensors between its layers. They come from the program's TOSA graphs.
 
-The program is not changed for this. Where the device's outputs are not those of the TOSA graphs,
-its outputs are still the ones that are judged.
+The program is not changed for this. That the device computes the same shows in its outputs.
 """
 
 from collections.abc import Sequence
@@ -23,20 +22,23 @@ QUANTIZED = ("int8", "int16")
 class Traced:
     trace: Trace
     outputs: list[Array]
+    in_integers: bool
+    """Whether the graphs compute no float, and so leave a back end no freedom."""
 
 
 class Tracer:
     """A device that runs each delegate's TOSA graph, and watches."""
 
-    def __init__(self, subject: Subject, launch: Launch, *, ordered: bool) -> None:
+    def __init__(self, subject: Subject, launch: Launch) -> None:
         self._subject, self._graphs = subject, launch.tosa
+        ordered = launch.job.is_ordered
         self._session: Session | None = subject.program.start(self) if ordered else None
-        self._trace = Trace()
+        self._trace, self._in_integers = Trace(), True
 
     def trace(self, inputs: Sequence[Array]) -> Traced:
         self._trace = Trace()
         outputs = (self._session or self._subject.program.start(self))(inputs)
-        return Traced(self._trace, self._subject.among(outputs))
+        return Traced(self._trace, self._subject.among(outputs), self._in_integers)
 
     def count_inputs(self, delegate: Delegate) -> int:
         return len(load_tosa(self._graphs[delegate.blob]).inputs)
@@ -53,6 +55,7 @@ class Tracer:
         origins = self._subject.origins.get(graph, {})
 
         def watch(operator: str, name: str, values: Array) -> None:
+            self._in_integers &= values.dtype.kind in "biu"
             if values.dtype.name in QUANTIZED and operator != "CONST":
                 self._trace.add(origins.get(name, ()), Seen(values, operator not in COPIES))
 

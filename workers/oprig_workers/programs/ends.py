@@ -1,7 +1,7 @@
 """Between a job's tensors and a program's ends, which may be integers, or in another layout."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,24 @@ from oprig_workers.judging.grid import Grid
 from oprig_workers.programs.program import Port
 
 QUANTIZED = ("int8", "uint8", "int16")
+
+
+class Span(NamedTuple):
+    """A part of a quantized input's range, from which random values are drawn."""
+
+    share: float
+    about_zero: bool = True
+    """Or else it lies about the middle of the range, as the pixels of a grey picture do."""
+
+    def of(self, grid: Grid) -> tuple[float, float]:
+        centre = grid.zero_point if self.about_zero else (grid.minimum + grid.maximum) / 2
+        low, high = (centre + self.share * (end - centre) for end in (grid.minimum, grid.maximum))
+        return low, high
+
+
+WHOLE = Span(1)
+SPANS = [WHOLE, *(Span(4.0**-n, about_zero) for n in (1, 2, 3) for about_zero in (True, False))]
+"""The widest first."""
 
 
 def _ties_away(values: Array) -> Array:
@@ -86,19 +104,19 @@ def _is_float(array: Array) -> bool:
     return "float" in array.dtype.name
 
 
-def random_input(port: Port, reach: Grid | None) -> Tensor:
+def random_input(port: Port, reach: Grid | None, span: Span = WHOLE) -> Tensor:
     """`reach` is the grid onto which the program quantizes a float input."""
-    source: dict[str, Any] = {"normal": [0, 1]}
+    source: dict[str, Any] = {"normal": [0, span.share]}
     if port.dtype.kind == "b":
         source = {"bernoulli": 0.5}
     elif port.dtype.name in QUANTIZED:
-        grid = port.grid or Grid.of_dtype(port.dtype)
-        source = {"randint": [grid.minimum, grid.maximum + 1]}
+        low, high = span.of(port.grid or Grid.of_dtype(port.dtype))
+        source = {"randint": [round(low), round(high) + 1]}
     elif port.dtype.kind in "iu":
         # Wider integers are mostly indices.
         source = {"randint": [0, 2]}
     elif reach:
-        source = {"uniform": [reach.lowest, reach.highest]}
+        source = {"uniform": [(end - reach.zero_point) * reach.scale for end in span.of(reach)]}
     layout = {"layout": "channels_last"} if end_of(port).layout == "channels_last" else {}
     return Tensor.parse({"shape": list(port.shape), "dtype": port.dtype.name} | source | layout)
 

@@ -7,7 +7,7 @@ carried on to the next layer, which is judged against all of them.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from oprig_workers.cases.arrays import Array
+from oprig_workers.judging.bias import Bias
 from oprig_workers.judging.grid import Grid
 from oprig_workers.judging.twins import FROM_THE_CPU, Allowed, Trace, nearest_layout
 from oprig_workers.pytorch.graphs import DEQUANTIZE, Node, call
@@ -41,19 +42,20 @@ class Ways:
 class Sighting:
     """What became of one stretch of the graph on the device."""
 
+    key: str
+    """The name of its quantize node."""
     stretch: Stretch
     snr_db: float | None
     steps: int | None = None
     """How far its twin is from the reference. None where it has no twin."""
     misses: int = 0
-    bias: float = 0.0
-    size: int = 0
+    bias: Bias = field(default_factory=Bias)
     unseen: tuple[Stretch, ...] = ()
     """The stretches without a twin that were judged with it."""
 
     @property
     def wrong(self) -> bool:
-        return bool(self.misses or self.bias)
+        return bool(self.misses or self.bias.steady())
 
 
 @dataclass
@@ -147,11 +149,11 @@ class Follower:
     ) -> Sighting:
         codes = allowed.own if twin is None else twin
         snr_db = _snr_db(self.floats.get(node.uses[0]), codes, stretch.grid)
-        sighting = Sighting(stretch, snr_db)
+        sighting = Sighting(node.name, stretch, snr_db)
         if twin is not None:
             steps = int(np.abs(twin - allowed.own.astype(np.int32)).max())
             misses, bias = allowed.misses(twin), allowed.bias(twin)
-            sighting = Sighting(stretch, snr_db, steps, misses, bias, twin.size, unseen)
+            sighting = replace(sighting, steps=steps, misses=misses, bias=bias, unseen=unseen)
         self.sightings.append(sighting)
         return sighting
 

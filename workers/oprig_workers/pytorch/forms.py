@@ -1,6 +1,6 @@
 """What a pass or the quantizer made of the user's model, called for all that it gives."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +15,7 @@ from oprig_workers.judging.grid import Grid
 from oprig_workers.judging.op_kinds import keeps_values
 from oprig_workers.pytorch.graphs import (
     DEQUANTIZE,
+    QUANTIZE,
     Evaluate,
     Graph,
     Node,
@@ -40,11 +41,19 @@ class Form:
     @cached_property
     def grids(self) -> list[Grid | None]:
         """The values that each result can take: those that it returns, and then those it writes."""
+        return [_grid_of(self.graph, names) for names in self._results]
+
+    @cached_property
+    def last_layers(self) -> list[frozenset[str]]:
+        """For each result, the quantize nodes whose values reach it with no more arithmetic."""
+        reaching = (_reaching(self.graph, names, (QUANTIZE, DEQUANTIZE)) for names in self._results)
+        return [frozenset(n.name for n in nodes if n.op == QUANTIZE) for nodes in reaching]
+
+    @property
+    def _results(self) -> list[list[str]]:
         writers = _writers(self.graph)
         written = (writers.get(name or "", []) for name in self.written)
-        return [
-            _grid_of(self.graph, names) for names in (*([n] for n in self.graph.outputs), *written)
-        ]
+        return [*([name] for name in self.graph.outputs), *written]
 
     @cached_property
     def coarsest_step(self) -> float:
@@ -120,13 +129,17 @@ def _is_alias(node: Node) -> bool:
 
 def _grid_of(graph: Graph, names: Sequence[str]) -> Grid | None:
     """The coarsest among the dequantized values that reach these nodes unchanged."""
-    grids, seen, left = [], set(names), list(names)
+    nodes = _reaching(graph, names)
+    return max((Grid(*node.args[1:5]) for node in nodes if node.op == DEQUANTIZE), default=None)
+
+
+def _reaching(graph: Graph, names: Sequence[str], through: Sequence[str] = ()) -> Iterator[Node]:
+    """These nodes, and those behind them past ops that only move values or are among `through`."""
+    seen, left = set(names), list(names)
     while left:
         if (node := graph.by_name.get(left.pop())) is None:
             continue
-        if node.op == DEQUANTIZE:
-            grids.append(Grid(*node.args[1:5]))
-        elif keeps_values(node.kind):
+        yield node
+        if node.op in through or keeps_values(node.kind):
             left += (name for name in node.uses if name not in seen)
             seen.update(node.uses)
-    return max(grids, default=None)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,16 +12,17 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from oprig_workers.cases.arrays import Array
 from oprig_workers.cases.case import Case, reference_to
-from oprig_workers.judging.links import AS_GOOD_AS_INFINITE
-from oprig_workers.judging.reference import Followed, Parts, Quantized, Reference
+from oprig_workers.judging.layers import LayerCheck
+from oprig_workers.judging.outputs import AS_GOOD_AS_INFINITE
+from oprig_workers.judging.reference import Answers, Parts, Quantized, Reference, on_demand
 from oprig_workers.judging.twins import Trace
 from oprig_workers.pytorch import rounding
 from oprig_workers.pytorch.decisions import Decided, Settler, gives_index, is_decision
 from oprig_workers.pytorch.following import Follower, Ways
 from oprig_workers.pytorch.forms import Form, Instance
 from oprig_workers.pytorch.graphs import QUANTIZE, Node, call
-from oprig_workers.pytorch.layer_table import tabulate
-from oprig_workers.pytorch.layers import stretches
+from oprig_workers.pytorch.layer_table import layer_checks
+from oprig_workers.pytorch.layers import Stretch, stretches
 from oprig_workers.pytorch.model import Model, evaluate
 from oprig_workers.pytorch.parts import find_parts
 from oprig_workers.pytorch.tables import Tabling
@@ -45,32 +46,31 @@ class Calibrated:
 
 
 class FloatOracle:
-    follows = False
-
     def __init__(self, model: Model, case: Case, first: Sequence[Array], *, ordered: bool) -> None:
         """`first` is what the model gives for the case's own inputs."""
         self._model, self._case, self._first, self._ordered = model, case, first, ordered
         self._state: dict[Any, Array] = {}
-        self._latest = case
 
-    def references(self, inputs: Sequence[Array]) -> list[Reference]:
-        self._latest = case = self._case.with_inputs(inputs, self._state)
+    def answers(
+        self, inputs: Sequence[Array], got: Sequence[Array], trace: Trace | None
+    ) -> Answers:
+        case = self._case.with_inputs(inputs, self._state)
         originals = evaluate(self._model, case) if case.samples else self._first
         returned = len(originals) - len(self._model.writes)
         written = dict(zip((w.at for w in self._model.writes), originals[returned:], strict=True))
         if self._ordered:
             self._state = {at: written[at] for at in self._model.state}
         names = [*[None] * returned, *map(reference_to, written)]
-        return [Reference(array, writes=name) for array, name in zip(originals, names, strict=True)]
-
-    def follow(self, trace: Trace) -> Followed | None:
-        return None
-
-    def cancelling(self) -> list[float]:
-        return rounding.of_model(self._model, self._latest)
-
-    def spread(self) -> list[Array]:
-        return rounding.spread(self._model, self._latest)
+        roundings = on_demand(partial(rounding.of_model, self._model, case), len(names))
+        noises = on_demand(partial(rounding.spread, self._model, case), len(names))
+        return Answers(
+            [
+                Reference(array, writes=name, rounding=moved, noise=noise)
+                for array, name, moved, noise in zip(
+                    originals, names, roundings, noises, strict=True
+                )
+            ]
+        )
 
 
 class QuantizedOracle(FloatOracle):
@@ -86,22 +86,60 @@ class QuantizedOracle(FloatOracle):
         self._floats: dict[str, Array] = {}
         self._decided: dict[str, Decided] = {}
         self._rounded = {node.uses[0] for node in self._graph.nodes if node.op == QUANTIZE}
-        # With one layer, there is no rounding inside that could spread or hide a bias.
-        self.follows = ordered or sum(bool(s.computing) for s in self._stretches.values()) > 1
 
-    def references(self, inputs: Sequence[Array]) -> list[Reference]:
-        plain, grids = super().references(inputs), self._forms.quantized.grids
-        if self._rewritten is None:
-            return [replace(one, grid=grid) for one, grid in zip(plain, grids, strict=True)]
-        rewritten = self._next(self._rewritten).advance(inputs, self._keeping)
-        settler = Settler(self._graph, self._decided)
-        settled = self._plain.fork().advance(inputs, settler) if self._decided else None
+    def answers(
+        self, inputs: Sequence[Array], got: Sequence[Array], trace: Trace | None
+    ) -> Answers:
+        form, plain = self._forms.quantized, super().answers(inputs, got, trace).references
+        rewritten = None
+        if self._rewritten:
+            rewritten = self._next(self._rewritten).advance(inputs, self._keeping)
+        followed, layers, curves = self._follow(inputs, trace) if trace else ([], [], {})
+        references = [
+            replace(one, grid=form.grids[n], last_layers=form.last_layers[n], noise=None)
+            for n, one in enumerate(plain)
+        ]
+        if followed:
+            pairs = zip(references, followed, strict=True)
+            references = [replace(one, followed=ways) for one, ways in pairs]
+        if rewritten is None:
+            # It came quantized. A nudge would cross a step, which is no float's rounding.
+            return Answers([replace(one, rounding=float) for one in references], layers)
+        return Answers(self._with_quantized(references, inputs, rewritten, curves), layers)
+
+    def _follow(
+        self, inputs: Sequence[Array], trace: Trace
+    ) -> tuple[list[list[Array]], list[LayerCheck], dict[str, Stretch]]:
+        """Gives each output's values, the layers, and the curves that the device has tables for."""
+        before = self._following.fork()
+        follower = Follower(self._stretches, trace, self._floats, past_faults=True)
+        results = self._next(self._following).advance(inputs, follower)
+        if any(sighting.wrong for sighting in follower.sightings):
+            # No output may be held against what came of a wrong tensor.
+            results = before.advance(
+                inputs, Follower(self._stretches, trace, {}, past_faults=False)
+            )
+        ways = [list(map(to_numpy, r.values)) if isinstance(r, Ways) else [r] for r in results]
+        curves = {name: follower.curves[name] for name in follower.coarseness}
+        return ways, layer_checks(follower, self._model.plan), curves
+
+    def _with_quantized(
+        self,
+        references: list[Reference],
+        inputs: Sequence[Array],
+        rewritten: list[Array],
+        curves: dict[str, Stretch],
+    ) -> list[Reference]:
+        # Following forgives the device a coarse table, so its error counts as one of quantizing.
+        as_meant = Tabling(curves, Settler(self._graph, self._decided))
+        settled = self._plain.fork().advance(inputs, as_meant) if self._decided or curves else None
         values = self._next(self._plain).advance(inputs)
         writes = [*[None] * len(self._graph.outputs), *self._model.writes]
-        references = []
-        for index, write in enumerate(writes):
+        before = self._case.constants | dict(zip(self._case.fed, inputs, strict=True))
+        found = []
+        for index, (reference, write) in enumerate(zip(references, writes, strict=True)):
             own, exact = values[index], values[index].dtype.kind in "biu"
-            unwritten = write and not grids[index] and own.tobytes() == self._before(write.at)
+            unwritten = write and not reference.grid and own.tobytes() == before[write.at].tobytes()
             # These are no poor fit: the quantizing steps have changed what the model does.
             changed = unwritten or own.dtype != rewritten[index].dtype
             output = Quantized(
@@ -111,43 +149,17 @@ class QuantizedOracle(FloatOracle):
                 coarsest_step=self._forms.quantized.coarsest_step,
                 holds_infinity=self._holds_infinity,
                 parts=self._parts[index] if self._parts else None,
-                settled=settled[index] if settled and exact else None,
+                settled=settled[index] if settled and (exact or curves) else None,
                 is_index=exact
                 and not write
                 and gives_index(self._graph, self._graph.outputs[index]),
             )
             waived = bool(unwritten and write and write.returned and write.at in self._case.fed)
-            references.append(
-                replace(plain[index], quantized=output, grid=grids[index], waived=waived)
-            )
-        return references
-
-    def follow(self, trace: Trace) -> Followed:
-        """For the sample that `references` was last asked about."""
-        inputs, before = self._latest.inputs, self._following.fork()
-        follower = Follower(self._stretches, trace, self._floats, past_faults=True)
-        results = self._next(self._following).advance(inputs, follower)
-        if any(sighting.wrong for sighting in follower.sightings):
-            # No output may be held against what came of a wrong tensor.
-            results = before.fork().advance(
-                inputs, Follower(self._stretches, trace, {}, past_faults=False)
-            )
-        ways = [list(map(to_numpy, r.values)) if isinstance(r, Ways) else [r] for r in results]
-        followed = tabulate(ways, follower, self._model.plan)
-        if not (curves := {name: follower.curves[name] for name in follower.coarseness}):
-            return followed
-        tabling = Tabling(curves, Settler(self._graph, self._decided))
-        return replace(followed, tabled=before.advance(inputs, tabling))
-
-    def cancelling(self) -> list[float]:
-        # In a model that came quantized, a nudge would cross a step, which is no float's rounding.
-        return super().cancelling() if self._rewritten else [0.0] * len(self._first)
+            found.append(replace(reference, quantized=output, waived=waived))
+        return found
 
     def _next(self, instance: Instance) -> Instance:
         return instance if self._ordered else instance.fork()
-
-    def _before(self, at: Any) -> bytes:
-        return (self._case.constants | self._latest.fed)[at].tobytes()
 
     def _keeping(self, node: Node, args: list[Any], kwargs: dict[str, Any]) -> Any:
         result = call(node, args, kwargs)

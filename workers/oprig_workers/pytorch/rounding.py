@@ -86,11 +86,6 @@ def of_program(
     return _cancelled(plain, map(run, nudged), max(map(_last_places, tensors), default=0.0))
 
 
-def could_explain(needed: float, inputs: Sequence[Array]) -> bool:
-    """Whether `of_program` can come to as much as this."""
-    return needed <= _most(max((_last_places(to_torch(a)) for a in inputs), default=0.0))
-
-
 def _evaluate(model: Model, case: Case, given: Change, made: Change | None) -> list[Array]:
     def change(value: Any, how: Change) -> Any:
         return how(value) if _is_wide_float(value) else value

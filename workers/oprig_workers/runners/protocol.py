@@ -8,7 +8,6 @@ from typing import Any, Protocol, runtime_checkable
 from oprig.job.schema import Job
 from oprig.job.targets import Executed, Family
 from oprig_workers.cases.arrays import Array
-from oprig_workers.messages.facts import Facts
 from oprig_workers.programs.program import Memory, Program
 
 
@@ -41,10 +40,6 @@ class Execution:
     measured: dict[str, int] = field(default_factory=dict)
     """By the names of `Performance`."""
     notes: list[str] = field(default_factory=list)
-
-    @property
-    def facts(self) -> Facts:
-        return Facts(notes=self.notes)
 
 
 class Runner(Protocol):

@@ -181,7 +181,7 @@ class Toolchain:
     def _watch(
         self, child: Child, timeout_s: float, over: threading.Event, count: Count
     ) -> Progress:
-        last, watch = Progress(), Stopwatch()
+        last, watch, heard_s = Progress(), Stopwatch(), 0.0
         while not (last.finished or over.is_set()):
             try:
                 update = child.receive(max(0, min(LOOK_S, timeout_s - watch.ran_s)))
@@ -191,28 +191,29 @@ class Toolchain:
                 return Progress(facts=last.cut_short(death))
             watch.look(stopped=not update and child.stopped())
             if update:
-                last = Progress.model_validate_json(update)
+                last, heard_s = Progress.model_validate_json(update), watch.ran_s
                 if last.samples_done is not None:
                     count(last.samples_done)
-            elif reason := self._reason_to_stop(child, last.stage, watch, timeout_s):
+            if not last.finished and watch.ran_s >= timeout_s:
+                return Progress(
+                    facts=last.cut_short(last.timed_out(watch.ran_s - heard_s, timeout_s))
+                )
+            if not update and (reason := self._reason_to_stop(child, last.stage, watch)):
                 return Progress(facts=last.cut_short(reason))
         if watch.paused_s < LONGEST_LOOK_S:
             return last
         # The toolchain times its tools by a clock that ran on.
         paused = Finding("lab", f"the worker was paused for {watch.paused_s:.0f} s")
-        findings = [paused if f.cause == "timeout" else f for f in last.facts.findings]
+        findings = [
+            paused if {f.cause, f.kind} & {"timeout", "out_of_time"} else f
+            for f in last.facts.findings
+        ]
         facts = last.facts.model_copy(update={"findings": findings})
         return last.model_copy(update={"facts": facts})
 
-    def _reason_to_stop(
-        self, child: Child, stage: Stage, watch: Stopwatch, timeout_s: float
-    ) -> Finding | None:
+    def _reason_to_stop(self, child: Child, stage: Stage, watch: Stopwatch) -> Finding | None:
         if watch.stopped_s >= LONGEST_STOP_S:
             return Finding("lab", f"the toolchain was paused in the stage {stage}, and stayed so")
-        if watch.ran_s >= timeout_s:
-            return Finding(
-                "timeout", f"still in the stage {stage} after {timeout_s:g} s (timeout_s)"
-            )
         if child.resident_bytes() > self._memory_limit_mib * MIB:
             limit = f"this worker's {self._memory_limit_mib:,} MiB (--memory-limit-mib)"
             if self._loaded_bytes > self._memory_limit_mib * MIB:

@@ -177,7 +177,9 @@ class Worker:
             job=assignment.job, limits=assignment.limits, offers=offers, submitted_at=submitted_at
         )
         count = partial(self._heartbeat.count, job)
-        return toolchain.conclude(job, toolchain.run(order, job.timeout_s, over, count))
+        return toolchain.conclude(
+            job, toolchain.run(order, assignment.limits.time_for(job), over, count)
+        )
 
     def _try_elsewhere(
         self, job: Job, assignment: Assignment, result: Result, over: threading.Event

@@ -19,6 +19,7 @@ from oprig_workers.tflite.compiling import compile_model
 from oprig_workers.tflite.model import Model, Op, Tensor, load
 from oprig_workers.tflite.program import Tflite
 from oprig_workers.tflite.reference import Original
+from oprig_workers.tflite.rounding import rounds_otherwise
 from oprig_workers.tflite.writing import one_op, with_outputs
 from oprig_workers.vela.reports import rows
 
@@ -45,11 +46,12 @@ class Locator:
             right = self._on_own_inputs(op, got, want)
             errors = [_error(got[tensor], array) for tensor, array in right.items()]
             in_steps = errors and all(tensor.dtype.kind in "biu" for tensor in right)
+            allowed = 1 if rounds_otherwise(op) else 0
             layer = Layer(
                 name=op.outputs[0].name if op.outputs else f"#{index}",
                 op=op.name,
                 step=str(index),
-                passed=not any(errors) if errors else None,
+                passed=max(errors) <= allowed if errors else None,
                 max_error_steps=int(max(errors)) if in_steps else None,
                 cycles=cycles.get(op),
             )

@@ -3,28 +3,39 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 
+import numpy as np
+
+from oprig.job.recipe import Vela
 from oprig_simulators import Fault
 from oprig_workers.cases.arrays import Array
-from oprig_workers.judging.reference import Reference
+from oprig_workers.judging.reference import Answers, Reference
 from oprig_workers.judging.twins import Trace
 from oprig_workers.messages.stop import Stop
 from oprig_workers.programs.ends import feed
 from oprig_workers.tflite import kernels
 from oprig_workers.tflite.model import Model
 from oprig_workers.tflite.reference import Original
+from oprig_workers.tflite.rounding import ROUNDS_OTHERWISE, Follower, rounds_otherwise
 
 
 class TfliteOracle:
-    follows = False
-
     def __init__(
-        self, model: Model, blanks: Sequence[Reference], first: Sequence[Array], *, ordered: bool
+        self,
+        model: Model,
+        blanks: Sequence[Reference],
+        first: Sequence[Array],
+        settings: Vela,
+        *,
+        ordered: bool,
     ) -> None:
         """`blanks` say how each output is judged, and `first` is a sample."""
         self._blanks, self._ports = blanks, [tensor.port for tensor in model.main.inputs]
+        self._model, self._settings, self._ordered = model, settings, ordered
         self._afresh = not ordered and not all(op.stands_alone for op in model.ops)
         self._original = Original(model, fed := feed(self._ports, first, "tflite"))
+        self._first = fed
         with _as_the_models_fault():
             self._run = self._original.start()
             if self._original.is_by_op:
@@ -38,24 +49,43 @@ class TfliteOracle:
         ops = ", ".join(sorted(self._original.on_litert))
         return [f"TFLite Micro cannot run this {ops}, so LiteRT gave its reference."] * bool(ops)
 
-    def references(self, inputs: Sequence[Array]) -> list[Reference]:
+    def answers(
+        self, inputs: Sequence[Array], got: Sequence[Array], trace: Trace | None
+    ) -> Answers:
+        fed = feed(self._ports, inputs, "tflite")
         with _as_the_models_fault():
-            outputs = self._run(feed(self._ports, inputs, "tflite"))
+            outputs = list(map(_as_judged, self._run(fed), self._blanks))
             if self._afresh:
                 self._run = self._original.start()
-        return [
-            replace(blank, original=_as_judged(array, blank))
-            for array, blank in zip(outputs, self._blanks, strict=True)
-        ]
+        pairs = zip(self._blanks, outputs, strict=True)
+        plain = Answers([replace(blank, original=array) for blank, array in pairs])
+        # State has to be followed from the first sample on.
+        if not self._ordered and all(map(np.array_equal, got, outputs)):
+            return plain
+        return self._followed(plain, fed) if self._follower else plain
 
-    def follow(self, trace: Trace) -> None:
-        """Both sides round alike, so there is nothing to follow."""
+    def _followed(self, plain: Answers, fed: Sequence[Array]) -> Answers:
+        assert self._follower is not None
+        outputs, layers = self._follower.follow(fed)
+        if self._afresh:
+            self._follower.reset()
+        moved = dict.fromkeys(layer.row.op for layer in layers if layer.row.max_error_steps)
+        if not moved or any(layer.misses for layer in layers):
+            # No output may be held against what came of a wrong tensor.
+            return plain
+        pairs = zip(plain.references, outputs, strict=True)
+        references = [replace(one, followed=[_as_judged(array, one)]) for one, array in pairs]
+        return Answers(references, layers, list(map(ROUNDS_OTHERWISE.format, moved)))
 
-    def cancelling(self) -> list[float]:
-        return [0.0] * len(self._blanks)
-
-    def spread(self) -> list[Array]:
-        return []
+    @cached_property
+    def _follower(self) -> Follower | None:
+        if not any(map(rounds_otherwise, self._model.main.ops)):
+            return None
+        try:
+            return Follower(self._model, self._settings, self._first)
+        except Stop:
+            # Vela refuses the model with more outputs, so it is held to TFLite's own rounding.
+            return None
 
 
 @contextmanager

@@ -76,3 +76,18 @@ def with_outputs(model: Model, count: int, outputs: Sequence[Tensor]) -> bytes:
     main, *others = model.entry.subgraphs
     cut = changed(main, operators=main.operators[:count], outputs=[t.index for t in outputs])
     return pack(changed(model.entry, subgraphs=[cut, *others], signatureDefs=None, metadata=None))
+
+
+def cut_after(model: Model, ops: Sequence[int]) -> bytes:
+    """Each of these ops gives one more output, and its readers take one more input in its place."""
+    main, *others = model.entry.subgraphs
+    tensors, operators = list(main.tensors), list(main.operators)
+    inputs, outputs = list(main.inputs), list(main.outputs)
+    for index in ops:
+        (result,) = operators[index].outputs
+        operators[index] = changed(operators[index], outputs=[len(tensors)])
+        inputs.append(result)
+        outputs.append(len(tensors))
+        tensors.append(tensors[result])
+    cut = changed(main, tensors=tensors, operators=operators, inputs=inputs, outputs=outputs)
+    return pack(changed(model.entry, subgraphs=[cut, *others], signatureDefs=None, metadata=None))

@@ -70,7 +70,8 @@ def serve_jobs(pipe: Connection, worker_folder: Path, files: Files) -> None:
             transcript.send_to(folder.log)
             offered = replace(runners, offers=order.offers)
             job = Job.parse(order.job)
-            job = job.model_copy(update={"xfail": job.xfail_on(loaded.versions)})
+            own = {"xfail": job.xfail_on(loaded.versions), "timeout_s": order.limits.time_for(job)}
+            job = job.model_copy(update=own)
             bench = Bench(order.limits, folder, offered, cache, time.monotonic() + job.timeout_s)
             # Vela cannot take a path with a space in it, so it is given relative ones.
             with chdir(folder.root):

@@ -1,0 +1,37 @@
+"""Rounding goes both ways, so an error that is steadily to one side is a fault."""
+
+from typing import NamedTuple
+
+from oprig_workers.cases.arrays import Array
+from oprig_workers.judging.grid import Grid
+
+# In steps. Rounding moves no value by over half a step, so a mean beyond this is no rounding.
+MOST_BIAS = 0.75
+FEWEST_VALUES = 4
+
+
+class Bias(NamedTuple):
+    """The errors of one tensor, in steps, over any number of samples."""
+
+    total: float = 0.0
+    counted: int = 0
+    size: int = 0
+    """With the values that are not counted."""
+
+    @classmethod
+    def of(cls, errors: Array, codes: Array, grid: Grid) -> "Bias":
+        """A clamp hides a bias at the ends of the range, and a ReLU hides it at zero."""
+        free = errors[(codes > grid.minimum) & (codes < grid.maximum) & (codes != grid.zero_point)]
+        return cls(float(free.sum()), free.size, errors.size)
+
+    def join(self, other: "Bias") -> "Bias":
+        return Bias(self.total + other.total, self.counted + other.counted, self.size + other.size)
+
+    def steady(self, fewest: int = FEWEST_VALUES) -> float:
+        """The mean error, or 0 where rounding or chance accounts for it.
+
+        A tensor with under `FEWEST_VALUES` is judged on all that it has, down to `fewest`.
+        """
+        enough = self.counted >= max(fewest, min(self.size, FEWEST_VALUES))
+        mean = self.total / self.counted if enough else 0.0
+        return mean if abs(mean) > MOST_BIAS else 0.0

@@ -1,0 +1,218 @@
+"""A job's samples, judged in batches. Their findings add up, and only the worst is kept whole."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from heapq import nlargest
+from operator import itemgetter
+from typing import NamedTuple
+
+import numpy as np
+
+from oprig.job.schema import Job
+from oprig.protocol.findings import Check, Finding
+from oprig.protocol.result import Compared, Output, SampleSummary
+from oprig.rules.bounds import Bounds
+from oprig_workers.cases.arrays import Array
+from oprig_workers.judging.bias import Bias
+from oprig_workers.judging.compare import compare
+from oprig_workers.judging.layers import LayerCheck, tabulate
+from oprig_workers.judging.outputs import (
+    SampleResult,
+    describe_bias,
+    judge_sample,
+    most_atol,
+    widen,
+)
+from oprig_workers.judging.quality import Quality
+from oprig_workers.judging.reference import Sample
+from oprig_workers.messages.facts import Facts
+
+MOST_LISTED = 10
+
+
+class _Badness(NamedTuple):
+    is_wrong: bool
+    error: float
+    """Against the reference if it is wrong, or else against the float model."""
+    misclassified: int
+    """This ranks the samples where there is no reference to measure an error against."""
+
+
+class _Example(NamedTuple):
+    badness: _Badness
+    sample: int
+    finding: Finding
+
+
+class Judge:
+    def __init__(self, job: Job, quality: Quality) -> None:
+        self._job, self._quality = job, quality
+        self.worst: SampleResult | None = None
+        self._ranked: list[tuple[_Badness, int]] = []
+        """The worst samples so far, each with its index. Of equals, the earlier comes first."""
+        self._count = self._failed = 0
+        self._counts = Counter[str | None]()
+        self._examples: dict[str | None, _Example] = {}
+        """For each kind of finding, the worst sample that has it."""
+        self._layers: dict[str, LayerCheck] = {}
+        self._biases = defaultdict[int | str, Bias](Bias)
+        """By an output's index, or a layer's key."""
+        self._least_atols: dict[int, float | None] = {}
+        self._weak: dict[int, Array] | None = None
+        """The first reference of each output for which that would have passed on every sample."""
+        self._notes: dict[str, None] = {}
+        self._compared: Compared = "nothing"
+
+    @property
+    def worst_index(self) -> int:
+        return self._ranked[0][1]
+
+    def add(self, batch: Sequence[Sample]) -> None:
+        """The samples come in order."""
+        for sample, misclassified in zip(batch, self._quality.add(batch), strict=True):
+            result = judge_sample(sample, self._job.tolerance)
+            self._rank(result, _Badness(bool(result.findings), _error(result), misclassified))
+            self._add_figures(result)
+
+    def _rank(self, result: SampleResult, badness: _Badness) -> None:
+        index = self._count
+        self._count, self._failed = index + 1, self._failed + badness.is_wrong
+        self._ranked = nlargest(MOST_LISTED, [*self._ranked, (badness, index)], key=itemgetter(0))
+        if self.worst_index == index:
+            self.worst = result
+        for finding in result.findings:
+            self._counts[finding.kind] += 1
+            if finding.kind not in self._examples or badness > self._examples[finding.kind].badness:
+                self._examples[finding.kind] = _Example(badness, index, finding)
+
+    def _add_figures(self, result: SampleResult) -> None:
+        self._notes |= dict.fromkeys(result.sample.answers.notes)
+        if self._compared != "followed":
+            self._compared = _compared(result.sample)
+        for layer in result.layers:
+            self._layers.setdefault(layer.key, layer)
+            self._biases[layer.key] = self._biases[layer.key].join(layer.bias)
+        weak = {}
+        for index, (output, want, _, bias, _) in enumerate(result.checks):
+            self._biases[index] = self._biases[index].join(bias)
+            self._least_atols[index] = most_atol(
+                [output.least_atol, self._least_atols.get(index, 0)]
+            )
+            first = want if self._weak is None else self._weak.get(index)
+            if output.weak and first is not None and want is not None:
+                bounds = Bounds.of(output, self._job.tolerance)
+                if first is want or compare(index, first, want, bounds).passed:
+                    weak[index] = first
+        self._weak = weak
+
+    def facts(self, *, finished: bool) -> Facts:
+        """Until it is finished, only what no further sample can take back."""
+        assert self.worst is not None
+        answers, quality = self.worst.sample.answers, self._quality
+        outputs = [
+            output.model_copy(
+                update={"least_atol": self._least_atols[n], "weak": n in (self._weak or ())}
+            )
+            for n, output in enumerate(self.worst.outputs)
+        ]
+        findings = list(map(self._among_all, self._examples.values()))
+        biased = self._biased_layers() if finished else []
+        facts = Facts(outputs=outputs, compared=self._compared, notes=list(self._notes))
+        if finished:
+            if not findings:
+                findings += self._biases_over_all(outputs, biased)
+            findings += quality.findings(outputs, answers.references)
+            done: dict[Check, bool] = {
+                "numbers": self._compared != "nothing",
+                "accuracy": quality.is_gated,
+            }
+            facts += Facts(
+                completed={check for check in done if done[check]},
+                success=self._success(outputs),
+                notes=quality.notes(outputs),
+            )
+        if findings or self._job.layers:
+            facts += Facts(layers=tabulate(answers.layers, [layer.key for layer in biased]))
+        return facts + Facts(findings=findings, samples=self._summary())
+
+    def _among_all(self, example: _Example) -> Finding:
+        finding, wrong = example.finding, self._counts[example.finding.kind]
+        if not self._job.samples:
+            return finding
+        where = f"{wrong:,} of {self._count:,} samples are wrong; in sample {example.sample}"
+        return replace(finding, message=f"{where}, {finding.message}")
+
+    def _biased_layers(self) -> list[LayerCheck]:
+        return [layer for layer in self._layers.values() if layer.steady(self._biases[layer.key])]
+
+    def _biases_over_all(
+        self, outputs: list[Output], layers: list[LayerCheck]
+    ) -> Iterator[Finding]:
+        """Those of tensors that are too small to show one in any sample."""
+        if layers:
+            yield Finding.of("layer", layers[0].describe(self._biases[layers[0].key]))
+            return
+        for output in outputs:
+            # One value alone may be a step off by chance.
+            if steady := self._biases[output.index].steady(fewest=2):
+                widen(output, self._job.tolerance)
+                yield Finding.of("bias", describe_bias(output, steady))
+
+    def _summary(self) -> SampleSummary | None:
+        if not self._job.samples:
+            return None
+        return SampleSummary(
+            count=self._count,
+            failed=self._failed,
+            worst=self.worst_index,
+            worst_samples=[index for _, index in self._ranked],
+            agreement=self._quality.agreement.value,
+            accuracy=self._quality.accuracy,
+        )
+
+    def _success(self, outputs: list[Output]) -> str:
+        """What can be said if there is no finding."""
+        unchecked = [str(output.writes) for output in outputs if output.passed is None]
+        said = "every output is within tolerance"
+        if self._compared == "nothing" and self._job.samples:
+            said = f"ran {self._count:,} samples to the end; a program has no reference"
+            said += " for its outputs"
+        elif self._compared == "nothing":
+            said = "ran to the end; without `expect.outputs`, no number was checked"
+        elif unchecked:
+            written = ", ".join(unchecked)
+            said = f"its results are within tolerance; what it writes to {written} was not checked"
+        elif self._count > 1:
+            said += f", in each of {self._count:,} samples"
+        if (shares := self._quality.accuracy) and shares.device is not None:
+            said += f"; the accuracy on the device is {shares.device:.2%}"
+        return said
+
+
+def _compared(sample: Sample) -> Compared:
+    references = sample.answers.references
+    if any(reference.expected is not None for reference in references):
+        return "expected"
+    if not any(reference.original is not None for reference in references):
+        return "nothing"
+    # Following a lone layer that rounds as its reference does has changed nothing.
+    layers = sample.answers.layers
+    moved = len(layers) > 1 or any(layer.row.max_error_steps for layer in layers)
+    return "followed" if moved else "reference"
+
+
+def _error(result: SampleResult) -> float:
+    if result.findings:
+        errors = (output.max_abs_error for output in result.outputs if output.passed is False)
+        return max((np.inf if error is None else error for error in errors), default=0.0)
+    originals = (reference.original for reference in result.sample.answers.references)
+    return max(map(_distance, result.sample.got, originals), default=0.0)
+
+
+def _distance(got: Array, original: Array | None) -> float:
+    if original is None or original.shape != got.shape:
+        return 0.0
+    with np.errstate(invalid="ignore"):
+        apart = np.abs(got.astype(np.complex128) - original.astype(np.complex128))
+    return float(np.linalg.norm(np.nan_to_num(apart, posinf=0).ravel()))

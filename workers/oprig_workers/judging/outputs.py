@@ -1,0 +1,226 @@
+"""One sample's numbers: the lowering against its reference, and the device against the lowering."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from oprig.job.criteria import Tolerance
+from oprig.protocol.findings import Finding
+from oprig.protocol.result import Output
+from oprig.rules.bounds import Bounds
+from oprig_workers.cases.arrays import Array
+from oprig_workers.judging.bias import Bias
+from oprig_workers.judging.compare import compare, describe, difference
+from oprig_workers.judging.defaults import LAST_PLACES, applying, default_bounds, float_bounds
+from oprig_workers.judging.layers import LayerCheck
+from oprig_workers.judging.reference import Quantized, Reference, Sample
+
+# What is left of float32's limits, which count as infinities, after a model has scaled them.
+AS_GOOD_AS_INFINITE = 1e30
+# A tolerance of this many steps allows more than rounding. An output that has one is held to it
+# alone, and neither to the rule on bias nor to the bound of its own layer.
+WIDE_STEPS = 2
+
+
+class OutputCheck(NamedTuple):
+    output: Output
+    want: Array | None
+    """What its figures are against."""
+    findings: dict[str, str]
+    """The messages, by kind."""
+    bias: Bias = Bias()
+    is_wide: bool = False
+
+
+@dataclass(frozen=True)
+class SampleResult:
+    sample: Sample
+    checks: list[OutputCheck]
+    findings: list[Finding]
+    layers: Sequence[LayerCheck] = ()
+    """Those that are held to their bounds."""
+
+    @property
+    def outputs(self) -> list[Output]:
+        return [check.output for check in self.checks]
+
+
+def judge_sample(sample: Sample, tolerance: Tolerance) -> SampleResult:
+    got, references, layers = sample.got, sample.answers.references, sample.answers.layers
+    if len(got) != len(references):
+        checks = [OutputCheck(describe(n, array, None), None, {}) for n, array in enumerate(got)]
+        counts = Finding.of("mismatch", f"got {len(got)} outputs, want {len(references)}")
+        return SampleResult(sample, checks, [counts])
+    checks = [_check_output(sample, index, tolerance) for index in range(len(got))]
+    # Of each kind, the first output's.
+    said = {kind: text for check in checks[::-1] for kind, text in check.findings.items()}
+    last, held = set[str](), set[str]()
+    for check, reference in zip(checks, references, strict=True):
+        last |= reference.last_layers
+        held |= set() if check.is_wide or reference.is_overruled else reference.last_layers
+    counted = [layer for layer in layers if layer.key in held or layer.key not in last]
+    wrong = [layer for layer in (layers if "output" in said else counted) if layer.is_wrong]
+    if wrong:
+        kind = "last_layer" if all(layer.key in last for layer in wrong) else "layer"
+        said.pop("bias", None)
+        said[kind] = "; ".join(filter(None, [said.pop("output", None), wrong[0].describe()]))
+        for check, reference in zip(checks, references, strict=True):
+            if any(layer.key in reference.last_layers for layer in wrong):
+                widen(check.output, tolerance)
+    if sample.tosa_fault:
+        fault = f"the TOSA graph breaks the specification: {sample.tosa_fault}"
+        said |= {"layer": f"{said.pop('output')}; {fault}"} if "output" in said else {"run": fault}
+    return SampleResult(sample, checks, [Finding.of(*pair) for pair in said.items()], counted)
+
+
+def _check_output(sample: Sample, index: int, tolerance: Tolerance) -> OutputCheck:
+    got, reference = sample.got[index], sample.answers.references[index]
+    check = _against_reference(index, got, reference, tolerance)
+    if sample.lowered and (back_end := _against_lowering(sample, index, sample.lowered[index])):
+        # What the TOSA graph gives tells whether the lowering is wrong too.
+        lowering = _against_reference(index, sample.lowered[index], reference, tolerance)
+        shown = check if lowering.findings and not check.output.passed else back_end
+        shown.output.least_atol = None
+        findings = lowering.findings | back_end.findings
+        check = lowering._replace(output=shown.output, want=shown.want, findings=findings)
+    if reference.quantized and reference.original is not None:
+        check = _with_rewriting(check, reference, tolerance)
+    check.output.writes = reference.writes
+    return check
+
+
+def _against_reference(
+    index: int, got: Array, reference: Reference, tolerance: Tolerance
+) -> OutputCheck:
+    if (want := reference.want(got)) is None:
+        return OutputCheck(describe(index, got, reference.scale), None, {})
+    # On a grid, the rounding of floats is long lost in that of the steps.
+    rounding = float if reference.scale or reference.exact else reference.rounding
+    output, bounds = _compare(
+        index, got, want, default_bounds(want, reference), tolerance, rounding
+    )
+    output.writes = reference.writes
+    findings = {} if output.passed else {"output": difference(output, want)}
+    if not (steps := _in_steps(got, want, reference)):
+        return OutputCheck(output, want, findings)
+    bias, codes, room = *steps, _room(want, bounds)
+    output.weak |= _is_saturated(codes, reference, room)
+    is_wide = room >= WIDE_STEPS
+    if not (is_wide or findings) and (steady := bias.steady()):
+        findings["bias"] = describe_bias(output, steady)
+        widen(output, tolerance)
+    return OutputCheck(output, want, findings, Bias() if is_wide else bias, is_wide)
+
+
+def _against_lowering(sample: Sample, index: int, lowered: Array) -> OutputCheck | None:
+    """None where they are equal. No tolerance applies: on integers, a right back end is exact."""
+    got, reference = sample.got[index], sample.answers.references[index]
+    if (got.shape, got.dtype, got.tobytes()) == (lowered.shape, lowered.dtype, lowered.tobytes()):
+        return None
+    bounds = Bounds(0.0, LAST_PLACES, 0.0, reference.scale)
+    if not (reference.scale or sample.same_kernels):
+        bounds = float_bounds(lowered, None)
+    output = compare(index, got, lowered, bounds)
+    if output.passed:
+        return None
+    output.writes, output.qtol = reference.writes, 0.0
+    said = difference(output, lowered)
+    if (steps := _in_steps(got, lowered, reference)) and (steady := steps[0].steady()):
+        said += f"; it is off by a steady {steady:+.2g} steps"
+    return OutputCheck(output, lowered, {"back_end": f"{said}, which is what the TOSA graph gives"})
+
+
+def _with_rewriting(check: OutputCheck, reference: Reference, tolerance: Tolerance) -> OutputCheck:
+    """Where the model is wrong after Arm's first passes, its figures are shown."""
+    original, quantized = reference.original, reference.quantized
+    assert original is not None
+    assert quantized is not None
+    if quantized.values.shape != original.shape:
+        return check
+    defaults, meant = float_bounds(original, reference.scale), _as_meant(quantized, original)
+    output, _ = _compare(
+        check.output.index, meant, original, defaults, tolerance, reference.rounding
+    )
+    least = most_atol([output.least_atol, check.output.least_atol])
+    if output.passed:
+        check.output.least_atol = least
+        return check
+    output.writes, output.rewritten, output.least_atol = reference.writes, True, least
+    what = "writes" if reference.writes else "computes"
+    said = f"Arm's quantizer changes what the model {what}: {difference(output, original)}"
+    return check._replace(output=output, want=original, findings=check.findings | {"rewrite": said})
+
+
+def _compare(
+    index: int,
+    got: Array,
+    want: Array,
+    defaults: Bounds,
+    tolerance: Tolerance,
+    rounding: Callable[[], float],
+) -> tuple[Output, Bounds]:
+    bounds = applying(tolerance, defaults)
+    output = compare(index, got, want, bounds)
+    may_cancel = not output.passed and output.least_atol and tolerance.atol is None
+    if may_cancel and (atol := rounding()) > bounds.atol:
+        bounds = bounds._replace(atol=atol)
+        output = compare(index, got, want, bounds)
+    output.qtol = None if bounds.qtol == tolerance.qtol else bounds.qtol
+    return output, bounds
+
+
+def _in_steps(got: Array, want: Array, reference: Reference) -> tuple[Bias, Array] | None:
+    """The bias of a quantized output, and the integers that it should have."""
+    grid = reference.grid or reference.in_steps
+    if not (grid and got.size) or (got.shape, got.dtype) != (want.shape, want.dtype):
+        return None
+    mine, codes = (
+        np.nan_to_num(array.astype(np.float64), posinf=0, neginf=0) for array in (got, want)
+    )
+    if reference.grid:
+        mine, codes = (values / grid.scale + grid.zero_point for values in (mine, codes))
+    return Bias.of(mine - codes, np.rint(codes), grid), np.rint(codes)
+
+
+def _room(want: Array, bounds: Bounds) -> float:
+    """By how many steps the largest value may be off."""
+    peak = np.nan_to_num(np.abs(want.astype(np.float64)), posinf=0).max()
+    return round(bounds.qtol + float(bounds.atol + bounds.rtol * peak) / (bounds.scale or 1), 6)
+
+
+def _is_saturated(codes: Array, reference: Reference, room: float) -> bool:
+    """Values that are all alike, or all at the ends of their range, say little of the weights."""
+    grid = reference.grid or reference.in_steps
+    assert grid is not None
+    at_an_end = np.minimum(codes - grid.minimum, grid.maximum - codes) <= room
+    return bool(at_an_end.all() or (codes.size > 1 and np.ptp(codes) <= room))
+
+
+def _as_meant(quantized: Quantized, original: Array) -> Array:
+    """The rewritten output, without the changes that Arm's passes make on purpose."""
+    rewritten = quantized.rewritten
+    if (rewritten.dtype.name, original.dtype.name) == ("int32", "int64"):
+        # TOSA has no int64. A value that did not survive the narrowing still shows.
+        return rewritten.astype(np.int64)
+    alike = (rewritten.shape, rewritten.dtype) == (original.shape, original.dtype)
+    if alike and quantized.holds_infinity and original.dtype.kind not in "biuc":
+        finite = np.abs(original.astype(np.float64)) < AS_GOOD_AS_INFINITE
+        return np.where(finite, rewritten, original)
+    return rewritten
+
+
+def widen(output: Output, tolerance: Tolerance) -> None:
+    """Raise `least_atol` to where the tolerance allows more than rounding."""
+    needed = (WIDE_STEPS - Bounds.of(output, tolerance).qtol) * (output.scale or 0)
+    output.least_atol = most_atol([output.least_atol, needed])
+
+
+def describe_bias(output: Output, steady: float) -> str:
+    return f"{output.title} is off by a steady {steady:+.2g} steps"
+
+
+def most_atol(needs: Sequence[float | None]) -> float | None:
+    """The `atol` that meets them all. None stands for a need that none meets."""
+    return None if None in needs else max(filter(None, needs), default=0.0)

@@ -1,0 +1,36 @@
+"""Whether a model was calibrated on the very data that it is checked on."""
+
+from collections.abc import Iterable
+from hashlib import blake2b
+
+from oprig.job.schema import Job
+from oprig_workers.cases.arrays import Array
+from oprig_workers.cases.case import Case
+from oprig_workers.messages.facts import Facts
+
+ON_THE_INPUT = (
+    "The model was calibrated on the one sample that it was checked on, so this result tells "
+    "nothing about its accuracy. Give it `quantize.calibration`, and `samples` to check."
+)
+ON_THE_SAMPLES = (
+    "The model was calibrated on the samples that it was checked on, so it may do worse on others. "
+    "Give it separate data as `quantize.calibration`."
+)
+
+
+def describe_calibration(job: Job, case: Case) -> Facts:
+    settings, samples = job.quantization, case.each_sample
+    if job.program or not settings:
+        return Facts()
+    seen = set(map(_digest, case.calibration))
+    if len(samples) == 1:
+        if seen == {_digest(samples[0])}:
+            return Facts(calibrated_on="input", notes=[ON_THE_INPUT])
+    # A few samples, such as frames of silence, may be in both sets by chance.
+    elif 2 * len(seen.intersection(map(_digest, samples))) >= min(len(seen), len(samples)):
+        return Facts(calibrated_on="samples", notes=[ON_THE_SAMPLES])
+    return Facts(calibrated_on="calibration")
+
+
+def _digest(sample: Iterable[Array]) -> bytes:
+    return blake2b(b"".join(array.tobytes() for array in sample), digest_size=16).digest()
