@@ -11,18 +11,20 @@ from executorch.exir import schema
 
 from oprig.job.programs import Format, choose_method
 from oprig.rules import fit
+from oprig.spelling import quote
 from oprig_simulators import Corrupt, Unsupported, ethosu
 from oprig_workers.internals import private
 from oprig_workers.judging.grid import Grid
 from oprig_workers.messages.stop import Stop
 from oprig_workers.programs.program import Delegate, Device, Holding, Port, Session
 from oprig_workers.pte.slot import port_of
-from oprig_workers.pte.walker import READERS, Method, Walker
+from oprig_workers.pte.walker import LISTS_OF_ROWS, READERS, Method, Walker
 
 QUANTIZE, DEQUANTIZE = "::quantize_per_tensor.out", "::dequantize_per_tensor.out"
 # The methods in which ExecuTorch's QuantizeInputs and QuantizeOutputs leave an end's grid.
 STORED = re.compile(r"(?:(.+)_)?(input|output)(\d{1,6})_(scale|zp|quant_min|quant_max)")
 ALIGNMENT = 16
+EXTERNAL = schema.TensorDataLocation.EXTERNAL
 
 
 @dataclass(frozen=True)
@@ -171,13 +173,47 @@ def load(data: bytes, method: str | None = None) -> Pte:
         _ = program.kernels, program.input_rows, program.delegate_calls, program.output_grids
         _ = program.input_reach
         results = [plan.values[row].val for row in plan.outputs]
+        used = _rows_used(program)
     except (MemoryError, OSError, Stop):
         raise
     except Exception as error:
         raise Corrupt(f"the program cannot be read: {type(error).__name__}: {error}") from error
     if not all(isinstance(result, schema.Tensor) for result in results):
         raise Unsupported("a program with an output that is not a tensor")
+    if lack := _lack(plan, used):
+        raise Corrupt(f"the .pte is damaged: its method {quote(plan.name)} {lack}")
     return program
+
+
+def _rows_used(program: Pte) -> set[int]:
+    """The values that some instruction could write."""
+    rows: set[int] = set()
+    for step in program.instructions:
+        if isinstance(step, schema.KernelCall | schema.DelegateCall):
+            rows.update(step.args)
+        elif isinstance(step, schema.MoveCall):
+            rows.add(step.move_to)
+    values = [value.val for row, value in enumerate(program.plan.values) if row in rows]
+    return rows.union(*(value.items for value in values if isinstance(value, LISTS_OF_ROWS)))
+
+
+def _lack(plan: Any, used: set[int]) -> str | None:
+    """Why a method cannot give its outputs, if it cannot.
+
+    A run need not show this: the memory plan may put an output where another tensor was written.
+    A method needs no instruction to return an input or a constant.
+    """
+    if not plan.chains:
+        return "has no chain of instructions, which ExecuTorch's runtime refuses to load"
+    if not (plan.outputs or used):
+        return "has no instruction and no output"
+    for index, row in enumerate(plan.outputs):
+        spec = plan.values[row].val
+        extra = spec.extra_tensor_info
+        stored = spec.data_buffer_idx or (extra and extra.location == EXTERNAL)
+        if not (row in used or row in plan.inputs or stored or 0 in spec.sizes):
+            return f"has no instruction that writes output {index}"
+    return None
 
 
 def _computes(plan: Any) -> bool:
