@@ -1,5 +1,6 @@
 """Boards: an NPU, Vela's settings for it, and the memory that a program must fit."""
 
+import hashlib
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, StringConstraints
@@ -33,6 +34,14 @@ class Board(Request):
     """Null for no limit."""
     planned_in: Annotated[Ram, one_of("memory", Ram)] | None = None
     """Where ExecuTorch's planned buffers lie. By default, beside Vela's scratch."""
+
+    @property
+    def label(self) -> str:
+        """`name`, or for a row without one, a name that differs wherever the row does."""
+        if "name" in self.model_fields_set:
+            return self.name
+        row = self.model_dump_json(exclude_defaults=True)
+        return f"board-{hashlib.sha256(row.encode()).hexdigest()[:6]}"
 
     @property
     def capacity(self) -> dict[MemoryKind, int]:

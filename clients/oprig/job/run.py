@@ -2,13 +2,14 @@
 
 import itertools
 import math
-from collections import ChainMap
+from collections import ChainMap, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator, Field
 
 from oprig.errors import InvalidRequest, Problem
+from oprig.job.boards import Board
 from oprig.job.documents import write_json
 from oprig.job.dtypes import read_dtype
 from oprig.job.expansion import count_values, repeated_by_steps
@@ -16,13 +17,14 @@ from oprig.job.fields import MOST_NAME, Labels, Name, Request
 from oprig.job.limits import Limits
 from oprig.job.schema import Job
 from oprig.job.tensor import Shape, Tensor
+from oprig.spelling import quote
 
 Entry = dict[str, Any]
 
 # `model` is for suite files, where it becomes a graph or a program.
 SUBJECTS = ("op", "graph", "program", "model")
 MERGED_KEY_BY_KEY = ("tolerance", "expect", "options", "labels", "kwargs")
-FANNED_OUT = ("target", "quantize", "toolchain")
+FANNED_OUT = ("target", "board", "quantize", "toolchain")
 
 
 class Matrix(Request):
@@ -39,7 +41,7 @@ def _as_entry(value: Any) -> Any:
 class Run(Request):
     """Jobs that belong together.
 
-    A list as `target`, `quantize` or `toolchain`, or a `matrix`, fans one out.
+    A list as `target`, `board`, `quantize` or `toolchain`, or a `matrix`, fans one out.
     """
 
     name: Name | None = None
@@ -50,7 +52,7 @@ class Run(Request):
 
     def entries(self) -> list[Entry]:
         """The jobs with the defaults filled in, before fan-out."""
-        return [_with_defaults(entry, self.defaults) for entry in self.jobs]
+        return [with_defaults(entry, self.defaults) for entry in self.jobs]
 
     @property
     def size(self) -> int:
@@ -62,7 +64,7 @@ class Run(Request):
         self.check_size(limits)
         for index, entry in enumerate(self.jobs):
             try:
-                for job in _fan_out(_with_defaults(entry, self.defaults), limits):
+                for job in _fan_out(with_defaults(entry, self.defaults), limits):
                     yield index, job
             except InvalidRequest as error:
                 raise self.locate(index, error) from None
@@ -134,13 +136,18 @@ def _hidden_by(entry: Entry) -> set[str]:
     return {*entry, *implied}.difference(MERGED_KEY_BY_KEY)
 
 
-def _with_defaults(entry: Entry, defaults: Entry) -> Entry:
+def with_defaults(entry: Entry, defaults: Entry) -> Entry:
     hidden = _hidden_by(entry).difference(entry)
     merged = {name: value for name, value in defaults.items() if name not in hidden} | entry
     for name in MERGED_KEY_BY_KEY:
         if isinstance(defaults.get(name), dict) and isinstance(entry.get(name), dict):
             merged[name] = defaults[name] | entry[name]
     return merged
+
+
+def is_placed(entry: Mapping[str, Any]) -> bool:
+    """Whether a job says where it runs. An empty value counts, so that it comes to be refused."""
+    return entry.get("target") is not None or entry.get("board") is not None
 
 
 def _axis(entry: Mapping[str, Any], name: str) -> list[Any]:
@@ -166,23 +173,44 @@ def _fan_out(entry: Entry, limits: Limits) -> Iterator[Job]:
     for name, values in lists.items():
         if not values:
             raise InvalidRequest.at((name,), "an empty list would run nothing")
+    boards = {"board": lists.pop("board")} if "board" in lists else {}
+    if None in boards.get("board", ()):
+        raise InvalidRequest.at(("board",), "expected a board's name or row in the list, not null")
     for cell in _combinations(matrix):
         fields = {k: _fill(k, v, cell) if cell else v for k, v in entry.items() if k != "matrix"}
         for choice in _combinations(lists):
-            job = limits.parse_job(fields | choice)
-            if cell:
-                job = job.model_copy(update={"name": _name_in_matrix(job, cell)})
-            yield job
+            jobs = [limits.parse_job(fields | choice | board) for board in _combinations(boards)]
+            for job, board in zip(jobs, _board_labels(jobs), strict=True):
+                labels = [*map(_label, cell.values()), *filter(None, [board])]
+                yield _renamed(job, labels) if labels else job
 
 
-def _name_in_matrix(job: Job, cell: Entry) -> str:
-    name = "/".join([job.case_name, *map(_label, cell.values())])
+def _board_labels(jobs: list[Job]) -> list[str | None]:
+    """For jobs that differ only in their board: what tells each apart, where its target does not.
+
+    A case is known by its name, target and scheme, so boards with the same NPU join the name.
+    """
+    boards: dict[str, dict[str, Board]] = defaultdict(dict)
+    for job in jobs:
+        board = job.board_row
+        if board and boards[job.named_target.name].setdefault(board.label, board) != board:
+            message = f"two boards are named {quote(board.label)}; give each a name of its own"
+            raise InvalidRequest.at(("board",), message)
+    return [
+        job.board_row.label if job.board_row and len(boards[job.named_target.name]) > 1 else None
+        for job in jobs
+    ]
+
+
+def _renamed(job: Job, labels: list[str]) -> Job:
+    name = "/".join([job.case_name, *labels])
     if len(name) > MOST_NAME:
         message = (
-            f"with the matrix's values it has {len(name):,} characters, of {MOST_NAME:,} at most"
+            f"with the matrix's values or the board's name it has {len(name):,} characters, "
+            f"of {MOST_NAME:,} at most"
         )
         raise InvalidRequest.at(("name",), message)
-    return name
+    return job.model_copy(update={"name": name})
 
 
 def _combinations(axes: dict[str, list[Any]]) -> Iterator[Entry]:

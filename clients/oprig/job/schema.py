@@ -130,7 +130,7 @@ class Job(Request):
     timeout_s: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 600
     """Time in the queue does not count. By default, a data set gets more for each sample."""
 
-    @field_validator("target", "quantize", "toolchain", mode="before")
+    @field_validator("target", "board", "quantize", "toolchain", mode="before")
     @classmethod
     def _refuse_lists(cls, value: Any) -> Any:
         if isinstance(value, list):
@@ -194,6 +194,11 @@ class Job(Request):
                 "quantize.io",
                 self.program and self.has_integer_ends,
                 "a program's ends stay as they are",
+            ),
+            (
+                "quantize",
+                self.quantize and self.program and not self.is_tflite,
+                "a .pte is already compiled, and is run as it is; leave `quantize` out",
             ),
             (
                 "target",
