@@ -245,7 +245,7 @@ def test_bad_input_names_its_cause(module, inputs, cause):
     ],
 )
 def test_inputs_must_be_like_those_of_the_export(args, kwargs, cause):
-    program = torch.export.export(Scale(), (X, 2), {"mask": X})
+    program = torch.export.export(Scale(), (X, 2), {"mask": X.clone()})
     with pytest.raises(CaptureError, match=cause):
         capture(program, args, kwargs=kwargs, target="u55")
 

@@ -54,6 +54,7 @@ def files(tmp_path_factory):
         np.save(folder / f"{name}.npy", array)
     np.savez(folder / "named.npz", labels=np.arange(2), other=Y, x=X.astype(np.float64))
     np.savez_compressed(folder / "listed.npz", X, Y)
+    np.savez(folder / "swapped.npz", Y, X)
     np.savez(folder / "crossed.npz", other=Y, first=X)
     np.savez(folder / "stacks.npz", other=arrays["ys"], x=arrays["wide_xs"])
     np.savez(folder / "want.npz", arrays["wide_want"])
@@ -170,11 +171,11 @@ def test_pytest_runs_a_suite_that_names_a_model(files, service, tmp_path):
     job = {"model": str(files / "model.pte"), "expect": {"outputs": str(files / "want.npz")}}
     jobs = [
         job | {"name": name, "target": "portable", "inputs": str(files / f"{name}.npz")}
-        for name in ("listed", "crossed")
+        for name in ("listed", "swapped")
     ]
     suite = {"a.oprig.json": json.dumps(jobs)}
     done = run_pytest(tmp_path, f"--oprig-server={service.url}", files=suite)
-    assert done.outcomes == {"listed[portable-float]": "pass", "crossed[portable-float]": "failure"}
+    assert done.outcomes == {"listed[portable-float]": "pass", "swapped[portable-float]": "failure"}
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from pathlib import Path
 from tokenize import TokenError
 from typing import IO, Any
 
+from oprig.capture.names import Naming, by_name, check_order, place_of
 from oprig.errors import CaptureError
 from oprig.job.dtypes import DTYPES
 from oprig.job.limits import Limits
@@ -35,26 +36,32 @@ class Flat(list[Any]):
     def __init__(self, tensors: Iterable[Any] = (), names: Iterable[str | None] = ()) -> None:
         super().__init__(tensors)
         self.names = list(names) or [None] * len(self)
-        """What an `.npz` calls each."""
+        """What an `.npz` or a dict calls each."""
 
     @classmethod
     def join(cls, parts: Sequence["Flat"]) -> "Flat":
         return cls((t for part in parts for t in part), (n for part in parts for n in part.names))
 
-    def has_each(self, wanted: Sequence[str]) -> bool:
-        return bool(wanted) and all(self.names.count(name) == 1 for name in wanted)
+    def has_each(self, wanted: Naming) -> bool:
+        return by_name(self.names, [wanted]) is not None
 
-    def arranged(self, wanted: Sequence[str]) -> list[Any]:
+    def arranged(self, *namings: Naming) -> list[Any]:
         """Take the tensors by name if each wanted one is there, or else as they come."""
-        if self.has_each(wanted):
-            return [self[self.names.index(name)] for name in wanted]
-        for name, place in zip(self.names, wanted, strict=False):
-            if name != place and name in wanted:
-                raise CaptureError(
-                    f"the array {quote(name)} stands where {place} should; name the arrays "
-                    f"{', '.join(wanted)}, or give each in turn, as in FILE.npz:{name}"
-                )
+        if (indices := by_name(self.names, namings)) is not None:
+            return [self[index] for index in indices]
+        check_order(self.names, namings)
         return list(self)
+
+    def as_outputs(self, outputs: Sequence[Naming], inputs: Sequence[Naming]) -> list[Any]:
+        """As `arranged`. An array that is left out is a check not made, unless it is an input."""
+        used = by_name(self.names, outputs)
+        for index, name in enumerate(self.names if used else ()):
+            if index not in (used or ()) and place_of(name, inputs) is None:
+                raise CaptureError(
+                    f"the array {quote(name)} is none of the outputs ({', '.join(outputs[0])}), "
+                    "so it would not be checked; give each that you want, as in FILE.npz:NAME"
+                )
+        return self.arranged(*outputs)
 
 
 def is_array_file(value: Any) -> bool:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from oprig.capture.array_files import narrowed
+from oprig.capture.array_files import Flat, narrowed
 from oprig.errors import CaptureError
 from oprig.job.dtypes import read_dtype
 from oprig.job.tensor import SOURCES, Tensor
@@ -61,6 +61,19 @@ def leaves(nested: Any) -> Iterator[Any]:
             yield from leaves(item)
     else:
         yield nested
+
+
+def named_tensors(nested: Any, name: str | None = None) -> Flat:
+    """The tensors of a nested value, in order. Those of a dict are named by their keys."""
+    if isinstance(nested, Flat):
+        return nested
+    if is_array(nested) or is_described(nested):
+        return Flat([nested], [name])
+    if isinstance(nested, Mapping):
+        return Flat.join([named_tensors(item, str(key)) for key, item in nested.items()])
+    return (
+        Flat.join(list(map(named_tensors, nested))) if isinstance(nested, list | tuple) else Flat()
+    )
 
 
 def is_array(value: Any) -> bool:

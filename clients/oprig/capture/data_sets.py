@@ -26,6 +26,8 @@ class DataSets:
             if (value := fields.pop(name, None)) is not None:
                 if given is None and value is not False:
                     raise InvalidRequest.at((name,), "this needs `samples`")
+                if self._notation.get(name) is not None:
+                    raise InvalidRequest.at((name,), "this is given twice: `samples` has it too")
                 self._notation[name] = value
         inputs, quantize = self._notation["inputs"], fields.get("quantize")
         self._samples = self._calibration = None

@@ -3,7 +3,8 @@
 import importlib
 import inspect
 import zipfile
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import IO, Any, NamedTuple
 
@@ -31,6 +32,8 @@ class Arguments(NamedTuple):
         """A tuple or list is the arguments, a dict the keywords, anything else the one argument."""
         kwargs = dict(kwargs or {})
         if isinstance(inputs, Mapping):
+            if twice := [name for name in inputs if name in kwargs]:
+                raise CaptureError(f"{quote(twice[0])} is given twice, in the inputs and in kwargs")
             return cls((), {**inputs, **kwargs})
         if type(inputs) in (tuple, list):
             return cls(tuple(inputs), kwargs)
@@ -39,6 +42,20 @@ class Arguments(NamedTuple):
     @property
     def flat(self) -> Flat | None:
         return self.args[0] if self.args and isinstance(self.args[0], Flat) else None
+
+    def separated(self) -> "Arguments":
+        """Give each place a tensor object of its own, with the same memory and strides.
+
+        Export knows a tensor by its identity. It would read one input in place of another that is
+        the same object, or in place of a weight.
+        """
+
+        def separate(leaf: Any) -> Any:
+            if isinstance(leaf, torch.Tensor):
+                return leaf.detach()
+            return leaf.view() if isinstance(leaf, np.ndarray) else leaf
+
+        return Arguments(*pytree.tree_map(separate, tuple(self)))
 
     def for_module(self, module: Any, target: Any) -> "Arguments":
         """Make tensors of the arrays, for a module that has no program yet to say their dtypes."""
@@ -58,16 +75,19 @@ class Arguments(NamedTuple):
 
 def parameters_of(module: Any, flat: Flat, kwargs: Mapping[str, Any]) -> list[str]:
     """The parameters that the arrays must fill, and the optional ones that they name."""
-    try:
-        parameters = inspect.signature(getattr(module, "forward", module)).parameters
-    except (TypeError, ValueError):
-        return []
     return [
         name
-        for name, p in parameters.items()
+        for name, p in _parameters(module).items()
         if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY) and name not in kwargs
         if p.default is p.empty or name in flat.names
     ]
+
+
+def _parameters(module: Any) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(getattr(module, "forward", module)).parameters
+    except (TypeError, ValueError):
+        return {}
 
 
 def _float_dtype(module: Any, target: Any) -> str:
@@ -197,6 +217,23 @@ def feed(program: ExportedProgram, call: Arguments, what: str) -> dict[str, Any]
     return fed
 
 
+def refuse_merged_inputs(program: ExportedProgram, example: Arguments) -> None:
+    """Refuse a graph that reads only one of the inputs for which `example` has one tensor."""
+    is_read = {node.name: bool(node.users) for node in program.graph.nodes}
+    sharing: dict[int, list[str]] = defaultdict(list)
+    for spec, value in match_inputs(program, example, "the inputs"):
+        if isinstance(value, torch.Tensor):
+            sharing[id(value)].append(spec.name)
+    for names in sharing.values():
+        read = [name for name in names if is_read[name]]
+        if read and (unread := [name for name in names if not is_read[name]]):
+            raise CaptureError(
+                f"one tensor was given for both {unread[0]} and {read[0]}, and the exported graph "
+                f"never reads {unread[0]}: torch.export takes the two for one input. Export the "
+                "model again with a tensor of its own for each argument, as in (x, x.clone())"
+            )
+
+
 def _user_inputs(program: ExportedProgram) -> list[Any]:
     return [s.arg for s in program.graph_signature.input_specs if s.kind is InputKind.USER_INPUT]
 
@@ -210,20 +247,31 @@ def input_shapes(program: ExportedProgram) -> dict[str, tuple[int, ...]]:
     }
 
 
-def input_names(program: ExportedProgram, flat: Flat) -> list[str]:
-    """What the arrays call each input. Export renames `X` to `x`, `input` to `input_1`."""
+def input_names(program: ExportedProgram, flat: Flat, parameters: Sequence[str] = ()) -> list[str]:
+    """What the arrays call each input. Export renames `X` to `x`, `input` to `input_1`.
+
+    A function's `parameters` become `args_0` and so on.
+    """
     own = {name.lower(): name for name in flat.names if name}
+    wrapped = {f"args_{at}": name for at, name in enumerate(parameters)}
     return [
-        name if name in flat.names else own.get(name.removesuffix("_1"), name)
+        name if name in flat.names else wrapped.get(name, own.get(name.removesuffix("_1"), name))
         for name in input_shapes(program)
     ]
 
 
-def match_inputs(program: ExportedProgram, call: Arguments, what: str) -> list[tuple[Any, Any]]:
+def positional_parameters(module: Any) -> list[str]:
+    kinds = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    return [name for name, p in _parameters(module).items() if p.kind in kinds]
+
+
+def match_inputs(
+    program: ExportedProgram, call: Arguments, what: str, parameters: Sequence[str] = ()
+) -> list[tuple[Any, Any]]:
     specs = _user_inputs(program)
     if call.flat is not None:
         tensors = [spec for spec in specs if not isinstance(spec, ConstantArgument)]
-        arrays = call.flat.arranged(input_names(program, call.flat))
+        arrays = call.flat.arranged(input_names(program, call.flat, parameters))
         if len(tensors) == len(arrays):
             return list(zip(tensors, arrays, strict=True))
         takes = f"({', '.join(spec.name for spec in tensors)})"

@@ -1,6 +1,6 @@
 """Samples for a module or an exported program, which are given as its calls are."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -30,7 +30,11 @@ from oprig.spelling import quote
 
 
 def feed_with_samples(
-    program: ExportedProgram, call: Arguments, data: DataSets, blobs: Blobs
+    program: ExportedProgram,
+    call: Arguments,
+    data: DataSets,
+    blobs: Blobs,
+    parameters: Sequence[str],
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Give each input tensor by its placeholder, and the job's fields."""
     if data.first_source is None:
@@ -40,12 +44,17 @@ def feed_with_samples(
     examples = {node.name: node.meta.get("val") for node in program.graph.nodes}
     shapes = input_shapes(program)
     ports = [Port(name, shape, dtype_of(examples[name])) for name, shape in shapes.items()]
-    fields, first = data.describe(Intake(ports, partial(_arrange, program, call, fed)), blobs)
+    intake = Intake(ports, partial(_arrange, program, call, fed, parameters))
+    fields, first = data.describe(intake, blobs)
     return fed or dict(zip(shapes, map(Tensor.parse, first), strict=True)), fields
 
 
 def _arrange(
-    program: ExportedProgram, call: Arguments, fed: Mapping[str, Any], sample: Any
+    program: ExportedProgram,
+    call: Arguments,
+    fed: Mapping[str, Any],
+    parameters: Sequence[str],
+    sample: Any,
 ) -> list[Any]:
     paired = call.args and call.kwargs and type(sample) in (tuple, list) and len(sample) == 2
     if paired and isinstance(sample[1], Mapping) and sample[1].keys() <= call.kwargs.keys():
@@ -56,7 +65,7 @@ def _arrange(
     left_out = {name: value for name, value in call.kwargs.items() if name not in given.kwargs}
     shared = set(map(id, pytree.tree_leaves(left_out)))
     whole, values = Arguments(given.args, call.kwargs | given.kwargs), []
-    for spec, value in match_inputs(program, whole, "the inputs"):
+    for spec, value in match_inputs(program, whole, "the inputs", parameters):
         if isinstance(spec, ConstantArgument):
             if is_array(value) or repr(value) != repr(spec.value):
                 name = spec.name or "an argument"

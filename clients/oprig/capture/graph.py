@@ -5,6 +5,7 @@ program than the user's own is refused here, never approximated.
 """
 
 import operator
+from collections import OrderedDict
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,14 +15,17 @@ from torch.export.graph_signature import InputKind, InputSpec, OutputKind
 from torch.fx import Node
 
 from oprig.capture.array_files import Flat
-from oprig.capture.blobs import Blobs, is_channels_last
+from oprig.capture.blobs import Blobs, is_channels_last, is_described
 from oprig.capture.data_sets import DataSets
 from oprig.capture.exporting import (
     Arguments,
     dtype_of,
     export,
+    input_names,
     module_path,
     name_of,
+    positional_parameters,
+    refuse_merged_inputs,
 )
 from oprig.capture.feeding import feed_with_samples, first_sample
 from oprig.capture.programs import needs_program
@@ -58,29 +62,46 @@ def graph_fields(module: Any, inputs: Any, fields: dict[str, Any], blobs: Blobs)
     if not isinstance(module, ExportedProgram):
         if inputs is None:
             call = first_sample(module, call, data, fields.get("target"))
-        call = call.for_module(module, fields.get("target"))
+        example = call.for_module(module, fields.get("target"))
+        call = example.separated()
         program = export(module, call)
+        if isinstance(module, torch.fx.GraphModule):
+            # It comes from an earlier export, which was most likely given the same call.
+            refuse_merged_inputs(program, example)
         fields.setdefault("name", name_of(module))
     else:
         program = module
-        if inputs is None and not call.kwargs and program.example_inputs:
-            call = Arguments(*program.example_inputs)
+        if program.example_inputs:
+            refuse_merged_inputs(program, Arguments(*program.example_inputs))
+            if inputs is None and not call.kwargs:
+                call = Arguments(*program.example_inputs)
         if call.flat is not None and call.kwargs:
             raise CaptureError("files give every input of an exported program, so give no kwargs")
+        call = call.separated()
     _refuse_dynamic_shapes(program)
-    fed, fields = feed_with_samples(program, call, data, blobs)
+    parameters = positional_parameters(module)
+    fed, fields = feed_with_samples(program, call, data, blobs, parameters)
     graph = _Graph(program, fed, blobs)
-    fields = blobs.with_outputs(_outputs_in_order(program, fields), graph.output_dtypes)
+    fields = blobs.with_outputs(_outputs_in_order(program, fields, parameters), graph.output_dtypes)
     return fields | {"graph": graph.steps, "inputs": graph.inputs, "outputs": graph.outputs}
 
 
-def _outputs_in_order(program: ExportedProgram, fields: dict[str, Any]) -> dict[str, Any]:
-    """The arrays of an `.npz` go by their names, if the module returns a dict."""
+def _outputs_in_order(
+    program: ExportedProgram, fields: dict[str, Any], parameters: list[str]
+) -> dict[str, Any]:
+    """An `.npz` or a dict goes by its names, if the module returns a dict or a named tuple."""
     expect, returned = fields.get("expect"), program.call_spec.out_spec
-    if not (isinstance(expect, Mapping) and isinstance(expect.get("outputs"), Flat)):
+    if not isinstance(expect, Mapping):
         return fields
-    names = returned.context if returned.type is dict else []
-    return fields | {"expect": {**expect, "outputs": expect["outputs"].arranged(names)}}
+    given = expect.get("outputs")
+    if isinstance(given, Mapping) and not is_described(given):
+        given = Flat(given.values(), map(str, given))
+    if not isinstance(given, Flat):
+        return fields
+    is_dict = returned.type in (dict, OrderedDict)
+    keys = returned.context if is_dict else getattr(returned.context, "_fields", ())
+    outputs = given.as_outputs([[*map(str, keys)]], [input_names(program, given, parameters)])
+    return fields | {"expect": {**expect, "outputs": outputs}}
 
 
 def explain_refusal(error: InvalidRequest, steps: list[dict[str, Any]]) -> None:

@@ -5,11 +5,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from oprig.capture.array_files import Flat
 from oprig.capture.batches import Intake, Port
-from oprig.capture.blobs import Blobs, is_array, leaves
+from oprig.capture.blobs import Blobs, is_array, leaves, named_tensors
 from oprig.capture.data_sets import DataSets
+from oprig.capture.names import Naming
 from oprig.errors import CaptureError
 from oprig.job.programs import format_of
+from oprig.job.run import is_placed
 from oprig.job.tensor import Tensor
 from oprig.spelling import quote
 
@@ -63,35 +66,58 @@ def program_fields(
     from oprig.capture.headers import read_header  # It loads numpy.
 
     header = read_header(file, fields.get("method"))
-    if not (fields.get("target") or fields.get("board")):
+    if not is_placed(fields):
         if header.damaged:
             raise CaptureError(f"this .{kind} is damaged or cut short: its tables cannot be read")
         if kind == "tflite" and header.target is None:
             raise CaptureError("Vela has not compiled this .tflite, so name a target or a board")
         fields["target"] = header.target
+    header.check_quantize(quantize)
     if header.quantize is not None:
         fields["quantize"] = header.quantize
     data = DataSets(fields)
-    described = blobs.tensors_in(given, "an input", _or_floats(header.inputs, given))
-    if data.first_source:
+    names = header.input_names
+    ordered = _in_order(given if given[1] else inputs, names)
+    described = blobs.tensors_in(ordered, "an input", _or_floats(header.inputs, ordered))
+    if source := data.first_source:
         tensors = list(map(Tensor.parse, described))
-        dtypes = _or_floats(header.inputs, data.first_source.first)
+        dtypes = _or_floats(header.inputs, _first_in_order(source.first, names))
         forms = [(tuple(tensor.dimensions), tensor.element_type) for tensor in tensors] or [
             (shape, dtype or "") for shape, dtype in zip(header.input_shapes, dtypes, strict=True)
         ]
         if not (forms and all(dtype for _, dtype in forms)):
             raise CaptureError("the program does not say what it takes, so give its inputs too")
-        ports = [Port(f"input {index}", *form) for index, form in enumerate(forms)]
+        own = dict(enumerate(names[0] if names else ()))
+        ports = [Port(own.get(at) or f"input {at}", *form) for at, form in enumerate(forms)]
         arguments = sum(leaf is not None for leaf in leaves(given))
-        intake = Intake(ports, partial(_arrange, len(ports), arguments))
+        intake = Intake(ports, partial(_arrange, len(ports), arguments, names))
         fields, first = data.describe(intake, blobs)
         described = described or first
     else:
         fields = data.fields(blobs)
     program = {"blob": blobs.add(file)} | ({} if kind == "pte" else {"format": kind})
-    expect = fields.get("expect")
-    outputs = _or_floats(header.outputs, expect.get("outputs") if type(expect) is dict else None)
-    return blobs.with_outputs(fields, outputs) | {"program": program, "inputs": described}
+    expect, outputs = fields.get("expect"), None
+    if isinstance(expect, Mapping) and expect.get("outputs") is not None:
+        outputs = named_tensors(expect["outputs"]).as_outputs(header.output_names, names)
+        fields = fields | {"expect": {**expect, "outputs": outputs}}
+    fields = blobs.with_outputs(fields, _or_floats(header.outputs, outputs))
+    return fields | {"program": program, "inputs": described}
+
+
+def _in_order(call: Any, names: Sequence[Naming]) -> list[Any]:
+    """A call's tensors as the program takes them. Only an `.npz` may hold more than that."""
+    tensors = named_tensors(call)
+    arranged = tensors.arranged(*names)
+    in_file = isinstance(call, Flat)
+    return arranged if in_file or len(arranged) == len(tensors) else list(tensors)
+
+
+def _first_in_order(batch: Any, names: Sequence[Naming]) -> Any:
+    """For its dtypes. What is wrong with it is said once the batches are read."""
+    try:
+        return named_tensors(batch).arranged(*names)
+    except CaptureError:
+        return batch
 
 
 def _or_floats(dtypes: Sequence[str | None], given: Any) -> list[str | None]:
@@ -103,10 +129,10 @@ def _or_floats(dtypes: Sequence[str | None], given: Any) -> list[str | None]:
     ]
 
 
-def _arrange(tensors: int, arguments: int, call: Any) -> list[Any]:
+def _arrange(tensors: int, arguments: int, names: Sequence[Naming], call: Any) -> list[Any]:
     """A call may repeat the plain values that are among the inputs."""
-    found = list(leaves(call))
-    arrays = list(filter(is_array, found))
-    if len(arrays) != tensors or len(found) not in (tensors, arguments):
-        raise CaptureError(f"the program takes {tensors} tensors, but got {len(found)} values")
+    arrays = list(filter(is_array, _in_order(call, names)))
+    found = len(arrays) + sum(not is_array(leaf) for leaf in leaves(call))
+    if len(arrays) != tensors or found not in (tensors, arguments):
+        raise CaptureError(f"the program takes {tensors} tensors, but got {found} values")
     return arrays

@@ -14,7 +14,7 @@ from oprig.errors import CaptureError, InvalidRequest, Location
 from oprig.job.documents import write_json
 from oprig.job.dtypes import read_dtype
 from oprig.job.limits import Limits
-from oprig.job.run import Entry, Run
+from oprig.job.run import Entry, Run, is_placed
 from oprig.job.tensor import Tensor
 from oprig.spelling import quote, shorten
 
@@ -67,7 +67,7 @@ class SuiteFiles:
         """Give `value` itself if it names no file."""
         if at in TENSOR_LISTS and _is_file(value):
             with _blaming(at):
-                return [self._describe(array, floats) for array in self._read(value)]
+                return [self._describe(array, floats) for array in self._read(value).arranged()]
         if at == CLASSES and _is_file(value):
             with _blaming(at):
                 return self.blobs.tensor(as_integers(self._read(value)), "it")
@@ -121,7 +121,7 @@ class SuiteFiles:
         expect = job["expect"] if isinstance(job.get("expect"), dict) else {}
         several = isinstance(job.get("quantize"), list)
         given = entry[field], job.get("inputs"), expect.get("outputs"), job.get("samples")
-        placed = bool(job.get("target") or job.get("board"))
+        placed = is_placed(job)
         captured = [
             self._capture(field, *given, quantize, job.get("method"), placed)
             for quantize in (job["quantize"] if several else [job.get("quantize")]) or [None]

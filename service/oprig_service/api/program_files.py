@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from oprig.capture.headers import Header, read_header
 from oprig.errors import InvalidRequest, NotFound
-from oprig.job.run import SUBJECTS, Entry, Run
+from oprig.job.run import SUBJECTS, Entry, Run, is_placed
 from oprig_service.store.blobs import Blobs
 
 
@@ -39,7 +39,7 @@ class ProgramFiles:
         if not (program and isinstance(digest, str) and re.fullmatch("[0-9a-f]{64}", digest)):
             return {}
         self._require("program")
-        placed = fields.get("target") or fields.get("board")
+        placed = is_placed(fields)
         try:
             header = self._header(digest)
         except NotFound as error:
@@ -49,6 +49,7 @@ class ProgramFiles:
         if header.damaged and not placed:
             message = "this is no .pte or .tflite, or it is damaged: its tables cannot be read"
             raise InvalidRequest.at(("program",), message)
+        header.check_quantize(fields.get("quantize"))
         same = program.get("format", "pte") == header.format
         said: Entry = {} if same else {"program": program | {"format": header.format}}
         said |= {} if header.quantize is None else {"quantize": header.quantize}

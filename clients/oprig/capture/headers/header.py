@@ -1,6 +1,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from oprig.errors import InvalidRequest
 from oprig.job.programs import Format
 
 
@@ -15,3 +16,15 @@ class Header(NamedTuple):
     quantize: bool | str | None = None
     """For a `.tflite`, the `quantize` by which its job is listed under the right scheme."""
     damaged: bool = False
+    input_names: Sequence[Sequence[str]] = ()
+    """Each way in which the file names its tensors, the best first. "" stands for no name."""
+    output_names: Sequence[Sequence[str]] = ()
+
+    def check_quantize(self, asked: object) -> None:
+        """A job may say how its `.tflite` is quantized, but cannot have that changed."""
+        if not asked or self.format != "tflite" or self.damaged:
+            return
+        own = "float" if self.quantize is False else self.quantize or "int8"
+        if own == "float" or not (asked is True or str(asked).lower() == own):
+            message = f"this .tflite is {own}, and is not quantized again; leave `quantize` out"
+            raise InvalidRequest.at(("quantize",), message)

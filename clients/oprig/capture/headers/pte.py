@@ -1,6 +1,9 @@
 """The header of a `.pte`. See ExecuTorch's program.fbs."""
 
+import json
 import re
+from collections.abc import Iterator
+from typing import Any
 
 from oprig.capture.headers.header import Header
 from oprig.capture.headers.tables import Table
@@ -8,13 +11,16 @@ from oprig.job.programs import choose_method
 from oprig.job.targets import read_target
 
 PLANS = 1
-NAME, VALUES, INPUTS, OUTPUTS, CHAINS, DELEGATES = 0, 2, 3, 4, 5, 7
+NAME, CONTAINERS, VALUES, INPUTS, OUTPUTS, CHAINS, DELEGATES = 0, 1, 2, 3, 4, 5, 7
+INPUT_TREE, OUTPUT_TREE = 0, 1
 INSTRUCTIONS = 2
 BACKEND, COMPILE_SPECS = 0, 2
 KIND, BODY = 0, 1
 SCALAR_TYPE, SIZES = 0, 2
 
 KIND_TENSOR = 5
+DICTS = ("builtins.dict", "collections.OrderedDict")
+MOST_TREE_BYTES = 2**16
 SCALAR_TYPES = dict(
     enumerate(["uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"])
 ) | {11: "bool", 15: "bfloat16"}
@@ -30,7 +36,42 @@ def read(data: bytes, method: str | None) -> Header:
         return Header("pte", _target(plans[methods[0]]))
     inputs, outputs = _tensors(plan, INPUTS), _tensors(plan, OUTPUTS)
     shapes = [tuple(tensor.integers(SIZES)) for tensor in inputs]
-    return Header("pte", _target(plan), _dtypes(inputs), _dtypes(outputs), shapes)
+    return Header(
+        "pte",
+        _target(plan),
+        inputs=_dtypes(inputs),
+        outputs=_dtypes(outputs),
+        input_shapes=shapes,
+        input_names=_names(plan, INPUTS, INPUT_TREE),
+        output_names=_names(plan, OUTPUTS, OUTPUT_TREE),
+    )
+
+
+def _names(plan: Table, field: int, tree: int) -> list[list[str]]:
+    """A `.pte` names only keyword arguments and the items of dicts, in the pytrees of its call."""
+    if not plan.has(CONTAINERS):
+        return []
+    try:
+        _, root = json.loads(plan.child(CONTAINERS).text(tree, MOST_TREE_BYTES))
+        keys = list(_leaf_keys(root))
+    except (LookupError, TypeError, ValueError, RecursionError):
+        return []
+    rows = plan.integers(field)
+    # The inputs that a method writes to come before the outputs that it returns.
+    rows = rows[len(rows) - len(keys) :] if field == OUTPUTS else rows
+    if len(rows) != len(keys):
+        return []
+    kinds = (plan.item(VALUES, row).byte(KIND) for row in rows)
+    return [[key for key, kind in zip(keys, kinds, strict=True) if kind == KIND_TENSOR]]
+
+
+def _leaf_keys(node: Any, key: str = "") -> Iterator[str]:
+    if node["type"] is None:
+        yield key
+    children = node["children_spec"]
+    keys = json.loads(node["context"]) if node["type"] in DICTS else [""] * len(children)
+    for child, own in zip(children, keys, strict=True):
+        yield from _leaf_keys(child, str(own))
 
 
 def _computes(plan: Table) -> bool:

@@ -32,6 +32,9 @@ class Table:
         places = self._vector(field, 1)[:most]
         return bytes(self._table.Bytes[places.start : places.stop])
 
+    def has(self, field: int) -> bool:
+        return bool(self._table.Offset(4 + 2 * field))
+
     def child(self, field: int) -> "Table":
         return self._at(self._table.Pos + self._table.Offset(4 + 2 * field))
 

@@ -1,16 +1,23 @@
 """The header of a `.tflite`. See TFLite's schema.fbs."""
 
+import re
 import struct
 
 from oprig.capture.headers.header import Header
 from oprig.capture.headers.tables import Table
 from oprig.job.targets import NPUS, read_target
 
-OPERATOR_CODES, SUBGRAPHS, BUFFERS = 1, 2, 4
+OPERATOR_CODES, SUBGRAPHS, BUFFERS, SIGNATURES = 1, 2, 4, 7
 CUSTOM_CODE = 1
 TENSORS, INPUTS, OUTPUTS, OPERATORS = 0, 1, 2, 3
 OPCODE, OPERANDS = 0, 1
-SHAPE, TYPE, BUFFER = 0, 1, 2
+SHAPE, TYPE, BUFFER, NAME = 0, 1, 2, 3
+SIGNATURE_INPUTS, SIGNATURE_OUTPUTS, SIGNATURE_SUBGRAPH = 0, 1, 4
+ALIAS, ALIASED_TENSOR = 0, 1
+
+# What converters put around the name that a model gave: `serving_default_a:0`, `input_1_int8`.
+DECORATION = re.compile(r"^serving_default_|(:0)?(_u?int8|_int16)?$")
+MOST_NAME_BYTES = 256
 
 TYPES = dict(enumerate(["float32", "float16", "int32", "uint8", "int64"])) | {
     6: "bool",
@@ -30,7 +37,34 @@ def read(data: bytes) -> Header:
     dtypes = [[TYPES.get(tensor.byte(TYPE)) for tensor in end] for end in (inputs, outputs)]
     held = {TYPES.get(tensor.byte(TYPE)) for tensor in graph.items(TENSORS)}
     quantize = "16a8w" if "int16" in held else None if held & {"int8", "uint8"} else False
-    return Header("tflite", _target(model), dtypes[0], dtypes[1], shapes, quantize)
+    return Header(
+        "tflite",
+        _target(model),
+        inputs=dtypes[0],
+        outputs=dtypes[1],
+        input_shapes=shapes,
+        quantize=quantize,
+        input_names=_names(model, graph.integers(INPUTS), SIGNATURE_INPUTS),
+        output_names=_names(model, graph.integers(OUTPUTS), SIGNATURE_OUTPUTS),
+    )
+
+
+def _names(model: Table, indices: list[int], side: int) -> list[list[str]]:
+    """These tensors' names in the signature, then their own, bare and as they are written."""
+    graph = model.item(SUBGRAPHS, 0)
+    written = [_text(graph.item(TENSORS, index), NAME) for index in indices]
+    names = [[DECORATION.sub("", name) for name in written], written]
+    for signature in model.items(SIGNATURES):
+        if signature.integer(SIGNATURE_SUBGRAPH) == 0:
+            aliases = {m.integer(ALIASED_TENSOR): _text(m, ALIAS) for m in signature.items(side)}
+            # A tool that renumbers the tensors may have left the signature as it was.
+            if aliases.keys() == set(indices):
+                return [[aliases[index] for index in indices], *names]
+    return names
+
+
+def _text(table: Table, field: int) -> str:
+    return table.text(field, MOST_NAME_BYTES).decode(errors="replace")
 
 
 def _target(model: Table) -> str | None:
