@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,8 @@ HOOK = "oprig-upstream"
 DEFAULT_TARGETS = ["ethos-u55", "ethos-u85"]
 DEFAULT_SUITES = ["*.oprig.*"]
 SUITE_SUFFIXES = (".json", ".jsonl", ".ndjson", ".yaml", ".yml")
+TAKE_ONE = ("server", "run-name", "baseline", "allow-growth", "json", "markdown")
+TAKE_SEVERAL = ("target", "toolchain", "label")
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -55,10 +57,27 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_cmdline_main(config: pytest.Config) -> int | None:
+    _check_flags(config.invocation_params.args)
     if not toolchains.must_start_again(config.option):
         return None
     with closing(lab_of(config)):
         return toolchains.start_again(config)
+
+
+def _check_flags(arguments: Sequence[object]) -> None:
+    """Only the command line is looked at, so that it may still override `addopts`."""
+    flags = {f"--oprig-{name}": name in TAKE_ONE for name in (*TAKE_ONE, *TAKE_SEVERAL)}
+    given: dict[str, str] = {}
+    words = map(str, arguments)
+    for word in words:
+        flag, equals, value = word.partition("=")
+        if flag not in flags:
+            continue
+        value = value if equals else next(words, "")
+        if not value.strip():
+            raise pytest.UsageError(f"{flag}: the value is empty; give one, or leave it out")
+        if flags[flag] and given.setdefault(flag, value) != value:
+            raise pytest.UsageError(f"{flag}: given twice, with different values; it takes one")
 
 
 def _hook_upstream(config: pytest.Config) -> None:

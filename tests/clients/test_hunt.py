@@ -13,7 +13,9 @@ SEED, JOBS = 2, 4
 
 
 def hunt(service, folder, *more, jobs=JOBS):
-    flags = ["--target=u85", f"--seed={SEED}", f"--jobs={jobs}", f"--server={service.url}"]
+    usual = {"--target": "u85", "--seed": SEED, "--jobs": jobs, "--server": service.url}
+    given = {str(flag).partition("=")[0] for flag in more}
+    flags = [f"{flag}={value}" for flag, value in usual.items() if flag not in given]
     return oprig("hunt", *flags, "--out", folder, *more)
 
 

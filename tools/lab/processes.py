@@ -161,7 +161,9 @@ class Lab(ExitStack):
 
     def api(self, *flags: str, **settings: str) -> Process:
         port = free_port()
-        own = [f"--port={port}", f"--data-dir={self.data_dir}", "--workers=0"]
+        own = [f"--port={port}", f"--data-dir={self.data_dir}"]
+        # As a variable, so that a flag can ask for some.
+        settings = {"OPRIG_WORKERS": "0"} | settings
         api = self._python("api", ["oprig", "serve", *own, *flags], settings)
         api.url = f"http://127.0.0.1:{port}"
         return api.wait_until(lambda: httpx.get(f"{api.url}/healthz", trust_env=False).is_success)

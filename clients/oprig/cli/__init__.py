@@ -6,7 +6,7 @@ import sys
 import traceback
 from collections.abc import Sequence
 from importlib.metadata import EntryPoint, entry_points
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from oprig import __version__
 from oprig.cli.command import Command, Exit
@@ -42,10 +42,38 @@ OWN = [
 ]
 
 
+class _StoreOnce(argparse.Action):
+    """argparse would keep the last of two values, and drop the first without a word."""
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        values: Any,
+        option_string: str | None = None,
+    ) -> None:
+        given = vars(namespace).setdefault("_given", {})
+        if given.setdefault(self.dest, values) != values:
+            raise argparse.ArgumentError(self, "given twice, with different values; it takes one")
+        setattr(namespace, self.dest, values)
+
+
 class _Parser(argparse.ArgumentParser):
-    """argparse repeats what it does not understand, and a build's log would keep a secret."""
+    """The parser of every command. It refuses a flag that is empty, or that contradicts itself."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        for name in (None, "store"):
+            self.register("action", name, _StoreOnce)
+
+    def _get_value(self, action: argparse.Action, arg_string: str) -> Any:
+        # Only here is the text still as it was typed: an empty path would come to mean ".".
+        if action.option_strings and not arg_string.strip():
+            raise argparse.ArgumentError(action, "the value is empty; give one, or leave it out")
+        return super()._get_value(action, arg_string)
 
     def error(self, message: str) -> NoReturn:
+        # argparse repeats what it does not understand, and a build's log would keep a secret.
         super().error(" ".join(map(hide_secrets, message.split(" "))))
 
 

@@ -3,6 +3,7 @@
 import argparse
 import json
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,23 +15,25 @@ from oprig.job.fields import means_text
 from oprig.job.limits import Limits
 from oprig.job.run import Entry, Run
 from oprig.spelling import printable, quote
-from oprig.suites.loading import Suite, join_suites, load_suite, read_document
+from oprig.suites.loading import Suite, join_suites, load_suite, read_board_files
 
-DATA_SET = ("samples", "classes", "ordered")
-FLAGS = (
-    "target",
-    "board",
-    "method",
-    "quantize",
-    "input",
-    "calibration",
-    "expect",
-    "set",
-    *DATA_SET,
-)
+# The field that each flag gives.
+FIELDS = {
+    "target": "target",
+    "board": "board",
+    "method": "method",
+    "quantize": "quantize",
+    "input": "inputs",
+    "calibration": "quantize.calibration",
+    "expect": "expect.outputs",
+    "samples": "samples.inputs",
+    "classes": "classes",
+    "ordered": "ordered",
+}
+FLAGS = (*FIELDS, "set")
 # The flags that make no sense for a kind of file, and why.
 MISPLACED = {
-    ".pte": (("calibration",), "a .pte is already compiled"),
+    ".pte": (("calibration", "quantize"), "a .pte is already compiled"),
     ".tflite": (("calibration", "quantize"), "a .tflite is not quantized again"),
     "suite": (FLAGS, "it is for a model's file, and a suite says this itself"),
 }
@@ -40,7 +43,11 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("for .pt2, .pte and .tflite files")
     files: dict[str, Any] = {"action": "extend", "nargs": "+", "type": Path, "metavar": "NPY|NPZ"}
     group.add_argument("--target", action="append", help="give it again for several")
-    group.add_argument("--board", help="such as himax-we2, or a JSON or YAML file with your own")
+    group.add_argument(
+        "--board",
+        action="append",
+        help="such as himax-we2, or a JSON or YAML file with your own; give it again for several",
+    )
     group.add_argument("--method", help="which method of a .pte to run")
     group.add_argument("--quantize", nargs="?", const="int8", help="int8, 16a8w or false")
     group.add_argument("--input", "--inputs", help="each input tensor, in order", **files)
@@ -61,6 +68,10 @@ def load_files(arguments: argparse.Namespace) -> Suite:
         raise SuiteError(f"{stray}: give a tensor after --input, --samples or another flag")
     if not any(map(is_model, paths)):
         _refuse_misplaced(paths[0], "suite", arguments)
+    elif flags := ", ".join(given_flags(arguments)):
+        for path in paths:
+            if not is_model(path):
+                _warn(f"{path}: this suite runs as it is written; only model files take {flags}")
     return join_suites(
         [
             _load_model(path, arguments, limits) if is_model(path) else _load_suite(path)
@@ -71,6 +82,10 @@ def load_files(arguments: argparse.Namespace) -> Suite:
 
 def is_model(path: Path) -> bool:
     return path.suffix.lower() in MODEL_SUFFIXES
+
+
+def given_flags(arguments: argparse.Namespace) -> list[str]:
+    return [f"--{flag}" for flag in FLAGS if getattr(arguments, flag)]
 
 
 def _refuse_misplaced(path: Path, kind: str, arguments: argparse.Namespace) -> None:
@@ -86,9 +101,11 @@ def _load_model(path: Path, arguments: argparse.Namespace, limits: Limits) -> Su
         fields = _job_fields(arguments, limits)
         if path.suffix.lower() == ".pt2" and not fields.keys() & {"target", "board"}:
             raise SuiteError(f"{path}: name a target or a board, as in --target ethos-u55")
-        job, blobs = capture(path, arguments.input, **fields)
-        targets = {"target": arguments.target} if arguments.target else {}
-        run = Run.parse({"name": path.stem, "jobs": [job.to_json() | targets]})
+        # Capture makes one job, and the run fans that out.
+        lists = {name: fields[name] for name in ("target", "board") if _is_several(fields, name)}
+        fields |= {name: values[0] for name, values in lists.items()}
+        job, blobs = capture(path, fields.pop("inputs", None), **fields)
+        run = Run.parse({"name": path.stem, "jobs": [job.to_json() | lists]})
     except (CaptureError, InvalidRequest) as error:
         raise SuiteError(f"{path}: {error}") from None
     suite = Suite(run, blobs, [str(path)])
@@ -98,6 +115,10 @@ def _load_model(path: Path, arguments: argparse.Namespace, limits: Limits) -> Su
         raise suite.explain(error) from None
     _warn_if_unchecked(suite, "--expect")
     return suite
+
+
+def _is_several(fields: dict[str, Any], name: str) -> bool:
+    return isinstance(fields.get(name), list) and bool(fields[name])
 
 
 def _load_suite(path: Path) -> Suite:
@@ -111,8 +132,11 @@ def _warn_if_unchecked(suite: Suite, way: str) -> None:
         expect = entry.get("expect", {})
         if _is_compiled(entry, suite) and not expect.keys() & {"outputs", "min_accuracy"}:
             lack = "expect.min_accuracy" if entry.get("samples") else way
-            warning = f"{origin}: without {lack} it is run, but no number is checked"
-            print(f"oprig: {printable(warning)}", file=sys.stderr)
+            _warn(f"{origin}: without {lack} it is run, but no number is checked")
+
+
+def _warn(warning: str) -> None:
+    print(f"oprig: {printable(warning)}", file=sys.stderr)
 
 
 def _is_compiled(entry: Entry, suite: Suite) -> bool:
@@ -124,26 +148,41 @@ def _is_compiled(entry: Entry, suite: Suite) -> bool:
 
 
 def _job_fields(arguments: argparse.Namespace, limits: Limits) -> dict[str, Any]:
-    fields: dict[str, Any] = {"method": arguments.method} if arguments.method else {}
-    if board := arguments.board:
-        in_file = Path(board).suffix.lower() in (".json", ".yaml", ".yml")
-        fields["board"] = read_document(Path(board), limits) if in_file else board
-    if arguments.quantize:
-        fields["quantize"] = _read_value(arguments.quantize.lower())
+    fields: dict[str, Any] = {}
+    given: dict[str, Any] = {}
+    for name, value in [*_flag_fields(arguments), *set_fields(arguments)]:
+        if given.setdefault(name, value) != value:
+            raise given_twice(name)
+        if name == "board":
+            value = read_board_files(value, Path(), limits)
+        outer, dot, inner = name.partition(".")
+        value = {inner: value} if dot else value
+        fields[outer] = _joined(outer, fields[outer], value) if outer in fields else value
+    return fields
+
+
+def _flag_fields(arguments: argparse.Namespace) -> Iterator[tuple[str, Any]]:
+    for flag, name in FIELDS.items():
+        if not (value := getattr(arguments, flag)):
+            continue
+        if flag == "quantize":
+            value = _read_value(value.lower())
+        elif flag in ("target", "board") and len(value) == 1:
+            value = value[0]
+        yield name, value
+
+
+def set_fields(arguments: argparse.Namespace) -> Iterator[tuple[str, Any]]:
+    """The field and the value of each `--set`."""
     for text in arguments.set or []:
-        name, equals, value = text.partition("=")
-        if not equals:
+        name, _, value = text.partition("=")
+        if not (name and value.strip()):
             raise SuiteError(f"--set: expected FIELD=VALUE, not {quote(text)}")
-        _put(fields, name, _read_value(value, name))
-    if arguments.target:
-        fields["target"] = arguments.target[0]
-    if arguments.expect:
-        _put(fields, "expect.outputs", arguments.expect)
-    if arguments.calibration:
-        _put(fields, "quantize.calibration", arguments.calibration)
-    if arguments.samples:
-        _put(fields, "samples.inputs", arguments.samples)
-    return fields | {name: value for name in DATA_SET[1:] if (value := getattr(arguments, name))}
+        yield name, _read_value(value, name)
+
+
+def given_twice(field: str) -> SuiteError:
+    return SuiteError(f"--set: {field} is given twice, with different values")
 
 
 def _read_value(text: str, field: str = "") -> Any:
@@ -155,14 +194,22 @@ def _read_value(text: str, field: str = "") -> Any:
     return text if plain and means_text(field.split(".", 1), text) else value
 
 
-def _put(fields: dict[str, Any], name: str, value: Any) -> None:
-    outer, dot, inner = name.partition(".")
-    if not dot:
-        fields[name] = value
-        return
-    whole = fields.get(outer, {})
-    if outer == "quantize" and (whole is True or isinstance(whole, str)):
-        whole = {} if whole is True else {"scheme": whole}
-    if not isinstance(whole, dict):
-        raise SuiteError(f"{name} cannot be set, as {outer} is {json.dumps(whole)}")
-    fields[outer] = whole | {inner: value}
+def _joined(field: str, one: Any, other: Any) -> Any:
+    """Two parts of one field, as from `--quantize 16a8w` and `--set quantize.io=quantized`."""
+    if one == other:
+        return one
+    if field == "quantize":
+        one, other = _quantize_in_full(one), _quantize_in_full(other)
+    for part in (one, other):
+        if not isinstance(part, dict):
+            raise SuiteError(f"no part of {field} can be set, as {field} is {json.dumps(part)}")
+    for name in one:
+        if other.get(name, one[name]) != one[name]:
+            raise given_twice(f"{field}.{name}")
+    return one | other
+
+
+def _quantize_in_full(value: Any) -> Any:
+    if isinstance(value, str):
+        return {"scheme": value}
+    return {} if value is True else value

@@ -97,6 +97,9 @@ def _load(arguments: argparse.Namespace) -> Suite:
     forced: dict[str, object] = {"cache": False} if arguments.no_cache else {}
     if names := _toolchains(arguments.toolchain):
         forced["toolchain"] = names
+    for name, value in models.set_fields(arguments):
+        if name in forced and forced[name] not in (value, [value]):
+            raise models.given_twice(name)
     jobs = [entry | forced for entry in suite.run.jobs]
     return replace(suite, run=suite.run.model_copy(update={"jobs": jobs}))
 

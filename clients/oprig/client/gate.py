@@ -12,10 +12,15 @@ from oprig.protocol.records import RunRecord
 from oprig.rules.baseline import ALLOW_GROWTH, BASELINE, read_label
 from oprig.rules.comparison import ALLOWED_GROWTH, Comparison
 from oprig.rules.upgrade import upgrades
+from oprig.spelling import quote
 
 
 def run_labels(own: Mapping[str, str], given: Iterable[str], flag: str) -> dict[str, str]:
-    return ci_labels() | dict(own) | dict(read_label(text, flag) for text in given)
+    labels: dict[str, str] = {}
+    for name, value in (read_label(text, flag) for text in given):
+        if labels.setdefault(name, value) != value:
+            raise InvalidRequest.at((flag,), f"{quote(name)} is given twice, with different values")
+    return ci_labels() | dict(own) | labels
 
 
 def baseline_labels(base: RunRecord, percent: float | None) -> dict[str, str]:

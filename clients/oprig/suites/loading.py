@@ -8,7 +8,7 @@ from typing import Any
 from oprig.errors import InvalidRequest, Problem, SuiteError
 from oprig.job.documents import read_json
 from oprig.job.limits import Limits
-from oprig.job.run import SUBJECTS, Entry, Run
+from oprig.job.run import SUBJECTS, Entry, Run, with_defaults
 from oprig.spelling import quote
 from oprig.suites.files import SuiteFiles
 from oprig.suites.yaml_documents import read_yaml
@@ -71,8 +71,9 @@ def _load_file(path: Path, limits: Limits, defaults: Entry) -> Suite:
             origins = [_origin(path, n, entry) for n, entry in enumerate(fields["jobs"], 1)]
         run = Run.parse({"name": path.stem} | fields)
         if defaults:
-            run = run.model_copy(update={"defaults": defaults | run.defaults})
+            run = run.model_copy(update={"defaults": with_defaults(run.defaults, defaults)})
         run.check_size(limits)
+        run = _with_board_files_read(run, path.parent, limits)
         files = SuiteFiles(path.parent, limits)
         run = files.resolve(run)
         for _ in run.expand(limits):
@@ -106,12 +107,35 @@ def _as_run(document: Any) -> Entry:
     return {"jobs": [document]} if is_job and "jobs" not in document else document
 
 
-def read_document(path: Path, limits: Limits) -> Any:
-    """A JSON or YAML file that holds a part of a job."""
-    try:
-        return _read(path, limits)
-    except InvalidRequest as error:
-        raise SuiteError(f"{path}: {error}") from None
+def _with_board_files_read(run: Run, folder: Path, limits: Limits) -> Run:
+    def resolved(entry: Entry) -> Entry:
+        if "board" not in entry:
+            return entry
+        return entry | {"board": read_board_files(entry["board"], folder, limits)}
+
+    jobs = list(map(resolved, run.jobs))
+    return run.model_copy(update={"defaults": resolved(run.defaults), "jobs": jobs})
+
+
+def read_board_files(given: Any, folder: Path, limits: Limits) -> Any:
+    """Put the row in place of each JSON or YAML file in a job's `board`."""
+
+    def read(board: Any, *, named: bool) -> Any:
+        if not (isinstance(board, str) and board.lower().endswith((".json", ".yaml", ".yml"))):
+            return board
+        path = folder / board
+        try:
+            row = _read(path, limits)
+        except InvalidRequest as error:
+            raise SuiteError(f"{path}: {error}") from None
+        if not (row and isinstance(row, dict | str)):
+            raise SuiteError(f"{path}: expected one board, with its `target` and `sram_bytes`")
+        return {"name": path.stem} | row if named and isinstance(row, dict) else row
+
+    if isinstance(given, list):
+        # Reports must tell several boards apart, so a row with no name takes its file's.
+        return [read(board, named=len(given) > 1) for board in given]
+    return read(given, named=False)
 
 
 def _read(path: Path, limits: Limits) -> Any:
