@@ -90,6 +90,7 @@ def comparison_lines(comparison: Comparison) -> Iterator[tuple[tuple[str, str], 
         (("  new failure", "bold red"), comparison.new_failures),
         (("  new error", "red"), comparison.new_errors),
         (("  still no verdict", "red"), comparison.repeated_errors),
+        (("  no longer checked", "yellow"), comparison.no_longer_checked),
         (("  mended", "green"), comparison.mended),
     ):
         for c in changes:

@@ -103,6 +103,7 @@ def _changes(comparison: Comparison) -> list[str]:
         ("New failures", comparison.new_failures),
         ("New errors", comparison.new_errors),
         ("Errors that the baseline has too", comparison.repeated_errors),
+        ("No longer checked", comparison.no_longer_checked),
         ("Mended", comparison.mended),
     ):
         parts += _table(title, (*CASE, "Before", "After"), map(_change_row, changes))

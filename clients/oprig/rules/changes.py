@@ -5,11 +5,11 @@ only where it decides something.
 """
 
 import json
-import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar, get_args
 
+from oprig.protocol.findings import Check, Finding
 from oprig.protocol.result import Result
 
 Kind = Literal["new_failure", "still_failing", "new_error", "repeated_error", "mended"]
@@ -18,6 +18,8 @@ Kind = Literal["new_failure", "still_failing", "new_error", "repeated_error", "m
 INCIDENTAL = ("name", "labels", "priority", "cache")
 # With only these, the program still runs, and computes what it was compiled from.
 MILD = {"delegation", "budget", "quantization"}
+# The kind of finding for a data set that oprig itself was too slow to finish.
+OUT_OF_TIME = "out_of_time"
 
 
 class Standing(Protocol):
@@ -40,6 +42,19 @@ class Standing(Protocol):
 
 
 JobT = TypeVar("JobT", bound=Standing)
+
+
+class _Outcome(NamedTuple):
+    """A job whose result has been read. A stored job parses it anew each time."""
+
+    verdict: str | None
+    cause: str | None
+    failed: bool
+    result: Result | None
+
+
+def _read(job: Standing) -> _Outcome:
+    return _Outcome(job.verdict, job.cause, job.failed, job.result)
 
 
 def pair_cases(now: Iterable[JobT], then: Iterable[JobT]) -> list[tuple[JobT, JobT | None]]:
@@ -81,8 +96,7 @@ def has_verdict(job: Standing) -> bool:
 
 def kind_of_change(job: Standing, old: Standing | None) -> Kind | None:
     if job.failed:
-        known = old is not None and old.failed and not _is_worse(job, old)
-        return "still_failing" if known else "new_failure"
+        return _kind_of_failure(_read(job), _read(old)) if old else "new_failure"
     if not has_verdict(job):
         same = job.verdict and old and (old.verdict, old.cause) == (job.verdict, job.cause)
         return "repeated_error" if same else "new_error"
@@ -103,20 +117,74 @@ def _would_show(faults: set[str], result: Result | None) -> bool:
     return "run" not in faults or (result is not None and result.executed != "nothing")
 
 
-def _is_worse(job: Standing, old: Standing) -> bool:
-    """Any fault that is new, unless a broken program has become one that works."""
-    faults, known = faults_of(job), faults_of(old)
-    now_works = faults <= MILD and not known <= MILD and old.verdict == "fail"
-    return not (faults <= known or now_works)
+def _kind_of_failure(job: _Outcome, old: _Outcome) -> Kind:
+    if is_unfinished(job.result):
+        known = old.failed or (old.verdict == "error" and is_unfinished(old.result))
+        if not known or new_faults(job, old):
+            return "new_failure"
+        # A fault may lie in the part that did not run.
+        return "repeated_error" if is_unfinished(old.result) else "new_error"
+    if not old.failed:
+        return "new_failure"
+    now_works = faults_of(job) <= MILD and not faults_of(old) <= MILD and old.verdict == "fail"
+    return "new_failure" if new_faults(job, old) and not now_works else "still_failing"
 
 
-def faults_of(job: Standing) -> set[str]:
-    """A result's cause is only its first fault, and may stand in front of a graver one."""
+def is_timeout(finding: Finding) -> bool:
+    return finding.cause == "timeout" or finding.kind == OUT_OF_TIME
+
+
+def is_unfinished(result: Result | None) -> bool:
+    """Time ran out before all of its numbers were judged."""
+    if result is None or result.checks.numbers:
+        return False
+    return any(map(is_timeout, result.findings))
+
+
+def faults_of(job: Standing | _Outcome) -> set[str]:
+    """Each cause and each wrong output. The result's own cause may hide a graver one."""
     faults = {job.cause or "xpass"}
     if result := job.result:
-        faults |= {also[1] for note in result.notes if (also := re.match(r"Also (\w+):", note))}
+        faults |= {finding.cause for finding in result.findings}
         faults |= {f"output {output.index}" for output in result.outputs if output.passed is False}
     return faults
+
+
+def new_faults(job: Standing | _Outcome, old: Standing | _Outcome) -> set[str]:
+    """Its causes and wrong outputs that `old` lacks, and new kinds, as in `mismatch/layer`.
+
+    To run out of time is no new fault of a case that had a fault already.
+    """
+    known, now, then = faults_of(old), job.result, old.result
+    new = faults_of(job) - known
+    if now is None or then is None:
+        return new
+    findings = now.findings
+    if old.cause and is_unfinished(now):
+        findings = [finding for finding in findings if not is_timeout(finding)]
+        new -= {"timeout", "internal"} - {finding.cause for finding in findings}
+    if _has_kinds(then):
+        kinds = {_name(finding) for finding in findings if finding.cause in known}
+        new |= kinds - set(map(_name, then.findings))
+    return new
+
+
+def _has_kinds(result: Result) -> bool:
+    """Formats 1 to 3 have none. A finding about memory has none either, but it fails `fit`."""
+    return any(finding.kind for finding in result.findings) or result.checks.fit is False
+
+
+def _name(finding: Finding) -> str:
+    return f"{finding.cause}/{finding.kind}" if finding.kind else finding.cause
+
+
+def lost_checks(job: Standing, old: Standing, kind: Kind | None) -> list[Check]:
+    """Those that held in `old`, and are no longer made, though no new trouble accounts for it."""
+    now, then = job.result, old.result
+    if not (now and then) or kind in ("new_failure", "new_error", "repeated_error"):
+        return []
+    held = (check for check in get_args(Check) if getattr(then.checks, check))
+    return [check for check in held if getattr(now.checks, check) is None]
 
 
 ItemT = TypeVar("ItemT")

@@ -6,14 +6,16 @@ from pydantic import Field, computed_field
 
 from oprig.job.fields import Answer
 from oprig.job.numbers import Number
+from oprig.protocol.findings import Check
 from oprig.protocol.records import JobRecord, RunRecord
 from oprig.protocol.result import Result, SampleSummary
 from oprig.rules.changes import (
     Kind,
     Standing,
-    faults_of,
     has_verdict,
     kind_of_change,
+    lost_checks,
+    new_faults,
     pair_cases,
     substance,
 )
@@ -37,13 +39,20 @@ class Change(Answer):
     flaky: bool
     """The verdict changed, though the job, the runner and the toolchain are the same."""
     new_faults: list[str] = Field(default_factory=list)
-    """For a case that failed before too: the causes and wrong outputs that it did not have."""
+    """For a case that failed before too: the causes, kinds and wrong outputs that it lacked."""
+    lost_checks: list[Check] = Field(default_factory=list)
+    """Those that held in the baseline, and are no longer made."""
 
     @property
     def now(self) -> str:
         """`after`, with what that alone does not show."""
-        news = [f"new: {', '.join(self.new_faults)}"] if self.new_faults else []
-        remarks = news * (self.before == self.after) + ["flaky"] * self.flaky
+        remarks = []
+        if self.new_faults and self.before == self.after:
+            remarks.append(f"new: {', '.join(self.new_faults)}")
+        if self.lost_checks:
+            remarks.append(f"not checked: {', '.join(self.lost_checks)}")
+        if self.flaky:
+            remarks.append("flaky")
         return self.after + "".join(f" ({remark})" for remark in remarks)
 
 
@@ -70,10 +79,14 @@ class Comparison(Answer):
     base_id: str
     new_failures: list[Change] = Field(default_factory=list)
     new_errors: list[Change] = Field(default_factory=list)
-    """Cases that reached no verdict this time, unless the baseline has the same error."""
+    """Cases that reached no verdict this time, unless the baseline has the same error.
+
+    A known failure that ran out of time has no verdict on its numbers, so it is one of them."""
     repeated_errors: list[Change] = Field(default_factory=list)
     """Those where it has. Nothing is known of them, so they keep a build from passing too."""
     mended: list[Change] = Field(default_factory=list)
+    no_longer_checked: list[Change] = Field(default_factory=list)
+    """Cases with `lost_checks`. They fail no build."""
     flaky: list[Change] = Field(default_factory=list)
     growth: list[Growth] = Field(default_factory=list)
     added: int = 0
@@ -112,9 +125,12 @@ def compare_runs(
         "mended": comparison.mended,
     }
     for job, old in pairs:
-        kind, change = kind_of_change(job, old), _change(job, old)
+        kind = kind_of_change(job, old)
+        change = _change(job, old, kind)
         if kind in lists:
             lists[kind].append(change)
+        if change.lost_checks:
+            comparison.no_longer_checked.append(change)
         if change.flaky:
             comparison.flaky.append(change)
         if old:
@@ -130,8 +146,8 @@ def growth_of(job: Standing, old: Standing, kind: Kind | None, allowed: float) -
             yield from _grown(job, old, allowed)
 
 
-def _change(job: JobRecord, old: JobRecord | None) -> Change:
-    new_faults = faults_of(job) - faults_of(old) if old and old.failed and job.failed else ()
+def _change(job: JobRecord, old: JobRecord | None, kind: Kind | None) -> Change:
+    gained = new_faults(job, old) if old and old.failed and job.failed else ()
     return Change(
         name=job.name,
         target=job.target,
@@ -142,7 +158,8 @@ def _change(job: JobRecord, old: JobRecord | None) -> Change:
         after=job.outcome,
         message=job.result.message if job.result else "",
         flaky=old is not None and _is_flaky(job, old),
-        new_faults=sorted(new_faults),
+        new_faults=sorted(gained),
+        lost_checks=lost_checks(job, old, kind) if old else [],
     )
 
 

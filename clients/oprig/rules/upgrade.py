@@ -10,7 +10,7 @@ from oprig.job.fields import Answer
 from oprig.job.numbers import Number
 from oprig.protocol.records import JobRecord
 from oprig.protocol.result import Result
-from oprig.rules.changes import faults_of, has_verdict
+from oprig.rules.changes import faults_of, has_verdict, is_unfinished, new_faults
 from oprig.rules.delegation import host_ops
 
 CYCLES = ("cycles",)
@@ -111,9 +111,12 @@ def _differences(old: JobRecord, new: JobRecord) -> Iterator[Found]:
         yield "no_verdict", *verdicts
         return
     then, now = (faults_of(job) if job.cause else set() for job in (old, new))
-    if now - then:
+    if now and new_faults(new, old):
         yield "newly_wrong", *verdicts
-    elif then - now:
+    elif is_unfinished(new.result):
+        yield "no_verdict", *verdicts
+        return
+    elif then - now or (then and new_faults(old, new)):
         yield "partly_mended" if now else "mended", *verdicts
     if old.result.delegation and new.result.delegation:
         was, is_ = host_ops(old.target, old.result), host_ops(new.target, new.result)

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, select
 from oprig.job.fields import Answer
 from oprig.job.numbers import Number
 from oprig.protocol.result import Result
-from oprig.rules.changes import Kind, kind_of_change
+from oprig.rules.changes import Kind, kind_of_change, lost_checks
 from oprig.rules.comparison import growth_of
 from oprig.rules.upgrade import upgrades
 from oprig_service.store.briefs import AT_ONCE
@@ -22,7 +22,7 @@ from oprig_service.store.tables import jobs
 OfVerdict = Literal["newly_wrong", "mended", "partly_mended", "no_verdict"]
 OfOp = Literal["to_the_cpu", "off_the_cpu"]
 OfFigure = Literal["cycles", "memory", "accuracy"]
-Topic = Literal[Kind, "growth", "unweighed", OfVerdict, OfOp, OfFigure]
+Topic = Literal[Kind, "growth", "no_longer_checked", "unweighed", OfVerdict, OfOp, OfFigure]
 
 COMPARISONS_KEPT = 16
 # A large run is shown at once, and the next polls go on where this one stopped.
@@ -69,9 +69,13 @@ def across_toolchains(sql: Connection, between: tuple[str, str], pairs: Pairs) -
 
 
 def _growth(job: StoredJob, old: StoredJob, allowed: float) -> News:
-    grown = growth_of(job, old, kind_of_change(job, old), allowed)
+    kind = kind_of_change(job, old)
+    grown = growth_of(job, old, kind, allowed)
     moved = tuple(Moved(**one.model_dump(include={*Moved.model_fields})) for one in grown)
-    return News(("growth",), moved) if moved else NO_NEWS
+    topics: list[Topic] = ["growth"] if moved else []
+    if lost_checks(job, old, kind):
+        topics.append("no_longer_checked")
+    return News(tuple(topics), moved)
 
 
 def _upgrade(job: StoredJob, old: StoredJob) -> News:

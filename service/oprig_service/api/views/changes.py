@@ -1,6 +1,7 @@
 """Changes to a job that its page offers, each in the forms in which jobs are written."""
 
 import json
+import math
 from collections.abc import Iterator
 from typing import Any, Literal
 
@@ -9,7 +10,7 @@ from oprig.job.schema import Job
 from oprig.protocol.records import JobRecord
 from oprig.protocol.result import Result
 from oprig.reports.tolerances import passing_settings
-from oprig.rules.changes import faults_of
+from oprig.rules.changes import faults_of, is_timeout
 from oprig.spelling import in_yaml
 
 Kind = Literal["way_out", "finer", "delegates", "longer", "tolerance", "xfail", "layers"]
@@ -57,8 +58,10 @@ def _changes(record: JobRecord, result: Result) -> Iterator[tuple[Kind, Fields]]
         yield "finer", {"quantize": {"scheme": "16a8w"}}
     if "delegation" in faults:
         yield "delegates", {"expect": {"delegates": "any"}}
-    if "timeout" in faults:
-        yield "longer", {"timeout_s": 4 * job.get("timeout_s", USUAL_TIMEOUT_S)}
+    if result.verdict != "xfail" and any(map(is_timeout, result.findings)):
+        # A large data set gets more than the usual time by default.
+        had = job.get("timeout_s") or max(USUAL_TIMEOUT_S, result.timings.get("total", 0))
+        yield "longer", {"timeout_s": math.ceil(4 * had)}
     if faults and (settings := passing_settings(result)):
         yield "tolerance", {"tolerance": settings}
     if faults:

@@ -21,6 +21,7 @@ const STEPS = {
   unsupported: ["Another runner or target may be able to run it. `runner: none` checks that it compiles.", "edit"],
   lab: ["The fault is not the job's. The attempts and the log below say what broke.", "again"],
   internal: ["This is a bug in oprig. Please report it, with the log and the job below.", "again"],
+  out_of_time: ["oprig was too slow to judge every sample in time. Give it more time, or fewer samples.", "edit"],
   budget: ["The message above says what is too large. Try other options, or another board.", "edit"],
   accepted: ["If the kernel is right to take this call, remove `expect.refusal`.", "edit"],
   xpass: ["What it expected to fail is mended, so remove its `xfail`.", "edit"],
@@ -39,7 +40,8 @@ export function nextSteps(visit, view) {
   const { record, changes, explainable } = view;
   const { result } = record;
   if (result?.verdict === "xfail" && !explainable) return null;
-  const [words, way] = STEPS[result?.cause ?? result?.verdict ?? record.state] ?? [];
+  const root = result?.findings[0]?.kind === "out_of_time" ? "out_of_time" : result?.cause;
+  const [words, way] = STEPS[root ?? result?.verdict ?? record.state] ?? [];
   const command = (name) => code(`oprig ${name} --server ${quoted(server)}`, "short");
   const again = visit.action(async () => {
     location.hash = to.job((await post(`views/jobs/${record.id}/again`)).id);

@@ -20,6 +20,7 @@ const CHANGES = {
   growth: ["Grown"],
   still_failing: ["Failed before", "not new"],
   repeated_error: ["Still no verdict", "not new"],
+  no_longer_checked: ["No longer checked", "checks less"],
   newly_wrong: ["Newly wrong", "newly wrong"],
   no_verdict: ["No verdict on one side"],
   mended: ["Mended", "mended"],
@@ -99,6 +100,7 @@ const news = ({ changes, base }) => [
   changes.growth && `${count(changes.growth, "regression")} by growth`,
   changes.new_error && count(changes.new_error, "new error"),
   changes.repeated_error && `${whole(changes.repeated_error)} still without a verdict`,
+  changes.no_longer_checked && `${whole(changes.no_longer_checked)} no longer checked`,
   `${whole(changes.mended ?? 0)} mended`,
 ].filter(Boolean).join(", ");
 
