@@ -106,6 +106,9 @@ def _apply_xfails(report: pytest.TestReport, records: list[JobRecord]) -> None:
 
 
 def _line(record: JobRecord) -> Line:
+    from oprig.reports.checks import model_checks
+    from oprig.spelling import printable
+
     result = record.result
     return {
         "id": record.id,
@@ -116,6 +119,7 @@ def _line(record: JobRecord) -> Line:
         "runner": result.runner if result else None,
         "executed": result.executed if result else "nothing",
         "compared": result.compared if result else None,
+        "checks": "\n".join(printable(str(line)) for line in model_checks(record)),
         **_figures(record),
     }
 

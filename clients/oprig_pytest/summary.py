@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from oprig_pytest.outcomes import jobs_in
+from oprig_pytest.outcomes import Line, jobs_in
 
 MOST_LINKS = 20
 MOST_FIGURES = 20
+MOST_MODELS = 10
 FIGURES = {
     "accuracy": "accuracy",
     "samples": "samples",
@@ -14,6 +15,8 @@ FIGURES = {
     "host_ops": "on the CPU",
     "cycles": "cycles",
 }
+# A model's four lines have these.
+IN_CHECKS = ("accuracy", "samples", "weak", "cycles", "cycles_note")
 MEANINGS = {
     "firmware": "Arm's firmware",
     "command_stream": "Vela's command stream, simulated",
@@ -22,6 +25,9 @@ MEANINGS = {
     "kernels": "ExecuTorch's CPU kernels alone",
     "nothing": "nothing ran",
 }
+
+Jobs = list[tuple[str, Line]]
+"""Each with the id of its test."""
 
 
 def summarize(stats: Mapping[str, Sequence[object]], *, hooked: bool) -> list[str]:
@@ -42,7 +48,9 @@ def summarize(stats: Mapping[str, Sequence[object]], *, hooked: bool) -> list[st
     compared = Counter(job["compared"] for report in reports for job in jobs_in(report))
     if listed := [f"{count:,} {what}" for what, count in compared.most_common() if what]:
         lines.append(f"compared: {', '.join(listed)}")
-    lines += _figures(reports)
+    jobs = [(getattr(report, "nodeid", ""), job) for report in reports for job in jobs_in(report)]
+    checks, jobs = _checks(sorted(jobs, key=lambda pair: pair[0]), hooked=hooked)
+    lines = [*checks, *lines, *_figures(jobs)]
     if hooked:
         with_jobs = {getattr(report, "nodeid", None) for report in reports if jobs_in(report)}
         passed = {getattr(report, "nodeid", None) for report in stats.get("passed", ())}
@@ -52,10 +60,26 @@ def summarize(stats: Mapping[str, Sequence[object]], *, hooked: bool) -> list[st
     return lines
 
 
-def _figures(reports: Sequence[object]) -> list[str]:
+def _checks(jobs: Jobs, *, hooked: bool) -> tuple[list[str], Jobs]:
+    """The four lines of the first models, and the jobs without what those lines have said."""
+    lines, rest, models = [], [], 0
+    for test, job in jobs:
+        # Under the hook, ExecuTorch's own test checks the numbers of the program that it sends.
+        is_model = job["checks"] and not (hooked and job["compared"] == "nothing")
+        models += bool(is_model)
+        if is_model and models <= MOST_MODELS:
+            lines.append(f"{test} on {job['target']}")
+            lines += [f"  {line}" for line in str(job["checks"]).split("\n")]
+            rest.append((test, job | dict.fromkeys(IN_CHECKS)))
+        else:
+            rest.append((test, job))
+    if models > MOST_MODELS:
+        lines.append(f"and {_count(models - MOST_MODELS, 'more model')}")
+    return lines, rest
+
+
+def _figures(jobs: Jobs) -> list[str]:
     """Accuracy, cycles and the like, of tests that passed too."""
-    jobs = [(getattr(report, "nodeid", ""), job) for report in reports for job in jobs_in(report)]
-    jobs.sort(key=lambda pair: pair[0])
     lines = []
     for field, title in FIGURES.items():
         listed = [f"{title}: {job[field]}, in {test}" for test, job in jobs if job[field]]

@@ -15,7 +15,7 @@ from oprig.job.run import Run
 from oprig.job.schema import Job
 from oprig.protocol.assignment import Assignment, Claim, Registration
 from oprig.protocol.findings import Finding
-from oprig.protocol.records import Offer, Outcome, SampleProgress
+from oprig.protocol.records import JobProgress, Offer, Outcome
 from oprig.protocol.result import Result
 from oprig.rules.need import Need
 from oprig.rules.verdict import conclude, unreadable
@@ -181,7 +181,7 @@ class Dispatcher:
         return self._offers
 
     def heartbeat(
-        self, who: Identity, attempt: Held | None, done: SampleProgress | None = None
+        self, who: Identity, attempt: Held | None, done: JobProgress | None = None
     ) -> None:
         with self.database.read() as sql:
             standing = roster.standing(sql, who)

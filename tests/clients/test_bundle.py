@@ -32,6 +32,7 @@ int main(void) {
 }
 """
 CONV = op("conv2d", normal(1, 3, 6, 6), weight(4, 3, 3, 3), target=None, board="himax-we2")
+CALIBRATION = {"calibration": [[normal(1, 3, 6, 6)]]}
 
 
 @pytest.fixture
@@ -64,7 +65,7 @@ def verify_with_executorch(folder):
 
 
 def test_the_integers_in_a_bundle_are_what_its_program_gives(client, bundle):
-    record = client.run(CONV | {"quantize": {"io": "quantized"}})
+    record = client.run(CONV | {"quantize": {"io": "quantized"} | CALIBRATION})
     folder = bundle(record.id)
     check_c(folder)
     given = {

@@ -3,7 +3,7 @@
 It loads in a fraction of a second, where the toolchain takes ten, so workers can be killed by the
 hundred. A job's labels tell it what to do: `sleep` (seconds), `until` (a file to wait for),
 `begun` (a file to make), `hoard` (MiB), `env` (log the environment), `find` (a cause), `babble`
-(send what is no progress), `samples_done` (a count to tell of), and `kill` (the worker).
+(send what is no progress), `stage` and `samples_done` (to tell of), and `kill` (the worker).
 """
 
 import os
@@ -77,8 +77,9 @@ def main(descriptor: str, parent: str, folder: str) -> None:
         order = Order.model_validate_json(pipe.recv_bytes())
         if "babble" in order.job.get("labels", ()):
             pipe.send_bytes(b"?")
-        if done := order.job.get("labels", {}).get("samples_done"):
-            pipe.send_bytes(Progress(stage="run", samples_done=done).model_dump_json().encode())
+        if "stage" in (labels := order.job.get("labels", {})):
+            progress = Progress(stage=labels["stage"], samples_done=labels.get("samples_done"))
+            pipe.send_bytes(progress.model_dump_json().encode())
         pipe.send_bytes(act(order, JobFolder.of_worker(Path(folder))).model_dump_json().encode())
 
 

@@ -2,7 +2,6 @@
 
 import math
 import re
-import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
 from oprig.bundles.contents import Bundled, Contents
@@ -65,11 +64,12 @@ def header(contents: Contents) -> str:
             f"extern const void *const oprig_{side}s[];",
             f"extern const size_t oprig_{side}_sizes[]; /* in bytes */",
         ]
-    about = (
-        f"A program for {contents.target}, its inputs and its outputs, from `oprig bundle`. "
-        f"Each tensor is laid out as the program has it in memory. {contents.origin}"
-    )
-    comment = textwrap.fill(about, 100, initial_indent=" * ", subsequent_indent=" * ")
+    about = [
+        f"A program for {contents.target}, its inputs and its outputs, from `oprig bundle`.",
+        "Each tensor is laid out as the program has it in memory.",
+        *contents.origin,
+    ]
+    comment = "\n".join(f" * {sentence}" for sentence in about)
     return HEADER.format(about=comment, declarations="\n".join(lines))
 
 

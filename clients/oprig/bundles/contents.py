@@ -2,7 +2,7 @@
 
 import io
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,16 +10,26 @@ from numpy.typing import NDArray
 from oprig.client.asynchronous import AsyncClient
 from oprig.errors import ServiceError, SuiteError
 from oprig.job.schema import Job
+from oprig.protocol.findings import Check
 from oprig.protocol.programs import End, ProgramSummary
 from oprig.protocol.records import JobRecord
-from oprig.protocol.result import Result
+from oprig.protocol.result import CalibratedOn, Result
 from oprig.rules.bounds import Bounds
+from oprig.rules.models import calibrated_on, has_weights, is_captured
 
-CHECKED = "The outputs are what `{}` computed, and were checked to be right."
+COMPUTED = "The outputs are what `{}` computed."
 MENDED = "The job's outputs were wrong, so these are its reference. Expect a board to differ."
-UNCHECKED = (
-    "The outputs are what `{}` computed. They were NOT checked, as the job has no reference: "
-    "they can show only whether a board computes the same."
+UNCHECKED = "The outputs can show only whether a board computes the same."
+WEAK = "That check is weak: a shuffled last layer or zeros would pass too."
+CALIBRATIONS = {
+    "input": "The program was calibrated on these inputs alone, and may be wrong for any others.",
+    "samples": "The program was calibrated on the test samples, which can flatter its accuracy.",
+    "calibration": "The program was calibrated on the job's calibration data.",
+}
+UNCALIBRATED = (
+    "this job cannot be bundled: its model is calibrated on the example input alone, and may be "
+    "useless on any other; give typical inputs with --calibration, or as `quantize.calibration` "
+    "in a suite or in Python"
 )
 
 
@@ -40,8 +50,8 @@ class Contents:
     inputs: list[Bundled]
     """Only those that are tensors."""
     outputs: list[Bundled]
-    origin: str
-    """Where the outputs come from."""
+    origin: list[str]
+    """Sentences on where the outputs come from, and on what was checked. None is a user's text."""
 
     @property
     def tensors(self) -> list[Bundled]:
@@ -56,6 +66,13 @@ def check_job(job: Job) -> None:
     ):
         if wrong:
             raise SuiteError(f"this job cannot be bundled: {why}")
+    _check_calibration(job, calibrated_on(job))
+
+
+def _check_calibration(job: Job, calibration: CalibratedOn | None) -> None:
+    """The inputs of a hand-written graph with no weights are its test vector, and all it is for."""
+    if calibration == "input" and (has_weights(job) or is_captured(job.to_json())):
+        raise SuiteError(UNCALIBRATED)
 
 
 async def gather(client: AsyncClient, record: JobRecord) -> Contents:
@@ -64,6 +81,10 @@ async def gather(client: AsyncClient, record: JobRecord) -> Contents:
         why = f"{record.outcome}: {result.message}" if result else record.outcome
         invalid = record.cause == "invalid_job"
         raise (SuiteError if invalid else ServiceError)(f"the job gave no outputs: {why}")
+    job = Job.parse(record.job)
+    # Results of formats 1 to 3 do not say.
+    calibration = result.calibrated_on or calibrated_on(job)
+    _check_calibration(job, calibration)
     summary, artifacts = result.program, result.artifacts
 
     async def array(*names: str) -> NDArray[Any]:
@@ -87,9 +108,31 @@ async def gather(client: AsyncClient, record: JobRecord) -> Contents:
         bounds = Bounds.of(output, result.tolerance)
         outputs.append(Bundled(f"output{n}", end, _in_memory(values, end), bounds))
     digest = artifacts.get(f"program.{summary.format}") or record.job["program"]["blob"]
-    checked = all(output.passed for output in result.outputs)
-    origin = MENDED if wrong else (CHECKED if checked else UNCHECKED).format(result.runner)
+    origin = describe_origin(result, calibration)
     return Contents(record.target, await client.download(digest), summary, inputs, outputs, origin)
+
+
+def describe_origin(result: Result, calibration: CalibratedOn | None) -> list[str]:
+    checks: dict[Check, bool | None] = {c: getattr(result.checks, c) for c in get_args(Check)}
+    if checks["numbers"] and not all(output.passed for output in result.outputs):
+        checks["numbers"] = None
+    passed, failed, unchecked = (
+        [check for check in checks if checks[check] is answer] for answer in (True, False, None)
+    )
+    wrong = any(output.passed is False for output in result.outputs)
+    sentences = [MENDED if wrong else COMPUTED.format(result.runner)]
+    if checks["numbers"] and checks["accuracy"] is not False:
+        sentences.append("They were checked to be right.")
+        if any(output.weak for output in result.outputs):
+            sentences.append(WEAK)
+    for title, listed in (("FAILED", failed), ("Passed", passed), ("NOT checked", unchecked)):
+        if listed:
+            sentences.append(f"{title}: {', '.join(listed)}.")
+    if checks["numbers"] is None:
+        sentences.append(UNCHECKED)
+    if calibration:
+        sentences.append(CALIBRATIONS[calibration])
+    return sentences
 
 
 def _judged_as(result: Result) -> list[int]:

@@ -16,6 +16,7 @@ from oprig.errors import NotFound, SuiteError
 from oprig.job.schema import Job
 from oprig.protocol.records import JobRecord
 from oprig.reports.programs import kernels_to_link
+from oprig.rules.changes import has_verdict
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,10 +51,13 @@ def run(arguments: argparse.Namespace) -> int:
     except OSError as error:
         raise SuiteError(f"cannot write to {folder}: {error.strerror}") from None
     terminal.line(f"Kernels to link: {kernels_to_link(contents.summary)}")
-    terminal.line(contents.origin)
-    if record.result and record.failed:
-        terminal.line((record.outcome, "bold red"), f"  {record.result.message}")
-    return Exit.FAILURE if record.failed else Exit.OK
+    for sentence in contents.origin:
+        terminal.line(sentence)
+    # An xfail excuses a build, but the bundle is no better for it.
+    if not (record.result and (record.failed or record.cause)):
+        return Exit.OK
+    terminal.line((record.outcome, "bold red"), f"  {record.result.message}")
+    return Exit.FAILURE if has_verdict(record) else Exit.NO_VERDICT
 
 
 async def _stored(client: AsyncClient, job_id: str) -> JobRecord:

@@ -19,7 +19,7 @@ def describe(run: RunSummary) -> str:
     finished = run.states["done"] + run.states["cancelled"]
     counts = ", ".join(f"{count} {verdict}" for verdict, count in run.counts.items() if count)
     detail = counts or run.waiting
-    running = f"; {run.progress} run" if run.progress else ""
+    running = f"; {run.progress}" if run.progress else ""
     return f"{finished}/{run.total} jobs" + (f": {detail}" if detail else "") + running
 
 

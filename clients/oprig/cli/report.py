@@ -4,10 +4,21 @@ from collections.abc import Iterator
 
 from oprig.cli.text import Cell, Terminal
 from oprig.protocol.records import JobRecord, RunRecord
-from oprig.reports.costs import ESTIMATES, describe_cycles, describe_host_ops, has_estimates
-from oprig.reports.explanation import describe_error, explain, tally, worst_output
+from oprig.reports.checks import is_model, model_checks
+from oprig.reports.costs import ESTIMATES, describe_host_ops, has_estimates
+from oprig.reports.explanation import (
+    UNCHECKED,
+    describe_outcome,
+    details,
+    explain,
+    is_troubled,
+    note_lines,
+    shared_notes,
+    tally,
+)
 from oprig.reports.links import job_link
-from oprig.reports.numbers import describe_compared, details
+from oprig.reports.numbers import describe_compared, describe_error, worst_output
+from oprig.reports.tables import FIGURES, Columns, board_of, filled
 from oprig.reports.upgrade import (
     describe_counts,
     describe_versions,
@@ -18,49 +29,85 @@ from oprig.reports.upgrade import (
 from oprig.rules.comparison import ACCURACY, Comparison
 from oprig.rules.upgrade import upgrades
 
-STYLES = {"pass": "green", "xfail": "yellow", "xpass": "magenta", "fail": "bold red"}
+STYLES = {
+    "pass": "green",
+    UNCHECKED: "yellow",
+    "xfail": "yellow",
+    "xpass": "magenta",
+    "fail": "bold red",
+}
+CHECK_STYLES = {True: "green", False: "bold red", None: "yellow"}
 CASE = ("Job", "Target", "Scheme")
 FINDINGS = ("Verdict", "Executed", "Max error", "Compared")
 CHANGE_STYLES = {"newly wrong": "bold red", "no verdict": "red", "mended": "green"}
-# These columns are left out of a table that has nothing for them.
-COSTS = {"Cycles": describe_cycles, "On the CPU": describe_host_ops}
+MOST_NOTES = 20
 
 
 def print_report(run: RunRecord, terminal: Terminal, server: str | None = None) -> None:
-    """With a `server`, each failure links to its page there."""
-    costs = {title: say for title, say in COSTS.items() if any(map(say, run.jobs))}
-    named = names_toolchains(run.jobs)
+    """Models come before the table. With a `server`, each failure links to its page there."""
+    for job in run.jobs:
+        if is_model(job) and (lines := _job_lines(job, server)):
+            _print_job(job, lines, terminal)
+            terminal.line()
+    _print_table(run, terminal)
+    for job in run.jobs:
+        if not is_model(job) and (lines := _job_lines(job, server)):
+            terminal.line()
+            _print_job(job, lines, terminal)
+    if notes := shared_notes(run.jobs):
+        terminal.line()
+    for note, names in notes[:MOST_NOTES]:
+        terminal.line(f"note on {names}: {note}")
+    if more := len(notes[MOST_NOTES:]):
+        terminal.line(f"and {more:,} more notes, which --json and --junit give")
+    terminal.line()
+    terminal.line((tally(run), "bold"))
+
+
+def _print_table(run: RunRecord, terminal: Terminal) -> None:
+    where: Columns = filled({"Board": board_of}, run.jobs)
+    if names_toolchains(run.jobs):
+        where["Toolchain"] = lambda job: job.toolchain
+    figures = filled(FIGURES | {"On the CPU": describe_host_ops}, run.jobs)
     rows = (
         [
             *job.case,
-            *[job.toolchain] * named,
+            *(describe(job) for describe in where.values()),
             *_findings(job),
-            *(say(job) for say in costs.values()),
+            *(describe(job) for describe in figures.values()),
         ]
         for job in run.jobs
     )
-    terminal.table([*CASE, *["Toolchain"] * named, *FINDINGS, *costs], rows)
+    terminal.table([*CASE, *where, *FINDINGS, *figures], rows)
     if has_estimates(run.jobs):
         terminal.line((ESTIMATES, "dim"))
-    for record in run.jobs:
-        result = record.result
-        troubled = result is not None and (record.failed or result.verdict == "error")
-        lines = explain(result) if result and troubled else []
-        # A failure that was expected needs no table of its layers.
-        lines += details(record) if record.verdict != "xfail" or record.job.get("layers") else []
-        # These say what was done to a program's inputs, and what stood in for its kernels.
-        said = result.notes if result and record.job.get("program") and not troubled else []
-        lines += [f"note: {note}" for note in said]
-        if lines:
-            terminal.line()
-            case = f"  {record.name}  {record.target} {record.scheme}{on_toolchain(record)}"
-            terminal.line(_verdict(record), case)
-        for line in lines:
-            terminal.line(f"  {line}")
-        if server and troubled:
-            terminal.line(f"  {job_link(server, record.id)}")
-    terminal.line()
-    terminal.line((tally(run), "bold"))
+
+
+def _job_lines(job: JobRecord, server: str | None) -> list[list[Cell]]:
+    if (result := job.result) is None:
+        return []
+    checks: list[list[Cell]] = [
+        [(line.heading, CHECK_STYLES[line.passed]), line.details] for line in model_checks(job)
+    ]
+    lines = []
+    if is_troubled(job):
+        lines = explain(result, job.job)
+    elif checks:
+        lines = note_lines(result)
+    # A failure that was expected needs no table of its layers.
+    if job.verdict != "xfail" or job.job.get("layers"):
+        lines += details(job)
+    if server and is_troubled(job):
+        lines.append(job_link(server, job.id))
+    return checks + [[line] for line in lines]
+
+
+def _print_job(job: JobRecord, lines: list[list[Cell]], terminal: Terminal) -> None:
+    board = f", {name}" if (name := board_of(job)) else ""
+    case = f"  {job.name}  {job.target} {job.scheme}{on_toolchain(job)}{board}"
+    terminal.line(_verdict(job), case)
+    for cells in lines:
+        terminal.line("  ", *cells)
 
 
 def print_comparison(comparison: Comparison, terminal: Terminal) -> None:
@@ -102,7 +149,8 @@ def comparison_lines(comparison: Comparison) -> Iterator[tuple[tuple[str, str], 
 
 
 def _verdict(record: JobRecord) -> Cell:
-    return record.outcome, STYLES.get(record.result.verdict, "red") if record.result else "dim"
+    outcome = describe_outcome(record)
+    return outcome, STYLES.get(outcome.partition("/")[0], "red") if record.result else "dim"
 
 
 def _findings(record: JobRecord) -> list[Cell]:

@@ -6,8 +6,8 @@ from oprig.errors import InvalidRequest, OprigError
 from oprig.job.schema import Job
 from oprig.protocol.records import JobRecord
 from oprig.protocol.result import Result
-from oprig.reports.explanation import explain
-from oprig.reports.numbers import details
+from oprig.reports.checks import model_checks
+from oprig.reports.explanation import details, explain
 from oprig.reports.upgrade import on_toolchain
 
 
@@ -20,7 +20,8 @@ class _AboutJob(Exception):
         record = self.record
         heading = f"{record.outcome}  {record.name}  {record.target} {record.scheme}"
         heading += on_toolchain(record)
-        lines = explain(record.result) if record.result else []
+        lines = list(map(str, model_checks(record)))
+        lines += explain(record.result, record.job) if record.result else []
         return "\n  ".join([heading, *lines, *details(record), f"job {record.id}"])
 
     def __repr__(self) -> str:

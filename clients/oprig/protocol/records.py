@@ -16,6 +16,16 @@ from oprig.protocol.result import Result, Verdict
 State = Literal["queued", "running", "done", "cancelled"]
 FINISHED: tuple[State, ...] = ("done", "cancelled")
 Outcome = Literal["reported", "lab", "interrupted", "cancelled"]
+STAGES = {
+    "prepare": "preparing",
+    "reference": "computing the reference",
+    "quantize": "quantizing",
+    "compile": "compiling",
+    "load": "loading the program",
+    "run": "running",
+    "judge": "judging",
+    "second_opinion": "running diagnostics",
+}
 
 
 def fails_build(verdict: str | None, job: Mapping[str, Any]) -> bool:
@@ -33,14 +43,19 @@ class Attempt(Answer):
     message: str | None = None
 
 
-class SampleProgress(Answer):
-    """How far running jobs are through their data sets. It is a few seconds old at most."""
+class JobProgress(Answer):
+    """How far running jobs are. It is a few seconds old at most."""
 
-    samples_done: int
-    samples: int
+    stage: str
+    """Such as `compile` or `run`. Of several jobs, the one that most are in."""
+    samples_done: int = 0
+    samples: int = 0
+    """0 unless a data set is being run."""
 
     def __str__(self) -> str:
-        return f"{self.samples_done:,} of {self.samples:,} samples"
+        if self.samples:
+            return f"running {self.samples_done:,} of {self.samples:,} samples"
+        return STAGES.get(self.stage, self.stage)
 
 
 class JobRecord(Answer):
@@ -58,8 +73,8 @@ class JobRecord(Answer):
     finished_at: datetime | None = None
     waiting: str | None = None
     """Why a queued job cannot start: no worker is live, or none has its runner."""
-    progress: SampleProgress | None = None
-    """Only while a job runs its `samples`."""
+    progress: JobProgress | None = None
+    """Only while it runs."""
     job: dict[str, Any]
     attempts: list[Attempt] = Field(default_factory=list)
     result: Result | None = None
@@ -103,8 +118,8 @@ class RunSummary(Answer):
     counts: dict[Verdict, int]
     states: dict[State, int]
     waiting: str | None = None
-    progress: SampleProgress | None = None
-    """The sum over those of its jobs that are running their `samples`."""
+    progress: JobProgress | None = None
+    """That of its running jobs together."""
 
 
 class RunRecord(RunSummary):

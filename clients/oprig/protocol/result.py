@@ -21,6 +21,8 @@ CalibratedOn = Literal["input", "samples", "calibration"]
 
 # Before results had `findings`, each but the first was only a note.
 LESSER_FINDING = re.compile(rf"Also ({'|'.join(get_args(Cause))}): (.*)")
+# And before they had `missing_runners`, so was each of those.
+MISSING_RUNNER = re.compile(r"Ran on `[^`]+`, as there is (no runner .*)\.")
 
 
 class Element(Answer):
@@ -253,6 +255,8 @@ class Result(Answer):
     """Those that were on while the program was compiled."""
     cached: bool = False
     notes: list[str] = Field(default_factory=list)
+    missing_runners: list[str] = Field(default_factory=list)
+    """Why the worker lacks each runner that would have been better, such as an FVP."""
     artifacts: dict[str, str] = Field(default_factory=dict)
     """The SHA-256 of a blob, by file name."""
 
@@ -263,6 +267,10 @@ class Result(Answer):
             lesser = filter(None, map(LESSER_FINDING.match, self.notes))
             pairs: list[Any] = [(self.cause, self.message), *(found.groups() for found in lesser)]
             self.findings = [Finding(*pair) for pair in pairs]
+        if "missing_runners" not in self.model_fields_set:
+            missing = filter(None, map(MISSING_RUNNER.match, self.notes))
+            self.missing_runners = [found[1] for found in missing]
+            self.notes = [note for note in self.notes if not MISSING_RUNNER.match(note)]
         if "checks" not in self.model_fields_set:
             compared = any(output.passed is not None for output in self.outputs)
             fitted = self.memory is not None and self.memory.board is not None

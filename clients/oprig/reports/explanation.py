@@ -2,42 +2,83 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any
 
-from oprig.protocol.records import RunRecord
-from oprig.protocol.result import Explanation, KnownFault, Output, Result
-from oprig.reports.tolerances import passing_tolerance
+from oprig.protocol.records import JobRecord, RunRecord
+from oprig.protocol.result import LESSER_FINDING, Explanation, KnownFault, Output, Result
+from oprig.reports.checks import is_model
+from oprig.reports.numbers import describe_error, describe_weak, layer_table
+from oprig.reports.programs import program_details
+from oprig.reports.tolerances import describe_tolerance
 
 MOST_LISTED = 8
+MOST_NAMED = 3
+UNCHECKED = "pass unchecked"
+
+
+def describe_outcome(job: JobRecord) -> str:
+    """A pass in which no number was checked must not read like one in which all were right."""
+    unchecked = job.result and job.verdict == "pass" and job.result.checks.numbers is None
+    return UNCHECKED if unchecked else job.outcome
 
 
 def tally(run: RunRecord) -> str:
-    counts = Counter(job.result.verdict if job.result else job.state for job in run.jobs)
+    counts = Counter(describe_outcome(job).partition("/")[0] for job in run.jobs)
     return ", ".join(f"{count} {word}" for word, count in counts.most_common())
 
 
-def worst_output(result: Result | None) -> Output | None:
-    measured = [o for o in result.outputs if o.max_abs_error is not None] if result else []
-    return max(measured, key=lambda output: output.max_abs_error or 0, default=None)
+def is_troubled(job: JobRecord) -> bool:
+    return job.failed or job.verdict == "error"
 
 
-def describe_error(output: Output) -> str:
-    steps = output.max_error_steps
-    in_steps = f" ({steps:.3g} step{'s' * (round(steps, 2) != 1)})" if steps else ""
-    return f"{output.max_abs_error:.3g}{in_steps}"
-
-
-def explain(result: Result) -> list[str]:
-    """Say what went wrong, where, and which tolerance would pass."""
-    lines = [result.message]
+def explain(result: Result, job: Mapping[str, Any] | None = None) -> list[str]:
+    """Say what went wrong, where, and which tolerance would pass in place of the job's."""
+    lines = [result.message, *lesser_findings(result)]
     if result.delegation:
         host_ops = dict.fromkeys((op.op, op.reason) for op in result.delegation.host_ops)
         lines += [f"on the CPU: {op}: {reason}" for op, reason in host_ops][:MOST_LISTED]
     wrong = [output for output in result.outputs if output.passed is False]
     lines += [_explain_output(output) for output in wrong[:MOST_LISTED] if output.worst]
-    lines += filter(None, [passing_tolerance(result)])
+    lines += filter(None, [describe_tolerance(result, job or {})])
     lines += describe_explanation(result.explanation) if result.explanation else []
     lines += describe_remedy(result)
-    return lines + [f"note: {note}" for note in result.notes]
+    return lines + note_lines(result)
+
+
+def lesser_findings(result: Result) -> list[str]:
+    return [f"also {finding.cause}: {finding.message}" for finding in result.findings[1:]]
+
+
+def notes_of(result: Result) -> list[str]:
+    """Without those that repeat a finding."""
+    return [note for note in result.notes if not (result.findings and LESSER_FINDING.match(note))]
+
+
+def note_lines(result: Result) -> list[str]:
+    return [f"note: {note}" for note in notes_of(result)]
+
+
+def details(job: JobRecord) -> list[str]:
+    """Lines of plain text, which follow a job's checks and its explanation."""
+    # A model's line about its numbers says this.
+    weak = "" if is_model(job) else describe_weak(job)
+    return ([f"weak: {weak}"] if weak else []) + program_details(job) + layer_table(job)
+
+
+def shared_notes(jobs: Iterable[JobRecord]) -> list[tuple[str, str]]:
+    """Each note of the passes that are no models, once, with the names of those that have it."""
+    names: dict[str, dict[str, None]] = {}
+    for job in jobs:
+        if job.result and job.verdict == "pass" and not is_model(job):
+            for note in job.result.notes:
+                names.setdefault(note, {})[job.name] = None
+    return [(note, _some_of(list(own))) for note, own in names.items()]
+
+
+def _some_of(names: list[str]) -> str:
+    more = len(names[MOST_NAMED:])
+    return ", ".join(names[:MOST_NAMED]) + (f" and {more:,} more" if more else "")
 
 
 def describe_fault(fault: KnownFault) -> str:

@@ -7,15 +7,16 @@ from xml.etree.ElementTree import Element
 
 from oprig.job.toolchains import DEFAULT
 from oprig.protocol.records import JobRecord, RunRecord
+from oprig.reports.checks import model_checks
 from oprig.reports.costs import ESTIMATES, describe_cycles, describe_host_ops, has_estimates
-from oprig.reports.explanation import explain
+from oprig.reports.explanation import details, explain, note_lines
 from oprig.reports.numbers import (
     describe_accuracy,
     describe_compared,
     describe_samples,
     describe_weak,
-    details,
 )
+from oprig.reports.tables import board_of
 from oprig.rules.changes import has_verdict
 from oprig.spelling import printable
 
@@ -38,7 +39,8 @@ def unfinished_xml(reason: str) -> bytes:
     totals = {"tests": "1", "failures": "0", "errors": "1", "skipped": "0"}
     suite = _element("testsuite", name="oprig", **totals)
     case = _element("testcase", classname="oprig", name="the run")
-    case.append(_detail("error", "unfinished", reason.split("\n")))
+    lines = reason.split("\n")
+    case.append(_detail("error", "unfinished", lines[0], lines))
     suite.append(case)
     return _document(suite, totals)
 
@@ -86,6 +88,7 @@ def _case(job: JobRecord, name: str) -> Element:
     properties = {
         "job": job.id,
         "outcome": job.outcome,
+        "board": board_of(job),
         "executed": job.result.executed if job.result else "nothing",
         "host_ops": on_cpu,
         "cycles": describe_cycles(job),
@@ -96,19 +99,21 @@ def _case(job: JobRecord, name: str) -> Element:
         "accuracy": describe_accuracy(job),
     }
     case.append(_properties({name: value for name, value in properties.items() if value}))
-    if kind := _kind(job):
-        lines = explain(job.result) if job.result else [f"no verdict: the job is {job.state}"]
-        case.append(_detail(kind, job.outcome, [*lines, *details(job)]))
+    result, checks = job.result, list(map(str, model_checks(job)))
     # Few viewers show properties.
     printed = [f"On the CPU: {on_cpu}. {caveat}".strip()] if on_cpu else []
-    printed += [] if kind else details(job)
+    if kind := _kind(job):
+        why = explain(result, job.job) if result else [f"no verdict: the job is {job.state}"]
+        case.append(_detail(kind, job.outcome, why[0], [*checks, *why, *details(job)]))
+    elif result:
+        printed = [*checks, *printed, *note_lines(result), *details(job)]
     if printed:
         ElementTree.SubElement(case, "system-out").text = "\n".join(map(printable, printed))
     return case
 
 
-def _detail(kind: str, what: str, lines: Sequence[str]) -> Element:
-    detail = _element(kind, type=what, message=lines[0])
+def _detail(kind: str, what: str, message: str, lines: Sequence[str]) -> Element:
+    detail = _element(kind, type=what, message=message)
     detail.text = "\n".join(map(printable, lines))
     return detail
 

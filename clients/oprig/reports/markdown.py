@@ -6,17 +6,11 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 
 from oprig.protocol.records import JobRecord, RunRecord
-from oprig.reports.costs import ESTIMATES, describe_cycles, describe_host_ops, has_estimates
-from oprig.reports.explanation import tally
-from oprig.reports.numbers import (
-    LAYER_HEADER,
-    describe_accuracy,
-    describe_compared,
-    describe_samples,
-    describe_weak,
-    layer_rows,
-)
-from oprig.reports.programs import describe_fit
+from oprig.reports.checks import is_model, model_checks
+from oprig.reports.costs import ESTIMATES, describe_host_ops, has_estimates
+from oprig.reports.explanation import describe_outcome, is_troubled, notes_of, shared_notes, tally
+from oprig.reports.numbers import LAYER_HEADER, describe_compared, describe_weak, layer_rows
+from oprig.reports.tables import FIGURES, board_of, filled
 from oprig.reports.upgrade import describe_counts, describe_versions, differences, on_toolchain
 from oprig.rules.changes import has_verdict
 from oprig.rules.comparison import Change, Comparison
@@ -26,7 +20,10 @@ from oprig.spelling import printable
 # GitHub refuses a comment of more than 65,536 characters.
 MOST_ROWS = 20
 MOST_LAYER_TABLES = 2
+MOST_MODELS = 8
+MOST_NOTES = 5
 LONGEST_CELL = 200
+LONGEST_LINE = 300
 CASE = ("Job", "Target", "Scheme")
 
 
@@ -38,6 +35,7 @@ def markdown_summary(run: RunRecord, comparison: Comparison | None = None) -> st
     parts = [
         f"## oprig: {code_span(run.name or run.id)}",
         f"**{tally(run)}**. Executed: {ran or 0}." + f" Compared: {held}." * bool(held),
+        *_models(run),
     ]
     if comparison:
         parts += _changes(comparison)
@@ -49,16 +47,14 @@ def markdown_summary(run: RunRecord, comparison: Comparison | None = None) -> st
         (*CASE, "Verdict", "Why"),
         ((*_case(job), job.outcome, _why(job)) for job in troubled),
     )
+    parts += _figures(run)
     for title, column, describe in (
-        ("Accuracy", "Accuracy", describe_accuracy),
-        ("Samples", "Samples", describe_samples),
         ("Weak checks", "Why", describe_weak),
         ("Ops on the CPU", "Ops", describe_host_ops),
-        ("Cycles", "Cycles", describe_cycles),
-        ("Memory", "Bytes", describe_fit),
     ):
         rows = ((*_case(job), words) for job in run.jobs if (words := describe(job)))
         parts += _table(title, (*CASE, column), rows)
+    parts += _table("Notes", ("Note", "Jobs"), shared_notes(run.jobs))
     parts += [ESTIMATES] * has_estimates(run.jobs)
     parts += _layers(run)
     return "\n\n".join(parts) + "\n"
@@ -66,6 +62,36 @@ def markdown_summary(run: RunRecord, comparison: Comparison | None = None) -> st
 
 def unfinished_summary(reason: str) -> str:
     return f"## oprig\n\n**No verdict**: {code_span(reason)}\n"
+
+
+def _models(run: RunRecord) -> list[str]:
+    """Those that went wrong come first, as not all may be shown."""
+    models = [job for job in run.jobs if job.result and is_model(job)]
+    models.sort(key=is_troubled, reverse=True)
+    parts = []
+    for job in models[:MOST_MODELS]:
+        assert job.result is not None
+        lines = [
+            f"- {line.check}: **{line.status}** {_span(line.details)}".rstrip()
+            for line in model_checks(job)
+        ]
+        notes = notes_of(job.result)
+        lines += [f"- note: {_span(note)}" for note in notes[:MOST_NOTES]]
+        if more := len(notes[MOST_NOTES:]):
+            lines.append(f"- and {more} more notes")
+        parts += [f"### {describe_outcome(job)}: {_span(' '.join(_case(job)))}"]
+        parts += ["\n".join(lines)]
+    if more := len(models[MOST_MODELS:]):
+        parts.append(f"And {more} more models, whose checks are in the JUnit XML.")
+    return parts
+
+
+def _figures(run: RunRecord) -> list[str]:
+    columns = filled(FIGURES, run.jobs)
+    models_first = sorted(run.jobs, key=is_model, reverse=True)
+    cells = ((job, [describe(job) for describe in columns.values()]) for job in models_first)
+    rows = ((*_case(job), *figures) for job, figures in cells if any(figures))
+    return _table("Figures", (*CASE, *columns), rows)
 
 
 def _layers(run: RunRecord) -> list[str]:
@@ -78,7 +104,8 @@ def _layers(run: RunRecord) -> list[str]:
 
 
 def _case(job: JobRecord) -> tuple[str, str, str]:
-    return job.name, job.target, job.scheme + on_toolchain(job)
+    board = f" ({name})" if (name := board_of(job)) else ""
+    return job.name, job.target + board, job.scheme + on_toolchain(job)
 
 
 def _upgrade(upgrade: Upgrade) -> list[str]:
@@ -128,11 +155,15 @@ def _table(title: str, header: Sequence[str], rows: Iterable[Sequence[str | None
 
 
 def code_span(text: str | None) -> str:
-    """A code span: only there does a forge leave links, mentions and markup alone."""
+    """Fit for a table, which takes one backslash off each bar before it reads the span."""
+    return _span(text, LONGEST_CELL).replace("|", "\\|")
+
+
+def _span(text: str | None, longest: int = LONGEST_LINE) -> str:
+    """Only in a code span does a forge leave links, mentions and markup alone."""
     if not text:
         return ""
     shown = printable(text)
-    shown = shown if len(shown) <= LONGEST_CELL else shown[:LONGEST_CELL] + "..."
+    shown = shown if len(shown) <= longest else shown[:longest] + "..."
     fence = "`" * (1 + max(map(len, re.findall("`+", shown)), default=0))
-    # A table takes one backslash off each bar before it reads the span.
-    return f"{fence} {shown} {fence}".replace("|", "\\|")
+    return f"{fence} {shown} {fence}"

@@ -3,24 +3,32 @@
 from collections.abc import Sequence
 
 from oprig.protocol.records import JobRecord
-from oprig.protocol.result import Layer, Result
-from oprig.reports.programs import program_details
+from oprig.protocol.result import Layer, Output, Result
 
 MOST_LAYERS = 20
 MOST_WORST = 5
 LAYER_HEADER = ("Layer", "Op", "Verdict", "Steps off", "SNR (dB)", "Cycles")
 FIRST_WRONG = "first wrong"
 VERDICTS = {True: "right", False: "wrong", None: "not seen"}
-REFERENCES = {
-    "followed": "the reference, following the device's rounding from layer to layer",
-    "expected": "the outputs that the job gives",
-}
+
+
+def worst_output(result: Result | None) -> Output | None:
+    measured = [o for o in result.outputs if o.max_abs_error is not None] if result else []
+    return max(measured, key=lambda output: output.max_abs_error or 0, default=None)
+
+
+def describe_error(output: Output) -> str:
+    steps = output.max_error_steps
+    in_steps = f" ({steps:.3g} step{'s' * (round(steps, 2) != 1)})" if steps else ""
+    return f"{output.max_abs_error:.3g}{in_steps}"
 
 
 def describe_accuracy(job: JobRecord) -> str:
-    samples = job.result.samples if job.result else None
-    if not (samples and samples.accuracy):
+    """Without classes, the agreement with the float model."""
+    if not (job.result and (samples := job.result.samples)):
         return ""
+    if samples.accuracy is None:
+        return "" if samples.agreement is None else f"{samples.agreement:.2%} agree with float"
     shares = ((form, getattr(samples.accuracy, form)) for form in ("float", "quantized", "device"))
     return ", ".join(f"{share:.2%} {form}" for form, share in shares if share is not None)
 
@@ -29,9 +37,8 @@ def describe_samples(job: JobRecord) -> str:
     if not (job.result and (samples := job.result.samples)):
         return ""
     worst = ", ".join(map(str, samples.worst_samples[:MOST_WORST] or [samples.worst]))
-    judged = f", {samples.failed:,} failed" * (job.result.compared != "nothing")
-    agreed = "" if samples.agreement is None else f", {samples.agreement:.2%} agree with float"
-    return f"{samples.count:,} run{judged}{agreed}; worst: {worst}"
+    judged = "" if job.result.compared == "nothing" else f", {samples.failed:,} failed"
+    return f"{samples.count:,} run{judged}; worst: {worst}"
 
 
 def describe_compared(job: JobRecord) -> str:
@@ -40,7 +47,7 @@ def describe_compared(job: JobRecord) -> str:
 
 def describe_weak(job: JobRecord) -> str:
     weak = [output.title for output in job.result.outputs if output.weak] if job.result else []
-    return f"zeros would pass too, for {', '.join(weak)}" if weak else ""
+    return f"a shuffled last layer or zeros would pass too, for {', '.join(weak)}" if weak else ""
 
 
 def layer_rows(job: JobRecord, *, whole: bool = True) -> list[Sequence[str]]:
@@ -62,25 +69,12 @@ def _layer_row(layer: Layer, *, is_first: bool) -> Sequence[str]:
     return layer.name, layer.op, FIRST_WRONG if is_first else VERDICTS[layer.passed], *cells
 
 
-def details(job: JobRecord) -> list[str]:
-    """Lines of plain text, which follow a failure's explanation."""
-    if (result := job.result) is None:
-        return []
-    titled = {
-        "samples": describe_samples(job),
-        "accuracy": describe_accuracy(job),
-        "compared with": REFERENCES.get(result.compared or "") if job.failed else "",
-        "weak": describe_weak(job),
-    }
-    lines = [f"{title}: {words}" for title, words in titled.items() if words]
-    return lines + program_details(job) + _layer_table(result, layer_rows(job))
-
-
-def _layer_table(result: Result, rows: list[Sequence[str]]) -> list[str]:
-    if not rows:
+def layer_table(job: JobRecord) -> list[str]:
+    if not (job.result and (rows := layer_rows(job))):
         return []
     table = [LAYER_HEADER, *rows]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
-    more = len(result.layers) - len(rows)
-    return lines + [f"and {more} more layers, which `layers: true` lists"] * bool(more)
+    if more := len(job.result.layers) - len(rows):
+        lines.append(f"and {more} more layers, which `layers: true` lists")
+    return lines

@@ -1,20 +1,12 @@
 """What every report says of a job's program: its ends, its kernels and its memory."""
 
-from oprig.job.boards import MemoryKind
-from oprig.protocol.programs import End, MemoryUse, ProgramSummary
+from oprig.protocol.programs import End, MemoryPart, ProgramSummary
 from oprig.protocol.records import JobRecord
 from oprig.rules.fit import TITLES
 
 BUDGETS = {"max_sram_bytes", "max_flash_bytes"}
 # These are in every build of ExecuTorch.
 ALWAYS_LINKED = "executorch_prim::"
-
-
-def describe_fit(job: JobRecord) -> str:
-    memory = job.result.memory if job.result else None
-    if not (memory and _is_for_a_board(job)):
-        return ""
-    return ", ".join(f"{TITLES[kind]} {total}" for kind, total in _totals(memory).items())
 
 
 def program_details(job: JobRecord) -> list[str]:
@@ -27,12 +19,15 @@ def program_details(job: JobRecord) -> list[str]:
         lines += [f"kernels to link: {kernels_to_link(program)}"]
         if program.arena_bytes:
             lines.append(f"tensor arena: about {program.arena_bytes:,} bytes")
-    for kind, total in _totals(memory).items() if memory else ():
-        assert memory is not None
-        parts = (part for part in memory.parts if part.memory == kind)
-        listed = (f"{p.name} {p.bytes:,}" + " (estimated)" * p.estimated for p in parts)
-        lines.append(f"{TITLES[kind]}: {total} bytes: {', '.join(listed)}")
+    for kind, title in TITLES.items():
+        parts = [part for part in memory.parts if part.memory == kind] if memory else []
+        if any(part.bytes for part in parts):
+            lines.append(f"in {title}: {', '.join(map(_describe_part, parts))}")
     return lines
+
+
+def _describe_part(part: MemoryPart) -> str:
+    return f"{part.name} {part.bytes:,}" + (" (estimated)" if part.estimated else "")
 
 
 def describe_end(end: End) -> str:
@@ -49,11 +44,6 @@ def kernels_to_link(program: ProgramSummary) -> str:
     if kernels and program.format == "pte":
         return f'-DEXECUTORCH_SELECT_OPS_LIST="{",".join(kernels)}"'
     return ", ".join(kernels) or "none"
-
-
-def _totals(memory: MemoryUse) -> dict[MemoryKind, str]:
-    room = {kind: f" of {most:,}" for kind, most in memory.capacity.items()}
-    return {k: f"{memory.used(k):,}{room.get(k, '')}" for k in TITLES if memory.used(k)}
 
 
 def _is_for_a_board(job: JobRecord) -> bool:

@@ -1,88 +1,127 @@
-"""The tolerance with which a failed job would pass, if there is one."""
+"""The tolerance with which a failed job would pass, unless it would hide a fault or a loss."""
 
 import math
+from collections.abc import Mapping
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
+from typing import Any
 
-from oprig.protocol.result import Output, QuantizationError, Result
-from oprig.rules.verdict import FAILURES
+from oprig.protocol.findings import Finding
+from oprig.protocol.result import Output, QuantizationError, Result, SampleSummary
+from oprig.reports.checks import FAULTS
+from oprig.rules.changes import is_unfinished
 from oprig.spelling import in_yaml
 
 Settings = dict[str, float | None]
 NONE = "no tolerance would pass"
+WITHHELD = "no tolerance is offered"
+ABOUT_TOLERANCES = ("mismatch", "quantization")
+LEAST_AGREEMENT = 0.95
 
 
-def passing_tolerance(result: Result) -> str | None:
-    found = _search(result)
-    if not isinstance(found, dict):
-        return found
-    wrong = [output for output in result.outputs if output.passed is False]
-    return f"would pass with tolerance: {in_yaml(found)}{_applied(result, wrong)}"
-
-
-def passing_settings(result: Result) -> Settings | None:
-    """They are the whole of `tolerance`, and cover every output and every cause."""
-    return found if isinstance(found := _search(result), dict) else None
-
-
-def _search(result: Result) -> Settings | str | None:
-    """Text says why there is none."""
-    wrong = [output for output in result.outputs if output.passed is False]
-    errors = [output.quantization for output in result.outputs if output.quantization]
-    poor = [error for error in errors if not error.passed]
-    if not (wrong or poor) or any(error.float_shape is not None for error in errors):
+def describe_tolerance(result: Result, job: Mapping[str, Any]) -> str | None:
+    found = find_tolerance(result, job)
+    if found is None:
         return None
-    used = _applied(result, wrong)
-    # A job's own `atol` holds for every output, and against PyTorch's own rounding.
-    needed = [output.least_atol for output in result.outputs if output.passed is not None]
-    if wrong and None in needed:
-        return f"{NONE}: shapes, dtypes, integers, inf and nan are exact{used}"
-    if other := _other_cause(result, wrong=bool(wrong), poor=len(poor)):
-        return f"{NONE} by itself: the job also fails by {other}{used}"
-    settings: Settings = result.tolerance.model_dump(exclude_defaults=True)
-    if wrong:
-        settings["atol"] = _rounded(max(filter(None, needed), default=0.0), ROUND_CEILING)
-    return settings | _against_floats(result, poor)
+    words = found if isinstance(found, str) else f"would pass with tolerance: {in_yaml(found)}"
+    return words + _applied(result)
 
 
-def _applied(result: Result, wrong: list[Output]) -> str:
-    if not wrong:
-        return ""
-    given, output = result.tolerance, wrong[0]
-    atol, rtol = output.atol or given.atol or 0, output.rtol or given.rtol or 0
-    qtol = given.qtol if output.qtol is None else output.qtol
-    return f" (applied: atol {atol:.3g}, rtol {rtol:.3g}, qtol {qtol:g})"
+def find_tolerance(result: Result, job: Mapping[str, Any]) -> Settings | str | None:
+    """The whole of a `tolerance` that covers every output and finding, or why there is none.
+
+    None for a job whose findings have nothing to do with a tolerance.
+    """
+    if not any(finding.cause in ABOUT_TOLERANCES for finding in result.findings):
+        return None
+    if objection := _objection(result):
+        return objection
+    changes = _against_floats(result)
+    if any(finding.cause == "mismatch" for finding in result.findings):
+        # A job's own `atol` holds for every output.
+        needed = [output.least_atol for output in result.outputs if output.passed is not None]
+        if None in needed:
+            return f"{NONE}: shapes, dtypes, integers, inf and nan are exact"
+        if not any(needed):
+            return f"{WITHHELD}: the outputs' figures do not account for the mismatch"
+        changes["atol"] = _rounded(max(filter(None, needed)), ROUND_CEILING)
+    if not changes:
+        return f"{WITHHELD}: the outputs' figures do not account for the failure"
+    # A result does not say which keys the job gave, and one may be equal to the usual default.
+    given = job.get("tolerance")
+    own = result.tolerance.model_dump(exclude_defaults=True)
+    return own | (given if isinstance(given, dict) else {}) | changes
 
 
-def _other_cause(result: Result, *, wrong: bool, poor: int) -> str | None:
-    """One that the outputs' figures do not account for. The lesser causes are in the notes."""
-    causes = [c for note in result.notes for c in FAILURES if note.startswith(f"Also {c}: ")]
-    causes += [cause for cause in FAILURES if cause == result.cause]
-    if causes.count("quantization") > poor:
-        return "its accuracy"
-    covered = ("quantization", "mismatch") if wrong else ("quantization",)
-    return next((cause for cause in causes if cause not in covered), None)
+def _objection(result: Result) -> str | None:
+    if is_unfinished(result):
+        return f"{WITHHELD}: the job ran out of time, so there may be larger errors"
+    if loss := _measured_loss(result.samples):
+        return f"{WITHHELD}: it would hide that {loss}"
+    if any(error.float_shape is not None for error in _quantization_errors(result)):
+        return f"{WITHHELD}: {FAULTS['shape']}"
+    for finding in result.findings:
+        if finding.cause not in ABOUT_TOLERANCES:
+            return f"{NONE} by itself: the job also fails by {finding.cause}"
+        if finding.kind and not (finding.rule and finding.rule.tolerable):
+            return f"{WITHHELD}: {FAULTS.get(finding.kind, finding.kind)}"
+    # Without kinds, a failure of quantization that no output accounts for is of its accuracy.
+    poor = [error for error in _quantization_errors(result) if not error.passed]
+    if sum(map(_is_untyped_quantization, result.findings)) > len(poor):
+        return f"{NONE} by itself: the job also fails by its accuracy"
+    return None
 
 
-def _against_floats(result: Result, poor: list[QuantizationError]) -> Settings:
-    if not poor:
-        return {}
+def _is_untyped_quantization(finding: Finding) -> bool:
+    return finding.cause == "quantization" and finding.kind is None
+
+
+def _measured_loss(samples: SampleSummary | None) -> str | None:
+    if samples is None:
+        return None
+    if (accuracy := samples.accuracy) is None:
+        if samples.agreement is not None and samples.agreement < LEAST_AGREEMENT:
+            return f"only {samples.agreement:.2%} of the samples agree with the float model"
+        return None
+    # A model that came quantized has no float form.
+    before = accuracy.quantized if accuracy.float is None else accuracy.float
+    if before is not None and accuracy.device is not None and accuracy.device < before:
+        return f"the accuracy drops from {before:.2%} to {accuracy.device:.2%} on the device"
+    return None
+
+
+def _quantization_errors(result: Result) -> list[QuantizationError]:
+    return [output.quantization for output in result.outputs if output.quantization]
+
+
+def _against_floats(result: Result) -> Settings:
+    """Only the bounds that an output is past. A NaN is past any."""
+    poor = [error for error in _quantization_errors(result) if not error.passed]
     most, least = result.tolerance.frobenius, result.tolerance.cosine
-    frobenius = [_rounded(error.frobenius, ROUND_CEILING) for error in poor]
-    cosine = [_rounded(error.cosine, ROUND_FLOOR) for error in poor]
-    # `frobenius` is given even where it stays, as that turns off the check of the spread.
-    return {
-        "frobenius": _loosest([most, *frobenius], sign=1),
-        "cosine": _loosest([least, *cosine], sign=-1),
-    }
+    changes: Settings = {}
+    needed = [error.least_frobenius or error.frobenius for error in poor]
+    if most is not None and not all(figure <= most for figure in needed):
+        changes["frobenius"] = _loosest(needed, ROUND_CEILING)
+    if least is not None and any(not error.cosine >= least for error in poor):
+        changes["cosine"] = _loosest([error.cosine for error in poor], ROUND_FLOOR)
+    return changes
 
 
-def _loosest(bounds: list[float | None], sign: int) -> float | None:
-    given = [sign * bound for bound in bounds if bound is not None]
-    return sign * max(given) if len(given) == len(bounds) else None
-
-
-def _rounded(value: float, direction: str) -> float | None:
-    """Three digits, rounded to the side on which the figure still passes."""
-    if not math.isfinite(value):
+def _loosest(figures: list[float], direction: str) -> float | None:
+    if not all(map(math.isfinite, figures)):
         return None
+    return _rounded(max(figures) if direction == ROUND_CEILING else min(figures), direction)
+
+
+def _rounded(value: float, direction: str) -> float:
+    """Three digits, rounded to the side on which the figure still passes."""
     return float(Context(prec=3, rounding=direction).create_decimal_from_float(value))
+
+
+def _applied(result: Result) -> str:
+    wrong: Output | None = next((one for one in result.outputs if one.passed is False), None)
+    if wrong is None:
+        return ""
+    given = result.tolerance
+    atol, rtol = wrong.atol or given.atol or 0, wrong.rtol or given.rtol or 0
+    qtol = given.qtol if wrong.qtol is None else wrong.qtol
+    return f" (applied: atol {atol:.3g}, rtol {rtol:.3g}, qtol {qtol:g})"

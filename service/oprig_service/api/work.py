@@ -25,7 +25,7 @@ from oprig.protocol.assignment import (
     Handover,
     Registration,
 )
-from oprig.protocol.records import SampleProgress
+from oprig.protocol.records import JobProgress
 from oprig.protocol.result import Result
 from oprig_service.api.access import OWN_WORKER, caller_of
 from oprig_service.api.context import Context, body_of
@@ -51,6 +51,7 @@ class _Query(BaseModel):
     stay: bool = False
     job_id: str = ""
     attempt: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    stage: Annotated[str, Field(pattern=r"^[a-z_]{0,40}$")] = ""
     samples_done: Count = 0
     samples: Count = 0
 
@@ -109,8 +110,8 @@ async def exchange(request: Request) -> Response:
 async def heartbeat(request: Request) -> None:
     service, who, query = await _admit(request)
     attempt = Held(query.job_id, query.attempt, who.id) if query.job_id else None
-    progress = SampleProgress(samples_done=query.samples_done, samples=query.samples)
-    told = progress if query.samples else None
+    progress = JobProgress(**query.model_dump(include=set(JobProgress.model_fields)))
+    told = progress if query.stage else None
     await run_in_threadpool(service.dispatcher.heartbeat, who, attempt, told)
 
 

@@ -5,8 +5,8 @@ const relative = new Intl.RelativeTimeFormat("en");
 
 export const whole = (value) => value.toLocaleString("en");
 export const count = (value, noun) => `${whole(value)} ${noun}${value === 1 ? "" : "s"}`;
-export const samplesRun = ({ samples_done: done, samples }) =>
-  `${whole(done)} of ${count(samples, "sample")} have run.`;
+export const underWay = ({ stage, samples_done: done, samples }) =>
+  samples ? `${whole(done)} of ${count(samples, "sample")} have run.` : `It is in the stage ${stage.replace("_", " ")}.`;
 export const sum = (values) => values.reduce((a, b) => a + b, 0);
 export const sentence = (text) => text.replace(/^./, (first) => first.toUpperCase());
 

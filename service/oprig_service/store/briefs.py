@@ -14,7 +14,7 @@ from oprig.job.targets import Executed
 from oprig.protocol.findings import Cause
 from oprig.protocol.records import State
 from oprig.protocol.result import Figure, Result, Verdict
-from oprig.reports.explanation import worst_output
+from oprig.reports.numbers import worst_output
 from oprig.rules.changes import is_checked
 from oprig.rules.delegation import host_ops
 from oprig_service.store.documents import labels_in, read_document

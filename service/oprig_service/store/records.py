@@ -11,11 +11,11 @@ from oprig.errors import NotFound
 from oprig.protocol.records import (
     Attempt,
     JobPage,
+    JobProgress,
     JobRecord,
     RunPage,
     RunRecord,
     RunSummary,
-    SampleProgress,
     State,
 )
 from oprig.protocol.result import Result, Verdict
@@ -149,10 +149,12 @@ def _job_record(row: Row[Any], tried: list[Attempt], why: Mapping[str, str | Non
     )
 
 
-def _run_progress(sql: Connection, run_id: str) -> SampleProgress | None:
+def _run_progress(sql: Connection, run_id: str) -> JobProgress | None:
     if not (told := roster.progress_of(sql, jobs.c.run_id == run_id, jobs.c.state == "running")):
         return None
-    return SampleProgress(
+    stages = Counter(one.stage for one in told.values())
+    return JobProgress(
+        stage=stages.most_common(1)[0][0],
         samples_done=sum(one.samples_done for one in told.values()),
         samples=sum(one.samples for one in told.values()),
     )

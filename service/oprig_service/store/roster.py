@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, Connection, bindparam, delete, insert, sel
 
 from oprig.errors import Forbidden, NotFound
 from oprig.protocol.assignment import Registration
-from oprig.protocol.records import Offer, SampleProgress, WorkerRecord
+from oprig.protocol.records import JobProgress, Offer, WorkerRecord
 from oprig_service.store.progress import Held, all_held
 from oprig_service.store.tables import attempts, job_blobs, jobs, now, workers
 
@@ -91,7 +91,7 @@ def renew(sql: Connection, worker: str) -> None:
     sql.execute(_RENEW, {"worker": worker, "last_seen": now()})
 
 
-def note_progress(sql: Connection, attempt: Held, progress: SampleProgress) -> None:
+def note_progress(sql: Connection, attempt: Held, progress: JobProgress) -> None:
     """With the worker's details, where every API process sees it, and it goes with the worker."""
     if details := sql.scalar(select(workers.c.details).filter_by(id=attempt.worker)):
         note = {"job_id": attempt.job_id, "attempt": attempt.number, **dict(progress)}
@@ -99,14 +99,18 @@ def note_progress(sql: Connection, attempt: Held, progress: SampleProgress) -> N
         sql.execute(update(workers).filter_by(id=attempt.worker).values(details=details))
 
 
-def progress_of(sql: Connection, *which: ColumnElement[bool]) -> dict[str, SampleProgress]:
+def progress_of(sql: Connection, *which: ColumnElement[bool]) -> dict[str, JobProgress]:
     """By job, for the running jobs that meet the conditions and have told of any."""
     found = {}
     for job_id, number, details in sql.execute(_AT_WORK.where(*which)):
         note = json.loads(details).get(PROGRESS)
-        # It may be left from the worker's last job.
-        if note and (note.pop("job_id"), note.pop("attempt")) == (job_id, number):
-            found[job_id] = SampleProgress(**note)
+        # It may be left from the worker's last job, or from a release that named no stage.
+        if (
+            note
+            and "stage" in note
+            and (note.pop("job_id"), note.pop("attempt")) == (job_id, number)
+        ):
+            found[job_id] = JobProgress(**note)
     return found
 
 

@@ -6,7 +6,7 @@ import re
 import yaml
 from playwright.sync_api import expect
 
-from oprig.reports.links import job_link
+from oprig.reports.links import job_link, run_link
 from tests.browsing import card, fits_a_phone
 from tests.jobs import COSH
 from tests.service.dashboard.stories import CRASH, OUTPUT, RIGHT, WRONG
@@ -72,3 +72,36 @@ def test_memory_stands_against_the_boards(page, stories):
     lines = card(page, "Memory on tiny").locator(".memory .line")
     expect(lines).to_have_text(["SRAM5 KiB of 4 KiB1 KiB too much", "Flash1 KiB of 8 KiB"])
     assert fits_a_phone(page)
+
+
+def test_the_four_checks_are_at_the_top(page, stories):
+    memory = {"board": "<b>", "parts": [{"name": "scratch", "memory": "sram", "bytes": 3072}]}
+    result = WRONG | NO_FVP | {"memory": memory, "runner": "numpy"}
+    page.goto(job_link(stories.url, stories.job(result).id))
+    checks = page.locator(".verdict .checks")
+    expect(checks.locator("dt")).to_have_text(["Numbers", "Accuracy", "Fit", "Speed"])
+    expect(checks.locator(".status")).to_have_text(["failed", "not checked", "ok", "not checked"])
+    expect(checks).to_contain_text("SRAM 3,072 bytes on <b>")
+    expect(page.locator(".verdict .notes")).to_have_count(0)
+    assert fits_a_phone(page)
+
+
+def test_a_data_set_that_oprig_did_not_finish_is_offered_more_time(page, stories):
+    slow = {"cause": "internal", "message": "too slow", "kind": "out_of_time"}
+    job = stories.job({"verdict": "error", "cause": "internal", "findings": [slow]}, timeout_s=6)
+    page.goto(job_link(stories.url, job.id))
+    expect(card(page, "What to do next")).to_contain_text("timeout_s: 24")
+    expect(card(page, "What to do next")).not_to_contain_text("bug")
+
+
+def test_a_runs_page_agrees_with_the_gate_on_timeouts_kinds_and_lost_checks(page, stories):
+    def wrong(kind):
+        return WRONG | {"findings": [{"cause": "mismatch", "message": "so", "kind": kind}]}
+
+    timeout, gated = {"verdict": "fail", "cause": "timeout"}, {"numbers": True, "accuracy": True}
+    before = [("a", timeout), ("b", wrong("output")), ("c", RIGHT | {"checks": gated})]
+    base = stories.run("findings", before)
+    run = stories.run("findings", [("a", timeout), ("b", wrong("back_end")), ("c", RIGHT)])
+    page.goto(run_link(stories.url, run.id, base.id))
+    for words in ("1 new failure", "1 still without a verdict", "1 no longer checked"):
+        expect(page.locator(".summary")).to_contain_text(words)

@@ -158,7 +158,7 @@ def test_a_data_set_shows_its_accuracy_and_its_first_wrong_layer(page, service):
     expect(found).to_contain_text("On the device50.00%")
     expect(found).to_contain_text("those of sample 1")
     expect(page.locator("[data-key=Layers] tr", has_text="first wrong")).to_contain_text("neg")
-    expect(page.locator(".verdict")).to_contain_text("It was compared with the reference")
+    expect(page.locator(".verdict")).to_contain_text("against the reference")
     weak = service.client.run(COSH | {"tolerance": {"atol": 9}})
     page.goto(job_link(service.url, weak.id))
     expect(page.locator("main")).to_contain_text("This check is weak")

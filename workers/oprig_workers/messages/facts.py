@@ -53,6 +53,7 @@ class Facts(BaseModel):
     memory: MemoryUse | None = None
     program: ProgramSummary | None = None
     runner: str | None = None
+    missing_runners: list[str] = []
     executed: Executed = "nothing"
     compared: Compared = "nothing"
     outputs: list[Output] = []

@@ -13,7 +13,7 @@ from oprig_workers.pipeline.bench import Bench
 from oprig_workers.pipeline.subject import Subject
 from oprig_workers.programs.program import Memory
 from oprig_workers.runners.protocol import Execution, Launch, Runner, Stateful
-from oprig_workers.runners.registry import Runners
+from oprig_workers.runners.registry import PassedOver, Runners
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Choice:
     name: str
     runner: Runner
     executed: Executed
-    passed_over: list[str]
+    passed_over: list[PassedOver]
     """Why each runner that would have been better does not take the job."""
 
     def start(self, launch: Launch) -> Callable[[list[Array]], Execution]:
@@ -32,9 +32,20 @@ class Choice:
 
     @property
     def facts(self) -> Facts:
-        notes = [f"Ran on `{self.name}`, as there is {reason}." for reason in self.passed_over]
+        notes = [
+            f"Ran on `{self.name}`, as `{other.runner}` does not take this job: {other.reason}."
+            for other in self.passed_over
+            if other.installed
+        ]
+        missing = [str(other) for other in self.passed_over if not other.installed]
         success = "compiles as expected; nothing was run" * (self.executed == "nothing")
-        return Facts(runner=self.name, executed=self.executed, notes=notes, success=success)
+        return Facts(
+            runner=self.name,
+            missing_runners=missing,
+            executed=self.executed,
+            notes=notes,
+            success=success,
+        )
 
 
 def launch_of(
@@ -74,7 +85,7 @@ def choose_runner(launch: Launch, runners: Runners) -> Choice:
         executed = "kernels"
     if (asked := job.expect.executed) not in (None, executed):
         reason = f"the job asks for `{asked}`, but `{name}` would execute `{executed}`"
-        raise Stop("no_runner", "; ".join([reason, *passed_over]))
+        raise Stop("no_runner", "; ".join([reason, *map(str, passed_over)]))
     if executed == "nothing" and job.expect.outputs:
         raise Stop("invalid_job", f"`{name}` runs nothing, so `expect.outputs` cannot be checked")
     return Choice(name, runner, executed, passed_over)

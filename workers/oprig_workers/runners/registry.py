@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.metadata import entry_points
-from typing import get_args
+from typing import NamedTuple, get_args
 
 from oprig.job.programs import Format
 from oprig.job.targets import PLUG_IN, Family
@@ -28,12 +28,22 @@ BUILT_IN: dict[str, Runner] = {
 }
 
 
+class PassedOver(NamedTuple):
+    runner: str
+    reason: str
+    installed: bool
+    """It is on this machine, and objects to this job alone."""
+
+    def __str__(self) -> str:
+        return f"no runner `{self.runner}`: {self.reason}"
+
+
 @dataclass(frozen=True)
 class Runners:
     by_name: Mapping[str, Runner]
     offers: list[Offer]
 
-    def choose(self, launch: Launch) -> tuple[str, list[str]]:
+    def choose(self, launch: Launch) -> tuple[str, list[PassedOver]]:
         """Give the first acceptable runner that will take the program, and why not the others."""
         family = launch.job.canonical_target.family
         need = Need.of(launch.job)
@@ -42,13 +52,14 @@ class Runners:
             for offer in self.offers
             if offer.family == family
         }
-        passed_over: list[str] = []
+        installed = {o.runner for o in self.offers if o.family == family and not o.reason}
+        passed_over: list[PassedOver] = []
         for name in launch.job.acceptable_runners:
             reason = missing.get(name, f"it does not serve {family} targets")
             if (reason := reason or _objection(self.by_name[name], launch)) is None:
                 return name, passed_over
-            passed_over.append(f"no runner `{name}`: {reason}")
-        raise Stop("no_runner", "; ".join(passed_over))
+            passed_over.append(PassedOver(name, reason, name in installed))
+        raise Stop("no_runner", "; ".join(map(str, passed_over)))
 
 
 def _objection(runner: Runner, launch: Launch) -> str | None:

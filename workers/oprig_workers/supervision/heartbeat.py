@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from oprig.errors import Conflict, Forbidden, NotFound, OprigError
 from oprig.job.schema import Job
 from oprig.protocol.assignment import HEARTBEAT_S, Assignment
-from oprig.protocol.records import SampleProgress
+from oprig.protocol.records import JobProgress
 from oprig_workers.supervision.link import Link
 
 
@@ -20,7 +20,7 @@ class _InHand:
     assignment: Assignment | None = None
     over: threading.Event = field(default_factory=threading.Event)
     """Set if the attempt is cancelled, or given to another."""
-    progress: SampleProgress | None = None
+    progress: JobProgress | None = None
 
 
 class Heartbeat:
@@ -37,10 +37,11 @@ class Heartbeat:
         finally:
             self._current = _InHand()
 
-    def count(self, job: Job, samples_done: int) -> None:
-        if job.samples:
-            progress = SampleProgress(samples_done=samples_done, samples=job.samples.count)
-            self._current.progress = progress
+    def tell(self, job: Job, stage: str, samples_done: int | None) -> None:
+        progress = JobProgress(stage=stage)
+        if job.samples and samples_done is not None:
+            progress.samples_done, progress.samples = samples_done, job.samples.count
+        self._current.progress = progress
 
     def _beat(self) -> None:
         while True:

@@ -22,7 +22,7 @@ from oprig.client.transport import AsyncTransport, finish
 from oprig.errors import Forbidden, NoSpace, NotFound, OprigError, ServiceError, Unreachable
 from oprig.protocol import release
 from oprig.protocol.assignment import KEY_HEADER, Assignment, Claim, Handover, Registration
-from oprig.protocol.records import SampleProgress
+from oprig.protocol.records import JobProgress
 from oprig.protocol.result import Result
 
 RETRY_PAUSE_S = 1.0
@@ -68,9 +68,7 @@ class Link:
         answer = self._insist("POST", f"{self._path}/claim", wait=wait_s, stay=stay)
         return Claim.model_validate_json(answer.content).assignment
 
-    def heartbeat(
-        self, assignment: Assignment | None, progress: SampleProgress | None = None
-    ) -> None:
+    def heartbeat(self, assignment: Assignment | None, progress: JobProgress | None = None) -> None:
         """Raises `Conflict` or `NotFound` once the attempt is cancelled or superseded."""
         which = {"job_id": assignment.job_id, "attempt": assignment.attempt} if assignment else {}
         self._send("POST", f"{self._path}/heartbeat", **which, **dict(progress or ()))

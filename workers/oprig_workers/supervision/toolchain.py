@@ -37,8 +37,8 @@ LEAST_FREE_BYTES = 2**20
 OUTSIDE_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 PLACE = re.compile(r'^  File "(/.+)", line (\d+)', re.MULTILINE)
 
-Count = Callable[[int], None]
-"""Is told how many of a job's samples are done."""
+Tell = Callable[[Stage, int | None], None]
+"""Is told a job's stage, and how many of its samples are done."""
 
 
 class Failure(NamedTuple):
@@ -102,7 +102,7 @@ class Toolchain:
         order: Order,
         timeout_s: float,
         over: threading.Event,
-        count: Count = lambda done: None,
+        tell: Tell = lambda stage, samples_done: None,
     ) -> Facts:
         """Do the job whose files are in `job_folder`, unless `over` is set first."""
         if self._modules() != self._linked:
@@ -114,11 +114,11 @@ class Toolchain:
         assert self._child is not None
         started = time.monotonic()
         self._child.send(order.model_dump_json())
-        last = self._watch(self._child, timeout_s, over, count)
+        last = self._watch(self._child, timeout_s, over, tell)
         if last.spent or not last.finished:
             self.close()
         if last.stale:
-            return self.run(order, timeout_s, over, count)
+            return self.run(order, timeout_s, over, tell)
         facts = last.facts + Facts(timings={"total": time.monotonic() - started})
         if facts.findings and shutil.disk_usage(self._folder).free < LEAST_FREE_BYTES:
             # A tool that cannot write fails in ways that look like its own.
@@ -178,9 +178,7 @@ class Toolchain:
             reason = f"the toolchain does not load ({cause}); {how_to_install('worker')}"
         self.failure = Failure(one_line(reason), log, began)
 
-    def _watch(
-        self, child: Child, timeout_s: float, over: threading.Event, count: Count
-    ) -> Progress:
+    def _watch(self, child: Child, timeout_s: float, over: threading.Event, tell: Tell) -> Progress:
         last, watch, heard_s = Progress(), Stopwatch(), 0.0
         while not (last.finished or over.is_set()):
             try:
@@ -192,12 +190,11 @@ class Toolchain:
             watch.look(stopped=not update and child.stopped())
             if update:
                 last, heard_s = Progress.model_validate_json(update), watch.ran_s
-                if last.samples_done is not None:
-                    count(last.samples_done)
+                if not last.finished:
+                    tell(last.stage, last.samples_done)
             if not last.finished and watch.ran_s >= timeout_s:
-                return Progress(
-                    facts=last.cut_short(last.timed_out(watch.ran_s - heard_s, timeout_s))
-                )
+                late = last.timed_out(watch.ran_s - heard_s, timeout_s)
+                return Progress(facts=last.cut_short(late))
             if not update and (reason := self._reason_to_stop(child, last.stage, watch)):
                 return Progress(facts=last.cut_short(reason))
         if watch.paused_s < LONGEST_LOOK_S:

@@ -176,10 +176,8 @@ class Worker:
         order = Order(
             job=assignment.job, limits=assignment.limits, offers=offers, submitted_at=submitted_at
         )
-        count = partial(self._heartbeat.count, job)
-        return toolchain.conclude(
-            job, toolchain.run(order, assignment.limits.time_for(job), over, count)
-        )
+        tell, timeout_s = partial(self._heartbeat.tell, job), assignment.limits.time_for(job)
+        return toolchain.conclude(job, toolchain.run(order, timeout_s, over, tell))
 
     def _try_elsewhere(
         self, job: Job, assignment: Assignment, result: Result, over: threading.Event

@@ -9,7 +9,7 @@ from oprig.job.fields import Answer
 from oprig.job.schema import Job
 from oprig.protocol.records import JobRecord
 from oprig.protocol.result import Result
-from oprig.reports.tolerances import passing_settings
+from oprig.reports.tolerances import find_tolerance
 from oprig.rules.changes import faults_of, is_timeout
 from oprig.spelling import in_yaml
 
@@ -62,7 +62,7 @@ def _changes(record: JobRecord, result: Result) -> Iterator[tuple[Kind, Fields]]
         # A large data set gets more than the usual time by default.
         had = job.get("timeout_s") or max(USUAL_TIMEOUT_S, result.timings.get("total", 0))
         yield "longer", {"timeout_s": math.ceil(4 * had)}
-    if faults and (settings := passing_settings(result)):
+    if faults and isinstance(settings := find_tolerance(result, job), dict):
         yield "tolerance", {"tolerance": settings}
     if faults:
         # An xfail with a cause covers that one alone.

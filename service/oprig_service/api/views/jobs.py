@@ -12,9 +12,12 @@ from oprig.errors import Conflict, NotFound
 from oprig.job.documents import write_json
 from oprig.job.fields import Answer, Count
 from oprig.job.schema import Job
+from oprig.protocol.findings import Check
 from oprig.protocol.records import JobRecord, RunSummary, State
 from oprig.protocol.result import Explanation
-from oprig.reports.tolerances import NONE, passing_tolerance
+from oprig.reports.checks import check_lines
+from oprig.reports.explanation import lesser_findings, notes_of
+from oprig.reports.tolerances import find_tolerance
 from oprig.rules.bounds import Bounds
 from oprig.rules.changes import faults_of, is_checked
 from oprig.rules.comparison import Growth
@@ -42,15 +45,24 @@ class Explaining(Answer):
     explanation: Explanation | None
 
 
+class CheckView(Answer):
+    check: Check
+    status: str
+    details: str
+
+
 class JobView(Answer):
     record: JobRecord
     """Its `job` is empty, as that can be megabytes."""
     failed: bool
     compared: bool
+    checks: list[CheckView]
+    notes: list[str]
+    """Its findings after the first, and its notes."""
     run: RunSummary | None
     changes: dict[Kind, Change]
     no_tolerance: str | None
-    """Why no tolerance would pass."""
+    """Why no tolerance is offered."""
     past: Past
     growth: list[Growth]
     explainable: bool
@@ -130,14 +142,20 @@ async def _submit(fields: dict[str, Any], service: Context, caller: Caller) -> s
 def _job_view(sql: Connection, job_id: str) -> JobView:
     record = job_record(sql, job_id)
     run = run_summary(sql, record.run_id) if record.run_id else None
-    advice = record.result and passing_tolerance(record.result)
+    result = record.result
+    advice = result and find_tolerance(result, record.job)
     return JobView(
         record=record.model_copy(update={"job": {}}),
         failed=record.failed,
-        compared=record.result is not None and is_checked(record.result),
+        compared=result is not None and is_checked(result),
+        checks=[
+            CheckView(check=line.check, status=line.status, details=line.details)
+            for line in check_lines(record)
+        ],
+        notes=lesser_findings(result) + notes_of(result) if result else [],
         run=run,
         changes={kind: Change.of(fields) for kind, fields in changes_for(record).items()},
-        no_tolerance=advice.partition(" (applied")[0] if advice and NONE in advice else None,
+        no_tolerance=advice if isinstance(advice, str) else None,
         past=past_of(sql, record, EARLIER_SHOWN),
         growth=growth_in_run(sql, run, record) if run and record.result else [],
         explainable=_is_explainable(record),

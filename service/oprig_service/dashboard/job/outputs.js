@@ -9,7 +9,7 @@ import { errorMaps, histogram, scatter } from "./plots.js";
 const REWRITTEN =
   "These figures hold the float model after Arm's passes against your own. It is wrong already.";
 
-const WEAK = "the tolerance is so wide that an output of zeros would pass too.";
+const WEAK = "zeros, or a shuffled last layer, would pass too, as when the outputs are saturated.";
 
 const WORDS = {
   reference: { want: "want", within: "within tolerance", beyond: "wrong" },

@@ -2,7 +2,7 @@
 
 import { get, post } from "../api.js";
 import { h } from "../dom.js";
-import { named, samplesRun, sentence } from "../format.js";
+import { named, sentence, underWay } from "../format.js";
 import { attempts, figures, files, hostOps, log, recipe, toolchain } from "../job/details.js";
 import { explanation } from "../job/explanation.js";
 import { knownFault } from "../job/known-fault.js";
@@ -26,11 +26,7 @@ const HEADLINES = {
   cancelled: "It was cancelled, and has no verdict",
 };
 
-const REFERENCES = {
-  reference: "the reference",
-  followed: "the reference, following the device's rounding from layer to layer",
-  expected: "the outputs that the job gives",
-};
+const TONES = { ok: "pass", failed: "fail", "not checked": "unchecked" };
 
 export default (visit) => ({
   load: () => get(`views/jobs/${visit.id}`),
@@ -67,19 +63,19 @@ function top(visit, { record, run, past }) {
     !isFinished(record) && button("Cancel", cancel));
 }
 
-/** Why no better runner took the job. That is about the lab, and no part of the verdict. */
-const isAboutRunners = (note) => note.startsWith("Ran on ");
+const checkRow = ({ check, status, details }) =>
+  [h("dt", sentence(check)), h("dd.status", { class: TONES[status] }, status), h("dd", prose(details))];
 
 function verdict(view) {
-  const { record, record: { result }, compared } = view;
+  const { record, record: { result }, compared, checks, notes } = view;
   const job = { ...result, ...record, compared };
-  const notes = result?.notes.filter((note) => !isAboutRunners(note));
   const headline = CAUSES[job.cause] ?? HEADLINES[kindOf(job)];
   const reason = result?.message ?? record.waiting;
   return h("section.card.verdict", { class: kindOf(job), "data-key": "verdict" },
     h("div.line", h("h2", headline, job.verdict === "xfail" && ", as expected"), jobBadge(job)),
+    checks.length > 0 && h("dl.checks", checks.map(checkRow)),
     reason && h("p.message", prose(reason)),
-    record.progress && h("p.message", samplesRun(record.progress)),
+    record.progress && h("p.message", underWay(record.progress)),
     record.state === "queued" && h("p", h("a", { href: to.workers() }, "See the workers")),
     result && [
       notes.length > 0 && h("ul.notes", notes.map((note) => h("li", prose(note)))),
@@ -97,7 +93,6 @@ function executed({ target, result }) {
       early && h("strong", ` That is the graph from before the back end for ${target}.`),
       spared && h("strong", ` Nothing ran on ${target}.`),
       result.cached && " The program came from the cache, and was judged afresh."),
-    result.outputs.length > 0 && result.notes.filter(isAboutRunners).map((note) => h("small", prose(note))),
-    REFERENCES[result.compared] && h("p", `It was compared with ${REFERENCES[result.compared]}.`),
+    result.outputs.length > 0 && result.missing_runners.map((why) => h("small", prose(`There is ${why}.`))),
     onCpu.size > 0 && h("p", h("strong", "On the CPU: "), [...onCpu].join(", ")));
 }

@@ -3,7 +3,7 @@
 import { get, post } from "../api.js";
 import { h } from "../dom.js";
 import { describeMove } from "../figures.js";
-import { ago, between, count, plain, samplesRun, sentence, whole } from "../format.js";
+import { ago, between, count, plain, sentence, underWay, whole } from "../format.js";
 import { changed, to } from "../links.js";
 import {
   counts, evidence, isFinished, jobBadge, kindOf, knownFault, onCpu, progress, runBadge,
@@ -81,7 +81,7 @@ function summary(visit, grid) {
   ];
   return h("section.card.summary",
     h("div", progress(run), counts(run),
-      run.progress && h("p", samplesRun(run.progress)),
+      run.progress && h("p", underWay(run.progress)),
       run.waiting && h("p", "Waiting: ", prose(run.waiting), ". ", h("a", { href: to.workers() }, "Workers"))),
     h("div",
       remarks.map((remark) => h("p.problem", prose(remark))),

@@ -1,0 +1,44 @@
+"""The figures that the terminal's table and the Markdown summary give for each job."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from oprig.job.boards import MemoryKind
+from oprig.protocol.records import JobRecord
+from oprig.reports.costs import describe_cycles
+
+Columns = dict[str, Callable[[JobRecord], str]]
+
+
+def board_of(job: JobRecord) -> str:
+    board = job.job.get("board")
+    if isinstance(board, dict):
+        return str(board.get("name", "its own board"))
+    return str(board or "")
+
+
+def _accuracy(job: JobRecord) -> str:
+    if not (job.result and (samples := job.result.samples)):
+        return ""
+    if (accuracy := samples.accuracy) and accuracy.device is not None:
+        before = "" if accuracy.float is None else f" (float {accuracy.float:.2%})"
+        return f"{accuracy.device:.2%}{before}"
+    return "" if samples.agreement is None else f"{samples.agreement:.2%} agreement"
+
+
+def _bytes(kind: MemoryKind, job: JobRecord) -> str:
+    used = job.result.memory.used(kind) if job.result and job.result.memory else 0
+    return f"{used:,}" if used else ""
+
+
+FIGURES: Columns = {
+    "Accuracy": _accuracy,
+    "SRAM": partial(_bytes, "sram"),
+    "Flash": partial(_bytes, "flash"),
+    "Cycles": describe_cycles,
+}
+
+
+def filled(columns: Columns, jobs: Sequence[JobRecord]) -> Columns:
+    """Those that any of the jobs has something for."""
+    return {title: describe for title, describe in columns.items() if any(map(describe, jobs))}
