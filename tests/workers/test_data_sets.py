@@ -15,7 +15,6 @@ from oprig import AsyncClient, Job
 from oprig.capture import capture
 from oprig.cli import main
 from oprig.diagnosis.worst_sample import on_worst_sample
-from oprig_workers.pipeline.data_set import TELLS_NOTHING
 from tests.jobs import NEG_OF_RELU, WRONG_STATE, normal, op, step
 from tests.serving import ROOT, oprig, outcome, run_all
 
@@ -44,6 +43,8 @@ SUMMING = {
 GRID = 0.1, 0, -128, 127, "torch.int8"
 JOBS = {
     "quantized": classified(),
+    "the samples again": classified(quantize={"calibration": [[{"data": [x]}] for x in SCORES]}),
+    "calibrated": classified(quantize={"calibration": [[{"data": [[9, -9, 0]]}]]}),
     "float": classified(target="tosa"),
     "gates met": classified(expect={"min_accuracy": 0.6, "max_accuracy_drop": 0.2}),
     "too low": classified(expect={"min_accuracy": 0.61}),
@@ -118,9 +119,21 @@ def test_the_files_are_those_of_the_worst_sample(client, records):
     assert artifact(client, record, "input0.npy") == [-1, 3, -1, 2]
 
 
-def test_only_the_calibration_sample_alone_tells_nothing(records):
-    assert TELLS_NOTHING in records["alone"].result.notes
-    assert TELLS_NOTHING not in records["quantized"].result.notes
+@pytest.mark.parametrize(
+    ("name", "calibrated_on", "words"),
+    [
+        ("alone", "input", "tells nothing about its accuracy"),
+        ("quantized", "samples", "calibrated on the samples that it was checked on"),
+        ("the samples again", "samples", "calibrated on the samples that it was checked on"),
+        ("calibrated", "calibration", None),
+        ("float", None, None),
+    ],
+)
+def test_a_result_says_what_it_was_calibrated_on(records, name, calibrated_on, words):
+    result = records[name].result
+    notes = [note for note in result.notes if "calibrated" in note]
+    assert result.calibrated_on == calibrated_on
+    assert [words in note for note in notes] == ([True] if words else [])
 
 
 @pytest.mark.parametrize("name", ["ordered on numpy", "ordered on the host", "unordered"])

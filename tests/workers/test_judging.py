@@ -5,14 +5,19 @@ import numpy as np
 import pytest
 
 from oprig import Tolerance
+from oprig_workers.judging import quantization
 from oprig_workers.judging.grid import Grid
-from oprig_workers.judging.links import judge
-from oprig_workers.judging.quantization import Pile, quantization_error
-from oprig_workers.judging.reference import Parts, Quantized, Reference
+from oprig_workers.judging.outputs import judge_sample
+from oprig_workers.judging.quantization import ErrorAccumulator
+from oprig_workers.judging.reference import Answers, Parts, Quantized, Reference, Sample
 
 INF, NAN = math.inf, math.nan
 HUGE = Tolerance(atol=1e30, rtol=1e30)
 f32 = np.float32
+
+
+def judge(got, references, tolerance):
+    return judge_sample(Sample([], got, Answers(references)), tolerance)
 
 
 def compare(got, want, scale, tolerance):
@@ -22,7 +27,7 @@ def compare(got, want, scale, tolerance):
 
 def error_of(values, original, grid=None, parts=None):
     output = Quantized(original, values, abs(original), grid.scale if grid else 0, parts=parts)
-    return quantization_error(output, grid, Tolerance(), 0)
+    return quantization.error_of(output, grid, Tolerance())
 
 
 @pytest.mark.parametrize(
@@ -52,7 +57,7 @@ def test_what_no_tolerance_forgives(got, want, passed):
 
 
 def test_a_missing_output_is_a_mismatch():
-    assert judge([f32([1])], [Reference(f32([1]))] * 2, HUGE).mismatches
+    assert judge([f32([1])], [Reference(f32([1]))] * 2, HUGE).findings
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16, np.complex64])
@@ -152,12 +157,15 @@ def test_samples_are_judged_one_by_one_as_they_would_be_together(seed):
     rng = np.random.default_rng(seed)
     want = rng.normal(rng.choice([0, 50]), rng.uniform(0.1, 2), (7, 12)) + rng.normal(size=(7, 1))
     got, numbers = want + rng.normal(0, rng.uniform(0.01, 3), want.shape), np.arange(12) // 6
-    grid, pile = Grid(0.01, 0, -128, 127), Pile(Grid(0.01, 0, -128, 127))
-    for mine, theirs in zip(got, want, strict=True):
-        pile.add(Quantized(theirs, mine, abs(theirs), 0.01, parts=Parts(numbers, ["a", "b"])))
+    grid, parts = Grid(0.01, 0, -128, 127), Parts(numbers, ["a", "b"])
+    pairs = zip(got, want, strict=True)
+    samples = [Quantized(theirs, mine, abs(theirs), 0.01, parts=parts) for mine, theirs in pairs]
+    accumulator = ErrorAccumulator(samples[0], grid)
+    for batch in (samples[:1], samples[1:5], samples[5:]):
+        accumulator.add(batch)
     stacked = Quantized(want, got, abs(want), 0.01, parts=Parts(np.tile(numbers, 7), ["a", "b"]))
-    error = pile.error(Tolerance(), 0)
-    whole = quantization_error(stacked, grid, Tolerance(), 0)
+    (error,) = accumulator.errors(Tolerance())
+    whole = quantization.error_of(stacked, grid, Tolerance())
     assert error.model_dump() == pytest.approx(whole.model_dump())
     norms = [
         np.linalg.norm((got - want)[:, n]) / np.linalg.norm(want[:, n])

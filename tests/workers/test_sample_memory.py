@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 import torch
 
-from oprig_workers.pipeline.data_set import Tally
+from oprig_workers.judging.judge import Judge
+from oprig_workers.pipeline import running
 from tests.jobs import normal, step
 from tests.workers.in_process import result_of
 
@@ -17,10 +18,10 @@ FIRST, COUNT = 3, 8
 @pytest.fixture
 def garbage():
     """What only a collection could free, of the samples after the first few."""
-    found, add, seen = [], Tally.add, []
+    found, add, seen = [], Judge.add, []
 
-    def adding(tally, trial):
-        add(tally, trial)
+    def adding(judge, batch):
+        add(judge, batch)
         seen.append(None)
         if len(seen) == FIRST:
             gc.collect()
@@ -29,7 +30,7 @@ def garbage():
             gc.collect()
             found.append([*gc.garbage, *gc.get_referents(*gc.garbage)])
 
-    with mock.patch.object(Tally, "add", adding):
+    with mock.patch.object(Judge, "add", adding), mock.patch.object(running, "BATCH_SAMPLES", 1):
         yield found
     gc.set_debug(0)
     gc.garbage.clear()
