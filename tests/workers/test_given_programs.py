@@ -248,3 +248,13 @@ def test_an_end_that_cannot_be_an_integer_fails(client):
     assert "output 0 stays in floats, as atan2 gives it" in record.result.message
     with pytest.raises(InvalidRequest, match="stay as they are"):
         oprig.Job.parse({"program": {"blob": "0" * 64}, "target": "u55"} | INTEGERS)
+
+
+def test_a_steady_step_from_the_expected_outputs_is_a_mismatch(client, programs):
+    own = array(client, run(client, programs["integers"], X, expect={"outputs": None}), "output0")
+    turns = np.resize(np.int8([1, -1]), own.shape)
+    for off, want in ((turns, "pass"), (abs(turns), "fail/mismatch")):
+        expected = (own.astype(int) + off).clip(-128, 127).astype(own.dtype)
+        record = run(client, programs["integers"], X, expect={"outputs": expected})
+        assert outcome(record) == want, record.result.message
+    assert "off by a steady -" in record.result.message

@@ -4,12 +4,15 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from oprig import Tolerance
+from oprig import Job, Tolerance
 from oprig_workers.judging import quantization
 from oprig_workers.judging.grid import Grid
+from oprig_workers.judging.judge import Judge
 from oprig_workers.judging.outputs import judge_sample
+from oprig_workers.judging.quality import Quality
 from oprig_workers.judging.quantization import ErrorAccumulator
 from oprig_workers.judging.reference import Answers, Parts, Quantized, Reference, Sample
+from tests.jobs import COSH
 
 INF, NAN = math.inf, math.nan
 HUGE = Tolerance(atol=1e30, rtol=1e30)
@@ -172,3 +175,23 @@ def test_samples_are_judged_one_by_one_as_they_would_be_together(seed):
         for n in (numbers == 0, numbers == 1)
     ]
     assert error.frobenius == pytest.approx(max(norms))
+
+
+@pytest.mark.parametrize(
+    ("offsets", "wrong"),
+    [
+        ([[1, 1]], True),
+        ([[1, -1]], False),
+        ([[1]], False),
+        ([[1]] * 5, True),
+        ([[1], [0], [-1], [1], [0]], False),
+    ],
+)
+def test_a_bias_shows_in_an_output_of_under_four_values(offsets, wrong):
+    job, grid = Job.parse(COSH), Grid(0.5, 0, -128, 127)
+    judge = Judge(job, Quality(job, None))
+    for off in offsets:
+        want = np.full(len(off), 10, f32)
+        answers = Answers([Reference(expected=want, grid=grid)])
+        judge.add([Sample([], [want + f32(off) * f32(grid.scale)], answers)])
+    assert [one.kind for one in judge.facts(finished=True).findings] == ["bias"] * wrong

@@ -7,9 +7,10 @@ import pytest
 import torch
 from executorch.backends.arm.quantizer import EthosUQuantizer
 
-from oprig_simulators import ethosu
+from oprig_simulators import Fault, ethosu
 from oprig_workers.compiling import lowering, quantizing, vela
 from oprig_workers.internals import shortcuts
+from oprig_workers.pipeline.tracing import Tracer
 from tests.jobs import COSH, step
 from tests.workers.in_process import result_of
 
@@ -153,3 +154,25 @@ def test_a_steady_step_on_the_device_is_a_mismatch(monkeypatch, job):
     result = result_of(job)
     assert (result.cause, result.blame) == ("mismatch", "after_lowering")
     assert "off by a steady +1 steps" in result.message
+
+
+@pytest.mark.parametrize("tolerance", [{}, {"qtol": 8}])
+def test_one_step_in_one_value_after_vela_is_a_mismatch(monkeypatch, tolerance):
+    def nudged(outputs):
+        return [np.concatenate([output[:1] ^ np.uint8(1), output[1:]]) for output in outputs]
+
+    after(monkeypatch, ethosu.Session, "run", nudged)
+    result = result_of(COSH | {"tolerance": tolerance})
+    assert [finding.kind for finding in result.findings] == ["back_end"]
+    assert (result.cause, result.blame) == ("mismatch", "after_lowering")
+    assert (result.outputs[0].mismatches, result.outputs[0].max_error_steps) == (1, 1)
+
+
+def test_a_tosa_graph_that_faults_fails_though_the_device_is_right(monkeypatch):
+    def faulting(*arguments):
+        raise Fault("RESCALE overflows")
+
+    monkeypatch.setattr(Tracer, "trace", faulting)
+    result = result_of(COSH)
+    assert (result.verdict, result.cause) == ("fail", "run")
+    assert "the TOSA graph breaks the specification: RESCALE overflows" in result.message

@@ -81,7 +81,8 @@ def outcome(trial: Trial, **options: Any) -> tuple[str, str]:
     except (oprig.CheckFailed, oprig.OprigError) as error:
         return " ".join(str(error).split())[:200], ""
     on_cpu = len(result.delegation.host_ops) if result.delegation else 0
-    return "runs" if result.compared == "nothing" else "exact", str(on_cpu)
+    standings = {"nothing": "runs", "followed": "rounds otherwise"}
+    return standings.get(result.compared, "exact"), str(on_cpu)
 
 
 def main(argv: Sequence[str] | None = None, **options: Any) -> int:

@@ -174,7 +174,8 @@ def _compare(
 def _in_steps(got: Array, want: Array, reference: Reference) -> tuple[Bias, Array] | None:
     """The bias of a quantized output, and the integers that it should have."""
     grid = reference.grid or reference.in_steps
-    if not (grid and got.size) or (got.shape, got.dtype) != (want.shape, want.dtype):
+    alike = (got.shape, got.dtype) == (want.shape, want.dtype)
+    if not (grid and got.size and alike) or got.dtype.kind == "c":
         return None
     mine, codes = (
         np.nan_to_num(array.astype(np.float64), posinf=0, neginf=0) for array in (got, want)
