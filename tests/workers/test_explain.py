@@ -34,12 +34,16 @@ OUTLIER = {
     "target": "tosa",
     "quantize": True,
 }
-# Half a step in `mean` can be a whole unit of `z`, and a tolerance holds it to PyTorch's rounding.
+# A last place of `product` is a whole turn of the sine.
 ILL_CONDITIONED = {
-    "graph": [step("mean", "avg_pool2d", "$0", [2, 2]), step("z", "floor", "$mean")],
-    "inputs": [normal(1, 8, 16, 16)],
-    "target": "ethos-u55",
-    "tolerance": {"qtol": 1},
+    "graph": [
+        step("product", "mm", "$0", "$1"),
+        step("large", "mul", "$product", 1e6),
+        step("z", "sin", "$large"),
+    ],
+    "inputs": [normal(4, 200), normal(200, 4)],
+    "target": "tosa",
+    "tolerance": {"atol": 1e-3},
     "measure_noise": True,
 }
 # Vela folds the reshape into the reduction wrongly, unless the reduction's result is kept.
@@ -53,7 +57,7 @@ JOBS = {
     "copy": KNOWN["copy-broadcasts-then-sum"],
     "valid": KNOWN["wide-conv-with-two-readers"],
     "invalid": KNOWN["logical-ops-of-two-ranks"],
-    "both": ILL_CONDITIONED | {"tolerance": {"qtol": 1, "frobenius": 0.01}},
+    "both": NEG_OF_RELU | {"tolerance": {"frobenius": 1e-6}},
     "buried": buried(5, 3),
     "vela": op("conv2d", normal(1, 1, 8, 8), weight(1, 1, 3, 3), None, 4, 1, target="u85"),
     "compile": op("max.dim", normal(2, 8), 1, quantize=True),
@@ -131,10 +135,10 @@ def test_vela_is_blamed_only_for_a_graph_that_is_valid(results):
     assert "breaks the specification" in results["invalid"].explanation.summary
 
 
-def test_a_poor_quantization_is_not_hidden_by_rounding(results):
+def test_a_poor_quantization_is_not_hidden_by_a_mismatch(results):
     result = results["both"]
-    assert (result.cause, result.explanation.stage) == ("mismatch", "quantization")
-    assert result.explanation.summary.startswith("Quantization fails too")
+    assert (result.cause, result.explanation.stage) == ("mismatch", "lowering")
+    assert "Quantization fails too" in result.explanation.summary
     assert result.explanation.layers
 
 

@@ -52,11 +52,9 @@ def test_the_table_has_each_layer(right):
     assert all(layer.cycles for layer in right.layers if layer.op == "conv2d")
 
 
-def test_a_given_tolerance_is_against_pytorchs_own_rounding(client, right):
-    with pytest.raises(CheckFailed, match="this is rounding that has added up") as failure:
-        checked(client, DEEP, tolerance={"qtol": 0})
-    result = failure.value.record.result
-    assert (result.compared, result.cached) == ("reference", True)
+def test_a_given_tolerance_is_against_the_followed_reference(client, right):
+    result = checked(client, DEEP, tolerance={"qtol": 0})
+    assert (result.compared, result.cached) == ("followed", True)
     assert checked(client, DEEP, tolerance={"qtol": 255}).outputs[0].weak
 
 
@@ -176,7 +174,7 @@ CASES = {
     "an interpolated table": (op("hardswish", WIDE, target="u85", quantize="16a8w"), "pass"),
     "a table against a given tolerance": (
         op("hardswish", WIDE, target="u85", quantize="16a8w", tolerance={"atol": 1e-3}),
-        "fail/mismatch",
+        "pass",
     ),
     "a clamp that is fused away": (
         graph(

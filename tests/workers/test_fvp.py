@@ -97,11 +97,11 @@ def test_a_named_fvp_is_never_swapped(records):
     assert outcome(records["named"]) == "error/no_runner"
 
 
-def test_a_cross_check_finds_one_bit_that_the_tolerance_lets_through(lab, records):
+def test_a_cross_check_fails_for_one_bit(lab, records):
     assert records["plain"].result.cross_check.agrees is True
     with lab.checkout.told(BOARD, trouble="low_bit"):
         result = lab.client.run(SUB | {"cross_check": True}).result
-    assert result.verdict == "pass"
+    assert (result.verdict, result.findings[-1].kind) == ("fail", "cross_check")
     assert (result.cross_check.agrees, result.cross_check.differing_elements) == (False, 1)
 
 

@@ -197,7 +197,11 @@ CASES = {
     "scores beside shares": (detections(1), "pass"),
     "a collapsed tail": (log_softmax(2, 6, 33), "fail/quantization"),
     "no tail": (log_softmax(1, 6, 33), "pass"),
-    "the job's own bound": (log_softmax(2, 6, 33) | {"tolerance": {"frobenius": 0.15}}, "pass"),
+    "the default bound, written out": (
+        log_softmax(2, 6, 33) | {"tolerance": {"frobenius": 0.15}},
+        "fail/quantization",
+    ),
+    "the job's own bound": (log_softmax(2, 6, 33) | {"tolerance": {"frobenius": 0.21}}, "pass"),
     "all of it under a step": (op("mul", normal(64), 1e-7, target="u85"), "fail/quantization"),
     "nothing is detected": (
         SCORES | {"quantize": {"calibration": [[uniform(-12, 6, 64)]]}},

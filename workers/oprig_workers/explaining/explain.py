@@ -59,13 +59,10 @@ def _explain_fault(job: Job, cause: Cause, facts: Facts, bench: Bench) -> Explan
 
 
 def _with_quantization(fault: Explanation, poor: Explanation) -> Explanation:
-    """Where the mismatch is only rounding, the poor quantization is the thing to mend."""
     too = (
         "Quantization fails too: the quantized model is far from the float one, and the step "
         f"`{poor.step}` ({poor.op}) adds the most error."
     )
-    if fault.stage == "quantization":
-        return poor.model_copy(update={"summary": f"{too} Beside that: {fault.summary}"})
     return fault.model_copy(update={"summary": f"{fault.summary} {too}", "layers": poor.layers})
 
 
@@ -222,9 +219,7 @@ class _Inquiry:
             return "lowering"
         if probe.result.executed == "kernels":
             return "kernels"
-        if probe.symptom and probe.symptom.noise:
-            return "quantization" if self.job.quantization else "lowering"
-        if probe.result.executed == "tosa":
+        if probe.result.executed == "tosa" or (probe.symptom and probe.symptom.noise):
             return "lowering"
         before = self.prober.run(outputs, runner="tosa")
         if before.result.verdict == "error":

@@ -71,7 +71,9 @@ def judge_sample(sample: Sample, tolerance: Tolerance) -> SampleResult:
                 widen(check.output, tolerance)
     if sample.tosa_fault:
         fault = f"the TOSA graph breaks the specification: {sample.tosa_fault}"
-        said |= {"layer": f"{said.pop('output')}; {fault}"} if "output" in said else {"run": fault}
+        # Beside a mismatch, it is one more sign of the same wrong lowering.
+        kind = "layer" if said else "run"
+        said[kind] = "; ".join(filter(None, [said.pop("output", None), fault]))
     return SampleResult(sample, checks, [Finding.of(*pair) for pair in said.items()], counted)
 
 
