@@ -34,11 +34,11 @@ OUTLIER = {
     "target": "tosa",
     "quantize": True,
 }
-# A last place of `product` is a whole turn of the sine.
+# A last place of `product` moves the sine by more than its tolerance.
 ILL_CONDITIONED = {
     "graph": [
         step("product", "mm", "$0", "$1"),
-        step("large", "mul", "$product", 1e6),
+        step("large", "mul", "$product", 1e3),
         step("z", "sin", "$large"),
     ],
     "inputs": [normal(4, 200), normal(200, 4)],

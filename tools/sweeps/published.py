@@ -82,7 +82,7 @@ def outcome(trial: Trial, **options: Any) -> tuple[str, str]:
         return " ".join(str(error).split())[:200], ""
     on_cpu = len(result.delegation.host_ops) if result.delegation else 0
     standings = {"nothing": "runs", "followed": "rounds otherwise"}
-    return standings.get(result.compared, "exact"), str(on_cpu)
+    return standings.get(result.compared or "nothing", "exact"), str(on_cpu)
 
 
 def main(argv: Sequence[str] | None = None, **options: Any) -> int:
