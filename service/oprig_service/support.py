@@ -38,9 +38,9 @@ def support_shown(job: Mapping[str, Any], family: str, result: Result) -> Suppor
     # On other targets, the TOSA graph is not yet what the compiler produces.
     final = result.executed != "tosa" or family == "tosa"
     # The cause alone will not do, as `delegation` and `budget` outrank wrong numbers.
-    checks = [output.passed for output in result.outputs]
+    checks = [result.checks.numbers, *(output.passed for output in result.outputs)]
     checks += [output.quantization.passed for output in result.outputs if output.quantization]
-    if final and (False in checks or result.cause == "run"):
+    if final and False in checks:
         return "wrong"
     split = result.delegation
     if family != "portable" and split and (split.host_ops or not split.count):

@@ -35,3 +35,7 @@ class Bias(NamedTuple):
         enough = self.counted >= max(fewest, min(self.size, FEWEST_VALUES))
         mean = self.total / self.counted if enough else 0.0
         return mean if abs(mean) > MOST_BIAS else 0.0
+
+
+def off_by(steady: float) -> str:
+    return f"off by a steady {round(steady, 1):+g} steps"

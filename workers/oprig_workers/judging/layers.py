@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from oprig.protocol.result import Layer
-from oprig_workers.judging.bias import Bias
+from oprig_workers.judging.bias import Bias, off_by
 
 
 @dataclass(frozen=True)
@@ -42,9 +42,7 @@ class LayerCheck:
             how = f"{self.misses} of {self.bias.size} elements are up to {steps} step"
             how += " off" if steps == 1 else "s off"
         else:
-            how = (
-                f"its elements are off by a steady {self.steady(over_all or self.bias):+.2g} steps"
-            )
+            how = f"its elements are {off_by(self.steady(over_all or self.bias))}"
         return f"the first wrong layer is {title(self.row.name, self.row.op)}{together}: {how}"
 
 

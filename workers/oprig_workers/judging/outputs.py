@@ -11,7 +11,7 @@ from oprig.protocol.findings import Finding
 from oprig.protocol.result import Output
 from oprig.rules.bounds import Bounds
 from oprig_workers.cases.arrays import Array
-from oprig_workers.judging.bias import Bias
+from oprig_workers.judging.bias import Bias, off_by
 from oprig_workers.judging.compare import compare, describe, difference
 from oprig_workers.judging.defaults import LAST_PLACES, applying, default_bounds, float_bounds
 from oprig_workers.judging.layers import LayerCheck
@@ -128,10 +128,10 @@ def _against_lowering(sample: Sample, index: int, lowered: Array) -> OutputCheck
     if output.passed:
         return None
     output.writes, output.qtol = reference.writes, 0.0
-    said = difference(output, lowered)
+    said = f"{difference(output, lowered)}, which is what the TOSA graph gives"
     if (steps := _in_steps(got, lowered, reference)) and (steady := steps[0].steady()):
-        said += f"; it is off by a steady {steady:+.2g} steps"
-    return OutputCheck(output, lowered, {"back_end": f"{said}, which is what the TOSA graph gives"})
+        said += f"; {describe_bias(output, steady)}"
+    return OutputCheck(output, lowered, {"back_end": said})
 
 
 def _with_rewriting(check: OutputCheck, reference: Reference, tolerance: Tolerance) -> OutputCheck:
@@ -221,7 +221,7 @@ def widen(output: Output, tolerance: Tolerance) -> None:
 
 
 def describe_bias(output: Output, steady: float) -> str:
-    return f"{output.title} is off by a steady {steady:+.2g} steps"
+    return f"{output.title} is {off_by(steady)}"
 
 
 def most_atol(needs: Sequence[float | None]) -> float | None:
