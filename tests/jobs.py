@@ -38,7 +38,7 @@ def step(name, called, *args, **kwargs):
 
 
 def buried(before, after):
-    """`neg(relu(x))`, named `r` and `y`, among steps that are compiled rightly."""
+    """`neg(relu(x))`, named `r` and `y`, among steps that are compiled correctly."""
     harmless = [
         ("tanh",),
         ("transpose", 0, 1),

@@ -1,4 +1,4 @@
-"""The oprig client: say what to check, send it to a service, and read the verdict.
+"""The oprig client says what to check, sends it to a service, and reads the verdict.
 
 Its names are in `__init__.pyi`. Each is loaded on first use, so that `oprig --help` is quick.
 """

@@ -1,7 +1,7 @@
-"""Everything that oprig raises, typed by who has to act."""
+"""Defines every error that oprig raises, typed by who has to act."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from oprig.spelling import shorten
 
@@ -11,10 +11,12 @@ MOST_MESSAGE = 2000
 
 @dataclass(frozen=True)
 class Problem:
-    """One mistake in a job or a run, and where it is."""
+    """Describes one mistake in a job or a run, and where it is."""
 
     location: Location
     message: str
+    code: str | None = None
+    """A program reads this, where it has to tell one kind of mistake from another."""
 
     def __post_init__(self) -> None:
         # Either may hold a user's words, of any length.
@@ -32,7 +34,7 @@ class Problem:
 
 
 class OprigError(Exception):
-    """The root of oprig's errors. A verdict of `fail` is a result, not one of these."""
+    """All of oprig's errors derive from this. A verdict of `fail` is a result, and no error."""
 
 
 class InvalidRequest(OprigError, ValueError):
@@ -43,11 +45,11 @@ class InvalidRequest(OprigError, ValueError):
         self.problems = list(problems)
 
     @classmethod
-    def at(cls, location: Location, message: str) -> "InvalidRequest":
-        return cls([Problem(location, message)])
+    def at(cls, location: Location, message: str, code: str | None = None) -> "InvalidRequest":
+        return cls([Problem(location, message, code)])
 
     def under(self, *prefix: str | int) -> "InvalidRequest":
-        return InvalidRequest([Problem((*prefix, *p.location), p.message) for p in self.problems])
+        return InvalidRequest([replace(p, location=(*prefix, *p.location)) for p in self.problems])
 
 
 class SuiteError(OprigError):

@@ -1,4 +1,4 @@
-"""What to tell someone whose install lacks a part."""
+"""Tells someone whose install lacks a part how to get it."""
 
 import sys
 

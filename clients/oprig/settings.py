@@ -1,4 +1,4 @@
-"""Every setting. Each is a variable such as `OPRIG_DATA_DIR`, and most are flags too.
+"""Lists every setting. Each is a variable such as `OPRIG_DATA_DIR`, and most are flags too.
 
 A setting is read only by the part that uses it. Kubernetes, for one, puts `tcp://…` into the
 `OPRIG_PORT` of every pod beside a service named oprig, and that must not stop a client.
@@ -79,7 +79,8 @@ class Setting:
 
 
 def limits_of(model: "type[BaseModel]") -> list[Setting]:
-    """The settings that are not listed here: the fields of `Limits`, which workers are sent."""
+    """Makes settings of the fields of `Limits`, which are not listed here as workers are sent
+    them."""
     return [
         Setting(name, whole_number(1), f"most {row.description}".lower().rstrip("."), row.default)
         for name, row in model.model_fields.items()

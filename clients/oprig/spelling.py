@@ -1,4 +1,4 @@
-"""Users' words in our messages: quoted, made printable, or corrected."""
+"""Quotes, escapes and corrects users' words for our messages."""
 
 import difflib
 import heapq
@@ -17,17 +17,21 @@ def shorten(text: str, most: int = MOST_QUOTED) -> str:
 
 
 def quote(value: object) -> str:
-    """Show a user's value in a message, cut short if it is long."""
+    """Shows a user's value in a message, cut short if it is long."""
     return shorten(repr(value))
 
 
+def counted(number: int, noun: str) -> str:
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
 def printable(text: str) -> str:
-    """Spell out control characters, so that a name cannot move the cursor or forge a line."""
+    """Spells out control characters, so that a name cannot move the cursor or forge a line."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def in_yaml(value: object) -> str:
-    """Settings on one line, to be pasted. YAML 1.1 and 1.2 read them alike."""
+    """Writes settings on one line, to be pasted. YAML 1.1 and 1.2 read them alike."""
     if isinstance(value, Mapping):
         return "{" + ", ".join(f"{in_yaml(k)}: {in_yaml(v)}" for k, v in value.items()) + "}"
     if isinstance(value, float):
@@ -36,7 +40,7 @@ def in_yaml(value: object) -> str:
 
 
 def unknown(kind: str, name: object, known: Collection[str]) -> str:
-    """Say that `name` is not among `known`, and suggest what was probably meant."""
+    """Says that `name` is not among `known`, and suggests what was probably meant."""
     message = f"unknown {kind} {quote(name)}"
     if near := _nearest(str(name)[:MOST_QUOTED].lower(), known):
         return f"{message}; did you mean {near!r}?"

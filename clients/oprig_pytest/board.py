@@ -1,4 +1,4 @@
-"""What an FVP does for upstream's harness, done as a `program` job."""
+"""Does as a `program` job what an FVP does for upstream's harness."""
 
 import argparse
 import io
@@ -21,7 +21,7 @@ CACHELESS_MODES = ("Shared_Sram", "Sram_Only")
 
 
 def missing_kernels(stage: Any) -> list[str]:
-    """The program's CPU kernels that the firmware which the test asks for is built without.
+    """Lists the program's CPU kernels that the test's firmware is built without.
 
     Upstream's tests count on this to notice an op that was not delegated.
     """
@@ -45,7 +45,7 @@ def program_job(stage: Any, inputs: Any, name: str | None) -> Captured:
 
 
 def _memory_options(compiler_flags: list[str]) -> dict[str, Any]:
-    """The stock board, unless the program is compiled for memory that only another one has."""
+    """Keeps the stock board, unless the program is compiled for memory that only another has."""
     parser = argparse.ArgumentParser(allow_abbrev=False)
     for flag in ("--config", "--system-config", "--memory-mode"):
         parser.add_argument(flag)

@@ -1,4 +1,4 @@
-"""The CPU kernels in the firmware that ExecuTorch builds for its Arm tests.
+"""Lists the CPU kernels in the firmware that ExecuTorch builds for its Arm tests.
 
 A build links the kernels that `setup_testing.sh` lists for it and no other, whatever their
 namespace. The wheel leaves that script out, so its lists are repeated here.
@@ -53,7 +53,7 @@ PORTABLE_OPS = {
 
 
 def kernels(target: str, *, portable_ops: bool) -> set[str]:
-    """By their names without `.default`. In a checkout of ExecuTorch, its own script decides."""
+    """The names have no `.default`. In a checkout of ExecuTorch, its own script decides."""
     script = files(PACKAGE) / "setup_testing.sh"
     text = script.read_text("utf-8") if script.is_file() else ""
     return kernels_by(text, target, portable_ops=portable_ops)

@@ -1,4 +1,4 @@
-"""What a test can ask for: `oprig_check`, `oprig_target` and `oprig_client`."""
+"""A test can ask for `oprig_check`, `oprig_target` and `oprig_client`."""
 
 from __future__ import annotations
 
@@ -17,19 +17,19 @@ if TYPE_CHECKING:
 
 @pytest.fixture(scope="session")
 def oprig_client(pytestconfig: pytest.Config) -> Client:
-    """An `oprig.Client` of this run's service."""
+    """Gives an `oprig.Client` of this run's service."""
     return lab_of(pytestconfig).client
 
 
 @pytest.fixture
 def oprig_target(request: pytest.FixtureRequest) -> str:
-    """Each target of --oprig-target in turn."""
+    """Gives each target of --oprig-target in turn."""
     return str(request.param)
 
 
 @pytest.fixture
 def oprig_check(request: pytest.FixtureRequest) -> Callable[..., Result]:
-    """`oprig.check` on this run's service, with the job's verdict as the test's outcome."""
+    """Gives `oprig.check` on this run's service, with the verdict as the test's outcome."""
     from oprig.capture import capture
     from oprig.client.assertions import require_reference, result_of
 

@@ -1,4 +1,4 @@
-"""Where ExecuTorch's Arm test harness looks for an FVP and launches it, and how to stand in."""
+"""Stands in where ExecuTorch's Arm test harness looks for an FVP and launches it."""
 
 import importlib
 import inspect
@@ -29,7 +29,7 @@ SEAMS: dict[tuple[str, str], tuple[str, ...]] = {
 }
 
 Launch = Callable[[Any, Any], Any]
-"""Takes a `Serialize` stage and the inputs, and gives the outputs."""
+"""This takes a `Serialize` stage and the inputs, and returns the outputs."""
 
 
 def check_fit() -> None:
@@ -77,7 +77,7 @@ def _import_quietly(module: str) -> Any:
 
 
 def stand_in(patch: pytest.MonkeyPatch, launch: Launch) -> None:
-    """Make every Corstone FVP look installed, and have `launch` called in its place."""
+    """Makes every Corstone FVP look installed, and has `launch` called in its place."""
     runner_utils = importlib.import_module(f"{PACKAGE}.runner_utils")
     serialize = importlib.import_module(f"{PACKAGE}.tester.serialize").Serialize
     firmware_exists, run_artifact = runner_utils.arm_executor_runner_exists, serialize.run_artifact

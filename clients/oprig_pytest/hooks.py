@@ -1,4 +1,4 @@
-"""The plugin's options and hooks. Its wrappers are of the old style, which pytest 7 has too."""
+"""Defines the plugin's options and hooks. Its wrappers are old-style, which pytest 7 has too."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 
-from oprig_pytest import build, outcomes, toolchains
+from oprig_pytest import outcomes, session_run, toolchains
 from oprig_pytest.lab import lab_of, named_server, toolchain_of
 from oprig_pytest.summary import links, summarize
 from oprig_pytest.targets import targets_of
@@ -42,7 +42,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="run tests that take `oprig_target`, and suite jobs that name no target, on each",
     )
     toolchains.add_options(group)
-    build.add_options(group)
+    session_run.add_options(group)
     parser.addini("oprig_targets", "the default of --oprig-target", "args", DEFAULT_TARGETS)
     parser.addini("oprig_suites", "glob patterns of oprig's suite files", "args", DEFAULT_SUITES)
 
@@ -96,7 +96,7 @@ def pytest_configure(config: pytest.Config) -> None:
         targets_of(config)
     toolchain_of(config)
     if not hasattr(config, "workerinput"):
-        config.pluginmanager.register(build.Build(config), "oprig-build")
+        config.pluginmanager.register(session_run.SessionRun(config), "oprig-build")
 
 
 @pytest.hookimpl(optionalhook=True)

@@ -1,4 +1,4 @@
-"""The service that a pytest run talks to: the one named, or one private service for the run."""
+"""A pytest run talks to the service that it names, or to one private service."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ class Lab:
         return run_labels({}, self._config.getoption("oprig_label"), "--oprig-label")
 
     def run(self, job: Job, blobs: Mapping[str, bytes]) -> JobRecord:
-        """Send a job with what it needs of `blobs`, and wait for its end."""
+        """Sends a job with what it needs of `blobs`, and waits for its end."""
         from oprig import OprigError
 
         for digest in blobs.keys() & job.blobs.values():
@@ -76,7 +76,7 @@ class Lab:
             raise
 
     def share_with(self, node: Any) -> None:
-        """Let an xdist worker ask for the private service, which must outlast every worker."""
+        """Lets an xdist worker ask for the private service, which must outlast every worker."""
         channel = node.workerinput[CHANNEL] = node.gateway.newchannel()
 
         def answer(_request: None) -> None:
@@ -140,7 +140,7 @@ def named_server(config: pytest.Config) -> str | None:
 
 
 def _processes(config: pytest.Config) -> int | None:
-    """None for `-n auto`, until xdist has read it."""
+    """Returns None for `-n auto`, until xdist has read it."""
     asked = len(config.getoption("tx", None) or ()) or config.getoption("numprocesses", None) or 1
     return asked if isinstance(asked, int) else None
 

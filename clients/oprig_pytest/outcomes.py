@@ -1,4 +1,4 @@
-"""From the verdicts of a test's jobs to pytest's own outcomes."""
+"""Turns the verdicts of a test's jobs into pytest's own outcomes."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ LONGEST_NAME = 1000
 NO_VERDICT = "no verdict"
 
 Line = dict[str, str | None]
-"""What a report says of one job. Plain data, as xdist sends reports between processes."""
+"""A report says this of one job. It is plain data, as xdist sends reports between processes."""
 
 
 @dataclass
@@ -29,9 +29,9 @@ NOTES = pytest.StashKey[_Notes]()
 
 
 def next_name(item: pytest.Item) -> str:
-    """The test's id, which tells a case from run to run. Jobs after its first are numbered."""
+    """A job is named by its test's id. Jobs after a test's first are numbered."""
     earlier = len(item.stash.get(NOTES, _Notes()).records)
-    return (item.nodeid + f" #{earlier + 1}" * bool(earlier))[-LONGEST_NAME:]
+    return (item.nodeid + (f" #{earlier + 1}" if earlier else ""))[-LONGEST_NAME:]
 
 
 def note_job(item: pytest.Item, record: JobRecord) -> None:
@@ -45,7 +45,7 @@ def note_job(item: pytest.Item, record: JobRecord) -> None:
 
 
 def note_error(item: pytest.Item, error: Exception) -> None:
-    """Make the test an error, whatever it does with the exception."""
+    """Makes the test an error, whatever it does with the exception."""
     item.stash.setdefault(NOTES, _Notes()).error = error
 
 
@@ -54,7 +54,7 @@ def jobs_in(report: object) -> list[Line]:
 
 
 def blame_in(report: object) -> str | None:
-    """The id of the job at which a test stopped, or `NO_VERDICT` if oprig could give it none."""
+    """Returns the id of the job at which a test stopped, or `NO_VERDICT` if it got none."""
     return getattr(report, "oprig_blame", None)
 
 
@@ -134,5 +134,5 @@ def _figures(record: JobRecord) -> Line:
         "weak": describe_weak(record),
         "host_ops": describe_host_ops(record),
         "cycles": describe_cycles(record),
-        "cycles_note": ESTIMATES * has_estimates([record]),
+        "cycles_note": ESTIMATES if has_estimates([record]) else "",
     }

@@ -1,4 +1,4 @@
-"""The entry point. Every pytest beside oprig loads it, so it must import under any version."""
+"""Every pytest beside oprig loads this entry point, so it must import under any version."""
 
 import pytest
 

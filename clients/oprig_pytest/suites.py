@@ -1,4 +1,4 @@
-"""Suite files as tests: one for each job, after fan-out."""
+"""Collects suite files as tests, one for each job after fan-out."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -57,5 +57,5 @@ class SuiteJob(pytest.Item):
 def _test_name(job: Job) -> str:
     # In a test's id, `::` parts one node from the next, and the first `[` starts the parameters.
     name = printable(job.case_name).replace("::", ":").replace("[", "(").replace("]", ")")
-    toolchain = f"-{job.toolchain}" * (job.toolchain != DEFAULT)
+    toolchain = f"-{job.toolchain}" if job.toolchain != DEFAULT else ""
     return f"{name}[{job.canonical_target.name}-{job.scheme}{toolchain}]"

@@ -1,8 +1,9 @@
-"""The lines that end a run, and say what executed its tests."""
+"""Writes the lines that end a run, and say what executed its tests."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from oprig.spelling import counted
 from oprig_pytest.outcomes import Line, jobs_in
 
 MOST_LINKS = 20
@@ -27,7 +28,7 @@ MEANINGS = {
 }
 
 Jobs = list[tuple[str, Line]]
-"""Each with the id of its test."""
+"""Each job comes with the id of its test."""
 
 
 def summarize(stats: Mapping[str, Sequence[object]], *, hooked: bool) -> list[str]:
@@ -39,10 +40,10 @@ def summarize(stats: Mapping[str, Sequence[object]], *, hooked: bool) -> list[st
         for job in jobs_in(report)
     )
     lines = [
-        f"{_count(count, 'job')} on {target}: executed {executed} "
+        f"{counted(count, 'job')} on {target}: executed {executed} "
         f"({MEANINGS.get(executed, executed)})"
         + (f", runner {runner}" if runner else "")
-        + f", toolchain {toolchain}" * (toolchain != "default")
+        + (f", toolchain {toolchain}" if toolchain != "default" else "")
         for (target, executed, runner, toolchain), count in sorted(kinds.items())
     ]
     compared = Counter(job["compared"] for report in reports for job in jobs_in(report))
@@ -55,13 +56,13 @@ def summarize(stats: Mapping[str, Sequence[object]], *, hooked: bool) -> list[st
         with_jobs = {getattr(report, "nodeid", None) for report in reports if jobs_in(report)}
         passed = {getattr(report, "nodeid", None) for report in stats.get("passed", ())}
         if without := len(passed - with_jobs):
-            lines.append(f"{_count(without, 'test')} passed without sending a program to oprig")
+            lines.append(f"{counted(without, 'test')} passed without sending a program to oprig")
         return lines or ["no test sent a program to oprig"]
     return lines
 
 
 def _checks(jobs: Jobs, *, hooked: bool) -> tuple[list[str], Jobs]:
-    """The four lines of the first models, and the jobs without what those lines have said."""
+    """Returns the first models' four lines, and the jobs without what those lines have said."""
     lines, rest, models = [], [], 0
     for test, job in jobs:
         # Under the hook, ExecuTorch's own test checks the numbers of the program that it sends.
@@ -74,23 +75,23 @@ def _checks(jobs: Jobs, *, hooked: bool) -> tuple[list[str], Jobs]:
         else:
             rest.append((test, job))
     if models > MOST_MODELS:
-        lines.append(f"and {_count(models - MOST_MODELS, 'more model')}")
+        lines.append(f"and {counted(models - MOST_MODELS, 'more model')}")
     return lines, rest
 
 
 def _figures(jobs: Jobs) -> list[str]:
-    """Accuracy, cycles and the like, of tests that passed too."""
+    """Lists accuracy, cycles and the like, also of tests that passed."""
     lines = []
     for field, title in FIGURES.items():
         listed = [f"{title}: {job[field]}, in {test}" for test, job in jobs if job[field]]
         lines += listed[:MOST_FIGURES]
         if more := len(listed[MOST_FIGURES:]):
-            lines.append(f"{title}: {_count(more, 'more job')}, listed in the JUnit XML")
+            lines.append(f"{title}: {counted(more, 'more job')}, listed in the JUnit XML")
     return lines + list({note for _, job in jobs if (note := job["cycles_note"])})
 
 
 def links(stats: Mapping[str, Sequence[object]], server: str) -> list[str]:
-    """The page of the last job of each test that failed, and the list of all jobs."""
+    """Links to the last job of each test that failed, and to the list of all jobs."""
     if not any(jobs_in(report) for group in stats.values() for report in group):
         return []
     from oprig.reports.links import job_link
@@ -101,7 +102,3 @@ def links(stats: Mapping[str, Sequence[object]], server: str) -> list[str]:
         for job in jobs_in(report)[-1:]
     ]
     return [*lines[:MOST_LINKS], f"all jobs: {job_link(server, '').rstrip('/')}"]
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

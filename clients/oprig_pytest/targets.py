@@ -1,10 +1,10 @@
-"""The targets that a run fans its tests over."""
+"""Reads the targets that a run fans its tests over."""
 
 import pytest
 
 
 def targets_of(config: pytest.Config) -> list[str]:
-    """As they were typed, and one for each target however many ways it was spelt."""
+    """Keeps each target as it was typed, and only once however many ways it was spelt."""
     from oprig.job.targets import read_target
 
     given = config.getoption("oprig_target")

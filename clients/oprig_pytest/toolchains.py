@@ -1,4 +1,4 @@
-"""`--oprig-toolchain`. Upstream's tests compile in pytest's own process, so that must be in it."""
+"""`--oprig-toolchain` restarts pytest in a toolchain, as upstream's tests compile in-process."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def must_start_again(options: argparse.Namespace) -> bool:
 
 
 def start_again(config: pytest.Config) -> int:
-    """Run the same command line in the toolchain's Python, and give its exit status."""
+    """Runs the same command line in the toolchain's Python, and returns its exit status."""
     from oprig import OprigError
 
     name, folder = str(toolchain_of(config)), config.invocation_params.dir

@@ -1,4 +1,4 @@
-"""`pytest --oprig`: tests written for ExecuTorch's Arm harness run their programs on oprig."""
+"""Under `pytest --oprig`, tests for ExecuTorch's Arm harness run their programs on oprig."""
 
 from collections.abc import Generator
 from typing import Any

@@ -1,1 +1,1 @@
-"""The oprig service: the HTTP API, the store, and the queue."""
+"""The oprig service serves the HTTP API, stores jobs, and keeps their queue."""

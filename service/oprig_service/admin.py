@@ -1,4 +1,4 @@
-"""Commands that work on the store itself, whether or not a service is running."""
+"""These commands work on the store itself, whether or not a service is running."""
 
 import argparse
 import re
@@ -13,10 +13,10 @@ from oprig.hosting.secrets import TOKEN
 from oprig.settings import DATA_DIR
 from oprig.spelling import printable
 from oprig_service.store import tokens
-from oprig_service.store.blobs import Blobs
+from oprig_service.store.blobs import BlobStore
 from oprig_service.store.database import Database, NoDatabase, database_url, shown
+from oprig_service.store.reserve import Reserve
 from oprig_service.store.retention import describe, prune
-from oprig_service.store.room import Reserve
 
 
 def _data_dir(arguments: argparse.Namespace) -> Path:
@@ -83,5 +83,5 @@ def prune_store(arguments: argparse.Namespace) -> None:
         if not (folder.is_dir() or arguments.data_dir):
             message = f"there are no blobs at {folder}; give the service's own data directory"
             raise InvalidRequest.at(("--data-dir",), message)
-        gone = prune(database, Blobs(folder), arguments.keep_days)
+        gone = prune(database, BlobStore(folder), arguments.keep_days)
     print(f"deleted {describe(gone)}")

@@ -1,4 +1,4 @@
-"""`oprig serve`, `token` and `prune`. Every command loads this, so the service is imported late."""
+"""Defines `oprig serve`, `token` and `prune`. Every command loads this, so it imports late."""
 
 import argparse
 import dataclasses
@@ -6,7 +6,7 @@ from collections.abc import Callable
 from importlib import import_module
 
 from oprig import settings
-from oprig.cli.command import Command, Exit, add_flag, needs_extra
+from oprig.cli.command import Exit, Subcommand, add_flag, needs_extra
 from oprig.cli.logs import start_logging
 from oprig.hosting.memory import usable_mib, usual_workers
 from oprig.job.limits import Limits
@@ -79,6 +79,6 @@ def _from_admin(name: str) -> Callable[[argparse.Namespace], int]:
     return run
 
 
-SERVE = Command(_add_serve, _serve)
-TOKEN = Command(_add_token, _from_admin("manage_tokens"))
-PRUNE = Command(_add_prune, _from_admin("prune_store"))
+SERVE = Subcommand(_add_serve, _serve)
+TOKEN = Subcommand(_add_token, _from_admin("manage_tokens"))
+PRUNE = Subcommand(_add_prune, _from_admin("prune_store"))

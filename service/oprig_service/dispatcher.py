@@ -1,4 +1,4 @@
-"""Who runs which job, and what happens when that goes wrong."""
+"""Decides which worker runs which job, and what happens when that goes wrong."""
 
 import logging
 import time
@@ -20,10 +20,10 @@ from oprig.protocol.result import Result
 from oprig.rules.need import Need
 from oprig.rules.verdict import conclude, unreadable
 from oprig_service.routing import next_for
-from oprig_service.store import progress, roster, submissions, turns
+from oprig_service.store import job_states, live_workers, queue_order, submissions
 from oprig_service.store.database import Database
-from oprig_service.store.progress import Held
-from oprig_service.store.roster import Identity, Standing
+from oprig_service.store.job_states import OpenAttempt
+from oprig_service.store.live_workers import Identity, WorkerState
 from oprig_service.store.submissions import NewJob, Receipt
 from oprig_service.store.tables import now
 from oprig_service.wakeups import QUEUE, Wakeups
@@ -38,20 +38,20 @@ log = logging.getLogger("oprig")
 
 @dataclass
 class _Change:
-    """A transaction, and what to tell others once it is committed."""
+    """Holds a transaction, and what to tell others once it is committed."""
 
     sql: Connection
     topics: list[str] = field(default_factory=list)
-    ended: list[tuple[Held, Outcome, str]] = field(default_factory=list)
-    started: list[Held] = field(default_factory=list)
+    ended: list[tuple[OpenAttempt, Outcome, str]] = field(default_factory=list)
+    started: list[OpenAttempt] = field(default_factory=list)
     results: list[tuple[str, Result]] = field(default_factory=list)
 
     def finish(self, job_id: str, result: Result) -> None:
-        self.topics += progress.finish(self.sql, job_id, result)
+        self.topics += job_states.finish(self.sql, job_id, result)
         self.results.append((job_id, result))
 
     def conclude(self, job_id: str, finding: Finding) -> Result:
-        document = progress.document(self.sql, job_id)
+        document = job_states.document(self.sql, job_id)
         try:
             return conclude(Job.parse(document), [finding])
         except Exception as error:
@@ -59,9 +59,9 @@ class _Change:
             return unreadable(error)
 
     def hand_out(
-        self, attempt: Held, job: dict[str, Any], limits: Limits, age_s: float
+        self, attempt: OpenAttempt, job: dict[str, Any], limits: Limits, age_s: float
     ) -> Assignment | None:
-        """End the job if no worker could receive it."""
+        """Ends the job if no worker could receive it."""
         if not job:
             self.settle(attempt, unreadable("it is damaged"))
             return None
@@ -76,20 +76,20 @@ class _Change:
         self.started.append(attempt)
         return given
 
-    def retry(self, attempt: Held, outcome: Outcome, message: str) -> None:
-        progress.end_attempt(self.sql, attempt, outcome, message)
-        progress.requeue(self.sql, attempt.job_id)
+    def retry(self, attempt: OpenAttempt, outcome: Outcome, message: str) -> None:
+        job_states.end_attempt(self.sql, attempt, outcome, message)
+        job_states.requeue(self.sql, attempt.job_id)
         self.ended.append((attempt, outcome, message))
         self.topics.append(QUEUE)
 
-    def settle(self, attempt: Held, result: Result) -> None:
+    def settle(self, attempt: OpenAttempt, result: Result) -> None:
         if result.cause != "lab":
-            progress.end_attempt(self.sql, attempt, "reported", None)
-        elif progress.outcomes(self.sql, attempt.job_id).count("lab") + 1 < MOST_ATTEMPTS:
+            job_states.end_attempt(self.sql, attempt, "reported", None)
+        elif job_states.outcomes(self.sql, attempt.job_id).count("lab") + 1 < MOST_ATTEMPTS:
             self.retry(attempt, "lab", result.message)
             return
         else:
-            progress.end_attempt(self.sql, attempt, "lab", result.message)
+            job_states.end_attempt(self.sql, attempt, "lab", result.message)
         self.finish(attempt.job_id, result)
 
 
@@ -101,14 +101,14 @@ class Dispatcher:
         self._offers: list[Offer] = []
         self._offers_due = 0.0
         self.on_queue: list[Callable[[], None]] = []
-        """Called when jobs have joined the queue, or the workers have changed."""
+        """These are called when jobs have joined the queue, or the workers have changed."""
         self.on_result: list[Callable[[Result], None]] = []
         self.on_retry: list[Callable[[Outcome], None]] = []
 
     def submit(
         self, new: Sequence[NewJob], run: Run | None, caller: str, receipt: Receipt | None
     ) -> str:
-        """Queue a run's jobs, or one job, and give the id of the run or the job."""
+        """Queues a run's jobs, or one job, and returns the id of the run or the job."""
         with self._change() as change:
             if receipt and (first := submissions.find_receipt(change.sql, receipt)):
                 return first
@@ -129,100 +129,105 @@ class Dispatcher:
 
     def register(self, who: Identity, registration: Registration) -> None:
         with self._change() as change:
-            roster.enrol(change.sql, who, registration)
+            live_workers.enrol(change.sql, who, registration)
             self._offers_due = 0
             change.topics.append(QUEUE)
 
     def claim(self, who: Identity, stay: bool = False) -> Assignment | None:
-        """Start the next attempt. A worker that asks twice missed the answer, and gets it again.
+        """Starts the next attempt. A worker that asks twice missed the answer, and gets it again.
 
         With `stay`, it would rather not load another toolchain.
         """
         with self._change() as change:
-            standing = _hear_from(change.sql, who)
-            return self._assign(change, who, standing.offers, standing.held, stay)
+            row = _hear_from(change.sql, who)
+            return self._assign(change, who, row.offers, row.held, stay)
 
-    def exchange(self, who: Identity, attempt: Held, result: Result, stay: bool) -> Claim:
-        """`report` and then `claim`, in one transaction."""
+    def exchange(self, who: Identity, attempt: OpenAttempt, result: Result, stay: bool) -> Claim:
+        """Does `report` and then `claim`, in one transaction."""
         with self._change() as change:
-            standing, refusal = _hear_from(change.sql, who), None
-            if (held := standing.held) == attempt:
+            row, refusal = _hear_from(change.sql, who), None
+            if (held := row.held) == attempt:
                 change.settle(attempt, result)
                 held = None
             else:
                 refusal = _not_held(attempt)
-            given = self._assign(change, who, standing.offers, held, stay)
+            given = self._assign(change, who, row.offers, held, stay)
             return Claim(assignment=given, refusal=refusal)
 
     def _assign(
-        self, change: _Change, who: Identity, own: Sequence[Offer], held: Held | None, stay: bool
+        self,
+        change: _Change,
+        who: Identity,
+        own: Sequence[Offer],
+        held: OpenAttempt | None,
+        stay: bool,
     ) -> Assignment | None:
         sql = change.sql
         assignment = held and change.hand_out(
-            held, progress.document(sql, held.job_id), self.limits, 0
+            held, job_states.document(sql, held.job_id), self.limits, 0
         )
         while not assignment:
-            heads = turns.heads(sql)
+            heads = queue_order.heads(sql)
             offers = self._everyones_offers(sql) if heads else []
             if (head := next_for(heads, own, offers, now(), stay)) is None:
                 return None
-            attempt, job = progress.start_attempt(sql, head.job_id, who.id)
+            attempt, job = job_states.start_attempt(sql, head.job_id, who.id)
             age_s = (now() - head.created_at).total_seconds()
             assignment = change.hand_out(attempt, job, self.limits, age_s)
         return assignment
 
     def _everyones_offers(self, sql: Connection) -> list[Offer]:
-        """To read a hundred workers' for each job would cost more than all else that it takes."""
+        """This is cached, as reading a hundred workers' offers would cost more than a job does."""
         if time.monotonic() >= self._offers_due:
             self._offers, self._offers_due = (
-                roster.all_offers(sql),
+                live_workers.all_offers(sql),
                 time.monotonic() + OFFERS_LAST_S,
             )
         return self._offers
 
     def heartbeat(
-        self, who: Identity, attempt: Held | None, done: JobProgress | None = None
+        self, who: Identity, attempt: OpenAttempt | None, done: JobProgress | None = None
     ) -> None:
         with self.database.read() as sql:
-            standing = roster.standing(sql, who)
-        if attempt and attempt != standing.held:
+            row = live_workers.row(sql, who)
+        if attempt and attempt != row.held:
             raise Conflict(_not_held(attempt))
-        if standing.due:
+        if row.due:
             # With a full disk, nobody's lease can be ended either.
             with suppress(NoSpace), self.database.write() as sql:
-                roster.renew(sql, who.id)
+                live_workers.renew(sql, who.id)
                 if attempt and done:
-                    roster.note_progress(sql, attempt, done)
+                    live_workers.note_progress(sql, attempt, done)
 
-    def report(self, who: Identity, attempt: Held, result: Result) -> None:
+    def report(self, who: Identity, attempt: OpenAttempt, result: Result) -> None:
         with self._change() as change:
-            if roster.standing(change.sql, who).held != attempt:
+            if live_workers.row(change.sql, who).held != attempt:
                 raise Conflict(_not_held(attempt))
             change.settle(attempt, result)
 
     def leave(self, who: Identity, reason: str = "the worker was stopped") -> None:
         with self.database.read() as sql:
-            roster.standing(sql, who)
+            live_workers.row(sql, who)
         self.strike_off(who.id, "interrupted", reason)
 
     def strike_off(self, worker: str, outcome: Outcome, reason: str) -> None:
-        """Give what a worker was running to another. Only `lab` counts against the job."""
+        """Gives what a worker was running to another. Only `lab` counts against the job."""
         with self._change() as change:
-            roster.remove(change.sql, worker)
+            live_workers.remove(change.sql, worker)
             self._offers_due = 0
             change.topics.append(QUEUE)
-            if attempt := progress.held_by(change.sql, worker):
+            if attempt := job_states.held_by(change.sql, worker):
                 if outcome == "lab":
                     change.settle(attempt, change.conclude(attempt.job_id, Finding("lab", reason)))
                 else:
                     change.retry(attempt, outcome, reason)
 
     def refuse(self, need: str) -> bool:
-        """End some of the jobs with a need that nothing meets, and say whether there were any."""
+        """Ends some of the jobs with a need that nothing meets, and says whether there were any."""
         with self._change() as change:
-            offers = roster.all_offers(change.sql)
+            offers = live_workers.all_offers(change.sql)
             if offers and (reason := Need.parse(need).objection(offers)):
-                for job_id in turns.first_with(change.sql, need, REFUSED_AT_ONCE):
+                for job_id in queue_order.first_with(change.sql, need, REFUSED_AT_ONCE):
                     change.finish(job_id, change.conclude(job_id, Finding("no_runner", reason)))
         return bool(change.results)
 
@@ -245,12 +250,12 @@ class Dispatcher:
             log.info("%s attempt %d started on %s", *attempt)
 
 
-def _hear_from(sql: Connection, who: Identity) -> Standing:
-    standing = roster.standing(sql, who)
-    if standing.due:
-        roster.renew(sql, who.id)
-    return standing
+def _hear_from(sql: Connection, who: Identity) -> WorkerState:
+    row = live_workers.row(sql, who)
+    if row.due:
+        live_workers.renew(sql, who.id)
+    return row
 
 
-def _not_held(attempt: Held) -> str:
+def _not_held(attempt: OpenAttempt) -> str:
     return f"{attempt.worker} does not hold attempt {attempt.number} of {attempt.job_id}"

@@ -1,6 +1,6 @@
-"""Prometheus metrics. Gauges are read from SQL; counters are this API process's own."""
+"""Exports metrics for Prometheus. Gauges are read from SQL, and counters are this process's."""
 
-from collections import Counter as Tally
+from collections import Counter as Counts
 from collections.abc import Iterator
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
@@ -8,9 +8,9 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from oprig.protocol.result import Result
-from oprig_service.chores.pulse import Pulse
+from oprig_service.background.queue_monitor import QueueMonitor
 from oprig_service.dispatcher import Dispatcher
-from oprig_service.store import progress, roster, turns
+from oprig_service.store import job_states, live_workers, queue_order
 from oprig_service.store.database import Database
 
 SECONDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 180, 600)
@@ -22,15 +22,15 @@ class _Gauges(Collector):
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         with self._database.read() as sql:
-            queued, running = sum(turns.depths(sql).values()), len(progress.all_held(sql))
-            workers = roster.worker_records(sql)
+            queued, running = sum(queue_order.depths(sql).values()), len(job_states.all_held(sql))
+            workers = live_workers.worker_records(sql)
         yield GaugeMetricFamily("oprig_jobs_queued", "Jobs that wait for a worker", queued)
         yield GaugeMetricFamily("oprig_jobs_running", "Jobs that a worker has", running)
         yield GaugeMetricFamily("oprig_workers", "Live workers", len(workers))
         offers = GaugeMetricFamily(
             "oprig_runners", "Live workers that offer a runner", labels=("family", "runner")
         )
-        counts: Tally[tuple[str, str]] = Tally()
+        counts: Counts[tuple[str, str]] = Counts()
         for worker in workers:
             # It may have one runner in several toolchains.
             usable = {(o.family, o.runner) for o in worker.offers if o.reason is None}
@@ -41,12 +41,12 @@ class _Gauges(Collector):
         yield offers
 
 
-def collect_metrics(dispatcher: Dispatcher, pulse: Pulse) -> CollectorRegistry:
+def collect_metrics(dispatcher: Dispatcher, queue_monitor: QueueMonitor) -> CollectorRegistry:
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
     registry.register(_Gauges(dispatcher.database))
     still = Gauge("oprig_queue_still_seconds", "Since the queue last moved", registry=registry)
-    still.set_function(lambda: pulse.reading.still_s)
+    still.set_function(lambda: queue_monitor.reading.still_s)
     labels = ("verdict", "cause", "executed")
     results = Counter("oprig_results", "Jobs that got a result", labels, registry=registry)
     retries = Counter("oprig_retries", "Attempts that were made again", ["why"], registry=registry)

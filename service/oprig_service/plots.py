@@ -1,4 +1,4 @@
-"""An output against its reference, boiled down to what a plot can show.
+"""Reduces an output and its reference to what a plot can show.
 
 The files are read a piece at a time, so memory does not grow with them. No element is sampled
 away: one that is wrong shows in every plot.
@@ -26,17 +26,17 @@ MAP_BINS = 48
 LARGEST = 1e300
 
 
-class Layer(Answer):
-    """The elements that are within tolerance, or those that are not."""
+class Series(Answer):
+    """A series has the elements that are within tolerance, or those that are not."""
 
     points: list[tuple[float, float]]
-    """Want and got, of one real element from each small square of the plot that has any."""
+    """Each small square of the plot that has elements gives one of them, as want and got."""
     histogram: list[int]
-    """Counts of got - want, in even bins from -`max_error` to `max_error`."""
+    """This counts got - want, in even bins from -`max_error` to `max_error`."""
 
 
 class ErrorMap(Answer):
-    """The tensor as seen along one or two axes. Each cell stands for an even share of them."""
+    """Shows the tensor along one or two axes. Each cell stands for an even share of them."""
 
     axes: list[int]
     sizes: list[int]
@@ -52,8 +52,8 @@ class Plots(Answer):
     low: float
     high: float
     max_error: float
-    within: Layer
-    beyond: Layer
+    within: Series
+    beyond: Series
     maps: list[ErrorMap]
 
 
@@ -62,7 +62,7 @@ class _Piece(NamedTuple):
     got: Array
     want: Array
     error: Array
-    """got - want, and 0 where either is not finite."""
+    """This is got - want, and 0 where either is not finite."""
     finite: Array
     wrong: Array
 
@@ -120,7 +120,7 @@ def summarize(got: Path, want: Path, bounds: Bounds) -> Plots:
         for each in maps:
             each.add(piece.start + off, np.abs(piece.error[off]), piece.wrong[off])
     within, beyond = (
-        Layer(points=pairs[~np.isnan(pairs[:, 0])].tolist(), histogram=histogram.tolist())
+        Series(points=pairs[~np.isnan(pairs[:, 0])].tolist(), histogram=histogram.tolist())
         for pairs, histogram in zip(np.split(points.T, 2), np.split(counts, 2), strict=True)
     )
     return Plots(

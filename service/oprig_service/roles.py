@@ -1,4 +1,4 @@
-"""What a token's roles let it do."""
+"""Says what a token's roles let it do."""
 
 GRANTS = {
     "read": {"read", "fetch"},

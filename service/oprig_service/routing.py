@@ -1,11 +1,11 @@
-"""Which of the jobs at the head of the queue a worker gets."""
+"""Chooses which of the jobs at the head of the queue a worker gets."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from oprig.protocol.records import Offer
 from oprig.rules.need import Need
-from oprig_service.store.turns import Head
+from oprig_service.store.queue_order import Head
 
 # An idle worker takes a job sooner than this, and a toolchain takes far longer to load.
 LEFT_TO_THE_WARM = timedelta(seconds=2)

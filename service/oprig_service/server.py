@@ -1,4 +1,4 @@
-"""The service as a process: its data directory, its socket, its chores, and its end."""
+"""Runs the service as a process, with its data directory, its socket and its background tasks."""
 
 import gc
 import logging
@@ -20,17 +20,17 @@ from filelock import FileLock, Timeout
 from oprig.errors import InvalidRequest, ServiceError
 from oprig_service.api.app import create_app
 from oprig_service.api.context import Context
-from oprig_service.chores import janitor, pool
-from oprig_service.chores.chore import Chore
-from oprig_service.chores.pulse import BEAT_S, Pulse
+from oprig_service.background import janitor, pool
+from oprig_service.background.queue_monitor import BEAT_S, QueueMonitor
+from oprig_service.background.task import BackgroundTask
 from oprig_service.dispatcher import Dispatcher
 from oprig_service.metrics import collect_metrics
 from oprig_service.settings import Settings, is_loopback
-from oprig_service.store import roster, tokens
-from oprig_service.store.blobs import Blobs
+from oprig_service.store import live_workers, tokens
+from oprig_service.store.blobs import BlobStore
 from oprig_service.store.database import Database, database_url
+from oprig_service.store.reserve import Reserve
 from oprig_service.store.retention import describe, prune
-from oprig_service.store.room import Reserve
 
 DRAIN_S = 5
 OBJECTS_BETWEEN_COLLECTIONS = 50_000
@@ -59,16 +59,18 @@ def serve(settings: Settings) -> None:
         listener = stack.enter_context(_listen(settings.host, settings.port))
         host, port = listener.getsockname()[:2]
         own_url = _url(EVERY_ADDRESS.get(host, host), port)
-        workers = pool.Pool(dispatcher, own_url, settings.data_dir / WORK, settings)
-        pulse = Pulse(dispatcher.database, settings)
+        workers = pool.WorkerPool(dispatcher, own_url, settings.data_dir / WORK, settings)
+        queue_monitor = QueueMonitor(dispatcher.database, settings)
         running = stack.enter_context(ExitStack())
         running.callback(dispatcher.wakeups.close)
         running.callback(workers.stop)
-        for chore in _chores(settings, dispatcher, blobs, workers):
-            running.enter_context(chore)
-        running.enter_context(Chore("see whether the queue moves", pulse.take, BEAT_S))
-        metrics = collect_metrics(dispatcher, pulse)
-        context = Context(settings, dispatcher, blobs, workers.secret, metrics, pulse)
+        for task in _tasks(settings, dispatcher, blobs, workers):
+            running.enter_context(task)
+        running.enter_context(
+            BackgroundTask("see whether the queue moves", queue_monitor.take, BEAT_S)
+        )
+        metrics = collect_metrics(dispatcher, queue_monitor)
+        context = Context(settings, dispatcher, blobs, workers.secret, metrics, queue_monitor)
         config = uvicorn.Config(
             create_app(context),
             log_level="warning",
@@ -96,39 +98,41 @@ def serve_privately(settings: Settings) -> None:
         serve(replace(settings, data_dir=Path(folder), **private))  # type: ignore[arg-type]
 
 
-def _chores(
-    settings: Settings, dispatcher: Dispatcher, blobs: Blobs, workers: pool.Pool
-) -> list[Chore]:
+def _tasks(
+    settings: Settings, dispatcher: Dispatcher, blobs: BlobStore, workers: pool.WorkerPool
+) -> list[BackgroundTask]:
     rounds = janitor.Janitor(dispatcher, settings, workers.kill)
-    chores = [
-        Chore("keep the local workers running", workers.tend, pool.WATCH_S),
-        Chore("watch the queue", rounds.make_round, janitor.ROUND_S),
+    tasks = [
+        BackgroundTask("keep the local workers running", workers.replace_dead, pool.WATCH_S),
+        BackgroundTask("watch the queue", rounds.make_round, janitor.ROUND_S),
     ]
     if settings.redis:
-        from oprig_service.chores.feeder import REFILL_S, Feeder
+        from oprig_service.background.feeder import REFILL_S, QueueFeeder
 
-        chores.append(
-            Chore("feed Redis", Feeder(dispatcher.database, settings.redis).refill, REFILL_S)
+        tasks.append(
+            BackgroundTask(
+                "feed Redis", QueueFeeder(dispatcher.database, settings.redis).refill, REFILL_S
+            )
         )
-        dispatcher.on_queue.append(chores[-1].hurry)
+        dispatcher.on_queue.append(tasks[-1].hurry)
     if (days := settings.keep_days) is not None:
-        chores.append(
-            Chore(
+        tasks.append(
+            BackgroundTask(
                 "delete old runs",
                 lambda: log.info("deleted %s", describe(prune(dispatcher.database, blobs, days))),
                 PRUNE_EVERY_S,
             )
         )
-    return chores
+    return tasks
 
 
 @contextmanager
-def _open_store(settings: Settings) -> Iterator[tuple[Dispatcher, Blobs]]:
+def _open_store(settings: Settings) -> Iterator[tuple[Dispatcher, BlobStore]]:
     data_dir = settings.data_dir
     url = database_url(settings.database, data_dir)
     with ExitStack() as stack:
         try:
-            blobs = Blobs(data_dir / "blobs")
+            blobs = BlobStore(data_dir / "blobs")
             blobs.make_folder()
             if url.get_backend_name() == "sqlite":
                 stack.enter_context(FileLock(f"{url.database}.lock", blocking=False))
@@ -146,7 +150,7 @@ def _open_store(settings: Settings) -> Iterator[tuple[Dispatcher, Blobs]]:
                     f"make one with `oprig token create` and {store}"
                 )
                 raise InvalidRequest.at(("--host",), message)
-            left_over = [worker for worker, local, _ in roster.last_seen(sql) if local]
+            left_over = [worker for worker, local, _ in live_workers.last_seen(sql) if local]
         dispatcher = Dispatcher(database, settings.limits)
         if database.file:
             Reserve(database.file).keep()

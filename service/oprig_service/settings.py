@@ -1,4 +1,4 @@
-"""How one API process is set up."""
+"""Holds the settings of one API process."""
 
 import ipaddress
 from dataclasses import dataclass, field

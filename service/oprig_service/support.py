@@ -1,4 +1,4 @@
-"""What a finished job shows about its op on its target, for the support matrix."""
+"""Decides what a finished job shows about its op on its target, for the support matrix."""
 
 import json
 from collections.abc import Mapping
@@ -15,18 +15,18 @@ IN_A_CALL = ("op", "inputs", "kwargs", "outputs", "out", "seed", "samples", "run
 
 
 def call_in(job: Mapping[str, Any]) -> str:
-    """Equal for two jobs of which the later replaces the earlier, on one target and scheme."""
+    """On one target and scheme, a later job replaces an earlier one with the same key."""
     settings = job.get("quantize") if isinstance(job.get("quantize"), dict) else None
     return json.dumps([settings, *map(job.get, IN_A_CALL)], sort_keys=True)
 
 
 def releases_in(versions: Mapping[str, str]) -> str:
-    """A new oprig mends no op."""
+    """A new oprig fixes no op, so its own version is left out."""
     return json.dumps({tool: v for tool, v in versions.items() if tool != "oprig"}, sort_keys=True)
 
 
 def support_shown(job: Mapping[str, Any], family: str, result: Result) -> Support | None:
-    """None where the job proves nothing, or proves it only on terms of its own."""
+    """Returns None where the job proves nothing, or proves it only on terms of its own."""
     expect = job.get("expect", {})
     own_terms = expect.get("outputs") or expect.get("refusal") or job.get("options")
     if own_terms or result.tolerance.model_dump() != USUAL_TOLERANCE:

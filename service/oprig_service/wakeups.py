@@ -9,7 +9,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 QUEUE = "queue"
-"""The topic for new work. Every other topic is the id of a job or run, for its end."""
+"""This is the topic for new work. Every other topic is the id of a job or run, for its end."""
 
 
 class Wakeups:
@@ -30,12 +30,12 @@ class Wakeups:
                     loop.call_soon_threadsafe(event.set)
 
     def close(self) -> None:
-        """End all waiting, so that the server need not sit out its long polls."""
+        """Ends all waiting, so that the server need not sit out its long polls."""
         self._closed = True
         self.notify(self.topics())
 
     async def until(self, topic: str, check: Callable[[], Awaitable[T]], timeout_s: float) -> T:
-        """Give the first true answer of `check`, or its last one if the time runs out."""
+        """Returns the first true answer of `check`, or its last one if the time runs out."""
         loop, event = asyncio.get_running_loop(), asyncio.Event()
         deadline = loop.time() + timeout_s
         with self._lock:

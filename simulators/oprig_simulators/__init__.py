@@ -1,4 +1,5 @@
-"""Simulators that execute what the compilers produced: bytes and arrays in, arrays out."""
+"""The simulators execute what the compilers produced. They take bytes and arrays, and give
+arrays."""
 
 from oprig_simulators.errors import Corrupt, Fault, SimulatorError, Unsupported
 

@@ -1,4 +1,4 @@
-"""Why a simulator stopped, typed by who has to act."""
+"""These errors say why a simulator stopped, typed by who has to act."""
 
 
 class SimulatorError(Exception):

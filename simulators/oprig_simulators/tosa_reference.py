@@ -1,4 +1,4 @@
-"""Arm's TOSA reference model, behind the same interface as our interpreter.
+"""Runs Arm's TOSA reference model, behind the same interface as our interpreter.
 
 The model carries on after a failed REQUIRE, and so divides by zero or reads out of bounds. It
 gives its reasons only on descriptor 2. Each run therefore has a forked process of its own.
@@ -40,7 +40,7 @@ _REASONS = (
 
 
 def run(blob: bytes, inputs: Sequence[Array]) -> list[Array]:
-    """Run a TOSA flatbuffer on the reference model. Inputs and outputs are in the graph's order."""
+    """Runs a TOSA flatbuffer on the reference model. Inputs and outputs are in graph order."""
     graph = load(blob)
     graph.check_inputs(inputs)
     _refuse_unsupported(graph)
@@ -68,7 +68,7 @@ def run(blob: bytes, inputs: Sequence[Array]) -> list[Array]:
 
 
 def _refuse_unsupported(graph: Graph) -> None:
-    """The model's own limits, which it would report as faults of the graph."""
+    """Refuses what is past the model's own limits, which it would report as faults of the graph."""
     for spec in (*graph.inputs, *graph.outputs):
         if spec.type in (INT4, INT48, SHAPE):
             raise Unsupported(
@@ -103,7 +103,8 @@ def _explain(status: int, log: str) -> SimulatorError:
 
 
 def _in_child(work: Callable[[], int]) -> tuple[int, str]:
-    """Call `work` in a fork. Gives its result, or minus the signal that ended it, and its log."""
+    """Calls `work` in a fork. Returns its result, or minus the signal that ended it, and its
+    log."""
     read_end, write_end = os.pipe()
     with open(read_end, "rb") as pipe:  # noqa: PTH123 (a descriptor, not a path)
         try:

@@ -51,13 +51,13 @@ _NO_VULKAN = re.compile(
 
 
 @dataclass(frozen=True)
-class Outcome:
+class VulkanOutcome:
     outputs: list[bytes]
     device: str
 
 
 def packaged(package: str, path: str) -> Path:
-    """A file in one of Arm's wheels. Their commands are only Python wrappers around these."""
+    """Finds a file in one of Arm's wheels. Their commands are only Python wrappers around these."""
     spec = importlib.util.find_spec(package)
     found = Path(spec.origin).parent / path if spec and spec.origin else None
     if found is None or not found.exists():
@@ -66,7 +66,7 @@ def packaged(package: str, path: str) -> Path:
 
 
 def probe() -> str:
-    """Start Vulkan with the emulation layer, and name the device. Raises `Broken`."""
+    """Starts Vulkan with the emulation layer, and names the device. Raises `Broken`."""
     _environment()
     packaged("vgf_lib", "binaries/bin/vgf_dump")
     runner = packaged("scenario_runner", "binaries/bin/scenario-runner")
@@ -78,7 +78,7 @@ def probe() -> str:
 
 
 def arity(blob: bytes) -> tuple[int, int]:
-    """How many inputs and outputs a VGF names. `vgf_dump` lists only those that it uses."""
+    """Counts the inputs and outputs that a VGF names. `vgf_dump` lists only those that it uses."""
     # Loaded on demand, as it comes with an optional extra.
     vgf = importlib.import_module("vgfpy")
     data = memoryview(blob)
@@ -96,8 +96,8 @@ def arity(blob: bytes) -> tuple[int, int]:
 
 def run(
     blob: bytes, inputs: Sequence[NDArray[Any]], *, timeout_s: float, workspace: Path | None = None
-) -> Outcome:
-    """Run a VGF on inputs in the delegate's order, and give each output's bytes."""
+) -> VulkanOutcome:
+    """Runs a VGF on inputs in the delegate's order, and returns each output's bytes."""
     with TemporaryDirectory(prefix="vulkan-", dir=workspace) as name:
         folder = Path(name).absolute()
         (folder / _GRAPH).write_bytes(blob)
@@ -107,7 +107,7 @@ def run(
         device = _play(runner, scenario, folder, timeout_s)
         if not all(sink.exists() for sink in sinks):
             raise Broken("the scenario runner ended well, but did not write every output")
-        return Outcome([np.load(sink).tobytes() for sink in sinks], device)
+        return VulkanOutcome([np.load(sink).tobytes() for sink in sinks], device)
 
 
 def _template(folder: Path, timeout_s: float) -> Any:
@@ -119,7 +119,7 @@ def _template(folder: Path, timeout_s: float) -> Any:
 
 
 def _connect(scenario: Any, inputs: Sequence[NDArray[Any]], folder: Path) -> list[Path]:
-    """Fill in the template's files. Gives those that the outputs will be in."""
+    """Fills in the template's files. Returns those that the outputs will be in."""
     dispatch = scenario["commands"][0]["dispatch_graph"]
     # The shaders to run are those in the VGF, not substitutes.
     dispatch["shader_substitutions"] = []

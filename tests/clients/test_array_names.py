@@ -12,8 +12,8 @@ from torch import nn
 from oprig import CaptureError, InvalidRequest, load_suite
 from oprig.capture import capture
 from oprig.capture.headers import read_header
-from oprig_workers.tflite.model import schema
-from oprig_workers.tflite.writing import pack
+from oprig_workers.frontends.tflite.model import schema
+from oprig_workers.frontends.tflite.writing import pack
 from tools.conformance.tflite.building import Model
 
 A, B, C = (np.full((1, 4), value, np.float32) for value in (1, 2, 3))

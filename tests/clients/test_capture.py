@@ -9,8 +9,8 @@ from torch import nn
 from oprig import CaptureError, InvalidRequest, Tolerance
 from oprig.capture import capture
 from oprig.job.limits import Limits
-from oprig_workers.cases.case import build_case
-from oprig_workers.pytorch.model import ask_pytorch, export
+from oprig_workers.frontends.pytorch.model import ask_pytorch, export
+from oprig_workers.tensors.job_data import load_job_data
 
 X = torch.tensor([[1.0, -2.0, 3.0], [0.5, 0.25, -4.0]])
 
@@ -72,7 +72,7 @@ def rebuild(captured, folder):
     """The worker's module for a job, its tensors and its outputs."""
     for digest, data in captured.blobs.items():
         (folder / digest).write_bytes(data)
-    case = build_case(captured.job, folder)
+    case = load_job_data(captured.job, folder)
     return case, *ask_pytorch(captured.job.plan, case, Limits())
 
 
@@ -84,8 +84,8 @@ def outline(program):
         numbers[node] = f"%{len(numbers)}"
         if node.op == "placeholder":
             spec, value = specs[node.name], node.meta["val"]
-            facts = value.dtype, value.shape, value.stride(), value.requires_grad
-            rows.append((spec.kind, spec.persistent, *facts))
+            found = value.dtype, value.shape, value.stride(), value.requires_grad
+            rows.append((spec.kind, spec.persistent, *found))
         else:
             arguments = torch.fx.node.map_arg((node.args, node.kwargs), numbers.get)
             rows.append((node.target, repr(arguments)))

@@ -20,8 +20,8 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 import oprig
 from oprig.capture import capture
+from oprig_workers.frontends.pte import reading
 from oprig_workers.internals import shortcuts
-from oprig_workers.pte import reading
 
 
 def conv_norm(before, after, kernel, groups=1):

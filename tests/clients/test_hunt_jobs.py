@@ -3,13 +3,13 @@
 import pytest
 
 from oprig import Job, Result
-from oprig.hunting.brief import Brief
-from oprig.hunting.findings import Finding, Group, Outcome, group_for, merged
-from oprig.hunting.hunt import Catch
+from oprig.hunting.findings import Group, HuntFinding, HuntOutcome, group_for, merged
+from oprig.hunting.hunt import HuntResult
 from oprig.hunting.report import write_folder
+from oprig.hunting.settings import HuntSettings
 from oprig.hunting.steering import Coverage, steer
-from oprig.hunting.study import WriteUp
-from oprig.job.draw import Part
+from oprig.hunting.triage import WriteUp
+from oprig.job.draw import PatternNode
 from oprig.protocol.result import Delegation, HostOp, Output
 from oprig.rules.symptom import Symptom, wording
 from tests.jobs import NEG_OF_RELU
@@ -21,13 +21,15 @@ def chain(*steps):
     """Each step is an op and its traits, as in `add, broadcast`, and reads the one before."""
     rows = (text.split(", ") for text in steps)
     return [
-        Part(ops=[op], traits=traits, reads=[at - 1] if at else [])
+        PatternNode(ops=[op], traits=traits, reads=[at - 1] if at else [])
         for at, (op, *traits) in enumerate(rows)
     ]
 
 
 def finding(number, *steps, symptom=WRONG, **more):
-    return Finding(number=number, job={}, form=chain(*steps), symptom=symptom, message="", **more)
+    return HuntFinding(
+        number=number, job={}, pattern=chain(*steps), symptom=symptom, message="", **more
+    )
 
 
 def numbers(*findings):
@@ -54,7 +56,7 @@ def mismatch(beyond_noise, executed="command_stream"):
     ],
 )
 def test_what_counts_as_a_finding(result, is_finding):
-    assert (Outcome.of(result, [], delegating=True).symptom is not None) == is_finding
+    assert (HuntOutcome.of(result, [], delegating=True).symptom is not None) == is_finding
 
 
 def test_findings_are_grouped_by_the_kins_of_their_steps():
@@ -68,7 +70,10 @@ def test_two_faults_of_one_op_are_told_apart_by_their_traits():
 
 
 def test_a_fault_that_only_one_toolchain_has_is_kept_apart():
-    both, one = finding(0, "neg", lanes=["a", "b"]), finding(1, "neg", lanes=["a"])
+    both, one = (
+        finding(0, "neg", toolchain_names=["a", "b"]),
+        finding(1, "neg", toolchain_names=["a"]),
+    )
     assert numbers(both, one) == [[0], [1]]
 
 
@@ -94,23 +99,23 @@ def test_a_crash_reads_the_same_from_any_graph():
 
 
 def test_a_form_is_avoided_only_once_most_of_its_jobs_have_failed():
-    wrong, right = Outcome(kind="wrong number", symptom=WRONG), Outcome(kind="right")
+    wrong, right = HuntOutcome(kind="wrong number", symptom=WRONG), HuntOutcome(kind="right")
     history = [(chain("neg"), wrong)] * 2 + [(chain("abs"), wrong)]
     history += [(chain("sum"), outcome) for outcome in [wrong] * 2 + [right] * 3]
     avoid = steer(history, Coverage(), [chain("neg"), chain("abs"), chain("sum")])["avoid"]
-    assert [form[0]["ops"] for form in avoid] == [["neg"]]
+    assert [pattern[0]["ops"] for pattern in avoid] == [["neg"]]
 
 
 def test_steering_knows_what_was_taken_tried_and_left_on_the_cpu():
     left = Delegation(count=1, host_ops=[HostOp(op="sort.default", reason="")])
     result = Result(verdict="pass", executed="command_stream", delegation=left)
-    form, coverage = chain("relu, batched", "sort"), Coverage({"fuse": 6})
-    outcome = Outcome.of(result, form, delegating=True)
+    pattern, coverage = chain("relu, batched", "sort"), Coverage({"fuse": 6})
+    outcome = HuntOutcome.of(result, pattern, delegating=True)
     for taken, new in [([0, 3], {"fuse": [0, 3]}), ([3], {})]:
         outcome.new_branches = coverage.new_in({"fuse": {"of": 6, "taken": taken}})
         assert outcome.new_branches == new
         coverage.add(outcome)
-    assert steer([(form, outcome)], coverage, []) == {
+    assert steer([(pattern, outcome)], coverage, []) == {
         "untaken": {"fuse": 4},
         "tried": ["a clamp > sort", "relu batched"],
         "barren": {"sort": 1},
@@ -119,17 +124,19 @@ def test_steering_knows_what_was_taken_tried_and_left_on_the_cpu():
 
 
 def test_the_report_says_where_two_toolchains_differ(tmp_path):
-    brief = Brief(target="ethos-u55", seed=0, toolchains=["old", "new"])
-    wrong, right = Outcome(kind="wrong number", symptom=WRONG), Outcome(kind="right")
+    settings = HuntSettings(target="ethos-u55", seed=0, toolchains=["old", "new"])
+    wrong, right = HuntOutcome(kind="wrong number", symptom=WRONG), HuntOutcome(kind="right")
     outcomes = {(0, "old"): wrong, (0, "new"): right, (1, "old"): right, (1, "new"): right}
-    core = finding(0, "relu", "neg", lanes=["old"]).model_copy(update={"job": NEG_OF_RELU})
+    core = finding(0, "relu", "neg", toolchain_names=["old"]).model_copy(
+        update={"job": NEG_OF_RELU}
+    )
     done = WriteUp(explanation=None, outcomes={"old": "fail/mismatch", "new": "pass"}, files={})
-    catch = Catch(2, outcomes, [(Group(core, [0]), done)], Coverage(), set(), {})
-    report = write_folder(tmp_path, brief, catch).read_text()
+    hunted = HuntResult(2, outcomes, [(Group(core, [0]), done)], Coverage(), set(), {})
+    report = write_folder(tmp_path, settings, hunted).read_text()
     assert "| 01-mismatch-relu-neg | fail/mismatch | pass |" in report
     assert "| wrong number | right | 1 | 0 |" in report
 
 
 def test_the_first_toolchain_draws():
-    brief = Brief(target="ethos-u85", seed=0, toolchains=["old", "new"])
-    assert Job.parse(brief.drawing(0, 5, {})).toolchain == "old"
+    settings = HuntSettings(target="ethos-u85", seed=0, toolchains=["old", "new"])
+    assert Job.parse(settings.drawing(0, 5, {})).toolchain == "old"

@@ -122,8 +122,8 @@ def test_a_fault_in_a_quantized_module_is_found_at_its_layer(client):
 
 def test_another_quantizers_module_is_told_why_nothing_is_delegated(client):
     def rounded(x):
-        ops, grid = torch.ops.quantized_decomposed, (0.05, 0, -128, 127, torch.int8)
-        return ops.dequantize_per_tensor(ops.quantize_per_tensor(x, *grid), *grid)
+        ops, qparams = torch.ops.quantized_decomposed, (0.05, 0, -128, 127, torch.int8)
+        return ops.dequantize_per_tensor(ops.quantize_per_tensor(x, *qparams), *qparams)
 
     def model(x):
         return rounded(rounded(x).tanh())
@@ -175,8 +175,8 @@ def layered(layers):
 
 
 def test_the_narrowest_name_decides():
-    assert layered({"body.1": False, "body": "16A8W"}).step_schemes == {"a": "16a8w", "b": False}
-    assert layered({"body.0": False, "a": "int8", "$body": False}).step_schemes == {
+    assert layered({"body.1": False, "body": "16A8W"}).node_schemes == {"a": "16a8w", "b": False}
+    assert layered({"body.0": False, "a": "int8", "$body": False}).node_schemes == {
         "a": "int8",
         "body": False,
     }

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from oprig_workers.pte.reading import load
+from oprig_workers.frontends.pte.reading import load
 from tests.jobs import (
     LOST_WRITE,
     NEG_OF_RELU,

@@ -6,7 +6,7 @@ import torch
 
 from oprig import Job, load_suite
 from oprig.capture import capture
-from oprig.diagnosis.steps import PlainStep, as_graph, needed
+from oprig.diagnosis.nodes import PlainNode, as_graph, needed
 from tests.jobs import COSH, FILL, NEG_OF_RELU, buried, normal, op, weight
 from tests.serving import oprig, outcome, run_all
 
@@ -73,10 +73,10 @@ def test_an_op_as_a_graph_has_the_same_values(client):
 
 def test_a_write_through_a_view_is_kept_and_a_dead_step_is_not():
     steps = [
-        PlainStep("a", "clone", ["$0"], {}),
-        PlainStep("dead", "tanh", ["$a"], {}),
-        PlainStep("row", "select", ["$a", 0, 0], {}),
-        PlainStep("write", "relu_", ["$row"], {}),
-        PlainStep("y", "neg", ["$a"], {}),
+        PlainNode("a", "clone", ["$0"], {}),
+        PlainNode("dead", "tanh", ["$a"], {}),
+        PlainNode("row", "select", ["$a", 0, 0], {}),
+        PlainNode("write", "relu_", ["$row"], {}),
+        PlainNode("y", "neg", ["$a"], {}),
     ]
     assert [step.name for step in needed(steps, ["$y"])] == ["a", "row", "write", "y"]

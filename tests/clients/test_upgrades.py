@@ -129,11 +129,11 @@ def test_every_kind_of_change_is_told(run):
         "  accuracy  drop: accuracy 0.9 -> 0.89",
         "  moved off the CPU  moved: abs.default on the CPU 1 -> 0",
         "  moved to the CPU  moved: cosh.default on the CPU 0 -> 1",
-        "  mended  fixed: xfail/mismatch -> pass",
+        "  fixed  fixed: xfail/mismatch -> pass",
         "  no verdict  lost: error/lab -> pass: no disk",
         "  newly wrong  broke: pass -> xfail/mismatch: off by 3",
         "  newly wrong  worse: fail/budget -> fail/mismatch: off by 3",
-        "6 of 9 cases changed (newly wrong 2, no verdict 1, mended 1, moved to the CPU 1, "
+        "6 of 9 cases changed (newly wrong 2, no verdict 1, fixed 1, moved to the CPU 1, "
         "moved off the CPU 1, accuracy 1, memory 1, cycles 1)",
     ]
 

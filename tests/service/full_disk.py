@@ -15,9 +15,9 @@ from sqlalchemy import update
 from oprig import NoSpace, Result
 from oprig.cli import main
 from oprig_service.store import tables
-from oprig_service.store.blobs import Blobs
-from oprig_service.store.progress import cancel_run
-from oprig_service.store.room import Reserve
+from oprig_service.store.blobs import BlobStore
+from oprig_service.store.job_states import cancel_run
+from oprig_service.store.reserve import Reserve
 from tests.service.test_store import Bench, opened
 
 MIB = 2**20
@@ -34,7 +34,7 @@ def age(bench):
 def old_blob(bench, folder, size):
     """Give the path of a blob that only an old job refers to."""
     data = os.urandom(size)
-    blobs, digest = Blobs(folder / "blobs"), hashlib.sha256(data).hexdigest()
+    blobs, digest = BlobStore(folder / "blobs"), hashlib.sha256(data).hexdigest()
     blobs.put(data)
     os.utime(path := blobs.find(digest), (0, 0))
     bench.submit()

@@ -8,7 +8,7 @@ from oprig.cli import main
 from oprig.errors import OprigError
 from oprig.hosting.redis_url import connect_redis
 from oprig.hosting.secrets import without_secrets
-from oprig_service.chores.feeder import Feeder
+from oprig_service.background.feeder import QueueFeeder
 from tests.service.test_store import Bench, opened
 from tools.lab.processes import free_port, new_database
 
@@ -91,7 +91,7 @@ def test_no_part_of_a_password_is_in_an_error(command, tmp_path, middle):
         Bench(store).submit()
         for scheme in ("redis", "reddis"):
             with pytest.raises(OprigError) as caught:
-                Feeder(store, f"{scheme}://127.0.0.1:{password}@127.0.0.1:{port}/0").refill()
+                QueueFeeder(store, f"{scheme}://127.0.0.1:{password}@127.0.0.1:{port}/0").refill()
             said.append(str(caught.value))
     assert [text for text in said if first in text or second in text] == []
 

@@ -1,4 +1,4 @@
-"""The manual's commands for a backup and a restore, and the mending of blobs."""
+"""The manual's commands for a backup and a restore, and the fixing of blobs."""
 
 import shutil
 import subprocess

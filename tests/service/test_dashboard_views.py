@@ -1,7 +1,9 @@
 """What the dashboard says must agree with the judge, and with the comparison that CI uses."""
 
+import inspect
 import itertools
 import json
+import re
 import uuid
 from contextlib import closing
 
@@ -13,10 +15,11 @@ from alembic.config import Config
 from sqlalchemy import column, create_engine, insert, table
 
 from oprig.protocol.result import Result
+from oprig.rules import differences
 from oprig.rules.bounds import Bounds
 from oprig_pytest.summary import links
 from oprig_service.plots import summarize
-from oprig_service.store import database, news, tables
+from oprig_service.store import database, diffs, tables
 from oprig_service.store.grid import run_grid
 from oprig_service.store.matrix import support_matrix
 from oprig_service.support import support_shown
@@ -111,15 +114,14 @@ def test_the_first_releases_jobs_fill_the_matrix(database_url):
         assert support_matrix(sql, None).rows == []
 
 
-def test_no_figure_of_a_result_comes_after_what_the_grid_compares():
-    fields = list(Result.model_fields)
-    figures = {"outputs", "layers", "samples", "delegation", "performance", "memory"}
-    assert figures <= {*fields[: fields.index(news.AFTER_FIGURES)]}
+def test_the_grid_compares_every_field_that_the_rules_read():
+    read = {*re.findall(r"\b(?:old|new|result)\.(\w+)", inspect.getsource(differences))}
+    assert read & {*Result.model_fields} <= {*diffs.FIGURES} <= {*Result.model_fields}
 
 
 def test_a_large_run_says_how_many_jobs_it_has_yet_to_weigh(tmp_path, monkeypatch):
-    monkeypatch.setattr(news, "AT_ONCE", 2)
-    monkeypatch.setattr(news, "MOST_WEIGHING_S", -1)
+    monkeypatch.setattr(diffs, "AT_ONCE", 2)
+    monkeypatch.setattr(diffs, "MOST_COMPARING_S", -1)
     with stories.open_stories(tmp_path) as told:
         base, run = (
             told.run("large", [(name, stories.costing(cycles=cycles)) for name in "abc"])

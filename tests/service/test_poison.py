@@ -9,7 +9,7 @@ import pytest
 from sqlalchemy import update
 
 from oprig import Client
-from oprig_service.chores.pulse import Pulse
+from oprig_service.background.queue_monitor import QueueMonitor
 from oprig_service.settings import Settings
 from oprig_service.store import tables
 from tests.jobs import COSH
@@ -84,14 +84,15 @@ def test_an_unreadable_job_that_no_runner_takes_does_not_hold_up_its_like(bench)
 def test_a_queue_is_stalled_only_while_jobs_wait_and_nobody_works(bench, tmp_path):
     clock, settings = [0], Settings(tmp_path, workers=0, lease_s=3600)
     pulses = [
-        Pulse(bench.store, replace(settings, workers=own), lambda: clock[0]) for own in (0, 1)
+        QueueMonitor(bench.store, replace(settings, workers=own), lambda: clock[0])
+        for own in (0, 1)
     ]
 
     def after(seconds):
         for passed in (0, seconds):
             clock[0] += passed
-            for pulse in pulses:
-                pulse.take()
+            for queue_monitor in pulses:
+                queue_monitor.take()
         return pulses[0].reading
 
     assert after(1000) == (0, None, False)

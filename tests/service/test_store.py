@@ -16,13 +16,13 @@ from oprig.job.limits import Limits
 from oprig.protocol.assignment import Registration
 from oprig.protocol.records import Offer
 from oprig_service.dispatcher import Dispatcher
-from oprig_service.store import database, progress, records, tables
-from oprig_service.store.blobs import Blobs
-from oprig_service.store.progress import Held
+from oprig_service.store import database, job_states, records, tables
+from oprig_service.store.blobs import BlobStore
+from oprig_service.store.job_states import OpenAttempt
+from oprig_service.store.live_workers import Identity
+from oprig_service.store.queue_order import JOBS_PER_TURN
 from oprig_service.store.retention import prune
-from oprig_service.store.roster import Identity
 from oprig_service.store.submissions import NewJob, Receipt
-from oprig_service.store.turns import JOBS_PER_TURN
 from tests.jobs import COSH
 from tests.serving import outcome
 
@@ -61,7 +61,7 @@ class Bench:
 
     def claim(self, who):
         taken = self.dispatcher.claim(who)
-        return taken and Held(taken.job_id, taken.attempt, who.id)
+        return taken and OpenAttempt(taken.job_id, taken.attempt, who.id)
 
     def drain(self, who, most=1000, result=PASS):
         names = []
@@ -186,7 +186,7 @@ def test_a_cancelled_run_keeps_what_was_done(bench):
     who, run_id = bench.worker("w"), bench.submit_run("r", 3)
     bench.drain(who, 1)
     attempt = bench.claim(who)
-    bench.dispatcher.cancel(run_id, progress.cancel_run)
+    bench.dispatcher.cancel(run_id, job_states.cancel_run)
     with pytest.raises(Conflict):
         bench.dispatcher.report(who, attempt, PASS)
     run = bench.run(run_id)
@@ -206,7 +206,7 @@ def test_two_processes_never_give_out_one_job_twice(bench, database_url):
 
 
 def test_pruning_takes_old_runs_and_the_blobs_that_only_they_used(bench, tmp_path):
-    blobs, who = Blobs(tmp_path / "blobs"), bench.worker("w")
+    blobs, who = BlobStore(tmp_path / "blobs"), bench.worker("w")
 
     def blob(content, *, old=True):
         digest = hashlib.sha256(content).hexdigest()
@@ -250,7 +250,7 @@ def test_a_worker_hands_in_one_job_and_gets_the_next_even_if_it_asks_twice(bench
 def test_a_cancelled_jobs_result_is_refused_and_the_next_job_given(bench):
     who, (first, second) = bench.worker("w"), (bench.submit(name) for name in "ab")
     attempt = bench.claim(who)
-    bench.dispatcher.cancel(first, progress.cancel_job)
+    bench.dispatcher.cancel(first, job_states.cancel_job)
     answer = bench.dispatcher.exchange(who, attempt, PASS, stay=False)
     assert (answer.assignment.job_id, outcome(bench.job(first))) == (second, "cancelled")
     assert "does not hold" in answer.refusal

@@ -21,11 +21,11 @@ from oprig.protocol.assignment import KEY_HEADER, Registration
 from oprig.rules.need import Need
 from oprig_service import routing
 from oprig_service.store import database, tables
+from oprig_service.store.queue_order import Head
 from oprig_service.store.submissions import NewJob
-from oprig_service.store.turns import Head
-from oprig_workers.shelf.entries import MANIFEST, Manifest
-from oprig_workers.supervision import rack
-from oprig_workers.supervision.link import Link
+from oprig_workers.supervision.link import ServiceLink
+from oprig_workers.toolchains import pool
+from oprig_workers.toolchains.installed import MANIFEST, Manifest
 from tests.jobs import COSH
 from tests.service.test_store import NUMPY, Bench, opened
 from tests.serving import PATIENCE_S, until
@@ -66,11 +66,11 @@ def test_a_worker_with_a_warm_and_b_cold(heads, others, stay, taken):
 
 def test_a_worker_does_not_stay_for_ever(tmp_path, monkeypatch):
     monkeypatch.setenv("OPRIG_WARM_TOOLCHAINS", "1")
-    monkeypatch.setattr(rack.Toolchain, "warm_up", lambda *_: True)
-    monkeypatch.setattr(rack.time, "monotonic", lambda: clock)
-    clock, own, stays = 0, rack.Rack(tmp_path, 1000), []
+    monkeypatch.setattr(pool.Toolchain, "warm_up", lambda *_: True)
+    monkeypatch.setattr(pool.time, "monotonic", lambda: clock)
+    clock, own, stays = 0, pool.ToolchainPool(tmp_path, 1000), []
     own.warm_up()
-    for step in (1, rack.STAY_S, 1):
+    for step in (1, pool.STAY_S, 1):
         clock += step
         stays.append(own.would_stay())
     assert stays == [True, False, True]
@@ -161,7 +161,7 @@ def test_a_worker_does_not_join_a_service_of_the_first_release():
 
     with HTTPServer(("127.0.0.1", 0), FirstRelease) as server:
         threading.Thread(target=server.handle_request, daemon=True).start()
-        link = Link(f"http://127.0.0.1:{server.server_port}", "w", None)
+        link = ServiceLink(f"http://127.0.0.1:{server.server_port}", "w", None)
         with pytest.raises(Forbidden, match="upgrade the service"):
             link.register(Registration(pid=1, offers=[NUMPY], versions={}))
     assert asked == ["/v1/workers/w/protocol"]

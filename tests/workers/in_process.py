@@ -9,17 +9,17 @@ from pathlib import Path
 from oprig import Job
 from oprig.job.limits import Limits
 from oprig_workers.messages.folder import JobFolder
-from oprig_workers.pipeline.bench import Bench
 from oprig_workers.pipeline.cache import Cache
-from oprig_workers.pipeline.journal import Journal
+from oprig_workers.pipeline.context import JobContext
+from oprig_workers.pipeline.result_builder import ResultBuilder
 from oprig_workers.runners.registry import find_runners
-from oprig_workers.toolchain.loop import finish
+from oprig_workers.toolchains.child.loop import run_job
 
 runners = cache(find_runners)
 
 
 def result_of(fields, blobs=None):
-    # A fault that a test has planted has no way out worth the time.
+    # A fault that a test has planted has no workaround worth the time.
     job = Job.parse({"diagnose": False} | fields)
     with (
         tempfile.TemporaryDirectory() as scratch,
@@ -28,5 +28,5 @@ def result_of(fields, blobs=None):
     ):
         for digest, data in (blobs or {}).items():
             (folder.blobs / digest).write_bytes(data)
-        bench = Bench(Limits(), folder, runners(), Cache(Path(scratch), 0, ""), math.inf)
-        return finish(job, bench, Journal()).facts.conclude(job, {})
+        context = JobContext(Limits(), folder, runners(), Cache(Path(scratch), 0, ""), math.inf)
+        return run_job(job, context, ResultBuilder()).found.conclude(job, {})

@@ -22,12 +22,12 @@ def script():
     return aot_arm_compiler
 
 
-def stock_export(module, inputs, *flags, integer_ends=False):
-    """The script has no flag for integer ends: people add the two passes to it, as here."""
+def stock_export(module, inputs, *flags, quantized_io=False):
+    """The script has no flag for quantized I/O: people add the two passes to it, as here."""
     replace = script()._apply_replace_quant_nodes
 
     def before_replacing(edge, *rest):
-        if integer_ends:
+        if quantized_io:
             edge = edge.transform([QuantizeInputs(edge, [0]), QuantizeOutputs(edge, [0])])
         return replace(edge, *rest)
 

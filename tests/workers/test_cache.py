@@ -12,15 +12,15 @@ import pytest
 from oprig import Job
 from oprig.job.arguments import TorchName
 from oprig.protocol.result import HostOp
-from oprig_workers.cases.case import build_case
-from oprig_workers.compiling.build import Build, Compiled
+from oprig_workers.frontends.pytorch.build import Build, Compiled
+from oprig_workers.frontends.pytorch.cache_keys import KINDS, keys_of
+from oprig_workers.frontends.pytorch.frozen_graph import FrozenGraph
+from oprig_workers.frontends.pytorch.graphs import Constant, FxGraph, FxNode, Use
+from oprig_workers.frontends.pytorch.oracle import Calibrated
 from oprig_workers.pipeline.cache import Cache
-from oprig_workers.pipeline.keys import KINDS, keys_of
-from oprig_workers.programs.program import Source
-from oprig_workers.pytorch.forms import Form
-from oprig_workers.pytorch.graphs import Constant, Graph, Node, Use
-from oprig_workers.pytorch.oracle import Calibrated
-from oprig_workers.toolchain import files
+from oprig_workers.programs.program import DelegateSource
+from oprig_workers.tensors.job_data import load_job_data
+from oprig_workers.toolchains.child import files
 from tests.jobs import COSH, NEG_OF_RELU, normal, step, weight
 from tests.serving import outcome, serving
 from tests.simulators.corstone.checkout import write_script
@@ -28,19 +28,19 @@ from tests.simulators.corstone.checkout import write_script
 
 def key(**change):
     job = Job.parse(COSH | change)
-    return keys_of(job, build_case(job, Path()), []).program
+    return keys_of(job, load_job_data(job, Path()), []).program
 
 
 JOB = key()
 BUILD = Build(
-    b"pte" * 300, ["a"], ["b"], [HostOp(op="c", reason="d")], {b"x": Source(b"y", {"n": 1})}
+    b"pte" * 300, ["a"], ["b"], [HostOp(op="c", reason="d")], {b"x": DelegateSource(b"y", {"n": 1})}
 )
 CONSTANTS = {
     "one": Constant(np.array(1.5, ml_dtypes.bfloat16), []),
     "none": Constant(np.zeros((0, 2), bool), [1, 0]),
 }
-NODE = Node("y", "aten.to.dtype", [Use("x"), TorchName("int8")], {"at": [-np.inf, None]}, "step")
-FORM = Form(Graph(["x"], CONSTANTS, [NODE], ["y"]), ["one", None])
+NODE = FxNode("y", "aten.to.dtype", [Use("x"), TorchName("int8")], {"at": [-np.inf, None]}, "step")
+FORM = FrozenGraph(FxGraph(["x"], CONSTANTS, [NODE], ["y"]), ["one", None])
 COMPILED = Compiled(BUILD, [3, None], Calibrated(FORM, None, [np.ones(2)], [0.5]))
 
 

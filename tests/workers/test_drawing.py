@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 
 from oprig import Job
-from oprig.diagnosis.forms import contains
-from oprig.hunting.brief import Brief, Drawn
-from oprig.job.draw import DRAWN, Draw, Part
+from oprig.diagnosis.patterns import contains
+from oprig.hunting.settings import Drawn, HuntSettings
+from oprig.job.draw import DRAWN, Draw, PatternNode
 from oprig.job.limits import Limits
-from oprig_workers.cases.case import build_case
-from oprig_workers.drawing import branches, pool
-from oprig_workers.drawing.batch import draw_graphs
-from oprig_workers.pytorch.model import ask_pytorch
+from oprig_workers.frontends.pytorch.model import ask_pytorch
+from oprig_workers.fuzzing import branches, op_pool
+from oprig_workers.fuzzing.batch import draw_graphs
+from oprig_workers.tensors.job_data import load_job_data
 
 A_PASS = """\
 class Pass:
@@ -28,7 +28,7 @@ class Pass:
 
 
 def draw(folder, count, target="ethos-u85", scheme=None, seed=7, **steering):
-    brief = Brief(target=target, seed=seed, scheme=scheme)
+    brief = HuntSettings(target=target, seed=seed, scheme=scheme)
     draw_graphs(Job.parse(brief.drawing(0, count, steering)), folder)
     return [Drawn(**one) for one in json.loads((folder / DRAWN).read_text())]
 
@@ -41,7 +41,7 @@ def drawn(tmp_path_factory):
 def test_pytorch_takes_every_job(drawn):
     for one in drawn:
         job = Job.parse(one.job)
-        _, outputs = ask_pytorch(job.plan, build_case(job, Path()), Limits())
+        _, outputs = ask_pytorch(job.plan, load_job_data(job, Path()), Limits())
         assert all(np.isfinite(output).all() for output in outputs), one.job
 
 
@@ -81,7 +81,7 @@ def test_a_target_gets_the_schemes_that_it_takes(tmp_path, target, asked, scheme
 
 
 def test_a_known_form_is_seldom_drawn(drawn, tmp_path):
-    form = [Part(ops=["any op"], traits=["int8"])]
+    form = [PatternNode(ops=["any op"], traits=["int8"])]
     avoiding = draw(tmp_path, 10, avoid=[[part.to_json() for part in form]])
     before, after = (sum(contains(o.form, form) for o in jobs) for jobs in (drawn[:10], avoiding))
     assert after <= before / 2
@@ -89,7 +89,7 @@ def test_a_known_form_is_seldom_drawn(drawn, tmp_path):
 
 def test_an_op_is_drawn_more_while_its_passes_have_branches_left():
     def weights(**fields):
-        return pool.weights(Draw(seed=0, first=0, count=1, **fields))
+        return op_pool.weights(Draw(seed=0, first=0, count=1, **fields))
 
     done = dict.fromkeys(branches.passes(), 0)
     rest = weights(untaken=done | {"decompose_cumsum_pass": 30})

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from oprig_simulators import Corrupt
+from oprig_workers.frontends.pte import reading
 from oprig_workers.internals import private
-from oprig_workers.pte import reading
 from tests.jobs import normal
 from tests.serving import outcome, run_all
 from tests.workers.test_programs import lowered

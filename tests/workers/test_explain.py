@@ -1,12 +1,13 @@
 import json
+from types import SimpleNamespace
 
 import pytest
 
 from oprig.diagnosis.catalogue import faults
-from oprig.diagnosis.steps import PlainStep
-from oprig.hunting.findings import Outcome
+from oprig.diagnosis.nodes import PlainNode, needed
+from oprig.hunting.findings import HuntOutcome
 from oprig.reports.explanation import explain
-from oprig_workers.explaining.search import first_wrong
+from oprig_workers.diagnosis.first_wrong import first_by_cutting
 from tests.jobs import (
     COSH,
     LOST_WRITE,
@@ -117,7 +118,7 @@ def test_a_change_of_shape_is_named_and_no_tolerance_is_offered(results):
     result = results["reshaped"]
     assert result.message == "quantizing changes the shape of output 0, from [1, 1, 1, 1]"
     assert not any("would pass" in line for line in explain(result))
-    assert Outcome.of(result, [], delegating=True).kind == "wrong shape"
+    assert HuntOutcome.of(result, [], delegating=True).kind == "wrong shape"
 
 
 def test_noise_is_told_from_a_fault(results, client):
@@ -157,12 +158,16 @@ def test_the_command_says_when_an_output_hides_the_fault(service):
 
 @pytest.mark.parametrize("culprit", [0, 1, 77, 150, 199])
 def test_a_long_graph_is_halved(culprit):
-    steps = [PlainStep(f"s{n}", "tanh", [f"$s{n - 1}" if n else "$0"], {}) for n in range(200)]
+    steps = [PlainNode(f"s{n}", "tanh", [f"$s{n - 1}" if n else "$0"], {}) for n in range(200)]
     tried = []
 
     def wrong(step):
         tried.append(step)
         return steps.index(step) >= culprit
 
-    assert first_wrong(steps, steps, wrong) == steps[culprit]
+    def needed_for(node):
+        return needed(steps, [node.reference])
+
+    chain = SimpleNamespace(suspects=lambda: steps, needed_for=needed_for, is_wrong_up_to=wrong)
+    assert first_by_cutting(chain) == steps[culprit]
     assert len(tried) <= 12

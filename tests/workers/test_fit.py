@@ -71,7 +71,7 @@ def test_the_program_counts_against_flash(client, records):
 def test_a_board_fails_what_does_not_fit_and_its_advice_works(records):
     result = records["too large"].result
     assert (outcome(records["too large"]), result.memory.board) == ("fail/budget", "himax-we2")
-    assert "integer ends" in result.message
+    assert "quantized I/O" in result.message
     assert outcome(records["mended"]) == outcome(records["in DRAM"]) == "pass"
     assert ("planned buffers", "dram") in parts(records["in DRAM"])
     assert outcome(records["no DRAM"]) == "fail/budget"

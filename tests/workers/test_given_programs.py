@@ -1,4 +1,4 @@
-"""Programs as people really make them: with the stock script, integer ends or several methods."""
+"""Programs as people really make them: with the stock script, quantized I/O or several methods."""
 
 import io
 import random
@@ -13,7 +13,7 @@ from oprig.capture import capture
 from oprig.capture.headers import read_header
 from oprig.cli import main
 from oprig.errors import InvalidRequest
-from oprig_workers.pte import reading
+from oprig_workers.frontends.pte import reading
 from tests.jobs import normal, op, step, weight
 from tests.serving import outcome, run_all
 from tests.workers.stock_script import stock_export
@@ -32,7 +32,7 @@ def programs():
     flags = "-d", "-t", "ethos-u55-64"
     return {
         "floats": stock_export(NET, (X,), *flags),
-        "integers": stock_export(NET, (X,), *flags, integer_ends=True),
+        "integers": stock_export(NET, (X,), *flags, quantized_io=True),
     }
 
 
@@ -238,7 +238,7 @@ def test_a_job_compiles_integer_ends_that_give_the_same_numbers(client):
         ports = [*program.inputs, *program.outputs]
         assert {port.dtype.name for port in ports} == {"int16" if name == "16a8w" else "int8"}
         ends = [*result.program.inputs, *result.program.outputs]
-        assert [port.grid.scale for port in ports] == [end.scale for end in ends]
+        assert [port.qparams.scale for port in ports] == [end.scale for end in ends]
 
 
 def test_an_end_that_cannot_be_an_integer_fails(client):

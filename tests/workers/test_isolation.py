@@ -6,7 +6,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from oprig_workers.supervision.toolchain import explain_death
+from oprig_workers.toolchains.toolchain import explain_death
 from tests.jobs import FILL, normal, op
 from tests.serving import outcome, run_all, serving, until
 

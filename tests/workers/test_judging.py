@@ -6,10 +6,10 @@ import pytest
 
 from oprig import Job, Tolerance
 from oprig_workers.judging import quantization
-from oprig_workers.judging.grid import Grid
 from oprig_workers.judging.judge import Judge
 from oprig_workers.judging.outputs import judge_sample
 from oprig_workers.judging.quality import Quality
+from oprig_workers.judging.quant_params import QuantParams
 from oprig_workers.judging.quantization import ErrorAccumulator
 from oprig_workers.judging.reference import Answers, Parts, Quantized, Reference, Sample
 from tests.jobs import COSH
@@ -24,13 +24,15 @@ def judge(got, references, tolerance):
 
 
 def compare(got, want, scale, tolerance):
-    reference = Reference(want, grid=scale and Grid(scale, 0, -128, 127))
+    reference = Reference(want, qparams=scale and QuantParams(scale, 0, -128, 127))
     return judge([got], [reference], tolerance).outputs[0]
 
 
-def error_of(values, original, grid=None, parts=None):
-    output = Quantized(original, values, abs(original), grid.scale if grid else 0, parts=parts)
-    return quantization.error_of(output, grid, Tolerance())
+def error_of(values, original, qparams=None, parts=None):
+    output = Quantized(
+        original, values, abs(original), qparams.scale if qparams else 0, parts=parts
+    )
+    return quantization.error_of(output, qparams, Tolerance())
 
 
 @pytest.mark.parametrize(
@@ -85,10 +87,10 @@ def test_mismatches_follow_the_formula():
 
 def test_one_step_is_one_step_all_along_the_grid():
     scale = float(f32(0.0123))
-    grid = np.arange(-255, 256, dtype=f32) * f32(scale)
+    qparams = np.arange(-255, 256, dtype=f32) * f32(scale)
     exact = Tolerance(atol=0, rtol=0, qtol=1)
-    assert compare(grid[1:], grid[:-1], scale, exact).mismatches == 0
-    assert compare(grid[2:], grid[:-2], scale, exact).mismatches == grid.size - 2
+    assert compare(qparams[1:], qparams[:-1], scale, exact).mismatches == 0
+    assert compare(qparams[2:], qparams[:-2], scale, exact).mismatches == qparams.size - 2
 
 
 def test_the_quantization_check_fails_what_upstreams_fails():
@@ -100,11 +102,13 @@ def test_the_quantization_check_fails_what_upstreams_fails():
 
     rng, verdicts, failed = np.random.default_rng(2), [], 0
     for _ in range(400):
-        grid = Grid(float(rng.choice([0.001, 0.01])), 3, -128, 127)
+        qparams = QuantParams(float(rng.choice([0.001, 0.01])), 3, -128, 127)
         original = rng.normal(size=20).astype(f32)
         quantized = (original * rng.uniform(0.8, 1.1) + rng.normal(0, 0.1, 20)).astype(f32)
         original[0] = rng.choice([original[0]] * 9 + [NAN, INF])
-        parameters = QuantizationParams("x", grid.zero_point, grid.scale, -128, 127, torch.int8)
+        parameters = QuantizationParams(
+            "x", qparams.zero_point, qparams.scale, -128, 127, torch.int8
+        )
         try:
             upstream(torch.tensor(original), torch.tensor(quantized), parameters, 0.15, 0.9)
             verdicts.append(True)
@@ -112,7 +116,7 @@ def test_the_quantization_check_fails_what_upstreams_fails():
             verdicts.append(False)
         if not verdicts[-1]:
             failed += 1
-            assert not error_of(quantized, original, grid).passed
+            assert not error_of(quantized, original, qparams).passed
     assert failed > 20
 
 
@@ -124,14 +128,16 @@ def test_a_nan_that_quantizing_brought_in_fails():
 @pytest.mark.parametrize(("off", "passed"), [(0.14, True), (0.16, False)])
 def test_pointing_the_right_way_earns_no_allowance(off, passed):
     original = np.random.default_rng(3).normal(size=100).astype(f32)
-    assert error_of(original * (1 - off), original, Grid(0.01, 0, -128, 127)).passed == passed
+    assert (
+        error_of(original * (1 - off), original, QuantParams(0.01, 0, -128, 127)).passed == passed
+    )
 
 
 def test_each_part_is_judged_on_its_own_scale():
-    original, grid = f32([300, 0.3, 200, 0.6]), Grid(1.25, -128, -128, 127)
-    values = np.rint(original / grid.scale) * grid.scale
-    assert error_of(values, original, grid).passed
-    error = error_of(values, original, grid, Parts(np.array([0, 1, 0, 1]), ["boxes", "scores"]))
+    original, qparams = f32([300, 0.3, 200, 0.6]), QuantParams(1.25, -128, -128, 127)
+    values = np.rint(original / qparams.scale) * qparams.scale
+    assert error_of(values, original, qparams).passed
+    error = error_of(values, original, qparams, Parts(np.array([0, 1, 0, 1]), ["boxes", "scores"]))
     assert (error.passed, error.part) == (False, "scores")
 
 
@@ -160,15 +166,15 @@ def test_samples_are_judged_one_by_one_as_they_would_be_together(seed):
     rng = np.random.default_rng(seed)
     want = rng.normal(rng.choice([0, 50]), rng.uniform(0.1, 2), (7, 12)) + rng.normal(size=(7, 1))
     got, numbers = want + rng.normal(0, rng.uniform(0.01, 3), want.shape), np.arange(12) // 6
-    grid, parts = Grid(0.01, 0, -128, 127), Parts(numbers, ["a", "b"])
+    qparams, parts = QuantParams(0.01, 0, -128, 127), Parts(numbers, ["a", "b"])
     pairs = zip(got, want, strict=True)
     samples = [Quantized(theirs, mine, abs(theirs), 0.01, parts=parts) for mine, theirs in pairs]
-    accumulator = ErrorAccumulator(samples[0], grid)
+    accumulator = ErrorAccumulator(samples[0], qparams)
     for batch in (samples[:1], samples[1:5], samples[5:]):
         accumulator.add(batch)
     stacked = Quantized(want, got, abs(want), 0.01, parts=Parts(np.tile(numbers, 7), ["a", "b"]))
     (error,) = accumulator.errors(Tolerance())
-    whole = quantization.error_of(stacked, grid, Tolerance())
+    whole = quantization.error_of(stacked, qparams, Tolerance())
     assert error.model_dump() == pytest.approx(whole.model_dump())
     norms = [
         np.linalg.norm((got - want)[:, n]) / np.linalg.norm(want[:, n])
@@ -188,10 +194,10 @@ def test_samples_are_judged_one_by_one_as_they_would_be_together(seed):
     ],
 )
 def test_a_bias_shows_in_an_output_of_under_four_values(offsets, wrong):
-    job, grid = Job.parse(COSH), Grid(0.5, 0, -128, 127)
+    job, qparams = Job.parse(COSH), QuantParams(0.5, 0, -128, 127)
     judge = Judge(job, Quality(job, None))
     for off in offsets:
         want = np.full(len(off), 10, f32)
-        answers = Answers([Reference(expected=want, grid=grid)])
-        judge.add([Sample([], [want + f32(off) * f32(grid.scale)], answers)])
-    assert [one.kind for one in judge.facts(finished=True).findings] == ["bias"] * wrong
+        answers = Answers([Reference(expected=want, qparams=qparams)])
+        judge.add([Sample([], [want + f32(off) * f32(qparams.scale)], answers)])
+    assert [one.kind for one in judge.found(finished=True).findings] == ["bias"] * wrong

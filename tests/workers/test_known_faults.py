@@ -1,4 +1,4 @@
-"""A failing job is told of the known fault that it has met, and of a way out."""
+"""A failing job is told of the known fault that it has met, and of a workaround."""
 
 from unittest import mock
 
@@ -8,16 +8,17 @@ from ruamel.yaml import YAML
 
 from oprig import Job, Result
 from oprig.diagnosis.catalogue import faults
-from oprig.diagnosis.forms import ANY_OP, contains, form_of
-from oprig.diagnosis.steps import as_graph
+from oprig.diagnosis.nodes import as_graph
+from oprig.diagnosis.patterns import ANY_OP, contains, pattern_of
 from oprig.protocol.result import KnownFault
 from oprig.reports.explanation import explain
-from oprig.rules.elsewhere import on_toolchain, worth_trying
-from oprig_workers.cases.case import build_case
-from oprig_workers.compiling import lowering
-from oprig_workers.explaining import excerpts, ways_out
+from oprig.rules.other_toolchains import on_toolchain, worth_trying
+from oprig_workers.diagnosis import excerpts
+from oprig_workers.frontends.pytorch import lowering
+from oprig_workers.frontends.pytorch.node_values import values_of
 from oprig_workers.internals import shortcuts
-from oprig_workers.pytorch.step_values import values_of
+from oprig_workers.search import workarounds
+from oprig_workers.tensors.job_data import load_job_data
 from tests.jobs import NEG_OF_RELU, buried, normal, op, step, weight
 from tests.serving import run_all
 from tests.workers.in_process import result_of
@@ -75,7 +76,7 @@ def test_a_way_out_covers_every_place_that_has_the_fault(results):
 
 def test_the_versions_are_told(results):
     said = "\n".join(explain(results["perceptron"]))
-    assert "It is in ethos-u-vela 5.1.0; ethos-u-vela 5.2.0 mends it." in said
+    assert "It is in ethos-u-vela 5.1.0; ethos-u-vela 5.2.0 fixes it." in said
 
 
 @pytest.mark.parametrize("name", ["perceptron", "buried"])
@@ -107,7 +108,7 @@ def test_another_fault_in_the_same_ops_is_not_taken_for_the_known_one():
         shortcuts.apply(),
         mock.patch.object(lowering, "to_edge_transform_and_lower", spoiling),
         mock.patch.object(excerpts, "probe", wraps=excerpts.probe) as cut,
-        mock.patch.object(ways_out, "probe", wraps=ways_out.probe) as whole,
+        mock.patch.object(workarounds, "probe", wraps=workarounds.probe) as whole,
     ):
         result = result_of(NEG_OF_RELU | {"target": "tosa", "quantize": True, "diagnose": True})
     assert (result.cause, result.known_fault) == ("mismatch", None)
@@ -117,11 +118,13 @@ def test_another_fault_in_the_same_ops_is_not_taken_for_the_known_one():
 @pytest.mark.parametrize("fault", faults(), ids=lambda fault: fault.name)
 def test_a_known_fault_has_its_own_form_and_is_more_than_an_ops_name(fault, tmp_path):
     graph = as_graph(fault.job)
-    assert contains(form_of(graph, values_of(graph, build_case(graph, tmp_path))), fault.form)
+    assert contains(
+        pattern_of(graph, values_of(graph, load_job_data(graph, tmp_path))), fault.pattern
+    )
     says = fault.job.labels.get("says")
     assert says or fault.cause in ("mismatch", None)
-    named = sum(ANY_OP not in part.ops for part in fault.form)
-    assert says or named > 1 or any(part.traits for part in fault.form)
+    named = sum(ANY_OP not in part.ops for part in fault.pattern)
+    assert says or named > 1 or any(part.traits for part in fault.pattern)
     assert fault.seen_in
 
 

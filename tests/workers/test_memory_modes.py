@@ -6,11 +6,11 @@ from oprig import Job
 from oprig.job.recipe import Vela
 from oprig_simulators import ethosu
 from oprig_simulators.corstone import BOARDS, Firmware
+from oprig_workers.frontends.pte import reading
 from oprig_workers.programs.delegates import fast_scratch_of
-from oprig_workers.pte import reading
 from oprig_workers.runners import fvp
 from oprig_workers.runners.protocol import Launch
-from oprig_workers.vela.settings import memory_of
+from oprig_workers.targets.vela_settings import memory_of
 from tests.jobs import normal, op, step, weight
 from tests.serving import outcome, run_all
 

@@ -8,9 +8,10 @@ import torch
 from executorch.backends.arm.quantizer import EthosUQuantizer
 
 from oprig_simulators import Fault, ethosu
-from oprig_workers.compiling import lowering, quantizing, vela
+from oprig_workers.frontends.pytorch import lowering, quantizing
 from oprig_workers.internals import shortcuts
 from oprig_workers.pipeline.tracing import Tracer
+from oprig_workers.targets import ethos_u
 from tests.jobs import COSH, step
 from tests.workers.in_process import result_of
 
@@ -137,7 +138,7 @@ def test_an_output_that_should_be_empty_and_is_not(monkeypatch, stage):
 
 
 @pytest.mark.parametrize(
-    ("owner", "name"), [(vela, "estimates"), (lowering, "_op_name"), (quantizing, "_wider")]
+    ("owner", "name"), [(ethos_u, "estimates"), (lowering, "_op_name"), (quantizing, "_wider")]
 )
 def test_a_bug_of_ours_while_compiling_is_no_verdict_on_the_compiler(monkeypatch, owner, name):
     monkeypatch.setattr(owner, name, None)

@@ -1,5 +1,6 @@
 """Trained models whose numbers are right, and that quantizing has or has not made useless."""
 
+import math
 from copy import deepcopy
 from functools import cache
 
@@ -91,7 +92,55 @@ def test_a_channel_that_one_head_loses_is_named(client):
     assert "would pass with" not in said
 
 
+class Applying(nn.Module):
+    def __init__(self, model, function):
+        super().__init__()
+        self.model, self.function = model, function
+
+    def forward(self, x):
+        return self.function(self.model(x))
+
+
+def anchors(*shape, axis):
+    """A head with two boxes and a score along one axis. The score is rarely above zero."""
+    torch.manual_seed(0)
+    head, units = nn.Linear(64, math.prod(shape)), torch.full(shape, 640.0)
+    units.select(axis, 2).fill_(1)
+    with torch.no_grad():
+        scores = head(X)
+        head.bias -= torch.where(units.flatten() == 1, scores.quantile(0.9, dim=0), -1)
+        gain = units.flatten() * 0.9 / head(X[HELD_OUT]).amax(0).clamp(min=0.1)
+        head.weight *= gain[:, None]
+        head.bias *= gain
+    return Applying(head, lambda y: y.relu().reshape(1, *shape))
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((2, 3, 4, 4), 1), ((2, 3, 16), 1), ((3, 3, 3), 2), ((3, 4, 4), 0)]
+)
+def test_rare_scores_are_judged_in_any_layout(client, shape, axis):
+    result, _ = checked(client, anchors(*shape, axis=axis))
+    lost = result.outputs[0].quantization
+    assert (kinds(result), lost.axis, lost.channel) == ({"channel"}, axis + 1, 2)
+
+
+@pytest.mark.parametrize(("offset", "cause"), [(10, None), (1000, "quantization")])
+def test_a_regressor_must_keep_its_signal_beside_an_offset(client, offset, cause):
+    model = trained(1, Y[:, None] / 2)
+    model[2].bias.data += offset
+    assert checked(client, model)[0].cause == cause
+
+
 SOUND = {
+    "pixels from a sigmoid": lambda: Applying(
+        trained(64, X, nn.functional.binary_cross_entropy_with_logits), lambda y: y.sigmoid() * 255
+    ),
+    "percentages, with unused classes": lambda: Applying(
+        classifier(12), lambda y: y.softmax(1) * 100
+    ),
+    "a picture with blank borders": lambda: Applying(
+        trained(64, X * 16), lambda y: y.reshape(1, 1, 8, 8)
+    ),
     "a detector in one unit": lambda: detector(1),
     "logits": classifier,
     "a softmax": lambda: nn.Sequential(classifier(), nn.Softmax(1)),

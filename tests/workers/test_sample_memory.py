@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from oprig_workers.judging.judge import Judge
-from oprig_workers.pipeline import running
+from oprig_workers.pipeline import sample_loop
 from tests.jobs import normal, step
 from tests.workers.in_process import result_of
 
@@ -30,7 +30,10 @@ def garbage():
             gc.collect()
             found.append([*gc.garbage, *gc.get_referents(*gc.garbage)])
 
-    with mock.patch.object(Judge, "add", adding), mock.patch.object(running, "BATCH_SAMPLES", 1):
+    with (
+        mock.patch.object(Judge, "add", adding),
+        mock.patch.object(sample_loop, "BATCH_SAMPLES", 1),
+    ):
         yield found
     gc.set_debug(0)
     gc.garbage.clear()

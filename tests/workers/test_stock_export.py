@@ -13,8 +13,8 @@ from oprig.job.recipe import Recipe
 from oprig.job.schema import Job
 from oprig.job.targets import NPUS
 from oprig_simulators import ethosu, tosa
-from oprig_workers.compiling import vela
-from oprig_workers.pte import reading
+from oprig_workers.frontends.pte import reading
+from oprig_workers.targets import ethos_u
 from tests.jobs import COSH, normal, op
 from tests.serving import outcome, run_all
 from tests.workers.stock_script import script, stock_export
@@ -94,5 +94,5 @@ def test_the_recipe_has_the_flags_that_vela_gets(tmp_path, monkeypatch):
     options = {"vela_ini": ini, "memory_mode": "Own", "arena_cache_size": 0, "optimise": "size"}
     job = Job.parse(op("relu", normal(4), target="u85", options=options))
     settings = Recipe.of(job).vela
-    assert settings.flags == vela.compile_spec(job).compiler_flags
+    assert settings.flags == ethos_u.compile_spec(job).compiler_flags
     assert settings.extra_flags == ["--arena-cache-size=0", "--optimise=Size"]

@@ -12,8 +12,8 @@ import pytest
 from oprig import Client
 from oprig.hosting.memory import job_limit_mib, usable_mib, usual_workers
 from oprig.job.limits import Limits
-from oprig_workers.messages.progress import Order
-from oprig_workers.supervision import child, toolchain
+from oprig_workers.messages.progress import JobRequest
+from oprig_workers.toolchains import child_process, toolchain
 from tests.jobs import COSH
 from tests.serving import PATIENCE_S, ROOT, outcome, until
 from tools.lab.processes import Lab
@@ -61,13 +61,13 @@ def test_a_tool_that_ran_out_of_time_during_a_pause_is_tried_again(staffed, tmp_
 
 
 def test_a_toolchain_that_stays_stopped_is_the_labs_fault(tmp_path, monkeypatch):
-    monkeypatch.setattr(child, "MODULE", "tools.lab.stand_in")
+    monkeypatch.setattr(child_process, "MODULE", "tools.lab.stand_in")
     monkeypatch.setattr(toolchain, "LONGEST_STOP_S", 0.5)
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     before = psutil.Process().children()
     with closing(toolchain.Toolchain(tmp_path, 8192)) as warm, warm.job_folder.in_use():
         warm.warm_up()
-        order = Order(job=COSH, limits=Limits(), offers=warm.loaded.offers)
+        order = JobRequest(job=COSH, limits=Limits(), offers=warm.loaded.offers)
         (process,) = set(psutil.Process().children()) - set(before)
         process.suspend()
         until(lambda: process.status() == psutil.STATUS_STOPPED)
@@ -82,7 +82,7 @@ def test_a_toolchain_that_talks_nonsense_costs_one_job(staffed):
 
 def test_memory_that_is_refused_is_the_jobs_own_fault():
     # Late, as it loads the toolchain, which no other test here needs.
-    from oprig_workers.toolchain.loop import explain_error
+    from oprig_workers.toolchains.child.loop import explain_error
 
     assert explain_error(MemoryError(), "judge").cause == "invalid_job"
     assert explain_error(OSError("no room"), "judge").cause == "lab"

@@ -17,10 +17,10 @@ from oprig.capture.headers import read_header
 from oprig.cli import main
 from oprig.errors import CaptureError, InvalidRequest
 from oprig_simulators import SimulatorError
-from oprig_workers.tflite import compiling, kernels
-from oprig_workers.tflite.model import PLAN, load, schema
-from oprig_workers.tflite.program import Tflite
-from oprig_workers.tflite.writing import changed, pack
+from oprig_workers.frontends.tflite import compiling, kernels
+from oprig_workers.frontends.tflite.model import PLAN, load, schema
+from oprig_workers.frontends.tflite.program import TfliteProgram
+from oprig_workers.frontends.tflite.writing import changed, pack
 from tests.jobs import COSH
 from tests.serving import clean_environment, outcome, run_all
 from tests.workers import tflite_models as models
@@ -78,7 +78,7 @@ def test_a_model_is_exact_on_every_npu(client):
 
 def test_check_takes_a_path_and_floats_and_uses_the_cache(client, tmp_path):
     (path := tmp_path / "model.tflite").write_bytes(INT8)
-    scale = load(INT8).main.inputs[0].grid.scale
+    scale = load(INT8).main.inputs[0].qparams.scale
     first, again = (client.check(path, x, board="himax-we2") for x in (X, X * scale))
     assert again.cached
     assert first.artifacts["output0.npy"] == again.artifacts["output0.npy"]
@@ -175,7 +175,7 @@ def test_state_carries_over_only_between_ordered_samples(client, ordered, last):
 
 def test_vela_reads_a_variable_before_it_is_initialized(client):
     data, ones = models.accumulator(initialized=True), np.ones((1, 4), np.int8)
-    uncompiled = Tflite(load(data)).start()
+    uncompiled = TfliteProgram(load(data)).start()
     assert [uncompiled([ones])[0].max() for _ in range(2)] == [6, 7]
     record = run(client, data, ones, target="u55")
     assert outcome(record) == "fail/mismatch"
@@ -205,7 +205,7 @@ def test_a_loop_goes_wrong_in_a_memory_plan_exactly_as_in_tflite_micro():
         plan = schema.BufferT(data=np.array([0, 3, len(offsets), *offsets], "<i4").tobytes())
         metadata = [schema.MetadataT(name=PLAN, buffer=len(model.entry.buffers))]
         data = pack(changed(model.entry, buffers=[*model.entry.buffers, plan], metadata=metadata))
-        (got,) = Tflite(load(data)).start()([x])
+        (got,) = TfliteProgram(load(data)).start()([x])
         np.testing.assert_array_equal(got, micro(data, x))
         outputs.add(got.tobytes())
     assert micro(model.data, x).tobytes() in outputs
@@ -229,7 +229,7 @@ def test_a_mismatch_names_the_first_wrong_op(monkeypatch, only_fused):
         is_split = len(load(data).main.outputs) > 1
         return real(data if only_fused and is_split else with_another_bias(data, "conv2"), settings)
 
-    for module in ("pipeline.tflite", "tflite.locating"):
+    for module in ("frontends.tflite.frontend", "diagnosis.tflite_ops"):
         monkeypatch.setattr(f"oprig_workers.{module}.compile_model", faulty)
     job, blobs = capture(INT8, X, target="u55")
     result = result_of(job.to_json(), blobs)
@@ -261,7 +261,7 @@ def test_a_wrong_memory_plan_shows(monkeypatch):
         plan.data = offsets.tobytes()
         return replace(built, data=pack(model.entry))
 
-    monkeypatch.setattr("oprig_workers.pipeline.tflite.compile_model", overlapping)
+    monkeypatch.setattr("oprig_workers.frontends.tflite.frontend.compile_model", overlapping)
     job, blobs = capture(models.split_by("SIN"), target="u55", **ANY)
     assert result_of(job.to_json(), blobs).cause == "mismatch"
 
@@ -295,7 +295,7 @@ def test_a_damaged_file_is_read_or_refused():
             data[rng.randrange(8, len(data))] = rng.randrange(256)
         assert read_header(bytes(data)).format == "tflite"
         try:
-            Tflite(load(bytes(data)))
+            TfliteProgram(load(bytes(data)))
         except SimulatorError as error:
             assert str(error)  # noqa: PT017 (most damage is harmless)
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from oprig.capture import capture
-from oprig_workers.tflite.compiling import compile_model
-from oprig_workers.tflite.model import load
+from oprig_workers.frontends.tflite.compiling import compile_model
+from oprig_workers.frontends.tflite.model import load
 from tests.serving import outcome
 from tests.workers import tflite_models as models
 from tests.workers.in_process import result_of
@@ -41,7 +41,10 @@ def test_velas_rounding_of_a_sum_passes_with_a_note(client, amplified, ordered):
 
 
 @pytest.mark.parametrize("amplified", [False, True], ids=["last", "inner"])
-@pytest.mark.parametrize("programs", [["pipeline.tflite"], ["pipeline.tflite", "tflite.rounding"]])
+@pytest.mark.parametrize(
+    "programs",
+    [["frontends.tflite.frontend"], ["frontends.tflite.frontend", "frontends.tflite.rounding"]],
+)
 def test_a_fault_beside_that_rounding_fails(monkeypatch, amplified, programs):
     def faulty(data, settings):
         return compile_model(with_another_bias(data, "conv1"), settings)
@@ -71,10 +74,27 @@ def test_a_rescale_that_collapses_a_tensor_fails(client):
     assert outcome(run(client, joining(0.01), target="u55")) == "pass"
 
 
+@pytest.mark.parametrize(("scale", "cause"), [(2.5, "quantization"), (1 / 256, None)])
+def test_a_product_that_collapses_fails(client, scale, cause):
+    model = Model()
+    scores = [model.input([1, 8], "int8", 1 / 256, -128) for _ in "ab"]
+    product = model.op("MUL", scores, model.tensor([1, 8], "int8", scale, -128), "MulOptions")
+    assert run(client, model.serialize([product]), target="u55").result.cause == cause
+
+
+def test_a_bound_that_needs_a_float_model_is_not_dropped_in_silence(client):
+    result = run(client, models.classifier(), target="u55", tolerance={"cosine": 0.99}).result
+    assert "tolerance.cosine has no effect, as there is no float model." in result.notes
+
+
 @pytest.mark.parametrize("floats", [False, True], ids=["int8 input", "float input"])
 @pytest.mark.parametrize(
     ("most", "kind", "words"),
-    [(255, "clipping", "to 255, and the model takes -4.031 to 4"), (0.01, "collapse", "span only")],
+    [
+        (255, "clipping", "to 255, and the model takes -4.031 to 4"),
+        (0.2, "collapse", "span only"),
+        (np.nan, "clipping", "100% of"),
+    ],
 )
 def test_floats_in_the_wrong_unit_fail(client, floats, most, kind, words):
     data = models.classifier(floats=floats)

@@ -8,15 +8,15 @@ import pytest
 from oprig import Job
 from oprig.protocol.result import Layer
 from oprig_workers.judging.bias import Bias
-from oprig_workers.judging.grid import Grid
 from oprig_workers.judging.judge import Judge
 from oprig_workers.judging.layers import LayerCheck
 from oprig_workers.judging.quality import Quality
+from oprig_workers.judging.quant_params import QuantParams
 from oprig_workers.judging.reference import Answers, Quantized, Reference, Sample
 from tests.jobs import COSH, NEG_OF_RELU, normal, op, step, weight
 from tests.serving import outcome, run_all
 
-GRID = Grid(0.05, 0, -128, 127)
+GRID = QuantParams(0.05, 0, -128, 127)
 # From the strictest to the loosest.
 LADDERS = {
     "atol": [0, 1e-3, 0.03, 0.06, 0.2, 5],
@@ -45,12 +45,14 @@ def draw_samples(rng, count):
             misses = int((abs(errors) > 1).sum())
             layers = [LayerCheck("y", row, Bias.of(errors, codes, GRID), misses)]
             quantized, last = Quantized(original, want, abs(original), GRID.scale), frozenset("y")
-            reference = Reference(original, quantized, followed=[want], last_layers=last, grid=GRID)
+            reference = Reference(
+                original, quantized, followed=[want], last_layers=last, qparams=GRID
+            )
             lowered = [got + np.float32(vela * GRID.scale)]
         elif front_end == "float":
             reference, got = Reference(original), (original + errors * 4e-4).astype(np.float32)
         else:
-            reference = Reference(expected=want, grid=GRID, exact=front_end == "tflite")
+            reference = Reference(expected=want, qparams=GRID, exact=front_end == "tflite")
         yield Sample([], [got], Answers([reference], layers), lowered)
 
 
@@ -59,7 +61,7 @@ def kinds(samples, fields, tolerance):
     classes = np.array([np.argmax(one.answers.references[0].original) for one in samples])
     judge = Judge(job, Quality(job, classes if job.samples else None))
     judge.add(samples)
-    return {finding.kind for finding in judge.facts(finished=True).findings}
+    return {finding.kind for finding in judge.found(finished=True).findings}
 
 
 def test_tightening_any_tolerance_never_turns_a_failure_into_a_pass():

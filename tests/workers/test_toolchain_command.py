@@ -8,10 +8,10 @@ import sys
 import pytest
 
 from oprig.cli import main
-from oprig_workers.managing import changes
-from oprig_workers.managing.sources import Sources
-from oprig_workers.shelf.checkout import link_checkout
-from oprig_workers.shelf.entries import Checkout
+from oprig_workers.toolchains import adding
+from oprig_workers.toolchains.checkout import link_checkout
+from oprig_workers.toolchains.installed import Checkout
+from oprig_workers.toolchains.sources import Sources
 from tests.serving import OPRIG, clean_environment, until
 
 
@@ -66,7 +66,7 @@ def test_a_failed_install_leaves_nothing(shelf, tmp_path, capsys):
 def test_a_toolchain_that_does_not_load_leaves_nothing(shelf, tmp_path, capsys, monkeypatch):
     (tmp_path / "broken_toolchain.py").write_text("import a_missing_module")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    monkeypatch.setattr("oprig_workers.supervision.child.MODULE", "broken_toolchain")
+    monkeypatch.setattr("oprig_workers.toolchains.child_process.MODULE", "broken_toolchain")
     monkeypatch.setattr(Sources, "installs", lambda _: [])
     assert main(["toolchain", "add", "new", f"--python={sys.executable}"]) == 3
     assert "No module named 'a_missing_module'" in capsys.readouterr().err
@@ -89,7 +89,7 @@ def test_being_stopped_leaves_nothing_and_a_second_command_is_kept_out(shelf, tm
 
 
 def test_only_a_toolchains_own_folder_is_ever_deleted(shelf, tmp_path, capsys):
-    write(shelf, "notes/mine.txt", f"old/{changes.MARK}", "old/toolchain.json")
+    write(shelf, "notes/mine.txt", f"old/{adding.MARK}", "old/toolchain.json")
     (shelf / "old/link").symlink_to(write(tmp_path / "checkout", "pass.py"))
     commands = ("add notes --with=numpy", "remove notes", "add old --with=numpy", "remove old")
     assert [main(["toolchain", *words.split()]) for words in commands] == [2, 2, 2, 0]

@@ -105,7 +105,7 @@ def test_a_run_on_two_toolchains_ends_with_what_changed(lab, tmp_path):
     changes = done.stdout.partition("from old to mine")[2]
     assert changes.startswith(" (executorch 1.4.1 -> 1.5.1, ethos-u-vela 5.1.0 -> 5.2.0)")
     assert (
-        "mended  batched-conv-with-stride-4  ethos-u85-128 int8: xfail/mismatch -> pass" in changes
+        "fixed  batched-conv-with-stride-4  ethos-u85-128 int8: xfail/mismatch -> pass" in changes
     )
     assert "newly wrong" not in changes
     results = [job.result for job in lab.client.get_run(lab.client.runs()[0]).jobs]

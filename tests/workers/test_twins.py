@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
 
-from oprig_workers.judging.grid import Grid
-from oprig_workers.judging.twins import Allowed, nearest_layout
+from oprig_workers.judging.quant_params import QuantParams
+from oprig_workers.judging.traced_tensors import LayerBounds, nearest_layout
 
-INT8, INT16 = Grid(0.1, 0, -128, 127), Grid(0.1, 0, -32767, 32767)
+INT8, INT16 = QuantParams(0.1, 0, -128, 127), QuantParams(0.1, 0, -32767, 32767)
 
 
-def allowed(real, grid=INT8, *, exact=False):
-    return Allowed(np.rint(real).astype(np.int16), real, real, grid, exact)
+def allowed(real, qparams=INT8, *, exact=False):
+    return LayerBounds(np.rint(real).astype(np.int16), real, real, qparams, exact)
 
 
 def test_any_layout_that_a_lowering_gives_is_found():
@@ -30,11 +30,11 @@ def test_a_tie_may_round_either_way_and_nothing_else_may_in_a_sum():
     assert layer.misses(np.array([2, 3, 8, -4])) == 2
 
 
-@pytest.mark.parametrize("grid", [INT8, INT16])
-def test_a_steady_step_is_a_bias_and_rounding_ties_up_is_not(grid):
+@pytest.mark.parametrize("qparams", [INT8, INT16])
+def test_a_steady_step_is_a_bias_and_rounding_ties_up_is_not(qparams):
     real = np.random.default_rng(1).uniform(-100, 100, 50)
-    layer = allowed(real, grid)
+    layer = allowed(real, qparams)
     assert (layer.misses(layer.own + 1), layer.misses(layer.own + 3)) == (0, 50)
     assert layer.bias(layer.own + 1).steady() == pytest.approx(1, abs=0.15)
     ties = np.floor(real) + 0.5
-    assert allowed(ties, grid).bias(ties + 0.5).steady() == 0
+    assert allowed(ties, qparams).bias(ties + 0.5).steady() == 0

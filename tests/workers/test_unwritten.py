@@ -12,11 +12,11 @@ from executorch.exir import schema
 from executorch.exir._serialize._program import deserialize_pte_binary, serialize_pte_binary
 
 from oprig_simulators import Fault
-from oprig_simulators.ethosu.network import Tensor
+from oprig_simulators.ethosu.network import ScratchTensor
+from oprig_workers.frontends.pte.kernel_call import Items, call_kernel
+from oprig_workers.frontends.pte.shadow import Action, Shadow, UnwrittenRead
+from oprig_workers.frontends.pte.slot import Slot
 from oprig_workers.programs.delegates import copied_out
-from oprig_workers.pte.kernel_call import Items, call_kernel
-from oprig_workers.pte.shadow import Action, Shadow, UnwrittenRead
-from oprig_workers.pte.slot import Slot
 from tests.serving import outcome, run_all
 from tests.simulators.corstone import stand_in_program
 from tests.workers.test_programs import lowered
@@ -178,7 +178,7 @@ def test_a_tensor_that_is_planned_over_a_live_one_shows(records):
 
 
 def test_what_a_caller_puts_in_out_is_not_the_kernels_result():
-    out = Slot.holding(np.zeros(4, np.float32))
+    out = Slot.ram_part(np.zeros(4, np.float32))
     with pytest.raises(UnwrittenRead, match="leaves 4 of 4 elements"):
         call_kernel("aten::empty.out", [Items(schema.IntList, [4]), None, out, out])
 
@@ -210,7 +210,7 @@ def test_exactly_the_elements_that_a_kernel_skips_are_unwritten(dtype):
         skipped = rng.random(9) < 0.1
         # Among the values are the very bytes that the out tensor is filled with.
         values = rng.choice(np.array([0, 1, -1]).astype(dtype), 9)
-        out, shadow = Slot.holding(np.zeros(9, dtype)), Shadow()
+        out, shadow = Slot.ram_part(np.zeros(9, dtype)), Shadow()
 
         def kernel(out=out, values=values, skipped=skipped):
             np.copyto(out.array, values, where=~skipped)
@@ -225,7 +225,7 @@ def test_exactly_the_elements_that_a_kernel_skips_are_unwritten(dtype):
 
 
 def test_packed_outputs_are_unpacked_low_half_first():
-    packed, planned = np.array([0x71, 0x8F, 0x00], np.uint8), Tensor((1, 3), 1, 0)
+    packed, planned = np.array([0x71, 0x8F, 0x00], np.uint8), ScratchTensor((1, 3), 1, 0)
     unpacked = copied_out(packed, planned, np.zeros(6, np.int8), 0)
     assert unpacked.view(np.int8).tolist() == [1, 7, -1, -8, 0, 0]
     with pytest.raises(Fault, match="has 3 bytes"):

@@ -5,13 +5,13 @@ import pytest
 
 from oprig import Job
 from oprig.job.tensor import Tensor
-from oprig_workers.cases import values
-from oprig_workers.cases.case import SAMPLES_POSITION, build_case
+from oprig_workers.tensors import values
+from oprig_workers.tensors.job_data import SAMPLES_POSITION, load_job_data
 from tests.jobs import normal, op
 
 
 def inputs(job):
-    return build_case(Job.parse(job), None).inputs
+    return load_job_data(Job.parse(job), None).inputs
 
 
 def test_values_follow_the_contract():
@@ -41,7 +41,7 @@ def test_values_are_the_same_in_every_release():
 def test_tensors_in_a_list_and_calibration_samples_all_differ():
     pair = [normal(4), normal(4)]
     job = Job.parse(op("cat", pair, quantize={"calibration": [[pair], [pair]]}))
-    case = build_case(job, None)
+    case = load_job_data(job, None)
     arrays = [*case.inputs, *case.calibration[0], *case.calibration[1]]
     assert len({array.tobytes() for array in arrays}) == 6
 
@@ -86,7 +86,7 @@ def test_samples_that_are_drawn_in_pieces_are_those_of_one_draw(source, monkeypa
     stacked = Tensor.parse({"shape": [5, 2, 3]} | source)
     one = {"shape": [2, 3], "fill": 0, "dtype": stacked.element_type}
     job = {"op": "clone", "inputs": [one], "samples": {"inputs": [stacked]}, "target": "portable"}
-    samples = build_case(Job.parse(job), Path()).samples
+    samples = load_job_data(Job.parse(job), Path()).samples
     whole = values.materialize(stacked, [0, SAMPLES_POSITION, 0, 0], Path())
     np.testing.assert_array_equal([x for (x,) in samples], whole)
     np.testing.assert_array_equal([x for (x,) in samples[1::2]], whole[1::2])

@@ -6,9 +6,8 @@ import pytest
 from oprig import load_suite
 from oprig_simulators import Corrupt, Fault, vulkan
 from oprig_simulators.errors import TimedOut
-from oprig_workers.compiling.backends import BACKENDS
 from oprig_workers.messages.stop import Stop
-from oprig_workers.runners import vgf_tools
+from oprig_workers.targets import vgf
 from tests.serving import ROOT, outcome, run_all
 from tests.simulators.corstone.checkout import write_script
 
@@ -110,15 +109,15 @@ def test_without_a_driver_the_job_is_told_the_command(lab):
 
 
 def test_without_arms_tools_the_reason_has_the_command(monkeypatch):
-    monkeypatch.delenv(vgf_tools.SETTING, raising=False)
+    monkeypatch.delenv(vgf.SETTING, raising=False)
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
-    assert "pip install '.[vgf]'" in vgf_tools.converter_missing.__wrapped__()
+    assert "pip install '.[vgf]'" in vgf.converter_missing.__wrapped__()
 
 
 def test_a_converter_that_cannot_start_is_not_offered(tmp_path, monkeypatch):
     script = write_script(tmp_path / "converter", "echo GLIBC_2.38 not found >&2; exit 1")
-    monkeypatch.setenv(vgf_tools.SETTING, str(script))
-    assert "GLIBC_2.38 not found" in vgf_tools.converter_missing.__wrapped__()
+    monkeypatch.setenv(vgf.SETTING, str(script))
+    assert "GLIBC_2.38 not found" in vgf.converter_missing.__wrapped__()
 
 
 @pytest.mark.parametrize(
@@ -135,7 +134,7 @@ def test_a_converter_that_cannot_start_is_not_offered(tmp_path, monkeypatch):
 def test_a_converters_failure_has_its_cause(tmp_path, monkeypatch, script, cause, message):
     from executorch.backends.arm.vgf import backend
 
-    monkeypatch.setenv(vgf_tools.SETTING, str(write_script(tmp_path / "converter", script)))
-    with BACKENDS["vgf"].watch(), pytest.raises(Stop, match=message) as stop:
+    monkeypatch.setenv(vgf.SETTING, str(write_script(tmp_path / "converter", script)))
+    with vgf.watch({}), pytest.raises(Stop, match=message) as stop:
         backend.vgf_compile(b"", [])
     assert stop.value.finding.cause == cause

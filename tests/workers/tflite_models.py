@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from oprig_workers.tflite.model import schema
-from oprig_workers.tflite.writing import pack
+from oprig_workers.frontends.tflite.model import schema
+from oprig_workers.frontends.tflite.writing import pack
 from tools.conformance.tflite.building import Model
 
 ONE_PIXEL = {"strideW": 1, "strideH": 1, "dilationWFactor": 1, "dilationHFactor": 1}

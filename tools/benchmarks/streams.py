@@ -14,9 +14,9 @@ import numpy as np
 
 from oprig_simulators import ethosu
 from oprig_simulators.ethosu.commands import Repeats, decode_folded
-from oprig_workers.tflite import kernels
-from oprig_workers.tflite.model import load
-from oprig_workers.tflite.program import Tflite
+from oprig_workers.frontends.tflite import kernels
+from oprig_workers.frontends.tflite.model import load
+from oprig_workers.frontends.tflite.program import TfliteProgram
 from tools.conformance import vela
 from tools.conformance.report import table
 from tools.conformance.tflite.building import Model, Tensor
@@ -108,7 +108,7 @@ class Row:
     exact: bool
 
 
-def _operations(program: Tflite) -> int:
+def _operations(program: TfliteProgram) -> int:
     return sum(
         len(entry.sources) if isinstance(entry, Repeats) else entry.name.startswith("OP_")
         for delegate in program.delegates
@@ -126,11 +126,11 @@ class Subject:
     def __init__(self, name: str, npu: str, source: bytes) -> None:
         self._name, self._npu = name, npu
         original, self._compiled = load(source), load(vela.compile_tflite(source, npu))
-        if on_cpu := Tflite(self._compiled).kernels:
+        if on_cpu := TfliteProgram(self._compiled).kernels:
             raise vela.VelaError(f"it leaves {on_cpu[0]} of {name} on the CPU")
         rng = np.random.default_rng(0)
         self._inputs = [rng.integers(-128, 128, x.shape, np.int8) for x in original.main.inputs]
-        self._micro, self._session = kernels.start(original), Tflite(self._compiled).start()
+        self._micro, self._session = kernels.start(original), TfliteProgram(self._compiled).start()
         tracemalloc.start()
         self._first_outputs = self._session(self._inputs)
         self._peak_bytes = tracemalloc.get_traced_memory()[1]
@@ -139,7 +139,7 @@ class Subject:
     def times(self) -> tuple[float, float, float]:
         """Of a first sample, a later one, and TFLite Micro."""
         return (
-            _cpu_s(lambda: Tflite(self._compiled).start()(self._inputs)),
+            _cpu_s(lambda: TfliteProgram(self._compiled).start()(self._inputs)),
             _cpu_s(lambda: self._session(self._inputs)),
             _cpu_s(lambda: self._micro(self._inputs)),
         )
@@ -147,7 +147,7 @@ class Subject:
     def row(self, first_s: float, later_s: float, micro_s: float) -> Row:
         outputs = [*self._first_outputs, *self._session(self._inputs)]
         exact = all(map(np.array_equal, outputs, 2 * self._micro(self._inputs)))
-        size = _operations(Tflite(self._compiled))
+        size = _operations(TfliteProgram(self._compiled))
         return Row(self._name, self._npu, size, first_s, later_s, micro_s, self._peak_bytes, exact)
 
 

@@ -78,7 +78,7 @@ def chains(client: Client) -> Iterator[Row]:
 
 def memory(client: Client) -> Iterator[Row]:
     children = psutil.Process().children(recursive=True)
-    (toolchain,) = (p for p in children if "oprig_workers.toolchain" in p.cmdline())
+    (toolchain,) = (p for p in children if "oprig_workers.toolchains.child" in p.cmdline())
     one = {"shape": [64, 64], "normal": [0, 1]}
     for count in (100, 10_000):
         # Linux then counts the peak anew.

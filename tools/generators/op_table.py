@@ -11,7 +11,7 @@ from typing import Any
 import torch
 import torch.ao.quantization.fx._decomposed
 
-from oprig.job.ops import CALLABLE_OPS
+from oprig.job.ops import CALLABLE_OPS, RANDOM
 
 TABLE = Path(__file__).parents[2] / "clients" / "oprig" / "job" / "ops.json"
 
@@ -33,7 +33,6 @@ REFUSED = {
         "it is for another device"
     ),
 }
-RANDOM = "it draws random numbers, so it has no right answer"
 
 # Ops that are random only while dropout is on, and the arguments that turn it off.
 CAN_BE_STEADY = r"\w*dropout_?|\w*attention\w*|gru|lstm|rnn_\w+|rrelu\w*"
@@ -66,7 +65,9 @@ def describe(overload: Any) -> dict[str, Any] | str:
         return "it takes an argument that JSON cannot say"
     row: dict[str, Any] = {
         "parameters": [
-            f"{'*' * argument.kwarg_only}{kind} {argument.name}{'=' * argument.has_default_value()}"
+            ("*" if argument.kwarg_only else "")
+            + f"{kind} {argument.name}"
+            + ("=" if argument.has_default_value() else "")
             for kind, argument in zip(types, schema.arguments, strict=True)
         ],
         "returns": [type_name(result.real_type) for result in schema.returns],

@@ -3,8 +3,8 @@
 import sys
 
 from oprig.cli import main
-from oprig_workers.supervision import child
+from oprig_workers.toolchains import child_process
 
 if __name__ == "__main__":
-    child.MODULE = "tools.lab.stand_in"
+    child_process.MODULE = "tools.lab.stand_in"
     sys.exit(main(["worker", *sys.argv[1:]]))

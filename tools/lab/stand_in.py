@@ -19,11 +19,11 @@ from oprig.job.schema import Job
 from oprig.protocol.findings import Cause, Finding
 from oprig.protocol.records import Offer
 from oprig.rules.need import Need
-from oprig_workers.messages.facts import Facts
 from oprig_workers.messages.folder import JobFolder
-from oprig_workers.messages.loaded import Loaded
-from oprig_workers.messages.progress import Order, Progress
-from oprig_workers.toolchain.__main__ import die_with
+from oprig_workers.messages.partial_result import PartialResult
+from oprig_workers.messages.progress import JobRequest, Progress
+from oprig_workers.messages.toolchain_info import ToolchainInfo
+from oprig_workers.toolchains.child.__main__ import die_with
 
 
 def offers() -> list[Offer]:
@@ -42,7 +42,7 @@ def offers() -> list[Offer]:
     ]
 
 
-def act(order: Order, folder: JobFolder) -> Progress:
+def act(order: JobRequest, folder: JobFolder) -> Progress:
     job = Job.parse(order.job)
     if "begun" in job.labels:
         Path(job.labels["begun"]).touch()
@@ -64,17 +64,19 @@ def act(order: Order, folder: JobFolder) -> Progress:
         findings.append(Finding("mismatch", "the board gives only zeros"))
     if "find" in job.labels:
         findings.append(Finding(cast(Cause, job.labels["find"]), "as it was told to"))
-    facts = Facts(runner=runner, findings=findings, success=f"stand-in {nonce}")
-    return Progress(facts=facts, finished=True)
+    found = PartialResult(runner=runner, findings=findings, success=f"stand-in {nonce}")
+    return Progress(found=found, finished=True)
 
 
 def main(descriptor: str, parent: str, folder: str) -> None:
     die_with(int(parent))
     pipe = Connection(int(descriptor))
-    ready = Loaded(offers=offers(), versions={"stand-in": os.environ.get("STAND_IN_VERSION", "1")})
+    ready = ToolchainInfo(
+        offers=offers(), versions={"stand-in": os.environ.get("STAND_IN_VERSION", "1")}
+    )
     pipe.send_bytes(ready.model_dump_json().encode())
     while True:
-        order = Order.model_validate_json(pipe.recv_bytes())
+        order = JobRequest.model_validate_json(pipe.recv_bytes())
         if "babble" in order.job.get("labels", ()):
             pipe.send_bytes(b"?")
         if "stage" in (labels := order.job.get("labels", {})):

@@ -12,7 +12,7 @@ import numpy as np
 
 import oprig
 from oprig_simulators import SimulatorError
-from oprig_workers.tflite.model import Model, Tensor, load
+from oprig_workers.frontends.tflite.model import TfliteModel, TfliteTensor, load
 from tools.conformance.report import table
 
 TARGETS = ("ethos-u55-128", "ethos-u65-256", "ethos-u85-256")
@@ -35,14 +35,14 @@ def array_in_header(path: Path) -> bytes:
     return bytes(int(number, 0) & 0xFF for number in found[1].replace(",", " ").split())
 
 
-def _values(tensor: Tensor, data: bytes) -> np.ndarray[Any, Any]:
+def _values(tensor: TfliteTensor, data: bytes) -> np.ndarray[Any, Any]:
     return np.frombuffer(data, tensor.dtype).reshape(tensor.shape)
 
 
-def _samples(model: Model) -> list[tuple[np.ndarray[Any, Any], ...]]:
+def _samples(model: TfliteModel) -> list[tuple[np.ndarray[Any, Any], ...]]:
     rng = np.random.default_rng(0)
 
-    def draw(tensor: Tensor) -> np.ndarray[Any, Any]:
+    def draw(tensor: TfliteTensor) -> np.ndarray[Any, Any]:
         if tensor.dtype.kind == "f":
             return rng.normal(size=tensor.shape).astype(tensor.dtype)
         return _values(tensor, rng.bytes(tensor.nbytes))
@@ -55,7 +55,7 @@ def trials(folder: Path, scratch: Path) -> Iterator[Trial]:
         model, name = load(path.read_bytes()), str(path.relative_to(folder))
         if model.is_compiled:
             yield Trial(name, path, "runs", {"expect": {"outputs": None}})
-        elif any(tensor.grid for op in model.ops for tensor in op.outputs):
+        elif any(tensor.qparams for op in model.ops for tensor in op.outputs):
             for target in TARGETS:
                 fields = {"target": target, "expect": {"delegates": "any"}}
                 yield Trial(name, path, "exact", {**fields, "samples": _samples(model)})

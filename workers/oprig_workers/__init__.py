@@ -1,1 +1,1 @@
-"""oprig's workers: take a job, isolate it, compile, run, judge, and report."""
+"""A worker takes a job from the service, then compiles, runs and judges it in a child process."""

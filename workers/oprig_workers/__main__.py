@@ -1,4 +1,4 @@
-"""A local worker, as `oprig serve` starts it: `python -m oprig_workers URL MIB ID FOLDER`."""
+"""`oprig serve` starts a local worker as `python -m oprig_workers URL MIB ID FOLDER`."""
 
 import os
 import shutil
@@ -8,9 +8,9 @@ import threading
 from contextlib import closing
 from pathlib import Path
 
-from oprig_workers.supervision.link import Link
-from oprig_workers.supervision.rack import Rack
+from oprig_workers.supervision.link import ServiceLink
 from oprig_workers.supervision.worker import Worker
+from oprig_workers.toolchains.pool import ToolchainPool
 
 
 def _stop_with_service() -> None:
@@ -29,8 +29,8 @@ def main(url: str, memory_limit_mib: str, name: str, folder: str) -> None:
     signal.signal(signal.SIGTERM, _stop)
     threading.Thread(target=_stop_with_service, daemon=True).start()
     try:
-        with closing(Rack(Path(folder), int(memory_limit_mib))) as rack:
-            Worker(Link(url, name, secret), rack).work()
+        with closing(ToolchainPool(Path(folder), int(memory_limit_mib))) as pool:
+            Worker(ServiceLink(url, name, secret), pool).work()
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 

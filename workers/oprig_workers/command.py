@@ -1,9 +1,9 @@
-"""`oprig worker` and `oprig toolchain`. What does their work is imported late."""
+"""Defines `oprig worker` and `oprig toolchain`. The code that does their work is imported late."""
 
 import argparse
 
 from oprig import settings
-from oprig.cli.command import Command, Exit, add_flag, needs_extra
+from oprig.cli.command import Exit, Subcommand, add_flag, needs_extra
 from oprig.cli.logs import start_logging
 from oprig.errors import InvalidRequest
 from oprig.hosting.memory import job_limit_mib, usable_mib, usual_workers
@@ -67,9 +67,9 @@ def _add_toolchain(parser: argparse.ArgumentParser) -> None:
 
 def _manage(arguments: argparse.Namespace) -> int:
     with needs_extra("worker"):
-        from oprig_workers.managing import actions
+        from oprig_workers.toolchains import actions
     return int(getattr(actions, arguments.function)(arguments))
 
 
-WORKER = Command(add_arguments, run)
-TOOLCHAIN = Command(_add_toolchain, _manage)
+WORKER = Subcommand(add_arguments, run)
+TOOLCHAIN = Subcommand(_add_toolchain, _manage)

@@ -1,4 +1,4 @@
-"""A finished job as files for firmware."""
+"""Writes a finished job as files for firmware."""
 
 from oprig.bundles.bpte import bundled_program
 from oprig.bundles.c_arrays import STEM, header, source

@@ -1,4 +1,4 @@
-"""A bundle as ExecuTorch's own bundled program. See its bundled_program_schema.fbs."""
+"""Writes a bundle as ExecuTorch's own bundled program. See its bundled_program_schema.fbs."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from oprig.bundles.contents import Bundled, Contents
 from oprig.bundles.tables import OFFSET, aligned, table, vector
 from oprig.capture.headers.pte import SCALAR_TYPES
 from oprig.errors import SuiteError
-from oprig.protocol.programs import End
+from oprig.protocol.programs import PortSummary
 
 IDENTIFIER, VERSION = b"BP08", 2
 TENSOR = 1
@@ -22,8 +22,8 @@ def bundled_program(contents: Contents) -> bytes:
     builder, tensors = flatbuffers.Builder(len(contents.program)), iter(contents.inputs)
     program = aligned(builder, contents.program, 32)
     inputs = [
-        _tensor(builder, next(tensors)) if end.is_tensor else _plain(builder, end)
-        for end in contents.summary.inputs
+        _tensor(builder, next(tensors)) if port.is_tensor else _plain(builder, port)
+        for port in contents.summary.inputs
     ]
     outputs = [_tensor(builder, tensor) for tensor in contents.outputs]
     case = table(builder, (OFFSET, vector(builder, inputs)), (OFFSET, vector(builder, outputs)))
@@ -36,9 +36,9 @@ def bundled_program(contents: Contents) -> bytes:
 
 
 def _tensor(builder: Any, tensor: Bundled) -> int:
-    if (dtype := tensor.end.dtype) not in SCALAR_NUMBERS:
+    if (dtype := tensor.port.dtype) not in SCALAR_NUMBERS:
         raise SuiteError(f"a bundled program cannot hold {dtype}")
-    order = tensor.end.dim_order
+    order = tensor.port.dim_order
     # A dynamic tensor is smaller than its end.
     sizes = np.array([tensor.values.shape[order.index(n)] for n in range(len(order))], "<i4")
     vectors = (
@@ -50,8 +50,8 @@ def _tensor(builder: Any, tensor: Bundled) -> int:
     return table(builder, ("Uint8", TENSOR), (OFFSET, body))
 
 
-def _plain(builder: Any, end: End) -> int:
-    if end.dtype not in PLAIN:
+def _plain(builder: Any, port: PortSummary) -> int:
+    if port.dtype not in PLAIN:
         raise SuiteError("a bundled program's inputs are tensors and numbers")
-    member, kind = PLAIN[end.dtype]
-    return table(builder, ("Uint8", member), (OFFSET, table(builder, (kind, end.value))))
+    member, kind = PLAIN[port.dtype]
+    return table(builder, ("Uint8", member), (OFFSET, table(builder, (kind, port.value))))

@@ -1,11 +1,11 @@
-"""A bundle as one C header and one C file."""
+"""Writes a bundle as one C header and one C file."""
 
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from oprig.bundles.contents import Bundled, Contents
-from oprig.reports.programs import describe_end
+from oprig.reports.programs import describe_port
 
 STEM = "oprig_bundle"
 FLOATS = {"float32": "float", "float64": "double"}
@@ -74,12 +74,12 @@ def header(contents: Contents) -> str:
 
 
 def _declare(tensor: Bundled) -> Iterator[str]:
-    macro, end = f"#define OPRIG_{tensor.name.upper()}", tensor.end
-    yield f"/* {describe_end(end)} */"
+    macro, port = f"#define OPRIG_{tensor.name.upper()}", tensor.port
+    yield f"/* {describe_port(port)} */"
     yield f"{macro}_LENGTH {tensor.values.size}"
-    if end.scale:
-        yield f"{macro}_SCALE {end.scale!r}"
-        yield f"{macro}_ZERO_POINT ({end.zero_point})"
+    if port.scale:
+        yield f"{macro}_SCALE {port.scale!r}"
+        yield f"{macro}_ZERO_POINT ({port.zero_point})"
     if tensor.bounds and tensor.values.dtype.kind == "f":
         atol, rtol, qtol, scale = tensor.bounds
         yield "/* The job's tolerance: |got - want| <= ATOL + RTOL * |want| */"
@@ -119,7 +119,7 @@ def _type(tensor: Bundled) -> str:
 def _literals(tensor: Bundled) -> Iterable[str]:
     flat = tensor.values.reshape(-1)
     if flat.dtype.name in FLOATS:
-        return (_float(value, "f" * (flat.itemsize == 4)) for value in flat.tolist())
+        return (_float(value, "f" if flat.itemsize == 4 else "") for value in flat.tolist())
     if flat.dtype.kind != "i":
         return (f"{value}u" for value in flat.view(f"u{flat.itemsize}").tolist())
     return ("INT64_MIN" if value == -(2**63) else str(value) for value in flat.tolist())
@@ -127,7 +127,7 @@ def _literals(tensor: Bundled) -> Iterable[str]:
 
 def _float(value: float, suffix: str) -> str:
     if not math.isfinite(value):
-        return "NAN" if math.isnan(value) else "-" * (value < 0) + "INFINITY"
+        return "NAN" if math.isnan(value) else ("-" if value < 0 else "") + "INFINITY"
     # Nine digits tell any two float32 values apart.
     return f"{value:.8e}{suffix}" if suffix else repr(value)
 

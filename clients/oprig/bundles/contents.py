@@ -1,4 +1,4 @@
-"""What goes into a bundle, from a job's result and its artifacts."""
+"""Gathers a bundle's contents from a job's result and its artifacts."""
 
 import io
 from dataclasses import dataclass
@@ -11,14 +11,16 @@ from oprig.client.asynchronous import AsyncClient
 from oprig.errors import ServiceError, SuiteError
 from oprig.job.schema import Job
 from oprig.protocol.findings import Check
-from oprig.protocol.programs import End, ProgramSummary
+from oprig.protocol.programs import PortSummary, ProgramSummary
 from oprig.protocol.records import JobRecord
 from oprig.protocol.result import CalibratedOn, Result
 from oprig.rules.bounds import Bounds
 from oprig.rules.models import calibrated_on, has_weights, is_captured
 
 COMPUTED = "The outputs are what `{}` computed."
-MENDED = "The job's outputs were wrong, so these are its reference. Expect a board to differ."
+FROM_REFERENCE = (
+    "The job's outputs were wrong, so these are its reference. Expect a board to differ."
+)
 UNCHECKED = "The outputs can show only whether a board computes the same."
 WEAK = "That check is weak: a shuffled last layer or zeros would pass too."
 CALIBRATIONS = {
@@ -27,7 +29,7 @@ CALIBRATIONS = {
     "calibration": "The program was calibrated on the job's calibration data.",
 }
 UNCALIBRATED = (
-    "this job cannot be bundled: its model is calibrated on the example input alone, and may be "
+    "this job cannot be bundled: its model is calibrated on one example input alone, and may be "
     "useless on any other; give typical inputs with --calibration, or as `quantize.calibration` "
     "in a suite or in Python"
 )
@@ -36,9 +38,9 @@ UNCALIBRATED = (
 @dataclass(frozen=True)
 class Bundled:
     name: str
-    end: End
+    port: PortSummary
     values: NDArray[Any]
-    """With its axes in memory order. bfloat16 is held as its bits."""
+    """The axes are in memory order, and bfloat16 is held as its bits."""
     bounds: Bounds | None = None
 
 
@@ -48,10 +50,10 @@ class Contents:
     program: bytes
     summary: ProgramSummary
     inputs: list[Bundled]
-    """Only those that are tensors."""
+    """Inputs that are no tensors are left out."""
     outputs: list[Bundled]
     origin: list[str]
-    """Sentences on where the outputs come from, and on what was checked. None is a user's text."""
+    """These sentences say where the outputs come from, and what was checked. None is a user's."""
 
     @property
     def tensors(self) -> list[Bundled]:
@@ -94,19 +96,19 @@ async def gather(client: AsyncClient, record: JobRecord) -> Contents:
         return loaded
 
     inputs = []
-    for n, end in enumerate(end for end in summary.inputs if end.is_tensor):
+    for n, port in enumerate(port for port in summary.inputs if port.is_tensor):
         values = await array(f"program_input{n}.npy", f"input{n}.npy")
-        inputs.append(Bundled(f"input{n}", end, _in_memory(values, end)))
-    # ExecuTorch compares integers bit for bit, and a reference may be a step from a right board.
+        inputs.append(Bundled(f"input{n}", port, _in_memory(values, port)))
+    # ExecuTorch compares integers bit for bit, and a reference may be an LSB from a right board.
     wrong, outputs = any(output.passed is False for output in result.outputs), []
-    for n, (end, index) in enumerate(zip(summary.outputs, _judged_as(result), strict=True)):
+    for n, (port, index) in enumerate(zip(summary.outputs, _judged_as(result), strict=True)):
         output = result.outputs[index]
         if wrong and output.passed is not None:
             values = await array(f"reference{index}.npy")
         else:
             values = await array(f"program_output{n}.npy", f"output{index}.npy")
         bounds = Bounds.of(output, result.tolerance)
-        outputs.append(Bundled(f"output{n}", end, _in_memory(values, end), bounds))
+        outputs.append(Bundled(f"output{n}", port, _in_memory(values, port), bounds))
     digest = artifacts.get(f"program.{summary.format}") or record.job["program"]["blob"]
     origin = describe_origin(result, calibration)
     return Contents(record.target, await client.download(digest), summary, inputs, outputs, origin)
@@ -120,7 +122,7 @@ def describe_origin(result: Result, calibration: CalibratedOn | None) -> list[st
         [check for check in checks if checks[check] is answer] for answer in (True, False, None)
     )
     wrong = any(output.passed is False for output in result.outputs)
-    sentences = [MENDED if wrong else COMPUTED.format(result.runner)]
+    sentences = [FROM_REFERENCE if wrong else COMPUTED.format(result.runner)]
     if checks["numbers"] and checks["accuracy"] is not False:
         sentences.append("They were checked to be right.")
         if any(output.weak for output in result.outputs):
@@ -130,32 +132,34 @@ def describe_origin(result: Result, calibration: CalibratedOn | None) -> list[st
             sentences.append(f"{title}: {', '.join(listed)}.")
     if checks["numbers"] is None:
         sentences.append(UNCHECKED)
+    if result.samples and (accuracy := result.samples.accuracy) and accuracy.device is not None:
+        sentences.append(f"Its accuracy on the test samples is {accuracy.device:.2%}.")
     if calibration:
         sentences.append(CALIBRATIONS[calibration])
     return sentences
 
 
 def _judged_as(result: Result) -> list[int]:
-    """For each of the program's outputs, its index among the result's."""
+    """Returns, for each of the program's outputs, its index among the result's."""
     assert result.program is not None
     written = {output.writes: output.index for output in result.outputs}
     returned = [output.index for output in result.outputs if not output.writes]
-    ends = result.program.outputs
-    if len(returned) != sum(not end.writes for end in ends):
+    ports = result.program.outputs
+    if len(returned) != sum(not port.writes for port in ports):
         raise ServiceError(f"the job's outputs are not its program's: {result.message}")
-    return [written[end.writes] if end.writes else returned.pop(0) for end in ends]
+    return [written[port.writes] if port.writes else returned.pop(0) for port in ports]
 
 
-def _in_memory(values: NDArray[Any], end: End) -> NDArray[Any]:
-    if end.dtype == "bfloat16":
+def _in_memory(values: NDArray[Any], port: PortSummary) -> NDArray[Any]:
+    if port.dtype == "bfloat16":
         values = (values.astype(np.float32).view(np.uint32) >> 16).astype(np.uint16)
-    elif end.dtype.startswith(("float8", "complex")):
-        raise SuiteError(f"a bundle cannot hold {end.dtype}")
-    elif end.scale and values.dtype.kind == "f":
-        limits = np.iinfo(end.dtype)
-        steps = np.rint(values / end.scale) + (end.zero_point or 0)
-        values = steps.clip(limits.min, limits.max).astype(end.dtype)
-    if values.ndim != len(end.shape) or end.dtype not in (values.dtype.name, "bfloat16"):
+    elif port.dtype.startswith(("float8", "complex")):
+        raise SuiteError(f"a bundle cannot hold {port.dtype}")
+    elif port.scale and values.dtype.kind == "f":
+        limits = np.iinfo(port.dtype)
+        steps = np.rint(values / port.scale) + (port.zero_point or 0)
+        values = steps.clip(limits.min, limits.max).astype(port.dtype)
+    if values.ndim != len(port.shape) or port.dtype not in (values.dtype.name, "bfloat16"):
         given = f"{values.dtype}{list(values.shape)}"
-        raise SuiteError(f"the job has {given} where its program has {end.dtype}{end.shape}")
-    return values.transpose(end.dim_order).copy()
+        raise SuiteError(f"the job has {given} where its program has {port.dtype}{port.shape}")
+    return values.transpose(port.dim_order).copy()

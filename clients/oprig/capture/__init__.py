@@ -24,11 +24,11 @@ OWN_TOOLS = ("quantizer", "partitioner", "passes", "transform_passes", "compile_
 class Captured(NamedTuple):
     job: Job
     blobs: dict[str, bytes]
-    """The weights, inputs and program that the job refers to, by SHA-256."""
+    """The job refers to these weights, inputs and programs by SHA-256."""
 
 
 def capture(module: Any, inputs: Any = None, **job_fields: Any) -> Captured:
-    """Make the job that checks `module` on `inputs`. Nothing is sent.
+    """Makes the job that checks `module` on `inputs`. Nothing is sent.
 
     `module` is an `nn.Module`, a function, an `ExportedProgram`, a compiled ExecuTorch program
     or its bytes, or the path of a `.pt2`, `.pte` or `.tflite` file. `inputs` is a tensor, a tuple

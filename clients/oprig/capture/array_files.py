@@ -1,4 +1,4 @@
-"""`.npy` and `.npz` files, and numpy's default dtypes, as people bring them."""
+"""Reads `.npy` and `.npz` files, and narrows numpy's default dtypes."""
 
 import math
 import os
@@ -31,12 +31,12 @@ DAMAGE = (
 
 
 class Flat(list[Any]):
-    """A program's tensors in order, without the nesting, keywords and plain values."""
+    """Holds a program's tensors in order, without the nesting, keywords and plain values."""
 
     def __init__(self, tensors: Iterable[Any] = (), names: Iterable[str | None] = ()) -> None:
         super().__init__(tensors)
         self.names = list(names) or [None] * len(self)
-        """What an `.npz` or a dict calls each."""
+        """An `.npz` or a dict gave them these names."""
 
     @classmethod
     def join(cls, parts: Sequence["Flat"]) -> "Flat":
@@ -46,14 +46,14 @@ class Flat(list[Any]):
         return by_name(self.names, [wanted]) is not None
 
     def arranged(self, *namings: Naming) -> list[Any]:
-        """Take the tensors by name if each wanted one is there, or else as they come."""
+        """Takes the tensors by name if each wanted one is there, or else in order."""
         if (indices := by_name(self.names, namings)) is not None:
             return [self[index] for index in indices]
         check_order(self.names, namings)
         return list(self)
 
     def as_outputs(self, outputs: Sequence[Naming], inputs: Sequence[Naming]) -> list[Any]:
-        """As `arranged`. An array that is left out is a check not made, unless it is an input."""
+        """Works like `arranged`. An output that is left out would be a check not made."""
         used = by_name(self.names, outputs)
         for index, name in enumerate(self.names if used else ()):
             if index not in (used or ()) and place_of(name, inputs) is None:
@@ -144,7 +144,7 @@ def _read_array(file: IO[bytes], size: int, limits: Limits) -> Any:
 
 
 def narrowed(value: Any, dtype: str | None, what: str) -> Any:
-    """Give a float64 or int64 array the narrower dtype that is wanted of it.
+    """Gives a float64 or int64 array the narrower dtype that is wanted of it.
 
     numpy makes those two unasked. Any other dtype, and a PyTorch tensor's, was somebody's choice.
     """
@@ -166,6 +166,6 @@ def narrowed(value: Any, dtype: str | None, what: str) -> Any:
 
 
 def takes_float64(target: Any) -> bool:
-    """Whether each target that a job names can run float64, which only the CPU's kernels can."""
+    """Says whether each target of a job can run float64, which only the CPU's kernels can."""
     targets = target if isinstance(target, list) else [target]
     return all(str(name).strip().lower() == "portable" for name in targets)

@@ -1,4 +1,4 @@
-"""Samples as people bring them, in batches of any size, cut to what a model takes."""
+"""Cuts samples, which come in batches of any size, to what a model takes."""
 
 import copy
 import math
@@ -16,8 +16,8 @@ from oprig.job.tensor import Tensor
 from oprig.spelling import quote
 
 
-class Port(NamedTuple):
-    """An input tensor of a model."""
+class InputSpec(NamedTuple):
+    """Describes an input tensor of a model."""
 
     name: str
     shape: tuple[int, ...]
@@ -31,18 +31,18 @@ class Port(NamedTuple):
         return {"blob": blob, "shape": [*count, *self.shape], "dtype": self.dtype}
 
 
-class Shared(NamedTuple):
-    """An input that a batch leaves out, such as a mask. Each of its samples gets this."""
+class SharedInput(NamedTuple):
+    """A batch leaves this input out, as it may a mask, so each of its samples gets the same."""
 
     value: Any
 
 
-class Intake(NamedTuple):
-    """What a model takes."""
+class ModelInputs(NamedTuple):
+    """Describes the inputs that a model takes."""
 
-    ports: list[Port]
+    ports: list[InputSpec]
     arrange: Callable[[Any], list[Any]]
-    """Gives a call's tensors, one for each port. Raises `CaptureError` for another structure."""
+    """This returns a call's tensors, one for each port, or raises `CaptureError`."""
 
     def takes(self, call: Any) -> bool:
         try:
@@ -52,13 +52,13 @@ class Intake(NamedTuple):
         return True
 
 
-class Source:
-    """What was given as `samples` or `calibration`. An iterable is gone through only once."""
+class SampleSource:
+    """Reads what was given as `samples` or `calibration`. An iterable is read only once."""
 
     def __init__(self, field: str, given: Any, limits: Limits) -> None:
         self.field, self.given, self._limits = field, with_files_read(given), limits
         self.classes: list[Any] = []
-        """Those that came with the batches so far, with the samples along the first axis."""
+        """These came with the batches so far, and have the samples along the first axis."""
         whole = is_array(self.given) or isinstance(self.given, Mapping | Flat)
         # A `Dataset` has only `__getitem__`.
         several = isinstance(self.given, Iterable) or hasattr(self.given, "__getitem__")
@@ -85,8 +85,8 @@ class Source:
             self._check_limits(len(copies), elements)
         return copies
 
-    def samples(self, intake: Intake) -> Iterator[list[Any]]:
-        """For each sample, the bytes of each input. A `Tensor` of a job stays as it is."""
+    def samples(self, intake: ModelInputs) -> Iterator[list[Any]]:
+        """Yields each sample as the bytes of its inputs. A job's `Tensor` stays as it is."""
         pending = [bytearray() for _ in intake.ports]
         sizes = [port.size * DTYPES[port.dtype].size for port in intake.ports]
         total, done, where = Fraction(), 0, self.field
@@ -101,7 +101,9 @@ class Source:
                 yield columns
                 continue
             for buffer, value, column in zip(pending, values, columns, strict=True):
-                times = math.ceil(total) - done - bool(buffer) if isinstance(value, Shared) else 1
+                times = (
+                    math.ceil(total) - done - bool(buffer) if isinstance(value, SharedInput) else 1
+                )
                 buffer += column * times
             while done + 1 <= total:
                 done += 1
@@ -115,7 +117,7 @@ class Source:
         if not done:
             raise self._empty()
 
-    def _batches(self, intake: Intake) -> Iterator[tuple[str, Any]]:
+    def _batches(self, intake: ModelInputs) -> Iterator[tuple[str, Any]]:
         given, ports = self.given, intake.ports
         if isinstance(given, Flat) and not intake.takes(given):
             if len(ports) > 1 and len(given) != len(ports):
@@ -169,11 +171,13 @@ def _copied(item: Any) -> Any:
     return item.detach().clone() if hasattr(item, "clone") else copy.copy(item)
 
 
-def _read(batch: Any, intake: Intake, where: str) -> tuple[list[Any], Any]:
-    """A batch's tensors, and the classes that follow them, if any do."""
+def _read(batch: Any, intake: ModelInputs, where: str) -> tuple[list[Any], Any]:
+    """Returns a batch's tensors, and the classes that follow them, if any do."""
     readings = [(batch, None)]
     if type(batch) in (tuple, list) and len(batch) > 1:
-        readings += [(batch[:-1], batch[-1]), *[(batch[0], batch[1])] * (len(batch) == 2)]
+        readings.append((batch[:-1], batch[-1]))
+        if len(batch) == 2:
+            readings.append((batch[0], batch[1]))
     errors = []
     for call, classes in readings:
         try:
@@ -183,9 +187,11 @@ def _read(batch: Any, intake: Intake, where: str) -> tuple[list[Any], Any]:
     raise CaptureError(f"{where}: {errors[0]}")
 
 
-def _count(values: Sequence[Any], ports: Sequence[Port], where: str) -> Fraction:
-    """How many calls of the model a batch fills."""
-    given = [pair for pair in zip(values, ports, strict=True) if not isinstance(pair[0], Shared)]
+def _count(values: Sequence[Any], ports: Sequence[InputSpec], where: str) -> Fraction:
+    """Counts how many calls of the model a batch fills."""
+    given = [
+        pair for pair in zip(values, ports, strict=True) if not isinstance(pair[0], SharedInput)
+    ]
     counts = sorted({_calls(value, port, where) for value, port in given})
     if len(counts) > 1:
         listed = ", ".join(f"{float(count):g}" for count in counts)
@@ -195,7 +201,7 @@ def _count(values: Sequence[Any], ports: Sequence[Port], where: str) -> Fraction
     return counts[0] if counts else Fraction(1)
 
 
-def _calls(value: Any, port: Port, where: str) -> Fraction:
+def _calls(value: Any, port: InputSpec, where: str) -> Fraction:
     """Samples lie along an axis of their own, or follow one another along the input's first."""
     shape = tuple(value.dimensions if isinstance(value, Tensor) else value.shape)
     if shape == port.shape:
@@ -210,8 +216,8 @@ def _calls(value: Any, port: Port, where: str) -> Fraction:
     )
 
 
-def _bytes(value: Any, port: Port, where: str) -> Any:
-    value = value.value if isinstance(value, Shared) else value
+def _bytes(value: Any, port: InputSpec, where: str) -> Any:
+    value = value.value if isinstance(value, SharedInput) else value
     if isinstance(value, Tensor):
         return value
     value = narrowed(value, port.dtype, where)
@@ -221,7 +227,7 @@ def _bytes(value: Any, port: Port, where: str) -> Any:
     return bytes_of(value, where)
 
 
-def _per_row(classes: Any, values: Sequence[Any], ports: Sequence[Port]) -> Any:
+def _per_row(classes: Any, values: Sequence[Any], ports: Sequence[InputSpec]) -> Any:
     """A sample that is no batch gets an axis for its class."""
     shape, own = tuple(getattr(values[0], "shape", ())), tuple(getattr(classes, "shape", ()))
     is_batch = len(shape) >= len(ports[0].shape) and own and own[:1] == shape[:1]

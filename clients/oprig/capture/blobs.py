@@ -1,4 +1,4 @@
-"""PyTorch tensors and numpy arrays as a job describes them, with their bytes set aside."""
+"""Describes PyTorch tensors and numpy arrays for a job, and sets their bytes aside as blobs."""
 
 import hashlib
 import sys
@@ -12,7 +12,7 @@ from oprig.job.tensor import SOURCES, Tensor
 
 
 class Blobs(dict[str, bytes]):
-    """Bytes by their SHA-256."""
+    """Keeps bytes by their SHA-256."""
 
     def add(self, data: bytes) -> str:
         digest = hashlib.sha256(data).hexdigest()
@@ -35,7 +35,7 @@ class Blobs(dict[str, bytes]):
         return fields | ({"layout": "channels_last"} if is_channels_last(value) else {})
 
     def tensors_in(self, nested: Any, what: str, dtypes: Sequence[str | None]) -> list[Any]:
-        """Each tensor of a nested value, in order. One in a job's own notation stays as it is.
+        """Describes each tensor of a nested value. One in a job's own notation stays as it is.
 
         `dtypes` are those that the program has in their places.
         """
@@ -47,7 +47,7 @@ class Blobs(dict[str, bytes]):
         ]
 
     def with_outputs(self, fields: dict[str, Any], dtypes: Sequence[str | None]) -> dict[str, Any]:
-        """Describe the arrays that a job's fields give as its right outputs."""
+        """Describes the arrays that a job's fields give as its expected outputs."""
         expect = fields.get("expect")
         if not isinstance(expect, Mapping) or expect.get("outputs") is None:
             return fields
@@ -64,7 +64,7 @@ def leaves(nested: Any) -> Iterator[Any]:
 
 
 def named_tensors(nested: Any, name: str | None = None) -> Flat:
-    """The tensors of a nested value, in order. Those of a dict are named by their keys."""
+    """Lists the tensors of a nested value, in order. Those of a dict are named by their keys."""
     if isinstance(nested, Flat):
         return nested
     if is_array(nested) or is_described(nested):
@@ -98,7 +98,7 @@ def _is_torch(value: Any) -> bool:
 
 
 def bytes_of(value: Any, what: str) -> bytes:
-    """Little-endian, and in C order."""
+    """Returns the elements little-endian, and in C order."""
     return _torch_bytes(value, what) if _is_torch(value) else _numpy_bytes(value)
 
 

@@ -1,4 +1,4 @@
-"""The right classes of a data set, as integers."""
+"""Reads the expected classes of a data set as integers."""
 
 from collections.abc import Iterable
 from itertools import islice
@@ -11,7 +11,7 @@ from oprig.spelling import quote
 
 
 def read_classes(given: Any, count: int, batch: int) -> Any:
-    """For `count` calls of a model that takes `batch` samples in each, the calls on axis 0."""
+    """The model is called `count` times on `batch` samples each. The calls go on axis 0."""
     given, most = with_files_read(given), count * batch
     cut_short = False
     if not (is_array(given) or isinstance(given, Flat | list | tuple)):

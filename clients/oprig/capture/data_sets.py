@@ -1,11 +1,11 @@
-"""The keywords `samples`, `classes`, `ordered` and `quantize.calibration`, as a job's fields."""
+"""Turns `samples`, `classes`, `ordered` and `quantize.calibration` into a job's fields."""
 
 from collections.abc import Mapping
 from itertools import chain
 from typing import Any
 
 from oprig.capture.array_files import Flat, is_array_file, with_files_read
-from oprig.capture.batches import Intake, Port, Source
+from oprig.capture.batches import InputSpec, ModelInputs, SampleSource
 from oprig.capture.blobs import Blobs, is_array, is_described
 from oprig.capture.classes import as_integers, read_classes
 from oprig.errors import CaptureError, InvalidRequest
@@ -37,17 +37,17 @@ class DataSets:
             columns = (
                 _is_notation(given) and type(inputs) is not Flat and all(map(is_array, inputs))
             )
-            self._samples = Source("samples", Flat(inputs) if columns else inputs, limits)
+            self._samples = SampleSource("samples", Flat(inputs) if columns else inputs, limits)
         if isinstance(quantize, Mapping) and quantize.get("calibration") is not None:
-            self._calibration = Source("calibration", quantize["calibration"], limits)
+            self._calibration = SampleSource("calibration", quantize["calibration"], limits)
 
     @property
-    def first_source(self) -> Source | None:
+    def first_source(self) -> SampleSource | None:
         """Its first sample serves where there are no inputs."""
         return self._samples or self._calibration
 
     def fields(self, blobs: Blobs) -> dict[str, Any]:
-        """The job's fields, where there is no source to read."""
+        """Returns the job's fields, where there is no source to read."""
         if self._notation["inputs"] is None:
             return self._fields
         samples = self._notation | {"inputs": blobs.tensors_in(self._notation["inputs"], "it", [])}
@@ -55,8 +55,8 @@ class DataSets:
             samples["classes"] = blobs.tensor(as_integers(with_files_read(classes)), "classes")
         return self._fields | {"samples": samples}
 
-    def describe(self, intake: Intake, blobs: Blobs) -> tuple[dict[str, Any], list[Any]]:
-        """The job's fields, and the tensors of the first sample."""
+    def describe(self, intake: ModelInputs, blobs: Blobs) -> tuple[dict[str, Any], list[Any]]:
+        """Returns the job's fields, and the tensors of the first sample."""
         if not intake.ports:
             raise CaptureError("the model takes no tensor, so it can have no samples")
         if self._samples:
@@ -71,7 +71,7 @@ class DataSets:
         return fields, first
 
     def _data_set(
-        self, source: Source, intake: Intake, blobs: Blobs
+        self, source: SampleSource, intake: ModelInputs, blobs: Blobs
     ) -> tuple[dict[str, Any], list[Any]]:
         samples, ports = list(source.samples(intake)), intake.ports
         if any(isinstance(value, Tensor) for value in chain(*samples)):
@@ -102,7 +102,7 @@ def _is_settled(classes: Any) -> bool:
     return classes is None or is_described(classes)
 
 
-def _described(sample: list[Any], ports: list[Port], blobs: Blobs) -> list[dict[str, Any]]:
+def _described(sample: list[Any], ports: list[InputSpec], blobs: Blobs) -> list[dict[str, Any]]:
     return [
         value.to_json() if isinstance(value, Tensor) else port.describe(blobs.add(value))
         for value, port in zip(sample, ports, strict=True)

@@ -1,4 +1,4 @@
-"""From what the user has to an `ExportedProgram`, and the tensors that a call feeds it."""
+"""Exports the user's module, and works out which tensors a call feeds it."""
 
 import importlib
 import inspect
@@ -44,7 +44,7 @@ class Arguments(NamedTuple):
         return self.args[0] if self.args and isinstance(self.args[0], Flat) else None
 
     def separated(self) -> "Arguments":
-        """Give each place a tensor object of its own, with the same memory and strides.
+        """Gives each argument a tensor object of its own, with the same memory and strides.
 
         Export knows a tensor by its identity. It would read one input in place of another that is
         the same object, or in place of a weight.
@@ -58,7 +58,7 @@ class Arguments(NamedTuple):
         return Arguments(*pytree.tree_map(separate, tuple(self)))
 
     def for_module(self, module: Any, target: Any) -> "Arguments":
-        """Make tensors of the arrays, for a module that has no program yet to say their dtypes."""
+        """Makes tensors of the arrays, for a module with no program yet to say their dtypes."""
         call = self
         if (flat := self.flat) is not None:
             names = parameters_of(module, flat, self.kwargs)
@@ -74,7 +74,7 @@ class Arguments(NamedTuple):
 
 
 def parameters_of(module: Any, flat: Flat, kwargs: Mapping[str, Any]) -> list[str]:
-    """The parameters that the arrays must fill, and the optional ones that they name."""
+    """Lists the parameters that the arrays must fill, and the optional ones that they name."""
     return [
         name
         for name, p in _parameters(module).items()
@@ -123,7 +123,7 @@ class _Function(torch.nn.Module):
 
 
 def module_path(node: torch.fx.Node) -> str:
-    """Of the innermost module that makes the call. The model's own is empty."""
+    """Returns the path of the innermost module that makes the call. The model's own is empty."""
     stack = list((node.meta.get("nn_module_stack") or {}).values())
     if not stack:
         return ""
@@ -165,7 +165,7 @@ def export(module: Any, call: Arguments) -> ExportedProgram:
 
 
 def rejection_by(module: torch.nn.Module, call: Arguments) -> Exception | None:
-    """Why a plain call fails, if it does. It writes to copies of the inputs and buffers."""
+    """Says why a plain call fails, if it does. It writes to copies of the inputs and buffers."""
     args, kwargs = pytree.tree_map_only(torch.Tensor, torch.clone, tuple(call))
     buffers = {name: buffer.clone() for name, buffer in module.named_buffers()}
     try:
@@ -200,7 +200,7 @@ def load(file: IO[bytes]) -> ExportedProgram:
 
 
 def feed(program: ExportedProgram, call: Arguments, what: str) -> dict[str, Any]:
-    """Give each input tensor by its placeholder, once it is seen to fit the program."""
+    """Returns each input tensor by its placeholder, once it is seen to fit the program."""
     examples = {node.name: node.meta.get("val") for node in program.graph.nodes}
     fed = {}
     for spec, value in match_inputs(program, call, what):
@@ -218,7 +218,7 @@ def feed(program: ExportedProgram, call: Arguments, what: str) -> dict[str, Any]
 
 
 def refuse_merged_inputs(program: ExportedProgram, example: Arguments) -> None:
-    """Refuse a graph that reads only one of the inputs for which `example` has one tensor."""
+    """Refuses a graph that reads only one of the inputs for which `example` has one tensor."""
     is_read = {node.name: bool(node.users) for node in program.graph.nodes}
     sharing: dict[int, list[str]] = defaultdict(list)
     for spec, value in match_inputs(program, example, "the inputs"):
@@ -248,7 +248,7 @@ def input_shapes(program: ExportedProgram) -> dict[str, tuple[int, ...]]:
 
 
 def input_names(program: ExportedProgram, flat: Flat, parameters: Sequence[str] = ()) -> list[str]:
-    """What the arrays call each input. Export renames `X` to `x`, `input` to `input_1`.
+    """Says what the arrays call each input. Export renames `X` to `x`, and `input` to `input_1`.
 
     A function's `parameters` become `args_0` and so on.
     """

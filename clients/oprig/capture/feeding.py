@@ -1,4 +1,4 @@
-"""Samples for a module or an exported program, which are given as its calls are."""
+"""Reads samples for a module or an exported program. They are given as its calls are."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
@@ -11,7 +11,7 @@ from torch.utils import _pytree as pytree
 from torch.utils.data import Dataset
 
 from oprig.capture.array_files import Flat
-from oprig.capture.batches import Intake, Port, Shared, Source
+from oprig.capture.batches import InputSpec, ModelInputs, SampleSource, SharedInput
 from oprig.capture.blobs import Blobs, is_array, leaves
 from oprig.capture.data_sets import DataSets
 from oprig.capture.exporting import (
@@ -36,15 +36,15 @@ def feed_with_samples(
     blobs: Blobs,
     parameters: Sequence[str],
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Give each input tensor by its placeholder, and the job's fields."""
+    """Returns each input tensor by its placeholder, and the job's fields."""
     if data.first_source is None:
         return feed(program, call, "the inputs"), data.fields(blobs)
     # A program need not have been saved with example inputs.
     fed = feed(program, call, "the inputs") if call.args or call.kwargs else {}
     examples = {node.name: node.meta.get("val") for node in program.graph.nodes}
     shapes = input_shapes(program)
-    ports = [Port(name, shape, dtype_of(examples[name])) for name, shape in shapes.items()]
-    intake = Intake(ports, partial(_arrange, program, call, fed, parameters))
+    ports = [InputSpec(name, shape, dtype_of(examples[name])) for name, shape in shapes.items()]
+    intake = ModelInputs(ports, partial(_arrange, program, call, fed, parameters))
     fields, first = data.describe(intake, blobs)
     return fed or dict(zip(shapes, map(Tensor.parse, first), strict=True)), fields
 
@@ -71,14 +71,14 @@ def _arrange(
                 name = spec.name or "an argument"
                 raise CaptureError(f"{name} was exported as {spec.value!r}, but is {quote(value)}")
         elif is_array(value) or isinstance(value, Tensor):
-            values.append(Shared(fed[spec.name]) if id(value) in shared else value)
+            values.append(SharedInput(fed[spec.name]) if id(value) in shared else value)
         else:
             raise CaptureError(f"{spec.name} is a tensor, but the sample has {quote(value)}")
     return values
 
 
 def first_sample(module: Any, call: Arguments, data: DataSets, target: Any) -> Arguments:
-    """The call to export a module with, where it was given no inputs: a batch of one."""
+    """Returns a batch of one, with which to export a module that was given no inputs."""
     source, wanted = data.first_source, parameters_of(module, Flat(), call.kwargs)
     if source is None or (call.kwargs and not wanted) or not callable(module):
         return call
@@ -90,7 +90,7 @@ def first_sample(module: Any, call: Arguments, data: DataSets, target: Any) -> A
     return next((guess for guess in guesses if not rejection_by(root, guess)), guesses[0])
 
 
-def _guesses(source: Source, wanted: int, rank: int) -> Iterator[Any]:
+def _guesses(source: SampleSource, wanted: int, rank: int) -> Iterator[Any]:
     """Only the module can tell whether samples have a batch's axis. The likeliest comes first."""
     first, stacked = source.first, source.is_stacked
     if wanted > 1 and is_array(first) and type(source.given) in (tuple, list):
@@ -129,7 +129,7 @@ def _picked(index: Any, leaf: Any) -> Any:
 
 
 def _rank_convolved(module: Any) -> int:
-    """That of what the first convolution takes, with a batch's axis. 0 if there is none."""
+    """Returns the rank that the first convolution takes, with a batch's axis, or 0 for none."""
     layers = module.modules() if isinstance(module, torch.nn.Module) else ()
     kinds = torch.nn.Conv1d | torch.nn.Conv2d | torch.nn.Conv3d
     return next((layer.weight.ndim for layer in layers if isinstance(layer, kinds)), 0)

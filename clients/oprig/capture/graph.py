@@ -1,6 +1,6 @@
-"""An exported program as the `graph`, `inputs` and `outputs` of a job.
+"""Turns an exported program into the `graph`, `inputs` and `outputs` of a job.
 
-The worker calls each step as it stands, and exports again. What would then come out as another
+The worker calls each node as it stands, and exports again. What would then come out as another
 program than the user's own is refused here, never approximated.
 """
 
@@ -30,7 +30,7 @@ from oprig.capture.exporting import (
 from oprig.capture.feeding import feed_with_samples, first_sample
 from oprig.capture.programs import needs_program
 from oprig.errors import CaptureError, InvalidRequest
-from oprig.job.ops import CALLABLE_OPS, QUANTIZED, is_quantizing
+from oprig.job.ops import CALLABLE_OPS, QUANTIZED, TRAINING_MODE, is_quantizing, is_random
 from oprig.job.schemes import ARM_MARK
 from oprig.job.training import LEAVE_TRAINING
 from oprig.spelling import quote
@@ -46,7 +46,7 @@ OBSTACLES = {
     ),
 }
 AS_AN_INPUT = "Draw them outside the model, and give them as an input"
-# `move_exported_model_to_eval` loses the quantizer's mark, so the step would stay on the CPU.
+# `move_exported_model_to_eval` loses the quantizer's mark, so the node would stay on the CPU.
 IN_THE_GRAPH = (
     "Or, now that it is quantized, turn dropout off in its graph: "
     "`[n.update_arg(2, False) for n in model.graph.nodes if 'dropout' in str(n.target)]; "
@@ -105,14 +105,14 @@ def _outputs_in_order(
 
 
 def explain_refusal(error: InvalidRequest, steps: list[dict[str, Any]]) -> None:
-    """Raise in the user's terms if it is one of the module's steps that a job may not hold."""
+    """Raises in the user's terms if the module has a node that a job may not hold."""
     problem = error.problems[0]
     match problem.location:
         case ("graph", int(index), *_):
-            if "random numbers" in problem.message:
-                # Only an op that training turns on has a switch.
-                advice = _leaving_training(steps) if "unless" in problem.message else AS_AN_INPUT
-                raise CaptureError(f"{problem.message}. {advice}") from None
+            if problem.code == TRAINING_MODE:
+                raise CaptureError(f"{problem.message}. {_leaving_training(steps)}") from None
+            if is_random(steps[index]["op"]):
+                raise CaptureError(f"{problem.message}. {AS_AN_INPUT}") from None
             raise needs_program(steps[index]["op"], problem.message) from None
 
 
@@ -148,7 +148,7 @@ class _Graph:
                 self._add_constant(nodes[spec.arg.name], spec)
         for node in program.graph.nodes:
             if node.op == "call_function":
-                self._add_step(node)
+                self._add_node(node)
         self._add_outputs()
 
     def _add_input(self, node: Node, tensor: torch.Tensor, what: str, more: dict[str, Any]) -> None:
@@ -182,7 +182,7 @@ class _Graph:
             role = "attribute"
         self._add_input(node, tensor, target, {"constant": True, "role": role})
 
-    def _add_step(self, node: Node) -> None:
+    def _add_node(self, node: Node) -> None:
         op = node.target
         if op is operator.getitem:
             self._references[node.name] = f"{self._argument(node.args[0], node)}[{node.args[1]}]"

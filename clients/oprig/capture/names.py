@@ -1,4 +1,4 @@
-"""Which named array goes to which of a model's inputs or outputs."""
+"""Matches named arrays to a model's inputs or outputs."""
 
 import re
 from collections.abc import Sequence
@@ -7,14 +7,14 @@ from oprig.errors import CaptureError
 from oprig.spelling import quote, shorten
 
 Naming = Sequence[str]
-"""A name for each of a model's inputs, or for each of its outputs. "" stands for no name."""
+"""A naming has a name for each input, or for each output. "" stands for no name."""
 
 # What `numpy.savez` calls an array that was given no name.
 POSITIONAL = re.compile(r"arr_\d+")
 
 
 def place_of(name: str | None, namings: Sequence[Naming]) -> int | None:
-    """The position of the one tensor that has this name. The first naming that has it decides."""
+    """Finds the one tensor that has this name. The first naming that has it decides."""
     for fold in (str, str.lower) if name else ():
         for naming in namings:
             if found := [at for at, own in enumerate(naming) if fold(own) == fold(name or "")]:
@@ -23,7 +23,7 @@ def place_of(name: str | None, namings: Sequence[Naming]) -> int | None:
 
 
 def by_name(names: Sequence[str | None], namings: Sequence[Naming]) -> list[int] | None:
-    """For each tensor, the index of its array. None unless each that has a name has one array."""
+    """Returns each tensor's array by index, or None unless each named tensor has one array."""
     count = len(namings[0]) if namings else 0
     named = [at for at in range(count) if any(place_of(n[at], namings) == at for n in namings)]
     places = _places(names, namings)
@@ -52,7 +52,7 @@ def _places(names: Sequence[str | None], namings: Sequence[Naming]) -> list[int 
 
 
 def check_order(names: Sequence[str | None], namings: Sequence[Naming]) -> None:
-    """Refuse to take the arrays as they come if their names speak against that."""
+    """Refuses to take the arrays in order if their names speak against that."""
     wanted = namings[0] if namings else []
     places = _places(names, namings)
     for at, (name, own) in enumerate(zip(names, wanted, strict=False)):
@@ -79,7 +79,7 @@ def _check_numbers(names: Sequence[str | None], wanted: Naming) -> None:
 
 
 def _order_by_number(names: Sequence[str | None]) -> list[int] | None:
-    """The indices of names that differ only in their last number, sorted by that number."""
+    """Sorts the indices of names that differ only in their last number, by that number."""
     if not all(names) or len(set(map(_stem, names))) != 1:
         return None
     numbers = [int(str(name).removeprefix(_stem(name)).lstrip("_:") or -1) for name in names]
@@ -93,7 +93,7 @@ def _stem(name: str | None) -> str:
 
 
 def _resembles(name: str, at: int, namings: Sequence[Naming]) -> bool:
-    """As `mask` and `test_attention_mask` resemble `attention_mask`."""
+    """For example, `mask` and `test_attention_mask` resemble `attention_mask`."""
     words = _words(name)
     own = (_words(naming[at]) for naming in namings)
     return any(words and other and (words <= other or other <= words) for other in own)

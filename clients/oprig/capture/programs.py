@@ -1,4 +1,4 @@
-"""A `.pte` or a `.tflite`, as a `program` job."""
+"""Makes a `program` job of a `.pte` or a `.tflite`."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from oprig.capture.array_files import Flat
-from oprig.capture.batches import Intake, Port
+from oprig.capture.batches import InputSpec, ModelInputs
 from oprig.capture.blobs import Blobs, is_array, leaves, named_tensors
 from oprig.capture.data_sets import DataSets
 from oprig.capture.names import Naming
@@ -29,7 +29,7 @@ def needs_program(what: object, why: str) -> CaptureError:
 
 
 def read_file(path: Path) -> Any:
-    """Give the bytes of a `.pte` or a `.tflite`, or the `ExportedProgram` in a `.pt2`."""
+    """Returns the bytes of a `.pte` or a `.tflite`, or the `ExportedProgram` in a `.pt2`."""
     try:
         if path.suffix.lower() in MODEL_SUFFIXES[1:]:
             return path.read_bytes()
@@ -88,9 +88,9 @@ def program_fields(
         if not (forms and all(dtype for _, dtype in forms)):
             raise CaptureError("the program does not say what it takes, so give its inputs too")
         own = dict(enumerate(names[0] if names else ()))
-        ports = [Port(own.get(at) or f"input {at}", *form) for at, form in enumerate(forms)]
+        ports = [InputSpec(own.get(at) or f"input {at}", *form) for at, form in enumerate(forms)]
         arguments = sum(leaf is not None for leaf in leaves(given))
-        intake = Intake(ports, partial(_arrange, len(ports), arguments, names))
+        intake = ModelInputs(ports, partial(_arrange, len(ports), arguments, names))
         fields, first = data.describe(intake, blobs)
         described = described or first
     else:
@@ -105,7 +105,7 @@ def program_fields(
 
 
 def _in_order(call: Any, names: Sequence[Naming]) -> list[Any]:
-    """A call's tensors as the program takes them. Only an `.npz` may hold more than that."""
+    """Orders a call's tensors as the program takes them. Only an `.npz` may hold more."""
     tensors = named_tensors(call)
     arranged = tensors.arranged(*names)
     in_file = isinstance(call, Flat)
@@ -113,7 +113,7 @@ def _in_order(call: Any, names: Sequence[Naming]) -> list[Any]:
 
 
 def _first_in_order(batch: Any, names: Sequence[Naming]) -> Any:
-    """For its dtypes. What is wrong with it is said once the batches are read."""
+    """Only its dtypes are wanted. What is wrong with it is said once the batches are read."""
     try:
         return named_tensors(batch).arranged(*names)
     except CaptureError:

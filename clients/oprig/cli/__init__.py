@@ -1,4 +1,4 @@
-"""The `oprig` command."""
+"""Defines the `oprig` command."""
 
 import argparse
 import signal
@@ -9,7 +9,7 @@ from importlib.metadata import EntryPoint, entry_points
 from typing import Any, NoReturn
 
 from oprig import __version__
-from oprig.cli.command import Command, Exit
+from oprig.cli.command import Exit, Subcommand
 from oprig.client.credentials import hide_secrets, hide_tokens
 from oprig.errors import InvalidRequest, NotFailing, OprigError, SuiteError, TooLarge
 from oprig.spelling import printable
@@ -18,11 +18,11 @@ USAGE_ERRORS = (InvalidRequest, NotFailing, SuiteError, TooLarge)
 # Here and not with each command, since to load one takes longer than `--help` may.
 SUMMARIES = {
     "run": "Run suites or model files, and explain each failure.",
-    "doctor": "Say which targets and runners work, and how to mend the rest.",
+    "doctor": "Say which targets and runners work, and how to fix the rest.",
     "bundle": "Write a job's program, inputs and right outputs for firmware.",
     "hunt": "Search a target for miscompiles with generated graphs.",
     "shrink": "Cut a failing job down to its core.",
-    "explain": "Name the first step of a failing job that goes wrong, and the stage to blame.",
+    "explain": "Name the first node of a failing job that goes wrong, and the stage to blame.",
     "repro": "Write a script and a bug report for a failing job.",
     "serve": "Start the service, with local workers.",
     "worker": "Take jobs from a service, one at a time.",
@@ -59,7 +59,7 @@ class _StoreOnce(argparse.Action):
 
 
 class _Parser(argparse.ArgumentParser):
-    """The parser of every command. It refuses a flag that is empty, or that contradicts itself."""
+    """Every command uses this parser. It refuses a flag that is empty, or contradicts itself."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
@@ -87,7 +87,7 @@ def build_parser(chosen: str | None) -> argparse.ArgumentParser:
         summary = SUMMARIES.get(name, "")
         subparser = subparsers.add_parser(name, help=summary, description=summary)
         if name == chosen:
-            command: Command = entry.load()
+            command: Subcommand = entry.load()
             command.add_arguments(subparser)
             subparser.set_defaults(command=command)
     return parser
@@ -102,7 +102,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # The value of a misspelt flag may be a secret of any form.
         flags = [word.partition("=")[0] for word in stray if word.startswith("--")]
         parser.error(f"unrecognized arguments: {' '.join(flags or stray)}")
-    command: Command = arguments.command
+    command: Subcommand = arguments.command
     try:
         return command.run(arguments)
     except OprigError as error:

@@ -1,12 +1,12 @@
-"""`oprig bundle`: a job's program, inputs and right outputs, for firmware."""
+"""`oprig bundle` writes a job's program, inputs and expected outputs for firmware."""
 
 import argparse
 from pathlib import Path
 
 from oprig.bundles import bundle_files
 from oprig.bundles.contents import Contents, check_job, gather
-from oprig.cli.command import Command, Exit
-from oprig.cli.connect import converse
+from oprig.cli.command import Exit, Subcommand
+from oprig.cli.connect import with_service
 from oprig.cli.one_job import add_job_arguments, find_job
 from oprig.cli.progress import show_status
 from oprig.cli.text import Terminal
@@ -41,7 +41,7 @@ def run(arguments: argparse.Namespace) -> int:
                 record = await verdict_on(client, found.job.to_json())
             return record, await gather(client, record)
 
-    record, contents = converse(arguments.server, 1, make)
+    record, contents = with_service(arguments.server, 1, make)
     terminal = Terminal()
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -72,4 +72,4 @@ async def _stored(client: AsyncClient, job_id: str) -> JobRecord:
     return record
 
 
-BUNDLE = Command(add_arguments, run)
+BUNDLE = Subcommand(add_arguments, run)

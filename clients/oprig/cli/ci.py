@@ -1,4 +1,4 @@
-"""The flags of `oprig run` that are for CI: labels, report files, and a baseline."""
+"""Defines the flags of `oprig run` that are for CI: labels, report files, and a baseline."""
 
 import argparse
 
@@ -22,7 +22,7 @@ def add_ci_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def check_arguments(arguments: argparse.Namespace) -> None:
-    """Refuse now what would otherwise go wrong after the whole run."""
+    """Refuses now what would otherwise go wrong after the whole run."""
     if arguments.regressions_only and not arguments.baseline:
         raise InvalidRequest.at(("--regressions-only",), "this needs --baseline")
 

@@ -1,4 +1,4 @@
-"""What a subcommand is. Other packages add theirs through the entry point `oprig.commands`."""
+"""Defines a subcommand. Other packages add theirs through the entry point `oprig.commands`."""
 
 import argparse
 from collections.abc import Callable, Iterator
@@ -20,13 +20,13 @@ class Exit(IntEnum):
 
 
 @dataclass(frozen=True)
-class Command:
+class Subcommand:
     add_arguments: Callable[[argparse.ArgumentParser], None]
     run: Callable[[argparse.Namespace], int]
 
 
 def add_flag(parser: argparse.ArgumentParser, setting: Setting, **changes: Any) -> None:
-    """Add a setting's flag, which outranks its variable. `changes` hold for this command."""
+    """Adds a setting's flag, which outranks its variable. `changes` hold for this command."""
     setting = replace(setting, **changes)
     shown = "" if setting.default is None else f"; default {setting.default}"
     parser.add_argument(
@@ -40,7 +40,7 @@ def add_flag(parser: argparse.ArgumentParser, setting: Setting, **changes: Any) 
 
 @contextmanager
 def needs_extra(extra: str, otherwise: str | None = None) -> Iterator[None]:
-    """Put around the import of a part that the bare install cannot load."""
+    """Wraps the import of a part that the bare install cannot load."""
     try:
         yield
     except ModuleNotFoundError as error:

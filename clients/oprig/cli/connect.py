@@ -1,4 +1,4 @@
-"""The service that a command talks to: the one named, or a private one."""
+"""Connects a command to the service that it names, or to a private one."""
 
 import argparse
 import asyncio
@@ -25,13 +25,13 @@ def add_workers(parser: argparse.ArgumentParser) -> None:
     add_flag(parser, settings.WORKERS, meaning="for the private service", kind=kind)
 
 
-def converse(
+def with_service(
     server: str | None,
     workers: int,
     talk: Callable[[AsyncClient], Awaitable[T]],
     toolchain: str | None = None,
 ) -> T:
-    """For a command that has several jobs in hand. Ctrl-C or SIGTERM cancels `talk`."""
+    """Runs `talk` with an async client. Ctrl-C or SIGTERM cancels it."""
 
     async def main(url: str) -> T:
         task = asyncio.current_task()

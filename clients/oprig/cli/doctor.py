@@ -1,10 +1,10 @@
-"""`oprig doctor`: which targets and runners work, and how to mend the rest."""
+"""`oprig doctor` says which targets and runners work, and how to fix the rest."""
 
 import argparse
 import time
 from typing import Any
 
-from oprig.cli.command import Command, Exit
+from oprig.cli.command import Exit, Subcommand
 from oprig.cli.connect import add_server, connect
 from oprig.cli.progress import show_progress
 from oprig.cli.text import Cell, Terminal
@@ -21,7 +21,7 @@ WITHOUT_MICRO = (
 )
 
 Trials = dict[tuple[str, str], JobRecord]
-"""The known job's record, by target and runner."""
+"""This has the self-test job's record, by target and runner."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -59,7 +59,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _for_tflite(targets: list[TargetRecord]) -> list[TargetRecord]:
-    """A row of its own, as it needs another extra."""
+    """TFLite gets a row of its own, as it needs another extra."""
     npu = next(target for target in targets if target.macs)
     runners = [
         one.model_copy(update={"available": not one.no_tflite, "reason": one.no_tflite})
@@ -126,4 +126,4 @@ def _status(runner: RunnerStatus, trial: JobRecord | None) -> Cell:
     return words, "green" if _exit(trial) == Exit.OK else "red"
 
 
-DOCTOR = Command(add_arguments, run)
+DOCTOR = Subcommand(add_arguments, run)

@@ -1,9 +1,9 @@
-"""`oprig explain`: the first step of a failing job that goes wrong, and the stage to blame."""
+"""`oprig explain` finds the first node of a failing job that goes wrong, and the stage to blame."""
 
 import argparse
 
-from oprig.cli.command import Command, Exit
-from oprig.cli.failing_job import Subject, work_on
+from oprig.cli.command import Exit, Subcommand
+from oprig.cli.failing_job import FailingJob, work_on
 from oprig.cli.one_job import add_job_arguments
 from oprig.cli.progress import show_status
 from oprig.cli.text import Terminal
@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    async def explain(client: AsyncClient, subject: Subject) -> int:
+    async def explain(client: AsyncClient, subject: FailingJob) -> int:
         with show_status() as status:
             status("compiling and running parts of the job")
             record = await verdict_on(client, explaining(subject.job, subject.job_id))
@@ -46,4 +46,4 @@ def run(arguments: argparse.Namespace) -> int:
     return work_on(arguments, explain, or_whole=True)
 
 
-EXPLAIN = Command(add_arguments, run)
+EXPLAIN = Subcommand(add_arguments, run)

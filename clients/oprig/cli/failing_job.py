@@ -1,11 +1,11 @@
-"""The failing job that `shrink`, `explain` and `repro` start from: in a file, or on a service."""
+"""Finds the failing job that `shrink`, `explain` and `repro` start from."""
 
 import argparse
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from oprig.cli.connect import converse
+from oprig.cli.connect import with_service
 from oprig.cli.one_job import find_job
 from oprig.client.asynchronous import AsyncClient
 from oprig.diagnosis.requests import plain_fields
@@ -18,20 +18,20 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Subject:
+class FailingJob:
     job: Job
     job_id: str | None = None
 
 
 def work_on(
     arguments: argparse.Namespace,
-    work: Callable[[AsyncClient, Subject], Awaitable[T]],
+    work: Callable[[AsyncClient, FailingJob], Awaitable[T]],
     *,
     or_whole: bool = False,
 ) -> T:
     """A file is checked before any service is started. Of a data set, the worst sample is taken."""
 
-    async def work_on_one_sample(client: AsyncClient, subject: Subject) -> T:
+    async def work_on_one_sample(client: AsyncClient, subject: FailingJob) -> T:
         job = await on_worst_sample(client, subject.job, or_whole=or_whole)
         return await work(client, replace(subject, job=job))
 
@@ -40,22 +40,22 @@ def work_on(
         async def fetch(client: AsyncClient) -> T:
             return await work_on_one_sample(client, await _stored(client, found))
 
-        return converse(arguments.server, 1, fetch)
+        return with_service(arguments.server, 1, fetch)
     job, blobs = found
     plain_fields(job)
 
     async def upload(client: AsyncClient) -> T:
         for data in blobs.values():
             await client.upload(data)
-        return await work_on_one_sample(client, Subject(job))
+        return await work_on_one_sample(client, FailingJob(job))
 
-    return converse(arguments.server, 1, upload)
+    return with_service(arguments.server, 1, upload)
 
 
-async def _stored(client: AsyncClient, job_id: str) -> Subject:
+async def _stored(client: AsyncClient, job_id: str) -> FailingJob:
     try:
         record = await client.get(job_id)
     except NotFound as error:
         raise NotFailing(str(error)) from None
     require_failure(record)
-    return Subject(Job.parse(record.job), record.id)
+    return FailingJob(Job.parse(record.job), record.id)

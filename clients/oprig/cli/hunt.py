@@ -1,27 +1,28 @@
-"""`oprig hunt`: search a target for miscompiles."""
+"""`oprig hunt` searches a target for miscompiles."""
 
 import argparse
 import sys
 from pathlib import Path
 
-from oprig.cli.command import Command, Exit
-from oprig.cli.connect import add_server, add_workers, converse
+from oprig.cli.command import Exit, Subcommand
+from oprig.cli.connect import add_server, add_workers, with_service
 from oprig.cli.progress import show_status
 from oprig.cli.text import Terminal
 from oprig.client.asynchronous import AsyncClient
 from oprig.client.local import usable_cores
 from oprig.errors import InvalidRequest, SuiteError
-from oprig.hunting.brief import Brief
 from oprig.hunting.findings import KINDS
-from oprig.hunting.hunt import Catch, Hunt
+from oprig.hunting.hunt import Hunt, HuntResult
 from oprig.hunting.journal import Journal
 from oprig.hunting.report import describe_coverage, differing, name_of, write_folder
 from oprig.hunting.search import NOT_KEPT
+from oprig.hunting.settings import HuntSettings
 from oprig.job.known import KNOWN_JOB
 from oprig.job.schema import Job
 from oprig.job.targets import read_target
 from oprig.reports.links import run_link
 from oprig.settings import whole_number
+from oprig.spelling import counted
 
 MOST_JOBS = 10**6
 SCHEMES = {"int8": "int8", "16a8w": "16a8w", "false": "float"}
@@ -42,24 +43,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    brief = _read_brief(arguments)
+    settings = _read_settings(arguments)
     try:
-        journal = Journal(arguments.out, brief)
-        catch = _hunt(arguments, brief, journal)
-        report = write_folder(arguments.out, brief, catch)
+        journal = Journal(arguments.out, settings)
+        hunted = _hunt(arguments, settings, journal)
+        report = write_folder(arguments.out, settings, hunted)
     except OSError as error:
         raise SuiteError(f"cannot write to {arguments.out}: {error.strerror}") from None
     except KeyboardInterrupt:
         print("oprig: stopped; the same command carries on from here", file=sys.stderr)
         raise
-    _print_catch(catch, report)
-    if catch.groups:
+    _print_result(hunted, report)
+    if hunted.groups:
         return Exit.FAILURE
-    unjudged = any(outcome.kind in NOT_KEPT for outcome in catch.outcomes.values())
+    unjudged = any(outcome.kind in NOT_KEPT for outcome in hunted.outcomes.values())
     return Exit.NO_VERDICT if unjudged else Exit.OK
 
 
-def _read_brief(arguments: argparse.Namespace) -> Brief:
+def _read_settings(arguments: argparse.Namespace) -> HuntSettings:
     try:
         target = read_target(arguments.target)
     except ValueError as error:
@@ -68,33 +69,35 @@ def _read_brief(arguments: argparse.Namespace) -> Brief:
     if scheme == "float" and target.integer_only:
         raise InvalidRequest.at(("--quantize",), f"{target.name} would leave floats to the CPU")
     fields = {"target": target.name, "seed": arguments.seed, "scheme": scheme}
-    brief = Brief.model_validate(fields | {"toolchains": [*dict.fromkeys(arguments.toolchain)]})
+    settings = HuntSettings.model_validate(
+        fields | {"toolchains": [*dict.fromkeys(arguments.toolchain)]}
+    )
     asked = {"quantize": scheme} if scheme not in (None, "float") else {}
     for flag, more in [
         ("--quantize", asked),
-        *(("--toolchain", {"toolchain": name}) for name in brief.toolchains),
+        *(("--toolchain", {"toolchain": name}) for name in settings.toolchains),
     ]:
         try:
             Job.parse(KNOWN_JOB | {"target": target.name} | more)
         except InvalidRequest as error:
             raise InvalidRequest.at((flag,), error.problems[0].message) from None
-    return brief
+    return settings
 
 
-def _hunt(arguments: argparse.Namespace, brief: Brief, journal: Journal) -> Catch:
+def _hunt(arguments: argparse.Namespace, settings: HuntSettings, journal: Journal) -> HuntResult:
     def announce(run_id: str) -> None:
         if arguments.server:
             Terminal().line(run_link(arguments.server, run_id))
 
-    async def talk(client: AsyncClient) -> Catch:
+    async def talk(client: AsyncClient) -> HuntResult:
         with show_status() as status:
-            return await Hunt(client, brief, journal, status, announce).run(arguments.jobs)
+            return await Hunt(client, settings, journal, status, announce).run(arguments.jobs)
 
-    workers, first = arguments.workers or usable_cores(), brief.lanes[0] or None
-    return converse(arguments.server, workers, talk, toolchain=first)
+    workers, first = arguments.workers or usable_cores(), settings.toolchain_names[0] or None
+    return with_service(arguments.server, workers, talk, toolchain=first)
 
 
-def _print_catch(catch: Catch, report: Path) -> None:
+def _print_result(hunted: HuntResult, report: Path) -> None:
     terminal = Terminal()
     rows = [
         (
@@ -105,20 +108,23 @@ def _print_catch(catch: Catch, report: Path) -> None:
             if (name := group.core.known_as)
             else group.core.message[:LONGEST_CELL],
         )
-        for place, (group, _) in enumerate(catch.groups, 1)
+        for place, (group, _) in enumerate(hunted.groups, 1)
     ]
     if rows:
         terminal.table(("Finding", "Kind", "Jobs", "What happens"), rows)
         terminal.line()
-    if differences := differing(catch):
-        lanes = list(catch.versions)
-        table = [(name, *(outcomes[lane] for lane in lanes)) for name, outcomes in differences]
-        terminal.table(("Where they differ", *lanes), table)
+    if differences := differing(hunted):
+        toolchain_names = list(hunted.versions)
+        table = [
+            (name, *(outcomes[toolchain] for toolchain in toolchain_names))
+            for name, outcomes in differences
+        ]
+        terminal.table(("Where they differ", *toolchain_names), table)
         terminal.line()
-    if catch.coverage.branches:
-        terminal.line(f"The jobs took {describe_coverage(catch.coverage)}.")
-    tally = f"{catch.jobs} jobs, {len(rows)} group{'s' * (len(rows) != 1)} of findings"
+    if hunted.coverage.branches:
+        terminal.line(f"The jobs took {describe_coverage(hunted.coverage)}.")
+    tally = f"{hunted.jobs} jobs, {counted(len(rows), 'group')} of findings"
     terminal.line((tally, "bold"), f": {report}")
 
 
-HUNT = Command(add_arguments, run)
+HUNT = Subcommand(add_arguments, run)

@@ -1,4 +1,4 @@
-"""The known job's subtraction as a `.tflite`, for `oprig doctor --run`."""
+"""Holds the self-test job's subtraction as a `.tflite`, for `oprig doctor --run`."""
 
 from typing import Any
 

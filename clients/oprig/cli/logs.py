@@ -1,4 +1,4 @@
-"""Logs of the service and of workers, on standard error."""
+"""Sends the logs of the service and of workers to standard error."""
 
 import logging
 

@@ -1,4 +1,4 @@
-"""Model files on the command line, with their `.npy` and `.npz` files, as a suite."""
+"""Makes a suite of the model files on a command line, with their `.npy` and `.npz` files."""
 
 import argparse
 import json
@@ -62,7 +62,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def load_files(arguments: argparse.Namespace) -> Suite:
-    """Join the suites and models that the command names into one run."""
+    """Joins the suites and models that the command names into one run."""
     paths, limits = list(map(Path, arguments.files)), Limits.from_environment()
     if stray := next((path for path in paths if is_array_file(str(path))), None):
         raise SuiteError(f"{stray}: give a tensor after --input, --samples or another flag")
@@ -127,11 +127,11 @@ def _load_suite(path: Path) -> Suite:
     return suite
 
 
-def _warn_if_unchecked(suite: Suite, way: str) -> None:
+def _warn_if_unchecked(suite: Suite, method: str) -> None:
     for origin, entry in zip(suite.origins, suite.run.entries(), strict=True):
         expect = entry.get("expect", {})
         if _is_compiled(entry, suite) and not expect.keys() & {"outputs", "min_accuracy"}:
-            lack = "expect.min_accuracy" if entry.get("samples") else way
+            lack = "expect.min_accuracy" if entry.get("samples") else method
             _warn(f"{origin}: without {lack} it is run, but no number is checked")
 
 
@@ -173,7 +173,7 @@ def _flag_fields(arguments: argparse.Namespace) -> Iterator[tuple[str, Any]]:
 
 
 def set_fields(arguments: argparse.Namespace) -> Iterator[tuple[str, Any]]:
-    """The field and the value of each `--set`."""
+    """Returns the field and the value of each `--set`."""
     for text in arguments.set or []:
         name, _, value = text.partition("=")
         if not (name and value.strip()):
@@ -195,7 +195,8 @@ def _read_value(text: str, field: str = "") -> Any:
 
 
 def _joined(field: str, one: Any, other: Any) -> Any:
-    """Two parts of one field, as from `--quantize 16a8w` and `--set quantize.io=quantized`."""
+    """Joins two parts of one field, as from `--quantize 16a8w` and `--set
+    quantize.io=quantized`."""
     if one == other:
         return one
     if field == "quantize":

@@ -1,4 +1,4 @@
-"""The one job that a command starts from: in a file, or on a service."""
+"""Finds the one job that a command starts from, in a file or on a service."""
 
 import argparse
 import re
@@ -24,7 +24,7 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def find_job(arguments: argparse.Namespace) -> Captured | str:
-    """Gives the id of a job that is on the service."""
+    """For a job that is on the service, this returns its id."""
     (given,) = arguments.files
     if found := None if Path(given).exists() else JOB_ID.fullmatch(given):
         if not arguments.server:
@@ -75,7 +75,7 @@ def _choose(
 
 
 def _way(jobs: list[Job]) -> str:
-    """The flag that tells these jobs apart."""
+    """Names the flag that tells these jobs apart."""
     ways = {
         "--name": {job.case_name for job in jobs},
         "--board": set(filter(None, map(_board_of, jobs))),

@@ -1,4 +1,4 @@
-"""Progress of a command, on standard error."""
+"""Shows a command's progress on standard error."""
 
 import sys
 import time
@@ -31,7 +31,7 @@ def show_progress() -> Iterator[Callable[[RunSummary], None]]:
 
 @contextmanager
 def show_status() -> Iterator[Callable[[str], None]]:
-    """A spinner on a terminal; in a CI log, a line now and then."""
+    """A terminal gets a spinner, and a CI log gets a line now and then."""
     console = Console(stderr=True)
     if console.is_terminal:
         spinner = Spinner("dots")

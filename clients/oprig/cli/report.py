@@ -1,4 +1,4 @@
-"""A finished run, for a person to read."""
+"""Prints a finished run for a person to read."""
 
 from collections.abc import Iterator
 
@@ -39,7 +39,7 @@ STYLES = {
 CHECK_STYLES = {True: "green", False: "bold red", None: "yellow"}
 CASE = ("Job", "Target", "Scheme")
 FINDINGS = ("Verdict", "Executed", "Max error", "Compared")
-CHANGE_STYLES = {"newly wrong": "bold red", "no verdict": "red", "mended": "green"}
+CHANGE_STYLES = {"newly wrong": "bold red", "no verdict": "red", "fixed": "green"}
 MOST_NOTES = 20
 
 
@@ -121,7 +121,7 @@ def print_upgrades(run: RunRecord, terminal: Terminal) -> None:
         terminal.line()
         versions = describe_versions(upgrade)
         heading = f"from {upgrade.base} to {upgrade.toolchain}"
-        terminal.line((heading, "bold"), f" ({versions})" * bool(versions))
+        terminal.line((heading, "bold"), f" ({versions})" if versions else "")
         for title, listed in differences(upgrade):
             for one, words in listed:
                 case = f"  {one.name}  {one.target} {one.scheme}: {words}"
@@ -130,7 +130,7 @@ def print_upgrades(run: RunRecord, terminal: Terminal) -> None:
 
 
 def comparison_lines(comparison: Comparison) -> Iterator[tuple[tuple[str, str], str]]:
-    """Each line as its first words with their style, and the rest."""
+    """Yields each line as its first words with their style, and the rest."""
     counts = f" ({comparison.added} cases added, {comparison.removed} removed)"
     yield (f"against {comparison.base_id}: {comparison.headline}", "bold"), counts
     for title, changes in (
@@ -138,7 +138,7 @@ def comparison_lines(comparison: Comparison) -> Iterator[tuple[tuple[str, str], 
         (("  new error", "red"), comparison.new_errors),
         (("  still no verdict", "red"), comparison.repeated_errors),
         (("  no longer checked", "yellow"), comparison.no_longer_checked),
-        (("  mended", "green"), comparison.mended),
+        (("  fixed", "green"), comparison.mended),
     ):
         for c in changes:
             yield title, f"  {c.name}  {c.target} {c.scheme}: {c.before or 'absent'} -> {c.now}"

@@ -1,10 +1,10 @@
-"""`oprig repro`: a script and a bug report for a failing job."""
+"""`oprig repro` writes a script and a bug report for a failing job."""
 
 import argparse
 from pathlib import Path
 
-from oprig.cli.command import Command, Exit
-from oprig.cli.failing_job import Subject, work_on
+from oprig.cli.command import Exit, Subcommand
+from oprig.cli.failing_job import FailingJob, work_on
 from oprig.cli.one_job import add_job_arguments
 from oprig.cli.progress import show_status
 from oprig.cli.text import Terminal
@@ -25,7 +25,7 @@ def run(arguments: argparse.Namespace) -> int:
     if (folder / JOURNAL).exists():
         raise SuiteError(f"--out: {folder} holds a hunt, whose {REPORT_FILE} would be lost")
 
-    async def make(client: AsyncClient, subject: Subject) -> dict[str, bytes]:
+    async def make(client: AsyncClient, subject: FailingJob) -> dict[str, bytes]:
         with show_status() as status:
             status("running the job")
             labels = {"reproduces": subject.job_id or subject.job.case_name}
@@ -42,4 +42,4 @@ def run(arguments: argparse.Namespace) -> int:
     return Exit.OK
 
 
-REPRO = Command(add_arguments, run)
+REPRO = Subcommand(add_arguments, run)

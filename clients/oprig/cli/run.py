@@ -1,4 +1,4 @@
-"""`oprig run`: send suite files, and report their verdicts."""
+"""`oprig run` sends suite files and models, and reports their verdicts."""
 
 import argparse
 import re
@@ -9,7 +9,7 @@ from pathlib import Path
 
 from oprig import settings
 from oprig.cli import ci, models
-from oprig.cli.command import Command, Exit, add_flag
+from oprig.cli.command import Exit, Subcommand, add_flag
 from oprig.cli.connect import add_server, add_workers, connect
 from oprig.cli.progress import show_progress
 from oprig.cli.report import print_comparison, print_report, print_upgrades
@@ -161,4 +161,4 @@ def exit_code(run: RunRecord) -> Exit:
     return Exit.OK if all(map(has_verdict, run.jobs)) else Exit.NO_VERDICT
 
 
-RUN = Command(add_arguments, run)
+RUN = Subcommand(add_arguments, run)

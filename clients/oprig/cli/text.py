@@ -1,4 +1,4 @@
-"""Terminal output in which a user's text stays text."""
+"""Writes to the terminal so that a user's text stays text."""
 
 import sys
 from collections.abc import Iterable, Sequence
@@ -11,7 +11,7 @@ from rich.text import Text
 from oprig.spelling import printable
 
 Cell = str | tuple[str, str]
-"""Text, or text and its style."""
+"""A cell is text, or text and its style."""
 
 
 class Terminal:
@@ -27,7 +27,7 @@ class Terminal:
         self.console.print(text)
 
     def table(self, header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
-        """Never wrapped or cut, so that a CI log can be searched line by line."""
+        """No row is wrapped or cut, so that a CI log can be searched line by line."""
         lines = [[(title, "bold") for title in header], *([*map(_split, row)] for row in rows)]
         widths = [max(cell_len(line[i][0]) for line in lines) for i in range(len(header))]
         for line in lines:

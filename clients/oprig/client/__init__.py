@@ -1,1 +1,1 @@
-"""Talking to a service: the clients, `oprig.check`, and a private service of one's own."""
+"""Talks to a service, and can start a private one."""

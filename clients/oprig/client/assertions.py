@@ -1,4 +1,4 @@
-"""A finished job as a test sees it: a result, a failed assertion, or no verdict."""
+"""Turns a finished job into what a test sees: a result, a failed assertion, or no verdict."""
 
 from collections.abc import Mapping
 
@@ -37,7 +37,7 @@ class NoVerdict(_AboutJob, OprigError):
 
 
 def result_of(record: JobRecord) -> Result:
-    """Give the result of a finished job, unless a test should stop at it."""
+    """Returns the result of a finished job, unless a test should stop at it."""
     __tracebackhide__ = True
     if record.result is None or record.result.verdict == "error":
         raise NoVerdict(record)

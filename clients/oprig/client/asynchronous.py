@@ -1,4 +1,4 @@
-"""The HTTP client, as coroutines. `Client` is made from it."""
+"""Implements the HTTP client as coroutines. `Client` is made from it."""
 
 import asyncio
 import functools
@@ -46,7 +46,7 @@ RETRY_S = 10.0
 RESTART_S = 90.0
 LONG_POLL_S = 20.0
 PROGRESS_POLL_S = 0.5
-PARTING_S = 5.0
+CANCEL_TIMEOUT_S = 5.0
 PAGE = 1000
 
 JobLike = Job | Mapping[str, Any]
@@ -55,7 +55,7 @@ RecordT = TypeVar("RecordT", JobRecord, RunRecord)
 
 
 class AsyncClient:
-    """A connection to an oprig service.
+    """Connects to an oprig service.
 
     A request that gets no answer is repeated for `retry_s` seconds. That is safe: each
     submission carries an idempotency key, so it makes one job however often it arrives.
@@ -83,7 +83,7 @@ class AsyncClient:
             blocking=self._blocking,
         )
         self._transport = self._connect(timeout_s=120.0, retry_s=retry_s)
-        self._hasty: AsyncTransport | None = None
+        self._cancelling: AsyncTransport | None = None
 
     async def __aenter__(self) -> Self:
         return self
@@ -92,11 +92,11 @@ class AsyncClient:
         await self.close()
 
     async def close(self) -> None:
-        for transport in filter(None, (self._transport, self._hasty)):
+        for transport in filter(None, (self._transport, self._cancelling)):
             await transport.close()
 
     async def check(self, /, module: Any, inputs: Any = None, **job_fields: Any) -> Result:
-        """As `oprig.check`. Capture holds up the event loop: export is not safe in a thread."""
+        """Works like `oprig.check`. Capture blocks the event loop, as export is not thread-safe."""
         __tracebackhide__ = True
         job, blobs = capture(module, inputs, **job_fields)
         require_reference(job, blobs)
@@ -111,11 +111,11 @@ class AsyncClient:
         return result_of(record)
 
     async def submit(self, job: JobLike, *, idempotency_key: str | None = None) -> JobRecord:
-        """Queue one job, and return at once."""
+        """Queues one job, and returns at once."""
         return await self._post(JobRecord, "/v1/jobs", job, idempotency_key)
 
     async def submit_run(self, run: RunLike, *, idempotency_key: str | None = None) -> RunRecord:
-        """Queue a suite, a run or a list of jobs. The record holds the first page of its jobs."""
+        """Queues a suite, a run or a list of jobs. The record holds the first page of its jobs."""
         if not isinstance(run, Suite):
             body = {"jobs": list(run)} if isinstance(run, Sequence) else run
             return await self._post(RunRecord, "/v1/runs", body, idempotency_key)
@@ -127,7 +127,7 @@ class AsyncClient:
             raise run.explain(error) from None
 
     async def run(self, job: JobLike, *, timeout_s: float | None = None) -> JobRecord:
-        """Submit one job, and wait for its verdict."""
+        """Submits one job, and waits for its verdict."""
         return await self.wait(await self.submit(job), timeout_s=timeout_s)
 
     @overload
@@ -139,7 +139,7 @@ class AsyncClient:
     async def wait(
         self, record: JobRecord | RunRecord | str, *, timeout_s: float | None = None
     ) -> JobRecord | RunRecord:
-        """Wait until a job or run is done or cancelled. A string is a job's id."""
+        """Waits until a job or run is done or cancelled. A string is a job's id."""
         if isinstance(record, RunRecord):
             return await self.wait_run(record, timeout_s=timeout_s)
         return await self._poll(JobRecord, _path("jobs", record), timeout_s, LONG_POLL_S, None)
@@ -151,7 +151,7 @@ class AsyncClient:
         timeout_s: float | None = None,
         progress: Callable[[RunSummary], None] | None = None,
     ) -> RunRecord:
-        """Wait until a run is finished, and give it with all its jobs."""
+        """Waits until a run is finished, and returns it with all its jobs."""
         interval = PROGRESS_POLL_S if progress else LONG_POLL_S
         await self._poll(RunRecord, _path("runs", run), timeout_s, interval, progress, limit=0)
         return await _whole_run(self._transport, run, self._restart_s)
@@ -160,7 +160,7 @@ class AsyncClient:
         return await self._transport.fetch(JobRecord, "GET", _path("jobs", job))
 
     async def get_run(self, run: RunSummary | str) -> RunRecord:
-        """Give a run as it stands, with all its jobs."""
+        """Returns a run as it stands, with all its jobs."""
         return await _whole_run(self._transport, run, None)
 
     @overload
@@ -168,7 +168,7 @@ class AsyncClient:
     @overload
     async def cancel(self, record: RunRecord) -> RunRecord: ...
     async def cancel(self, record: JobRecord | RunRecord | str) -> JobRecord | RunRecord:
-        """Cancel what has not finished of a job or run. A string is a job's id."""
+        """Cancels what has not finished of a job or run. A string is a job's id."""
         if isinstance(record, RunRecord):
             return await self.cancel_run(record)
         return await self._transport.fetch(JobRecord, "POST", _path("jobs", record) + "/cancel")
@@ -177,12 +177,12 @@ class AsyncClient:
         return await self._transport.fetch(RunRecord, "POST", _path("runs", run) + "/cancel")
 
     async def abandon(self, job: JobRecord | str) -> None:
-        """Cancel a job on the way out: a service that is away costs seconds, and no error."""
+        """Cancels a job as the caller exits. A service that is away costs seconds, and no error."""
         with suppress(OprigError):
             await self._parting().send("POST", _path("jobs", job) + "/cancel")
 
     async def abandon_run(self, run: RunSummary | str) -> RunRecord:
-        """Cancel a run and give all its jobs, or raise `Unreachable` within seconds."""
+        """Cancels a run and returns all its jobs, or raises `Unreachable` within seconds."""
         await self._parting().send("POST", _path("runs", run) + "/cancel")
         return await _whole_run(self._parting(), run, None)
 
@@ -193,7 +193,7 @@ class AsyncClient:
         name: str | None = None,
         labels: Mapping[str, str] | None = None,
     ) -> RunRecord:
-        """Make a run of finished jobs that were sent one by one, and give it with all of them."""
+        """Makes a run of finished jobs that were sent one by one, and returns it with them all."""
         body = {"name": name, "labels": dict(labels or {}), "job_ids": list(job_ids)}
         return await self.get_run(await self._post(RunRecord, "/v1/runs/gather", body, None))
 
@@ -205,14 +205,14 @@ class AsyncClient:
         labels: Mapping[str, str] | None = None,
         targets: Iterable[str] = (),
     ) -> RunSummary:
-        """Give the run that `label`, such as `branch=main`, means to a new run like this."""
+        """Returns the run that `label`, such as `branch=main`, means to a new run like this."""
         query = {key: (labels or {}).get(key) for key in ("commit", "repository")}
         query |= {"label": label, "name": name}
         path = "/v1/runs/baseline"
         return await self._transport.fetch(RunSummary, "GET", path, target=[*{*targets}], **query)
 
     async def runs(self, labels: Mapping[str, str] | None = None) -> list[RunSummary]:
-        """Give the hundred newest runs that have these labels."""
+        """Returns the hundred newest runs that have these labels."""
         label = [f"{name}={value}" for name, value in (labels or {}).items()]
         return (await self._transport.fetch(RunPage, "GET", "/v1/runs", label=label)).runs
 
@@ -222,7 +222,7 @@ class AsyncClient:
         return await self._transport.fetch(Comparison, "GET", path)
 
     async def upload(self, data: bytes) -> str:
-        """Store a blob, unless the service has it already, and give its SHA-256."""
+        """Stores a blob, unless the service has it already, and returns its SHA-256."""
         digest = hashlib.sha256(data).hexdigest()
         path = _path("blobs", digest)
         if not (await self._transport.send("HEAD", path)).is_success:
@@ -236,7 +236,7 @@ class AsyncClient:
         return data
 
     async def artifact(self, job: JobRecord | str, name: str) -> bytes:
-        """Give one of a finished job's artifacts, such as `program.pte` or `output0.npy`."""
+        """Returns one of a finished job's artifacts, such as `program.pte` or `output0.npy`."""
         digests = await self._artifact_digests(job)
         if name not in digests:
             raise NotFound(unknown("artifact", name, digests))
@@ -245,7 +245,7 @@ class AsyncClient:
     async def artifacts(
         self, job: JobRecord | str, folder: Path | str | None = None
     ) -> dict[str, bytes]:
-        """Give all of a finished job's artifacts by name, and save them if given a folder."""
+        """Returns all of a finished job's artifacts by name, and saves them if given a folder."""
         digests = await self._artifact_digests(job)
         files = {name: await self.download(digest) for name, digest in digests.items()}
         if folder is not None:
@@ -264,9 +264,9 @@ class AsyncClient:
         return await self._transport.fetch(Health, "GET", "/healthz")
 
     def _parting(self) -> AsyncTransport:
-        """For a caller that was told to stop, and will be killed if it lingers."""
-        self._hasty = self._hasty or self._connect(timeout_s=PARTING_S, retry_s=0)
-        return self._hasty
+        """This transport gives up quickly, as a caller that was told to stop may be killed."""
+        self._cancelling = self._cancelling or self._connect(timeout_s=CANCEL_TIMEOUT_S, retry_s=0)
+        return self._cancelling
 
     async def _artifact_digests(self, job: JobRecord | str) -> dict[str, str]:
         record = job if isinstance(job, JobRecord) and job.result else await self.get(job)

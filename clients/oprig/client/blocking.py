@@ -1,4 +1,4 @@
-"""The HTTP client for code that is not async."""
+"""Implements the HTTP client for code that is not async."""
 
 import functools
 from collections.abc import Callable, Coroutine
@@ -32,7 +32,7 @@ def _blocking(
 
 
 class Client:
-    """A connection to an oprig service. It is `AsyncClient`, with each method run to its end."""
+    """Connects to an oprig service. It is `AsyncClient`, with each method run to its end."""
 
     def __init__(
         self,
@@ -83,7 +83,7 @@ class Client:
     @overload
     def wait(self, record: RunRecord, *, timeout_s: float | None = None) -> RunRecord: ...
     def wait(self, record: Any, *, timeout_s: float | None = None) -> Any:
-        """Wait until a job or run is done or cancelled. A string is a job's id."""
+        """Waits until a job or run is done or cancelled. A string is a job's id."""
         return finish(self._inner.wait(record, timeout_s=timeout_s))
 
     @overload
@@ -91,5 +91,5 @@ class Client:
     @overload
     def cancel(self, record: RunRecord) -> RunRecord: ...
     def cancel(self, record: Any) -> Any:
-        """Cancel what has not finished of a job or run. A string is a job's id."""
+        """Cancels what has not finished of a job or run. A string is a job's id."""
         return finish(self._inner.cancel(record))

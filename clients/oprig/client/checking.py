@@ -1,4 +1,4 @@
-"""`oprig.check`: a module's verdict in one call."""
+"""`oprig.check` gets a model's verdict in one call."""
 
 import atexit
 import os
@@ -24,7 +24,7 @@ def check(
     server: str | None = None,
     **job_fields: Any,
 ) -> Result:
-    """Compile `module` for a target, run it on `inputs`, and compare with PyTorch.
+    """Compiles `module` for a target, runs it on `inputs`, and compares it with PyTorch.
 
     Takes what `oprig.capture.capture` takes: `target`, `quantize` and each other field of a job
     are keywords, as are a data set's `samples`, `classes` and `ordered`.

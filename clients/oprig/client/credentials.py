@@ -1,4 +1,4 @@
-"""Tokens and passwords as people paste them. No message repeats one."""
+"""Reads tokens and passwords as people paste them. No message repeats one."""
 
 import re
 
@@ -21,7 +21,7 @@ def read_token(text: str | None) -> str | None:
 
 
 def read_server(text: str) -> tuple[httpx.URL, tuple[str, str] | None]:
-    """Give a service's address, and apart from it any user and password that it held."""
+    """Returns a service's address, and apart from it any user and password that it held."""
     text = text.strip()
     try:
         url = httpx.URL(text if "://" in text else f"http://{text}")
@@ -38,7 +38,7 @@ def read_server(text: str) -> tuple[httpx.URL, tuple[str, str] | None]:
 
 
 def hide_secrets(word: str) -> str:
-    """Take tokens and passwords out of an address, or out of one word of a command line."""
+    """Takes tokens and passwords out of an address, or out of one word of a command line."""
     login, at, host = word.rpartition("@")
     if ":" in login:
         scheme, separator, _ = login.partition("://")

@@ -1,4 +1,4 @@
-"""What `oprig run` and pytest both do around a run: label it, find its baseline, write reports."""
+"""Labels a run, finds its baseline and writes its reports, for `oprig run` and pytest alike."""
 
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -56,12 +56,12 @@ def find_baseline(
         reason = f"{reference} is not what `oprig run --json` prints, saved as UTF-8"
     except NotFound as error:
         forms = "; give a run's id, a label such as branch=main, or a .json file"
-        reason = str(error) + forms * ("=" not in reference)
+        reason = str(error) if "=" in reference else f"{error}{forms}"
     raise InvalidRequest.at((flag,), reason)
 
 
 def run_json(run: RunRecord, comparison: Comparison | None) -> str:
-    """A run as a file that can be a baseline."""
+    """Writes a run as JSON that can serve as a baseline."""
     extras = {"comparison": comparison, "upgrades": upgrades(run.jobs)}
     shown = run.model_copy(update={name: value for name, value in extras.items() if value})
     return shown.model_dump_json(indent=2, ensure_ascii=True)

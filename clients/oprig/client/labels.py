@@ -1,4 +1,4 @@
-"""The repository, commit, branch and build that a run belongs to."""
+"""Finds the repository, commit, branch and build that a run belongs to."""
 
 import json
 import os
@@ -8,7 +8,7 @@ from typing import Any
 
 GITHUB_BUILD = ("GITHUB_SERVER_URL", "GITHUB_REPOSITORY", "GITHUB_RUN_ID")
 # Where GitLab says that a request comes from, and where it goes to.
-GITLAB_ENDS = (
+GITLAB_PROJECTS = (
     ("CI_MERGE_REQUEST_SOURCE_PROJECT_PATH", "CI_MERGE_REQUEST_PROJECT_PATH"),
     ("CI_MERGE_REQUEST_SOURCE_PROJECT_ID", "CI_MERGE_REQUEST_PROJECT_ID"),
     ("CI_EXTERNAL_PULL_REQUEST_SOURCE_REPOSITORY", "CI_EXTERNAL_PULL_REQUEST_TARGET_REPOSITORY"),
@@ -18,7 +18,7 @@ Found = dict[str, str | None]
 
 
 def ci_labels(environment: Mapping[str, str] = os.environ) -> dict[str, str]:
-    """Read them from GitHub Actions or GitLab CI. Elsewhere there are none."""
+    """Reads them from GitHub Actions or GitLab CI. Elsewhere there are none."""
     found: Found = {}
     if environment.get("GITHUB_ACTIONS"):
         found = _github(environment)
@@ -66,7 +66,7 @@ def _full_name(repository: Mapping[str, str] | None) -> str:
 
 def _gitlab(environment: Mapping[str, str]) -> Found:
     get = environment.get
-    forks = (get(a) for a, b in GITLAB_ENDS if get(a) and get(b) and get(a) != get(b))
+    forks = (get(a) for a, b in GITLAB_PROJECTS if get(a) and get(b) and get(a) != get(b))
     branch = get("CI_MERGE_REQUEST_SOURCE_BRANCH_NAME") or get("CI_COMMIT_REF_NAME")
     return {
         # A merge request's pipeline may run in the fork, and is still held against its target.

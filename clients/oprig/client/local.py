@@ -1,4 +1,4 @@
-"""A private service, for callers that name no server."""
+"""Starts a private service, for callers that name no server."""
 
 import os
 import re
@@ -21,7 +21,7 @@ def usable_cores() -> int:
 
 @contextmanager
 def local_service(*, workers: int | None = None, toolchain: str | None = None) -> Iterator[str]:
-    """Start a service that lasts as long as the `with` block, and give its URL.
+    """Starts a service that lasts as long as the `with` block, and gives its URL.
 
     Its workers load `toolchain` first, and any other when a job names it.
     It also stops, and removes its data, if this process is killed.

@@ -1,4 +1,4 @@
-"""HTTP with retries, and the one place where its failures become oprig's errors."""
+"""Sends HTTP requests with retries. Only here do their failures become oprig's errors."""
 
 import asyncio
 import ssl
@@ -135,7 +135,7 @@ def _may_pass(error: BaseException) -> bool:
 
 
 def _authorities(url: httpx.URL) -> ssl.SSLContext:
-    """Whom to trust. httpx would ignore SSL_CERT_FILE wherever it is told to ignore proxies."""
+    """Chooses the certificates to trust. httpx ignores SSL_CERT_FILE when it ignores proxies."""
     if url.scheme == "http":
         return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     try:
@@ -146,7 +146,7 @@ def _authorities(url: httpx.URL) -> ssl.SSLContext:
 
 
 def finish(coroutine: Coroutine[Any, Any, T]) -> T:
-    """Run a coroutine that never suspends. That takes no event loop, and disturbs none."""
+    """Runs a coroutine that never suspends. That takes no event loop, and disturbs none."""
     __tracebackhide__ = True
     try:
         coroutine.send(None)

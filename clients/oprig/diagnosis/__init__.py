@@ -1,1 +1,1 @@
-"""From a failing job to its cause: shrinking it, and a script that reproduces it."""
+"""Shrinks a failing job, and writes a script that reproduces it."""

@@ -1,4 +1,4 @@
-"""The faults of `known-faults.yaml`, and which of them a failure could be."""
+"""Reads `known-faults.yaml`, and says which of its faults a failure could be."""
 
 import functools
 import re
@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from importlib import resources
 from typing import Any
 
-from oprig.diagnosis.forms import contains, kin_of, outline
-from oprig.diagnosis.steps import PlainStep, as_graph, source_of, steps_of
-from oprig.job.draw import Form, Part
+from oprig.diagnosis.nodes import PlainNode, as_graph, nodes_of, source_of
+from oprig.diagnosis.patterns import contains, op_group, outline
+from oprig.job.draw import GraphPattern, PatternNode
 from oprig.job.limits import Limits
 from oprig.job.schema import Job
 from oprig.protocol.result import KnownFault
@@ -17,33 +17,33 @@ from oprig.rules.symptom import Symptom
 from oprig.suites.yaml_documents import read_yaml
 
 FILE = "known-faults.yaml"
-# In a form, a step that only sets the scene.
+# In a pattern, this marks a node that only provides context.
 ASIDE = "-"
-BY_FORM = "The job has its form, and fails in its way."
+BY_PATTERN = "The job has its pattern, and fails in its way."
 
 
 @dataclass(frozen=True)
-class Fault:
+class CatalogueEntry:
     job: Job
-    form: Form
+    pattern: GraphPattern
     outputs: list[int]
-    """The parts of the form whose results are used outside it."""
+    """The results of these nodes of the pattern are used outside it."""
 
     @classmethod
-    def of(cls, fields: dict[str, Any]) -> "Fault":
+    def of(cls, fields: dict[str, Any]) -> "CatalogueEntry":
         graph = as_graph(job := Job.parse(fields))
-        steps = steps_of(graph)
-        written = dict(zip((s.name for s in steps), job.labels["form"].split(";"), strict=True))
-        kept = [step for step in steps if written[step.name].strip() != ASIDE]
-        form = [
+        nodes = nodes_of(graph)
+        written = dict(zip((s.name for s in nodes), job.labels["form"].split(";"), strict=True))
+        kept = [node for node in nodes if written[node.name].strip() != ASIDE]
+        pattern = [
             _read_part(written[s.name], own) for s, own in zip(kept, outline(kept), strict=True)
         ]
         read = [
-            *(r for step in steps if step not in kept for r in step.uses),
+            *(r for node in nodes if node not in kept for r in node.uses),
             *(graph.outputs or ()),
         ]
         returned = set(map(source_of, map(str, read)))
-        return cls(job, form, [at for at, step in enumerate(kept) if step.name in returned])
+        return cls(job, pattern, [at for at, node in enumerate(kept) if node.name in returned])
 
     @property
     def name(self) -> str:
@@ -75,11 +75,11 @@ class Fault:
         ends = (f"{tool} {end}" for tool, text in ranges for end in re.findall(r"<([\d.]+)", text))
         return next(ends, None)
 
-    def met_in(self, steps: Sequence[PlainStep], evidence: str) -> KnownFault:
+    def met_in(self, nodes: Sequence[PlainNode], evidence: str) -> KnownFault:
         return KnownFault(
             name=self.name,
             summary=self.summary,
-            steps=[step.name for step in steps],
+            steps=[node.name for node in nodes],
             versions=self.seen_in,
             mended_in=self.mended_in,
             evidence=evidence,
@@ -96,31 +96,33 @@ class Fault:
         return symptom.cause != "mismatch" or (side == labels["stage"] and not symptom.noise)
 
 
-def _read_part(text: str, own: Part) -> Part:
-    """As in `amax|amin, axis of one`."""
+def _read_part(text: str, own: PatternNode) -> PatternNode:
+    """Reads a node of a pattern, such as `amax|amin, axis of one`."""
     ops, *traits = (word.strip() for word in text.split(","))
-    return Part(ops=ops.split("|"), traits=traits, reads=own.reads)
+    return PatternNode(ops=ops.split("|"), traits=traits, reads=own.reads)
 
 
 @functools.cache
-def faults() -> list[Fault]:
+def faults() -> list[CatalogueEntry]:
     suite = read_yaml(resources.files("oprig.diagnosis").joinpath(FILE).read_bytes(), Limits())
-    return [Fault.of(suite["defaults"] | fields) for fields in suite["jobs"]]
+    return [CatalogueEntry.of(suite["defaults"] | fields) for fields in suite["jobs"]]
 
 
-def suspects(symptom: Symptom, message: str, versions: Mapping[str, str]) -> list[Fault]:
-    """Those that this toolchain has and that fail in this way, the most particular first."""
+def suspects(symptom: Symptom, message: str, versions: Mapping[str, str]) -> list[CatalogueEntry]:
+    """Lists the faults of this toolchain that fail in this way, the most particular first."""
     alike = [f for f in faults() if f.shows_as(symptom, message) and f.job.xfail_on(versions)]
-    return sorted(alike, key=lambda f: (-len(f.form), -sum(len(p.traits) for p in f.form)))
+    return sorted(alike, key=lambda f: (-len(f.pattern), -sum(len(p.traits) for p in f.pattern)))
 
 
-def known_by_form(
-    core: Form, symptom: Symptom, message: str, versions: Mapping[str, str]
-) -> Fault | None:
-    """For a job that is shrunk. It needs all its steps, so only a message can excuse others."""
+def known_by_pattern(
+    core: GraphPattern, symptom: Symptom, message: str, versions: Mapping[str, str]
+) -> CatalogueEntry | None:
+    """Recognizes a shrunk job. It needs all its nodes, so only a message can excuse extra ones."""
 
-    def size(form: Form) -> int:
-        return sum(kin_of(part.ops[0]) != "a view" for part in form)
+    def size(pattern: GraphPattern) -> int:
+        return sum(op_group(part.ops[0]) != "a view" for part in pattern)
 
-    alike = (fault for fault in suspects(symptom, message, versions) if contains(core, fault.form))
-    return next((f for f in alike if "says" in f.job.labels or size(core) <= size(f.form)), None)
+    alike = (
+        fault for fault in suspects(symptom, message, versions) if contains(core, fault.pattern)
+    )
+    return next((f for f in alike if "says" in f.job.labels or size(core) <= size(f.pattern)), None)

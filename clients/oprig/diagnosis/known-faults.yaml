@@ -1,5 +1,5 @@
 # Faults that hunts and sweeps have found in ExecuTorch and Vela. Each is a strict xfail for the versions that
-# have it, so a new toolchain that mends one gives `xpass`. Workers read this file to tell a failing job which
+# have it, so a new toolchain that fixes one gives `xpass`. Workers read this file to tell a failing job which
 # fault it has met. docs/hunting.md says what the labels mean.
 name: known-faults
 defaults:
@@ -108,7 +108,7 @@ jobs:
     inputs: [{data: [[-2.5], [3.25]]}, [-1], true]
     kwargs: {dtype: int32}
     labels: {stage: lowering, form: "sum, dtype=int32", seen: executorch 1.4.1 1.5.1 1.6.0}
-    xfail: {reason: "the sum is given in quantized steps", cause: mismatch}
+    xfail: {reason: "the sum is given in LSBs", cause: mismatch}
   - name: a-float-added-to-integers
     target: tosa
     op: add.Scalar

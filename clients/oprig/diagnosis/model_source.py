@@ -1,4 +1,4 @@
-"""A job's graph and tensors as Python source. A user's text reaches it only through `repr`."""
+"""Writes a job's graph and tensors as Python. A user's text reaches it only through `repr`."""
 
 import keyword
 import math
@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from oprig.diagnosis.specimen import Array, Specimen, as_lists
+from oprig.diagnosis.editable_job import Array, EditableJob, as_lists
 from oprig.errors import Location
-from oprig.job.arguments import Call, Operand, StepResult, TorchName
+from oprig.job.arguments import Call, NodeResult, Operand, TorchName
 from oprig.job.numbers import read_number
 from oprig.job.schema import Job
 from oprig.job.schemes import ARM_MARK
@@ -24,10 +24,10 @@ TAKEN = re.compile(r"self|aten|torch|float|(input|step)\d+")
 @dataclass
 class ModelSource:
     job: Job
-    """Made from the specimen."""
-    specimen: Specimen
+    """This is made from `editable`."""
+    editable: EditableJob
     saved: dict[str, Array] = field(default_factory=dict)
-    """Tensors that are too large for the source. It reads them from `SAVED`."""
+    """These tensors are too large for the source, which reads them from `SAVED`."""
 
     def text(self) -> str:
         plan = self.job.plan
@@ -38,7 +38,7 @@ class ModelSource:
             lines += ["    def __init__(self):", "        super().__init__()"]
             lines += [f"        {self._declare(operand)}" for operand in constants] + [""]
         lines.append(f"    def forward({', '.join(['self', *map(self._argument, fed)])}):")
-        schemes = self.job.step_schemes
+        schemes = self.job.node_schemes
         for name, call in plan.calls.items():
             line = f"        {self._step(name)} = {self._call(call)}"
             marks: dict[str, Any] = {"scheme": str(schemes[name])} if name in schemes else {}
@@ -47,7 +47,7 @@ class ModelSource:
             annotated = [f"        with torch.fx.traceback.annotate({marks!r}):", f"    {line}"]
             lines += annotated if marks else [line]
         outputs = [
-            "*" * (isinstance(o, StepResult) and o.type.endswith("[]")) + self._argument(o)
+            ("*" if isinstance(o, NodeResult) and o.type.endswith("[]") else "") + self._argument(o)
             for o in plan.outputs
         ]
         lines += [f"        return {_tuple(outputs)}", "", ""]
@@ -72,16 +72,17 @@ class ModelSource:
         return f"step{list(self.job.plan.calls).index(name)}"
 
     def _declare(self, operand: Operand) -> str:
-        """As the worker holds it: the Arm passes treat parameters and buffers differently."""
+        """Declares it as the worker does, as Arm's passes treat parameters and buffers
+        differently."""
         name, tensor = f"constant{self._place(operand.location)}", self._tensor(operand)
         role = operand.tensor.role
         written = any(
-            step.writes and step.args[:1] == [reference]
-            for step in self.specimen.steps
+            node.writes and node.args[:1] == [reference]
+            for node in self.editable.nodes
             for reference in self._own_reference(operand)
         )
         if written or role in ("buffer", "non_persistent_buffer"):
-            persistence = ", persistent=False" * (role == "non_persistent_buffer")
+            persistence = ", persistent=False" if role == "non_persistent_buffer" else ""
             return f'self.register_buffer("{name}", {tensor}{persistence})'
         if role == "attribute":
             return f"self.{name} = {tensor}"
@@ -89,9 +90,9 @@ class ModelSource:
         return f"self.{name} = torch.nn.Parameter({tensor}, requires_grad={trains})"
 
     def _own_reference(self, operand: Operand) -> list[str]:
-        """None for numbers that a step has among its arguments."""
+        """Returns None for numbers that a node has among its arguments."""
         place, index = operand.location[:2]
-        return [list(self.specimen.operands)[int(index)]] if place == "inputs" else []
+        return [list(self.editable.operands)[int(index)]] if place == "inputs" else []
 
     def _call(self, call: Call) -> str:
         arguments, positional = dict(call.arguments), []
@@ -109,7 +110,7 @@ class ModelSource:
         if isinstance(value, Operand):
             kind = "self.constant" if value.tensor.constant else "input"
             return f"{kind}{self._place(value.location)}"
-        if isinstance(value, StepResult):
+        if isinstance(value, NodeResult):
             return self._step(value.step) + ("" if value.index is None else f"[{value.index}]")
         if isinstance(value, TorchName):
             return f"torch.{value.name}"
@@ -120,7 +121,7 @@ class ModelSource:
         described = operand.tensor
         dtype = "" if described.element_type == "float32" else f"torch.{described.element_type}"
         if reference := self._own_reference(operand):
-            own = self.specimen.operands[reference[0]]
+            own = self.editable.operands[reference[0]]
             array = own.samples[sample] if sample is not None and own.samples else own.array
         else:
             array = np.array(_numbers(described.data), described.element_type)
@@ -140,4 +141,4 @@ def _numbers(data: Any) -> Any:
 
 
 def _tuple(items: list[str]) -> str:
-    return f"({', '.join(items)}{',' * (len(items) == 1)})"
+    return f"({items[0]},)" if len(items) == 1 else f"({', '.join(items)})"

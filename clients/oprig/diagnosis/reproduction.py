@@ -1,4 +1,4 @@
-"""A failure, made ready for someone who has no oprig: what shows it, and a bug report."""
+"""Makes a script and a bug report that show a failure to someone who has no oprig."""
 
 import io
 import re
@@ -9,7 +9,7 @@ import numpy as np
 from oprig.capture.blobs import Blobs
 from oprig.client.asynchronous import AsyncClient
 from oprig.diagnosis.model_source import ModelSource
-from oprig.diagnosis.script import SAVED_FILE, Way, script
+from oprig.diagnosis.script import SAVED_FILE, ReproMethod, script
 from oprig.diagnosis.trials import Failure, examine, verdict_on
 from oprig.errors import NotFailing
 from oprig.job.schema import Job
@@ -29,14 +29,14 @@ MOST_PRINTED = 64
 
 
 @dataclass(frozen=True)
-class Witness:
-    way: Way
+class Reproducer:
+    method: ReproMethod
     account: str
-    """What has shown the failure, and what has not."""
+    """This says what has shown the failure, and what has not."""
 
 
 async def reproduce(client: AsyncClient, job: Job, labels: dict[str, str]) -> dict[str, bytes]:
-    """Give the files, by name."""
+    """Returns the files, by name."""
     return await files_for(client, await examine(client, job, labels), labels)
 
 
@@ -50,7 +50,7 @@ async def files_for(
     if failure.symptom.cause not in TITLES:
         raise NotFailing(f"a script cannot show fail/{result.cause}: {result.message}")
     blobs = Blobs()
-    fields = failure.specimen.to_job(blobs)
+    fields = failure.editable.to_job(blobs)
     on_reference = None
     ran_delegate = result.executed != "kernels" and not failure.symptom.rewritten
     if result.cause in ("mismatch", "run") and ran_delegate:
@@ -58,13 +58,13 @@ async def files_for(
             await client.upload(data)
         again = {"runner": "tosa-reference", "measure_noise": True, "diagnose": False}
         on_reference = (await verdict_on(client, fields | again | {"labels": labels})).result
-    witness = find_witness(failure.symptom, result, on_reference)
+    reproducer = choose_reproducer(failure.symptom, result, on_reference)
     if explanation:
-        witness = Witness(witness.way, f"{witness.account} {explanation.summary}")
-    source = ModelSource(Job.parse(fields), failure.specimen)
-    code = script(source, result, witness.way)
+        reproducer = Reproducer(reproducer.method, f"{reproducer.account} {explanation.summary}")
+    source = ModelSource(Job.parse(fields), failure.editable)
+    code = script(source, result, reproducer.method)
     numbers = await _got_and_want(client, result)
-    report = _report(source, failure, witness, numbers, code)
+    report = _report(source, failure, reproducer, numbers, code)
     files = {SCRIPT_FILE: code.encode(), REPORT_FILE: report.encode()}
     if source.saved:
         np.savez(archive := io.BytesIO(), **source.saved)
@@ -72,18 +72,18 @@ async def files_for(
     return files
 
 
-def find_witness(symptom: Symptom, result: Result, on_reference: Result | None) -> Witness:
+def choose_reproducer(symptom: Symptom, result: Result, on_reference: Result | None) -> Reproducer:
     early = "It shows before any program runs, so no simulator has a part in it."
     if symptom.cause in ("compile", "quantization"):
-        return Witness("compile" if symptom.cause == "compile" else "quantization", early)
+        return Reproducer("compile" if symptom.cause == "compile" else "quantization", early)
     if symptom.rewritten:
         in_results = any(output.rewritten and not output.writes for output in result.outputs)
-        return Witness("rewrite" if in_results else "writes", early)
+        return Reproducer("rewrite" if in_results else "writes", early)
     if on_reference is None:
-        return Witness("runtime", "Nothing is delegated: this ran on ExecuTorch's CPU kernels.")
+        return Reproducer("runtime", "Nothing is delegated: this ran on ExecuTorch's CPU kernels.")
     seen = Symptom.of(on_reference)
     if seen and (symptom.noise or not seen.noise):
-        return Witness(
+        return Reproducer(
             "reference",
             "Arm's TOSA reference model shows it too, on the graph that ExecuTorch's lowering "
             f"gives: {code_span(on_reference.message)}. The script uses that model.",
@@ -92,23 +92,23 @@ def find_witness(symptom: Symptom, result: Result, on_reference: Result | None) 
     if on_reference.verdict == "error":
         reference = f"Arm's reference model could not run it: {code_span(on_reference.message)}."
     if result.executed == "tosa":
-        return Witness(
+        return Reproducer(
             "reference",
             f"**Only oprig's simulator shows this fault.** {reference} So it may be oprig's own.",
         )
     if result.executed == "command_stream":
-        return Witness(
+        return Reproducer(
             "board",
             "**Only oprig's simulator shows this fault**, by executing Vela's command stream. That "
             f"simulator has not been compared with an FVP or with silicon. {reference} So the "
             "cause is Vela or the simulator: confirm it on an FVP or a board before you report it.",
         )
     shown = f"The runner {code_span(result.runner)} shows it, having executed `{result.executed}`."
-    return Witness("board", f"{shown} {reference}")
+    return Reproducer("board", f"{shown} {reference}")
 
 
 async def _got_and_want(client: AsyncClient, result: Result) -> list[str]:
-    """For the first wrong output."""
+    """Returns both arrays for the first wrong output."""
     for output in result.outputs:
         if output.passed is False:
             lines = []
@@ -122,7 +122,7 @@ async def _got_and_want(client: AsyncClient, result: Result) -> list[str]:
 
 
 def _report(
-    source: ModelSource, failure: Failure, witness: Witness, numbers: list[str], code: str
+    source: ModelSource, failure: Failure, reproducer: Reproducer, numbers: list[str], code: str
 ) -> str:
     job, result = source.job, failure.result
     ops = [call.overload.op for call in job.plan.calls.values()]
@@ -137,11 +137,11 @@ def _report(
         *([f"`want` is what PyTorch gives for {reference}."] if numbers else []),
         *(["Rounding inside the graph could account for this."] if failure.symptom.noise else []),
         "## What shows it",
-        witness.account,
+        reproducer.account,
         "## Versions",
         "\n".join(f"- {code_span(f'{tool} {number}')}" for tool, number in result.versions.items()),
         "## To reproduce",
-        f"Run `python {SCRIPT_FILE}`{f', with `{SAVED_FILE}` beside it' * bool(source.saved)}. "
+        f"Run `python {SCRIPT_FILE}`{f', with `{SAVED_FILE}` beside it' if source.saved else ''}. "
         "It needs torch and `executorch[ethos-u]`.",
         _fenced("python", code.rstrip()),
     ]

@@ -1,4 +1,4 @@
-"""A failing job's fields, changed for the sake of a diagnosis."""
+"""Changes a failing job's fields for the sake of a diagnosis."""
 
 from typing import Any
 
@@ -22,6 +22,6 @@ def plain_fields(job: Job) -> dict[str, Any]:
 
 
 def explaining(job: Job, job_id: str | None) -> dict[str, Any]:
-    """The job that explains this one. By its label, the other's page on the dashboard finds it."""
+    """Returns the job that explains this one. The dashboard finds it by its label."""
     labels = {EXPLAINS: job_id} if job_id else {}
     return plain_fields(job) | {"explain": True, "labels": labels}

@@ -1,4 +1,4 @@
-"""A script that shows a failure with torch and ExecuTorch alone."""
+"""Writes a script that shows a failure with torch and ExecuTorch alone."""
 
 import sys
 from typing import Literal, NamedTuple
@@ -9,35 +9,31 @@ from oprig.job.quantize import Quantize
 from oprig.job.recipe import EPSILON, OWN_INI, STOCK_INI, Recipe
 from oprig.job.schema import Job
 from oprig.job.schemes import LayerScheme, Scheme
-from oprig.job.targets import Family
+from oprig.job.targets import ARM, Backend
 from oprig.protocol.result import Output, Result
 from oprig.rules.bounds import Bounds
 
-Way = Literal["compile", "rewrite", "writes", "quantization", "reference", "runtime", "board"]
-"""How far the script goes, and what executes the program."""
+ReproMethod = Literal[
+    "compile", "rewrite", "writes", "quantization", "reference", "runtime", "board"
+]
+"""This says how far the script goes, and what executes the program."""
 
 USUAL = 1e-3
 SAVED_FILE = "tensors.npz"
-ARM = "executorch.backends.arm"
 
 
-class Part(NamedTuple):
+class Snippet(NamedTuple):
     code: str
     imports: tuple[str, ...] = ()
 
 
-class Backend(NamedTuple):
-    prefix: str
-    """Of its quantizer's and partitioner's names."""
-    partitioner_module: str
+def _construct(path: str, arguments: str) -> Snippet:
+    """`path` names a class, as in a `Backend`."""
+    module, name = path.split(":")
+    return Snippet(f"{name}({arguments})", (f"from {module} import {name}",))
 
 
-BACKENDS: dict[Family, Backend] = {
-    "tosa": Backend("TOSA", "tosa.partitioner"),
-    "ethos-u": Backend("EthosU", "ethosu"),
-    "vgf": Backend("Vgf", "vgf"),
-}
-# The function that makes each scheme's settings, and what it calls the least step.
+# The function that makes each scheme's settings, and what it calls the least scale.
 MAKERS: dict[Scheme, tuple[str, str]] = {
     "int8": ("get_symmetric_quantization_config", "eps"),
     "16a8w": ("get_symmetric_a16w8_quantization_config", "epsilon"),
@@ -49,7 +45,7 @@ with torch.fx.traceback.preserve_node_meta():
 for node in model.graph.nodes:
     if node.op == "call_function" and (scheme := node.meta.get("custom", {{}}).get("scheme")):
         node.meta["nn_module_stack"] = {{"layer": (scheme, "torch.nn.Module")}}"""
-PURPOSES: dict[Way, str] = {
+PURPOSES: dict[ReproMethod, str] = {
     "compile": "It raises for as long as the model does not compile.",
     "rewrite": "It exits with 1 while `prepare_pt2e` changes what the float model computes.",
     "writes": "It exits with 1 while the quantized model does not write what the float one does.",
@@ -75,7 +71,7 @@ OWN_CONFIG_IMPORTS = (
     "from ethosu.vela.architecture_features import CONFIG_FILES_PATH",
     "from pathlib import Path",
 )
-LOWER = Part(
+LOWER = Snippet(
     """\
 def lower(*partitioners):
     with torch.fx.traceback.preserve_node_meta():
@@ -85,7 +81,7 @@ def lower(*partitioners):
 """,
     ("from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower",),
 )
-WITH_STATE = Part(
+WITH_STATE = Snippet(
     """
     # Without this pass, a buffer that is written has no initial value.
     ExecutorchBackendConfig(passes=[InitializedMutableBufferPass([*dict(model.named_buffers())])])
@@ -95,7 +91,7 @@ WITH_STATE = Part(
         "from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass",
     ),
 )
-ON_REFERENCE = Part(
+ON_REFERENCE = Snippet(
     """\
 lowered = lower(TOSAPartitioner(TosaCompileSpec(spec.tosa_spec))).exported_program().module()
 with TosaReferenceModelDispatch():
@@ -106,13 +102,13 @@ with TosaReferenceModelDispatch():
         f"from {ARM}.tosa.partitioner import TOSAPartitioner",
     ),
 )
-ON_RUNTIME = Part(
+ON_RUNTIME = Snippet(
     """\
 method = Runtime.get().load_program(pte).load_method("forward")
 got = method.execute(inputs)[-len(want) :]""",
     ("import executorch.kernels.quantized", "from executorch.runtime import Runtime"),
 )
-ON_BOARD = Part(
+ON_BOARD = Snippet(
     """\
 Path("model.pte").write_bytes(pte)
 for index, tensor in enumerate(inputs):
@@ -130,7 +126,7 @@ got = [
 ]""",
     ("from pathlib import Path",),
 )
-WRITES = Part(
+WRITES = Snippet(
     """\
 def changes(module):
     module, fed = copy.deepcopy((module, inputs))
@@ -170,19 +166,19 @@ for index in {indices}:
 sys.exit(int(wrong))"""
 
 
-def script(source: ModelSource, result: Result, way: Way) -> str:
+def script(source: ModelSource, result: Result, method: ReproMethod) -> str:
     job = source.job
-    model = Part("aten = torch.ops.aten\n\n\n" + source.text())
-    parts = [model, *_prepare(job, way), *_execute(job, way), *_judge(job, result, way)]
+    model = Snippet("aten = torch.ops.aten\n\n\n" + source.text())
+    parts = [model, *_prepare(job, method), *_execute(job, method), *_judge(job, result, method)]
     if source.saved:
         saved = f'SAVED = numpy.load(Path(__file__).with_name("{SAVED_FILE}"))'
-        parts.insert(0, Part(saved, ("import numpy", "from pathlib import Path")))
+        parts.insert(0, Snippet(saved, ("import numpy", "from pathlib import Path")))
     imports = {"import torch", *(line for part in parts for line in part.imports)}
     own = {line for line in imports if line.split()[1] in sys.stdlib_module_names}
     blocks = [
-        f'"""A failure of ExecuTorch on {job.canonical_target.name}.\n\n{PURPOSES[way]}\n"""',
+        f'"""A failure of ExecuTorch on {job.canonical_target.name}.\n\n{PURPOSES[method]}\n"""',
         *("\n".join(sorted(lines, key=_import_order)) for lines in (own, imports - own) if lines),
-        *("\n" * part.code.startswith("def") + part.code for part in parts),
+        *(("\n" if part.code.startswith("def") else "") + part.code for part in parts),
     ]
     return "\n\n".join(blocks) + "\n"
 
@@ -191,37 +187,35 @@ def _import_order(line: str) -> tuple[bool, str]:
     return line.startswith("from"), line
 
 
-def _prepare(job: Job, way: Way) -> list[Part]:
+def _prepare(job: Job, method: ReproMethod) -> list[Snippet]:
     recipe = Recipe.of(job)
-    backend = BACKENDS.get(recipe.family)
-    parts = [_spec(recipe, job.all_options.vela_ini)] if backend else []
-    parts.append(Part("model = Model().eval()"))
+    backend = job.canonical_target.backend
+    parts = [_spec(backend, recipe, job.all_options.vela_ini)] if backend.delegate else []
+    parts.append(Snippet("model = Model().eval()"))
     # Copies, since a model may write to its inputs and its state.
     evaluate = "copy.deepcopy(model)(*copy.deepcopy(inputs))" if _writes(job) else "model(*inputs)"
     copying = ("import copy",) if _writes(job) else ()
-    if way == "quantization":
-        parts.append(Part(f"originals = {evaluate}", copying))
-    if way == "rewrite":
-        parts.append(Part(f"want = {evaluate}", copying))
-    if way == "writes":
-        parts += [WRITES, Part("want = changes(model)")]
-    if backend and job.quantization:
-        parts.append(_quantize(job.quantization, backend, convert=way != "rewrite"))
-    if way in ("compile", "writes"):
+    if method == "quantization":
+        parts.append(Snippet(f"originals = {evaluate}", copying))
+    if method == "rewrite":
+        parts.append(Snippet(f"want = {evaluate}", copying))
+    if method == "writes":
+        parts += [WRITES, Snippet("want = changes(model)")]
+    if backend.quantizer and job.quantization:
+        parts.append(_quantize(job.quantization, backend, convert=method != "rewrite"))
+    if method in ("compile", "writes"):
         return parts
-    return [*parts, Part(f"{'got' if way == 'rewrite' else 'want'} = {evaluate}", copying)]
+    return [*parts, Snippet(f"{'got' if method == 'rewrite' else 'want'} = {evaluate}", copying)]
 
 
 def _writes(job: Job) -> bool:
     return any(call.overload.op.endswith("_") for call in job.plan.calls.values())
 
 
-def _spec(recipe: Recipe, vela_ini: str | None) -> Part:
-    if recipe.family == "tosa":
-        return Part(f'spec = TosaCompileSpec("{recipe.tosa_spec}")', (TOSA_SPEC,))
+def _spec(backend: Backend, recipe: Recipe, vela_ini: str | None) -> Snippet:
     if (vela := recipe.vela) is None:
-        code = f"spec = VgfCompileSpec({recipe.tosa_spec!r})"
-        return Part(code, (f"from {ARM}.vgf import VgfCompileSpec",))
+        code, imports = _construct(backend.compile_spec, f'"{recipe.tosa_spec}"')
+        return Snippet(f"spec = {code}", imports)
     arguments = [
         repr(recipe.target),
         f"system_config={vela.system_config!r}",
@@ -229,14 +223,15 @@ def _spec(recipe: Recipe, vela_ini: str | None) -> Part:
         f"extra_flags={vela.extra_flags!r}",
         f"config_ini={vela.config!r}",
     ]
-    code = "spec = EthosUCompileSpec(\n" + "".join(f"    {line},\n" for line in arguments) + ")"
-    imports = (f"from {ARM}.ethosu import EthosUCompileSpec",)
+    lines = "".join(f"    {line},\n" for line in arguments)
+    code, imports = _construct(backend.compile_spec, f"\n{lines}")
     if vela_ini is None:
-        return Part(code, imports)
-    return Part(OWN_CONFIG.format(text=vela_ini) + code, (*imports, *OWN_CONFIG_IMPORTS))
+        return Snippet(f"spec = {code}", imports)
+    written = OWN_CONFIG.format(text=vela_ini)
+    return Snippet(f"{written}spec = {code}", (*imports, *OWN_CONFIG_IMPORTS))
 
 
-def _quantize(settings: Quantize, backend: Backend, *, convert: bool) -> Part:
+def _quantize(settings: Quantize, backend: Backend, *, convert: bool) -> Snippet:
     def config(scheme: LayerScheme) -> str:
         if not scheme:
             return "None"
@@ -245,9 +240,10 @@ def _quantize(settings: Quantize, backend: Backend, *, convert: bool) -> Part:
         return f"{maker}(is_per_channel={settings.per_channel}, {least}={epsilon})"
 
     others = dict.fromkeys(settings.layers.values())
+    quantizer = _construct(backend.quantizer, "spec")
     lines = [
         f"settings = {config(settings.scheme)}",
-        f"quantizer = {backend.prefix}Quantizer(spec)",
+        f"quantizer = {quantizer.code}",
         "quantizer.set_global(settings)",
         *(f'quantizer.set_module_name("{scheme}", {config(scheme)})' for scheme in others),
     ]
@@ -255,39 +251,42 @@ def _quantize(settings: Quantize, backend: Backend, *, convert: bool) -> Part:
         lines.append(f"quantizer.set_io({'settings' if settings.symmetric_io else None})")
     lines += [BY_SCHEME if others else EXPORT, "model = prepare_pt2e(model, quantizer)"]
     calibrate = ["for sample in samples:", "    model(*(tensor.clone() for tensor in sample))"]
-    lines += [*calibrate, "model = convert_pt2e(model)"] * convert
+    if convert:
+        lines += [*calibrate, "model = convert_pt2e(model)"]
     makers = (MAKERS[scheme][0] for scheme in (settings.scheme, *others) if scheme)
     imports = (
-        f"from {ARM}.quantizer import {backend.prefix}Quantizer",
+        *quantizer.imports,
         *(f"from {ARM}.quantizer.arm_quantizer import {maker}" for maker in makers),
         "from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e",
     )
-    return Part("\n".join(lines), imports)
+    return Snippet("\n".join(lines), imports)
 
 
-def _execute(job: Job, way: Way) -> list[Part]:
-    if way in ("rewrite", "writes", "quantization"):
+def _execute(job: Job, method: ReproMethod) -> list[Snippet]:
+    if method in ("rewrite", "writes", "quantization"):
         return []
-    if way == "reference":
+    if method == "reference":
         return [LOWER, ON_REFERENCE]
-    partitioner, config, imports = "", "", list[str]()
-    if backend := BACKENDS.get(job.canonical_target.family):
-        partitioner = f"{backend.prefix}Partitioner(spec)"
-        imports += [f"from {ARM}.{backend.partitioner_module} import {backend.prefix}Partitioner"]
+    path, config = job.canonical_target.backend.partitioner, ""
+    partitioner, imports = _construct(path, "spec") if path else Snippet("")
     if _writes(job) and any(operand.tensor.constant for operand in job.plan.operands):
-        config, imports = WITH_STATE.code, [*imports, *WITH_STATE.imports]
-    compiled = Part(f"pte = lower({partitioner}).to_executorch({config}).buffer", tuple(imports))
-    endings = {"runtime": ON_RUNTIME, "board": ON_BOARD, "compile": Part('print("It compiles.")')}
-    return [LOWER, compiled, endings[way]]
+        config, imports = WITH_STATE.code, (*imports, *WITH_STATE.imports)
+    compiled = Snippet(f"pte = lower({partitioner}).to_executorch({config}).buffer", imports)
+    endings = {
+        "runtime": ON_RUNTIME,
+        "board": ON_BOARD,
+        "compile": Snippet('print("It compiles.")'),
+    }
+    return [LOWER, compiled, endings[method]]
 
 
-def _judge(job: Job, result: Result, way: Way) -> list[Part]:
+def _judge(job: Job, result: Result, method: ReproMethod) -> list[Snippet]:
     tolerance = job.tolerance
-    if way == "compile":
+    if method == "compile":
         return []
-    if way == "writes":
+    if method == "writes":
         code = COMPARE_WRITES
-    elif way == "quantization":
+    elif method == "quantization":
         indices = [o.index for o in result.outputs if o.quantization and not o.quantization.passed]
         frobenius = 'float("inf")' if tolerance.frobenius is None else tolerance.frobenius
         cosine = -1 if tolerance.cosine is None else tolerance.cosine
@@ -297,11 +296,11 @@ def _judge(job: Job, result: Result, way: Way) -> list[Part]:
         # A job that faulted gave no output, and so no scale.
         usual = tolerance.atol or USUAL, tolerance.rtol or USUAL
         code = COMPARE.format(allowed=allowed or f"[{usual}] * len(want)")
-    return [Part(code, ("import sys",))]
+    return [Snippet(code, ("import sys",))]
 
 
 def _allowed(output: Output, tolerance: Tolerance) -> tuple[float, float]:
     atol, rtol, qtol, scale = Bounds.of(output, tolerance)
-    # In float32, two points of a grid are not quite a whole number of steps apart.
-    steps = (qtol + 0.01) * (scale or 0)
-    return float(f"{atol + steps:.6g}") * ("float" in output.dtype), rtol
+    # In float32, two quantized values are not quite a whole number of LSBs apart.
+    lsbs = (qtol + 0.01) * (scale or 0)
+    return float(f"{atol + lsbs:.6g}") if "float" in output.dtype else 0.0, rtol

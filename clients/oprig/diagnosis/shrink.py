@@ -1,4 +1,4 @@
-"""Cutting a failing job down for as long as it fails in the same way."""
+"""Cuts a failing job down for as long as it fails in the same way."""
 
 import hashlib
 import json
@@ -10,26 +10,26 @@ from typing import Any
 
 from oprig.capture.blobs import Blobs
 from oprig.client.asynchronous import AsyncClient
-from oprig.diagnosis import step_cuts, tensor_cuts
-from oprig.diagnosis.specimen import Specimen, Values, read_values
+from oprig.diagnosis import node_cuts, tensor_cuts
+from oprig.diagnosis.editable_job import EditableJob, Values, read_values
 from oprig.diagnosis.trials import TRIAL, Failure, verdict_on
 from oprig.errors import InvalidRequest, ServiceError
 from oprig.job.schema import Job
 from oprig.rules.symptom import Symptom
 
-Cuts = Callable[[Specimen, Values], Iterator[Specimen]]
+Cuts = Callable[[EditableJob, Values], Iterator[EditableJob]]
 
-STEP_CUTS: tuple[Cuts, ...] = (
-    step_cuts.single_outputs,
-    step_cuts.tails,
-    step_cuts.heads,
-    step_cuts.single_steps,
+NODE_CUTS: tuple[Cuts, ...] = (
+    node_cuts.single_outputs,
+    node_cuts.tails,
+    node_cuts.heads,
+    node_cuts.single_nodes,
 )
 TENSOR_CUTS: tuple[Cuts, ...] = (
     tensor_cuts.plain_settings,
-    step_cuts.fewer_keywords,
+    node_cuts.fewer_keywords,
     tensor_cuts.shorter_axes,
-    step_cuts.fewer_arguments,
+    node_cuts.fewer_arguments,
     tensor_cuts.fewer_axes,
 )
 # These say nothing of the cut that was tried.
@@ -45,40 +45,40 @@ class Shrinker:
     labels: dict[str, str]
     on_try: Callable[["Shrinker"], None] = lambda _: None
     may_leave_npu: bool = False
-    """Take a cut that fails with nothing delegated, which shows that a CPU kernel is to blame."""
+    """If set, a cut may fail with nothing delegated, which shows that a CPU kernel is to blame."""
     tries: int = 0
     """Cuts that PyTorch rejects cost next to nothing, and do not count."""
     _most_tries: float = math.inf
     _seen: set[bytes] = field(default_factory=set)
     _uploaded: set[str] = field(default_factory=set)
 
-    async def cut_steps(self) -> None:
-        self._seen.add(_digest(self.best.specimen.to_job(Blobs())))
-        await self._try(self.best.specimen.pruned())
-        # Any few steps may show noise, so only a real fault may be traced to a window.
-        await self._first_of(step_cuts.windows, beyond_noise=True)
-        await self._exhaust(STEP_CUTS)
+    async def cut_nodes(self) -> None:
+        self._seen.add(_digest(self.best.editable.to_job(Blobs())))
+        await self._try(self.best.editable.pruned())
+        # Any few nodes may show noise, so only a real fault may be traced to a window.
+        await self._first_of(node_cuts.windows, beyond_noise=True)
+        await self._exhaust(NODE_CUTS)
 
     async def cut_settings(self) -> None:
-        """A hunt draws these at random, where a user's are those of their product."""
+        """A hunt draws its settings at random, so they may go. A user's settings stay."""
         await self._exhaust([tensor_cuts.stock_settings, tensor_cuts.plain_settings])
 
     async def cut_everything(self) -> None:
         await self._first_of(tensor_cuts.plain_settings)
-        await self.cut_steps()
+        await self.cut_nodes()
         await self.cut_tensors()
 
     async def cut_tensors(self, *, most_tries: float = math.inf) -> None:
-        self._seen.add(_digest(self.best.specimen.to_job(Blobs())))
+        self._seen.add(_digest(self.best.editable.to_job(Blobs())))
         self._most_tries = self.tries + most_tries
-        while await self._exhaust(TENSOR_CUTS) and await self._exhaust(STEP_CUTS):
+        while await self._exhaust(TENSOR_CUTS) and await self._exhaust(NODE_CUTS):
             pass
         # Round numbers are most of what makes a job easy to read, so they are always tried.
         self._most_tries = math.inf
         await self._first_of(tensor_cuts.rounder_values)
 
     async def _exhaust(self, kinds: Sequence[Cuts]) -> bool:
-        """Say whether any cut held."""
+        """Says whether any cut held."""
         start = self.best
         while True:
             before = self.best
@@ -93,8 +93,8 @@ class Shrinker:
     async def _first_of(
         self, cuts: Cuts, start: int = 0, *, beyond_noise: bool = False
     ) -> int | None:
-        """Take the first cut that holds, and give its place among them."""
-        candidates = enumerate(cuts(self.best.specimen, self.best.values))
+        """Takes the first cut that holds, and returns its place among them."""
+        candidates = enumerate(cuts(self.best.editable, self.best.values))
         for place, candidate in islice(candidates, start, None):
             if self.tries >= self._most_tries:
                 break
@@ -102,7 +102,7 @@ class Shrinker:
                 return place
         return None
 
-    async def _try(self, candidate: Specimen, *, beyond_noise: bool = False) -> bool:
+    async def _try(self, candidate: EditableJob, *, beyond_noise: bool = False) -> bool:
         job = await self._sendable(candidate)
         if job is None:
             return False
@@ -125,8 +125,8 @@ class Shrinker:
         self.on_try(self)
         return held
 
-    async def _sendable(self, candidate: Specimen) -> dict[str, Any] | None:
-        """None for what was tried before, or is no job at all."""
+    async def _sendable(self, candidate: EditableJob) -> dict[str, Any] | None:
+        """Returns None for what was tried before, or is no valid job."""
         blobs = Blobs()
         job = candidate.to_job(blobs)
         if (digest := _digest(job)) in self._seen:
@@ -145,7 +145,7 @@ class Shrinker:
         return job | TRIAL | {"labels": self.labels}
 
     def _is_fed(self) -> bool:
-        return not all(o.traits.get("constant") for o in self.best.specimen.operands.values())
+        return not all(o.traits.get("constant") for o in self.best.editable.operands.values())
 
 
 def _digest(job: dict[str, Any]) -> bytes:

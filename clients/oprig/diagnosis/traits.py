@@ -1,4 +1,4 @@
-"""What is particular about a call, in a few words each: `dim<0`, `broadcast`, `other is bool`."""
+"""A trait says what is particular about a call: `dim<0`, `broadcast`, `other is bool`."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oprig.diagnosis.specimen import Array, Values
-from oprig.diagnosis.steps import steps_of
-from oprig.job.arguments import Call, Operand, StepResult, TorchName
+from oprig.diagnosis.editable_job import Array, Values
+from oprig.diagnosis.nodes import nodes_of
+from oprig.job.arguments import Call, NodeResult, Operand, TorchName
 from oprig.job.schema import Job
 
 HIGH_RANK = 5
@@ -32,24 +32,30 @@ def is_incidental(trait: str) -> bool:
     return trait in INCIDENTAL or trait.endswith(INCIDENTAL_ENDINGS)
 
 
-def traits_by_step(graph: Job, values: Values) -> dict[str, list[str]]:
+def traits_by_node(graph: Job, values: Values) -> dict[str, list[str]]:
     """`graph` is from `as_graph`."""
-    steps, schemes = steps_of(graph), graph.step_schemes
-    readers = Counter([*(r for step in steps for r in step.uses), *map(str, graph.outputs or ())])
+    nodes, schemes = nodes_of(graph), graph.node_schemes
+    readers = Counter([*(r for node in nodes for r in node.uses), *map(str, graph.outputs or ())])
     found = {}
-    for step in steps:
-        call, scheme = graph.plan.calls[step.name], schemes.get(step.name, graph.scheme)
-        results = [name for name in (step.reference, f"{step.reference}[0]") if name in values]
+    for node in nodes:
+        call, scheme = graph.plan.calls[node.name], schemes.get(node.name, graph.scheme)
+        results = [name for name in (node.reference, f"{node.reference}[0]") if name in values]
         traits = [
             "floats" if scheme in (False, "float") else str(scheme),
             *_of_call(call, values, values[results[0]] if results else None),
-            *["in place"] * step.writes,
-            *["writes an input"] * (step.writes and _is_fed(call.arguments.get("self"))),
-            *["several readers"] * (readers[step.reference] > 1),
-            *["shares an input"] * any(readers[reference] > 1 for reference in step.uses),
         ]
-        found[step.name] = sorted(set(traits))
+        traits += _holding(
+            ("in place", node.writes),
+            ("writes an input", node.writes and _is_fed(call.arguments.get("self"))),
+            ("several readers", readers[node.reference] > 1),
+            ("shares an input", any(readers[reference] > 1 for reference in node.uses)),
+        )
+        found[node.name] = sorted(set(traits))
     return found
+
+
+def _holding(*traits: tuple[str, bool]) -> list[str]:
+    return [trait for trait, holds in traits if holds]
 
 
 def _is_fed(value: Any) -> bool:
@@ -74,23 +80,26 @@ def _of_call(call: Call, values: Values, result: Array | None) -> Iterator[str]:
     pair = [
         seen for name in ("condition", "self", "other", "src") for seen in tensors.get(name, ())
     ]
-    yield from ["broadcast"] * (len({seen.array.shape for seen in pair}) > 1)
-    yield from ["ranks differ"] * (len({seen.array.ndim for seen in pair}) > 1)
-    yield from ["one tensor twice"] * (len({seen.reference for seen in every}) < len(every))
+    yield from _holding(
+        ("broadcast", len({seen.array.shape for seen in pair}) > 1),
+        ("ranks differ", len({seen.array.ndim for seen in pair}) > 1),
+        ("one tensor twice", len({seen.reference for seen in every}) < len(every)),
+    )
     if first is not None and result is not None:
         same = first.dtype == result.dtype and np.array_equal(first, result)
-        yield from ["does nothing"] * (same and first.size > 1)
-        yield from ["batched"] * (first.ndim >= 4 and first.shape[0] > 1)
+        yield from _holding(
+            ("does nothing", same and first.size > 1),
+            ("batched", first.ndim >= 4 and first.shape[0] > 1),
+        )
     if result is not None:
-        yield from ["gives rank 0"] * (result.ndim == 0)
-        yield from ["gives nothing"] * (result.size == 0)
+        yield from _holding(("gives rank 0", result.ndim == 0), ("gives nothing", result.size == 0))
 
 
 def _tensors(value: Any, values: Values) -> Iterator[_Seen]:
     if isinstance(value, list):
         for item in value:
             yield from _tensors(item, values)
-    elif isinstance(value, StepResult):
+    elif isinstance(value, NodeResult):
         name = f"${value.step}" + ("" if value.index is None else f"[{value.index}]")
         yield from [_Seen(name, values[name], False, False)] if name in values else []
     elif isinstance(value, Operand) and value.location[0] == "inputs":
@@ -101,14 +110,17 @@ def _tensors(value: Any, values: Values) -> Iterator[_Seen]:
 def _of_tensor(name: str, seen: _Seen) -> Iterator[str]:
     array = seen.array
     if name in INDICES and array.dtype.kind == "i":
-        yield from [f"{name}<0"] * bool((array < 0).any())
+        if (array < 0).any():
+            yield f"{name}<0"
     elif array.dtype.kind in "biu":
         yield f"{name} is {'bool' if array.dtype.kind == 'b' else 'integer'}"
-    yield from [f"{name} is constant"] * (seen.constant and name not in ("weight", "bias"))
-    yield from [f"{name} has rank 0"] * (array.ndim == 0)
-    yield from [f"{name} is empty"] * (array.size == 0)
-    yield from ["high rank"] * (array.ndim >= HIGH_RANK)
-    yield from ["channels last"] * seen.channels_last
+    yield from _holding(
+        (f"{name} is constant", seen.constant and name not in ("weight", "bias")),
+        (f"{name} has rank 0", array.ndim == 0),
+        (f"{name} is empty", array.size == 0),
+        ("high rank", array.ndim >= HIGH_RANK),
+        ("channels last", seen.channels_last),
+    )
 
 
 def _of_plain(name: str, value: Any, first: Array | None) -> Iterator[str]:
@@ -116,18 +128,25 @@ def _of_plain(name: str, value: Any, first: Array | None) -> Iterator[str]:
         yield f"{name}={str(value.name if isinstance(value, TorchName) else value).lower()[:40]}"
         return
     numbers = value if isinstance(value, list) else [value]
-    yield from [f"{name}=[]"] * (not numbers)
+    if not numbers:
+        yield f"{name}=[]"
     for number in (number for number in numbers if isinstance(number, int | float)):
         if name in AXES and first is not None and first.ndim:
             axis = int(number) % first.ndim
-            yield from [f"{name} from the end"] * (number < 0)
-            yield from [f"{name} inner"] * (axis != first.ndim - 1)
-            yield from ["axis of one"] * (first.shape[axis] == 1)
+            yield from _holding(
+                (f"{name} from the end", number < 0),
+                (f"{name} inner", axis != first.ndim - 1),
+                ("axis of one", first.shape[axis] == 1),
+            )
             continue
-        yield from [f"{name}<0"] * (number < 0)
-        yield from [f"{name}=0"] * (number == 0 and not isinstance(value, list))
-        yield from [f"{name}>{LARGE}"] * (number > LARGE)
+        yield from _holding(
+            (f"{name}<0", number < 0),
+            (f"{name}=0", number == 0 and not isinstance(value, list)),
+            (f"{name}>{LARGE}", number > LARGE),
+        )
         if first is not None and not isinstance(value, list):
             floats = first.dtype.kind not in "biu"
-            yield from [f"{name} is whole"] * (floats and isinstance(number, int))
-            yield from [f"{name} is float"] * (not floats and isinstance(number, float))
+            yield from _holding(
+                (f"{name} is whole", floats and isinstance(number, int)),
+                (f"{name} is float", not floats and isinstance(number, float)),
+            )

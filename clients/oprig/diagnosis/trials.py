@@ -1,4 +1,4 @@
-"""Sending a job again, to see it fail and to take its tensors."""
+"""Sends a job again, to see it fail and to take its tensors."""
 
 import asyncio
 from contextlib import suppress
@@ -7,12 +7,12 @@ from typing import Any
 
 from oprig.capture.blobs import Blobs
 from oprig.client.asynchronous import AsyncClient
-from oprig.diagnosis.forms import form_of
+from oprig.diagnosis.editable_job import EditableJob, Values, read_values
+from oprig.diagnosis.nodes import as_graph, returning_writes
+from oprig.diagnosis.patterns import pattern_of
 from oprig.diagnosis.requests import plain_fields
-from oprig.diagnosis.specimen import Specimen, Values, read_values
-from oprig.diagnosis.steps import as_graph, returning_writes
 from oprig.errors import NotFailing, OprigError, ServiceError
-from oprig.job.draw import Form
+from oprig.job.draw import GraphPattern
 from oprig.job.schema import Job
 from oprig.protocol.records import JobRecord
 from oprig.protocol.result import Result
@@ -24,19 +24,19 @@ TRIAL = {"measure_noise": True, "keep_values": True, "diagnose": False}
 
 @dataclass(frozen=True)
 class Failure:
-    specimen: Specimen
+    editable: EditableJob
     values: Values
     result: Result
     symptom: Symptom
 
     @property
-    def form(self) -> Form:
-        graph = Job.parse(self.specimen.to_job(Blobs()))
-        return form_of(graph, {**self.values, **self.specimen.inputs})
+    def pattern(self) -> GraphPattern:
+        graph = Job.parse(self.editable.to_job(Blobs()))
+        return pattern_of(graph, {**self.values, **self.editable.inputs})
 
 
 async def verdict_on(client: AsyncClient, job: dict[str, Any]) -> JobRecord:
-    """Run a job to its end, and cancel it if the caller is interrupted."""
+    """Runs a job to its end, and cancels it if the caller is interrupted."""
     record = await client.submit(job)
     try:
         record = await client.wait(record)
@@ -62,7 +62,7 @@ def require_failure(record: JobRecord) -> tuple[Result, Symptom]:
 
 
 async def examine(client: AsyncClient, job: Job, labels: dict[str, str]) -> Failure:
-    """See the job fail, and take its tensors."""
+    """Sees the job fail, and takes its tensors."""
     graph = as_graph(Job.parse(plain_fields(job)))
     asked = TRIAL | {"labels": labels}
     record = await verdict_on(client, graph.to_json() | asked)
@@ -80,4 +80,4 @@ async def examine(client: AsyncClient, job: Job, labels: dict[str, str]) -> Fail
     if "values.npz" not in result.artifacts:
         raise NotFailing(f"the job fails before PyTorch has evaluated it: {result.message}")
     values = read_values(await client.artifact(record, "values.npz"))
-    return Failure(Specimen.of(graph, values), values, result, symptom)
+    return Failure(EditableJob.of(graph, values), values, result, symptom)

@@ -1,4 +1,4 @@
-"""A job with a data set, as the job of its worst sample: the same program, run on that alone."""
+"""Reduces a job with a data set to the same program, run on its worst sample alone."""
 
 import io
 from dataclasses import replace
@@ -7,9 +7,9 @@ import numpy as np
 
 from oprig.capture.blobs import Blobs
 from oprig.client.asynchronous import AsyncClient
+from oprig.diagnosis.editable_job import EditableJob, read_values
+from oprig.diagnosis.nodes import as_graph
 from oprig.diagnosis.requests import plain_fields
-from oprig.diagnosis.specimen import Specimen, read_values
-from oprig.diagnosis.steps import as_graph
 from oprig.diagnosis.trials import require_failure, verdict_on
 from oprig.errors import NotFailing
 from oprig.job.schema import Job
@@ -34,19 +34,19 @@ async def on_worst_sample(client: AsyncClient, job: Job, *, or_whole: bool) -> J
 
     values = read_values(await client.artifact(record, "values.npz"))
     fed = [operand.location for operand in graph.plan.operands if not operand.tensor.constant]
-    specimen, changed = Specimen.of(graph, values), {}
+    editable, changed = EditableJob.of(graph, values), {}
     for number, (_, position, *indices) in enumerate(fed):
         key = f"${position}" + "".join(f"[{index}]" for index in indices)
         # A job that fails before it runs leaves its own inputs in these files.
         worst = np.load(io.BytesIO(await client.artifact(record, f"input{number}.npy")))
         drawn = tuple(array for name, array in values.items() if name.startswith(f"{key} "))
-        name = next(n for n, operand in specimen.operands.items() if operand.array is values[key])
-        changed[name] = replace(specimen.operands[name], array=worst, samples=drawn)
-    settings = {name: value for name, value in specimen.settings.items() if name != "samples"}
+        name = next(n for n, operand in editable.operands.items() if operand.array is values[key])
+        changed[name] = replace(editable.operands[name], array=worst, samples=drawn)
+    settings = {name: value for name, value in editable.settings.items() if name != "samples"}
     settings["expect"] = graph.expect.model_dump(exclude=ABOUT_ALL, exclude_unset=True)
     if graph.quantization:
         settings["quantize"] = graph.quantization.to_json()
-    alone = replace(specimen, operands=specimen.operands | changed, settings=settings)
+    alone = replace(editable, operands=editable.operands | changed, settings=settings)
     fields = alone.to_job(blobs := Blobs())
     for data in blobs.values():
         await client.upload(data)

@@ -1,9 +1,9 @@
-"""A job as text for people: a file that is easy to read and edit, and a listing of its graph."""
+"""Writes a job for people, as a file that is easy to edit and as a listing of its graph."""
 
 import json
 from typing import Any
 
-from oprig.diagnosis.steps import as_graph, is_reference, steps_of
+from oprig.diagnosis.nodes import as_graph, is_reference, nodes_of
 from oprig.job.schema import Job
 from oprig.job.tensor import Tensor
 from oprig.spelling import printable
@@ -13,7 +13,7 @@ LONGEST_LINE = 160
 
 
 def job_text(job: dict[str, Any]) -> str:
-    """JSON with a line for each field, step and input."""
+    """Returns JSON with a line for each field, node and input."""
 
     def field(name: str, value: Any) -> str:
         if name in ("graph", "inputs") and value:
@@ -27,16 +27,18 @@ def job_text(job: dict[str, Any]) -> str:
 def listing(job: Job) -> str:
     graph = as_graph(job)
     lines = [f"${n} = {_value(value)}" for n, value in enumerate(graph.inputs)]
-    for step in steps_of(graph):
-        keywords = (f"{name}={_value(value)}" for name, value in step.kwargs.items())
-        lines.append(f"${step.name} = {step.op}({', '.join([*map(_value, step.args), *keywords])})")
+    for node in nodes_of(graph):
+        keywords = (f"{name}={_value(value)}" for name, value in node.kwargs.items())
+        lines.append(f"${node.name} = {node.op}({', '.join([*map(_value, node.args), *keywords])})")
     lines.append(f"return {', '.join(map(str, graph.outputs or ()))}")
     return "\n".join(printable(line)[:LONGEST_LINE] for line in lines)
 
 
 def _value(value: Any) -> str:
     if isinstance(value, Tensor):
-        traits = ["constant"] * value.constant + [value.layout] * (value.layout != "contiguous")
+        traits = (["constant"] if value.constant else []) + (
+            [value.layout] if value.layout != "contiguous" else []
+        )
         data = [str(value.data)] if value.data is not None and value.size <= MOST_SHOWN else []
         return " ".join([*traits, f"{value.element_type}{value.dimensions}", *data])
     if isinstance(value, list):

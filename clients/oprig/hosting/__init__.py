@@ -1,1 +1,1 @@
-"""What the service and its workers both need of the machine that they run on."""
+"""Holds what the service and its workers both need of the machine that they run on."""

@@ -1,4 +1,4 @@
-"""How many workers a machine's memory is enough for, and how large a job may then grow."""
+"""Works out how many workers fit in a machine's memory, and how large a job may then grow."""
 
 import os
 from contextlib import suppress
@@ -20,7 +20,7 @@ CGROUP_LIMITS = {"": ("", "memory.max"), "memory": ("memory", "memory.limit_in_b
 
 
 def usable_mib(root: Path = Path("/")) -> int:
-    """The machine's memory, or less if this process's cgroup or one above it has a limit."""
+    """Returns the machine's memory, or less if a cgroup of this process has a limit."""
     sizes = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     own = root / "proc/self/cgroup"
     for line in own.read_text().splitlines() if own.exists() else ():
@@ -40,14 +40,14 @@ def usual_workers(memory_mib: int) -> int:
 
 
 def usual_warm(memory_mib: int) -> int:
-    """As many toolchains for each worker as take nothing from the room for a job."""
+    """Each worker keeps as many toolchains loaded as take nothing from the room for a job."""
     workers = usual_workers(memory_mib)
     free = memory_mib - SPARED_MIB - MOST_FOR_A_JOB_MIB - workers * SUPERVISOR_MIB
     return max(1, min((free // IDLE_TOOLCHAIN_MIB + 1) // workers, MOST_WARM))
 
 
 def job_limit_mib(memory_mib: int, workers: int) -> int:
-    """What is left beside the other workers' idle toolchains: an equal share would waste most."""
+    """A job gets all that other workers' idle toolchains leave. An equal share would waste most."""
     others = max(workers - 1, 0) * IDLE_TOOLCHAIN_MIB + workers * SUPERVISOR_MIB
     least = min(MIB_FOR_A_WORKER, memory_mib) * 3 // 4
     return min(max(memory_mib - SPARED_MIB - others, least), MOST_FOR_A_JOB_MIB)

@@ -1,4 +1,4 @@
-"""The setting `--redis`, which the service and its workers share. The bare client never uses it."""
+"""Reads `--redis`, which the service and its workers share. The bare client never uses it."""
 
 from urllib.parse import urlsplit
 

@@ -13,7 +13,7 @@ TOKEN = re.compile(r"(?<![\w/-])oprig_[\w-]{43}(?![\w/-])")
 
 
 def without_secrets(*given: str | None) -> dict[str, str]:
-    """The environment for a process that runs users' jobs. `given` are tokens and URLs."""
+    """Returns the environment for a process that runs users' jobs. `given` are tokens and URLs."""
     secrets = {text.strip() for text in (*given, *map(os.environ.get, SECRETS)) if text}
     for url in list(secrets):
         with suppress(ValueError):

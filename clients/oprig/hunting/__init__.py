@@ -1,1 +1,1 @@
-"""Searching a target for miscompiles with generated graphs."""
+"""Searches a target for miscompiles with generated graphs."""

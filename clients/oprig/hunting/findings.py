@@ -1,4 +1,4 @@
-"""Which outcomes are findings, and which findings have one cause. Nothing here runs a job."""
+"""Decides which outcomes are findings, and which share a cause. Nothing here runs a job."""
 
 import math
 from collections.abc import Iterable
@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic import Field
 
-from oprig.diagnosis.forms import contains, essence, kin_of, plain_op
-from oprig.job.draw import Form
+from oprig.diagnosis.patterns import contains, op_group, plain_op, signature_of
+from oprig.job.draw import GraphPattern
 from oprig.job.fields import Answer
 from oprig.job.ops import split_name
 from oprig.protocol.result import Result
@@ -33,27 +33,27 @@ ON_THE_CPU = ("right, all on the CPU", "failed on the CPU")
 MOST_CUT_PER_MESSAGE = {"compile": 2, "quantization": 3, "run": 3}
 
 
-class Outcome(Answer):
+class HuntOutcome(Answer):
     kind: str
     symptom: Symptom | None = None
-    """Only for a finding."""
+    """Only a finding has a symptom."""
     message: str = ""
     on_cpu: list[str] = Field(default_factory=list)
-    """Those of the graph's ops that stayed there."""
+    """These ops of the graph stayed on the CPU."""
     new_branches: dict[str, list[int]] = Field(default_factory=dict)
-    """Those that no earlier job took, by the file of their pass."""
+    """No earlier job took these branches. They are listed by the file of their pass."""
 
     @classmethod
-    def of(cls, result: Result, form: Form, *, delegating: bool) -> "Outcome":
+    def of(cls, result: Result, pattern: GraphPattern, *, delegating: bool) -> "HuntOutcome":
         outcome = cls._of(result, delegating=delegating)
         host_ops = result.delegation.host_ops if result.delegation and delegating else []
         left = {plain_op(host.op) for host in host_ops}
-        ops = {part.ops[0] for part in form}
+        ops = {part.ops[0] for part in pattern}
         on_cpu = sorted(ops if outcome.kind in ON_THE_CPU else ops & left)
         return outcome.model_copy(update={"on_cpu": on_cpu})
 
     @classmethod
-    def _of(cls, result: Result, *, delegating: bool) -> "Outcome":
+    def _of(cls, result: Result, *, delegating: bool) -> "HuntOutcome":
         symptom, message = Symptom.of(result), result.message
         if result.cause is None:
             on_cpu = delegating and result.executed == "kernels"
@@ -69,51 +69,53 @@ class Outcome(Answer):
         return cls(kind=KINDS[result.cause], symptom=symptom, message=message)
 
 
-class Finding(Answer):
+class HuntFinding(Answer):
     number: int
-    """Of the generated job that showed it."""
-    lanes: list[str] = Field(default_factory=lambda: [""])
-    """The toolchains on which that job failed in this way. `job` names the first."""
+    """The generated job of this number showed it."""
+    toolchain_names: list[str] = Field(default_factory=lambda: [""])
+    """That job failed in this way on these toolchains. `job` names the first."""
     job: dict[str, Any]
-    form: Form
+    pattern: GraphPattern
     symptom: Symptom
     message: str
     executed: str = "nothing"
     known_as: str | None = None
-    known_form: Form | None = None
+    known_pattern: GraphPattern | None = None
 
     @property
-    def patterns(self) -> list[Form]:
-        """For one that is cut: another job with one of these forms may meet the same fault."""
+    def patterns(self) -> list[GraphPattern]:
+        """Another job with one of these patterns may meet the same fault as this shrunk one."""
         # A crash's message says whether the scheme matters.
-        own = essence(self.form, ["16a8w"] if self.symptom.wording else [])
-        return [self.known_form, own] if self.known_form else [own]
+        own = signature_of(self.pattern, ["16a8w"] if self.symptom.wording else [])
+        return [self.known_pattern, own] if self.known_pattern else [own]
 
     @property
     def key(self) -> str:
-        return f"{self.number} {self.lanes[0]}".strip()
+        return f"{self.number} {self.toolchain_names[0]}".strip()
 
     @property
     def ops(self) -> list[str]:
-        return [split_name(step["op"])[0] for step in self.job["graph"]]
+        return [split_name(node["op"])[0] for node in self.job["graph"]]
 
-    def fails_as(self, other: "Finding") -> bool:
-        return (self.symptom, self.lanes) == (other.symptom, other.lanes)
+    def fails_as(self, other: "HuntFinding") -> bool:
+        return (self.symptom, self.toolchain_names) == (other.symptom, other.toolchain_names)
 
-    def covers(self, other: "Finding") -> bool:
-        """For one that is cut: whether the other has its form, and fails as it does."""
-        return self.fails_as(other) and any(contains(other.form, form) for form in self.patterns)
+    def covers(self, other: "HuntFinding") -> bool:
+        """Says whether the other has this shrunk finding's pattern, and fails in the same way."""
+        return self.fails_as(other) and any(
+            contains(other.pattern, pattern) for pattern in self.patterns
+        )
 
 
 @dataclass
 class Group:
-    core: Finding
+    core: HuntFinding
     numbers: list[int] = field(default_factory=list)
-    """Of all the jobs that showed it."""
+    """These are the numbers of all the jobs that showed it."""
 
 
-def group_for(finding: Finding, groups: Iterable[Group]) -> Group | None:
-    """None if the finding is like no other, and so worth cutting."""
+def group_for(finding: HuntFinding, groups: Iterable[Group]) -> Group | None:
+    """Returns None if the finding is like no other, and so is worth shrinking."""
     alike = [group for group in groups if group.core.fails_as(finding)]
     covering = next((group for group in alike if group.core.covers(finding)), None)
     unknown = [group for group in alike if not group.core.known_as]
@@ -125,8 +127,8 @@ def merged(groups: Iterable[Group]) -> list[Group]:
     """Each group has the shortest graph of its members. Wrong numbers come first."""
 
     def size(group: Group) -> tuple[int, int, int]:
-        form = essence(group.core.form)
-        return len(form), sum(len(part.traits) for part in form), group.core.number
+        pattern = signature_of(group.core.pattern)
+        return len(pattern), sum(len(part.traits) for part in pattern), group.core.number
 
     kept: list[Group] = []
     for group in sorted(groups, key=size):
@@ -137,10 +139,13 @@ def merged(groups: Iterable[Group]) -> list[Group]:
     return sorted(kept, key=lambda group: list(KINDS).index(group.core.symptom.cause))
 
 
-def _one_cause(smaller: Finding, other: Finding) -> bool:
-    """A crash or a fault is also known by what it said, if it ends in the same kind of step."""
-    last = {kin_of(finding.form[-1].ops[0]) for finding in (smaller, other)}
+def _one_cause(smaller: HuntFinding, other: HuntFinding) -> bool:
+    """A crash is also known by its message, if it ends in the same kind of node."""
+    last = {op_group(finding.pattern[-1].ops[0]) for finding in (smaller, other)}
     told = smaller.symptom.wording and smaller.fails_as(other) and len(last) == 1
     if smaller.known_as or other.known_as:
-        return (smaller.known_as, smaller.lanes) == (other.known_as, other.lanes)
+        return (smaller.known_as, smaller.toolchain_names) == (
+            other.known_as,
+            other.toolchain_names,
+        )
     return bool(told) or smaller.covers(other)

@@ -1,4 +1,4 @@
-"""What a hunt has done so far, kept in its folder so that it can carry on."""
+"""Keeps what a hunt has done so far in its folder, so that it can carry on."""
 
 from pathlib import Path
 from typing import TypeVar
@@ -6,7 +6,7 @@ from typing import TypeVar
 from pydantic import BaseModel, JsonValue, ValidationError
 
 from oprig.errors import SuiteError
-from oprig.hunting.brief import Brief
+from oprig.hunting.settings import HuntSettings
 
 # Out of the way of `*.json` and `*`, which are for the findings.
 NAME = ".journal"
@@ -22,7 +22,7 @@ class _Line(BaseModel):
 class Journal:
     """A line is appended for each entry. One that a kill cut short is done again."""
 
-    def __init__(self, folder: Path, brief: Brief) -> None:
+    def __init__(self, folder: Path, settings: HuntSettings) -> None:
         self.folder = folder
         self._path = folder / NAME
         self._entries: dict[str, JsonValue] = {}
@@ -38,7 +38,7 @@ class Journal:
         if "job 0" in self and "drawn 0" not in self:
             raise SuiteError(f"{folder} holds a hunt of an earlier release; name another folder")
         folder.mkdir(parents=True, exist_ok=True)
-        if other := self.differs("brief", brief.model_dump()):
+        if other := self.differs("brief", settings.model_dump()):
             raise SuiteError(f"{folder} holds another hunt ({other}); name another folder")
 
     def __contains__(self, key: str) -> bool:
@@ -59,11 +59,11 @@ class Journal:
         known = self._entries.get(key)
         return known if isinstance(known, dict) else {}
 
-    def versions(self, lane: str) -> dict[str, str]:
-        return {tool: str(version) for tool, version in self.facts(f"versions {lane}").items()}
+    def versions(self, toolchain: str) -> dict[str, str]:
+        return {tool: str(version) for tool, version in self.facts(f"versions {toolchain}").items()}
 
     def differs(self, key: str, facts: dict[str, JsonValue]) -> str | None:
-        """Keep these facts, or say how the ones that were kept are different."""
+        """Keeps these facts, or says how the ones that were kept are different."""
         known = self.facts(key)
         if changed := [name for name in facts if known.get(name, facts[name]) != facts[name]]:
             shown = {

@@ -1,4 +1,4 @@
-"""A hunt's folder: a job and a bug report for each cause, and a report on them all."""
+"""Writes a hunt's folder: a job and a bug report for each cause, and a report on them all."""
 
 import shutil
 from collections import Counter
@@ -7,11 +7,11 @@ from pathlib import Path
 
 from oprig.diagnosis.reproduction import REPORT_FILE
 from oprig.diagnosis.writing import job_text, listing
-from oprig.hunting.brief import Brief
-from oprig.hunting.findings import KINDS, Finding, Group
-from oprig.hunting.hunt import Catch
+from oprig.hunting.findings import KINDS, Group, HuntFinding
+from oprig.hunting.hunt import HuntResult
+from oprig.hunting.settings import HuntSettings
 from oprig.hunting.steering import Coverage
-from oprig.hunting.study import WriteUp
+from oprig.hunting.triage import WriteUp
 from oprig.job.schema import Job
 from oprig.reports.markdown import code_span
 
@@ -23,13 +23,13 @@ SIDES = {
 MOST_LISTED = 10
 
 
-def name_of(place: int, finding: Finding) -> str:
+def name_of(place: int, finding: HuntFinding) -> str:
     return "-".join([f"{place:02}", finding.symptom.cause, *(op.strip("_") for op in finding.ops)])
 
 
-def write_folder(folder: Path, brief: Brief, catch: Catch) -> Path:
-    """Give the report's path."""
-    named = {name_of(n, pair[0].core): pair for n, pair in enumerate(catch.groups, 1)}
+def write_folder(folder: Path, settings: HuntSettings, hunted: HuntResult) -> Path:
+    """Returns the report's path."""
+    named = {name_of(n, pair[0].core): pair for n, pair in enumerate(hunted.groups, 1)}
     # A longer hunt in the same folder numbers its groups afresh.
     for cause in KINDS:
         for stale in folder.glob(f"[0-9][0-9]*-{cause}-*.json"):
@@ -41,7 +41,7 @@ def write_folder(folder: Path, brief: Brief, catch: Catch) -> Path:
         (folder / REPORTS / name).mkdir(parents=True)
         for file, content in write_up.files.items():
             (folder / REPORTS / name / file).write_bytes(content)
-    parts = [f"# Hunt {brief.seed} on {brief.target}", *_summary(brief, catch)]
+    parts = [f"# Hunt {settings.seed} on {settings.target}", *_summary(settings, hunted)]
     if named:
         rows = [
             (
@@ -55,54 +55,65 @@ def write_folder(folder: Path, brief: Brief, catch: Catch) -> Path:
         parts += [
             _table(("Finding", "Kind", "Jobs", "Known as"), rows),
             "Each file is a job for `oprig run` and `oprig shrink`. Groups are formed by symptom "
-            "and form, so two of them can still have one cause.",
+            "and pattern, so two of them can still have one cause.",
         ]
-    parts += _differences(brief, catch) if brief.toolchains[1:] else []
-    parts += _coverage(catch.coverage)
+    parts += _differences(settings, hunted) if settings.toolchains[1:] else []
+    parts += _coverage(hunted.coverage)
     for name, (group, write_up) in named.items():
         parts += _section(name, group, write_up)
-    parts += _left_aside(catch)
+    parts += _left_aside(hunted)
     (report := folder / "report.md").write_text("\n\n".join(parts) + "\n", "utf-8")
     return report
 
 
-def _summary(brief: Brief, catch: Catch) -> list[str]:
-    tools = [
-        f"Tools{lane and f' of {code_span(lane)}'}: {', '.join(map(' '.join, versions.items()))}."
-        for lane, versions in catch.versions.items()
+def _summary(settings: HuntSettings, hunted: HuntResult) -> list[str]:
+    tools = []
+    for toolchain, versions in hunted.versions.items():
+        title = f"Tools of {code_span(toolchain)}" if toolchain else "Tools"
+        tools.append(f"{title}: {', '.join(map(' '.join, versions.items()))}.")
+    counts = Counter(
+        (outcome.kind, toolchain) for (_, toolchain), outcome in hunted.outcomes.items()
+    )
+    kinds = Counter(outcome.kind for outcome in hunted.outcomes.values()).most_common()
+    rows = [
+        (kind, *(counts[kind, toolchain] for toolchain in settings.toolchain_names))
+        for kind, _ in kinds
     ]
-    counts = Counter((outcome.kind, lane) for (_, lane), outcome in catch.outcomes.items())
-    kinds = Counter(outcome.kind for outcome in catch.outcomes.values()).most_common()
-    rows = [(kind, *(counts[kind, lane] for lane in brief.lanes)) for kind, _ in kinds]
+    groups = len(hunted.groups)
     return [
-        f"{catch.jobs} jobs of {len(catch.ops)} ops gave {len(catch.groups)} groups of findings.",
+        f"{hunted.jobs} jobs of {len(hunted.ops)} ops gave {groups} groups of findings.",
         *tools,
-        _table(("Outcome", *(lane or "Jobs" for lane in brief.lanes)), rows),
+        _table(("Outcome", *(toolchain or "Jobs" for toolchain in settings.toolchain_names)), rows),
     ]
 
 
-def differing(catch: Catch) -> list[tuple[str, dict[str, str]]]:
-    """The findings that not every toolchain has, with the outcome on each."""
+def differing(hunted: HuntResult) -> list[tuple[str, dict[str, str]]]:
+    """Lists the findings that not every toolchain has, with the outcome on each."""
     return [
         (name_of(place, group.core), write_up.outcomes)
-        for place, (group, write_up) in enumerate(catch.groups, 1)
+        for place, (group, write_up) in enumerate(hunted.groups, 1)
         if len(set(write_up.outcomes.values())) > 1
     ]
 
 
-def _differences(brief: Brief, catch: Catch) -> list[str]:
-    lanes = brief.lanes
-    rows = [(name, *(outcomes[lane] for lane in lanes)) for name, outcomes in differing(catch)]
+def _differences(settings: HuntSettings, hunted: HuntResult) -> list[str]:
+    toolchain_names = settings.toolchain_names
+    rows = [
+        (name, *(outcomes[toolchain] for toolchain in toolchain_names))
+        for name, outcomes in differing(hunted)
+    ]
     by_kinds: dict[tuple[str, ...], list[int]] = {}
-    for number in range(catch.jobs):
-        kinds = tuple(catch.outcomes[number, lane].kind for lane in lanes)
+    for number in range(hunted.jobs):
+        kinds = tuple(hunted.outcomes[number, toolchain].kind for toolchain in toolchain_names)
         if len(set(kinds)) > 1:
             by_kinds.setdefault(kinds, []).append(number)
     jobs = [(*kinds, len(numbers), _listed(numbers)) for kinds, numbers in by_kinds.items()]
     return [
         "## Where the toolchains differ",
-        *([_table(("Finding", *lanes), rows)] if rows else []),
-        _table((*lanes, "Jobs", "Which"), jobs) if jobs else "Each job ends alike on all of them.",
+        *([_table(("Finding", *toolchain_names), rows)] if rows else []),
+        _table((*toolchain_names, "Jobs", "Which"), jobs)
+        if jobs
+        else "Each job ends alike on all of them.",
     ]
 
 
@@ -145,11 +156,15 @@ def _listed(numbers: Sequence[int]) -> str:
     return ", ".join(map(str, numbers[:MOST_LISTED])) + more
 
 
-def _left_aside(catch: Catch) -> list[str]:
-    grouped = {number for group, _ in catch.groups for number in group.numbers}
+def _left_aside(hunted: HuntResult) -> list[str]:
+    grouped = {number for group, _ in hunted.groups for number in group.numbers}
     rows = [
-        (f"{n} {lane}".strip(), "did not come again" if o.symptom else o.kind, code_span(o.message))
-        for (n, lane), o in catch.outcomes.items()
+        (
+            f"{n} {toolchain}".strip(),
+            "did not come again" if o.symptom else o.kind,
+            code_span(o.message),
+        )
+        for (n, toolchain), o in hunted.outcomes.items()
         if o.message and n not in grouped
     ]
     return (

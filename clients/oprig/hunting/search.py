@@ -1,4 +1,4 @@
-"""One round of a hunt: have a worker draw the jobs, and run each on each toolchain."""
+"""In each round of a hunt, a worker draws the jobs, and each is run on each toolchain."""
 
 import asyncio
 import json
@@ -13,11 +13,11 @@ from pydantic import RootModel
 from oprig.client.asynchronous import AsyncClient
 from oprig.diagnosis.trials import verdict_on
 from oprig.errors import OprigError, ServiceError, SuiteError
-from oprig.hunting.brief import Brief, Drawn
-from oprig.hunting.findings import Finding, Outcome
+from oprig.hunting.findings import HuntFinding, HuntOutcome
 from oprig.hunting.journal import Journal
+from oprig.hunting.settings import Drawn, HuntSettings
 from oprig.hunting.steering import Coverage, steer
-from oprig.job.draw import BRANCHES, DRAWN, Form
+from oprig.job.draw import BRANCHES, DRAWN, GraphPattern
 from oprig.job.targets import read_target
 from oprig.protocol.records import JobRecord
 from oprig.protocol.result import Result
@@ -38,37 +38,39 @@ class _Round(RootModel[list[Drawn]]):
 @dataclass
 class Search:
     client: AsyncClient
-    brief: Brief
+    settings: HuntSettings
     journal: Journal
     jobs: int
     progress: Callable[[str], None]
     on_run: Callable[[str], None]
     drawn: list[Drawn] = field(default_factory=list)
-    outcomes: dict[tuple[int, str], Outcome] = field(default_factory=dict)
-    """By the job's number and its toolchain."""
+    outcomes: dict[tuple[int, str], HuntOutcome] = field(default_factory=dict)
+    """The keys are a job's number and its toolchain."""
     coverage: Coverage = field(default_factory=Coverage)
 
-    async def round(self, numbers: range, failing: list[Form]) -> list[Finding]:
+    async def round(self, numbers: range, failing: list[GraphPattern]) -> list[HuntFinding]:
         self.drawn += await self._draw(numbers, failing)
         # In this order, a worker changes its toolchain only once in a round.
-        places = [(number, lane) for lane in self.brief.lanes for number in numbers]
+        places = [
+            (number, toolchain) for toolchain in self.settings.toolchain_names for number in numbers
+        ]
         for place in places:
-            if outcome := self.journal.get(_key(place), Outcome):
+            if outcome := self.journal.get(_key(place), HuntOutcome):
                 self._keep(place, outcome)
         if left := [place for place in places if place not in self.outcomes]:
             await self._run(left)
         self.coverage.branches = {n: int(str(c)) for n, c in self.journal.facts("branches").items()}
         return [finding for number in numbers for finding in self._findings(number)]
 
-    async def _draw(self, numbers: range, failing: list[Form]) -> list[Drawn]:
+    async def _draw(self, numbers: range, failing: list[GraphPattern]) -> list[Drawn]:
         key, count = f"drawn {numbers.start}", len(numbers)
         kept = self.journal.get(key, _Round) or _Round([])
         if len(kept.root) < count:
-            lane = self.brief.lanes[0]
-            history = [(one.form, self.outcomes[n, lane]) for n, one in enumerate(self.drawn)]
+            toolchain = self.settings.toolchain_names[0]
+            history = [(one.form, self.outcomes[n, toolchain]) for n, one in enumerate(self.drawn)]
             steering = steer(history, self.coverage, failing)
             jobs = (
-                self.brief.drawing(first, min(DRAWN_TOGETHER, numbers.stop - first), steering)
+                self.settings.drawing(first, min(DRAWN_TOGETHER, numbers.stop - first), steering)
                 for first in numbers[::DRAWN_TOGETHER]
             )
             self._tell("drawing")
@@ -80,21 +82,22 @@ class Search:
     async def _ask_for_graphs(self, job: dict[str, Any]) -> bytes:
         for seed in range(DRAWS_TRIED):
             record = await verdict_on(self.client, job | {"seed": seed, "priority": "low"})
-            result = self._result(record, self.brief.lanes[0])
+            result = self._result(record, self.settings.toolchain_names[0])
             if result.cause is None:
                 return await self.client.artifact(record, DRAWN)
         raise ServiceError(f"no worker could draw the jobs: {result.message}")
 
     async def _run(self, places: list[tuple[int, str]]) -> None:
-        brief = self.brief
+        settings = self.settings
         run = await self.client.submit_run(
             {
-                "name": f"Hunt {brief.seed} on {brief.target}, from job {places[0][0]}",
-                "labels": {"hunt": str(brief.seed)},
+                "name": f"Hunt {settings.seed} on {settings.target}, from job {places[0][0]}",
+                "labels": {"hunt": str(settings.seed)},
                 "defaults": SETTINGS,
                 "jobs": [
-                    brief.job(n, self.drawn[n], lane) | {"measure_coverage": self._covers(lane)}
-                    for n, lane in places
+                    settings.job(n, self.drawn[n], toolchain)
+                    | {"measure_coverage": self._covers(toolchain)}
+                    for n, toolchain in places
                 ],
             }
         )
@@ -112,15 +115,15 @@ class Search:
 
     @property
     def _delegating(self) -> bool:
-        return read_target(self.brief.target).family != "portable"
+        return read_target(self.settings.target).family != "portable"
 
-    def _covers(self, lane: str) -> bool:
-        return self._delegating and lane == self.brief.lanes[0]
+    def _covers(self, toolchain: str) -> bool:
+        return self._delegating and toolchain == self.settings.toolchain_names[0]
 
     async def _take(self, place: tuple[int, str], record: JobRecord) -> None:
-        number, lane = place
-        result = self._result(record, lane)
-        outcome = Outcome.of(result, self.drawn[number].form, delegating=self._delegating)
+        number, toolchain = place
+        result = self._result(record, toolchain)
+        outcome = HuntOutcome.of(result, self.drawn[number].form, delegating=self._delegating)
         if BRANCHES in result.artifacts and result.cause not in NOT_KEPT:
             rows = json.loads(await self.client.artifact(record, BRANCHES))
             self.journal.differs("branches", {name: row["of"] for name, row in rows.items()})
@@ -129,35 +132,37 @@ class Search:
             self.journal.put(_key(place), outcome)
         self._keep(place, outcome)
 
-    def _keep(self, place: tuple[int, str], outcome: Outcome) -> None:
+    def _keep(self, place: tuple[int, str], outcome: HuntOutcome) -> None:
         self.outcomes[place] = outcome
         self.coverage.add(outcome)
 
-    def _result(self, record: JobRecord, lane: str) -> Result:
+    def _result(self, record: JobRecord, toolchain: str) -> Result:
         result = record.result
         if result is None:
             raise ServiceError("the hunt's run was cancelled; the same command carries on")
         if result.cause == "no_runner":
             raise ServiceError(f"the jobs cannot run: {result.message}")
-        if other := self.journal.differs(f"versions {lane}", dict(result.versions)):
+        if other := self.journal.differs(f"versions {toolchain}", dict(result.versions)):
             folder = self.journal.folder
             raise SuiteError(f"{folder} holds a hunt on other tools ({other}); name another folder")
         return result
 
-    def _findings(self, number: int) -> Iterator[Finding]:
-        """One for each way in which the job fails."""
+    def _findings(self, number: int) -> Iterator[HuntFinding]:
+        """Returns one finding for each way in which the job fails."""
         drawn, outcomes = (
             self.drawn[number],
-            {n: self.outcomes[number, n] for n in self.brief.lanes},
+            {n: self.outcomes[number, n] for n in self.settings.toolchain_names},
         )
-        for lane, outcome in outcomes.items():
-            lanes = [name for name, other in outcomes.items() if other.symptom == outcome.symptom]
-            if outcome.symptom and lanes[0] == lane:
-                yield Finding(
+        for toolchain, outcome in outcomes.items():
+            toolchain_names = [
+                name for name, other in outcomes.items() if other.symptom == outcome.symptom
+            ]
+            if outcome.symptom and toolchain_names[0] == toolchain:
+                yield HuntFinding(
                     number=number,
-                    lanes=lanes,
-                    job=self.brief.job(number, drawn, lane),
-                    form=drawn.form,
+                    toolchain_names=toolchain_names,
+                    job=self.settings.job(number, drawn, toolchain),
+                    pattern=drawn.form,
                     symptom=outcome.symptom,
                     message=outcome.message,
                 )
@@ -165,7 +170,7 @@ class Search:
     def _tell(self, instead: str | None = None) -> None:
         counts = Counter(outcome.kind for outcome in self.outcomes.values() if outcome.symptom)
         found = ", ".join(f"{kind}: {count}" for kind, count in counts.items())
-        total = self.jobs * len(self.brief.lanes)
+        total = self.jobs * len(self.settings.toolchain_names)
         self.progress(f"{len(self.outcomes)}/{total} jobs; {instead or found or 'no findings'}")
 
 

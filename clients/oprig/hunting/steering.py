@@ -1,21 +1,21 @@
-"""What a hunt has reached, and so what it should draw next. Nothing here runs a job."""
+"""Decides from a hunt's coverage what it should draw next. Nothing here runs a job."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from oprig.diagnosis.forms import contains, features, widened
-from oprig.hunting.findings import ON_THE_CPU, Outcome
-from oprig.job.draw import MOST_PARTS, Form
+from oprig.diagnosis.patterns import contains, features, widened
+from oprig.hunting.findings import ON_THE_CPU, HuntOutcome
+from oprig.job.draw import MOST_PARTS, GraphPattern
 
-# A form is avoided once so many jobs have had it, and this share of them has failed.
+# A pattern is avoided once so many jobs have had it, and this share of them has failed.
 LEAST_FAILED, FAILING_SHARE = 2, 0.5
 
 
 @dataclass
 class Coverage:
-    """By the file of a pass."""
+    """Counts branches by the file of their pass."""
 
     branches: dict[str, int] = field(default_factory=dict)
     taken: dict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
@@ -25,7 +25,7 @@ class Coverage:
         fresh = {name: sorted({*row["taken"]} - self.taken[name]) for name, row in rows.items()}
         return {name: branches for name, branches in fresh.items() if branches}
 
-    def add(self, outcome: Outcome) -> None:
+    def add(self, outcome: HuntOutcome) -> None:
         for name, branches in outcome.new_branches.items():
             self.taken[name].update(branches)
 
@@ -35,27 +35,29 @@ class Coverage:
 
 
 def steer(
-    history: Iterable[tuple[Form, Outcome]], coverage: Coverage, failing: Iterable[Form]
+    history: Iterable[tuple[GraphPattern, HuntOutcome]],
+    coverage: Coverage,
+    failing: Iterable[GraphPattern],
 ) -> dict[str, Any]:
-    """The fields of `draw`. `failing` has the forms of the faults that the hunt has met."""
+    """Returns the fields of `draw`. `failing` has the patterns of the faults met so far."""
     history = list(history)
     on_cpu = Counter(op for _, outcome in history for op in outcome.on_cpu)
     delegated = {
         part.ops[0]
-        for form, outcome in history
-        for part in form
+        for pattern, outcome in history
+        for part in pattern
         if outcome.kind not in ON_THE_CPU and part.ops[0] not in outcome.on_cpu
     }
-    forms = {str(f): f for one in failing if len(one) <= MOST_PARTS for f in (one, widened(one))}
-    avoid = [form for form in forms.values() if _mostly_fails(form, history)]
+    patterns = {str(f): f for one in failing if len(one) <= MOST_PARTS for f in (one, widened(one))}
+    avoid = [pattern for pattern in patterns.values() if _mostly_fails(pattern, history)]
     return {
         "untaken": coverage.untaken,
-        "tried": sorted({feature for form, _ in history for feature in features(form)}),
+        "tried": sorted({feature for pattern, _ in history for feature in features(pattern)}),
         "barren": {op: count for op, count in on_cpu.items() if op not in delegated},
-        "avoid": [[part.to_json() for part in form] for form in avoid],
+        "avoid": [[part.to_json() for part in pattern] for pattern in avoid],
     }
 
 
-def _mostly_fails(form: Form, history: list[tuple[Form, Outcome]]) -> bool:
-    failed = [bool(outcome.symptom) for graph, outcome in history if contains(graph, form)]
+def _mostly_fails(pattern: GraphPattern, history: list[tuple[GraphPattern, HuntOutcome]]) -> bool:
+    failed = [bool(outcome.symptom) for graph, outcome in history if contains(graph, pattern)]
     return sum(failed) >= max(LEAST_FAILED, FAILING_SHARE * len(failed))

@@ -1,1 +1,1 @@
-"""What a user asks for: jobs, runs and their tensors, read and checked without torch."""
+"""Reads and checks what a user asks for: jobs, runs and their tensors. It needs no torch."""

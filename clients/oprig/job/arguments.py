@@ -1,4 +1,4 @@
-"""Read a call's arguments as an op's schema says, and choose the overload that fits."""
+"""Reads a call's arguments as an op's schema says, and chooses the overload that fits."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -8,7 +8,7 @@ from typing import Any
 from oprig.errors import InvalidRequest, Location
 from oprig.job.dtypes import read_dtype
 from oprig.job.numbers import is_number, read_number
-from oprig.job.ops import Overload, Parameter
+from oprig.job.ops import TRAINING_MODE, Overload, Parameter
 from oprig.job.tensor import Tensor
 from oprig.spelling import quote, unknown
 
@@ -29,7 +29,7 @@ EXPECTED = {
 
 @dataclass(frozen=True)
 class Given:
-    """A value, and where the job wrote it. A list's items may be `Given`s in their turn."""
+    """Holds a value, and where the job wrote it. A list's items may be `Given`s in their turn."""
 
     location: Location
     value: Any
@@ -45,15 +45,15 @@ class Given:
 
 @dataclass(frozen=True)
 class Operand:
-    """A tensor that the job supplies."""
+    """An operand is a tensor that the job supplies."""
 
     location: Location
     tensor: Tensor
 
 
 @dataclass(frozen=True)
-class StepResult:
-    """What an earlier step returned, or one item of it."""
+class NodeResult:
+    """Refers to what an earlier node returned, or to one item of it."""
 
     step: str
     index: int | None
@@ -62,7 +62,7 @@ class StepResult:
 
 @dataclass(frozen=True)
 class TorchName:
-    """An attribute of `torch`: a dtype, a memory format or a layout."""
+    """Names an attribute of `torch`: a dtype, a memory format or a layout."""
 
     name: str
 
@@ -71,11 +71,11 @@ class TorchName:
 class Call:
     overload: Overload
     arguments: dict[str, Any]
-    """By parameter name, in schema order, without those that keep their default."""
+    """They are in schema order, by name. Those that keep their default are left out."""
 
 
 class _Reader:
-    """Reads arguments for one overload, and counts the liberties that this took."""
+    """Reads arguments for one overload, and counts the conversions that this took."""
 
     def __init__(self, overload: Overload, named: bool) -> None:
         self.overload = overload
@@ -118,7 +118,7 @@ class _Reader:
             return None if given.value is None else self._read(kind[:-1], given)
         if listed := re.fullmatch(r"(.+)\[(\d*)\]", kind):
             return self._read_list(listed[1], int(listed[2] or 0), given)
-        if isinstance(given.value, StepResult):
+        if isinstance(given.value, NodeResult):
             numeric = given.value.type in ("int", "float", "bool", "Scalar")
             takes_number = kind in ("Scalar", "float") or self.overload.takes_numbers
             if given.value.type == kind or (numeric and takes_number):
@@ -131,7 +131,7 @@ class _Reader:
     def _read_list(self, kind: str, length: int, given: Given) -> Any:
         if isinstance(given.value, list):
             return [self._read(kind, item) for item in given.items()]
-        if isinstance(given.value, StepResult) and given.value.type == f"{kind.rstrip('?')}[]":
+        if isinstance(given.value, NodeResult) and given.value.type == f"{kind.rstrip('?')}[]":
             return given.value
         if kind != "int":
             raise InvalidRequest.at(
@@ -198,9 +198,9 @@ def _read_plain(kind: str, given: Given) -> Any:
 
 
 def _describe(value: Any) -> str:
-    if isinstance(value, StepResult):
+    if isinstance(value, NodeResult):
         several = f"several results; pick one, as in ${value.step}[0]"
-        return several if value.type.endswith("[]") else f"a step's {value.type}"
+        return several if value.type.endswith("[]") else f"a node's {value.type}"
     if isinstance(value, Tensor):
         return "a tensor"
     return "a list" if isinstance(value, list) else "null" if value is None else quote(value)
@@ -219,7 +219,7 @@ def choose_overload(
     *,
     named: bool,
 ) -> Call:
-    """Take the first overload that fits the arguments as they are, or else the nearest fit."""
+    """Takes the first overload that fits the arguments as they are, or else the nearest fit."""
     fits: list[tuple[int, Call]] = []
     misfits: list[tuple[int, Overload, InvalidRequest]] = []
     for overload in overloads:
@@ -249,5 +249,6 @@ def _steady(call: Call, at: Location) -> Call:
             at,
             f"{call.overload} draws random numbers, so it has no right answer, "
             f"unless {' or '.join(switches)} is off",
+            TRAINING_MODE,
         )
     return call

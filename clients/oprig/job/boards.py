@@ -1,4 +1,4 @@
-"""Boards: an NPU, Vela's settings for it, and the memory that a program must fit."""
+"""A board is an NPU, Vela's settings for it, and the memory that a program must fit."""
 
 import hashlib
 from typing import Annotated, Any, Literal
@@ -27,17 +27,17 @@ class Board(Request):
     any_size: bool = False
     """A job may name another size of that NPU, as an FVP can be set to any."""
     options: Options = Options()
-    """Vela's settings. A job's own come first."""
+    """These are Vela's settings. A job's own come first."""
     sram_bytes: Count
     dram_bytes: Count = 0
     flash_bytes: Count | None = None
-    """Null for no limit."""
+    """Null means no limit."""
     planned_in: Annotated[Ram, one_of("memory", Ram)] | None = None
-    """Where ExecuTorch's planned buffers lie. By default, beside Vela's scratch."""
+    """ExecuTorch's planned buffers lie here. By default, they are beside Vela's scratch."""
 
     @property
     def label(self) -> str:
-        """`name`, or for a row without one, a name that differs wherever the row does."""
+        """Returns `name` or, for a row without one, a name that differs wherever the row does."""
         if "name" in self.model_fields_set:
             return self.name
         row = self.model_dump_json(exclude_defaults=True)
@@ -54,7 +54,7 @@ class Board(Request):
 
 
 def _timing(name: str, clock: int, sram: dict[str, float], flash: dict[str, float]) -> Options:
-    """An NPU that works in SRAM, and reads its weights from flash."""
+    """Configures an NPU that works in SRAM, and reads its weights from flash."""
     lines = [f"[System_Config.{name}]", f"core_clock={clock}e6"]
     lines += ["axi0_port=Sram", "axi1_port=OffChipFlash"]
     for area, figures in (("Sram", sram), ("OffChipFlash", flash)):
@@ -126,7 +126,7 @@ ROWS = [
     ),
     *(
         Board(
-            name=f"alif-{series}" + f"-{npu}" * (npu != npus[0]),
+            name=f"alif-{series}" + (f"-{npu}" if npu != npus[0] else ""),
             target=ALIF_NPUS[npu][0],
             options=ALIF_NPUS[npu][1],
             sram_bytes=sram * KIB,
@@ -140,7 +140,7 @@ BOARDS = {board.name: board for board in ROWS}
 
 
 def read_board(value: Any) -> Any:
-    """A name of the table, or a row of the user's own."""
+    """Takes a name from the table, or a row of the user's own."""
     if not isinstance(value, str):
         return value if value is None or isinstance(value, Board) else Board.parse(value)
     if (name := value.strip().lower()) not in BOARDS:

@@ -1,4 +1,4 @@
-"""What a job is held to: its tolerance, what it expects, and how it is known to fail."""
+"""A job is held to its tolerance and its expectations, and may declare that it fails."""
 
 from typing import Annotated, Any, Literal
 
@@ -35,11 +35,11 @@ class Tolerance(Request):
     rtol: Bound | None = None
     """By default 0.001, or one last place where that is more."""
     qtol: Bound = 1
-    """In quantization steps. For a `.tflite` the default is 0."""
+    """This many LSBs are allowed. For a `.tflite` the default is 0."""
     frobenius: Bound | None = 0.15
-    """The most relative error of the quantized model against the float one."""
+    """The quantized model may have this relative error against the float one."""
     cosine: Annotated[float, Field(ge=-1, le=1)] | None = 0.9
-    """The least cosine between the quantized model and the float one."""
+    """The quantized model must have this cosine with the float one."""
 
 
 def _read_delegates(value: Any) -> Any:
@@ -54,26 +54,26 @@ def _as_list(value: Any) -> Any:
 
 class Expect(Request):
     delegates: Annotated[int | Literal["any"] | None, BeforeValidator(_read_delegates)] = None
-    """1 by default, and 0 on `portable`. "any" also accepts every op that stays on the CPU."""
+    """The default is 1, and 0 on `portable`. "any" also accepts every op that stays on the CPU."""
     aten_ops: Annotated[list[GraphOp], BeforeValidator(_as_list)] = Field(default_factory=list)
-    """Ops that must occur after quantizing."""
+    """These ops must occur after quantizing."""
     edge_ops: Annotated[list[GraphOp], BeforeValidator(_as_list)] = Field(default_factory=list)
-    """Ops that must occur before partitioning."""
+    """These ops must occur before partitioning."""
     host_ops: dict[GraphOp, Count] = Field(default_factory=dict)
-    """How many of each listed op stay on the CPU."""
+    """This many of each listed op must stay on the CPU."""
     outputs: Annotated[list[Tensor], Field(min_length=1)] | None = None
-    """The right outputs, in place of PyTorch's."""
+    """These outputs are expected, in place of PyTorch's."""
     refusal: bool = False
     """The kernel must reject the call."""
     executed: Annotated[Executed, one_of("value", Executed)] | None = None
-    """Anything else is `no_runner`."""
+    """If anything else would execute the program, the job is `no_runner`."""
     max_cycles: Count | None = None
     max_sram_bytes: Count | None = None
     max_flash_bytes: Count | None = None
     min_accuracy: Share | None = None
-    """The least share of the samples that the device classifies rightly."""
+    """The device must classify this share of the samples correctly."""
     max_accuracy_drop: Share | None = None
-    """The most by which that share may be under the float model's."""
+    """That share may be this much under the float model's."""
 
     @property
     def gates_accuracy(self) -> bool:

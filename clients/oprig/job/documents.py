@@ -1,4 +1,4 @@
-"""JSON as requests and suite files hold it."""
+"""Reads and writes JSON as requests and suite files hold it."""
 
 import json
 from typing import Any

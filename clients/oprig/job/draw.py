@@ -1,4 +1,4 @@
-"""A hunt's request for graphs. A worker draws them, as only PyTorch knows which calls are valid."""
+"""A hunt asks a worker to draw graphs, as only PyTorch knows which calls are valid."""
 
 from typing import Annotated
 
@@ -14,33 +14,33 @@ MOST_PARTS = 8
 Place = Annotated[int, Field(ge=0)]
 
 
-class Part(Request):
-    """One step of a form."""
+class PatternNode(Request):
+    """Describes one node of a pattern."""
 
     ops: list[Name]
-    """Any of these."""
+    """Any of these ops matches."""
     traits: list[Name] = Field(default_factory=list)
-    """What is particular about the call, such as `dim<0` or `broadcast`."""
+    """These say what is particular about the call, such as `dim<0` or `broadcast`."""
     reads: list[Place] = Field(default_factory=list)
-    """The earlier parts whose results it takes."""
+    """It takes the results of these earlier nodes."""
 
 
-Form = list[Part]
-"""A graph without its tensors."""
+GraphPattern = list[PatternNode]
+"""A pattern is a graph without its tensors."""
 
 
 class Draw(Request):
     seed: Count
     first: Count
-    """The number of the first graph."""
+    """The first graph has this number."""
     count: Annotated[int, Field(ge=1, le=MOST_DRAWN)]
     scheme: Scheme | None = None
     """By default each graph gets its own. The job's `quantize` says whether there is one."""
     untaken: dict[Name, Count] = Field(default_factory=dict)
-    """By the file of a pass, how many of its branches no job has taken. By default, all."""
+    """Each pass's file has this many branches that no job has taken. By default, all are."""
     tried: list[Name] = Field(default_factory=list)
-    """Ops with one of their traits, as in `add broadcast`, that earlier graphs have had."""
+    """Earlier graphs have had these ops and traits, as in `add broadcast`."""
     barren: dict[Name, Count] = Field(default_factory=dict)
-    """By op, how many graphs have left it on the CPU, if none has had it delegated."""
-    avoid: list[Annotated[Form, Field(max_length=MOST_PARTS)]] = Field(default_factory=list)
-    """Forms that are known to fail."""
+    """Each op that was never delegated has stayed on the CPU in this many graphs."""
+    avoid: list[Annotated[GraphPattern, Field(max_length=MOST_PARTS)]] = Field(default_factory=list)
+    """These patterns are known to fail."""

@@ -1,4 +1,4 @@
-"""The element types that a job can name, under PyTorch's names."""
+"""Lists the element types that a job can name, under PyTorch's names."""
 
 from typing import Any, NamedTuple
 
@@ -41,7 +41,7 @@ ALIASES = {
 
 
 def read_dtype(name: Any) -> str:
-    """Give the canonical name for `float32`, `torch.float32`, `float` and the like."""
+    """Returns the canonical name for `float32`, `torch.float32`, `float` and the like."""
     plain = str(name).lower().removeprefix("torch.")
     plain = ALIASES.get(plain, plain)
     if plain not in DTYPES:

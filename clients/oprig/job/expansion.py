@@ -1,16 +1,16 @@
-"""How much a short document stands for. Each measure takes time only for what is written."""
+"""Measures how much a short document expands to, in time that grows only with the document."""
 
 import re
 from collections.abc import Iterator
 from typing import Any
 
 INPUT_REFERENCE = re.compile(r"\$([0-9]{1,9})(?:\[(-?\d{1,9})\])?")
-# A step reads its arguments anew for each overload that it tries.
+# A node reads its arguments anew for each overload that it tries.
 VALUES_PER_ITEM = 10
 
 
 def count_values(document: Any) -> int:
-    """Count the lists, objects and plain values of a JSON document."""
+    """Counts the lists, objects and plain values of a JSON document."""
     count, level = 0, [document]
     while level:
         count += len(level)
@@ -23,8 +23,8 @@ def count_values(document: Any) -> int:
     return count
 
 
-def repeated_by_steps(graph: Any, inputs: Any) -> int:
-    """Count the values that steps repeat by referring to lists among the inputs.
+def repeated_by_nodes(graph: Any, inputs: Any) -> int:
+    """Counts the values that nodes repeat by referring to lists among the inputs.
 
     This comes before the job is checked, so it passes over whatever is malformed.
     """
@@ -44,11 +44,11 @@ def repeated_by_steps(graph: Any, inputs: Any) -> int:
 
 
 def _arguments(graph: list[Any]) -> Iterator[Any]:
-    for step in graph:
-        if isinstance(step, dict):
-            kwargs = step.get("kwargs")
+    for node in graph:
+        if isinstance(node, dict):
+            kwargs = node.get("kwargs")
             keywords = [*kwargs.values()] if isinstance(kwargs, dict) else []
-            yield from _items([step.get("args"), keywords])
+            yield from _items([node.get("args"), keywords])
 
 
 def _items(values: list[Any]) -> Iterator[Any]:

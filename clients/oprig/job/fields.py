@@ -1,4 +1,4 @@
-"""The two kinds of model: what a user writes is checked strictly, what a service answers is not."""
+"""What a user writes is checked strictly. What a service answers is not."""
 
 from collections.abc import Sequence
 from typing import Annotated, Any, Self, get_args
@@ -34,7 +34,8 @@ def _stop_at_first_mistake(schema: Any) -> None:
 
 
 class Request(BaseModel):
-    """A part of a job or run. An unknown field is an error that suggests the near one."""
+    """Every part of a job or run is one. An unknown field is an error that suggests the near
+    one."""
 
     model_config = ConfigDict(
         extra="forbid", strict=True, frozen=True, use_attribute_docstrings=True
@@ -62,19 +63,19 @@ class Request(BaseModel):
 
     @classmethod
     def parse(cls, fields: Any) -> Self:
-        """Validate, and raise `InvalidRequest` in place of pydantic's error."""
+        """Validates, and raises `InvalidRequest` in place of pydantic's error."""
         try:
             return cls.model_validate(fields)
         except ValidationError as error:
             raise InvalidRequest(problems_of(error.errors())) from None
 
     def to_json(self) -> dict[str, Any]:
-        """Give the fields that were set, in a form that any JSON encoder can write."""
+        """Returns the fields that were set, in a form that any JSON encoder can write."""
         return self.model_dump(mode="json", exclude_unset=True)
 
 
 class Answer(BaseModel):
-    """A part of a record. Fields that a newer service adds are kept."""
+    """Every part of a record is one. Fields that a newer service adds are kept."""
 
     model_config = ConfigDict(extra="allow", use_attribute_docstrings=True)
 
@@ -91,7 +92,7 @@ def problems_of(details: list[ErrorDetails]) -> list[Problem]:
 
 
 def one_of(kind: str, literal: Any) -> BeforeValidator:
-    """Check a `Literal` field with a message that suggests the near choice."""
+    """Checks a `Literal` field, with a message that suggests the near choice."""
     choices = get_args(literal)
 
     def check(value: Any) -> Any:
@@ -103,7 +104,7 @@ def one_of(kind: str, literal: Any) -> BeforeValidator:
 
 
 def means_text(path: Sequence[str], typed: str) -> bool:
-    """Whether an unquoted word is text at this field of a job, even if it looks like a number."""
+    """Says whether an unquoted word is text at this field, even if it looks like a number."""
     match path:
         case [*_, "labels", _]:
             return True

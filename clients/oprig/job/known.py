@@ -1,4 +1,4 @@
-"""The job that every working runner passes. `oprig doctor --run` and workers try it."""
+"""Every working runner passes this self-test job. `oprig doctor --run` and workers try it."""
 
 from typing import Any
 

@@ -1,11 +1,11 @@
-"""How much one request may ask for. Each limit is a setting, and a refusal names it."""
+"""Limits how much one request may ask for. Each limit is a setting, and a refusal names it."""
 
 from typing import Any
 
 from pydantic import PositiveInt
 
 from oprig.errors import InvalidRequest, Location, TooLarge
-from oprig.job.expansion import repeated_by_steps
+from oprig.job.expansion import repeated_by_nodes
 from oprig.job.fields import Answer
 from oprig.job.schema import Job
 from oprig.job.tensor import tensors_in
@@ -28,7 +28,7 @@ class Limits(Answer):
     max_repeated_values: PositiveInt = 2_000_000
     """Values repeated by defaults, fan-out, references or aliases."""
     max_graph_steps: PositiveInt = 10_000
-    """Steps in a graph."""
+    """Nodes in a graph."""
     max_tensor_elements: PositiveInt = 100_000_000
     """Tensor elements in a job."""
     max_io_elements: PositiveInt = 32_000_000
@@ -45,7 +45,7 @@ class Limits(Answer):
         return cls(**{limit.name: limit.read() for limit in limits_of(cls)})
 
     def excess(self, name: str, amount: float) -> str | None:
-        """Say what is wrong if `amount` is past the named limit."""
+        """Says what is wrong if `amount` is past the named limit."""
         limit = getattr(self, name)
         if amount <= limit:
             return None
@@ -61,7 +61,7 @@ class Limits(Answer):
             raise TooLarge(message)
 
     def time_for(self, job: Job) -> float:
-        """Its `timeout_s`. By default, that grows with its samples, up to what it could ask for."""
+        """Returns its `timeout_s`. The default grows with its samples, up to the limit."""
         if "timeout_s" in job.model_fields_set or not job.samples:
             return job.timeout_s
         elements = sum(tensor.size for tensor in job.samples.inputs)
@@ -78,10 +78,10 @@ class Limits(Answer):
             ]
 
     def parse_job(self, fields: Any) -> Job:
-        """Validate one job, and hold it to the limits."""
+        """Validates one job, and holds it to the limits."""
         if isinstance(fields, dict) and isinstance(fields.get("graph"), list):
             self.check("max_graph_steps", len(fields["graph"]), ("graph",))
-            repeated = repeated_by_steps(fields["graph"], fields.get("inputs"))
+            repeated = repeated_by_nodes(fields["graph"], fields.get("inputs"))
             self.check("max_repeated_values", repeated, ("graph",))
         job = Job.parse(fields)
         if "timeout_s" in job.model_fields_set:

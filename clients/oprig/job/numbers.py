@@ -1,4 +1,4 @@
-"""Numbers as JSON carries them: infinities and NaN travel as strings."""
+"""JSON has no infinities or NaN, so those travel as strings."""
 
 import math
 from typing import Annotated, Any
@@ -23,7 +23,7 @@ def is_number(value: object) -> bool:
 
 
 def read_number(value: Any) -> int | float:
-    """Give the number that a JSON value stands for. Integers and booleans stay as they are."""
+    """Returns the number that a JSON value stands for. Integers and booleans stay as they are."""
     if not is_number(value):
         raise ValueError(f"{quote(value)} is not a number")
     if isinstance(value, str):

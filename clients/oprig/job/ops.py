@@ -1,4 +1,4 @@
-"""The ops that a job may call, read from a table that is generated from their schemas."""
+"""Reads the ops that a job may call from a table that is generated from their schemas."""
 
 import functools
 import json
@@ -10,6 +10,10 @@ from typing import Any
 from oprig.spelling import unknown
 
 QUANTIZED = "quantized_decomposed"
+# A problem has this code if an op is random because training has turned it on.
+TRAINING_MODE = "training_mode"
+# The table gives this reason for an op that is always random.
+RANDOM = "it draws random numbers, so it has no right answer"
 # Ops outside ATen that quantizing and lowering bring into a graph.
 LOWERED_OPS = {
     QUANTIZED: (
@@ -30,7 +34,7 @@ EDGE_NAMES = {"_to_copy": "_to_dim_order_copy", "clone": "_clone_dim_order"}
 class Parameter:
     name: str
     type: str
-    """As in a schema: `Tensor`, `int[2]`, `Scalar?`, `Tensor?[]`."""
+    """This is written as in a schema: `Tensor`, `int[2]`, `Scalar?`, `Tensor?[]`."""
     required: bool
     keyword_only: bool
 
@@ -44,7 +48,7 @@ class Overload:
     takes_numbers: bool
     """PyTorch takes a plain number for a tensor here, as in `x + 1`."""
     random_unless: dict[str, bool]
-    """The switches that turn its randomness off, and whether each is off by default."""
+    """These switches turn its randomness off. Each says whether it is off by default."""
     namespace: str = "aten"
 
     def __str__(self) -> str:
@@ -74,12 +78,12 @@ def namespace_of(text: str) -> str:
 
 
 def is_quantizing(text: str) -> bool:
-    """Whether this names an op that only a quantized graph holds. ATen has some of their names."""
+    """Says whether only a quantized graph holds this op. ATen has some ops of the same names."""
     return namespace_of(text) == QUANTIZED
 
 
 def split_name(text: str) -> tuple[str, str | None]:
-    """Split any spelling of an op into its name and its overload, if it has one."""
+    """Splits any spelling of an op into its name and its overload, if it has one."""
     name = _dotted(text)
     for namespace in ("aten", *LOWERED_OPS):
         name = name.removeprefix(f"{namespace}.")
@@ -87,8 +91,12 @@ def split_name(text: str) -> tuple[str, str | None]:
     return op, overload if dot else None
 
 
+def is_random(text: str) -> bool:
+    return bool(_table()["refused"].get(split_name(text)[0]) == RANDOM)
+
+
 def find_overloads(text: str) -> list[Overload]:
-    """Give the overloads that a name can mean, in the order in which to try them."""
+    """Returns the overloads that a name can mean, in the order in which to try them."""
     op, wanted = split_name(text)
     namespace = namespace_of(text)
     if namespace == "aten" and op in _table()["refused"]:
@@ -130,7 +138,7 @@ def _overloads(namespace: str, op: str) -> dict[str, Overload]:
 
 
 def _read_parameter(text: str) -> Parameter:
-    """Read `Tensor self`; a leading `*` means keyword-only, a trailing `=` a default."""
+    """Reads `Tensor self`. A leading `*` means keyword-only, and a trailing `=` a default."""
     kind, name = text.strip("*=").split()
     return Parameter(name, kind, not text.endswith("="), text.startswith("*"))
 
@@ -139,7 +147,7 @@ TFLITE_OP = re.compile(r"[A-Z]\w{0,99}", re.ASCII)
 
 
 def check_graph_op(text: str) -> str:
-    """Refuse a name that no graph can hold: a count of 0 for a misspelt op could never fail."""
+    """Refuses a name that no graph can hold, as a count of 0 for a misspelt op could never fail."""
     op, _ = split_name(text)
     if TFLITE_OP.fullmatch(text):
         # The worker knows TFLite's ops.
@@ -150,7 +158,7 @@ def check_graph_op(text: str) -> str:
 
 
 def names_op(text: str, found: str) -> bool:
-    """Whether a user's spelling names an op that a graph holds, given as `op.overload`."""
+    """Says whether a user's spelling names an op that a graph holds, given as `op.overload`."""
     op, overload = split_name(text)
     found_op, found_overload = split_name(found)
     return found_op in (op, EDGE_NAMES.get(op, f"{op}_copy")) and overload in (None, found_overload)

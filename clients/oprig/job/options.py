@@ -1,4 +1,4 @@
-"""The `options` of a job, and the sections of Vela's configuration that they name."""
+"""Checks a job's `options`, and the sections of Vela's configuration that they name."""
 
 import configparser
 import functools
@@ -66,7 +66,7 @@ def sections_of(ini: str) -> list[str]:
 
 
 class Options(Request):
-    """How to compile. The defaults are those of ExecuTorch's stock export."""
+    """These say how to compile. The defaults are those of ExecuTorch's stock export."""
 
     system_config: Word | None = None
     memory_mode: Word | None = None
@@ -74,13 +74,13 @@ class Options(Request):
         Annotated[Strategy, one_of("strategy", Strategy), BeforeValidator(_capitalize)] | None
     ) = None
     arena_cache_size: Annotated[int, Field(ge=0, lt=2**32)] | None = None
-    """Bytes of SRAM that Vela may use."""
+    """Vela may use this many bytes of SRAM."""
     vela_ini: Annotated[str, StringConstraints(max_length=2**20)] | None = None
-    """The text of a board's own Vela configuration."""
+    """This is the text of a board's own Vela configuration."""
     tosa_extensions: list[Word] = Field(default_factory=list)
 
     def over(self, defaults: "Options") -> "Options":
-        """These, with the defaults for what they leave out. Sections of both files are kept."""
+        """Fills in the defaults for what these leave out. Sections of both files are kept."""
         given = self.model_dump(exclude_none=True, exclude_unset=True)
         own, theirs = self.vela_ini, defaults.vela_ini
         if own and theirs and set(sections_of(own)).isdisjoint(sections_of(theirs)):

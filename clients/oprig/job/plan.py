@@ -1,4 +1,4 @@
-"""Turn a job's op or graph into checked calls. The service does it to refuse, the worker to run."""
+"""Turns a job's op or graph into checked calls, which the service checks and the worker runs."""
 
 import re
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from oprig.errors import InvalidRequest, Location
-from oprig.job.arguments import Call, Given, Operand, StepResult, choose_overload, is_out
+from oprig.job.arguments import Call, Given, NodeResult, Operand, choose_overload, is_out
 from oprig.job.ops import Overload, find_overloads, split_name
 from oprig.job.step import Step
 from oprig.job.tensor import Argument, Tensor, tensors_in
@@ -17,7 +17,7 @@ REFERENCE = re.compile(r"\$([^\[\]]+)(?:\[(-?\d{1,9})\])?")
 
 @dataclass(frozen=True)
 class Outline:
-    """The fields of a job that say what it computes, as they were written."""
+    """Holds the fields of a job that say what it computes, as they were written."""
 
     op: str | None
     graph: list[Step] | None
@@ -31,21 +31,21 @@ class Outline:
 @dataclass(frozen=True)
 class Plan:
     operands: list[Operand]
-    """Every tensor that the job supplies: its inputs in order, then its keywords and literals."""
+    """The job supplies these tensors: its inputs in order, then its keywords and literals."""
     calls: dict[str, Call]
-    outputs: list[Operand | StepResult]
+    outputs: list[Operand | NodeResult]
     calibration: list[dict[Location, Tensor]]
-    """For each sample, the tensors that stand in for operands."""
+    """Each calibration sample has tensors that stand in for operands."""
     modules: dict[str, str]
-    """By step, the path of the module that makes the call, where the job gives one."""
+    """A node has the path of the module that makes the call here, if the job gives one."""
     marks: dict[str, bool]
-    """By step, its `quantized`, where the job gives that."""
+    """A node has its `quantized` here, if the job gives that."""
 
 
 def plan_job(job: Outline) -> Plan:
     inputs = Given(("inputs",), job.inputs).items()
     calls: dict[str, Call] = {}
-    outputs: list[Operand | StepResult] = []
+    outputs: list[Operand | NodeResult] = []
     if job.op is not None:
         calls["op"] = _plan_op(job, job.op, inputs)
         outputs = _op_outputs(job, calls)
@@ -107,24 +107,24 @@ def _functional_forms(overload: Overload) -> list[Overload]:
     ]
 
 
-def _result(calls: dict[str, Call], step: str, index: int | None, at: Location) -> StepResult:
+def _result(calls: dict[str, Call], step: str, index: int | None, at: Location) -> NodeResult:
     overload = calls[step].overload
     returns = overload.returns
     if not returns:
         raise InvalidRequest.at(at, f"{overload} returns nothing")
     if len(returns) == 1 and returns[0].endswith("[]"):
         # How many there are depends on the shapes, so PyTorch checks this index.
-        return StepResult(step, index, returns[0] if index is None else returns[0][:-2])
+        return NodeResult(step, index, returns[0] if index is None else returns[0][:-2])
     if index is not None and not -len(returns) <= index < len(returns):
         raise InvalidRequest.at(at, f"{overload} has no result {index}: it gives {len(returns)}")
     if len(returns) == 1:
-        return StepResult(step, None, returns[0])
+        return NodeResult(step, None, returns[0])
     whole = "Tensor[]" if set(returns) <= {"Tensor", "Tensor[]"} else "Any[]"
-    return StepResult(step, index, whole if index is None else returns[index])
+    return NodeResult(step, index, whole if index is None else returns[index])
 
 
 class _Scope:
-    """What a step of a graph can refer to: the inputs, and the steps before it."""
+    """A node of a graph can refer to the inputs, and to the nodes before it."""
 
     def __init__(self, inputs: list[Given], calls: dict[str, Call]) -> None:
         self.inputs = inputs
@@ -134,7 +134,7 @@ class _Scope:
         at = ("graph", index)
         name = step.name or f"step {index}"
         if name in self.calls:
-            raise InvalidRequest.at((*at, "name"), f"an earlier step is named {name!r} too")
+            raise InvalidRequest.at((*at, "name"), f"an earlier node is named {name!r} too")
         args = [self.resolve(given) for given in Given((*at, "args"), step.args).items()]
         kwargs = {k: self.resolve(Given((*at, "kwargs", k), v)) for k, v in step.kwargs.items()}
         overloads = _overloads(step.op, (*at, "op"))
@@ -146,7 +146,7 @@ class _Scope:
             if problem.location[0] == "graph":
                 raise
             raise InvalidRequest.at(
-                problem.location, f"{problem.message}, in graph[{index}]"
+                problem.location, f"{problem.message}, in graph[{index}]", problem.code
             ) from None
 
     def resolve(self, given: Given) -> Given:
@@ -171,7 +171,7 @@ class _Scope:
         if name in self.calls:
             return Given(at, _result(self.calls, name, index, at))
         if not re.fullmatch(r"[0-9]{1,9}", name):
-            raise InvalidRequest.at(at, unknown("earlier step", name, self.calls))
+            raise InvalidRequest.at(at, unknown("earlier node", name, self.calls))
         if int(name) >= len(self.inputs):
             raise InvalidRequest.at(
                 at, f"there is no {text}: the job has {len(self.inputs)} inputs"
@@ -184,15 +184,15 @@ class _Scope:
         return given.item(index)
 
 
-def _as_output(given: Given, at: Location) -> Operand | StepResult:
+def _as_output(given: Given, at: Location) -> Operand | NodeResult:
     if isinstance(given.value, Tensor):
         return Operand(given.location, given.value)
-    if isinstance(given.value, StepResult) and given.value.type.startswith("Tensor"):
+    if isinstance(given.value, NodeResult) and given.value.type.startswith("Tensor"):
         return given.value
     raise InvalidRequest.at(at, "this gives no tensor, so there is nothing to compare")
 
 
-def _op_outputs(job: Outline, calls: dict[str, Call]) -> list[Operand | StepResult]:
+def _op_outputs(job: Outline, calls: dict[str, Call]) -> list[Operand | NodeResult]:
     if job.outputs is None:
         return [_as_output(Given((), _result(calls, "op", None, ("op",))), ("op",))]
     outputs = []
@@ -204,7 +204,7 @@ def _op_outputs(job: Outline, calls: dict[str, Call]) -> list[Operand | StepResu
     return outputs
 
 
-def _graph_outputs(job: Outline, scope: _Scope) -> list[Operand | StepResult]:
+def _graph_outputs(job: Outline, scope: _Scope) -> list[Operand | NodeResult]:
     if job.outputs is None:
         at = ("graph", len(scope.calls) - 1)
         return [_as_output(Given(at, _result(scope.calls, [*scope.calls][-1], None, at)), at)]

@@ -1,4 +1,4 @@
-"""A file that is given to a job as it is: a `.pte`, or a `.tflite` from before or after Vela."""
+"""A job can be given a file as it is: a `.pte`, or a `.tflite` from before or after Vela."""
 
 from collections.abc import Sequence
 from typing import Annotated, Literal

@@ -1,4 +1,4 @@
-"""How a job's model is quantized."""
+"""Says how a job's model is quantized."""
 
 from typing import Annotated, Any, Literal
 
@@ -11,7 +11,7 @@ from oprig.job.fields import Name, Request, one_of
 from oprig.job.schemes import LayerScheme, Scheme
 from oprig.job.tensor import Argument
 
-Ends = Literal["float", "quantized"]
+IoType = Literal["float", "quantized"]
 
 
 def _none_as_empty(value: Any) -> Any:
@@ -22,13 +22,13 @@ class Quantize(Request):
     scheme: Annotated[Scheme, one_of("scheme", Scheme)] = "int8"
     per_channel: bool = True
     symmetric_io: bool = False
-    io: Annotated[Ends, one_of("value", Ends)] = "float"
+    io: Annotated[IoType, one_of("value", IoType)] = "float"
     """With `quantized`, the program takes and gives integers."""
     epsilon: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
-    """The least scale of an activation."""
+    """No activation's scale is smaller than this."""
     layers: dict[Name, LayerScheme] = Field(default_factory=dict)
-    """Another scheme, or false for floats, by a module's path or a step's name."""
+    """A module's path or a node's name gets another scheme here, or false for floats."""
     calibration: Annotated[list[list[Argument]], BeforeValidator(_none_as_empty)] = Field(
         default_factory=list
     )
-    """Samples of the inputs. By default, the inputs themselves."""
+    """These are samples of the inputs. By default, the inputs themselves are used."""

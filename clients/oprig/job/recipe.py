@@ -1,4 +1,4 @@
-"""How a job is compiled, as plain data. What it leaves open follows ExecuTorch's stock export."""
+"""Says how a job is compiled. What the job leaves open follows ExecuTorch's stock export."""
 
 import hashlib
 from typing import Self
@@ -7,7 +7,7 @@ from pydantic import Field
 
 from oprig.job.fields import Answer
 from oprig.job.options import Options
-from oprig.job.quantize import Ends, Quantize
+from oprig.job.quantize import IoType, Quantize
 from oprig.job.schema import Job
 from oprig.job.schemes import LayerScheme, Scheme
 from oprig.job.targets import Family
@@ -24,10 +24,10 @@ class Quantizer(Answer):
     per_channel: bool
     symmetric_io: bool
     epsilon: float
-    """The least scale of an activation."""
+    """No activation's scale is smaller than this."""
     calibration_samples: int
     layers: dict[str, LayerScheme] = Field(default_factory=dict)
-    """Those with a scheme of their own, or false for floats."""
+    """These layers have a scheme of their own, or false for floats."""
 
     @classmethod
     def of(cls, settings: Quantize) -> Self:
@@ -45,13 +45,13 @@ class Vela(Answer):
     system_config: str
     memory_mode: str
     config: str
-    """Vela's own file or, for a job with `vela_ini`, that with the job's sections put in."""
+    """This is Vela's own file, or a copy that has the sections of the job's `vela_ini` too."""
     vela_ini_sha256: str | None = None
-    """Of the text of the job's `vela_ini`."""
+    """This is the digest of the job's `vela_ini`."""
     extra_flags: list[str]
-    """Those that the job's options add to ExecuTorch's."""
+    """The job's options add these flags to ExecuTorch's."""
     flags: list[str]
-    """Vela's whole command line, but for the paths of its input and output."""
+    """This is Vela's whole command line, but for the paths of its input and output."""
 
     @classmethod
     def of(cls, job: Job, defaults: Options | None = None) -> Self:
@@ -84,20 +84,20 @@ class Vela(Answer):
 
 
 class Recipe(Answer):
-    """All the settings with which a model becomes a program."""
+    """Holds all the settings with which a model becomes a program."""
 
     family: Family
     target: str
     tosa_spec: str | None = None
-    """On TOSA and VGF. On an Ethos-U, ExecuTorch derives it from the target."""
+    """TOSA and VGF have this. On an Ethos-U, ExecuTorch derives it from the target."""
     vela: Vela | None = None
     quantizer: Quantizer | None = None
-    """Null for a model in floats, and for one that was already quantized."""
-    io: Ends = "float"
+    """This is null for a model in floats, and for one that was already quantized."""
+    io: IoType = "float"
 
     @classmethod
     def of(cls, job: Job) -> Self:
-        """For a job that compiles something."""
+        """The job must be one that compiles something."""
         target = job.canonical_target
         extensions = map(str.lower, job.options.tosa_extensions)
         specs = {"tosa": target.name, "vgf": "+".join(dict.fromkeys([*VGF_SPEC, *extensions]))}
@@ -108,5 +108,5 @@ class Recipe(Answer):
             tosa_spec=specs.get(target.family),
             vela=Vela.of(job) if target.npu else None,
             quantizer=Quantizer.of(settings) if settings else None,
-            io="quantized" if job.has_integer_ends else "float",
+            io="quantized" if job.has_quantized_io else "float",
         )

@@ -1,4 +1,4 @@
-"""A run: many jobs in one request, written short with defaults and fan-out."""
+"""A run sends many jobs in one request, written short with defaults and fan-out."""
 
 import itertools
 import math
@@ -12,7 +12,7 @@ from oprig.errors import InvalidRequest, Problem
 from oprig.job.boards import Board
 from oprig.job.documents import write_json
 from oprig.job.dtypes import read_dtype
-from oprig.job.expansion import count_values, repeated_by_steps
+from oprig.job.expansion import count_values, repeated_by_nodes
 from oprig.job.fields import MOST_NAME, Labels, Name, Request
 from oprig.job.limits import Limits
 from oprig.job.schema import Job
@@ -39,7 +39,7 @@ def _as_entry(value: Any) -> Any:
 
 
 class Run(Request):
-    """Jobs that belong together.
+    """A run holds jobs that belong together.
 
     A list as `target`, `board`, `quantize` or `toolchain`, or a `matrix`, fans one out.
     """
@@ -47,20 +47,20 @@ class Run(Request):
     name: Name | None = None
     labels: Labels = Field(default_factory=dict)
     defaults: Entry = Field(default_factory=dict)
-    """Fields for each job that leaves them out."""
+    """Each job that leaves these fields out gets them."""
     jobs: Annotated[list[Annotated[Entry, BeforeValidator(_as_entry)]], Field(min_length=1)]
 
     def entries(self) -> list[Entry]:
-        """The jobs with the defaults filled in, before fan-out."""
+        """Returns the jobs with the defaults filled in, before fan-out."""
         return [with_defaults(entry, self.defaults) for entry in self.jobs]
 
     @property
     def size(self) -> int:
-        """How many jobs there are after fan-out."""
+        """Counts the jobs after fan-out."""
         return sum(map(_copies, self.entries()))
 
     def expand(self, limits: Limits) -> Iterator[tuple[int, Job]]:
-        """Give every job of the run, each with the index of the entry that it came from."""
+        """Yields every job of the run, each with the index of the entry that it came from."""
         self.check_size(limits)
         for index, entry in enumerate(self.jobs):
             try:
@@ -70,10 +70,10 @@ class Run(Request):
                 raise self.locate(index, error) from None
 
     def check_size(self, limits: Limits) -> None:
-        """Hold the run to the limits by arithmetic, before any job is made."""
+        """Holds the run to the limits by arithmetic, before any job is made."""
         limits.check("max_run_jobs", len(self.jobs), ("jobs",))
-        defaults = {name: _Size.of(name, value) for name, value in self.defaults.items()}
-        all_defaults = _Size.total(defaults.values())
+        defaults = {name: _FieldsSize.of(name, value) for name, value in self.defaults.items()}
+        all_defaults = _FieldsSize.total(defaults.values())
         jobs = size = 0
         repeated = -all_defaults.written
         for entry in self.jobs:
@@ -81,21 +81,23 @@ class Run(Request):
             copies = _copies(merged)
             jobs += copies
             limits.check("max_run_jobs", jobs, ("jobs",))
-            own = _Size.total(_Size.of(name, value) for name, value in entry.items())
+            own = _FieldsSize.total(_FieldsSize.of(name, value) for name, value in entry.items())
             hidden = _hidden_by(entry)
-            unused = _Size.total(defaults[name] for name in hidden if name in defaults)
-            one = _Size(*(a + b - c for a, b, c in zip(own, all_defaults, unused, strict=True)))
+            unused = _FieldsSize.total(defaults[name] for name in hidden if name in defaults)
+            one = _FieldsSize(
+                *(a + b - c for a, b, c in zip(own, all_defaults, unused, strict=True))
+            )
             size += copies * one.bytes
             limits.check("max_run_bytes", size, ("jobs",))
             repeated += one.written + (copies - 1) * one.values - own.written
             repeated += copies * one.objects * _longest_shape(merged)
             limits.check("max_repeated_values", repeated, ("jobs",))
             graph = entry.get("graph") if "graph" in hidden else merged.get("graph")
-            repeated += copies * repeated_by_steps(graph, merged.get("inputs"))
+            repeated += copies * repeated_by_nodes(graph, merged.get("inputs"))
             limits.check("max_repeated_values", repeated, ("jobs",))
 
     def locate(self, index: int, error: InvalidRequest) -> InvalidRequest:
-        """Say where a job's mistakes were written: in its entry, or in the defaults."""
+        """Says where a job's mistakes were written: in its entry, or in the defaults."""
         return InvalidRequest([self._locate(index, problem) for problem in error.problems])
 
     def _locate(self, index: int, problem: Problem) -> Problem:
@@ -105,17 +107,17 @@ class Run(Request):
         return Problem((*prefix, *problem.location), problem.message)
 
 
-class _Size(NamedTuple):
-    """The size of some fields, as they are written and in one job after fan-out."""
+class _FieldsSize(NamedTuple):
+    """Measures some fields, as they are written and in one job after fan-out."""
 
     written: int = 0
     values: int = 0
     bytes: int = 0
     objects: int = 0
-    """At least as many as the tensors that a matrix could fill."""
+    """This is at least the number of tensors that a matrix could fill."""
 
     @classmethod
-    def of(cls, name: str, value: Any) -> "_Size":
+    def of(cls, name: str, value: Any) -> "_FieldsSize":
         written = count_values(value)
         if name == "matrix":
             return cls(written)
@@ -125,14 +127,14 @@ class _Size(NamedTuple):
         return cls(written, *(-(-n // share) for n in (written, len(text), text.count(b'{"') - 1)))
 
     @classmethod
-    def total(cls, sizes: Iterable["_Size"]) -> "_Size":
+    def total(cls, sizes: Iterable["_FieldsSize"]) -> "_FieldsSize":
         return cls(*map(sum, zip(*sizes, strict=True)))
 
 
 def _hidden_by(entry: Entry) -> set[str]:
-    """The fields for which this job takes nothing from the defaults."""
+    """Lists the fields for which this job takes nothing from the defaults."""
     own_subject = any(name in entry for name in SUBJECTS)
-    implied = [*(SUBJECTS if own_subject else ()), *["target"] * bool(entry.get("board"))]
+    implied = [*(SUBJECTS if own_subject else ()), *(["target"] if entry.get("board") else [])]
     return {*entry, *implied}.difference(MERGED_KEY_BY_KEY)
 
 
@@ -146,7 +148,7 @@ def with_defaults(entry: Entry, defaults: Entry) -> Entry:
 
 
 def is_placed(entry: Mapping[str, Any]) -> bool:
-    """Whether a job says where it runs. An empty value counts, so that it comes to be refused."""
+    """Says whether a job names where it runs. An empty value counts, so that it gets refused."""
     return entry.get("target") is not None or entry.get("board") is not None
 
 
@@ -186,7 +188,7 @@ def _fan_out(entry: Entry, limits: Limits) -> Iterator[Job]:
 
 
 def _board_labels(jobs: list[Job]) -> list[str | None]:
-    """For jobs that differ only in their board: what tells each apart, where its target does not.
+    """Tells apart jobs that differ only in their board, where their targets do not.
 
     A case is known by its name, target and scheme, so boards with the same NPU join the name.
     """
@@ -222,7 +224,7 @@ def _label(value: str | list[int]) -> str:
 
 
 def _fill(field: str, value: Any, cell: Entry) -> Any:
-    """Put a matrix cell into the tensors of one field of a job."""
+    """Puts a matrix cell into the tensors of one field of a job."""
     if field in ("inputs", "out", "outputs", "calibration"):
         return _fill_tensors(value, cell)
     if field == "samples" and isinstance(value, dict) and "inputs" in value and "dtype" in cell:

@@ -1,4 +1,4 @@
-"""A data set in a job."""
+"""Describes a job's data set."""
 
 from collections.abc import Sequence
 from typing import Annotated, Any
@@ -14,9 +14,9 @@ from oprig.job.tensor import Tensor, flatten
 
 class Samples(Request):
     inputs: Annotated[list[Tensor], Field(min_length=1)]
-    """A tensor for each input that is not constant, with the samples along a new first axis."""
+    """Each input that is not constant has a tensor, with the samples along a new first axis."""
     classes: Tensor | None = None
-    """The right class of each sample."""
+    """Each sample has its expected class here."""
     ordered: bool = False
     """State carries over from one sample to the next."""
 

@@ -1,4 +1,4 @@
-"""A job: what to compile, for which target, and how to judge it."""
+"""A job says what to compile, for which target, and how to judge it."""
 
 import hashlib
 import json
@@ -26,9 +26,9 @@ from oprig.job.plan import Outline, Plan, plan_job
 from oprig.job.programs import ProgramBlob
 from oprig.job.quantize import Quantize
 from oprig.job.samples import Samples
-from oprig.job.schemes import LayerScheme, Scheme, extensions_in, layers_by_step, scheme_in
+from oprig.job.schemes import LayerScheme, Scheme, extensions_in, layers_by_node, scheme_in
 from oprig.job.step import Step
-from oprig.job.targets import AUTO, RUNNERS, Target, check_runner, read_target
+from oprig.job.targets import Target, check_runner, read_target
 from oprig.job.tensor import Argument, Tensor, tensors_in
 from oprig.job.toolchains import DEFAULT, ToolchainName, in_ranges
 from oprig.spelling import quote, unknown
@@ -64,7 +64,7 @@ def _check_target(text: str) -> str:
 
 
 class Job(Request):
-    """One op, graph or program, on one target."""
+    """A job checks one op, graph or program, on one target."""
 
     op: str | None = None
     """An ATen op: `cosh`, `add.Tensor` or `torch.ops.aten.cosh.default`."""
@@ -98,7 +98,7 @@ class Job(Request):
     toolchain: ToolchainName = DEFAULT
     """A name from `oprig toolchain list`."""
     cross_check: bool = False
-    """Run on `numpy` as well, and report whether the two agree bit for bit."""
+    """Run on `numpy` as well, and fail unless the two agree bit for bit."""
     measure_cycles: bool = False
     """Have an FVP count cycles, which is slower. `expect.max_cycles` implies it."""
     layers: bool = False
@@ -108,11 +108,11 @@ class Job(Request):
     measure_coverage: bool = False
     """Compile afresh, and keep the branches that Arm's passes took in `branches.json`."""
     diagnose: bool = True
-    """On a failure, look for a known fault and a way out. This compiles a few more times."""
+    """On a failure, look for a known fault and a workaround. This compiles a few more times."""
     explain: bool = False
-    """On a failure, find the first step that goes wrong. This compiles the job many times."""
+    """On a failure, find the first node that goes wrong. This compiles the job many times."""
     keep_values: bool = False
-    """Keep every input, and PyTorch's result of every step, in the artifact `values.npz`."""
+    """Keep every input, and PyTorch's result of every node, in the artifact `values.npz`."""
     cache: bool = True
     """Take the compiled program from the worker's cache, if it is there."""
     tolerance: Tolerance = Tolerance()
@@ -158,7 +158,7 @@ class Job(Request):
             if wrong:
                 raise InvalidRequest.at(tuple(location.split(".")), message)
         # These raise for what they cannot resolve.
-        _ = self.canonical_target, self.plan, self.layers_by_step
+        _ = self.canonical_target, self.plan, self.layers_by_node
         if self.samples and self.program and not self.inputs:
             self.samples.check_counts()
         elif self.samples:
@@ -168,7 +168,7 @@ class Job(Request):
     def _check_target(self) -> None:
         board = self.board_row
         if not (self.target or board):
-            why = "this program does not say what it is for, so " * bool(self.program)
+            why = "this program does not say what it is for, so " if self.program else ""
             message = f"{why}name a target, such as ethos-u55, or a board, such as himax-we2"
             raise InvalidRequest.at(("target",), message)
         if self.target and board and not board.has(self.target):
@@ -192,8 +192,8 @@ class Job(Request):
             ),
             (
                 "quantize.io",
-                self.program and self.has_integer_ends,
-                "a program's ends stay as they are",
+                self.program and self.has_quantized_io,
+                "a program's inputs and outputs stay as they are",
             ),
             (
                 "quantize",
@@ -247,7 +247,7 @@ class Job(Request):
             ("op", self.op and namespace_of(self.op) != "aten", "only a graph can hold this op"),
             (
                 "quantize",
-                self.quantize and self.is_already_quantized and not self._names_only_ends,
+                self.quantize and self.is_already_quantized and not self._names_only_io,
                 "the model is already quantized, and is compiled as it is; leave `quantize` out, "
                 "or give the float model",
             ),
@@ -277,7 +277,7 @@ class Job(Request):
 
     @cached_property
     def all_options(self) -> Options:
-        """The job's own, over its board's."""
+        """Returns the job's own options over its board's."""
         return self.options.over(self.board_row.options) if self.board_row else self.options
 
     @property
@@ -285,16 +285,16 @@ class Job(Request):
         return self.program is not None and self.program.format == "tflite"
 
     @property
-    def has_integer_ends(self) -> bool:
+    def has_quantized_io(self) -> bool:
         return isinstance(self.quantize, Quantize) and self.quantize.io == "quantized"
 
     @property
-    def _names_only_ends(self) -> bool:
-        """That is all that is left to choose for a model that is already quantized."""
+    def _names_only_io(self) -> bool:
+        """Only `io` is left to choose for a model that is already quantized."""
         return isinstance(self.quantize, Quantize) and self.quantize.model_fields_set == {"io"}
 
     def xfail_on(self, versions: Mapping[str, str]) -> Xfail | None:
-        """The xfail, if it holds on a toolchain with these versions."""
+        """Returns the xfail, if it holds on a toolchain with these versions."""
         holds = self.xfail and in_ranges(versions, self.xfail.versions or {})
         return self.xfail if holds else None
 
@@ -309,8 +309,8 @@ class Job(Request):
 
     @cached_property
     def quantization(self) -> Quantize | None:
-        """`quantize` in full, or None for a job that is compiled as given."""
-        if self._names_only_ends and self.is_already_quantized:
+        """Returns `quantize` in full, or None for a job that is compiled as given."""
+        if self._names_only_io and self.is_already_quantized:
             return None
         if isinstance(self.quantize, Quantize):
             return self.quantize
@@ -320,15 +320,15 @@ class Job(Request):
         return Quantize() if (by_default if self.quantize is None else self.quantize) else None
 
     @cached_property
-    def layers_by_step(self) -> dict[str, str]:
-        """For each step that `quantize.layers` covers, its key there."""
-        return layers_by_step(self.quantization.layers if self.quantization else {}, self.plan)
+    def layers_by_node(self) -> dict[str, str]:
+        """Maps each node that `quantize.layers` covers to its key there."""
+        return layers_by_node(self.quantization.layers if self.quantization else {}, self.plan)
 
     @property
-    def step_schemes(self) -> dict[str, LayerScheme]:
-        """`quantize.layers`, by step."""
+    def node_schemes(self) -> dict[str, LayerScheme]:
+        """Returns `quantize.layers` by node."""
         layers = self.quantization.layers if self.quantization else {}
-        return {step: layers[name] for step, name in self.layers_by_step.items()}
+        return {step: layers[name] for step, name in self.layers_by_node.items()}
 
     @cached_property
     def is_already_quantized(self) -> bool:
@@ -350,12 +350,12 @@ class Job(Request):
 
     @cached_property
     def canonical_target(self) -> Target:
-        """The target, with the TOSA profile and extensions that the job implies."""
+        """Returns the target, with the TOSA profile and extensions that the job implies."""
         target = self.named_target
         if target.family != "tosa":
             return target
         profiles = target.profiles or ("INT" if self.is_quantized else "FP",)
-        needed = ["int16"] * ("16a8w" in (self.scheme, *self.step_schemes.values()))
+        needed = ["int16"] if "16a8w" in (self.scheme, *self.node_schemes.values()) else []
         needed += extensions_in(self.plan) if "INT" in profiles else []
         extensions = (*target.extensions, *map(str.lower, self.options.tosa_extensions), *needed)
         try:
@@ -365,22 +365,24 @@ class Job(Request):
 
     @cached_property
     def blobs(self) -> dict[Location, str]:
-        """The digest of each blob that the job refers to, by where it does so."""
+        """Returns the digest of each blob that the job refers to, by where it does so."""
         blobs = {at: tensor.blob for at, tensor in tensors_in(self) if tensor.blob}
         return blobs | ({("program",): self.program.blob} if self.program else {})
 
     @property
     def acceptable_runners(self) -> tuple[str, ...]:
-        """The runners that may take this job, the most faithful first."""
-        family = self.canonical_target.family
+        """Lists the runners that may take this job, the most faithful first."""
+        backend = self.canonical_target.backend
         if self.runner != "auto":
             return (self.runner,)
         wanted = self.expect.executed
-        return tuple(r for r in AUTO[family] if RUNNERS[family][r] == wanted) or AUTO[family]
+        return (
+            tuple(name for name in backend.auto if backend.runners[name] == wanted) or backend.auto
+        )
 
     @property
     def case_name(self) -> str:
-        """`name`, or one that differs wherever the op or its inputs do."""
+        """Returns `name`, or one that differs wherever the op or its inputs do."""
         if self.name is not None:
             return self.name
         ops = [self.op] if self.op else [step.op for step in self.graph or []]

@@ -1,4 +1,4 @@
-"""How each step of a job is quantized: as `quantize.layers` says, or as its graph already is."""
+"""Works out each node's scheme, from `quantize.layers` or from a graph that is quantized."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -30,11 +30,11 @@ def _read_layer_scheme(value: Any) -> Any:
 LayerScheme = Annotated[Scheme | Literal[False], BeforeValidator(_read_layer_scheme)]
 
 
-def layers_by_step(layers: Mapping[str, object], plan: Plan) -> dict[str, str]:
-    """The key of `quantize.layers` that decides each step: the narrowest that covers it."""
+def layers_by_node(layers: Mapping[str, object], plan: Plan) -> dict[str, str]:
+    """Maps each node to the narrowest key of `quantize.layers` that covers it."""
     if not layers:
         return {}
-    names = _names_by_step(plan)
+    names = _names_by_node(plan)
     known = dict.fromkeys(name for own in names.values() for name in own)
     for name in layers:
         if name not in known:
@@ -45,19 +45,19 @@ def layers_by_step(layers: Mapping[str, object], plan: Plan) -> dict[str, str]:
 
 
 def layer_names(plan: Plan) -> dict[str, str]:
-    """For each step, what a user would call it in `quantize.layers`."""
+    """Maps each node to what a user would call it in `quantize.layers`."""
     return {
         step: plan.modules.get(step) or (step if step in own else own[0])
-        for step, own in _names_by_step(plan).items()
+        for step, own in _names_by_node(plan).items()
     }
 
 
-def _names_by_step(plan: Plan) -> dict[str, list[str]]:
-    """The narrowest first. Where a step and a module share a name, only `$name` is the step."""
+def _names_by_node(plan: Plan) -> dict[str, list[str]]:
+    """The narrowest comes first. If a node and a module share a name, `$name` is the node."""
     paths = {step: list(_outwards(path)) for step, path in plan.modules.items()}
     modules = {path for own in paths.values() for path in own}
     return {
-        step: [f"${step}", *[step] * (step not in modules), *paths.get(step, ())]
+        step: [f"${step}", *([step] if step not in modules else []), *paths.get(step, ())]
         for step in plan.calls
     }
 
@@ -69,7 +69,7 @@ def _outwards(path: str) -> Iterator[str]:
 
 
 def scheme_in(plan: Plan) -> Scheme:
-    """Of most activations, in a graph that is already quantized."""
+    """Returns the scheme of most activations, in a graph that is already quantized."""
     dtypes = Counter(
         call.arguments["dtype"]
         for call in plan.calls.values()
@@ -79,8 +79,8 @@ def scheme_in(plan: Plan) -> Scheme:
 
 
 def extensions_in(plan: Plan) -> list[str]:
-    """Those of TOSA that a graph needs, if it is already quantized."""
+    """Lists the TOSA extensions that a graph needs, if it is already quantized."""
     given = [call.arguments for call in plan.calls.values() if call.overload.namespace == QUANTIZED]
     wide = any(arguments["dtype"] == INT16 for arguments in given)
     narrow = any((arguments["quant_min"], arguments["quant_max"]) == INT4 for arguments in given)
-    return ["int16"] * wide + ["int4"] * narrow
+    return [name for name, needed in (("int16", wide), ("int4", narrow)) if needed]

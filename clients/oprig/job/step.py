@@ -1,4 +1,4 @@
-"""A step of a job's graph."""
+"""A `Step` is one node of a job's graph."""
 
 from typing import Annotated
 
@@ -9,7 +9,7 @@ from oprig.job.tensor import Argument
 
 
 class Step(Request):
-    """One call in a graph. `"$0"` is an input, `"$r"` a step, and `"$r[1]"` one of its results."""
+    """A node calls one op. `"$0"` is an input, `"$r"` a node, and `"$r[1]"` one of its results."""
 
     name: Annotated[str, StringConstraints(pattern=r"^[^\d\s\[\]$][^\s\[\]$]*$")] | None = None
     op: str
@@ -18,5 +18,5 @@ class Step(Request):
     module: Name | None = None
     """The path of the module that makes the call, such as `layer1.0.conv1`."""
     quantized: bool | None = None
-    """In a graph that is already quantized: true for a step that Arm's quantizer has marked as
-    quantized, and false for one that it was told to leave in floats."""
+    """In a graph that is already quantized, this is true for a node that Arm's quantizer has marked
+    as quantized, and false for one that it was told to leave in floats."""

@@ -1,4 +1,4 @@
-"""The targets that a job can name, and the runners that can execute each."""
+"""Lists the targets that a job can name, and the back end of each family."""
 
 import re
 from dataclasses import dataclass, replace
@@ -12,16 +12,16 @@ Executed = Literal["firmware", "command_stream", "tosa", "vgf", "kernels", "noth
 
 @dataclass(frozen=True)
 class Npu:
-    """An Ethos-U product, with ExecuTorch's defaults for it."""
+    """Describes an Ethos-U product, with ExecuTorch's defaults for it."""
 
     name: str
     sizes: tuple[int, ...]
     default_size: int
     system_config: str
     memory_mode: str
-    """That of the stock Corstone firmware."""
+    """The stock Corstone firmware has this mode."""
     export_memory_mode: str
-    """That which the stock export compiles for."""
+    """The stock export compiles for this mode."""
 
 
 NPUS = {
@@ -63,31 +63,71 @@ EXTENSIONS = {
 }
 OLD_PROFILES = {"bi": "int", "mi": "fp"}
 
-# What each runner executes when something is delegated.
-RUNNERS: dict[Family, dict[str, Executed]] = {
-    "tosa": {"numpy": "tosa", "tosa": "tosa", "tosa-reference": "tosa", "none": "nothing"},
-    "ethos-u": {
-        "fvp": "firmware",
-        "numpy": "command_stream",
-        "tosa": "tosa",
-        "tosa-reference": "tosa",
-        "none": "nothing",
-    },
-    "vgf": {"vulkan": "vgf", "tosa": "tosa", "tosa-reference": "tosa", "none": "nothing"},
-    "portable": {"executorch": "kernels", "numpy": "kernels", "none": "nothing"},
-}
+ARM = "executorch.backends.arm"
 
-# What `auto` may pick, the most faithful first. None of these skips a stage of the compiler.
-AUTO: dict[Family, tuple[str, ...]] = {
-    "tosa": ("numpy",),
-    "ethos-u": ("fvp", "numpy"),
-    "vgf": ("vulkan",),
-    "portable": ("executorch",),
+
+@dataclass(frozen=True)
+class Backend:
+    """Says how one family of targets is compiled and run."""
+
+    runners: dict[str, Executed]
+    """Each runner executes this when something is delegated."""
+    auto: tuple[str, ...]
+    """`auto` picks from these, the most faithful first. None skips a stage of the compiler."""
+    options: tuple[str, ...] = ()
+    """The compiler reads these fields of a job's `options`."""
+    delegate: str | None = None
+    """A `.pte` knows the back end by this name."""
+    compiler: str | None = None
+    """This tool compiles the TOSA graph further."""
+    compile_spec: str = ""
+    quantizer: str = ""
+    partitioner: str = ""
+    """These three name ExecuTorch's classes, as `module:class`."""
+
+
+ON_TOSA: dict[str, Executed] = {"tosa": "tosa", "tosa-reference": "tosa", "none": "nothing"}
+BACKENDS: dict[Family, Backend] = {
+    "tosa": Backend(
+        runners={"numpy": "tosa", **ON_TOSA},
+        auto=("numpy",),
+        options=("tosa_extensions",),
+        delegate="TOSABackend",
+        compile_spec=f"{ARM}.tosa.compile_spec:TosaCompileSpec",
+        quantizer=f"{ARM}.quantizer:TOSAQuantizer",
+        partitioner=f"{ARM}.tosa.partitioner:TOSAPartitioner",
+    ),
+    "ethos-u": Backend(
+        runners={"fvp": "firmware", "numpy": "command_stream", **ON_TOSA},
+        auto=("fvp", "numpy"),
+        options=("system_config", "memory_mode", "optimise", "arena_cache_size", "vela_ini"),
+        delegate="EthosUBackend",
+        compiler="Vela",
+        compile_spec=f"{ARM}.ethosu:EthosUCompileSpec",
+        quantizer=f"{ARM}.quantizer:EthosUQuantizer",
+        partitioner=f"{ARM}.ethosu:EthosUPartitioner",
+    ),
+    "vgf": Backend(
+        runners={"vulkan": "vgf", **ON_TOSA},
+        auto=("vulkan",),
+        options=("tosa_extensions",),
+        delegate="VgfBackend",
+        compiler="the model converter",
+        compile_spec=f"{ARM}.vgf:VgfCompileSpec",
+        quantizer=f"{ARM}.quantizer:VgfQuantizer",
+        partitioner=f"{ARM}.vgf:VgfPartitioner",
+    ),
+    "portable": Backend(
+        runners={"executorch": "kernels", "numpy": "kernels", "none": "nothing"},
+        auto=("executorch",),
+    ),
 }
+# These runners need nothing but Python packages, so they cannot break while a worker runs.
+SELF_CONTAINED = ("numpy", "tosa", "tosa-reference", "executorch", "none")
 
 
 def served_by(runner: str) -> dict[Family, Executed]:
-    return {family: row[runner] for family, row in RUNNERS.items() if runner in row}
+    return {name: row.runners[runner] for name, row in BACKENDS.items() if runner in row.runners}
 
 
 # A lab's own runner has a dot in its name, so that a slip in one of ours is still caught at once.
@@ -95,7 +135,9 @@ PLUG_IN = re.compile(r"[a-z0-9_-]{1,50}\.[a-z0-9_.-]{1,50}")
 
 
 def check_runner(name: str) -> str:
-    known = dict.fromkeys(["auto", *(runner for row in RUNNERS.values() for runner in row)])
+    known = dict.fromkeys(
+        ["auto", *(runner for row in BACKENDS.values() for runner in row.runners)]
+    )
     if name not in known and not PLUG_IN.fullmatch(name):
         raise ValueError(unknown("runner", name, known))
     return name
@@ -107,18 +149,22 @@ class Target:
     npu: Npu | None = None
     macs: int = 0
     profiles: tuple[str, ...] = ()
-    """TOSA profiles. Empty for plain `tosa`, where quantization decides."""
+    """These are TOSA profiles. Plain `tosa` has none, as quantization decides there."""
     extensions: tuple[str, ...] = ()
     note: str | None = None
 
     @property
     def name(self) -> str:
-        """The canonical name: the same for every spelling of one target."""
+        """The canonical name is the same for every spelling of one target."""
         if self.npu:
             return f"{self.npu.name}-{self.macs}"
         if self.profiles:
             return "+".join(("TOSA-1.0", *self.profiles, *self.extensions))
         return self.family
+
+    @property
+    def backend(self) -> Backend:
+        return BACKENDS[self.family]
 
     @property
     def integer_only(self) -> bool:

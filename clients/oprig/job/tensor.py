@@ -1,4 +1,4 @@
-"""A tensor as a job describes it."""
+"""Describes a tensor in a job."""
 
 import math
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ Pair = Field(min_length=2, max_length=2)
 
 
 def flatten(data: Any) -> tuple[list[int], list[Any]]:
-    """Give the shape of nested lists, and their elements in C order."""
+    """Returns the shape of nested lists, and their elements in C order."""
     shape: list[int] = []
     level = [data]
     while any(isinstance(item, list) for item in level):
@@ -43,7 +43,7 @@ def _read_data(data: Any) -> Any:
 
 
 class Tensor(Request):
-    """One source of values, with a shape where the source has none."""
+    """A tensor has one source of values, and a shape where the source has none."""
 
     data: Annotated[Any, BeforeValidator(_read_data)] = None
     """Nested lists, or a flat list with `shape`."""
@@ -82,7 +82,7 @@ class Tensor(Request):
 
     @property
     def element_type(self) -> str:
-        """The dtype, with its default filled in."""
+        """Returns the dtype, with its default filled in."""
         if self.dtype is not None:
             return self.dtype
         if self.data is not None:
@@ -91,7 +91,7 @@ class Tensor(Request):
 
     @property
     def dimensions(self) -> list[int]:
-        """The shape, whether it is stated or follows from the source."""
+        """Returns the shape, whether it is stated or follows from the source."""
         return self._own_shape() if self.shape is None else self.shape
 
     @property
@@ -104,7 +104,7 @@ class Tensor(Request):
 
     @cached_property
     def _of_data(self) -> tuple[list[int], str]:
-        """Its shape and default dtype, which each calibration sample asks for."""
+        """Returns its shape and default dtype, which each calibration sample asks for."""
         shape, elements = flatten(self.data)
         boolean = elements and all(isinstance(element, bool) for element in elements)
         return shape, "bool" if boolean else "float32"
@@ -152,7 +152,7 @@ class Tensor(Request):
             raise InvalidRequest.at(("randint",), "needs low < high, within 64 bits")
 
     def _check_integers(self) -> None:
-        """Refuse values that the cast to an integer dtype would change."""
+        """Refuses values that the cast to an integer dtype would change."""
         dtype = self.element_type
         integers = DTYPES[dtype].integers
         if integers is None:
@@ -202,7 +202,7 @@ Argument = Annotated[
 
 
 def tensors_in(value: Any, location: Location = ()) -> Iterator[tuple[Location, Tensor]]:
-    """Find every tensor in a job or a part of one."""
+    """Finds every tensor in a job or a part of one."""
     if isinstance(value, Tensor):
         yield location, value
     elif isinstance(value, Request | dict):

@@ -1,4 +1,4 @@
-"""What a job may say of toolchains: the name of one, and ranges of its tools' versions."""
+"""A job may name a toolchain, and give ranges of its tools' versions."""
 
 import re
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ from oprig.job.fields import Name
 from oprig.spelling import quote, unknown
 
 DEFAULT = "default"
-"""The toolchain that is installed beside a worker's own oprig."""
+"""This toolchain is installed beside a worker's own oprig."""
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+-]{0,63}")
 # By the names of their packages. A result lists the version of each that is installed.
 TOOLS = (
@@ -67,7 +67,7 @@ Ranges = Annotated[
 
 
 def in_ranges(versions: Mapping[str, str], ranges: Mapping[str, str]) -> bool:
-    """Whether each tool is there, in its range. A build such as `1.6.0a0+git` counts as 1.6.0."""
+    """Says whether each tool is there, in its range. A build `1.6.0a0+git` counts as 1.6.0."""
     try:
         return all(
             Version(versions[tool]).base_version in _read_range(text)

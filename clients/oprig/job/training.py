@@ -1,4 +1,4 @@
-"""A model that was left in training mode."""
+"""Detects a model that was left in training mode."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,7 @@ SWITCHES = ("training", "use_input_stats")
 
 
 def normalizing_by_batch(plan: Plan) -> Iterator[str]:
-    """The steps that have running statistics, and do not use them."""
+    """Yields the nodes that have running statistics, and do not use them."""
     for name, call in plan.calls.items():
         given = call.arguments
         if given.get("running_mean") is not None and any(map(given.get, SWITCHES)):

@@ -1,1 +1,1 @@
-"""What the service, its workers and its clients tell each other."""
+"""Defines what the service, its workers and its clients tell each other."""

@@ -1,4 +1,4 @@
-"""What passes between the service and its workers."""
+"""Defines what passes between the service and its workers."""
 
 from typing import Annotated, Any
 
@@ -28,11 +28,11 @@ class Assignment(Answer):
     job: dict[str, Any]
     limits: Limits
     age_s: float = 0
-    """How long ago the job was submitted."""
+    """The job was submitted this long ago."""
 
 
 class Handover(Answer):
-    """A result with its artifacts, which a worker sends as it asks for its next job.
+    """A worker sends a result with its artifacts as it asks for its next job.
 
     A request costs more than a small job's run.
     """
@@ -47,6 +47,6 @@ class Handover(Answer):
 
 class Claim(Answer):
     assignment: Assignment | None
-    """None if no job came in time."""
+    """This is None if no job came in time."""
     refusal: str | None = None
-    """Why the result that came with the request was not taken."""
+    """This says why the result that came with the request was not taken."""

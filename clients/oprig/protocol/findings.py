@@ -1,4 +1,4 @@
-"""What a check can find, and which of a result's four checks each finding answers."""
+"""Lists what the judge can find, and which of a result's four checks each finding fails."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -49,7 +49,7 @@ class Finding:
     cause: Cause
     message: str
     kind: str | None = None
-    """Which rule of its cause was broken, such as `layer` or `channel`."""
+    """This names the rule that was broken, such as `layer` or `channel`."""
 
     @classmethod
     def of(cls, kind: str, message: str) -> "Finding":
@@ -57,7 +57,7 @@ class Finding:
 
     @property
     def rule(self) -> Rule | None:
-        """None for an error, and for a failure that answers none of the four checks."""
+        """Returns None for an error, and for a failure that belongs to none of the four checks."""
         return RULES.get(self.kind or self.cause) or RULES.get(self.cause)
 
 

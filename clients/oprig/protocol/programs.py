@@ -1,4 +1,4 @@
-"""What a result says of its program: its ends, its kernels and its memory."""
+"""A result describes its program's inputs, outputs, kernels and memory."""
 
 from typing import Literal
 
@@ -10,33 +10,33 @@ from oprig.job.numbers import Number
 from oprig.job.programs import Format
 
 
-class End(Answer):
-    """An input or an output, as firmware sees it."""
+class PortSummary(Answer):
+    """Describes an input or an output as firmware sees it."""
 
     dtype: str
     shape: list[int] = Field(default_factory=list)
     layout: Literal["contiguous", "channels_last", "other"] = "contiguous"
     dim_order: list[int] = Field(default_factory=list)
-    """The axes as they lie in memory, the outermost first."""
+    """The axes lie in memory in this order, the outermost first."""
     scale: float | None = None
     zero_point: int | None = None
-    """An integer of this end stands for (integer - zero_point) * scale."""
+    """An integer of this tensor stands for (integer - zero_point) * scale."""
     writes: str | None = None
-    """For an output, the input whose new value it is."""
+    """An output is the new value of this input."""
     value: Number | None = None
-    """For an input that is no tensor, the value that it was traced with."""
+    """An input that is no tensor was traced with this value."""
     is_tensor: bool = True
 
 
 class ProgramSummary(Answer):
     format: Format
     method: str | None = None
-    inputs: list[End]
-    outputs: list[End]
+    inputs: list[PortSummary]
+    outputs: list[PortSummary]
     kernels: list[str]
-    """Those that the firmware must link, each once."""
+    """The firmware must link these. Each is listed once."""
     arena_bytes: int | None = None
-    """For a `.tflite`, an estimate of the size that its tensor arena needs."""
+    """A `.tflite` needs a tensor arena of about this size."""
 
 
 class MemoryPart(Answer):
@@ -48,12 +48,12 @@ class MemoryPart(Answer):
 
 
 class MemoryUse(Answer):
-    """What a board must hold, apart from the firmware's own code, data and stack."""
+    """A board must hold this, beside the firmware's own code, data and stack."""
 
     parts: list[MemoryPart]
     board: str | None = None
     capacity: dict[MemoryKind, int] = Field(default_factory=dict)
-    """The bytes of each memory that the board has a limit for."""
+    """Each memory that the board has a limit for holds this many bytes."""
 
     def used(self, memory: MemoryKind) -> int:
         return sum(part.bytes for part in self.parts if part.memory == memory)

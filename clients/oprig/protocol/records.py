@@ -1,4 +1,4 @@
-"""What the service says of its jobs, runs, workers and targets."""
+"""Defines what the service says of its jobs, runs, workers and targets."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -29,7 +29,7 @@ STAGES = {
 
 
 def fails_build(verdict: str | None, job: Mapping[str, Any]) -> bool:
-    """A `fail` does, and a strict `xpass`. Only for an `xpass` is the job looked at."""
+    """A `fail` fails a build, and so does a strict `xpass`. Only for that is the job read."""
     return verdict == "fail" or (verdict == "xpass" and Xfail.parse(job["xfail"]).strict)
 
 
@@ -44,13 +44,13 @@ class Attempt(Answer):
 
 
 class JobProgress(Answer):
-    """How far running jobs are. It is a few seconds old at most."""
+    """Says how far running jobs are. It is a few seconds old at most."""
 
     stage: str
-    """Such as `compile` or `run`. Of several jobs, the one that most are in."""
+    """An example is `compile`. Of several jobs, it is the stage that most are in."""
     samples_done: int = 0
     samples: int = 0
-    """0 unless a data set is being run."""
+    """This is 0 unless a data set is being run."""
 
     def __str__(self) -> str:
         if self.samples:
@@ -64,17 +64,17 @@ class JobRecord(Answer):
     labels: dict[str, str]
     state: State
     target: str
-    """The canonical target. With `name` and `scheme` it identifies a case across runs."""
+    """This is the canonical target. With `name` and `scheme` it identifies a case across runs."""
     scheme: str
     toolchain: str = DEFAULT
-    """The one that the job names."""
+    """The job names this toolchain."""
     run_id: str | None = None
     created_at: datetime
     finished_at: datetime | None = None
     waiting: str | None = None
-    """Why a queued job cannot start: no worker is live, or none has its runner."""
+    """This says why a queued job cannot start: no worker is live, or none has its runner."""
     progress: JobProgress | None = None
-    """Only while it runs."""
+    """Only a running job has this."""
     job: dict[str, Any]
     attempts: list[Attempt] = Field(default_factory=list)
     result: Result | None = None
@@ -93,12 +93,12 @@ class JobRecord(Answer):
 
     @property
     def outcome(self) -> str:
-        """Such as `pass`, `fail/mismatch` or `cancelled`."""
+        """Returns a word such as `pass`, `fail/mismatch` or `cancelled`."""
         return "/".join(filter(None, [self.verdict, self.cause])) or self.state
 
     @property
     def failed(self) -> bool:
-        """Whether this should fail a build: a `fail`, or a strict `xpass`."""
+        """This is true if it should fail a build, as a `fail` or a strict `xpass` does."""
         return fails_build(self.verdict, self.job)
 
 
@@ -119,7 +119,7 @@ class RunSummary(Answer):
     states: dict[State, int]
     waiting: str | None = None
     progress: JobProgress | None = None
-    """That of its running jobs together."""
+    """This adds up the progress of its running jobs."""
 
 
 class RunRecord(RunSummary):
@@ -133,21 +133,21 @@ class RunPage(Answer):
 
 
 class Offer(Answer):
-    """A runner that a worker has for a family of targets, or the reason why it has not."""
+    """A worker offers a runner for a family of targets, or says why it cannot."""
 
     family: str
     runner: str
     executes: Executed
     reason: str | None = None
     configurations: list[str] | None = None
-    """The only ones that it takes, each like `ethos-u55-128/Shared_Sram`."""
+    """It takes only these boards, each like `ethos-u55-128/Shared_Sram`."""
     lacks: dict[str, str] = Field(default_factory=dict)
-    """Each format of program that it does not take, with the reason. An op or a graph is `pte`."""
+    """It does not take these formats, each for its reason. An op or a graph counts as `pte`."""
     withdrawn: dict[str, str] = Field(default_factory=dict)
-    """Those that it has stopped taking, each with the reason."""
+    """It has stopped taking these configurations, each for its reason."""
     toolchain: str = DEFAULT
     warm: bool = True
-    """Whether the worker has that toolchain loaded."""
+    """The worker has that toolchain loaded."""
 
 
 class WorkerRecord(Answer):
@@ -156,14 +156,14 @@ class WorkerRecord(Answer):
     pid: int
     offers: list[Offer]
     versions: dict[str, str]
-    """Those of its default toolchain."""
+    """Its default toolchain has these versions."""
     toolchains: dict[str, dict[str, str]] = Field(default_factory=dict)
-    """The versions of each that it offers, by name."""
+    """Each toolchain that it offers has its versions here."""
     job_id: str | None = None
 
 
-class Line(Answer):
-    """The queued jobs that ask the same of a worker."""
+class QueueLine(Answer):
+    """Counts the queued jobs that ask the same of a worker."""
 
     family: str
     configuration: str
@@ -172,22 +172,22 @@ class Line(Answer):
     toolchain: str = DEFAULT
     queued: int
     waiting: str | None = None
-    """Why no live worker can take them."""
+    """This says why no live worker can take them."""
 
 
 class WorkerList(Answer):
     workers: list[WorkerRecord]
-    queue: list[Line] = Field(default_factory=list)
+    queue: list[QueueLine] = Field(default_factory=list)
 
 
 class RunnerStatus(Answer):
     name: str
     executes: Executed
     available: bool
-    """For an op, a graph or a `.pte`."""
+    """It takes an op, a graph or a `.pte`."""
     reason: str | None = None
     no_tflite: str | None = None
-    """Why it takes no `.tflite`, or null if it does."""
+    """This says why it takes no `.tflite`, and is null if it does."""
 
 
 class TargetRecord(Answer):
@@ -206,8 +206,8 @@ class Health(Answer):
     status: Literal["ok", "stalled"] = "ok"
     version: str
     workers: int
-    """How many are live."""
+    """This many workers are live."""
     queue_still_s: float = 0
-    """For how long jobs have waited while no worker was at work."""
+    """Jobs have waited this long while no worker was at work."""
     reason: str | None = None
-    """Why the queue is stalled."""
+    """This says why the queue is stalled."""

@@ -1,4 +1,4 @@
-"""The protocol between a service and its workers, which must be the same at both ends."""
+"""A service and its workers must speak the same protocol."""
 
 import functools
 import re

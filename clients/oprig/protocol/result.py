@@ -1,4 +1,4 @@
-"""What came of a job."""
+"""Defines a job's result."""
 
 import builtins
 import re
@@ -32,60 +32,60 @@ class Element(Answer):
 
 
 class QuantizationError(Answer):
-    """The quantized model against the float one."""
+    """Compares the quantized model with the float one."""
 
     frobenius: Number
     cosine: Number
     passed: bool
     float_shape: list[int] | None = None
-    """Only where quantizing changed the output's shape, which no tolerance allows."""
+    """This is set only where quantizing changed the output's shape, which no tolerance allows."""
     part: str | None = None
-    """Where the output is joined from parts, the step or input that gave the worst of them."""
+    """In an output that is joined from parts, this node or input gave the worst one."""
     of_spread: Number | None = None
-    """The error as a share of the output's spread about its mean, where only that is too large."""
+    """The error is this share of the output's spread. It is set where only that is too large."""
     least_frobenius: Number | None = None
-    """The least `frobenius` that would pass."""
+    """This is the least `frobenius` that would pass."""
     channel: int | None = None
-    """Where only one channel fails, its index along `axis`. The figures are then its own."""
+    """The channel with this index along `axis` fails. The figures are then its own."""
     axis: int | None = None
     peak: Number | None = None
-    """That channel's largest magnitude in floats."""
+    """That channel reaches this magnitude in floats."""
 
 
 class Output(Answer):
-    """One output against its reference."""
+    """Compares one output with its reference."""
 
     index: int
     writes: str | None = None
-    """The input, such as `$1`, whose new value this is. Null for what the model returns."""
+    """The output is the new value of this input, such as `$1`. It is null for a result."""
     shape: list[int]
     dtype: str
     passed: bool | None = None
-    """Null where there was nothing to compare with."""
+    """This is null where there was nothing to compare with."""
     weak: bool = False
     """The check says little: zeros would pass too, or a last layer that was shuffled."""
     scale: float | None = None
-    """The size of one quantization step."""
+    """One LSB has this size."""
     atol: float | None = None
-    """As applied: the job's own, or the default for this output."""
+    """This applied: the job's own, or the default for this output."""
     rtol: float | None = None
     qtol: float | None = None
-    """Only where it is not that of the result's `tolerance`."""
+    """This is set only where it differs from the result's `tolerance`."""
     rewritten: bool = False
     """The figures are of the float model after Arm's passes, which is already wrong."""
     mismatches: int | None = None
     max_abs_error: Number | None = None
-    """Infinite where a value that is not finite is wrong."""
+    """This is infinite where a value that is not finite is wrong."""
     max_error_steps: Number | None = None
     worst: Element | None = None
-    """The element that is furthest past its tolerance, or nearest to it."""
+    """This element is furthest past its tolerance, or nearest to it."""
     snr_db: Number | None = None
     least_atol: Number | None = None
-    """The least `atol` that would pass, or null if none would."""
+    """This is the least `atol` that would pass, or null if none would."""
     noise: Number | None = None
-    """With `measure_noise`: the most that rounding inside the graph moves an element."""
+    """With `measure_noise`, rounding inside the graph moves an element by this much at most."""
     beyond_noise: int | None = None
-    """With `measure_noise`: how many mismatches that cannot account for."""
+    """With `measure_noise`, that cannot account for this many mismatches."""
     quantization: QuantizationError | None = None
 
     @property
@@ -95,23 +95,23 @@ class Output(Answer):
 
 
 class Layer(Answer):
-    """One layer of a quantized model, judged on the inputs that it had on the device."""
+    """A layer of a quantized model is judged on the inputs that it had on the device."""
 
     name: str
-    """The module's path, or else the step's name."""
+    """This is the module's path, or else the node's name."""
     op: str
     step: str
     passed: bool | None = None
-    """Null where the device has no such tensor."""
+    """This is null where the device has no such tensor."""
     max_error_steps: int | None = None
     snr_db: Number | None = None
-    """Against the float model."""
+    """This is against the float model."""
     cycles: int | None = None
-    """As Vela estimates them."""
+    """Vela estimates these."""
 
 
 class Accuracy(Answer):
-    """The share of the samples that each form of the model classifies rightly."""
+    """Each version of the model classifies this share of the samples correctly."""
 
     quantized: builtins.float | None = None
     device: builtins.float | None = None
@@ -121,13 +121,13 @@ class Accuracy(Answer):
 class SampleSummary(Answer):
     count: int
     failed: int
-    """How many mismatch."""
+    """This many samples mismatch."""
     worst: int
-    """The one that is most wrong or, if none is, furthest from the float model."""
+    """This sample is most wrong or, if none is, furthest from the float model."""
     worst_samples: list[int] = Field(default_factory=list)
-    """The first few in that order."""
+    """These are the first few in that order."""
     agreement: float | None = None
-    """The share that the device classifies as the float model does."""
+    """The device classifies this share as the float model does."""
     accuracy: Accuracy | None = None
 
 
@@ -139,7 +139,7 @@ class HostOp(Answer):
 class Delegation(Answer):
     count: int
     host_ops: list[HostOp] = Field(default_factory=list)
-    """What stayed on the CPU, apart from quantizing and dequantizing."""
+    """These stayed on the CPU. Quantizing and dequantizing are left out."""
 
 
 class Figure(Answer):
@@ -157,10 +157,10 @@ class Performance(Answer):
 
 
 class CrossCheck(Answer):
-    """The runner that gave the verdict, against `numpy`."""
+    """Compares the runner that gave the verdict with `numpy`."""
 
     agrees: bool | None
-    """Bit for bit. Null if the second run could not be made."""
+    """They agree bit for bit. This is null if the second run could not be made."""
     differing_elements: int | None = None
     message: str
 
@@ -169,96 +169,96 @@ class LayerError(Answer):
     step: str
     op: str
     error: Number
-    """How far quantizing it moves the outputs, as a share of their length."""
+    """Quantizing it moves the outputs by this share of their length."""
 
 
 class Explanation(Answer):
-    """Where a failure begins."""
+    """Says where a failure begins."""
 
     summary: str
     step: str | None = None
-    """The first that goes wrong or, for a quantization failure, the one that adds most error."""
+    """This node is the first that goes wrong, or adds the most quantization error."""
     op: str | None = None
     stage: FaultyStage | None = None
     hidden_by: list[str] = Field(default_factory=list)
-    """Steps whose values, once they are outputs too, make the failure go away."""
+    """The failure goes away once these nodes' values are outputs too."""
     layers: list[LayerError] = Field(default_factory=list)
-    """For a quantization failure, the worst first."""
+    """A quantization failure has these, the worst first."""
     notes: list[str] = Field(default_factory=list)
 
 
 class KnownFault(Answer):
-    """A job of `known-faults.yaml` whose fault this job has met."""
+    """This job has met a fault of `known-faults.yaml`."""
 
     name: str
     summary: str
-    """What goes wrong."""
+    """This says what goes wrong."""
     steps: list[str]
-    """Those of this job that meet it."""
+    """These nodes of the job meet it."""
     versions: list[str]
-    """Those that it has been seen in, such as `ethos-u-vela 5.1.0`."""
+    """It has been seen in these, such as `ethos-u-vela 5.1.0`."""
     mended_in: str | None = None
-    """The first version that is known to be without it."""
+    """This is the first version that is known to be fixed."""
     evidence: str
-    """What was run to show that it is this fault."""
+    """This says what was run to show that it is this fault."""
 
 
-class WayOut(Answer):
-    """A change to the job with which it was run again, and passed."""
+class Workaround(Answer):
+    """The job was run again with this change, and passed."""
 
     summary: str
     fields: dict[str, Any]
-    """What to merge into the job. An object such as `quantize` keeps its other keys."""
+    """Merge these into the job. An object such as `quantize` keeps its other keys."""
     paste: str
-    """The same, as lines of a suite file."""
+    """These are the same fields, as lines of a suite file."""
 
 
 class Result(Answer):
     verdict: Verdict
     cause: Cause | None = None
     message: str = ""
-    """The root cause, in one line."""
+    """This gives the root cause, in one line."""
     checks: Checks = Checks()
     findings: list[Finding] = Field(default_factory=list)
-    """All that went wrong, with the root cause first."""
+    """These are all that went wrong, with the root cause first."""
     calibrated_on: CalibratedOn | None = None
-    """Where oprig quantized the model: the one input or the samples that it was then checked on,
-    or separate `calibration` data."""
+    """If oprig quantized the model, it did so on the `input` or the `samples` that it then checked,
+    or on separate `calibration` data."""
     runner: str | None = None
     executed: Executed = "nothing"
     blame: Blame | None = None
-    """For a mismatch: whether the numbers were wrong before the back end, or only after."""
+    """After a mismatch, this says whether the numbers were wrong before the back end."""
     cross_check: CrossCheck | None = None
     explanation: Explanation | None = None
     known_fault: KnownFault | None = None
-    way_out: WayOut | None = None
+    way_out: Workaround | None = None
     recipe: Recipe | None = None
-    """How the program was compiled. Null where the job compiled nothing."""
+    """This says how the program was compiled. It is null where the job compiled nothing."""
     tolerance: Tolerance = Tolerance()
     compared: Compared | None = None
-    """What the numbers were held against. Null in a result of format 1."""
+    """The numbers were compared with this. It is null in a result of format 1."""
     outputs: list[Output] = Field(default_factory=list)
-    """Of a data set, those of the worst sample."""
+    """For a data set, these are the worst sample's."""
     layers: list[Layer] = Field(default_factory=list)
     samples: SampleSummary | None = None
     delegation: Delegation | None = None
     performance: Performance | None = None
     memory: MemoryUse | None = None
-    """On an Ethos-U."""
+    """Only an Ethos-U target has this."""
     program: ProgramSummary | None = None
     timings: dict[str, float] = Field(default_factory=dict)
-    """Seconds by stage."""
+    """Each stage took this many seconds."""
     toolchain: str | None = None
-    """Its name. Null where no worker took the job, and in a result of format 1."""
+    """This is null where no worker took the job, and in a result of format 1."""
     versions: dict[str, str] = Field(default_factory=dict)
     shortcuts: list[str] = Field(default_factory=list)
-    """Those that were on while the program was compiled."""
+    """These were on while the program was compiled."""
     cached: bool = False
     notes: list[str] = Field(default_factory=list)
     missing_runners: list[str] = Field(default_factory=list)
-    """Why the worker lacks each runner that would have been better, such as an FVP."""
+    """These say why the worker lacks each runner that would have been better, such as an FVP."""
     artifacts: dict[str, str] = Field(default_factory=dict)
-    """The SHA-256 of a blob, by file name."""
+    """Each file's name maps to the SHA-256 of its blob."""
 
     @model_validator(mode="after")
     def _complete(self) -> Self:

@@ -1,1 +1,1 @@
-"""Results for people and for CI systems to read."""
+"""Puts results into words and files, for people and for CI systems."""

@@ -1,4 +1,4 @@
-"""What was checked: a line each for numbers, accuracy, fit and speed."""
+"""Says what was checked, in a line each for numbers, accuracy, fit and speed."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -48,7 +48,7 @@ FAULTS = {
 STOPPED = "the job did not get that far"
 
 Figures = tuple[list[str], str | None]
-"""What is known of a check, and how to have it made. None where no change to the job would."""
+"""These are a check's figures, and how to have it made, if a change to the job would do that."""
 
 
 class CheckLine(NamedTuple):
@@ -62,7 +62,7 @@ class CheckLine(NamedTuple):
 
     @property
     def heading(self) -> str:
-        """Padded, so that the four lines make a table."""
+        """It is padded, so that the four lines make a table."""
         return f"{self.check:10}{self.status:13}"
 
     def __str__(self) -> str:
@@ -78,7 +78,7 @@ def is_model(job: JobRecord) -> bool:
 
 
 def model_checks(job: JobRecord) -> list[CheckLine]:
-    """The lines that a report leads with. There are none for a job that is no model."""
+    """Returns the lines that a report leads with. There are none for a job that is no model."""
     return check_lines(job) if is_model(job) else []
 
 

@@ -1,4 +1,4 @@
-"""What every report says of a job's ops on the CPU, and of its cycles."""
+"""Describes a job's cycles and its ops on the CPU, for every report."""
 
 from collections.abc import Iterable
 
@@ -11,7 +11,7 @@ ESTIMATES = "Estimated cycles are for the NPU alone, and leave out all work on t
 
 def describe_host_ops(job: JobRecord) -> str:
     ops = host_ops(job.target, job.result)
-    return ", ".join(op + f" ({count} times)" * (count > 1) for op, count in ops.items())
+    return ", ".join(op + (f" ({count} times)" if count > 1 else "") for op, count in ops.items())
 
 
 def cycles_of(job: JobRecord) -> Figure | None:

@@ -1,4 +1,4 @@
-"""A result in words: the same for the terminal, an assertion and a CI report."""
+"""Explains a result in the same words for the terminal, an assertion and a CI report."""
 
 import math
 from collections import Counter
@@ -33,7 +33,7 @@ def is_troubled(job: JobRecord) -> bool:
 
 
 def explain(result: Result, job: Mapping[str, Any] | None = None) -> list[str]:
-    """Say what went wrong, where, and which tolerance would pass in place of the job's."""
+    """Says what went wrong, where, and which tolerance would pass in place of the job's."""
     lines = [result.message, *lesser_findings(result)]
     if result.delegation:
         host_ops = dict.fromkeys((op.op, op.reason) for op in result.delegation.host_ops)
@@ -51,7 +51,7 @@ def lesser_findings(result: Result) -> list[str]:
 
 
 def notes_of(result: Result) -> list[str]:
-    """Without those that repeat a finding."""
+    """Leaves out the notes that repeat a finding."""
     return [note for note in result.notes if not (result.findings and LESSER_FINDING.match(note))]
 
 
@@ -60,14 +60,14 @@ def note_lines(result: Result) -> list[str]:
 
 
 def details(job: JobRecord) -> list[str]:
-    """Lines of plain text, which follow a job's checks and its explanation."""
+    """Returns the lines of plain text that follow a job's checks and its explanation."""
     # A model's line about its numbers says this.
     weak = "" if is_model(job) else describe_weak(job)
     return ([f"weak: {weak}"] if weak else []) + program_details(job) + layer_table(job)
 
 
 def shared_notes(jobs: Iterable[JobRecord]) -> list[tuple[str, str]]:
-    """Each note of the passes that are no models, once, with the names of those that have it."""
+    """Lists once each note of the passes that are no models, with the jobs that have it."""
     names: dict[str, dict[str, None]] = {}
     for job in jobs:
         if job.result and job.verdict == "pass" and not is_model(job):
@@ -82,17 +82,17 @@ def _some_of(names: list[str]) -> str:
 
 
 def describe_fault(fault: KnownFault) -> str:
-    mended = f"{fault.mended_in} mends it" if fault.mended_in else "no release is known to mend it"
+    mended = f"{fault.mended_in} fixes it" if fault.mended_in else "no release is known to fix it"
     seen = f"It is in {', '.join(fault.versions)}; {mended}."
     return f"known fault {fault.name}: {fault.summary}. {seen} {fault.evidence}"
 
 
 def describe_remedy(result: Result) -> list[str]:
-    """The known fault that a job has met, and the way out that was tried."""
+    """Names the known fault that a job has met, and the workaround that was tried."""
     lines = [describe_fault(result.known_fault)] if result.known_fault else []
-    if way := result.way_out:
-        lines += [f"way out: {way.summary} Put this in the job:"]
-        lines += [f"  {line}" for line in way.paste.splitlines()]
+    if workaround := result.way_out:
+        lines += [f"workaround: {workaround.summary} Put this in the job:"]
+        lines += [f"  {line}" for line in workaround.paste.splitlines()]
     return lines
 
 

@@ -1,4 +1,4 @@
-"""A run as JUnit XML, in the dialect that pytest writes."""
+"""Writes a run as JUnit XML, in the dialect that pytest writes."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -35,7 +35,7 @@ def junit_xml(run: RunRecord) -> bytes:
 
 
 def unfinished_xml(reason: str) -> bytes:
-    """The report of a command that has no run to show. An empty one would show no failure."""
+    """Reports a command that has no run to show. An empty report would show no failure."""
     totals = {"tests": "1", "failures": "0", "errors": "1", "skipped": "0"}
     suite = _element("testsuite", name="oprig", **totals)
     case = _element("testcase", classname="oprig", name="the run")
@@ -66,7 +66,7 @@ def _distinct_names(jobs: Sequence[JobRecord]) -> Iterator[str]:
 
 
 def _classname(job: JobRecord) -> str:
-    return f"{job.target}.{job.scheme}" + f".{job.toolchain}" * (job.toolchain != DEFAULT)
+    return f"{job.target}.{job.scheme}" + (f".{job.toolchain}" if job.toolchain != DEFAULT else "")
 
 
 def _kind(job: JobRecord) -> str | None:
@@ -84,7 +84,7 @@ def _seconds(job: JobRecord) -> float:
 
 def _case(job: JobRecord, name: str) -> Element:
     case = _element("testcase", classname=_classname(job), name=name, time=f"{_seconds(job):.3f}")
-    on_cpu, caveat = describe_host_ops(job), ESTIMATES * has_estimates([job])
+    on_cpu, caveat = describe_host_ops(job), ESTIMATES if has_estimates([job]) else ""
     properties = {
         "job": job.id,
         "outcome": job.outcome,

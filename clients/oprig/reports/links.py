@@ -1,4 +1,4 @@
-"""The dashboard's address for a run or a job."""
+"""Makes the dashboard's address for a run or a job."""
 
 from urllib.parse import urlsplit
 

@@ -1,4 +1,4 @@
-"""A run as a Markdown summary, for a pull request or a build's page."""
+"""Writes a run as a Markdown summary, for a pull request or a build's page."""
 
 import re
 from collections import Counter
@@ -34,7 +34,7 @@ def markdown_summary(run: RunRecord, comparison: Comparison | None = None) -> st
     held = ", ".join(f"{count} `{what}`" for what, count in compared.most_common())
     parts = [
         f"## oprig: {code_span(run.name or run.id)}",
-        f"**{tally(run)}**. Executed: {ran or 0}." + f" Compared: {held}." * bool(held),
+        f"**{tally(run)}**. Executed: {ran or 0}." + (f" Compared: {held}." if held else ""),
         *_models(run),
     ]
     if comparison:
@@ -55,7 +55,8 @@ def markdown_summary(run: RunRecord, comparison: Comparison | None = None) -> st
         rows = ((*_case(job), words) for job in run.jobs if (words := describe(job)))
         parts += _table(title, (*CASE, column), rows)
     parts += _table("Notes", ("Note", "Jobs"), shared_notes(run.jobs))
-    parts += [ESTIMATES] * has_estimates(run.jobs)
+    if has_estimates(run.jobs):
+        parts.append(ESTIMATES)
     parts += _layers(run)
     return "\n\n".join(parts) + "\n"
 
@@ -111,7 +112,8 @@ def _case(job: JobRecord) -> tuple[str, str, str]:
 def _upgrade(upgrade: Upgrade) -> list[str]:
     versions = describe_versions(upgrade)
     heading = f"From {code_span(upgrade.base)} to {code_span(upgrade.toolchain)}"
-    heading += f" ({code_span(versions)})" * bool(versions)
+    if versions:
+        heading += f" ({code_span(versions)})"
     parts = [f"{heading}: **{describe_counts(upgrade)}**."]
     for title, listed in reversed(list(differences(upgrade))):
         rows = ((one.name, one.target, one.scheme, words) for one, words in listed)
@@ -131,7 +133,7 @@ def _changes(comparison: Comparison) -> list[str]:
         ("New errors", comparison.new_errors),
         ("Errors that the baseline has too", comparison.repeated_errors),
         ("No longer checked", comparison.no_longer_checked),
-        ("Mended", comparison.mended),
+        ("Fixed", comparison.mended),
     ):
         parts += _table(title, (*CASE, "Before", "After"), map(_change_row, changes))
     rows = (
@@ -155,7 +157,7 @@ def _table(title: str, header: Sequence[str], rows: Iterable[Sequence[str | None
 
 
 def code_span(text: str | None) -> str:
-    """Fit for a table, which takes one backslash off each bar before it reads the span."""
+    """The span suits a table, which takes one backslash off each bar before it reads it."""
     return _span(text, LONGEST_CELL).replace("|", "\\|")
 
 

@@ -1,4 +1,4 @@
-"""What every report says of a job's numbers: its samples, its reference and its layers."""
+"""Describes a job's samples, its reference and its layers, for every report."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,7 @@ from oprig.protocol.result import Layer, Output, Result
 
 MOST_LAYERS = 20
 MOST_WORST = 5
-LAYER_HEADER = ("Layer", "Op", "Verdict", "Steps off", "SNR (dB)", "Cycles")
+LAYER_HEADER = ("Layer", "Op", "Verdict", "LSBs off", "SNR (dB)", "Cycles")
 FIRST_WRONG = "first wrong"
 VERDICTS = {True: "right", False: "wrong", None: "not seen"}
 
@@ -18,13 +18,13 @@ def worst_output(result: Result | None) -> Output | None:
 
 
 def describe_error(output: Output) -> str:
-    steps = output.max_error_steps
-    in_steps = f" ({steps:.3g} step{'s' * (round(steps, 2) != 1)})" if steps else ""
-    return f"{output.max_abs_error:.3g}{in_steps}"
+    lsbs = output.max_error_steps
+    in_lsbs = f" ({lsbs:.3g} LSB)" if lsbs else ""
+    return f"{output.max_abs_error:.3g}{in_lsbs}"
 
 
 def describe_accuracy(job: JobRecord) -> str:
-    """Without classes, the agreement with the float model."""
+    """Without classes, this gives the agreement with the float model."""
     if not (job.result and (samples := job.result.samples)):
         return ""
     if samples.accuracy is None:
@@ -51,7 +51,7 @@ def describe_weak(job: JobRecord) -> str:
 
 
 def layer_rows(job: JobRecord, *, whole: bool = True) -> list[Sequence[str]]:
-    """Those around the first that is wrong or, with `whole`, all if the job asks for them."""
+    """Returns the layers around the first wrong one. With `whole`, a job may ask for all."""
     layers = job.result.layers if job.result else []
     first = next((n for n, layer in enumerate(layers) if layer.passed is False), None)
     rows = [_layer_row(layer, is_first=n == first) for n, layer in enumerate(layers)]

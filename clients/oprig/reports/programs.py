@@ -1,6 +1,6 @@
-"""What every report says of a job's program: its ends, its kernels and its memory."""
+"""Describes a program's inputs, outputs, kernels and memory, for every report."""
 
-from oprig.protocol.programs import End, MemoryPart, ProgramSummary
+from oprig.protocol.programs import MemoryPart, PortSummary, ProgramSummary
 from oprig.protocol.records import JobRecord
 from oprig.rules.fit import TITLES
 
@@ -14,8 +14,8 @@ def program_details(job: JobRecord) -> list[str]:
         return []
     lines, memory, program = [], job.result.memory, job.result.program
     if program:
-        lines += [f"input {n}: {describe_end(end)}" for n, end in enumerate(program.inputs)]
-        lines += [f"output {n}: {describe_end(end)}" for n, end in enumerate(program.outputs)]
+        lines += [f"input {n}: {describe_port(port)}" for n, port in enumerate(program.inputs)]
+        lines += [f"output {n}: {describe_port(port)}" for n, port in enumerate(program.outputs)]
         lines += [f"kernels to link: {kernels_to_link(program)}"]
         if program.arena_bytes:
             lines.append(f"tensor arena: about {program.arena_bytes:,} bytes")
@@ -30,16 +30,16 @@ def _describe_part(part: MemoryPart) -> str:
     return f"{part.name} {part.bytes:,}" + (" (estimated)" if part.estimated else "")
 
 
-def describe_end(end: End) -> str:
-    if not end.is_tensor:
-        return f"the {end.dtype} {end.value}"
-    order = {"contiguous": "", "other": f", dim order {end.dim_order}"}
-    steps = f", scale {end.scale:.9g}, zero point {end.zero_point}" if end.scale else ""
-    return f"{end.dtype}{end.shape}{order.get(end.layout, ', channels-last')}{steps}"
+def describe_port(port: PortSummary) -> str:
+    if not port.is_tensor:
+        return f"the {port.dtype} {port.value}"
+    order = {"contiguous": "", "other": f", dim order {port.dim_order}"}
+    steps = f", scale {port.scale:.9g}, zero point {port.zero_point}" if port.scale else ""
+    return f"{port.dtype}{port.shape}{order.get(port.layout, ', channels-last')}{steps}"
 
 
 def kernels_to_link(program: ProgramSummary) -> str:
-    """As the runtime's build takes them."""
+    """Writes them as the runtime's build takes them."""
     kernels = [kernel for kernel in program.kernels if not kernel.startswith(ALWAYS_LINKED)]
     if kernels and program.format == "pte":
         return f'-DEXECUTORCH_SELECT_OPS_LIST="{",".join(kernels)}"'

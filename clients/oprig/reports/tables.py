@@ -1,4 +1,4 @@
-"""The figures that the terminal's table and the Markdown summary give for each job."""
+"""Defines the figures that the terminal's table and the Markdown summary give for each job."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -40,5 +40,5 @@ FIGURES: Columns = {
 
 
 def filled(columns: Columns, jobs: Sequence[JobRecord]) -> Columns:
-    """Those that any of the jobs has something for."""
+    """Keeps the columns that any of the jobs has something for."""
     return {title: describe for title, describe in columns.items() if any(map(describe, jobs))}

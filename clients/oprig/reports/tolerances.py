@@ -1,4 +1,5 @@
-"""The tolerance with which a failed job would pass, unless it would hide a fault or a loss."""
+"""Finds the tolerance with which a failed job would pass, unless it would hide a fault or a
+loss."""
 
 import math
 from collections.abc import Mapping
@@ -27,7 +28,7 @@ def describe_tolerance(result: Result, job: Mapping[str, Any]) -> str | None:
 
 
 def find_tolerance(result: Result, job: Mapping[str, Any]) -> Settings | str | None:
-    """The whole of a `tolerance` that covers every output and finding, or why there is none.
+    """Returns a whole `tolerance` that covers every output and finding, or why there is none.
 
     None for a job whose findings have nothing to do with a tolerance.
     """
@@ -94,7 +95,7 @@ def _quantization_errors(result: Result) -> list[QuantizationError]:
 
 
 def _against_floats(result: Result) -> Settings:
-    """Only the bounds that an output is past. A NaN is past any."""
+    """Loosens only the bounds that an output is past. A NaN is past any."""
     poor = [error for error in _quantization_errors(result) if not error.passed]
     most, least = result.tolerance.frobenius, result.tolerance.cosine
     changes: Settings = {}
@@ -113,7 +114,7 @@ def _loosest(figures: list[float], direction: str) -> float | None:
 
 
 def _rounded(value: float, direction: str) -> float:
-    """Three digits, rounded to the side on which the figure still passes."""
+    """Rounds to three digits, to the side on which the figure still passes."""
     return float(Context(prec=3, rounding=direction).create_decimal_from_float(value))
 
 

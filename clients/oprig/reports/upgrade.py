@@ -1,4 +1,4 @@
-"""What another toolchain changes, in words."""
+"""Says in words what another toolchain changes."""
 
 from collections.abc import Iterator, Sequence
 
@@ -13,8 +13,8 @@ TITLES = {
     "accuracy": "accuracy",
     "off_the_cpu": "moved off the CPU",
     "to_the_cpu": "moved to the CPU",
-    "partly_mended": "partly mended",
-    "mended": "mended",
+    "partly_mended": "partly fixed",
+    "mended": "fixed",
     "no_verdict": "no verdict",
     "newly_wrong": "newly wrong",
 }
@@ -26,12 +26,12 @@ def names_toolchains(jobs: Sequence[JobRecord]) -> bool:
 
 
 def on_toolchain(job: JobRecord) -> str:
-    """To follow a job's target and scheme."""
-    return f" on {job.toolchain}" * (job.toolchain != DEFAULT)
+    """This is written after a job's target and scheme."""
+    return f" on {job.toolchain}" if job.toolchain != DEFAULT else ""
 
 
 def describe_versions(upgrade: Upgrade) -> str:
-    """Of the digests, only one that no version accounts for: it shows an edit."""
+    """A digest is shown only if no version accounts for it, as it then shows an edit."""
     tools = {tool: pair for tool, pair in upgrade.versions.items() if tool in TOOLS}
     pairs = (tools or upgrade.versions).items()
     return ", ".join(f"{tool} {old or 'absent'} -> {new or 'absent'}" for tool, (old, new) in pairs)
@@ -48,7 +48,7 @@ def describe_counts(upgrade: Upgrade) -> str:
 
 
 def differences(upgrade: Upgrade) -> Iterator[tuple[str, list[tuple[Difference, str]]]]:
-    """Each title, with its differences and the words for them."""
+    """Yields each title, with its differences and the words for them."""
     for kind, title in TITLES.items():
         if listed := getattr(upgrade, kind):
             yield title, [(one, _describe(one, kind)) for one in listed]
@@ -57,9 +57,9 @@ def differences(upgrade: Upgrade) -> Iterator[tuple[str, list[tuple[Difference, 
 def _describe(one: Difference, kind: str) -> str:
     before, after = one.before, one.after
     if isinstance(before, str) or isinstance(after, str):
-        return f"{before} -> {after}" + f": {one.message}" * bool(one.message)
+        return f"{before} -> {after}" + (f": {one.message}" if one.message else "")
     if kind in COSTS:
         share = f" ({(after - before) / before:+.1%})" if before else ""
         return f"{one.subject} {before:,} -> {after:,}{share}"
-    times = " on the CPU" * kind.endswith("cpu")
+    times = " on the CPU" if kind.endswith("cpu") else ""
     return f"{one.subject}{times} {before:.6g} -> {after:.6g}"

@@ -1,1 +1,1 @@
-"""Pure decisions: verdicts, tolerances, routing, and what changed against a baseline."""
+"""Decides verdicts, tolerances, routing and changes against a baseline, with pure functions."""

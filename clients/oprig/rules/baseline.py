@@ -1,4 +1,4 @@
-"""Which earlier run is a run's baseline. The service applies this rule for every client."""
+"""Chooses a run's baseline among earlier runs. The service applies this rule for every client."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
@@ -7,9 +7,9 @@ from oprig.errors import InvalidRequest
 from oprig.spelling import quote
 
 BASELINE = "baseline"
-"""The label in which a run keeps the id of the run that its build was held against."""
+"""This label keeps the id of the run that a build was compared with."""
 ALLOW_GROWTH = "allow_growth"
-"""The label with the percent of growth that its build allowed, if that was not the usual."""
+"""This label keeps the percent of growth that a build allowed, if that was not the usual."""
 
 MOST_LOOKED_INTO = 50
 
@@ -35,7 +35,7 @@ def choose_baseline(
     labels: Mapping[str, str],
     shares_a_target: Callable[[Candidate], bool],
 ) -> Candidate | None:
-    """The best of these runs for a run with this name and these labels to be held against."""
+    """Picks the best baseline among these runs, for a run with this name and these labels."""
     ours = [run for run in oldest_first if same_repository(run.labels, labels)]
     # A commit's place in history is that of its first run, however late it is tried again.
     places: dict[str, int] = {}

@@ -1,4 +1,4 @@
-"""How far an element may be from its reference. The judge and the dashboard's plots share this."""
+"""Says how far an element may be from its reference, for the judge and the dashboard's plots."""
 
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ Floats = NDArray[np.floating[Any]]
 
 
 class Bounds(NamedTuple):
-    """A job's tolerance as it applies to one output."""
+    """Holds a job's tolerance as it applies to one output."""
 
     atol: float
     rtol: float
@@ -21,24 +21,24 @@ class Bounds(NamedTuple):
 
     @classmethod
     def of(cls, output: Output, tolerance: Tolerance) -> "Bounds":
-        """What a result's output was held to. Format 1 has one tolerance for all outputs."""
+        """Returns what an output was held to. Format 1 has one tolerance for all outputs."""
         atol, rtol = output.atol or tolerance.atol, output.rtol or tolerance.rtol
         qtol = tolerance.qtol if output.qtol is None else output.qtol
         return cls(atol or 0.0, rtol or 0.0, qtol, output.scale)
 
     def needed_atol(self, got: Floats, want: Floats) -> Floats:
-        """For each element, the least `atol` that passes it: infinite where none would."""
+        """Returns each element's least passing `atol`, which is infinite where none would pass."""
         with np.errstate(all="ignore"):
             error = np.abs(got - want)
             if self.scale:
-                error = _in_whole_steps(error, np.maximum(abs(got), abs(want)), self.scale)
+                error = _in_whole_lsbs(error, np.maximum(abs(got), abs(want)), self.scale)
             needed = error - self.qtol * (self.scale or 0.0) - self.rtol * np.abs(want)
         same = (got == want) | (np.isnan(got) & np.isnan(want))
         finite = np.isfinite(got) & np.isfinite(want)
         return np.where(finite, needed, np.where(same, -np.inf, np.inf))
 
 
-def _in_whole_steps(error: Floats, magnitude: Floats, scale: float) -> Floats:
-    """Neighbours on the grid are one step apart, whatever float32 made of each of them."""
+def _in_whole_lsbs(error: Floats, magnitude: Floats, scale: float) -> Floats:
+    """Neighbouring quantized values are one LSB apart, whatever float32 made of each."""
     whole = np.rint(error / scale) * scale
     return np.where((whole > 0) & (np.abs(error - whole) <= magnitude * 2.0**-22), whole, error)

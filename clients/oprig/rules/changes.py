@@ -1,4 +1,4 @@
-"""Which jobs of two runs are the same case, and how that case's verdict changed.
+"""Pairs the jobs of two runs by case, and says how each case's verdict changed.
 
 The dashboard follows these rules without reading a large run's documents, so each is asked for
 only where it decides something.
@@ -22,8 +22,8 @@ MILD = {"delegation", "budget", "quantization"}
 OUT_OF_TIME = "out_of_time"
 
 
-class Standing(Protocol):
-    """A job, as far as these rules look at it."""
+class ComparableJob(Protocol):
+    """These rules need only this much of a job."""
 
     @property
     def id(self) -> str: ...
@@ -41,11 +41,11 @@ class Standing(Protocol):
     def result(self) -> Result | None: ...
 
 
-JobT = TypeVar("JobT", bound=Standing)
+JobT = TypeVar("JobT", bound=ComparableJob)
 
 
 class _Outcome(NamedTuple):
-    """A job whose result has been read. A stored job parses it anew each time."""
+    """Holds a result that has been read, as a stored job parses it anew each time."""
 
     verdict: str | None
     cause: str | None
@@ -53,12 +53,12 @@ class _Outcome(NamedTuple):
     result: Result | None
 
 
-def _read(job: Standing) -> _Outcome:
+def _read(job: ComparableJob) -> _Outcome:
     return _Outcome(job.verdict, job.cause, job.failed, job.result)
 
 
 def pair_cases(now: Iterable[JobT], then: Iterable[JobT]) -> list[tuple[JobT, JobT | None]]:
-    """Give each job with the baseline's job of the same name, target and scheme, if any.
+    """Pairs each job with the baseline's job of the same name, target and scheme, if any.
 
     Where several share those, as when only their options differ, equal jobs are paired first,
     and the rest in order.
@@ -71,42 +71,42 @@ def pair_cases(now: Iterable[JobT], then: Iterable[JobT]) -> list[tuple[JobT, Jo
     old_groups = _grouped((job for job in old_jobs if job.case in shared), lambda job: job.case)
     places = (place for place, job in enumerate(jobs) if job.case in shared)
     for case, group in _grouped(places, lambda place: jobs[place].case).items():
-        namesakes = _pair_namesakes([jobs[place] for place in group], old_groups[case])
-        for place, old in zip(group, namesakes, strict=True):
+        same_named = _pair_same_named([jobs[place] for place in group], old_groups[case])
+        for place, old in zip(group, same_named, strict=True):
             pairs[place] = jobs[place], old
     return pairs
 
 
-def _pair_namesakes(jobs: Sequence[JobT], old_jobs: Sequence[JobT]) -> list[JobT | None]:
-    equal = _grouped(old_jobs, substance)
-    twins = [same.popleft() if (same := equal.get(substance(job))) else None for job in jobs]
-    taken = set(map(id, twins))
+def _pair_same_named(jobs: Sequence[JobT], old_jobs: Sequence[JobT]) -> list[JobT | None]:
+    equal = _grouped(old_jobs, job_key)
+    matches = [same.popleft() if (same := equal.get(job_key(job))) else None for job in jobs]
+    taken = set(map(id, matches))
     rest = (old for old in old_jobs if id(old) not in taken)
-    return [twin or next(rest, None) for twin in twins]
+    return [match or next(rest, None) for match in matches]
 
 
-def substance(job: Standing) -> str:
-    """Equal for two jobs that ask the same."""
+def job_key(job: ComparableJob) -> str:
+    """Two jobs that ask the same have the same key."""
     return json.dumps({k: v for k, v in job.job.items() if k not in INCIDENTAL}, sort_keys=True)
 
 
-def has_verdict(job: Standing) -> bool:
+def has_verdict(job: ComparableJob) -> bool:
     return job.verdict not in (None, "error")
 
 
-def kind_of_change(job: Standing, old: Standing | None) -> Kind | None:
+def kind_of_change(job: ComparableJob, old: ComparableJob | None) -> Kind | None:
     if job.failed:
         return _kind_of_failure(_read(job), _read(old)) if old else "new_failure"
     if not has_verdict(job):
         same = job.verdict and old and (old.verdict, old.cause) == (job.verdict, job.cause)
         return "repeated_error" if same else "new_error"
-    # A failure that is now declared an xfail still has its cause, and is not mended.
+    # A failure that is now declared an xfail still has its cause, and is not fixed.
     gone = old and has_verdict(old) and old.cause and not job.cause
     return "mended" if old and gone and _would_show(faults_of(old), job.result) else None
 
 
 def is_checked(result: Result) -> bool:
-    """Whether any number was compared."""
+    """Says whether any number was compared."""
     return any(output.passed is not None for output in result.outputs)
 
 
@@ -141,8 +141,8 @@ def is_unfinished(result: Result | None) -> bool:
     return any(map(is_timeout, result.findings))
 
 
-def faults_of(job: Standing | _Outcome) -> set[str]:
-    """Each cause and each wrong output. The result's own cause may hide a graver one."""
+def faults_of(job: ComparableJob | _Outcome) -> set[str]:
+    """Lists each cause and each wrong output. The result's own cause may hide a graver one."""
     faults = {job.cause or "xpass"}
     if result := job.result:
         faults |= {finding.cause for finding in result.findings}
@@ -150,8 +150,8 @@ def faults_of(job: Standing | _Outcome) -> set[str]:
     return faults
 
 
-def new_faults(job: Standing | _Outcome, old: Standing | _Outcome) -> set[str]:
-    """Its causes and wrong outputs that `old` lacks, and new kinds, as in `mismatch/layer`.
+def new_faults(job: ComparableJob | _Outcome, old: ComparableJob | _Outcome) -> set[str]:
+    """Lists the causes, wrong outputs and kinds, as in `mismatch/layer`, that `old` lacks.
 
     To run out of time is no new fault of a case that had a fault already.
     """
@@ -170,7 +170,7 @@ def new_faults(job: Standing | _Outcome, old: Standing | _Outcome) -> set[str]:
 
 
 def _has_kinds(result: Result) -> bool:
-    """Formats 1 to 3 have none. A finding about memory has none either, but it fails `fit`."""
+    """Formats 1 to 3 have no kinds. Nor has a finding about memory, but that fails `fit`."""
     return any(finding.kind for finding in result.findings) or result.checks.fit is False
 
 
@@ -178,8 +178,8 @@ def _name(finding: Finding) -> str:
     return f"{finding.cause}/{finding.kind}" if finding.kind else finding.cause
 
 
-def lost_checks(job: Standing, old: Standing, kind: Kind | None) -> list[Check]:
-    """Those that held in `old`, and are no longer made, though no new trouble accounts for it."""
+def lost_checks(job: ComparableJob, old: ComparableJob, kind: Kind | None) -> list[Check]:
+    """Lists the checks that held in `old` and are no longer made, with no new failure to blame."""
     now, then = job.result, old.result
     if not (now and then) or kind in ("new_failure", "new_error", "repeated_error"):
         return []

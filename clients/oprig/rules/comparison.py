@@ -1,4 +1,4 @@
-"""A run against a baseline."""
+"""Compares a run with a baseline."""
 
 from collections.abc import Iterator
 
@@ -8,22 +8,21 @@ from oprig.job.fields import Answer
 from oprig.job.numbers import Number
 from oprig.protocol.findings import Check
 from oprig.protocol.records import JobRecord, RunRecord
-from oprig.protocol.result import Result, SampleSummary
+from oprig.protocol.result import SampleSummary
 from oprig.rules.changes import (
+    ComparableJob,
     Kind,
-    Standing,
     has_verdict,
+    job_key,
     kind_of_change,
     lost_checks,
     new_faults,
     pair_cases,
-    substance,
 )
-from oprig.rules.delegation import host_ops
+from oprig.rules.differences import FigureDiff, figure_diffs
 
 ALLOWED_GROWTH = 0.05
 ACCURACY = "accuracy"
-FIGURES = ("cycles", "sram_bytes", "dram_bytes", "flash_bytes", "scratch_bytes")
 
 
 class Change(Answer):
@@ -33,19 +32,19 @@ class Change(Answer):
     job_id: str
     base_job_id: str | None
     before: str | None
-    """Such as `pass` or `fail/mismatch`. Null for a case that the baseline lacks."""
+    """An example is `fail/mismatch`. It is null for a case that the baseline lacks."""
     after: str
     message: str
     flaky: bool
     """The verdict changed, though the job, the runner and the toolchain are the same."""
     new_faults: list[str] = Field(default_factory=list)
-    """For a case that failed before too: the causes, kinds and wrong outputs that it lacked."""
+    """A case that failed before too has gained these causes, kinds and wrong outputs."""
     lost_checks: list[Check] = Field(default_factory=list)
-    """Those that held in the baseline, and are no longer made."""
+    """These held in the baseline, and are no longer made."""
 
     @property
     def now(self) -> str:
-        """`after`, with what that alone does not show."""
+        """Returns `after`, with what that alone does not show."""
         remarks = []
         if self.new_faults and self.before == self.after:
             remarks.append(f"new: {', '.join(self.new_faults)}")
@@ -65,7 +64,7 @@ class Growth(Answer):
     """`max_abs_error`, `frobenius`, `failed_samples`, `host_ops`, a figure of `performance`, or
     `accuracy`, which is the device's, and has dropped."""
     op: str | None = None
-    """With `host_ops`: the op that is on the CPU more often than it was."""
+    """With `host_ops`, this op is on the CPU more often than it was."""
     before: Number
     after: Number
 
@@ -79,14 +78,14 @@ class Comparison(Answer):
     base_id: str
     new_failures: list[Change] = Field(default_factory=list)
     new_errors: list[Change] = Field(default_factory=list)
-    """Cases that reached no verdict this time, unless the baseline has the same error.
+    """These cases reached no verdict this time, and the baseline lacks the same error.
 
     A known failure that ran out of time has no verdict on its numbers, so it is one of them."""
     repeated_errors: list[Change] = Field(default_factory=list)
-    """Those where it has. Nothing is known of them, so they keep a build from passing too."""
+    """These have the same error in the baseline. They keep a build from passing too."""
     mended: list[Change] = Field(default_factory=list)
     no_longer_checked: list[Change] = Field(default_factory=list)
-    """Cases with `lost_checks`. They fail no build."""
+    """These cases have `lost_checks`. They fail no build."""
     flaky: list[Change] = Field(default_factory=list)
     growth: list[Growth] = Field(default_factory=list)
     added: int = 0
@@ -138,12 +137,22 @@ def compare_runs(
     return comparison
 
 
-def growth_of(job: Standing, old: Standing, kind: Kind | None, allowed: float) -> Iterator[Growth]:
-    if kind != "new_failure" and has_verdict(job):
-        yield from _left_the_npu(job, old)
-        # A program that was wrong is no measure of what a right one should cost.
-        if kind != "mended":
-            yield from _grown(job, old, allowed)
+def growth_of(
+    job: ComparableJob, old: ComparableJob, kind: Kind | None, allowed: float
+) -> Iterator[Growth]:
+    """Yields the figures that have grown by more than the share `allowed`."""
+    now, then, (name, target, scheme) = job.result, old.result, job.case
+    if kind == "new_failure" or not (has_verdict(job) and now and then):
+        return
+    case = {"name": name, "target": target, "scheme": scheme, "job_id": job.id}
+    for diff in figure_diffs(target, then, now):
+        change = {"before": diff.before, "after": diff.after}
+        if diff.topic == "to_the_cpu":
+            # No other figure shows this: the NPU's cycles even drop.
+            yield Growth(**case, **change, figure="host_ops", op=diff.subject)
+        # A program that was wrong is no measure of what a correct one should cost.
+        elif kind != "mended" and _is_worse(diff, now.samples, then.samples, allowed):
+            yield Growth(**case, **change, figure=diff.subject)
 
 
 def _change(job: JobRecord, old: JobRecord | None, kind: Kind | None) -> Change:
@@ -169,60 +178,20 @@ def _is_flaky(job: JobRecord, old: JobRecord) -> bool:
     # A job that stopped before it ran has no runner to differ in.
     runners = {job.result.runner, old.result.runner} - {None}
     alike = job.result.versions == old.result.versions and len(runners) < 2
-    return job.verdict != old.verdict and alike and substance(job) == substance(old)
+    return job.verdict != old.verdict and alike and job_key(job) == job_key(old)
 
 
-def _left_the_npu(job: Standing, old: Standing) -> Iterator[Growth]:
-    """No figure shows this: the NPU's cycles even drop."""
-    if old.result and old.result.delegation:
-        now, then = (host_ops(one.case[1], one.result) for one in (job, old))
-        for op in now - then:
-            yield _growth(job, "host_ops", then[op], now[op], op)
-
-
-def _grown(job: Standing, old: Standing, allowed: float) -> Iterator[Growth]:
-    if job.result and old.result:
-        for figure, before, after in _figures(job.result, old.result):
-            if after > before * (1 + allowed):
-                yield _growth(job, figure, before, after)
-        now, then = job.result.samples, old.result.samples
-        if now and then and (drop := _accuracy_drop(now, then, allowed)):
-            yield _growth(job, ACCURACY, *drop)
-
-
-def _accuracy_drop(
-    new: SampleSummary, old: SampleSummary, allowed: float
-) -> tuple[float, float] | None:
-    """Simulators repeat themselves exactly, so no drop is put down to chance.
-
-    It is the wrong answers that may grow by `allowed`: 5% of an accuracy of 98% would let them
-    more than treble. Where most are wrong, it is the right ones that may shrink by as much.
-    """
-    before, after = (one.accuracy.device if one.accuracy else None for one in (old, new))
-    if before is None or after is None:
-        return None
-    fewer = max(min(before, 1 - before), 1 / old.count)
-    return (before, after) if round(before - after - allowed * fewer, 12) > 0 else None
-
-
-def _figures(new: Result, old: Result) -> Iterator[tuple[str, float, float]]:
+def _is_worse(
+    diff: FigureDiff, new: SampleSummary | None, old: SampleSummary | None, allowed: float
+) -> bool:
+    if diff.subject == ACCURACY and old:
+        # Simulators repeat themselves exactly, so no drop is put down to chance. It is the wrong
+        # answers that may grow by `allowed`, as 5% of an accuracy of 98% would let them treble.
+        # Where most are wrong, the correct ones may shrink by as much.
+        fewer = max(min(diff.before, 1 - diff.before), 1 / old.count)
+        return round(diff.before - diff.after - allowed * fewer, 12) > 0
     # An error within its tolerance is no regression, whatever multiple of the old one it is.
-    for was, output in zip(old.outputs, new.outputs, strict=False):
-        if output.passed is False and was.max_abs_error is not None:
-            yield "max_abs_error", was.max_abs_error, output.max_abs_error or 0
-        if output.quantization and not output.quantization.passed and was.quantization:
-            yield "frobenius", was.quantization.frobenius, output.quantization.frobenius
-    if new.samples and old.samples and new.samples.count == old.samples.count:
-        yield "failed_samples", old.samples.failed, new.samples.failed
-    # A result with no `memory` counted only what Vela uses.
-    for name in FIGURES if bool(new.memory) == bool(old.memory) else ("cycles", "scratch_bytes"):
-        before, after = (getattr(result.performance, name, None) for result in (old, new))
-        if before and after and before.source == after.source:
-            yield name, before.value, after.value
-
-
-def _growth(
-    job: Standing, figure: str, before: float, after: float, op: str | None = None
-) -> Growth:
-    case = {"name": job.case[0], "target": job.case[1], "scheme": job.case[2], "job_id": job.id}
-    return Growth(**case, figure=figure, op=op, before=before, after=after)
+    gated = diff.topic in ("cycles", "memory", "failed_output")
+    if diff.subject == "failed_samples" and new and old:
+        gated = new.count == old.count
+    return gated and diff.after > diff.before * (1 + allowed)

@@ -1,4 +1,4 @@
-"""Which ops of a job stayed on the CPU."""
+"""Counts the ops of a job that stayed on the CPU."""
 
 from collections import Counter
 

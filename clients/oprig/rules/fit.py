@@ -1,4 +1,4 @@
-"""Whether a program fits its board and its budgets and, if not, what to try."""
+"""Checks that a program fits its board and its budgets, and says what to try if not."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,7 @@ from oprig.protocol.programs import MemoryUse, ProgramSummary
 
 TITLES: dict[MemoryKind, str] = {"sram": "SRAM", "dram": "DRAM", "flash": "flash"}
 PROGRAM, PLANNED, SCRATCH, FAST_SCRATCH = "program", "planned buffers", "scratch", "fast scratch"
-ARENA, TABLES, OWN_ENDS = "tensor arena", "interpreter's tables", "inputs and outputs"
+ARENA, TABLES, OWN_IO = "tensor arena", "interpreter's tables", "inputs and outputs"
 
 
 def check_board(job: Job, memory: MemoryUse, program: ProgramSummary) -> Iterator[Finding]:
@@ -34,8 +34,8 @@ def _ways(
 ) -> Iterator[str]:
     floats = any(end.dtype.startswith("float") for end in (*program.inputs, *program.outputs))
     has_dram = memory.capacity.get("dram", 1) and job.named_target.name[:9] != "ethos-u55"
-    if part in (PLANNED, OWN_ENDS, ARENA) and floats:
-        yield "integer ends" + " (`quantize: {io: quantized}`)" * (not job.program)
+    if part in (PLANNED, OWN_IO, ARENA) and floats:
+        yield "quantized I/O" + ("" if job.program else " (`quantize: {io: quantized}`)")
     if part in (SCRATCH, ARENA) and job.all_options.optimise != "Size":
         yield "compiling with `optimise: Size`, or a smaller `arena_cache_size`"
     if part in (SCRATCH, ARENA, PLANNED) and kind == "sram" and has_dram:

@@ -1,4 +1,4 @@
-"""Which jobs hold a user's model, and what oprig calibrates one on."""
+"""Says which jobs hold a user's model, and what oprig calibrates one on."""
 
 import re
 from collections.abc import Mapping
@@ -13,16 +13,16 @@ FIXED_SOURCES = ("data", "arange", "fill", "blob")
 
 
 def is_captured(job: Mapping[str, Any]) -> bool:
-    """Whether its graph is from a module or a `.pt2`, as far as the way it is written shows.
+    """Guesses from how its graph is written whether it came from a module or a `.pt2`.
 
     Capture lists the outputs, uploads the tensors, and names every op in full.
     """
-    steps = _objects(job.get("graph"))
-    if any(step.get("module") for step in steps):
+    nodes = _objects(job.get("graph"))
+    if any(node.get("module") for node in nodes):
         return True
     uploaded = any("blob" in tensor for tensor in _objects(job.get("inputs")))
-    in_full = all(AS_TORCH_PRINTS_IT.fullmatch(str(step.get("op"))) for step in steps)
-    return bool(steps and job.get("outputs") and uploaded and in_full)
+    in_full = all(AS_TORCH_PRINTS_IT.fullmatch(str(node.get("op"))) for node in nodes)
+    return bool(nodes and job.get("outputs") and uploaded and in_full)
 
 
 def _objects(value: Any) -> list[dict[str, Any]]:
@@ -35,7 +35,7 @@ def has_weights(job: Job) -> bool:
 
 
 def calibrated_on(job: Job) -> CalibratedOn | None:
-    """As far as the job shows it before it has run. Only a worker sees the tensors' values."""
+    """Goes by the job alone, before it has run. Only a worker sees the tensors' values."""
     if job.program or not job.quantization:
         return None
     if not job.plan.calibration:

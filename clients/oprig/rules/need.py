@@ -1,4 +1,4 @@
-"""What a job asks of a worker, and whether workers' offers meet it."""
+"""Works out what a job asks of a worker, and whether workers' offers meet it."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -12,13 +12,13 @@ NO_WORKER = "no worker is live"
 
 
 def configuration(target: Target, memory_mode: str | None) -> str:
-    """What a board's firmware is built for, such as `ethos-u55-128/Shared_Sram`."""
+    """Names what a board's firmware is built for, such as `ethos-u55-128/Shared_Sram`."""
     return f"{target.name}/{memory_mode or target.npu.memory_mode}" if target.npu else ""
 
 
 def queue_name(family: str, runner: str, toolchain: str) -> str:
-    """The list in Redis on which workers with this runner listen."""
-    return f"oprig.{family}.{runner}" + f"@{toolchain}" * (toolchain != DEFAULT)
+    """Names the list in Redis on which workers with this runner listen."""
+    return f"oprig.{family}.{runner}" + (f"@{toolchain}" if toolchain != DEFAULT else "")
 
 
 def no_toolchain(name: str, known: Iterable[str]) -> str:
@@ -51,8 +51,9 @@ class Need(NamedTuple):
         return cls(family, board, tuple(runners), toolchain or DEFAULT, kind or "pte")
 
     def __str__(self) -> str:
-        named = [f".{self.format}"] * (self.format != "pte")
-        named += [f"@{self.toolchain}"] * (self.toolchain != DEFAULT)
+        named = [f".{self.format}"] if self.format != "pte" else []
+        if self.toolchain != DEFAULT:
+            named.append(f"@{self.toolchain}")
         return " ".join([self.family, self.configuration, *self.runners, *named])
 
     def has_toolchain(self, offers: Sequence[Offer]) -> bool:
@@ -73,7 +74,7 @@ class Need(NamedTuple):
         return next((name for name in self.runners if name in usable), None)
 
     def objection(self, offers: Sequence[Offer]) -> str | None:
-        """Say why none of these offers will do, or None if one will."""
+        """Says why none of these offers will do, or returns None if one will."""
         if not offers:
             return NO_WORKER
         if not self.has_toolchain(offers):

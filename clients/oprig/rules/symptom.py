@@ -1,4 +1,4 @@
-"""What makes two failures the same one."""
+"""Two failures are the same one if they have the same symptom."""
 
 import re
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ class Symptom(Answer):
     wording: str = ""
     blame: Blame | None = None
     delegated: bool = True
-    """False where all of it ran on the CPU."""
+    """This is false where all of it ran on the CPU."""
     rewritten: bool = False
     """The model is wrong before it is quantized."""
     noise: bool = False
@@ -26,7 +26,7 @@ class Symptom(Answer):
 
     @classmethod
     def of(cls, result: Result) -> "Symptom | None":
-        """None for a job that passed or got no verdict."""
+        """Returns None for a job that passed or got no verdict."""
         if result.cause is None or result.cause not in FAILURES:
             return None
         told = result.cause in TOLD_BY_MESSAGE or changes_shape(result.cause, result.outputs)
@@ -49,7 +49,7 @@ class Symptom(Answer):
 
 
 def changes_shape(cause: Cause | None, outputs: Sequence[Output]) -> bool:
-    """That is a fault of the quantizer's, where any other failure of quantization is a poor fit."""
+    """A changed shape is the quantizer's fault. Any other quantization failure is a poor fit."""
     errors = [output.quantization for output in outputs if output.quantization]
     return cause == "quantization" and any(error.float_shape is not None for error in errors)
 
@@ -60,7 +60,7 @@ def is_noise(outputs: Sequence[Output]) -> bool:
 
 
 def wording(message: str) -> str:
-    """A message without what belongs to one graph: numbers, shapes, and the names of nodes."""
+    """Strips a message of what belongs to one graph: numbers, shapes, and the names of nodes."""
     raised = re.match(r"\w+ in [\w.]+:", message)
     rest = message[raised.end() :] if raised else message
     rest = re.sub(r"\[[^\]]*\]|\([^)]*\)|\{[^}]*\}", " ", rest)

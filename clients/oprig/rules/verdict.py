@@ -1,4 +1,4 @@
-"""From what went wrong to a verdict. Workers and the service decide by these same rules."""
+"""Decides a verdict from a job's findings. Workers and the service use these same rules."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -14,7 +14,7 @@ LONGEST_MESSAGE = 1000
 
 
 def root_cause(findings: Sequence[Finding], xfail: Xfail | None) -> Finding | None:
-    """The first finding that the xfail does not cover, or else the first.
+    """Picks the first finding that the xfail does not cover, or else the first.
 
     A failure stands even if something kept a later stage from running.
     """
@@ -50,7 +50,7 @@ def conclude(
     completed: Collection[Check] = (),
     **details: Any,
 ) -> Result:
-    """Build a job's result from its findings, and from the checks that ran to their end.
+    """Builds a job's result from its findings, and from the checks that ran to their end.
 
     `success` is the message if there is no finding.
     """
@@ -68,7 +68,7 @@ def conclude(
     elif xfail and verdict == "xfail":
         notes.append(f"Expected to fail: {xfail.reason}")
     elif xfail and verdict == "fail":
-        also = " too" * any(finding.cause == xfail.cause for finding in findings)
+        also = " too" if any(finding.cause == xfail.cause for finding in findings) else ""
         notes.append(f"Expected to fail by {xfail.cause}, but failed by {cause}{also}.")
     elif job.xfail and job.xfail.versions and verdict == "fail":
         where = " and ".join(f"{tool} {text}" for tool, text in job.xfail.versions.items())
@@ -87,6 +87,6 @@ def conclude(
 
 
 def unreadable(reason: object) -> Result:
-    """The result of a stored job that is damaged, or that only an earlier release took."""
+    """Makes the result of a stored job that is damaged, or that only an earlier release took."""
     message = one_line(f"the stored job cannot be read: {reason}")
     return Result(verdict="error", cause="invalid_job", message=message)

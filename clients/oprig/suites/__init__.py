@@ -1,1 +1,1 @@
-"""Suite files, and the arrays and models that they name."""
+"""Reads suite files, and the arrays and models that they name."""

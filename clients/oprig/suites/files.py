@@ -1,4 +1,4 @@
-"""The files that a suite names: arrays become blobs, and a model becomes a graph or a program."""
+"""Reads the files that a suite names. Arrays become blobs, and a model a graph or a program."""
 
 import re
 from collections.abc import Iterator
@@ -18,7 +18,9 @@ from oprig.job.run import Entry, Run, is_placed
 from oprig.job.tensor import Tensor
 from oprig.spelling import quote, shorten
 
-FLOAT64 = re.compile(rb'(?i)"(torch\.)?(float64|double)"')
+FLOAT64 = ("float64", "double")
+# Only these fields can name a dtype.
+TYPED_FIELDS = ("inputs", "kwargs", "graph", "out", "samples", "expect", "quantize")
 TENSOR_LISTS = (("inputs",), ("expect", "outputs"), ("samples", "inputs"))
 CLASSES = ("samples", "classes")
 FROM_MODEL = {"graph", "program", "inputs", "outputs", "name", "samples"}
@@ -36,7 +38,7 @@ class SuiteFiles:
         self._captured: dict[bytes, Entry] = {}
 
     def resolve(self, run: Run) -> Run:
-        """Give the run with no file left in it."""
+        """Returns the run with no file left in it."""
         jobs, changed = [], set()
         for index, entry in enumerate(run.entries()):
             try:
@@ -56,15 +58,18 @@ class SuiteFiles:
         return run.model_copy(update={"defaults": defaults, "jobs": jobs})
 
     def _plain_job(self, entry: Entry) -> Entry:
+        # This only spares the many jobs that name no file from being walked.
         text = write_json(entry)
         if not re.search(rb'"file":|"(inputs|outputs|classes)":"|"inputs":\["', text):
             return entry
-        stays_wide = takes_float64(entry.get("target")) or FLOAT64.search(text)
+        stays_wide = takes_float64(entry.get("target")) or _names_float64(
+            [*map(entry.get, TYPED_FIELDS)]
+        )
         job: Entry = self._replace(entry, (), None if stays_wide else "float32")
         return job
 
     def _replace(self, value: Any, at: Location, floats: str | None) -> Any:
-        """Give `value` itself if it names no file."""
+        """Returns `value` itself if it names no file."""
         if at in TENSOR_LISTS and _is_file(value):
             with _blaming(at):
                 return [self._describe(array, floats) for array in self._read(value).arranged()]
@@ -185,7 +190,7 @@ class SuiteFiles:
         return [self._flat(sample, (*at, number)) for number, sample in enumerate(listed)]
 
     def _flat(self, given: Any, at: Location) -> Flat | None:
-        """A model's tensors: arrays, whose dtype it may narrow, and tensors as a job has them."""
+        """Reads a model's tensors. An array's dtype may be narrowed, and a job's tensor stays."""
         if given is None:
             return None
         parts = []
@@ -208,7 +213,7 @@ def _names_model(entry: Entry) -> bool:
 
 
 def _is_file(value: Any) -> bool:
-    """A path, or `{file: path}` with nothing beside it."""
+    """A file is a path, or `{file: path}` with nothing beside it."""
     bare = isinstance(value, dict) and value.keys() == {"file"}
     return isinstance(value["file"] if bare else value, str)
 
@@ -219,3 +224,9 @@ def _blaming(at: Location) -> Iterator[None]:
         yield
     except (CaptureError, ValueError) as error:
         raise InvalidRequest.at(at, str(error)) from None
+
+
+def _names_float64(value: Any) -> bool:
+    if isinstance(value, dict | list):
+        return any(map(_names_float64, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, str) and value.lower().removeprefix("torch.") in FLOAT64

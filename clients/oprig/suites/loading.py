@@ -1,4 +1,4 @@
-"""Suite files: JSON, JSON Lines or YAML that holds a run, a list of jobs, or one job."""
+"""A suite file is JSON, JSON Lines or YAML that holds a run, a list of jobs, or one job."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,23 +16,23 @@ from oprig.suites.yaml_documents import read_yaml
 
 @dataclass(frozen=True)
 class Suite:
-    """Checked jobs, ready to send."""
+    """A suite holds checked jobs that are ready to send."""
 
     run: Run
     blobs: dict[str, bytes]
-    """What the files of arrays and models hold, by SHA-256."""
+    """These are the contents of its arrays and models, by SHA-256."""
     origins: list[str]
-    """The file and job that each of the run's entries came from."""
+    """Each of the run's entries came from this file and job."""
 
     def explain(self, error: InvalidRequest) -> SuiteError:
-        """Put a refusal of the run in terms of its files."""
+        """Puts a refusal of the run in terms of its files."""
         return SuiteError("\n".join(_describe(p, self.origins) for p in error.problems))
 
 
 def load_suite(
     *paths: Path | str, limits: Limits | None = None, defaults: Entry | None = None
 ) -> Suite:
-    """Read and check suite files, and join them into one run. A file's own defaults come first."""
+    """Reads and checks suite files, and joins them into one run. A file's defaults come first."""
     limits = limits or Limits.from_environment()
     return join_suites([_load_file(Path(path), limits, defaults or {}) for path in paths])
 
@@ -118,7 +118,7 @@ def _with_board_files_read(run: Run, folder: Path, limits: Limits) -> Run:
 
 
 def read_board_files(given: Any, folder: Path, limits: Limits) -> Any:
-    """Put the row in place of each JSON or YAML file in a job's `board`."""
+    """Puts the row in place of each JSON or YAML file in a job's `board`."""
 
     def read(board: Any, *, named: bool) -> Any:
         if not (isinstance(board, str) and board.lower().endswith((".json", ".yaml", ".yml"))):

@@ -1,4 +1,4 @@
-"""YAML as suite files hold it: text stays as typed, and aliases are weighed before they expand."""
+"""Reads a suite's YAML. Text stays as typed, and aliases are measured before they expand."""
 
 import warnings
 from typing import Any, NamedTuple
@@ -71,7 +71,7 @@ def _check_size(root: Node, limits: Limits) -> None:
 
 
 def _with_text(node: Node, path: tuple[str, ...], done: dict[Any, Node]) -> Node:
-    """Copy the nodes, and mark as a string each that is meant as text.
+    """Copies the nodes, and marks as a string each that is meant as text.
 
     `path` is the last two fields that lead here. An anchor may be text in one place and a number
     in another, so it is copied once for each.

@@ -1,1 +1,1 @@
-"""The HTTP routes."""
+"""Defines the HTTP routes."""

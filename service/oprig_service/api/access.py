@@ -1,4 +1,4 @@
-"""Who is calling, and whether they may."""
+"""Finds out who is calling, and whether they may."""
 
 import secrets
 from dataclasses import dataclass
@@ -62,7 +62,7 @@ async def _caller(
 
 
 async def caller_of(request: Request, service: Context) -> Caller:
-    """For a route that does without FastAPI's dependencies."""
+    """Serves a route that does without FastAPI's dependencies."""
     return await _caller(request, service, await _bearer(request))
 
 
@@ -83,4 +83,4 @@ async def _turn_away_other_sites(request: Request, service: Service) -> None:
 
 
 OPEN = Depends(_turn_away_other_sites)
-"""For a route that needs no token."""
+"""This marks a route that needs no token."""

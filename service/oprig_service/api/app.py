@@ -1,4 +1,4 @@
-"""The routes, put together."""
+"""Puts the routes together."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""/v1/blobs"""
+"""Serves /v1/blobs."""
 
 from fastapi import APIRouter, Request
 from fastapi.concurrency import contextmanager_in_threadpool, run_in_threadpool
@@ -10,7 +10,7 @@ from oprig.protocol.assignment import KEY_HEADER
 from oprig_service.api.access import Calling, may
 from oprig_service.api.context import Service, chunks
 from oprig_service.api.openapi import BLOB_BODY
-from oprig_service.store import roster
+from oprig_service.store import live_workers
 from oprig_service.store.tables import key_of
 
 router = APIRouter(prefix="/v1/blobs", tags=["blobs"], dependencies=[may("fetch")])
@@ -37,7 +37,7 @@ async def get_blob(
     """Fetch a blob, such as one of a result's `artifacts`. A damaged one is not found."""
     if "read" not in caller.grants:
         key = key_of(caller.name, request.headers.get(KEY_HEADER, ""))
-        if not await service.read(roster.works_with, key, sha256):
+        if not await service.read(live_workers.works_with, key, sha256):
             raise NotFound(f"a worker reads only the blobs of its job, and {sha256} is not one")
     # Anyone's bytes: a browser must not take them for a page of ours.
     headers = {"X-Content-Type-Options": "nosniff", "Content-Disposition": "attachment"}

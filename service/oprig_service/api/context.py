@@ -1,4 +1,4 @@
-"""What the routes work with."""
+"""Holds what the routes work with."""
 
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
@@ -11,11 +11,11 @@ from prometheus_client import CollectorRegistry
 from oprig.job.limits import Limits
 from oprig.protocol.records import JobRecord, RunRecord, RunSummary
 from oprig.rules.need import NO_WORKER
-from oprig_service.chores.pulse import Pulse
+from oprig_service.background.queue_monitor import QueueMonitor
 from oprig_service.dispatcher import Dispatcher
 from oprig_service.settings import Settings
-from oprig_service.store.blobs import Blobs
-from oprig_service.store.progress import unfinished_among
+from oprig_service.store.blobs import BlobStore
+from oprig_service.store.job_states import unfinished_among
 
 T = TypeVar("T")
 
@@ -24,17 +24,17 @@ T = TypeVar("T")
 class Context:
     settings: Settings
     dispatcher: Dispatcher
-    blobs: Blobs
+    blobs: BlobStore
     worker_secret: str
     metrics: CollectorRegistry
-    pulse: Pulse
+    queue_monitor: QueueMonitor
 
     @property
     def limits(self) -> Limits:
         return self.dispatcher.limits
 
     async def read(self, query: Callable[..., T], *arguments: Any) -> T:
-        """Call a function of the store, off the event loop."""
+        """Calls a function of the store, off the event loop."""
 
         def transaction() -> T:
             with self.dispatcher.database.read() as sql:
@@ -66,7 +66,7 @@ Service = Annotated[Context, Depends(_context)]
 
 
 async def chunks(request: Request, limits: Limits, limit: str) -> AsyncIterator[bytes]:
-    """Give a request's body, and refuse it as soon as it is known to be past the named limit."""
+    """Yields a request's body, and refuses it as soon as it is past the named limit."""
     limits.check_size(limit, int(request.headers.get("content-length", 0)))
     size = 0
     async for chunk in request.stream():

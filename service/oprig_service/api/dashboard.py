@@ -1,4 +1,4 @@
-"""The dashboard's own files. They hold no data, so they need no token."""
+"""Serves the dashboard's own files. They hold no data, so they need no token."""
 
 from pathlib import Path
 

@@ -14,7 +14,7 @@ FORWARDING = re.compile(
 
 
 def _loopback_port(authority: str) -> str | None:
-    """Give the port of `host:port` if the host is this machine, and otherwise None."""
+    """Returns the port of `host:port` if the host is this machine, and otherwise None."""
     parts = AUTHORITY.fullmatch(authority)
     return (parts["port"] or "80") if parts and is_loopback(parts["v6"] or parts["name"]) else None
 

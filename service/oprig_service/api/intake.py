@@ -1,4 +1,4 @@
-"""From a request body to checked jobs."""
+"""Turns a request's body into checked jobs."""
 
 import hashlib
 from collections.abc import Callable
@@ -10,12 +10,12 @@ from oprig.job.run import Run
 from oprig.job.schema import Job
 from oprig.job.tensor import tensors_in
 from oprig_service.api.program_files import ProgramFiles
-from oprig_service.store.blobs import Blobs
+from oprig_service.store.blobs import BlobStore
 from oprig_service.store.submissions import NewJob, Receipt
 from oprig_service.store.tables import key_of
 
 Require = Callable[[str], None]
-"""Raises unless the caller may do the named thing."""
+"""This raises unless the caller may do the named thing."""
 
 
 def receipt_for(key: str | None, caller: str, route: str, body: bytes) -> Receipt | None:
@@ -24,7 +24,7 @@ def receipt_for(key: str | None, caller: str, route: str, body: bytes) -> Receip
     return Receipt(key_of(caller, key), hashlib.sha256(route.encode() + body).hexdigest())
 
 
-def read_job(body: bytes, limits: Limits, blobs: Blobs, require: Require) -> NewJob:
+def read_job(body: bytes, limits: Limits, blobs: BlobStore, require: Require) -> NewJob:
     fields = read_json(body, limits)
     job = limits.parse_job(ProgramFiles(blobs, require).complete(fields))
     _check(job, blobs, require)
@@ -32,7 +32,7 @@ def read_job(body: bytes, limits: Limits, blobs: Blobs, require: Require) -> New
 
 
 def read_run(
-    body: bytes, limits: Limits, blobs: Blobs, require: Require
+    body: bytes, limits: Limits, blobs: BlobStore, require: Require
 ) -> tuple[Run, list[NewJob]]:
     run = Run.parse(read_json(body, limits))
     run, new = ProgramFiles(blobs, require).complete_run(run), []
@@ -45,7 +45,7 @@ def read_run(
     return run, new
 
 
-def _check(job: Job, blobs: Blobs, require: Require) -> None:
+def _check(job: Job, blobs: BlobStore, require: Require) -> None:
     if job.program:
         require("program")
     if not job.blobs:

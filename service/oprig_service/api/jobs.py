@@ -1,4 +1,4 @@
-"""/v1/jobs"""
+"""Serves /v1/jobs."""
 
 from typing import Annotated
 
@@ -11,7 +11,7 @@ from oprig_service.api.context import Service, body_of
 from oprig_service.api.intake import read_job, receipt_for
 from oprig_service.api.openapi import JOB_BODY
 from oprig_service.api.queries import IdempotencyKey, JobFilter, Wait
-from oprig_service.store import progress
+from oprig_service.store import job_states
 from oprig_service.store.records import job_page, job_record
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"], dependencies=[may("read")])
@@ -35,7 +35,7 @@ async def submit_job(
 
 @router.get("")
 async def list_jobs(service: Service, query: Annotated[JobFilter, Query()]) -> JobPage:
-    """The newest first."""
+    """Lists jobs, the newest first."""
     page = await service.read(query.page_of(job_page))
     service.mention_loading(*page.jobs)
     return page
@@ -52,5 +52,5 @@ async def get_job(job_id: str, service: Service, query: Annotated[Wait, Query()]
 @router.post("/{job_id}/cancel", dependencies=[may("submit")])
 async def cancel_job(job_id: str, service: Service) -> JobRecord:
     """A job that is already done stays as it is."""
-    await run_in_threadpool(service.dispatcher.cancel, job_id, progress.cancel_job)
+    await run_in_threadpool(service.dispatcher.cancel, job_id, job_states.cancel_job)
     return await service.read(job_record, job_id)

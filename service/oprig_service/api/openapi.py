@@ -1,4 +1,4 @@
-"""The request bodies for the OpenAPI document. The routes read them by hand, within the limits."""
+"""Describes the request bodies for OpenAPI. The routes read them by hand, within the limits."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""A job need not say what its program's file does: its format, and the target that it is for."""
+"""Fills in a job's format and target from its program's file, where the job leaves them out."""
 
 import mmap
 import re
@@ -6,16 +6,16 @@ from collections import ChainMap
 from collections.abc import Callable, Mapping
 from typing import Any, cast
 
-from oprig.capture.headers import Header, read_header
+from oprig.capture.headers import ProgramHeader, read_header
 from oprig.errors import InvalidRequest, NotFound
 from oprig.job.run import SUBJECTS, Entry, Run, is_placed
-from oprig_service.store.blobs import Blobs
+from oprig_service.store.blobs import BlobStore
 
 
 class ProgramFiles:
-    def __init__(self, blobs: Blobs, require: Callable[[str], None]) -> None:
+    def __init__(self, blobs: BlobStore, require: Callable[[str], None]) -> None:
         self._blobs, self._require = blobs, require
-        self._headers: dict[str, Header] = {}
+        self._headers: dict[str, ProgramHeader] = {}
 
     def complete(self, fields: Any) -> Any:
         return fields | self._said(fields) if isinstance(fields, dict) else fields
@@ -33,7 +33,7 @@ class ProgramFiles:
         return run.model_copy(update={"jobs": jobs})
 
     def _said(self, fields: Mapping[str, Any]) -> Entry:
-        """Nothing for a job that is malformed, which its validation explains."""
+        """Returns nothing for a job that is malformed, which its validation explains."""
         program = fields.get("program")
         digest = program.get("blob") if isinstance(program, dict) else None
         if not (program and isinstance(digest, str) and re.fullmatch("[0-9a-f]{64}", digest)):
@@ -55,7 +55,7 @@ class ProgramFiles:
         said |= {} if header.quantize is None else {"quantize": header.quantize}
         return said if placed else said | {"target": header.target}
 
-    def _header(self, digest: str) -> Header:
+    def _header(self, digest: str) -> ProgramHeader:
         if digest not in self._headers:
             path = self._blobs.find(digest)
             if not path.stat().st_size:

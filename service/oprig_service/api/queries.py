@@ -1,4 +1,4 @@
-"""Query strings and headers."""
+"""Reads query strings and headers."""
 
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, TypeVar
@@ -49,7 +49,7 @@ class Wait(Parameters):
 class Paging(Parameters):
     limit: Annotated[int, Field(ge=0, le=LONGEST_PAGE)] = 100
     cursor: Count | None = None
-    """The `next_cursor` of the page before."""
+    """This is the `next_cursor` of the page before."""
 
 
 class RunView(Wait, Paging):
@@ -58,13 +58,13 @@ class RunView(Wait, Paging):
 
 class BaselineQuery(Parameters):
     label: str
-    """What the baseline must have, such as `branch=main`."""
+    """The baseline must have this label, such as `branch=main`."""
     name: str | None = None
     """This and the rest describe the run that is to be held against it."""
     commit: str | None = None
     repository: str | None = None
     target: list[str] = Field([], max_length=1000)
-    """As in a job's record. Give it again for each."""
+    """Write it as in a job's record. Give it again for each target."""
 
 
 class RunFilter(Paging):
@@ -72,9 +72,9 @@ class RunFilter(Paging):
     label: list[Annotated[str, StringConstraints(pattern="=")]] = Field([], max_length=100)
     """`name=value`. Give it again to ask for several. A job has its run's labels too."""
     commit: Annotated[str, StringConstraints(max_length=200, pattern=r"^[^\x00]+$")] | None = None
-    """The label `commit`, or its start."""
+    """This is the label `commit`, or its start."""
     verdict: Annotated[Verdict, one_of("verdict", Verdict)] | None = None
-    """For runs: one of its jobs has it. With `pass`, all of them."""
+    """One of a run's jobs must have it. With `pass`, all of them must."""
 
     def page_of(self, lister: Lister[T]) -> Callable[[Connection], T]:
         def read(sql: Connection) -> T:
@@ -93,12 +93,12 @@ class RunFilter(Paging):
 class JobFilter(RunFilter):
     run_id: str | None = None
     op: str | None = None
-    """For jobs that are one op: its name, without an overload."""
+    """This finds jobs that are one op, by its name without an overload."""
     state: Annotated[State, one_of("state", State)] | None = None
     cause: Annotated[Cause, one_of("cause", Cause)] | None = None
     scheme: str | None = None
     target: str | None = None
-    """In any spelling. `tosa` stands for every TOSA target."""
+    """Any spelling will do. `tosa` stands for every TOSA target."""
 
     def having(self) -> dict[str, str]:
         having = super().having()

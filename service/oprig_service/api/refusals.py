@@ -16,7 +16,7 @@ HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 
 class Mistake(Answer):
     location: list[str | int]
-    """The path to the field, such as `["inputs", 0, "shape"]`."""
+    """This is the path to the field, such as `["inputs", 0, "shape"]`."""
     message: str
 
 

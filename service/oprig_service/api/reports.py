@@ -1,4 +1,4 @@
-"""A whole run at once: as JUnit XML, and against a baseline."""
+"""Reports a whole run, as JUnit XML or against a baseline."""
 
 from typing import Annotated
 
@@ -21,7 +21,7 @@ router = APIRouter(prefix="/v1/runs/{run_id}", tags=["runs"], dependencies=[may(
 
 class Comparing(Wait):
     allow_growth: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 100 * ALLOWED_GROWTH
-    """Growth in error, cycles or memory that is no regression, in percent."""
+    """Error, cycles or memory may grow by this percent without being a regression."""
 
 
 @router.get("/junit.xml", response_class=Response)

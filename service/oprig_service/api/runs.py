@@ -1,4 +1,4 @@
-"""/v1/runs"""
+"""Serves /v1/runs."""
 
 from typing import Annotated
 
@@ -16,24 +16,24 @@ from oprig_service.api.context import Service, body_of
 from oprig_service.api.intake import read_run, receipt_for
 from oprig_service.api.openapi import RUN_BODY
 from oprig_service.api.queries import BaselineQuery, IdempotencyKey, RunFilter, RunView
-from oprig_service.store import progress
+from oprig_service.store import job_states
 from oprig_service.store.baselines import labelled_baseline
-from oprig_service.store.gathering import gather
+from oprig_service.store.grouping import gather
 from oprig_service.store.records import run_page, run_record, run_summary
 
 router = APIRouter(prefix="/v1/runs", tags=["runs"], dependencies=[may("read")])
 
 
-class Gathering(Body):
+class RunOfJobs(Body):
     name: Name | None = None
     labels: Labels = Field(default_factory=dict)
     job_ids: Annotated[list[Name], Field(min_length=1)]
 
 
-GATHERING_BODY = {
+RUN_OF_JOBS_BODY = {
     "requestBody": {
         "required": True,
-        "content": {"application/json": {"schema": Gathering.model_json_schema()}},
+        "content": {"application/json": {"schema": RunOfJobs.model_json_schema()}},
     }
 }
 
@@ -56,7 +56,9 @@ async def submit_run(
     return await get_run(run_id, service, query)
 
 
-@router.post("/gather", status_code=201, openapi_extra=GATHERING_BODY, dependencies=[may("submit")])
+@router.post(
+    "/gather", status_code=201, openapi_extra=RUN_OF_JOBS_BODY, dependencies=[may("submit")]
+)
 async def gather_run(
     request: Request, service: Service, caller: Calling, idempotency_key: IdempotencyKey = None
 ) -> RunRecord:
@@ -65,7 +67,7 @@ async def gather_run(
     receipt = receipt_for(idempotency_key, caller.name, "gather", body)
 
     def write() -> str:
-        asked = Gathering.parse(read_json(body, service.limits))
+        asked = RunOfJobs.parse(read_json(body, service.limits))
         service.limits.check("max_run_jobs", len(asked.job_ids), ("job_ids",))
         with service.dispatcher.database.write() as sql:
             return gather(sql, asked.job_ids, asked.name, asked.labels, receipt)
@@ -75,7 +77,7 @@ async def gather_run(
 
 @router.get("/baseline")
 async def get_baseline(service: Service, query: Annotated[BaselineQuery, Query()]) -> RunSummary:
-    """The run that a label stands for, to a run that is about to be sent."""
+    """Returns the run that a label stands for, to a run that is about to be sent."""
     label = read_label(query.label, "label")
     own = query.model_dump(include={"commit", "repository"}, exclude_none=True)
     found = await service.read(labelled_baseline, label, query.name, own, query.target)
@@ -84,7 +86,7 @@ async def get_baseline(service: Service, query: Annotated[BaselineQuery, Query()
 
 @router.get("")
 async def list_runs(service: Service, query: Annotated[RunFilter, Query()]) -> RunPage:
-    """The newest first, without their jobs."""
+    """Lists runs without their jobs, the newest first."""
     page = await service.read(query.page_of(run_page))
     service.mention_loading(*page.runs)
     return page
@@ -102,5 +104,5 @@ async def get_run(run_id: str, service: Service, query: Annotated[RunView, Query
 @router.post("/{run_id}/cancel", dependencies=[may("submit")])
 async def cancel_run(run_id: str, service: Service) -> RunRecord:
     """Cancel the jobs that are not done yet."""
-    await run_in_threadpool(service.dispatcher.cancel, run_id, progress.cancel_run)
+    await run_in_threadpool(service.dispatcher.cancel, run_id, job_states.cancel_run)
     return await get_run(run_id, service, RunView())

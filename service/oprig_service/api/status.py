@@ -1,4 +1,4 @@
-"""What the service can do just now."""
+"""Says what the service can do just now."""
 
 from collections.abc import Sequence
 
@@ -7,11 +7,11 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from sqlalchemy import Connection
 
 from oprig import __version__
-from oprig.job.targets import MAIN_TARGETS, NAMED_TARGETS, RUNNERS
+from oprig.job.targets import MAIN_TARGETS, NAMED_TARGETS
 from oprig.protocol.records import (
     Health,
-    Line,
     Offer,
+    QueueLine,
     RunnerStatus,
     TargetList,
     TargetRecord,
@@ -20,35 +20,35 @@ from oprig.protocol.records import (
 from oprig.rules.need import Need, configuration
 from oprig_service.api.access import OPEN, may
 from oprig_service.api.context import Service
-from oprig_service.store import roster, turns
+from oprig_service.store import live_workers, queue_order
 
 router = APIRouter(tags=["status"])
 
 
 @router.get("/v1/targets", dependencies=[may("read")])
 async def list_targets(service: Service) -> TargetList:
-    """Each target with its runners, and for each that is missing, how to get it."""
-    offers = await service.read(roster.all_offers)
+    """Lists each target with its runners, and says how to get each that is missing."""
+    offers = await service.read(live_workers.all_offers)
     return TargetList(targets=[_describe_target(name, offers) for name in MAIN_TARGETS])
 
 
 @router.get("/v1/workers", dependencies=[may("read")])
 async def list_workers(service: Service) -> WorkerList:
-    """The live workers, and the queue. A worker appears once it has loaded its toolchain."""
+    """Lists the live workers and the queue. A worker appears once it has loaded its toolchain."""
     return await service.read(_workers_and_queue)
 
 
 @router.get("/healthz", dependencies=[OPEN])
 async def health(service: Service, response: Response) -> Health:
     """Needs no token. Answers 503 while the database is away, or the queue is stuck."""
-    reading = service.pulse.reading
+    reading = service.queue_monitor.reading
     # A service that only lacks workers must stay in reach, since they join through it.
     if reading.ours:
         response.status_code = 503
     return Health(
         status="stalled" if reading.stall else "ok",
         version=__version__,
-        workers=len(await service.read(roster.last_seen)),
+        workers=len(await service.read(live_workers.last_seen)),
         queue_still_s=reading.still_s,
         reason=reading.stall,
     )
@@ -56,18 +56,18 @@ async def health(service: Service, response: Response) -> Health:
 
 @router.get("/metrics", dependencies=[may("read")], response_class=Response)
 def metrics(service: Service) -> Response:
-    """For Prometheus."""
+    """Serves the metrics for Prometheus."""
     return Response(generate_latest(service.metrics), media_type=CONTENT_TYPE_LATEST)
 
 
 def _workers_and_queue(sql: Connection) -> WorkerList:
-    offers = roster.all_offers(sql)
-    depths = {Need.parse(need): depth for need, depth in turns.depths(sql).items()}
+    offers = live_workers.all_offers(sql)
+    depths = {Need.parse(need): depth for need, depth in queue_order.depths(sql).items()}
     lines = [
-        Line(**need._asdict(), queued=depth, waiting=need.objection(offers))
+        QueueLine(**need._asdict(), queued=depth, waiting=need.objection(offers))
         for need, depth in depths.items()
     ]
-    return WorkerList(workers=roster.worker_records(sql), queue=lines)
+    return WorkerList(workers=live_workers.worker_records(sql), queue=lines)
 
 
 def _describe_target(name: str, offers: Sequence[Offer]) -> TargetRecord:
@@ -82,7 +82,7 @@ def _describe_target(name: str, offers: Sequence[Offer]) -> TargetRecord:
             reason=reason,
             no_tflite=need._replace(format="tflite").why_not(runner, offers),
         )
-        for runner, executes in (RUNNERS[target.family] | offered).items()
+        for runner, executes in (target.backend.runners | offered).items()
         for reason in [need.why_not(runner, offers)]
     ]
     return TargetRecord(

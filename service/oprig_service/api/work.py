@@ -1,4 +1,4 @@
-"""The routes that workers call. Each is safe to repeat.
+"""Workers call these routes. Each is safe to repeat.
 
 One process serves a hundred workers, and FastAPI's dependencies would take more of it than their
 jobs do. So each route takes the bare request.
@@ -29,8 +29,8 @@ from oprig.protocol.records import JobProgress
 from oprig.protocol.result import Result
 from oprig_service.api.access import OWN_WORKER, caller_of
 from oprig_service.api.context import Context, body_of
-from oprig_service.store.progress import Held
-from oprig_service.store.roster import Identity
+from oprig_service.store.job_states import OpenAttempt
+from oprig_service.store.live_workers import Identity
 from oprig_service.store.tables import key_of
 from oprig_service.wakeups import QUEUE
 
@@ -45,7 +45,7 @@ router = APIRouter(prefix="/v1/workers/{worker}", include_in_schema=False)
 
 
 class _Query(BaseModel):
-    """What any of the routes has in its path or its query."""
+    """Holds what any of the routes has in its path or its query."""
 
     wait: Annotated[float, Field(ge=0, le=CLAIM_WAIT_S)] = 0
     stay: bool = False
@@ -92,7 +92,7 @@ def _answer(claim: Claim) -> Response:
 
 @router.post("/exchange")
 async def exchange(request: Request) -> Response:
-    """Store a job's artifacts and its result, and give the next job if there is one."""
+    """Stores a job's artifacts and its result, and returns the next job if there is one."""
     service, who, query = await _admit(request)
     done = await _body(request, Handover)
 
@@ -100,7 +100,7 @@ async def exchange(request: Request) -> Response:
         for data in done.blobs:
             service.limits.check_size("max_blob_bytes", len(data))
             service.blobs.put(data)
-        attempt = Held(done.job_id, done.attempt, who.id)
+        attempt = OpenAttempt(done.job_id, done.attempt, who.id)
         return service.dispatcher.exchange(who, attempt, done.result, query.stay)
 
     return _answer(await run_in_threadpool(take_over))
@@ -109,7 +109,7 @@ async def exchange(request: Request) -> Response:
 @router.post("/heartbeat")
 async def heartbeat(request: Request) -> None:
     service, who, query = await _admit(request)
-    attempt = Held(query.job_id, query.attempt, who.id) if query.job_id else None
+    attempt = OpenAttempt(query.job_id, query.attempt, who.id) if query.job_id else None
     progress = JobProgress(**query.model_dump(include=set(JobProgress.model_fields)))
     told = progress if query.stage else None
     await run_in_threadpool(service.dispatcher.heartbeat, who, attempt, told)
@@ -132,7 +132,7 @@ async def claim(request: Request) -> Response:
 @router.put("/attempts/{job_id}/{attempt}/result")
 async def report(request: Request) -> None:
     service, who, query = await _admit(request)
-    attempt, result = Held(query.job_id, query.attempt, who.id), await _body(request, Result)
+    attempt, result = OpenAttempt(query.job_id, query.attempt, who.id), await _body(request, Result)
     await run_in_threadpool(service.dispatcher.report, who, attempt, result)
 
 

@@ -15,7 +15,7 @@ const MOVING = {
   max_abs_error: ["Largest error", number],
   frobenius: ["Quantization error", number],
   failed_samples: ["Failed samples", whole],
-  max_error_steps: ["Steps off", number],
+  max_error_steps: ["LSBs off", number],
   accuracy: ["Accuracy", percent],
   agreement: ["Agreement", percent],
 };

@@ -33,7 +33,7 @@ export function apart(one, other, digits = 3) {
 export const plain = (text) => text.replace(/`([^`]+)`/g, "$1");
 
 export function error({ max_abs_error: most, max_error_steps: steps }) {
-  return number(most) + (steps ? ` (${number(steps)} step${steps === 1 ? "" : "s"})` : "");
+  return number(most) + (steps ? ` (${number(steps)} LSB)` : "");
 }
 
 export function bytes(value) {

@@ -1,1 +1,1 @@
-"""What the service keeps: rows in SQL, and blobs in files."""
+"""The service keeps rows in SQL, and blobs in files."""

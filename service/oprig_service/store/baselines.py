@@ -1,4 +1,4 @@
-"""Finding a run's baseline among the stored runs, by the rule in `oprig.rules.baseline`."""
+"""Finds a run's baseline among the stored runs, by the rule in `oprig.rules.baseline`."""
 
 import json
 from collections.abc import Callable, Collection, Mapping
@@ -11,7 +11,7 @@ from oprig.protocol.records import RunSummary
 from oprig.rules.baseline import BASELINE, Candidate, choose_baseline
 from oprig.spelling import quote
 from oprig_service.store.searching import Labelled, newest_runs
-from oprig_service.store.tables import Words, jobs, key_of, runs
+from oprig_service.store.tables import UserText, jobs, key_of, runs
 
 MAIN_BRANCHES = ("main", "master")
 RERUN = "rerun_of"
@@ -27,7 +27,7 @@ def labelled_baseline(
     targets: Collection[str],
     run_id: str | None = None,
 ) -> str:
-    """What a label means to the stored run `run_id`, or else to one that is about to be sent."""
+    """Finds the run that a label means to `run_id`, or else to a run that is about to be sent."""
     candidates = _candidates(sql, {}, [label], run_id)
     if found := choose_baseline(candidates, name, labels, _has_any(sql, targets)):
         return found.id
@@ -38,7 +38,7 @@ def labelled_baseline(
 
 
 def usual_baselines(sql: Connection, run: RunSummary) -> dict[Why, str]:
-    """Those that there are, the best first."""
+    """Lists the usual baselines that exist, the best first."""
     found: dict[Why, str | None] = {
         "rerun": sql.scalar(select(runs.c.id).filter_by(id=run.labels.get(RERUN, ""))),
         "build": sql.scalar(select(runs.c.id).filter_by(id=run.labels.get(BASELINE, ""))),
@@ -62,7 +62,7 @@ def usual_baselines(sql: Connection, run: RunSummary) -> dict[Why, str]:
 
 def _has_any(sql: Connection, targets: Collection[str]) -> Callable[[Candidate], bool]:
     # As an expression, the target cannot lead SQLite away from the index of a run's jobs.
-    on_one = exists().where(type_coerce(jobs.c.target + "", Words).in_(targets))
+    on_one = exists().where(type_coerce(jobs.c.target + "", UserText).in_(targets))
     return lambda run: (
         not targets or bool(sql.scalar(select(on_one.where(jobs.c.run_id == run.id))))
     )

@@ -1,4 +1,4 @@
-"""Files named by their SHA-256."""
+"""Stores files under their SHA-256."""
 
 import errno
 import hashlib
@@ -13,7 +13,7 @@ from oprig.errors import InvalidRequest, NoSpace, NotFound
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
-class Blobs:
+class BlobStore:
     """A file's time says when it was last wanted, which keeps it from being pruned just then."""
 
     def __init__(self, folder: Path) -> None:
@@ -50,7 +50,7 @@ class Blobs:
 
     @contextmanager
     def receive(self, digest: str | None = None) -> Iterator[Callable[[bytes], None]]:
-        """Give a function that takes the next chunk. The blob appears whole or not at all."""
+        """Gives a function that takes the next chunk. The blob appears whole or not at all."""
         sha256 = hashlib.sha256()
         with _room_needed():
             self.make_folder()
@@ -77,7 +77,7 @@ class Blobs:
                 Path(file.name).unlink(missing_ok=True)
 
     def unwanted_since(self, timestamp: float) -> Iterator[tuple[Path, float]]:
-        """Blobs, and what a killed process left half written, each with its time."""
+        """Lists blobs, and what a killed process left half written, each with its time."""
         for path in self._folder.glob("*/*"):
             with suppress(FileNotFoundError):
                 if (wanted_at := path.stat().st_mtime) < timestamp:

@@ -1,4 +1,4 @@
-"""The database: opened, migrated, and lent out a transaction at a time."""
+"""Opens and migrates the database, and lends it out one transaction at a time."""
 
 import os
 import re
@@ -12,10 +12,11 @@ from alembic import command
 from alembic.config import Config
 from alembic.migration import MigrationContext
 from alembic.util import CommandError
-from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
+from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url
 from sqlalchemy.exc import ArgumentError, DatabaseError, DBAPIError, InternalError, OperationalError
 
 from oprig.errors import InvalidRequest, NoSpace, OprigError, ServiceError, Unreachable
+from oprig_service.store.calls import fill_op_calls
 
 FILE_NAME = "oprig.db"
 # A frozen API process would otherwise hold the write lock for good.
@@ -39,7 +40,7 @@ class NoDatabase(OprigError):
 
 
 def database_url(text: str | None, data_dir: Path) -> URL:
-    """Read `--database`. No message repeats it, as it may hold a password."""
+    """Reads `--database`. No message repeats it, as it may hold a password."""
     if text is None:
         return URL.create("sqlite", database=str(data_dir / FILE_NAME))
     if AT_SIGN_IN_PASSWORD.match(text := text.strip()):
@@ -56,7 +57,7 @@ def database_url(text: str | None, data_dir: Path) -> URL:
 
 
 def shown(url: URL) -> str:
-    """Which database this is, for a message."""
+    """Names the database for a message."""
     if url.get_backend_name() == "sqlite":
         return str(url.database)
     where = {name: url.query[name] for name in ("host", "port", "dbname") if name in url.query}
@@ -78,7 +79,7 @@ class Database:
     def __init__(self, url: URL, *, create: bool = True, alone: bool = False) -> None:
         """With `alone`, SQLite shuts other processes out, and needs no room to be opened."""
         self.shared = url.get_backend_name() == "postgresql"
-        """Whether other API processes may be using it too."""
+        """This is true if other API processes may be using it too."""
         self.file = None if self.shared else Path(str(url.database))
         where = shown(url)
         if self.file and not self.file.exists():
@@ -123,7 +124,7 @@ class Database:
             yield sql
 
     def maintain(self, script: str) -> None:
-        """Run statements of SQLite's that take no transaction, each to its end."""
+        """Runs statements of SQLite's that take no transaction, each to its end."""
         with self._writing, _translated(), closing(self._engine.raw_connection()) as connection:
             try:
                 # Writers are held up meanwhile, so a long read is not waited for.
@@ -141,7 +142,10 @@ class Database:
         config.set_main_option("script_location", "oprig_service:store/migrations")
         with self.write() as sql:
             config.attributes["connection"] = sql
+            has_op_calls = inspect(sql).has_table("op_calls")
             command.upgrade(config, "head")
+            if not has_op_calls:
+                fill_op_calls(sql)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""A job as it is stored. One that is damaged must not take its run or a list down with it."""
+"""Reads a stored job. One that is damaged must not take its run or a list down with it."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from pydantic_core import from_json
 
 
 def read_document(text: str) -> dict[str, Any]:
-    """Empty if the text is no JSON object."""
+    """Returns an empty object if the text is no JSON object."""
     try:
         # Unlike `json`, this refuses what no answer could hold, such as half a character.
         document = from_json(text)

@@ -1,4 +1,4 @@
-"""A run as a grid of cases by target and toolchain, held against a baseline."""
+"""Lays a run out as a grid of cases by target and toolchain, compared with a baseline."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -7,20 +7,20 @@ from typing import Literal
 from sqlalchemy import Connection, select
 
 from oprig.job.fields import Answer
-from oprig_service.store.briefs import Brief, briefs_of
-from oprig_service.store.news import NO_NEWS, Moved, Topic
+from oprig_service.store.baseline_choice import BaselineChoice, diff_of, pair_up
+from oprig_service.store.diffs import NO_DIFF, FigureChange, Topic
+from oprig_service.store.job_rows import JobRow, rows_of_run
+from oprig_service.store.job_summaries import JobSummary, summaries_of
 from oprig_service.store.records import run_summary
 from oprig_service.store.run_cards import RunCard, card_of
-from oprig_service.store.standings import StoredJob, standings
 from oprig_service.store.tables import jobs
-from oprig_service.store.yardsticks import Yardstick, news_of, pair_up
 
 Shown = Literal[Topic, "failures", "all"]
 
 URGENCY: dict[Topic, int] = {"new_failure": 0, "newly_wrong": 0, "growth": 1, "new_error": 3}
 
 Case = tuple[str, int]
-"""A name, and how many jobs before had the same name and heading."""
+"""A case is a name, and the count of earlier jobs with the same name and heading."""
 Heading = tuple[str, str, str]
 
 
@@ -31,11 +31,11 @@ class Column(Answer):
 
 
 class Cell(Answer):
-    job: Brief
+    job: JobSummary
     failed: bool
-    """Whether it fails a build: a `fail`, or a strict `xpass`."""
+    """This is true if it fails a build, as a `fail` or a strict `xpass` does."""
     topics: list[Topic]
-    moved: list[Moved]
+    moved: list[FigureChange]
     in_baseline: bool
 
 
@@ -44,28 +44,31 @@ class GridRow(Answer):
     cells: list[Cell | None]
 
 
-class Grid(Yardstick):
+class RunGrid(BaselineChoice):
     run: RunCard
     changes: dict[Topic, int]
     troubled: int
-    """How many jobs failed or ended in an error."""
+    """This many jobs failed or ended in an error."""
     columns: list[Column]
     rows: list[GridRow]
     matching: int
-    """How many rows there are on all pages."""
+    """There are this many rows on all pages."""
 
 
 def run_grid(
     sql: Connection, run_id: str, base: str | None, shown: Shown, search: str, page: slice
-) -> Grid:
-    run, own = run_summary(sql, run_id), standings(sql, run_id)
-    yardstick, pairs = pair_up(sql, run, own, base)
-    news, paired = news_of(sql, run, yardstick, pairs), {job.serial for job, old in pairs if old}
+) -> RunGrid:
+    run, own = run_summary(sql, run_id), rows_of_run(sql, run_id)
+    baseline_choice, pairs = pair_up(sql, run, own, base)
+    diff, paired = (
+        diff_of(sql, run, baseline_choice, pairs),
+        {job.serial for job, old in pairs if old},
+    )
     now = _placed(own)
     urgency: dict[Case, int] = {}
     wanted = set()
     for (case, _), job in now.items():
-        topics = news.get(job.serial, NO_NEWS).topics
+        topics = diff.get(job.serial, NO_DIFF).topics
         urgency[case] = min(urgency.get(case, 9), _urgency(job, topics))
         if shown == "all" or shown in topics or (shown == "failures" and job.troubled):
             wanted.add(case)
@@ -74,20 +77,20 @@ def run_grid(
     cases.sort(key=urgency.__getitem__)
     headings = _side_by_side(heading for _, heading in now)
     places = [at for case in cases[page] for heading in headings if (at := (case, heading)) in now]
-    briefs = briefs_of(sql, [now[at].serial for at in places])
+    summaries = summaries_of(sql, [now[at].serial for at in places])
 
-    def cell(job: StoredJob | None) -> Cell | None:
+    def cell(job: JobRow | None) -> Cell | None:
         return job and Cell(
-            job=briefs[job.serial],
+            job=summaries[job.serial],
             failed=job.failed,
-            **news.get(job.serial, NO_NEWS)._asdict(),
+            **diff.get(job.serial, NO_DIFF)._asdict(),
             in_baseline=job.serial in paired,
         )
 
-    return Grid(
-        **dict(yardstick),
+    return RunGrid(
+        **dict(baseline_choice),
         run=card_of(sql, run),
-        changes=Counter(topic for each in news.values() for topic in each.topics),
+        changes=Counter(topic for each in diff.values() for topic in each.topics),
         troubled=sum(job.troubled for job in own),
         columns=list(map(column_of, headings)),
         rows=[
@@ -104,14 +107,14 @@ def column_of(heading: Heading) -> Column:
 
 
 def troubled_jobs(sql: Connection, run_id: str) -> list[str]:
-    """The JSON of the jobs that failed or ended in an error."""
-    serials = {job.serial for job in standings(sql, run_id) if job.troubled}
+    """Returns the JSON of the jobs that failed or ended in an error."""
+    serials = {job.serial for job in rows_of_run(sql, run_id) if job.troubled}
     query = select(jobs.c.serial, jobs.c.job).filter_by(run_id=run_id).order_by(jobs.c.serial)
     rows = sql.execute(query.where(jobs.c.verdict != "pass"))
     return [job for serial, job in rows if serial in serials]
 
 
-def _placed(in_order: list[StoredJob]) -> dict[tuple[Case, Heading], StoredJob]:
+def _placed(in_order: list[JobRow]) -> dict[tuple[Case, Heading], JobRow]:
     seen: dict[tuple[str, Heading], int] = {}
     placed = {}
     for job in in_order:
@@ -123,13 +126,13 @@ def _placed(in_order: list[StoredJob]) -> dict[tuple[Case, Heading], StoredJob]:
 
 
 def _side_by_side(headings: Iterable[Heading]) -> list[Heading]:
-    """In the order of the run, but with a target's toolchains next to each other."""
+    """Keeps the order of the run, but puts a target's toolchains next to each other."""
     each = list(dict.fromkeys(headings))
     targets = [heading[:2] for heading in each]
     return sorted(each, key=lambda heading: targets.index(heading[:2]))
 
 
-def _urgency(job: StoredJob, topics: Iterable[Topic]) -> int:
+def _urgency(job: JobRow, topics: Iterable[Topic]) -> int:
     # Rows that wait keep their places as they pass, so a filling grid does not jump about.
     own = 6 if job.verdict in ("xfail", "xpass") else 7
     own = 2 if job.failed else 4 if job.troubled else own

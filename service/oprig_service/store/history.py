@@ -1,4 +1,4 @@
-"""A case or a model over time: on one branch, and without the trials that people make of it."""
+"""Lists a case or a model over time, on one branch, without the trials that people make of it."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -13,10 +13,10 @@ from oprig.protocol.records import JobRecord
 from oprig.rules.baseline import same_repository
 from oprig.rules.changes import pair_cases
 from oprig_service.store.baselines import MAIN_BRANCHES, RERUN
-from oprig_service.store.briefs import Brief, BriefPage, briefs_of
 from oprig_service.store.documents import labels_in, read_document
+from oprig_service.store.job_rows import JobRow, job_rows
+from oprig_service.store.job_summaries import JobSummary, JobSummaryPage, summaries_of
 from oprig_service.store.searching import newest_jobs
-from oprig_service.store.standings import StoredJob, stored_jobs
 from oprig_service.store.tables import job_labels, jobs, key_of, runs
 
 NO_BRANCH = "-"
@@ -29,12 +29,12 @@ MOST_LOOKED_AT = sum(BATCHES)
 LOOKED_AT_FOR_BRANCHES = 300
 
 
-class Entry(NamedTuple):
+class HistoryEntry(NamedTuple):
     serial: int
     run_id: str | None
     done: bool
     labels: Mapping[str, str]
-    """Its run's, and its own where the run names no branch."""
+    """These are its run's labels, and its own where the run names no branch."""
     trial: bool
 
     @property
@@ -42,36 +42,38 @@ class Entry(NamedTuple):
         return self.labels.get("branch") or NO_BRANCH
 
 
-class Line(Answer):
-    """Which history is meant."""
+class HistoryKey(Answer):
+    """Says which history is meant."""
 
     branch: str
     repository: str | None = None
 
-    def holds(self, entry: Entry) -> bool:
+    def holds(self, entry: HistoryEntry) -> bool:
         own = {"repository": self.repository} if self.repository else {}
         return (
             entry.branch == self.branch and not entry.trial and same_repository(entry.labels, own)
         )
 
 
-class History(BriefPage):
+class History(JobSummaryPage):
     branch: str
     branches: list[str]
 
 
-class Past(Line):
-    """What came before a job."""
+class Past(HistoryKey):
+    """Holds the results that came before a job."""
 
     trial: bool
-    earlier: list[Brief]
-    """On its own branch, the newest first."""
-    on_main: Brief | None
-    """For a job of another branch: the main branch's last result before it."""
+    earlier: list[JobSummary]
+    """These are on its own branch, the newest first."""
+    on_main: JobSummary | None
+    """A job of another branch has the main branch's last result before it here."""
 
 
-def entries(sql: Connection, having: Mapping[str, str], cursor: int | None) -> Iterator[Entry]:
-    """The newest first."""
+def entries(
+    sql: Connection, having: Mapping[str, str], cursor: int | None
+) -> Iterator[HistoryEntry]:
+    """Yields the newest first."""
     c = jobs.c
     # A job can be megabytes, so it is read only where its run does not tell enough.
     untold = ~runs.c.labels.contains('"branch": ') & exists().where(job_labels.c.owner == c.serial)
@@ -85,23 +87,23 @@ def entries(sql: Connection, having: Mapping[str, str], cursor: int | None) -> I
         cursor = found[-1].serial - 1
 
 
-def _entry(row: Any) -> Entry:
+def _entry(row: Any) -> HistoryEntry:
     job = read_document(row.job or "")
     labels = labels_in(job) | json.loads(row.labels or "{}")
     diagnosis = row.run_id is None and (job.get("explain") or job.get("keep_values"))
     trial = bool(diagnosis) or any(name in labels for name in TRIAL_LABELS)
-    return Entry(row.serial, row.run_id, row.state == "done", labels, trial)
+    return HistoryEntry(row.serial, row.run_id, row.state == "done", labels, trial)
 
 
 def choose_branch(
     sql: Connection, having: Mapping[str, str], asked: str | None
 ) -> tuple[str, list[str]]:
-    """The one that is asked for, else the main one, else the latest. Then those to choose from."""
+    """Picks the branch that is asked for, else main, else the latest. Also lists the others."""
     latest = islice(entries(sql, having, None), LOOKED_AT_FOR_BRANCHES)
     branches = list(dict.fromkeys(entry.branch for entry in latest if not entry.trial))
     branches.sort(key=lambda branch: branch not in MAIN_BRANCHES)
     chosen = asked or next(iter(branches), NO_BRANCH)
-    return chosen, branches + [chosen] * (chosen not in branches)
+    return chosen, branches + ([chosen] if chosen not in branches else [])
 
 
 def case_history(
@@ -113,13 +115,14 @@ def case_history(
     limit: int,
 ) -> History:
     branch, branches = choose_branch(sql, having, branch)
-    line, serials, after = Line(branch=branch, repository=repository), list[int](), None
+    line, serials, after = HistoryKey(branch=branch, repository=repository), list[int](), None
     for count, entry in enumerate(entries(sql, having, cursor), 1):
         if count == MOST_LOOKED_AT or (line.holds(entry) and len(serials) == limit):
             after = str(entry.serial)
             break
-        serials += [entry.serial] * line.holds(entry)
-    found = briefs_of(sql, serials, whole=True)
+        if line.holds(entry):
+            serials.append(entry.serial)
+    found = summaries_of(sql, serials, whole=True)
     listed = [found[serial] for serial in serials]
     return History(jobs=listed, next_cursor=after, branch=branch, branches=branches)
 
@@ -130,12 +133,12 @@ def past_of(sql: Connection, record: JobRecord, limit: int) -> Past:
     own = next(entries(sql, having, serial))
     repository = own.labels.get("repository")
 
-    def before(branch: str, most: int) -> list[Brief]:
-        line = Line(branch=branch, repository=repository)
+    def before(branch: str, most: int) -> list[JobSummary]:
+        line = HistoryKey(branch=branch, repository=repository)
         found = (one for one in entries(sql, having, serial - 1) if one.done and line.holds(one))
         serials = list(islice(_counterparts(sql, having, own, found), most))
-        briefs = briefs_of(sql, serials)
-        return [briefs[serial] for serial in serials]
+        summaries = summaries_of(sql, serials)
+        return [summaries[serial] for serial in serials]
 
     mains = () if own.branch in (*MAIN_BRANCHES, NO_BRANCH) else MAIN_BRANCHES
     return Past(
@@ -148,16 +151,16 @@ def past_of(sql: Connection, record: JobRecord, limit: int) -> Past:
 
 
 def _counterparts(
-    sql: Connection, having: Mapping[str, str], own: Entry, others: Iterator[Entry]
+    sql: Connection, having: Mapping[str, str], own: HistoryEntry, others: Iterator[HistoryEntry]
 ) -> Iterator[int]:
-    """Of a run with several jobs of this name, only the one that CI would pair with this job."""
+    """Of a run's jobs with this name, this keeps the one that CI would pair with this job."""
 
-    def namesakes(entry: Entry) -> list[StoredJob]:
+    def namesakes(entry: HistoryEntry) -> list[JobRow]:
         if entry.run_id is None:
-            return stored_jobs(sql, jobs.c.serial == entry.serial)
+            return job_rows(sql, jobs.c.serial == entry.serial)
         same = (jobs.c[name] + "" == value for name, value in having.items() if name != "name_key")
         named = jobs.c.name_key == having["name_key"]
-        return stored_jobs(sql, named, jobs.c.run_id + "" == entry.run_id, *same)
+        return job_rows(sql, named, jobs.c.run_id + "" == entry.run_id, *same)
 
     ours = namesakes(own)
     for _, (entry, *_) in groupby(others, lambda entry: entry.run_id or entry.serial):

@@ -1,4 +1,4 @@
-"""The support matrix: op by target and scheme, for one toolchain."""
+"""The support matrix tabulates ops by target and scheme, for one toolchain."""
 
 from collections import defaultdict
 from typing import NamedTuple, get_args
@@ -7,29 +7,29 @@ from sqlalchemy import Connection, func, select
 
 from oprig.job.fields import Answer
 from oprig.job.toolchains import DEFAULT
-from oprig_service.store.briefs import Brief, briefs_of
 from oprig_service.store.grid import Column, column_of
+from oprig_service.store.job_summaries import JobSummary, summaries_of
 from oprig_service.store.tables import op_calls
 from oprig_service.support import Support
 
 WORST_FIRST = get_args(Support)
 
 
-class Evidence(Answer):
+class SupportCell(Answer):
     support: Support
-    """The worst that any call shows."""
-    job: Brief
-    """The latest that shows it."""
+    """This is the worst that any call shows."""
+    job: JobSummary
+    """This is the latest job that shows it."""
     calls: dict[Support, int]
 
 
 class MatrixRow(Answer):
     op: str
-    """With its overload."""
-    cells: list[Evidence | None]
+    """The name includes its overload."""
+    cells: list[SupportCell | None]
 
 
-class Matrix(Answer):
+class SupportMatrix(Answer):
     toolchain: str
     toolchains: list[str]
     columns: list[Column]
@@ -37,7 +37,7 @@ class Matrix(Answer):
 
 
 class _Group(NamedTuple):
-    """The calls of one cell that are alike."""
+    """Groups the calls of one cell that are alike."""
 
     versions: str
     support: Support
@@ -45,7 +45,7 @@ class _Group(NamedTuple):
     latest: int
 
 
-def support_matrix(sql: Connection, toolchain: str | None) -> Matrix:
+def support_matrix(sql: Connection, toolchain: str | None) -> SupportMatrix:
     c = op_calls.c
     names = sorted(sql.scalars(select(c.toolchain).distinct()), key=lambda n: (n != DEFAULT, n))
     toolchain = toolchain or next(iter(names), DEFAULT)
@@ -55,19 +55,19 @@ def support_matrix(sql: Connection, toolchain: str | None) -> Matrix:
     for row in sql.execute(query.filter_by(toolchain=toolchain).group_by(*kind)):
         groups[row.op, row.target, row.scheme].append(_Group(*row[-4:]))
     current = {at: _worst_first(rows) for at, rows in groups.items()}
-    briefs = briefs_of(sql, [rows[0].latest for rows in current.values()])
+    summaries = summaries_of(sql, [rows[0].latest for rows in current.values()])
     cells = {
-        at: Evidence(
+        at: SupportCell(
             support=rows[0].support,
-            job=briefs[rows[0].latest],
+            job=summaries[rows[0].latest],
             calls={row.support: row.calls for row in rows},
         )
         for at, rows in current.items()
     }
     headings = sorted({at[1:] for at in cells}, key=lambda heading: str(heading).lower())
-    return Matrix(
+    return SupportMatrix(
         toolchain=toolchain,
-        toolchains=names + [toolchain] * (toolchain not in names),
+        toolchains=names + ([toolchain] if toolchain not in names else []),
         columns=[column_of((*heading, toolchain)) for heading in headings],
         rows=[
             MatrixRow(op=op, cells=[cells.get((op, *heading)) for heading in headings])

@@ -1,4 +1,4 @@
-"""Reading jobs and runs back as records."""
+"""Reads jobs and runs back as records."""
 
 import json
 from collections import Counter, defaultdict
@@ -21,7 +21,7 @@ from oprig.protocol.records import (
 from oprig.protocol.result import Result, Verdict
 from oprig.rules.need import Need
 from oprig.spelling import quote
-from oprig_service.store import progress, roster
+from oprig_service.store import job_states, live_workers
 from oprig_service.store.documents import labels_in, read_document
 from oprig_service.store.searching import Labelled, newest_jobs, newest_runs
 from oprig_service.store.tables import attempts, jobs, runs
@@ -41,12 +41,12 @@ def job_record(sql: Connection, job_id: str) -> JobRecord:
 def job_page(
     sql: Connection, having: Mapping[str, str], labelled: Labelled, cursor: int | None, limit: int
 ) -> JobPage:
-    """The newest jobs first."""
+    """Lists the newest jobs first."""
     return _job_page(sql, newest_jobs(having, labelled, cursor, limit + 1), limit)
 
 
 def run_record(sql: Connection, run_id: str, cursor: int | None, limit: int) -> RunRecord:
-    """A run, with a page of its jobs in the order in which they were written."""
+    """Returns a run, with a page of its jobs in the order in which they were written."""
     summary = run_summary(sql, run_id)
     query = select(jobs).filter_by(run_id=run_id).where(jobs.c.serial >= (cursor or 0))
     page = _job_page(sql, query.order_by(jobs.c.serial), limit)
@@ -72,7 +72,7 @@ def whole_run(sql: Connection, run_id: str) -> RunRecord:
 def run_page(
     sql: Connection, having: Mapping[str, str], labelled: Labelled, cursor: int | None, limit: int
 ) -> RunPage:
-    """The newest runs first."""
+    """Lists the newest runs first."""
     query = newest_runs({k: v for k, v in having.items() if k != "verdict"}, labelled, cursor)
     if verdict := having.get("verdict"):
         query = query.where(_with_verdict(verdict))
@@ -118,14 +118,14 @@ def _job_page(sql: Connection, query: Select[Any], limit: int) -> JobPage:
     why = _objections(sql, {row.need for row in rows if row.state == "queued"})
     records = [_job_record(row, tried[row.id], why) for row in rows]
     if running := [record for record in records if record.state == "running"]:
-        told = roster.progress_of(sql, jobs.c.id.in_([record.id for record in running]))
+        told = live_workers.progress_of(sql, jobs.c.id.in_([record.id for record in running]))
         for record in running:
             record.progress = told.get(record.id)
     return JobPage(jobs=records, next_cursor=next_cursor)
 
 
 def _objections(sql: Connection, needs: set[str]) -> dict[str, str | None]:
-    offers = roster.all_offers(sql) if needs else []
+    offers = live_workers.all_offers(sql) if needs else []
     return {need: Need.parse(need).objection(offers) for need in needs}
 
 
@@ -150,7 +150,9 @@ def _job_record(row: Row[Any], tried: list[Attempt], why: Mapping[str, str | Non
 
 
 def _run_progress(sql: Connection, run_id: str) -> JobProgress | None:
-    if not (told := roster.progress_of(sql, jobs.c.run_id == run_id, jobs.c.state == "running")):
+    if not (
+        told := live_workers.progress_of(sql, jobs.c.run_id == run_id, jobs.c.state == "running")
+    ):
         return None
     stages = Counter(one.stage for one in told.values())
     return JobProgress(
@@ -161,7 +163,7 @@ def _run_progress(sql: Connection, run_id: str) -> JobProgress | None:
 
 
 def summary_of(sql: Connection, row: Row[Any]) -> RunSummary:
-    tally = json.loads(row.tally) if row.tally else progress.tally(sql, row.id)
+    tally = json.loads(row.tally) if row.tally else job_states.tally(sql, row.id)
     states: Counter[Any] = Counter()
     verdicts: Counter[Any] = Counter()
     for state, verdict, count in tally:

@@ -1,4 +1,4 @@
-"""Deleting old runs, and the blobs that nothing else refers to. It must work on a full disk."""
+"""Deletes old runs, and the blobs that nothing else refers to. It must work on a full disk."""
 
 import time
 from collections import Counter
@@ -7,9 +7,9 @@ from datetime import datetime, timedelta
 from sqlalchemy import ColumnElement, Connection, Table, delete, exists, select
 
 from oprig.errors import NoSpace
-from oprig_service.store.blobs import Blobs
+from oprig_service.store.blobs import BlobStore
 from oprig_service.store.database import Database
-from oprig_service.store.room import Reserve, empty_log, shrink
+from oprig_service.store.reserve import Reserve, empty_log, shrink
 from oprig_service.store.tables import idempotency_keys, job_blobs, jobs, now, runs
 
 # A blob is uploaded before the job or result that refers to it.
@@ -18,8 +18,8 @@ BLOB_GRACE_S = 24 * 3600
 BATCH = 500
 
 
-def prune(database: Database, blobs: Blobs, keep_days: float) -> Counter[str]:
-    """Delete what finished more than `keep_days` ago, and say how much that was."""
+def prune(database: Database, blobs: BlobStore, keep_days: float) -> Counter[str]:
+    """Deletes what finished more than `keep_days` ago, and says how much that was."""
     before = now() - timedelta(days=keep_days)
     gone: Counter[str] = Counter(runs=0, jobs=0, blobs=0)
     # Files go first, since that takes no room, and makes some for the rest.
@@ -31,7 +31,7 @@ def prune(database: Database, blobs: Blobs, keep_days: float) -> Counter[str]:
             if database.file is None:
                 raise
             with Reserve(database.file).spent():
-                _delete_rows(database, before, gone, cramped=True)
+                _delete_rows(database, before, gone, disk_full=True)
     except NoSpace as error:
         advice = "free a few megabytes on its disk, and prune again"
         raise NoSpace(f"deleted {describe(gone)}, but {error}; {advice}") from None
@@ -51,7 +51,7 @@ def _expired(before: datetime) -> ColumnElement[bool]:
     return finished & ~exists().where(runs.c.id == jobs.c.run_id, kept).correlate(jobs)
 
 
-def _delete_blobs(database: Database, blobs: Blobs, before: datetime) -> int:
+def _delete_blobs(database: Database, blobs: BlobStore, before: datetime) -> int:
     grace_ended, count = time.time() - BLOB_GRACE_S, 0
     for path, wanted_at in blobs.unwanted_since(max(grace_ended, before.timestamp())):
         users = exists().where(job_blobs.c.digest == path.name, job_blobs.c.job_id == jobs.c.id)
@@ -64,7 +64,7 @@ def _delete_blobs(database: Database, blobs: Blobs, before: datetime) -> int:
 
 
 def _delete_rows(
-    database: Database, before: datetime, gone: Counter[str], *, cramped: bool = False
+    database: Database, before: datetime, gone: Counter[str], *, disk_full: bool = False
 ) -> None:
     # A run's own row goes first: half of a run would make a baseline that looks whole.
     for kind, table, old in (
@@ -73,7 +73,7 @@ def _delete_rows(
     ):
         batch, after = BATCH, 0
         while True:
-            if cramped:
+            if disk_full:
                 empty_log(database)
             some = select(table.c.serial, table.c.id).where(old, table.c.serial > after)
             with database.read() as sql:
@@ -84,7 +84,7 @@ def _delete_rows(
                 with database.write() as sql:
                     deleted = _delete(sql, table, old & table.c.id.in_([row.id for row in found]))
             except NoSpace:
-                if batch == 1 or not cramped:
+                if batch == 1 or not disk_full:
                     raise
                 batch //= 2
             else:

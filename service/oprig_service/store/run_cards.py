@@ -1,28 +1,30 @@
-"""Runs as the dashboard lists them."""
+"""Summarizes runs as the dashboard lists them."""
 
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from itertools import islice
 from typing import Any
 
-from sqlalchemy import Connection, Row, exists, func, select
+from sqlalchemy import Connection, Row, exists, select
 
 from oprig.job.fields import Answer
 from oprig.protocol.records import RunSummary
+from oprig.protocol.result import Result
+from oprig.rules.changes import is_checked
+from oprig_service.store.job_rows import has_strict_xpass
 from oprig_service.store.records import run_page, summary_of
 from oprig_service.store.searching import Labelled, newest_runs
-from oprig_service.store.standings import has_strict_xpass
 from oprig_service.store.tables import jobs, runs
 
 AT_ONCE = 100
 RUNS_KEPT = 2000
-# `is_checked`, for a pass, without parsing a thousand results for each run of a list.
-CHECKED = jobs.c.result.contains('passed":true')
+# This only spares a list from parsing the thousands of results that have a passing output.
+MAY_BE_UNCHECKED = ~jobs.c.result.contains('passed":true')
 
 
 class RunCard(RunSummary):
     unchecked: int
-    """How many of its passes compared no number."""
+    """This many of its passes compared no number."""
 
 
 class CardPage(Answer):
@@ -33,14 +35,15 @@ class CardPage(Answer):
 def card_of(sql: Connection, run: RunSummary) -> RunCard:
     passes, known = run.counts["pass"], _known(run.id)
     if passes not in known:
-        own = select(func.count()).select_from(jobs).filter_by(run_id=run.id, state="done")
-        known[passes] = sql.scalar(own.where(jobs.c.verdict + "" == "pass", ~CHECKED))
+        own = select(jobs.c.result).filter_by(run_id=run.id, state="done")
+        texts = sql.scalars(own.where(jobs.c.verdict + "" == "pass", MAY_BE_UNCHECKED))
+        known[passes] = sum(not is_checked(Result.model_validate_json(text)) for text in texts)
     return RunCard(**dict(run), unchecked=known[passes])
 
 
 @lru_cache(maxsize=RUNS_KEPT)
 def _known(run_id: str) -> dict[int, Any]:
-    """How many were unchecked when so many had passed. A result never changes."""
+    """Caches the count of unchecked passes by the count of passes. A result never changes."""
     return {}
 
 

@@ -1,4 +1,4 @@
-"""Queries for the newest jobs or runs that pass some filters, each along an index."""
+"""Builds queries for the newest jobs or runs that pass some filters, each along an index."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,7 +14,7 @@ MOST_COMMITS = 50
 LONE_JOBS_SEARCHED = 5000
 
 Label = tuple[str, ...]
-"""A name, and the values of which it must have one."""
+"""A label is a name, and the values of which it must have one."""
 Labelled = Sequence[Label]
 
 
@@ -56,7 +56,7 @@ def newest_jobs(
 
 
 def commit_label(sql: Connection, start: str) -> Label:
-    """The commits that begin so. An index holds only digests, so this reads the labels' text."""
+    """Finds the commits that begin so. An index holds only digests, so this reads the labels."""
     # As `json.dumps` writes a run's labels, and as a job is stored.
     of_runs = select(runs.c.labels).where(
         runs.c.labels.contains(f'"commit": "{start}', autoescape=True)

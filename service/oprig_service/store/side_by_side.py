@@ -1,4 +1,4 @@
-"""One model on each target, scheme, board and toolchain that it has been tried on."""
+"""Shows one model on each target, scheme, board and toolchain that it has been tried on."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -7,17 +7,17 @@ from sqlalchemy import Connection, select
 
 from oprig.job.fields import Answer
 from oprig.protocol.result import Result
-from oprig_service.store.briefs import Brief, briefs_of
 from oprig_service.store.documents import read_document
-from oprig_service.store.history import EDITS, Entry, Line, choose_branch, entries
+from oprig_service.store.history import EDITS, HistoryEntry, HistoryKey, choose_branch, entries
+from oprig_service.store.job_summaries import JobSummary, summaries_of
 from oprig_service.store.tables import jobs, key_of
 
 MOST_JOBS = 200
-MOST_SHEETS = 24
+MOST_RESULTS = 24
 
 
-class Sheet(Answer):
-    job: Brief
+class ModelResult(Answer):
+    job: JobSummary
     board: str | None
     result: Result | None
     trial: bool
@@ -26,13 +26,13 @@ class Sheet(Answer):
 class SideBySide(Answer):
     branch: str
     branches: list[str]
-    sheets: list[Sheet]
+    results: list[ModelResult]
     more: int
-    """How many were left out for want of room."""
+    """This many were left out for want of room."""
 
 
 def side_by_side(sql: Connection, name: str, run_id: str | None, branch: str | None) -> SideBySide:
-    """The jobs of one run, or else the latest of each kind on a branch."""
+    """Returns the jobs of one run, or else the latest of each kind on a branch."""
     having = {"name_key": key_of(name)}
     branch, branches = choose_branch(sql, having, branch)
     if run_id:
@@ -40,8 +40,8 @@ def side_by_side(sql: Connection, name: str, run_id: str | None, branch: str | N
     else:
         found = list(islice(_on_branch(sql, having, branch), MOST_JOBS))
     serials = [entry.serial for entry in found]
-    briefs, boards = briefs_of(sql, serials), _boards(sql, serials)
-    kinds = {n: (b.target, b.scheme, boards.get(n, ""), b.toolchain) for n, b in briefs.items()}
+    summaries, boards = summaries_of(sql, serials), _boards(sql, serials)
+    kinds = {n: (b.target, b.scheme, boards.get(n, ""), b.toolchain) for n, b in summaries.items()}
     owners: dict[object, object] = {}
     kept = []
     # A trial takes only a place that no other job has.
@@ -50,24 +50,26 @@ def side_by_side(sql: Connection, name: str, run_id: str | None, branch: str | N
         if owners.setdefault(kinds[entry.serial], owner) == owner:
             kept.append(entry)
     kept.sort(key=lambda entry: (str(kinds[entry.serial]).lower(), entry.serial))
-    shown = {entry.serial: entry.trial for entry in kept[:MOST_SHEETS]}
+    shown = {entry.serial: entry.trial for entry in kept[:MOST_RESULTS]}
     query = select(jobs.c.serial, jobs.c.result).where(jobs.c.serial.in_(shown))
-    results = {n: Result.model_validate_json(text) for n, text in sql.execute(query) if text}
-    sheets = [
-        Sheet(job=briefs[n], board=boards.get(n), result=results.get(n), trial=trial)
+    stored = {n: Result.model_validate_json(text) for n, text in sql.execute(query) if text}
+    results = [
+        ModelResult(job=summaries[n], board=boards.get(n), result=stored.get(n), trial=trial)
         for n, trial in shown.items()
     ]
-    return SideBySide(branch=branch, branches=branches, sheets=sheets, more=len(kept) - len(shown))
+    return SideBySide(
+        branch=branch, branches=branches, results=results, more=len(kept) - len(shown)
+    )
 
 
-def _on_branch(sql: Connection, having: dict[str, str], branch: str) -> Iterator[Entry]:
-    """With the edited jobs too, since that is how one tries another target from the dashboard."""
-    line = Line(branch=branch)
+def _on_branch(sql: Connection, having: dict[str, str], branch: str) -> Iterator[HistoryEntry]:
+    """Includes edited jobs, since that is how one tries another target from the dashboard."""
+    line = HistoryKey(branch=branch)
     return (one for one in entries(sql, having, None) if line.holds(one) or EDITS in one.labels)
 
 
 def _boards(sql: Connection, serials: list[int]) -> dict[int, str]:
-    """From the jobs, since the result of one that did not compile names no board."""
+    """Reads the jobs, since the result of one that did not compile names no board."""
     c = jobs.c
     query = select(c.serial, c.job).where(c.serial.in_(serials), c.job.contains('"board":'))
     given = {serial: read_document(job).get("board") for serial, job in sql.execute(query)}

@@ -1,4 +1,4 @@
-"""Writing new jobs and runs."""
+"""Writes new jobs and runs."""
 
 import json
 import secrets
@@ -11,6 +11,7 @@ from sqlalchemy import Connection, Table, func, insert, select
 from oprig.errors import Conflict
 from oprig.job.schema import Job
 from oprig.rules.need import Need
+from oprig_service.store.queue_order import RANKS, next_turns
 from oprig_service.store.tables import (
     idempotency_keys,
     job_blobs,
@@ -21,12 +22,11 @@ from oprig_service.store.tables import (
     run_labels,
     runs,
 )
-from oprig_service.store.turns import RANKS, next_turns
 
 
 @dataclass(frozen=True)
 class Receipt:
-    """An `Idempotency-Key`, and a digest of the request that it came with."""
+    """Holds an `Idempotency-Key`, and a digest of the request that it came with."""
 
     key: str
     request_digest: str
@@ -34,7 +34,7 @@ class Receipt:
 
 @dataclass(frozen=True)
 class NewJob:
-    """A job as rows. A large run is held as these, which are far smaller than `Job`s."""
+    """Holds a job as rows. A large run is kept as these, which are far smaller than `Job`s."""
 
     id: str
     columns: dict[str, Any]
@@ -103,7 +103,7 @@ def _insert(sql: Connection, table: Table, rows: Iterable[dict[str, Any]]) -> No
 
 
 def find_receipt(sql: Connection, receipt: Receipt) -> str | None:
-    """Give the id of what this request made the first time, if it came before."""
+    """Returns the id of what this request made the first time, if it came before."""
     row = sql.execute(select(idempotency_keys).filter_by(key=receipt.key)).first()
     if row and row.request_digest != receipt.request_digest:
         raise Conflict(f"this Idempotency-Key made {row.record_id}, from a different request")

@@ -1,4 +1,4 @@
-"""The schema. A change here needs a migration, and a test holds the two together."""
+"""Defines the schema. A change here needs a migration, and a test holds the two together."""
 
 import hashlib
 import json
@@ -21,8 +21,8 @@ from sqlalchemy import (
 )
 
 
-class Moment(TypeDecorator[datetime]):
-    """A time in UTC. SQLite would drop the zone."""
+class UtcTime(TypeDecorator[datetime]):
+    """Stores a time in UTC. SQLite would drop the zone."""
 
     impl = DateTime
     cache_ok = True
@@ -34,8 +34,8 @@ class Moment(TypeDecorator[datetime]):
         return value and value.replace(tzinfo=UTC)
 
 
-class Words(TypeDecorator[str]):
-    """Text from a user. PostgreSQL cannot hold a NUL, so that is escaped."""
+class UserText(TypeDecorator[str]):
+    """Stores a user's text. PostgreSQL cannot hold a NUL, so that is escaped."""
 
     impl = Text
     cache_ok = True
@@ -67,12 +67,12 @@ runs = Table(
     "runs",
     metadata,
     Column("serial", Serial, primary_key=True, autoincrement=False),
-    Column("id", Words, nullable=False),
-    Column("name", Words),
+    Column("id", UserText, nullable=False),
+    Column("name", UserText),
     Column("name_key", Text),
     Column("labels", Text, nullable=False),
-    Column("created_at", Moment, nullable=False),
-    Column("finished_at", Moment),
+    Column("created_at", UtcTime, nullable=False),
+    Column("finished_at", UtcTime),
     Column("cancelled", Boolean, nullable=False),
     # The counts of a finished run, as JSON, so that a list of runs need not count their jobs.
     Column("tally", Text),
@@ -84,27 +84,27 @@ jobs = Table(
     "jobs",
     metadata,
     Column("serial", Serial, primary_key=True, autoincrement=False),
-    Column("id", Words, nullable=False),
-    Column("run_id", Words),
-    Column("name", Words, nullable=False),
+    Column("id", UserText, nullable=False),
+    Column("run_id", UserText),
+    Column("name", UserText, nullable=False),
     Column("name_key", Text, nullable=False),
     # For a job that is one op, its name without an overload.
-    Column("op", Words),
+    Column("op", UserText),
     Column("family", Text, nullable=False),
     Column("target", Text, nullable=False),
-    Column("scheme", Words, nullable=False),
+    Column("scheme", UserText, nullable=False),
     # Its place in the queue: see `store.turns`.
     Column("need", Text, nullable=False),
     Column("rank", Integer, nullable=False),
-    Column("lane", Words, nullable=False),
+    Column("lane", UserText, nullable=False),
     Column("turn", BigInteger, nullable=False),
     Column("state", Text, nullable=False),
     Column("verdict", Text),
     Column("cause", Text),
     # What its result shows about that op: see `support`.
     Column("support", Text),
-    Column("created_at", Moment, nullable=False),
-    Column("finished_at", Moment),
+    Column("created_at", UtcTime, nullable=False),
+    Column("finished_at", UtcTime),
     # JSON, and last, so that reading the columns above never walks through it.
     Column("result", Text),
     Column("job", Text, nullable=False),
@@ -144,13 +144,13 @@ op_calls = Table(
 attempts = Table(
     "attempts",
     metadata,
-    Column("job_id", Words, ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True),
+    Column("job_id", UserText, ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True),
     Column("number", Integer, primary_key=True),
-    Column("worker", Words, nullable=False),
-    Column("started_at", Moment, nullable=False),
-    Column("finished_at", Moment),
+    Column("worker", UserText, nullable=False),
+    Column("started_at", UtcTime, nullable=False),
+    Column("finished_at", UtcTime),
     Column("outcome", Text),
-    Column("message", Words),
+    Column("message", UserText),
     Index("attempts_by_outcome", "outcome", "worker"),
 )
 
@@ -175,7 +175,7 @@ run_labels = Table(
 job_blobs = Table(
     "job_blobs",
     metadata,
-    Column("job_id", Words, ForeignKey("jobs.id", ondelete="CASCADE"), nullable=False),
+    Column("job_id", UserText, ForeignKey("jobs.id", ondelete="CASCADE"), nullable=False),
     Column("digest", Text, nullable=False),
     Index("job_blobs_by_job", "job_id"),
     Index("job_blobs_by_digest", "digest"),
@@ -193,11 +193,11 @@ idempotency_keys = Table(
 workers = Table(
     "workers",
     metadata,
-    Column("id", Words, primary_key=True),
+    Column("id", UserText, primary_key=True),
     # A digest of what it proves itself with, so that no other can speak in its name.
     Column("key", Text, nullable=False),
     Column("local", Boolean, nullable=False),
-    Column("last_seen", Moment, nullable=False),
+    Column("last_seen", UtcTime, nullable=False),
     Column("offers", Text, nullable=False),
     Column("details", Text, nullable=False),
 )
@@ -206,8 +206,8 @@ tokens = Table(
     "tokens",
     metadata,
     Column("digest", Text, primary_key=True),
-    Column("name", Words, nullable=False),
+    Column("name", UserText, nullable=False),
     Column("roles", Text, nullable=False),
-    Column("created_at", Moment, nullable=False),
-    Column("revoked_at", Moment),
+    Column("created_at", UtcTime, nullable=False),
+    Column("revoked_at", UtcTime),
 )

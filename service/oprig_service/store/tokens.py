@@ -1,4 +1,4 @@
-"""Access tokens. Only their digests are kept."""
+"""Stores access tokens. Only their digests are kept."""
 
 import hashlib
 import secrets
@@ -21,7 +21,7 @@ _ANY = select(tokens.c.name).limit(1)
 class Token(NamedTuple):
     name: str
     roles: str
-    """With a space between them."""
+    """The roles are separated by spaces."""
     created_at: datetime
     revoked_at: datetime | None
 

@@ -1,27 +1,27 @@
-"""The Corstone boards. The names of parameters are those in ExecuTorch's Arm test harness."""
+"""Describes the Corstone boards. Parameters are named as in ExecuTorch's Arm test harness."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Board:
+class CorstoneBoard:
     name: str
     executable: str
     product: str
-    """The NPU, without its size."""
+    """This names the NPU, without its size."""
     stock_macs: int
     stock_system_config: str
     stock_memory_mode: str
     """The three stock values are what ExecuTorch's `setup_testing.sh` builds its firmware for."""
     peripherals: str
-    """The prefix of the parameters of the UARTs, the terminals and the display."""
+    """The parameters of the UARTs, the terminals and the display have this prefix."""
     subsystem: str = ""
-    """The prefix of the parameters of the CPU and the NPU."""
+    """The parameters of the CPU and the NPU have this prefix."""
     own_parameters: tuple[str, ...] = ()
 
 
 BOARDS = (
-    Board(
+    CorstoneBoard(
         name="corstone-300",
         executable="FVP_Corstone_SSE-300_Ethos-U55",
         product="ethos-u55",
@@ -30,7 +30,7 @@ BOARDS = (
         stock_memory_mode="Shared_Sram",
         peripherals="mps3_board.",
     ),
-    Board(
+    CorstoneBoard(
         name="corstone-300-u65",
         executable="FVP_Corstone_SSE-300_Ethos-U65",
         product="ethos-u65",
@@ -39,7 +39,7 @@ BOARDS = (
         stock_memory_mode="Dedicated_Sram_384KB",
         peripherals="mps3_board.",
     ),
-    Board(
+    CorstoneBoard(
         name="corstone-320",
         executable="FVP_Corstone_SSE-320",
         product="ethos-u85",

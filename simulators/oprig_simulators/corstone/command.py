@@ -1,10 +1,10 @@
-"""An FVP's command line."""
+"""Builds an FVP's command line."""
 
 from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
 
-from oprig_simulators.corstone.installation import Rig
+from oprig_simulators.corstone.installation import FvpSetup
 
 PROGRAM = "program.pte"
 TERMINALS = (0, 1, 2, 5)
@@ -29,9 +29,15 @@ MOST_INPUTS = next(inputs for inputs in count() if len(_firmware_line(inputs + 1
 
 
 def command_line(
-    rig: Rig, folder: Path, *, inputs: int, ports: Sequence[int], fast: bool, time_limit_s: int
+    setup: FvpSetup,
+    folder: Path,
+    *,
+    inputs: int,
+    ports: Sequence[int],
+    fast: bool,
+    time_limit_s: int,
 ) -> list[str]:
-    board = rig.firmware.board
+    board = setup.firmware.board
     peripherals = {
         "visualisation.disable-visualisation": 1,
         "uart0.out_file": "'-'",
@@ -41,7 +47,7 @@ def command_line(
         "telnetterminal0.start_telnet": 0,
     } | {f"telnetterminal{n}.start_port": port for n, port in zip(TERMINALS, ports, strict=True)}
     subsystem = {
-        "ethosu.num_macs": rig.firmware.macs,
+        "ethosu.num_macs": setup.firmware.macs,
         "cpu0.semihosting-enable": 1,
         "cpu0.semihosting-stack_base": 0,
         "cpu0.semihosting-heap_limit": 0,
@@ -54,7 +60,7 @@ def command_line(
         *board.own_parameters,
     ]
     return [
-        str(rig.executable),
+        str(setup.executable),
         *(word for parameter in parameters for word in ("-C", parameter)),
-        *("-a", str(rig.firmware.elf), "--timelimit", str(time_limit_s)),
+        *("-a", str(setup.firmware.elf), "--timelimit", str(time_limit_s)),
     ]

@@ -1,10 +1,10 @@
-"""A build of ExecuTorch's semihosting runner, and what it was built for."""
+"""Describes a build of ExecuTorch's semihosting runner, and what it was built for."""
 
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from oprig_simulators.corstone.boards import BOARDS, Board
+from oprig_simulators.corstone.boards import BOARDS, CorstoneBoard
 from oprig_simulators.errors import Broken
 
 ELF_NAME = "arm_executor_runner"
@@ -32,7 +32,7 @@ _FAST_POOL = "ET_ARM_BAREMETAL_FAST_SCRATCH_TEMP_ALLOCATOR_POOL_SIZE"
 @dataclass(frozen=True)
 class Firmware:
     elf: Path
-    board: Board
+    board: CorstoneBoard
     macs: int
     system_config: str
     memory_mode: str
@@ -53,7 +53,7 @@ def elf_in(build: Path) -> Path | None:
 
 
 def read(build: Path, elf: Path) -> Firmware:
-    """Ask the build's CMake cache. Without one, the directory must have a stock build's name."""
+    """Asks the build's CMake cache. Without one, the directory must have a stock build's name."""
     cache = build / "CMakeCache.txt"
     entries = _stock_entries(build.name)
     if cache.is_file():
@@ -94,7 +94,7 @@ def _stock_entries(build_name: str) -> dict[str, str]:
 
 
 def _default_pools(memory_mode: str) -> tuple[int, int]:
-    """The sizes of scratch and fast scratch memory that the runner's CMakeLists.txt chooses."""
+    """Returns the sizes of scratch and fast scratch that the runner's CMakeLists.txt chooses."""
     if dedicated := re.fullmatch(r"Dedicated_Sram(?:_(\d+)([KM])B)?", memory_mode):
         return 64 * 2**20, int(dedicated[1] or 384) * (2**20 if dedicated[2] == "M" else 2**10)
     return 2 * 2**20, 0

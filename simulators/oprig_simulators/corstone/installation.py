@@ -1,4 +1,4 @@
-"""Finding the FVPs and the firmware on this machine."""
+"""Finds the FVPs and the firmware on this machine."""
 
 import os
 import shutil
@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from oprig_simulators.corstone import firmware
-from oprig_simulators.corstone.boards import BOARDS, Board
+from oprig_simulators.corstone.boards import BOARDS, CorstoneBoard
 from oprig_simulators.corstone.firmware import Firmware
 from oprig_simulators.errors import Broken
 
@@ -25,8 +25,8 @@ _NO_FIRMWARE = (
 
 
 @dataclass(frozen=True)
-class Rig:
-    """An FVP that starts, with firmware for it."""
+class FvpSetup:
+    """Pairs an FVP that starts with firmware for it."""
 
     executable: Path
     firmware: Firmware
@@ -35,14 +35,14 @@ class Rig:
 
 @dataclass(frozen=True)
 class Installation:
-    rigs: list[Rig]
+    setups: list[FvpSetup]
     problems: dict[str, str]
-    """For each NPU product that has no rig, why not and how to mend that."""
+    """For each NPU product that has no FVP and firmware, this says why and how to fix that."""
 
     @property
     def problem(self) -> str | None:
-        """Why there is no rig at all."""
-        return None if self.rigs else "; ".join(dict.fromkeys(self.problems.values()))
+        """Says why there is no FVP with firmware at all."""
+        return None if self.setups else "; ".join(dict.fromkeys(self.problems.values()))
 
 
 def find(environment: Mapping[str, str]) -> Installation:
@@ -51,7 +51,7 @@ def find(environment: Mapping[str, str]) -> Installation:
     if not any(executables.values()):
         return Installation([], {b.product: f"no Corstone FVP is here; {_NO_FVP}" for b in BOARDS})
     builds, unreadable = _builds(environment, checkout)
-    rigs, problems = [], {}
+    setups, problems = [], {}
     for board, executable in executables.items():
         own = [build for build in builds if build.board == board]
         if executable is None:
@@ -62,8 +62,8 @@ def find(environment: Mapping[str, str]) -> Installation:
         elif problem := _probe(executable, needed := _environment(executable, environment)):
             problems[board.product] = problem
         else:
-            rigs += [Rig(executable, build, needed) for build in own]
-    return Installation(rigs, problems)
+            setups += [FvpSetup(executable, build, needed) for build in own]
+    return Installation(setups, problems)
 
 
 def _paths(environment: Mapping[str, str], setting: str) -> list[Path]:
@@ -72,12 +72,14 @@ def _paths(environment: Mapping[str, str], setting: str) -> list[Path]:
 
 
 def _checkout(environment: Mapping[str, str]) -> list[Path]:
-    """The ExecuTorch checkout that is named, or else the one that we were started in."""
+    """Returns the ExecuTorch checkout that is named, or else the one that we were started in."""
     around = (path for path in (Path.cwd(), *Path.cwd().parents) if (path / "arm_test").is_dir())
     return _paths(environment, CHECKOUT) or list(around)[:1]
 
 
-def _executable(board: Board, environment: Mapping[str, str], checkout: list[Path]) -> Path | None:
+def _executable(
+    board: CorstoneBoard, environment: Mapping[str, str], checkout: list[Path]
+) -> Path | None:
     # Arm's installer puts the executables in models/<platform>.
     named = _paths(environment, FVP_PATH)
     folders = [

@@ -1,4 +1,4 @@
-"""Ports for an FVP's terminals. Left alone, every FVP would start looking at 5000."""
+"""Reserves ports for an FVP's terminals. Left alone, every FVP would start looking at 5000."""
 
 import socket
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ _LOOPBACK = "127.0.0.1"
 
 @contextmanager
 def reserved(count: int) -> Iterator[list[int]]:
-    """Free TCP ports that no other run on this machine is given until the block ends.
+    """Gives free TCP ports that no other run on this machine gets until the block ends.
 
     A TCP port cannot be held for another process. The UDP port of the same number can, so that is
     the lock, and the kernel frees it however this process ends.

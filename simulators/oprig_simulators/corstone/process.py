@@ -1,4 +1,4 @@
-"""An FVP's process, which may hang, and may be a script around the real thing."""
+"""Runs an FVP's process, which may hang, and may be a script around the real thing."""
 
 import os
 import re
@@ -30,7 +30,7 @@ def run_to_end(
     timeout_s: float,
     last_words: re.Pattern[str],
 ) -> int | None:
-    """Give the exit status, or None if it had to be stopped. Nothing that it started survives."""
+    """Returns the exit status, or None if it had to be stopped. Nothing it started survives."""
     with log.open("wb", buffering=0) as file:
         try:
             process = subprocess.Popen(

@@ -1,4 +1,4 @@
-"""One run of one program on an FVP."""
+"""Runs one program once on an FVP."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,19 +6,19 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from oprig_simulators.corstone import command, ports, process, uart
-from oprig_simulators.corstone.installation import Rig
+from oprig_simulators.corstone.installation import FvpSetup
 from oprig_simulators.errors import Broken, Unsupported
 
 
 @dataclass(frozen=True)
-class Outcome:
+class FvpOutcome:
     outputs: list[bytes]
     counters: uart.Counters | None
-    """Only where cycles were asked for. In fast mode they mean nothing."""
+    """These are set only where cycles were asked for. In fast mode they mean nothing."""
 
 
 def run(
-    rig: Rig,
+    setup: FvpSetup,
     pte: bytes,
     inputs: Sequence[bytes],
     output_sizes: Sequence[int],
@@ -27,8 +27,8 @@ def run(
     timeout_s: float,
     count_cycles: bool = False,
     workspace: Path | None = None,
-) -> Outcome:
-    """Run a program's first method. Inputs and outputs are raw bytes, each in its dim order.
+) -> FvpOutcome:
+    """Runs a program's first method. Inputs and outputs are raw bytes, each in its dim order.
 
     All that the FVP prints goes to `log` as it comes. The run's directory is made in `workspace`.
     """
@@ -46,7 +46,7 @@ def run(
         own_limit = max(1, int(timeout_s - process.LINGER_S))
         status = process.run_to_end(
             command.command_line(
-                rig,
+                setup,
                 folder,
                 inputs=len(inputs),
                 ports=terminals,
@@ -54,7 +54,7 @@ def run(
                 time_limit_s=own_limit,
             ),
             folder=folder,
-            environment=rig.environment,
+            environment=setup.environment,
             log=log,
             timeout_s=timeout_s,
             last_words=uart.LAST_WORDS,
@@ -65,7 +65,7 @@ def run(
     counters = uart.counters(text) if count_cycles else None
     if count_cycles and not (counters and counters.cycles):
         raise Broken("cycles were asked for, but the firmware counted none")
-    return Outcome(outputs, counters)
+    return FvpOutcome(outputs, counters)
 
 
 def _read_output(folder: Path, index: int, size: int) -> bytes:

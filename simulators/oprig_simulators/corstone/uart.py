@@ -1,4 +1,4 @@
-"""What an FVP's log says: that all went well, or who has to act."""
+"""Reads from an FVP's log whether all went well, or who has to act."""
 
 import re
 import signal
@@ -71,15 +71,15 @@ _CAUSES: tuple[tuple[str, type[SimulatorError], str], ...] = (
 
 @dataclass(frozen=True)
 class Counters:
-    """The NPU's performance counters, summed over a program's delegates."""
+    """Holds the NPU's performance counters, summed over a program's delegates."""
 
     cycles: int
-    """Those in which the NPU was active."""
+    """The NPU was active for this many cycles."""
     events: dict[str, int]
 
 
 def check(log: str, status: int | None) -> None:
-    """Raise unless the program ran cleanly to its end. `status` is None for a stopped FVP.
+    """Raises unless the program ran cleanly to its end. `status` is None for a stopped FVP.
 
     An FVP's exit codes are not documented, so no success is read from one.
     """

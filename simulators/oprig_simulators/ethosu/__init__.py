@@ -2,14 +2,14 @@
 
 from oprig_simulators.ethosu.loaded import Session, Stream, fast_scratch_used, run
 from oprig_simulators.ethosu.memory import Region
-from oprig_simulators.ethosu.network import Network, Tensor, load, read_driver_payload
+from oprig_simulators.ethosu.network import Network, ScratchTensor, load, read_driver_payload
 
 __all__ = [
     "Network",
     "Region",
+    "ScratchTensor",
     "Session",
     "Stream",
-    "Tensor",
     "fast_scratch_used",
     "load",
     "read_driver_payload",

@@ -1,4 +1,4 @@
-"""Clipping, and activation functions by lookup table."""
+"""Clips values, and applies activation functions by lookup table."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

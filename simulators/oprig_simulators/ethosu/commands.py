@@ -11,7 +11,7 @@ import numpy as np
 
 from oprig_simulators.errors import Corrupt, Unsupported
 from oprig_simulators.ethosu.integers import Values
-from oprig_simulators.ethosu.npu import Npu
+from oprig_simulators.ethosu.npu import NpuConfig
 
 _CODE_MASK = 0xFFFF
 _HAS_PAYLOAD = 0x4000
@@ -42,7 +42,7 @@ class Opcode:
 
 @dataclass(frozen=True)
 class Command:
-    """An operation (named OP_…) or a write to the register of this name."""
+    """A command is an operation (named OP_…) or a write to the register of this name."""
 
     name: str
     numbers: Mapping[str, int]
@@ -52,7 +52,7 @@ class Command:
 
 @dataclass(frozen=True)
 class Repeats:
-    """The operation before, many times over, each after a new IFM_BASE0 and OFM_BASE0."""
+    """Repeats the operation before it many times, each after a new IFM_BASE0 and OFM_BASE0."""
 
     operation: Command
     sources: Values
@@ -63,7 +63,7 @@ class Repeats:
         return len(self.sources) * _REPEAT_SIZE
 
     def commands(self) -> Iterator[tuple[int, Command]]:
-        """One by one, with their offsets from the first."""
+        """Yields the commands one by one, with their offsets from the first."""
         for index, (source, target) in enumerate(zip(self.sources, self.targets, strict=True)):
             offset = index * _REPEAT_SIZE
             yield offset, Command("IFM_BASE0", {"addr": int(source)}, {}, size=8)
@@ -72,8 +72,8 @@ class Repeats:
 
 
 @functools.cache
-def opcodes(npu: Npu) -> dict[int, Opcode]:
-    """The NPU's commands, by their low 16 bits."""
+def opcodes(npu: NpuConfig) -> dict[int, Opcode]:
+    """Returns the NPU's commands, by their low 16 bits."""
     file_name = "u85.json" if npu.is_u85 else "u55_u65.json"
     table = json.loads((resources.files(__package__) / "tables" / file_name).read_text())
     enums = {
@@ -89,8 +89,8 @@ def opcodes(npu: Npu) -> dict[int, Opcode]:
     }
 
 
-def decode(npu: Npu, stream: bytes) -> dict[int, Command]:
-    """The stream's commands, by byte offset."""
+def decode(npu: NpuConfig, stream: bytes) -> dict[int, Command]:
+    """Returns the stream's commands, by byte offset."""
     commands: dict[int, Command] = {}
     for offset, entry in decode_folded(npu, stream).items():
         if isinstance(entry, Repeats):
@@ -100,8 +100,8 @@ def decode(npu: Npu, stream: bytes) -> dict[int, Command]:
     return commands
 
 
-def decode_folded(npu: Npu, stream: bytes) -> dict[int, Command | Repeats]:
-    """The same, with one entry for each long run of an operation but its first and last."""
+def decode_folded(npu: NpuConfig, stream: bytes) -> dict[int, Command | Repeats]:
+    """Works like `decode`, but folds each long run of an operation, bar its first and last."""
     known = opcodes(npu)
     # Long streams repeat a few hundred distinct commands.
     seen: dict[int, Command] = {}

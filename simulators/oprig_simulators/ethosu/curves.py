@@ -1,4 +1,4 @@
-"""The 16-bit TANH and SIGMOID activations. Both interpolate in one table of the sigmoid.
+"""Computes the 16-bit TANH and SIGMOID. Both interpolate in one table of the sigmoid.
 
 Inferred: the arithmetic is that of TFLite's reference kernels, for which Vela uses them.
 """
@@ -40,7 +40,7 @@ CURVES = {
 
 @functools.cache
 def built_in_table() -> tuple[Values, Values]:
-    """The bases and slopes that the U55 and U65 hold. The U85 loads its own."""
+    """Returns the bases and slopes that the U55 and U65 hold. The U85 loads its own."""
     text = (resources.files(__package__) / "tables" / "sigmoid.json").read_text()
     values = np.array(json.loads(text)["sigmoid"]["values"], np.int64)
     upper = np.append(values, values[-1]) - _HALF

@@ -20,7 +20,7 @@ _Part = tuple[slice, slice, slice]
 
 
 def ofm_shape(machine: Machine) -> Shape:
-    """The operation's output shape, before any transposition."""
+    """Returns the operation's output shape, before any transposition."""
     size = machine.registers.size
     shape = size("OFM_HEIGHT"), size("OFM_WIDTH"), size("OFM_DEPTH")
     machine.check_size(shape, "the OFM")
@@ -28,7 +28,7 @@ def ofm_shape(machine: Machine) -> Shape:
 
 
 class FeatureMap:
-    """The feature map that the registers with this prefix describe."""
+    """Accesses the feature map that the registers with this prefix describe."""
 
     def __init__(self, machine: Machine, name: str) -> None:
         self.machine = machine
@@ -44,7 +44,7 @@ class FeatureMap:
 
     @property
     def takes_raw_words(self) -> bool:
-        """Whether this is an OFM to which neither the zero point nor the limits apply.
+        """Says whether this is an OFM to which neither the zero point nor the limits apply.
 
         Inferred: Vela's older compiler leaves those of the 8-bit input in the registers for the
         32-bit steps of SOFTMAX and MEAN. Only if they are ignored do those steps give TFLite
@@ -68,7 +68,7 @@ class FeatureMap:
         return zero_point
 
     def _allows_zero_point(self, value: int) -> bool:
-        """By Vela's constraints. What the NPU does with any other is unknown."""
+        """This follows Vela's constraints. What the NPU does with any other value is unknown."""
         if not self.machine.npu.is_u85:
             # The zero point of a 32-bit OFM can still shift the index into a table.
             return self.bits < 32 or self.name == "OFM"
@@ -82,7 +82,7 @@ class FeatureMap:
             raise Unsupported(f"a {self.bits}-bit {self.name} in this operation")
 
     def read(self, shape: Shape, *, pointwise: bool = False) -> Signal:
-        """The elements, less the zero point."""
+        """Returns the elements, less the zero point."""
         self.machine.check_size(shape, f"the {self.name}")
         if self.is_chained:
             return self.less_zero_point(self._read_chain_buffer(shape))
@@ -136,7 +136,7 @@ class FeatureMap:
         return 1 << (self.bits - self.signed)
 
     def _check_blocks(self) -> None:
-        """Vela 5.2.0 stopped making such blocks, to mend failures on the U85."""
+        """Vela 5.2.0 stopped making such blocks, to fix failures on the U85."""
         if self.machine.npu.is_u85 and self.in_bricks:
             block = self.registers.size("OFM_BLK_DEPTH")
             if block % _BRICK and block < self.registers.size("OFM_DEPTH"):
@@ -175,7 +175,7 @@ class FeatureMap:
         return held.then(lambda values: values.astype(dtype).astype(np.int64), self._largest)
 
     def _tiles(self, height: int, width: int) -> Iterator[tuple[int, range, range]]:
-        """The address, rows and columns of each tile in use. Tiles 1 and 3 are on the right."""
+        """Lists the address, rows and columns of each tile. Tiles 1 and 3 are on the right."""
         width0 = min(width, self.registers.size(f"{self.name}_WIDTH0"))
         for side, columns in enumerate((range(width0), range(width0, width))):
             if not columns:

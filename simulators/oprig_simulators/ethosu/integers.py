@@ -1,4 +1,4 @@
-"""Fixed-width integers, held in int64 arrays."""
+"""Holds fixed-width integers in int64 arrays."""
 
 from typing import TypeVar
 
@@ -12,7 +12,7 @@ _Integers = TypeVar("_Integers", int, Values)
 
 
 def sign_extend(value: _Integers, bits: int) -> _Integers:
-    """The low `bits` bits, read as two's complement."""
+    """Reads the low `bits` bits as two's complement."""
     sign = 1 << (bits - 1)
     return ((value & (2 * sign - 1)) ^ sign) - sign
 

@@ -34,7 +34,7 @@ class Planned(NamedTuple):
     step: Step
 
 
-class Interpreter:
+class StreamInterpreter:
     def __init__(self, machine: Machine, commands: Mapping[int, Command | Repeats]) -> None:
         self._machine = machine
         self._commands = commands
@@ -42,7 +42,7 @@ class Interpreter:
         self._plan: list[Planned] = []
 
     def run(self) -> list[Planned] | None:
-        """Runs one sample. Gives its steps, if any other sample would take the same."""
+        """Runs one sample. Returns its steps, if any other sample would take the same."""
         offset = 0
         while (command := self._commands.get(offset)) is not None:
             if isinstance(command, Repeats):
@@ -54,7 +54,7 @@ class Interpreter:
         raise Fault("the command stream ends without OP_STOP")
 
     def _execute(self, offset: int, command: Command) -> int:
-        """Gives the offset of the next command."""
+        """Returns the offset of the next command."""
         machine, name = self._machine, command.name
         machine.registers.latest[name] = command
         following = offset + command.size

@@ -1,4 +1,4 @@
-"""The window that convolutions and pooling slide over the IFM."""
+"""Describes the window that convolutions and pooling slide over the IFM."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,7 +16,7 @@ from oprig_simulators.ethosu.signals import Signal
 
 @dataclass(frozen=True)
 class Axis:
-    """The kernel along the height or the width."""
+    """Describes the kernel along the height or the width."""
 
     outputs: int
     # From the first tap to the last, gaps included.
@@ -40,7 +40,7 @@ class Axis:
         return max(self.padded_inputs - self.pad_before - self.pad_after, 0)
 
     def unpadded_taps(self) -> Values:
-        """For each output, how many taps of an undilated kernel fall on the IFM."""
+        """Counts, for each output, the taps of an undilated kernel that fall on the IFM."""
         first = np.arange(self.outputs) * self.stride - self.pad_before
         bounds: Values = np.clip([first, first + self.extent], 0, self.inputs)
         return np.diff(bounds, axis=0).ravel()
@@ -64,7 +64,7 @@ class Kernel:
         return any(axis.pad_before or axis.pad_after for axis in (self.y, self.x))
 
     def read_ifm(self, machine: Machine, *, channelwise: bool, padding: int = 0) -> Signal:
-        """The IFM less its zero point, upscaled and padded."""
+        """Returns the IFM less its zero point, upscaled and padded."""
         y, x = self.y, self.x
         # IFM_DEPTH counts only where channels are summed.
         depth = machine.registers.size("OFM_DEPTH" if channelwise else "IFM_DEPTH")
@@ -91,7 +91,7 @@ class Kernel:
         return self.y.taps * self.x.taps
 
     def windows(self, ifm: NDArray[Any]) -> NDArray[Any]:
-        """A view with the axes OFM row, OFM column, kernel row, kernel column, channel."""
+        """Returns a view with the axes OFM row, OFM column, kernel row, kernel column, channel."""
         y, x = self.y, self.x
         ifm = np.ascontiguousarray(ifm)
         row, column, channel = ifm.strides

@@ -1,4 +1,4 @@
-"""Programs that are loaded once and run on many samples."""
+"""Loads a program once, and runs it on many samples."""
 
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
@@ -9,17 +9,17 @@ from oprig_simulators.errors import Fault
 from oprig_simulators.ethosu.commands import decode_folded
 from oprig_simulators.ethosu.extent import fast_scratch_extent
 from oprig_simulators.ethosu.integers import Bytes
-from oprig_simulators.ethosu.interpreter import Interpreter, Planned, replay
+from oprig_simulators.ethosu.interpreter import Planned, StreamInterpreter, replay
 from oprig_simulators.ethosu.machine import Machine
 from oprig_simulators.ethosu.memory import Region
 from oprig_simulators.ethosu.network import load
-from oprig_simulators.ethosu.npu import Npu
+from oprig_simulators.ethosu.npu import NpuConfig
 
 FAST_SCRATCH_SIZE = 384 * 1024
 
 
 class _Plan(NamedTuple):
-    """A run's steps. Its checks of memory hold for any run that finds the same bytes written."""
+    """Holds a run's steps. Its checks hold for any run that finds the same bytes written."""
 
     steps: list[Planned]
     written_before: bytes
@@ -27,11 +27,11 @@ class _Plan(NamedTuple):
 
 
 class Stream:
-    """A command stream that works in the caller's memory, as in TFLite Micro's tensor arena."""
+    """Runs a command stream in the caller's memory, as in TFLite Micro's tensor arena."""
 
     def __init__(
         self,
-        hardware: Npu,
+        hardware: NpuConfig,
         command_stream: bytes,
         constants: bytes,
         scratch: Region,
@@ -48,7 +48,7 @@ class Stream:
 
     @property
     def fast_scratch_used(self) -> int:
-        """How many bytes of fast scratch memory the stream needs."""
+        """Says how many bytes of fast scratch memory the stream needs."""
         return fast_scratch_extent(self._hardware, self._commands)
 
     def run(self) -> None:
@@ -62,13 +62,13 @@ class Stream:
         scratch.set_written(written)
         machine = Machine(self._hardware, self._constants, scratch, self._fast_scratch_size)
         machine.earlier_weights = self._decoded_weights
-        steps = Interpreter(machine, self._commands).run()
+        steps = StreamInterpreter(machine, self._commands).run()
         self._decoded_weights = machine.decoded_weights
         self._plan = None if steps is None else _Plan(steps, written, scratch.written())
 
 
 class Session:
-    """An ExecuTorch delegate's blob, with scratch memory of its own."""
+    """Runs an ExecuTorch delegate's blob, with scratch memory of its own."""
 
     def __init__(self, blob: bytes, *, fast_scratch_size: int = FAST_SCRATCH_SIZE) -> None:
         self.network = network = load(blob)
@@ -115,7 +115,7 @@ def run(
 
 
 def fast_scratch_used(blob: bytes) -> int:
-    """How many bytes of fast scratch memory a delegate blob needs."""
+    """Says how many bytes of fast scratch memory a delegate blob needs."""
     network = load(blob)
     commands = decode_folded(network.hardware, network.command_stream)
     return fast_scratch_extent(network.hardware, commands)

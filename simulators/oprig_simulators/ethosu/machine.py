@@ -1,4 +1,4 @@
-"""The state of an NPU and its memory while a program runs."""
+"""Holds the state of an NPU and its memory while a program runs."""
 
 import hashlib
 import math
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from oprig_simulators.errors import Fault
 from oprig_simulators.ethosu.integers import Values
 from oprig_simulators.ethosu.memory import Region, Span
-from oprig_simulators.ethosu.npu import Npu
+from oprig_simulators.ethosu.npu import NpuConfig
 from oprig_simulators.ethosu.registers import Registers
 from oprig_simulators.ethosu.signals import Signal
 
@@ -28,7 +28,9 @@ class Read(NamedTuple):
 
 
 class Machine:
-    def __init__(self, npu: Npu, constants: bytes, scratch: Region, fast_scratch_size: int) -> None:
+    def __init__(
+        self, npu: NpuConfig, constants: bytes, scratch: Region, fast_scratch_size: int
+    ) -> None:
         self.npu = npu
         self.registers = Registers()
         # The base addresses that a runtime gives the driver.
@@ -72,7 +74,7 @@ class Machine:
         return values
 
     def hold(self, place: str, values: Signal) -> tuple[Signal, Signal]:
-        """The values as they go into a buffer of the NPU's, and as a later operation finds them."""
+        """Returns the values as they go into an NPU buffer, and as a later operation finds them."""
         held = self._held
 
         def store(computed: Values) -> Values:
@@ -91,7 +93,7 @@ class Machine:
             raise Fault(f"{what} has shape {shape}, more elements than all memory has bytes")
 
     def fingerprint(self) -> bytes:
-        """A digest of everything that decides what happens next."""
+        """Returns a digest of everything that decides what happens next."""
         digest = hashlib.sha256(repr((self.registers.latest, self.result_flag)).encode())
         for region in (*self.regions[1:], self.internal):
             digest.update(region.data.data)

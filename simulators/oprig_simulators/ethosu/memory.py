@@ -1,4 +1,4 @@
-"""Memory that knows its bounds, and which of its bytes hold a value."""
+"""This memory knows its bounds, and which of its bytes hold a value."""
 
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ WRITTEN, _FIXED = 1, 2
 
 
 class Span(NamedTuple):
-    """Elements at regular strides from an address. Strides are in bytes, and may be negative."""
+    """A span has elements at regular strides from an address. Strides are signed bytes."""
 
     address: int
     shape: tuple[int, ...]
@@ -29,7 +29,7 @@ class Span(NamedTuple):
         return cls(address, (length,), (1,))
 
     def bounds(self) -> tuple[int, int]:
-        """The lowest address touched, and one past the highest."""
+        """Returns the lowest address touched, and one past the highest."""
         start = end = self.address
         for count, stride in zip(self.shape, self.strides, strict=True):
             if stride < 0:
@@ -47,7 +47,7 @@ class Span(NamedTuple):
         return False
 
     def overlaps(self, other: "Span") -> bool:
-        """Whether the two have a byte in common. Their bounds alone may just interleave."""
+        """Says whether the two have a byte in common. Their bounds alone may just interleave."""
         (start, end), (other_start, other_end) = self.bounds(), other.bounds()
         if end <= other_start or other_end <= start:
             return False
@@ -57,7 +57,7 @@ class Span(NamedTuple):
         return bool(other._replace(address=other.address - origin).view(marks).any())
 
     def addresses_like(self, other: "Span") -> bool:
-        """Whether each element of one is at the same bytes as that element of the other."""
+        """Says whether each element of one is at the same bytes as that element of the other."""
 
         def layout(span: Span) -> tuple[object, ...]:
             steps = [step for step in zip(span.shape, span.strides, strict=True) if step[0] > 1]
@@ -66,7 +66,7 @@ class Span(NamedTuple):
         return layout(self) == layout(other)
 
     def in_each_byte(self, flags: int) -> int:
-        """An element that has these flags in all of its bytes."""
+        """Returns an element that has these flags in all of its bytes."""
         return int.from_bytes(bytes([flags]) * self.dtype.itemsize)
 
     def view(self, buffer: Bytes) -> NDArray[Any]:
@@ -101,7 +101,7 @@ class Region:
             )
 
     def read(self, span: Span, what: str) -> NDArray[Any]:
-        """A view of the elements, all of which have been written."""
+        """Returns a view of the elements, all of which must have been written."""
         self.check(span, what)
         if self.flags is not None and not self._all_have(WRITTEN, span):
             wanted = span.in_each_byte(WRITTEN)
@@ -119,7 +119,7 @@ class Region:
         return self._all_have(_FIXED, span)
 
     def claim(self, span: Span, what: str) -> NDArray[Any]:
-        """A view for the caller to fill. Its bytes now count as written."""
+        """Returns a view for the caller to fill. Its bytes now count as written."""
         self._writable(span, what)[...] = span.in_each_byte(WRITTEN)
         return span.view(self.data)
 
@@ -127,7 +127,7 @@ class Region:
         self.claim(Span.of_bytes(address, len(data)), what)[...] = np.frombuffer(data, np.uint8)
 
     def claim_copy(self, source: "Region", source_span: Span, span: Span) -> tuple[Bytes, Bytes]:
-        """The views to copy to and from. Vela rounds copies up past a tensor's end.
+        """Returns the views to copy to and from. Vela rounds copies up past a tensor's end.
 
         So gaps may travel along. They stay unwritten, and fault when something uses them.
         """
@@ -144,7 +144,7 @@ class Region:
         return span.view(self.data), source_span.view(source.data)
 
     def written(self) -> bytes:
-        """Which bytes hold a value, with a bit for each, up to the last that does."""
+        """Returns a bit for each byte, up to the last that holds a value."""
         assert self.flags is not None
         return np.packbits(self.flags[: self._reach]).tobytes()
 

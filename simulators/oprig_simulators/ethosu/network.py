@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from oprig_simulators.errors import Corrupt, Unsupported
 from oprig_simulators.ethosu.integers import round_up
-from oprig_simulators.ethosu.npu import Npu, identify
+from oprig_simulators.ethosu.npu import NpuConfig, identify
 
 _BLOCK_HEADER = struct.Struct("<16sIB11x")
 _FIRST_BLOCK = "vela_bin_stream"
@@ -21,8 +21,8 @@ _CONFIG, _COMMAND_STREAM, _NOP = 1, 2, 5
 
 
 @dataclass(frozen=True)
-class Tensor:
-    """An input or an output, and its place in scratch memory. The blob holds no dtypes."""
+class ScratchTensor:
+    """Places an input or an output in scratch memory. The blob holds no dtypes."""
 
     shape: tuple[int, ...]
     element_size: int
@@ -35,16 +35,16 @@ class Tensor:
 
 @dataclass(frozen=True)
 class Network:
-    hardware: Npu
-    inputs: tuple[Tensor, ...]
-    outputs: tuple[Tensor, ...]
+    hardware: NpuConfig
+    inputs: tuple[ScratchTensor, ...]
+    outputs: tuple[ScratchTensor, ...]
     scratch_size: int
     command_stream: bytes = field(repr=False)
     constants: bytes = field(repr=False)
 
     @property
     def npu(self) -> str:
-        """The NPU that the network is compiled for, such as "ethos-u55-128"."""
+        """Names the NPU that the network is compiled for, such as "ethos-u55-128"."""
         return self.hardware.name
 
 
@@ -91,7 +91,7 @@ def _read_blocks(blob: bytes) -> dict[str, bytes]:
     return blocks
 
 
-def _read_tensors(block: bytes, name: str) -> tuple[Tensor, ...]:
+def _read_tensors(block: bytes, name: str) -> tuple[ScratchTensor, ...]:
     count = int.from_bytes(block[:4], "little")
     if len(block) != 4 + count * _TENSOR.size:
         raise Corrupt(f"the {name} block lists {count} tensors in {len(block)} bytes")
@@ -100,12 +100,12 @@ def _read_tensors(block: bytes, name: str) -> tuple[Tensor, ...]:
     for *shape, element_size, offset, _region in _TENSOR.iter_unpack(block[4:]):
         if min(shape) < 0 or element_size not in range(1, 9):
             raise Corrupt(f"one of the {name} has shape {shape} and {element_size}-byte elements")
-        tensors.append(Tensor(tuple(shape), element_size, offset))
+        tensors.append(ScratchTensor(tuple(shape), element_size, offset))
     return tuple(tensors)
 
 
-def read_driver_payload(payload: bytes) -> tuple[Npu, bytes]:
-    """The NPU and the command stream in what Arm's driver is given."""
+def read_driver_payload(payload: bytes) -> tuple[NpuConfig, bytes]:
+    """Returns the NPU and the command stream from what Arm's driver is given."""
     if payload.startswith(b"COP2"):
         raise Unsupported("the COP2 driver payload")
     if not payload.startswith(b"COP1"):

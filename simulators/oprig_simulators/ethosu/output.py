@@ -1,4 +1,4 @@
-"""The way from an operation's result to the OFM: accumulators, bias, scale and layout."""
+"""Takes an operation's result through the accumulators, bias, scale and layout to the OFM."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -47,7 +47,7 @@ def accumulate(machine: Machine, values: Signal, combine: np.ufunc = np.add) -> 
 
 
 def with_elements(extremes: Signal) -> Signal:
-    """Maxima or minima, each of which has to have met an element."""
+    """Checks that each maximum or minimum has met an element."""
 
     def check(values: Values) -> Values:
         require_elements(np.abs(values) != EMPTY)
@@ -62,7 +62,7 @@ def require_elements(has_elements: NDArray[np.bool_]) -> None:
 
 
 def require_plain_accumulators(machine: Machine) -> None:
-    """For operations whose accumulators we model only from reset to output."""
+    """For some operations, we model the accumulators only from reset to output."""
     _accumulator_bits(machine)
     if machine.npu.is_u85:
         machine.registers.require("ACC_FORMAT", "acc_input", "RESET")
@@ -101,7 +101,7 @@ def write_ofm(machine: Machine, values: Signal) -> Step:
 
 
 def stored_shape(machine: Machine) -> tuple[int, ...]:
-    """The OFM's shape in memory."""
+    """Returns the OFM's shape in memory."""
     sizes = [machine.registers.size(f"OFM_{axis}") for axis in _SIZES]
     return tuple(sizes[axis] for axis in _stored_order(machine))
 

@@ -1,4 +1,4 @@
-"""The register file."""
+"""Holds the register file."""
 
 from oprig_simulators.errors import Fault, Unsupported
 from oprig_simulators.ethosu.commands import Command
@@ -8,7 +8,7 @@ _ADDRESS_BITS = 40
 
 
 class Registers:
-    """The latest command of each name. The field may be left out where there is only one."""
+    """Keeps the latest command of each name. The field may be left out if there is only one."""
 
     def __init__(self) -> None:
         self.latest: dict[str, Command] = {}
@@ -22,14 +22,14 @@ class Registers:
         return choices[field or next(iter(choices))]
 
     def size(self, register: str) -> int:
-        """The size that `register`_M1 holds, less one."""
+        """`register`_M1 holds this size less one."""
         return self.number(f"{register}_M1") + 1
 
     def stride(self, register: str) -> int:
         return sign_extend(self.number(register), _ADDRESS_BITS)
 
     def require(self, register: str, field: str, *modelled: str) -> str:
-        """The field's value, which must be one of those that the caller models."""
+        """Returns the field's value, which must be one of those that the caller models."""
         value = self.choice(register, field)
         if value not in modelled:
             raise Unsupported(f"{register} with {field} {value}")

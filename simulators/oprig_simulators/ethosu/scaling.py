@@ -1,4 +1,4 @@
-"""Multiplication by a scale, and a rounding shift."""
+"""Multiplies by a scale, and shifts with rounding."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -35,7 +35,7 @@ def _largest(factor: Values | int) -> int:
 
 
 def shift_right(values: Values, amounts: Values, rounding: str) -> Values:
-    """By less than 32 bits, where no mode rounds twice."""
+    """Shifts by less than 32 bits, where no mode rounds twice."""
     always, if_negative = _ROUNDING[_U55_NAMES.get(rounding, rounding)](1 << amounts, 0)
     return np.asarray((values + always + (values < 0) * if_negative) >> amounts)
 
@@ -71,7 +71,7 @@ class Scale:
         return signal.then(self._in_64_bits if self._fits(signal.bound) else self.apply, bound)
 
     def apply(self, values: Values) -> Values:
-        """Exact, except that results beyond 62 bits saturate."""
+        """This is exact, except that results beyond 62 bits saturate."""
         if self._fits(magnitude(values)):
             return self._in_64_bits(values)
         exact = self._function(object)(values.astype(object))

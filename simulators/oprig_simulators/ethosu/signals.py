@@ -1,4 +1,4 @@
-"""Values that an operation will compute for each sample.
+"""A signal stands for values that an operation will compute for each sample.
 
 An operation reads its registers once. What it does to the data, it describes as a chain of
 signals from its inputs to the OFM, and that chain is all that runs for a later sample.
@@ -11,7 +11,7 @@ from oprig_simulators.errors import Unsupported
 from oprig_simulators.ethosu.integers import Values, sign_extend
 
 Step = Callable[[], None]
-"""The work of one operation on one sample."""
+"""A step is the work of one operation on one sample."""
 
 
 class Signal(NamedTuple):
@@ -31,7 +31,7 @@ class Signal(NamedTuple):
         bound: int | None = None,
         shape: tuple[int, ...] | None = None,
     ) -> "Signal":
-        """The function of these values. Give the bound and the shape if it changes them."""
+        """Applies a function to these values. Give the bound and the shape if it changes them."""
         compute = self.compute
         return Signal(
             lambda: function(compute()),
@@ -46,13 +46,13 @@ class Signal(NamedTuple):
         bound: int,
         shape: tuple[int, ...] | None = None,
     ) -> "Signal":
-        """The function of both. Unless a shape is given, they are broadcast."""
+        """Applies a function to both. Unless a shape is given, they are broadcast."""
         first, second = self.compute, other.compute
         shape = shape or tuple(map(max, self.shape, other.shape))
         return Signal(lambda: function(first(), second()), shape, bound)
 
     def for_effect(self) -> Step:
-        """The step of an operation that leaves its result inside the NPU."""
+        """Returns the step of an operation that leaves its result inside the NPU."""
 
         def step() -> None:
             self.compute()

@@ -1,4 +1,4 @@
-"""A numpy interpreter for TOSA 1.0 flatbuffers."""
+"""Interprets TOSA 1.0 flatbuffers in numpy."""
 
 from oprig_simulators.tosa.graph import Graph, TensorSpec
 from oprig_simulators.tosa.interpreter import run

@@ -1,24 +1,24 @@
-"""The specification's conditions, as faults. The interpreter adds the operator's name."""
+"""Raises the specification's conditions as faults. The interpreter adds the operator's name."""
 
 import math
 
 import numpy as np
 
 from oprig_simulators.errors import Fault, Unsupported
-from oprig_simulators.tosa.dtypes import INT8, Array, DType, Shape, widen
+from oprig_simulators.tosa.dtypes import INT8, Array, Shape, TosaDType, widen
 from oprig_simulators.tosa.graph import Node
 
 MAX_ELEMENTS = 1 << 28
 
 
 def error_if(condition: bool, problem: str) -> None:
-    """The specification's ERROR_IF: the graph is illegal whatever its inputs."""
+    """Under the specification's ERROR_IF, the graph is illegal whatever its inputs."""
     if condition:
         raise Fault(problem)
 
 
 def require(holds: Array | bool, condition: str, values: Array | int) -> None:
-    """The specification's REQUIRE, for every element: otherwise the result is unpredictable."""
+    """The specification's REQUIRE must hold for every element, or the result is unpredictable."""
     if np.all(holds):
         return
     first = np.unravel_index(np.argmin(holds), np.shape(holds))
@@ -32,7 +32,7 @@ def require_within(values: Array, low: int, high: int, name: str) -> None:
         require((values >= low) & (values <= high), f"{low} <= {name} <= {high}", values)
 
 
-def require_fits(values: Array, type_: DType, name: str) -> None:
+def require_fits(values: Array, type_: TosaDType, name: str) -> None:
     require_within(values, type_.minimum, type_.maximum, name)
 
 
@@ -58,7 +58,7 @@ def check_shape(tensor: Array, shape: Shape, name: str) -> None:
 
 
 def check_values(values: Shape, name: str, *, count: int, least: int | None = None) -> None:
-    """Check an attribute such as `stride`, or the contents of a shape operand."""
+    """Checks an attribute such as `stride`, or the contents of a shape operand."""
     error_if(len(values) != count, f"{name} must have {count} values, but has {len(values)}")
     if least is not None and any(value < least for value in values):
         raise Fault(f"{name} must be at least {least}, but is {list(values)}")
@@ -83,8 +83,8 @@ def ignores_nan(node: Node) -> bool:
     return nan_mode == "IGNORE"
 
 
-def zero_point(operand: Array, type_: DType, name: str) -> int:
-    """The value of a zero point, outside RESCALE."""
+def zero_point(operand: Array, type_: TosaDType, name: str) -> int:
+    """Returns the value of a zero point, outside RESCALE."""
     check_shape(operand, (1,), name)
     value = widen(operand)[0]
     error_if(type_ is not INT8 and value != 0, f"{name} must be 0 for {type_}, but is {value}")

@@ -1,4 +1,4 @@
-"""COND_IF and WHILE_LOOP, the operators that call other blocks."""
+"""Executes COND_IF and WHILE_LOOP, the operators that call other blocks."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
@@ -9,13 +9,13 @@ from oprig_simulators.tosa.dtypes import BOOL, Array
 from oprig_simulators.tosa.graph import Block, Node, TensorSpec
 
 
-class Caller(Protocol):
+class BlockCaller(Protocol):
     blocks: Mapping[str, Block]
 
     def call(self, block: Block, inputs: Sequence[Array]) -> list[Array]: ...
 
 
-def cond_if(caller: Caller, node: Node, operands: list[Array]) -> list[Array]:
+def cond_if(caller: BlockCaller, node: Node, operands: list[Array]) -> list[Array]:
     _check_condition(node.inputs[:1])
     then_graph = _find(caller, node.attributes.then_graph)
     else_graph = _find(caller, node.attributes.else_graph)
@@ -26,7 +26,7 @@ def cond_if(caller: Caller, node: Node, operands: list[Array]) -> list[Array]:
     return caller.call(then_graph if condition.item() else else_graph, inputs)
 
 
-def while_loop(caller: Caller, node: Node, operands: list[Array]) -> list[Array]:
+def while_loop(caller: BlockCaller, node: Node, operands: list[Array]) -> list[Array]:
     cond_graph = _find(caller, node.attributes.cond_graph)
     body_graph = _find(caller, node.attributes.body_graph)
     _check_same(node.outputs, node.inputs, "the outputs")
@@ -42,7 +42,7 @@ def while_loop(caller: Caller, node: Node, operands: list[Array]) -> list[Array]
     return state
 
 
-def _find(caller: Caller, name: str) -> Block:
+def _find(caller: BlockCaller, name: str) -> Block:
     error_if(name not in caller.blocks, f"there is no block named '{name}'")
     return caller.blocks[name]
 
@@ -61,7 +61,7 @@ def _describe(tensors: Sequence[TensorSpec]) -> str:
     return f"({', '.join(map(str, tensors))})"
 
 
-CONTROL_FLOW: dict[str, Callable[[Caller, Node, list[Array]], list[Array]]] = {
+CONTROL_FLOW: dict[str, Callable[[BlockCaller, Node, list[Array]], list[Array]]] = {
     "COND_IF": cond_if,
     "WHILE_LOOP": while_loop,
 }

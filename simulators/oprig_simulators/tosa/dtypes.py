@@ -1,4 +1,4 @@
-"""TOSA's element types, and how numpy holds them."""
+"""Lists TOSA's element types, and how numpy holds them."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -14,10 +14,10 @@ Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True, eq=False)
-class DType:
+class TosaDType:
     name: str
     bits: int
-    """The width in a flatbuffer. INT4 and INT48 are held in wider numpy types."""
+    """This is the width in a flatbuffer. INT4 and INT48 are held in wider numpy types."""
     dtype: np.dtype[Any]
     is_float: bool = False
 
@@ -34,18 +34,18 @@ class DType:
         return self.name
 
 
-BOOL = DType("BOOL", 8, np.dtype(np.bool_))
-INT4 = DType("INT4", 4, np.dtype(np.int8))
-INT8 = DType("INT8", 8, np.dtype(np.int8))
-INT16 = DType("INT16", 16, np.dtype(np.int16))
-INT32 = DType("INT32", 32, np.dtype(np.int32))
-INT48 = DType("INT48", 48, np.dtype(np.int64))
-SHAPE = DType("SHAPE", 64, np.dtype(np.int64))
-FP8E4M3 = DType("FP8E4M3", 8, np.dtype(ml_dtypes.float8_e4m3fn), is_float=True)
-FP8E5M2 = DType("FP8E5M2", 8, np.dtype(ml_dtypes.float8_e5m2), is_float=True)
-FP16 = DType("FP16", 16, np.dtype(np.float16), is_float=True)
-BF16 = DType("BF16", 16, np.dtype(ml_dtypes.bfloat16), is_float=True)
-FP32 = DType("FP32", 32, np.dtype(np.float32), is_float=True)
+BOOL = TosaDType("BOOL", 8, np.dtype(np.bool_))
+INT4 = TosaDType("INT4", 4, np.dtype(np.int8))
+INT8 = TosaDType("INT8", 8, np.dtype(np.int8))
+INT16 = TosaDType("INT16", 16, np.dtype(np.int16))
+INT32 = TosaDType("INT32", 32, np.dtype(np.int32))
+INT48 = TosaDType("INT48", 48, np.dtype(np.int64))
+SHAPE = TosaDType("SHAPE", 64, np.dtype(np.int64))
+FP8E4M3 = TosaDType("FP8E4M3", 8, np.dtype(ml_dtypes.float8_e4m3fn), is_float=True)
+FP8E5M2 = TosaDType("FP8E5M2", 8, np.dtype(ml_dtypes.float8_e5m2), is_float=True)
+FP16 = TosaDType("FP16", 16, np.dtype(np.float16), is_float=True)
+BF16 = TosaDType("BF16", 16, np.dtype(ml_dtypes.bfloat16), is_float=True)
+FP32 = TosaDType("FP32", 32, np.dtype(np.float32), is_float=True)
 
 INTEGERS = (INT8, INT16, INT32)
 FLOATS = (FP16, BF16, FP32)
@@ -53,8 +53,8 @@ FP8S = (FP8E4M3, FP8E5M2)
 DTYPES = {type_.name: type_ for type_ in (BOOL, INT4, *INTEGERS, INT48, SHAPE, *FP8S, *FLOATS)}
 
 
-def decode(data: memoryview, type_: DType, count: int) -> Array:
-    """The first `count` elements of serialized data, which may be followed by padding."""
+def decode(data: memoryview, type_: TosaDType, count: int) -> Array:
+    """Decodes the first `count` elements of serialized data, which may be followed by padding."""
     size = (count * type_.bits + 7) // 8
     if len(data) < size:
         raise Corrupt(f"{count} {type_} values need {size} bytes, but there are {len(data)}")
@@ -76,7 +76,7 @@ def decode(data: memoryview, type_: DType, count: int) -> Array:
 
 
 def widen(values: Array) -> Array:
-    """A copy in int64 or float64, in which operators calculate before they round once."""
+    """Copies them to int64 or float64, in which operators calculate before they round once."""
     if values.dtype.kind in "ib":
         return values.astype(np.int64)
     # The step from float32 also quiets signalling NaNs, which fmax and fmin would not ignore.

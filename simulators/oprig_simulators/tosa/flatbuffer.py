@@ -1,4 +1,4 @@
-"""Flatbuffer tables, with every offset checked.
+"""Reads flatbuffer tables, and checks every offset.
 
 The generated readers trust their input: in a damaged file they wrap around on negative offsets
 and loop over lengths that the file cannot hold.
@@ -16,7 +16,7 @@ _UINT64 = struct.Struct("<Q")
 
 
 class Buffer:
-    """The bytes of one flatbuffer."""
+    """Holds the bytes of one flatbuffer."""
 
     def __init__(self, blob: bytes) -> None:
         self._bytes = memoryview(blob)
@@ -60,7 +60,7 @@ class Buffer:
 
 
 class Table:
-    """One table. Fields are numbered in the order of the schema; an absent one is zero or empty."""
+    """Reads one table. Fields are numbered as in the schema, and an absent one is zero or empty."""
 
     def __init__(self, buffer: Buffer, position: int) -> None:
         self._buffer = buffer

@@ -1,4 +1,4 @@
-"""A TOSA graph in memory."""
+"""Holds a TOSA graph in memory."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from oprig_simulators.errors import Fault
-from oprig_simulators.tosa.dtypes import INT4, INT48, Array, DType, Shape
+from oprig_simulators.tosa.dtypes import INT4, INT48, Array, Shape, TosaDType
 
 
 @dataclass(frozen=True, eq=False)
 class TensorSpec:
-    """A tensor's declaration. A shape value is a tensor of rank 1 and type SHAPE."""
+    """Declares a tensor. A shape value is a tensor of rank 1 and type SHAPE."""
 
     name: str
     shape: Shape
-    type: DType
+    type: TosaDType
     data: memoryview = field(repr=False)
 
     @property
@@ -34,7 +34,7 @@ class TensorSpec:
 
 @dataclass(frozen=True)
 class Attributes:
-    """The attributes of all operators, by the specification's names. Each has a few of them."""
+    """Holds the attributes of all operators, by the specification's names. Each uses a few."""
 
     acc_type: str = "UNKNOWN"
     axis: int = 0
@@ -67,7 +67,7 @@ class Attributes:
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """One use of an operator."""
+    """A node is one use of an operator."""
 
     operator: str
     inputs: tuple[TensorSpec, ...]
@@ -88,7 +88,7 @@ class Node:
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """The main graph, or one that a control-flow operator calls."""
+    """A block is the main graph, or one that a control-flow operator calls."""
 
     name: str
     inputs: tuple[TensorSpec, ...]

@@ -15,7 +15,7 @@ from oprig_simulators.tosa.reader import load
 from oprig_simulators.tosa.schedule import Turn, schedule
 
 Watch = Callable[[str, str, Array], None]
-"""Is shown each tensor that is made: its operator, its name and its values."""
+"""This is shown each tensor that is made, with its operator and its name."""
 
 # A flatbuffer does not state its level, so this is the limit of level "none".
 MAX_RANK = 32
@@ -25,14 +25,14 @@ MAX_NESTING = 32
 
 
 def run(blob: bytes | Graph, inputs: Sequence[Array], *, watch: Watch | None = None) -> list[Array]:
-    """Run a TOSA flatbuffer, or one that is loaded. Inputs and outputs are in the graph's order."""
+    """Runs a TOSA flatbuffer, or one that is loaded. Inputs and outputs are in graph order."""
     graph = blob if isinstance(blob, Graph) else load(blob)
     _refuse_unsupported(graph)
     graph.check_inputs(inputs)
     try:
         # Infinities and NaNs are results like any other.
         with np.errstate(all="ignore"):
-            outputs = Interpreter(graph, watch).call(graph.main, inputs)
+            outputs = GraphInterpreter(graph, watch).call(graph.main, inputs)
     except Fault as fault:
         if graph.version == (1, 0) or isinstance(fault, Corrupt):
             raise
@@ -45,8 +45,8 @@ def run(blob: bytes | Graph, inputs: Sequence[Array], *, watch: Watch | None = N
     return [np.array(output, order="C") for output in outputs]
 
 
-class Interpreter:
-    """The state of one run."""
+class GraphInterpreter:
+    """Holds the state of one run."""
 
     def __init__(self, graph: Graph, watch: Watch | None = None) -> None:
         self.blocks = graph.blocks

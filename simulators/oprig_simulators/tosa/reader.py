@@ -1,4 +1,4 @@
-"""From a TOSA flatbuffer to a graph. This checks the file's structure, not its operators."""
+"""Reads a TOSA flatbuffer into a graph. This checks the file's structure, not its operators."""
 
 from collections.abc import Mapping
 from enum import IntEnum
@@ -26,7 +26,7 @@ _NO_ATTRIBUTES = Attributes()
 
 
 def load(blob: bytes) -> Graph:
-    """Read a TOSA flatbuffer. Constants stay in `blob` until an operator needs them."""
+    """Reads a TOSA flatbuffer. Constants stay in `blob` until an operator needs them."""
     if blob[4:8] != b"TOSA":
         raise Corrupt("this is not a TOSA flatbuffer: it lacks the identifier 'TOSA'")
     root = Buffer(blob).root()

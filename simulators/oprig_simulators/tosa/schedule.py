@@ -1,4 +1,4 @@
-"""The order in which a block's nodes run, and when each tensor can be freed."""
+"""Decides the order in which a block's nodes run, and when each tensor can be freed."""
 
 import heapq
 from collections import defaultdict
@@ -37,7 +37,7 @@ def _check_producers(block: Block) -> None:
 
 
 def _sorted(block: Block) -> list[Node]:
-    """A topological order: the file's own where that is one, which a file does not promise."""
+    """Sorts the nodes topologically. It keeps the file's own order where that is valid."""
     given = set(block.inputs)
     awaited = [set(node.inputs) - given for node in block.nodes]
     consumers = defaultdict(list)

@@ -1,4 +1,4 @@
-"""The enumerations and attribute tables of Arm's tosa.fbs, in the schema's order."""
+"""Lists the enumerations and attribute tables of Arm's tosa.fbs, in the schema's order."""
 
 from collections.abc import Callable
 
@@ -6,7 +6,7 @@ from oprig_simulators.tosa.flatbuffer import Table
 
 
 def _enumeration(names: str) -> dict[int, str]:
-    """Names by value. Zero is UNKNOWN in each of the schema's enumerations."""
+    """Maps values to names. Zero is UNKNOWN in each of the schema's enumerations."""
     return dict(enumerate(names.split(), start=1))
 
 

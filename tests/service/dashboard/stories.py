@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from oprig import Client
 from oprig.protocol.result import Result
-from oprig_service.store import progress
+from oprig_service.store import job_states
 from oprig_service.store.database import Database, database_url
 from tests.jobs import COSH
 from tests.serving import serving
@@ -33,7 +33,7 @@ class Stories:
 
     def end(self, job, result):
         with self.database.write() as sql:
-            progress.finish(sql, job.id, Result.model_validate(result))
+            job_states.finish(sql, job.id, Result.model_validate(result))
 
     def job(self, result, **fields):
         job = self.client.submit(COSH | fields)

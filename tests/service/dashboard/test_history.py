@@ -56,9 +56,9 @@ def test_the_baseline_is_the_builds_or_else_mains_however_long_ago(page, stories
         run(WRONG, f"topic {number}")
     summary, baseline = page.locator(".summary"), page.get_by_label("Baseline")
     page.goto(run_link(stories.url, run(WRONG, "mine", baseline=chosen.id).id))
-    expect(summary).to_contain_text("0 new failures, 0 mended against its build's baseline")
+    expect(summary).to_contain_text("0 new failures, 0 fixed against its build's baseline")
     baseline.select_option(latest.id)
-    expect(summary).to_contain_text("1 new failure, 0 mended against the last run of main")
+    expect(summary).to_contain_text("1 new failure, 0 fixed against the last run of main")
     page.goto(run_link(stories.url, run(WRONG, "mine").id, "run-gone"))
     expect(summary).to_contain_text("there is no run 'run-gone'")
     expect(baseline).to_have_value(latest.id)
@@ -123,7 +123,7 @@ def test_jobs_of_one_name_are_paired_by_what_they_ask(page, stories):
     base = stories.run("twins", [(small, WRONG), (fast, RIGHT)])
     run = stories.run("twins", [(fast, RIGHT), (small, WRONG)])
     page.goto(run_link(stories.url, run.id, base.id))
-    expect(page.locator(".summary")).to_contain_text("0 new failures, 0 mended")
+    expect(page.locator(".summary")).to_contain_text("0 new failures, 0 fixed")
     page.locator(".cell.fail").click()
     expect(page.locator(".verdict")).to_contain_text("No. The result before it had the same")
 
@@ -135,7 +135,7 @@ def test_a_cancelled_run_did_not_fail_and_an_unchecked_one_mended_nothing(page, 
     page.goto(f"{stories.url}/#/?branch=badges")
     expect(page.locator(".list .badge")).to_have_text(["cancelled", "unchecked", "fail"])
     page.goto(run_link(stories.url, unchecked.id, base.id))
-    expect(page.locator(".summary")).to_contain_text("0 new failures, 0 mended")
+    expect(page.locator(".summary")).to_contain_text("0 new failures, 0 fixed")
     expect(page.locator(".counts")).to_have_text("1 unchecked")
     expect(page.locator(".cell")).to_contain_text("pass, unchecked")
 
@@ -153,11 +153,11 @@ def test_a_run_stands_side_by_side_across_toolchains_and_a_model_across_targets(
     page.goto(run_link(stories.url, stories.run("upgrade", cases).id))
     columns = [f"ethos-{npu}-128 int8 {name}" for npu in ("u55", "u85") for name in ("old", "new")]
     expect(page.locator("thead th")).to_have_text(["Case", *columns])
-    news = "1 newly wrong, 0 mended against the toolchain old"
-    expect(page.locator(".summary")).to_contain_text(news)
+    diff = "1 newly wrong, 0 fixed against the toolchain old"
+    expect(page.locator(".summary")).to_contain_text(diff)
     expect(page.locator(".moved").first).to_have_text("Cycles 100 → 200 (+100%)")
     page.get_by_label("Baseline").select_option("toolchain:new")
-    expect(page.locator(".summary")).to_contain_text("0 newly wrong, 1 mended")
+    expect(page.locator(".summary")).to_contain_text("0 newly wrong, 1 fixed")
     page.get_by_role("link", name="net").click()
     cycles = page.locator("tr", has=page.get_by_role("rowheader", name="Cycles")).locator("td")
     expect(cycles).to_have_text(["200 estimated", "100 estimated", NONE, "50 estimated"])

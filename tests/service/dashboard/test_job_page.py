@@ -52,7 +52,7 @@ def test_a_known_fault_is_named_with_a_way_out_that_can_be_pasted_or_tried(page,
     page.goto(job_link(stories.url, job.id))
     known = card(page, "known")
     expect(known.locator("h2")).to_have_text("A known fault: halved-neg")
-    expect(known).to_contain_text("It is mended in executorch 1.6.0")
+    expect(known).to_contain_text("It is fixed in executorch 1.6.0")
     assert yaml.safe_load(known.locator("pre").inner_text()) == fields
     assert fits_a_phone(page)
     known.get_by_role("link", name="Try it").click()

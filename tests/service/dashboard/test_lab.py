@@ -79,7 +79,7 @@ def test_a_banner_ends_with_its_cause_and_a_hang_delays_nothing(page, stories):
 
 def test_the_workers_page_waits_for_a_toolchain_that_is_loading(page, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
-        "import sys, time\nif 'oprig_workers.toolchain' in sys.orig_argv: time.sleep(600)\n"
+        "import sys, time\nif 'oprig_workers.toolchains.child' in sys.orig_argv: time.sleep(600)\n"
     )
     with serving(tmp_path / "data", workers=1, PYTHONPATH=str(tmp_path)) as served:
         page.goto(f"{served.url}/#/workers")
@@ -113,14 +113,14 @@ def test_a_lab_on_redis_and_postgresql_behind_the_manuals_nginx(browser, lab, po
         page.keyboard.press("Enter")
         expect(page.locator(".caller")).to_have_text("visitor read")
         page.get_by_role("link", name="suite").click()
-        expect(page.locator(".summary")).to_contain_text("1 new failure, 0 mended against the last")
+        expect(page.locator(".summary")).to_contain_text("1 new failure, 0 fixed against the last")
         expect(page.get_by_role("button", name="Run the failures again")).to_be_disabled()
         page.locator(".cell").click()
         expect(page.locator(".verdict")).to_contain_text("On the main branch it was pass")
         expect(page.locator("pre.log")).not_to_be_empty()
         expect(page.locator("pre", has_text="curl")).to_contain_text(f"{proxy.url}/v1/jobs")
         page.get_by_role("link", name="Side by side").click()
-        expect(page.locator(".sheets .badge")).to_have_text("fail · mismatch")
+        expect(page.locator(".results .badge")).to_have_text("fail · mismatch")
         page.goto(f"{proxy.url}/#/jobs?branch=main")
         expect(page.locator(".list .badge")).to_have_text("pass, unchecked")
 

@@ -25,7 +25,7 @@ def test_the_printed_link_leads_to_a_failure_and_its_reproduction(page, service,
     (tmp_path / "suite.json").write_text(json.dumps(suite))
     printed = oprig("run", tmp_path / "suite.json", "--server", service.url).stdout
     page.goto(printed.split()[-1])
-    expect(page.locator(".summary")).to_contain_text("1 new failure, 0 mended")
+    expect(page.locator(".summary")).to_contain_text("1 new failure, 0 fixed")
     expect(page.locator("tbody th").first).to_contain_text(MARKUP)
     page.locator(".cell.fail").press("Enter")
     expect(page.locator(".verdict")).to_contain_text("Vela's command stream")
@@ -221,4 +221,4 @@ def test_a_dropped_file_gets_a_verdict_on_a_board(page, service):
     page.get_by_role("button", name="Run the job").click()
     page.get_by_role("link", name="Side by side").click()
     expect(page.locator("thead small")).to_have_text(["alif-e3", "alif-e8, a trial"])
-    expect(page.locator(".sheets .badge")).to_have_text(["pass", "pass"])
+    expect(page.locator(".results .badge")).to_have_text(["pass", "pass"])

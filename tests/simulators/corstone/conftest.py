@@ -12,9 +12,10 @@ from tests.simulators.corstone.checkout import Checkout
 NPUS = ("ethos-u55-128", "ethos-u65-256", "ethos-u85-128")
 # Where real FVPs are installed, each also takes the tests that need no trouble made to order.
 REAL_RIGS = [
-    rig
-    for rig in corstone.find(os.environ).rigs
-    if rig.firmware.npu in NPUS and rig.firmware.memory_mode == rig.firmware.board.stock_memory_mode
+    setup
+    for setup in corstone.find(os.environ).setups
+    if setup.firmware.npu in NPUS
+    and setup.firmware.memory_mode == setup.firmware.board.stock_memory_mode
 ]
 
 
@@ -26,9 +27,9 @@ class Sample:
     inputs: list[bytes]
     output: bytes
 
-    def run(self, rig, folder, timeout_s=300, **options):
+    def run(self, setup, folder, timeout_s=300, **options):
         return corstone.run(
-            rig,
+            setup,
             self.pte,
             self.inputs,
             [len(self.output)],
@@ -61,13 +62,15 @@ def checkout(tmp_path):
 
 @pytest.fixture
 def stand_ins(checkout):
-    rigs = corstone.find({"EXECUTORCH_ROOT": str(checkout.root), "PATH": os.defpath}).rigs
-    return {rig.firmware.npu: rig for rig in rigs}
+    setups = corstone.find({"EXECUTORCH_ROOT": str(checkout.root), "PATH": os.defpath}).setups
+    return {setup.firmware.npu: setup for setup in setups}
 
 
 @pytest.fixture(
     params=[*NPUS, *REAL_RIGS],
-    ids=lambda rig: f"stand-in-{rig}" if isinstance(rig, str) else f"real-{rig.firmware.npu}",
+    ids=lambda setup: (
+        f"stand-in-{setup}" if isinstance(setup, str) else f"real-{setup.firmware.npu}"
+    ),
 )
-def rig(request, stand_ins):
+def setup(request, stand_ins):
     return stand_ins[request.param] if isinstance(request.param, str) else request.param

@@ -35,11 +35,11 @@ def parts(words):
     return {value for flag, value in pairs if flag == "-C"}, [p for p in pairs if p[0] != "-C"]
 
 
-def test_upstream_drives_the_board_as_we_do(rig, tmp_path):
-    program, folder, firmware = compile_for(rig.firmware), tmp_path / "theirs", rig.firmware
-    path = f"{rig.executable.parent}{os.pathsep}{rig.environment.get('PATH', '')}"
+def test_upstream_drives_the_board_as_we_do(setup, tmp_path):
+    program, folder, firmware = compile_for(setup.firmware), tmp_path / "theirs", setup.firmware
+    path = f"{setup.executable.parent}{os.pathsep}{setup.environment.get('PATH', '')}"
     with (
-        mock.patch.dict(os.environ, {**rig.environment, "PATH": path}),
+        mock.patch.dict(os.environ, {**setup.environment, "PATH": path}),
         mock.patch.object(runner_utils, "_run_cmd", wraps=runner_utils._run_cmd) as started,
     ):
         (theirs,) = runner_utils.run_corstone(
@@ -49,25 +49,25 @@ def test_upstream_drives_the_board_as_we_do(rig, tmp_path):
 
     their_words = started.call_args.args[0]
     our_words = command.command_line(
-        rig, folder, inputs=2, ports=range(4), fast=True, time_limit_s=120
+        setup, folder, inputs=2, ports=range(4), fast=True, time_limit_s=120
     )
     (their_parameters, their_rest), (our_parameters, our_rest) = map(
         parts, (their_words, our_words)
     )
-    assert (their_words[0], their_rest) == (rig.executable.name, our_rest)
+    assert (their_words[0], their_rest) == (setup.executable.name, our_rest)
     assert their_parameters <= our_parameters
     assert [p for p in our_parameters - their_parameters if not OUR_OWN.match(p)] == []
 
     inputs = [(folder / f"i{index}.bin").read_bytes() for index in range(2)]
-    ours = corstone.run(rig, program.buffer, inputs, [96], log=tmp_path / "log", timeout_s=120)
+    ours = corstone.run(setup, program.buffer, inputs, [96], log=tmp_path / "log", timeout_s=120)
     assert ours.outputs == [(folder / "out-0.bin").read_bytes()]
 
 
 def test_upstream_sees_the_stand_ins_failure_as_one(checkout, stand_ins, tmp_path, monkeypatch):
-    rig = stand_ins["ethos-u55-128"]
-    monkeypatch.setenv("PATH", str(rig.executable.parent), prepend=os.pathsep)
+    setup = stand_ins["ethos-u55-128"]
+    monkeypatch.setenv("PATH", str(setup.executable.parent), prepend=os.pathsep)
     monkeypatch.setenv("EXECUTORCH_ROOT", str(checkout.root))
-    program, elf = compile_for(rig.firmware), runner_utils.get_elf_path("corstone-300")
+    program, elf = compile_for(setup.firmware), runner_utils.get_elf_path("corstone-300")
     with (
         checkout.told("corstone-300", trouble="npu_error"),
         pytest.raises(RuntimeError, match="Ethos-U invocation failed"),

@@ -28,13 +28,13 @@ def find(**settings):
 
 def test_with_nothing_installed_it_says_what_to_set():
     installation = find(PATH="")
-    assert installation.rigs == []
+    assert installation.setups == []
     assert installation.problem.count("OPRIG_FVP_PATH") == 1
 
 
 def test_each_board_has_its_own_problem(checkout):
     installation = find(EXECUTORCH_ROOT=checkout.root)
-    assert [rig.firmware.npu for rig in installation.rigs] == ["ethos-u55-128"]
+    assert [setup.firmware.npu for setup in installation.setups] == ["ethos-u55-128"]
     assert installation.problem is None
     assert "FVP_Corstone_SSE-300_Ethos-U65 is not here" in installation.problems["ethos-u65"]
     assert "setup_testing.sh" in installation.problems["ethos-u85"]
@@ -52,15 +52,15 @@ def test_every_way_to_name_a_rig_finds_it(checkout, monkeypatch):
     ]
     monkeypatch.chdir(checkout.root / "examples")
     for installation in [*ways, find()]:
-        (rig,) = installation.rigs
-        assert (rig.executable, rig.firmware.elf) == (executable, elf)
+        (setup,) = installation.setups
+        assert (setup.executable, setup.firmware.elf) == (executable, elf)
 
 
 def test_a_build_is_known_by_its_cmake_cache_and_not_by_its_name(checkout):
     checkout.build("corstone-320", "ethos-u85-512", "Own", "Dedicated_Sram_2MB", ["aten::copy_"])
     with checkout.elf("corstone-320").with_name("CMakeCache.txt").open("a") as cache:
         cache.write("ET_ARM_BAREMETAL_SCRATCH_TEMP_ALLOCATOR_POOL_SIZE:UNINITIALIZED=0x1000\r\n")
-    firmware = find(EXECUTORCH_ROOT=checkout.root).rigs[1].firmware
+    firmware = find(EXECUTORCH_ROOT=checkout.root).setups[1].firmware
     assert (firmware.npu, firmware.system_config) == ("ethos-u85-512", "Own")
     assert (firmware.scratch_pool, firmware.fast_scratch) == (4096, 2 * 2**20)
     assert firmware.has_kernel("aten::copy_.default")
@@ -69,21 +69,21 @@ def test_a_build_is_known_by_its_cmake_cache_and_not_by_its_name(checkout):
 
 def test_a_build_has_the_kernels_in_its_list_and_no_other(checkout):
     view, quantize = "executorch_prim::et_view.default", QUANTIZING[0]
-    assert not find(EXECUTORCH_ROOT=checkout.root).rigs[0].firmware.has_kernel(view)
+    assert not find(EXECUTORCH_ROOT=checkout.root).setups[0].firmware.has_kernel(view)
     cache = checkout.elf("corstone-300").with_name("CMakeCache.txt")
     stock = cache.read_text()
     for listed in (view, ""):
         cache.write_text(stock.replace(",".join(QUANTIZING), listed))
-        firmware = find(EXECUTORCH_ROOT=checkout.root).rigs[0].firmware
+        firmware = find(EXECUTORCH_ROOT=checkout.root).setups[0].firmware
         assert (firmware.has_kernel(view), firmware.has_kernel(quantize)) == (bool(listed), False)
 
 
 def test_without_a_cache_only_a_stock_name_is_trusted(checkout):
     elf = checkout.elf("corstone-300")
     elf.with_name("CMakeCache.txt").unlink()
-    (rig,) = find(EXECUTORCH_ROOT=checkout.root).rigs
-    assert (rig.firmware.npu, rig.firmware.memory_mode) == ("ethos-u55-128", "Shared_Sram")
-    assert rig.firmware.kernels == set(QUANTIZING)
+    (setup,) = find(EXECUTORCH_ROOT=checkout.root).setups
+    assert (setup.firmware.npu, setup.firmware.memory_mode) == ("ethos-u55-128", "Shared_Sram")
+    assert setup.firmware.kernels == set(QUANTIZING)
     elf.parent.rename(checkout.elf("mine").parent)
     assert "does not say what the firmware is for" in find(EXECUTORCH_ROOT=checkout.root).problem
 
@@ -103,5 +103,8 @@ def test_the_320_is_given_its_own_python(checkout):
     checkout.build("corstone-320", "ethos-u85-128", "Any", "Dedicated_Sram_384KB")
     libraries = checkout.executable(SSE_320).parents[2] / "python/lib"
     libraries.mkdir(parents=True)
-    rigs = find(EXECUTORCH_ROOT=checkout.root, LD_LIBRARY_PATH="/own").rigs
-    assert [rig.environment["LD_LIBRARY_PATH"] for rig in rigs] == ["/own", f"{libraries}:/own"]
+    setups = find(EXECUTORCH_ROOT=checkout.root, LD_LIBRARY_PATH="/own").setups
+    assert [setup.environment["LD_LIBRARY_PATH"] for setup in setups] == [
+        "/own",
+        f"{libraries}:/own",
+    ]

@@ -20,17 +20,17 @@ def gone(pid):
         return True
 
 
-def test_a_board_gives_what_the_numpy_runner_gave_and_leaves_only_its_log(rig, samples, tmp_path):
-    sample, folder = samples[rig.firmware.npu], tmp_path / "the run"
+def test_a_board_gives_what_the_numpy_runner_gave_and_leaves_only_its_log(setup, samples, tmp_path):
+    sample, folder = samples[setup.firmware.npu], tmp_path / "the run"
     folder.mkdir()
-    outcome = sample.run(rig, folder, workspace=folder)
-    assert outcome == corstone.Outcome([sample.output], counters=None)
+    outcome = sample.run(setup, folder, workspace=folder)
+    assert outcome == corstone.FvpOutcome([sample.output], counters=None)
     assert [path.name for path in folder.iterdir()] == ["uart.txt"]
     assert "Program complete, exiting." in (folder / "uart.txt").read_text()
 
 
-def test_counters_are_read_by_name(rig, samples, tmp_path):
-    counters = samples[rig.firmware.npu].run(rig, tmp_path, count_cycles=True).counters
+def test_counters_are_read_by_name(setup, samples, tmp_path):
+    counters = samples[setup.firmware.npu].run(setup, tmp_path, count_cycles=True).counters
     assert counters.cycles > 0
     assert "NPU_IDLE" in counters.events
     assert f"ethosu_pmu_cycle_cntr : {counters.cycles} " in (tmp_path / "uart.txt").read_text()
@@ -68,10 +68,10 @@ def test_each_failure_has_its_cause(checkout, stand_ins, samples, tmp_path, orde
         samples[U55].run(stand_ins[U55], tmp_path, count_cycles=True)
 
 
-def test_the_wrong_npu_is_the_labs_fault_though_the_npu_reports_an_error(rig, samples, tmp_path):
-    other_size = dataclasses.replace(rig.firmware, macs=2 * rig.firmware.macs)
+def test_the_wrong_npu_is_the_labs_fault_though_the_npu_reports_an_error(setup, samples, tmp_path):
+    other_size = dataclasses.replace(setup.firmware, macs=2 * setup.firmware.macs)
     with pytest.raises(Broken, match="NPU config mismatch"):
-        samples[rig.firmware.npu].run(dataclasses.replace(rig, firmware=other_size), tmp_path)
+        samples[setup.firmware.npu].run(dataclasses.replace(setup, firmware=other_size), tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,7 @@ def test_a_later_sample_reads_no_command_and_decodes_no_weight(npu, monkeypatch)
     other = [np.flip(program.inputs[0])]
     (wanted,) = ethosu.Session(program.blob).run(other)
     first = program.run("uint8")
-    monkeypatch.delattr(interpreter.Interpreter, "run")
+    monkeypatch.delattr(interpreter.StreamInterpreter, "run")
     monkeypatch.delattr(standard_codec, "decode")
     assert (ethosu.run(program.blob, other)[0] == wanted).all()
     assert (first != wanted).any()

@@ -5,7 +5,17 @@ from dataclasses import dataclass, field
 import numpy as np
 import tosa_serializer as ts
 
-from oprig_simulators.tosa.dtypes import INT4, INT8, INT16, INT32, INT48, SHAPE, Array, DType, Shape
+from oprig_simulators.tosa.dtypes import (
+    INT4,
+    INT8,
+    INT16,
+    INT32,
+    INT48,
+    SHAPE,
+    Array,
+    Shape,
+    TosaDType,
+)
 
 _ENUMERATIONS = {
     "acc_type": ts.DType,
@@ -17,11 +27,11 @@ _ENUMERATIONS = {
 
 @dataclass(frozen=True)
 class Value:
-    type: DType
+    type: TosaDType
     array: Array
 
 
-def value(type_: DType, values) -> Value:
+def value(type_: TosaDType, values) -> Value:
     return Value(type_, np.array(values).astype(type_.dtype))
 
 
@@ -91,7 +101,7 @@ class Call:
 
     operator: str
     operands: list[Value]
-    outputs: list[tuple[DType, Shape]]
+    outputs: list[tuple[TosaDType, Shape]]
     attributes: dict = field(default_factory=dict)
 
 

@@ -5,6 +5,7 @@ import os
 import subprocess
 from pathlib import Path
 
+from oprig_workers.runners.sessions import run_from_reset
 from oprig_workers.runners.simulated import NUMPY
 
 
@@ -35,4 +36,4 @@ class Misbehaving:
         act = ACTS.get(launch.job.labels.get("do"))
         if act and not Path(launch.job.labels.get("unless", "/nonexistent")).exists():
             act(launch)
-        return NUMPY.run(launch)
+        return run_from_reset(NUMPY.open(launch), launch.inputs)

@@ -14,10 +14,10 @@ from executorch.backends.arm.test.tester import test_pipeline
 
 from oprig.job.limits import Limits
 from oprig.job.schema import Job
-from oprig_workers.cases.case import build_case
+from oprig_workers.frontends.pytorch.model import ask_pytorch, export
 from oprig_workers.messages import transcript
-from oprig_workers.pytorch.model import ask_pytorch, export
-from oprig_workers.pytorch.tensors import to_torch
+from oprig_workers.tensors.job_data import load_job_data
+from oprig_workers.tensors.torch_arrays import to_torch
 from tools.benchmarks import models
 
 PIPELINES = {
@@ -39,7 +39,7 @@ def _seconds(target: str, module: torch.nn.Module, inputs: tuple[torch.Tensor, .
 def run_job(fields: dict[str, Any]) -> tuple[float, int]:
     """Gives the seconds in the pipeline, without making the module, and this process's peak."""
     job = Job.parse(fields)
-    case = build_case(job, Path())
+    case = load_job_data(job, Path())
     model, _ = ask_pytorch(job.plan, case, Limits())
     module = export(model, case.inputs).module(check_guards=False)
     # The pipelines may call these, which an exported module refuses.

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from oprig_simulators.ethosu.npu import NPUS
-from oprig_workers.tflite import kernels
+from oprig_workers.frontends.tflite import kernels
 from tools.conformance.report import table
 from tools.conformance.tflite.operators import OPERATORS
 from tools.conformance.tflite.standing import Finding, Standing

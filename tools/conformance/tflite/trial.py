@@ -8,9 +8,9 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from oprig_simulators import SimulatorError
-from oprig_workers.tflite import kernels
-from oprig_workers.tflite.model import load
-from oprig_workers.tflite.program import Tflite
+from oprig_workers.frontends.tflite import kernels
+from oprig_workers.frontends.tflite.model import load
+from oprig_workers.frontends.tflite.program import TfliteProgram
 from tools.conformance import vela
 from tools.conformance.corpus import Array
 from tools.conformance.tflite.building import Tensor
@@ -58,7 +58,7 @@ def on_npu(case: Case, target: str) -> Outputs | str | None:
     npu = target.removesuffix(OLDER)
     flags = ["--debug-force-legacy-core"] if npu != target else []
     try:
-        program = Tflite(load(vela.compile_tflite(case.model, npu, flags)))
+        program = TfliteProgram(load(vela.compile_tflite(case.model, npu, flags)))
     except vela.VelaError:
         return None
     if program.kernels:

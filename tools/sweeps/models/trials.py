@@ -15,13 +15,13 @@ from pydantic import BaseModel
 from oprig import Job, Result
 from oprig.capture import Captured, capture
 from oprig.job.limits import Limits
-from oprig_workers.compiling.build import Build, Compiled
+from oprig_workers.frontends.pytorch.build import Build, Compiled
 from oprig_workers.messages.folder import JobFolder
-from oprig_workers.pipeline.bench import Bench
 from oprig_workers.pipeline.cache import Cache, Kinds
-from oprig_workers.pipeline.journal import Journal
+from oprig_workers.pipeline.context import JobContext
+from oprig_workers.pipeline.result_builder import ResultBuilder
 from oprig_workers.runners.registry import find_runners
-from oprig_workers.toolchain.loop import finish
+from oprig_workers.toolchains.child.loop import run_job
 from tools.sweeps.models import after_vela, before_vela
 from tools.sweeps.models.zoo import Entry, build
 
@@ -90,8 +90,8 @@ class _Specimen:
         ):
             for digest, data in self.captured.blobs.items():
                 (folder.blobs / digest).write_bytes(data)
-            bench = Bench(Limits(), folder, _runners(), held, math.inf)
-            result = finish(job, bench, Journal()).facts.conclude(job, {})
+            context = JobContext(Limits(), folder, _runners(), held, math.inf)
+            result = run_job(job, context, ResultBuilder()).found.conclude(job, {})
             return _Ran(result, list(map(np.load, sorted(folder.artifacts.glob("output*.npy")))))
 
 
@@ -100,8 +100,8 @@ def try_model(name: str, entry: Entry, target: str, scheme: str, faults: int) ->
     model, samples = build(entry)
     quantize = {"scheme": scheme, "calibration": samples}
     fields = {"target": target, "quantize": quantize, "expect": {"delegates": "any"}}
-    specimen = _Specimen(capture(model, samples[0], layers=True, diagnose=False, **fields))
-    right = specimen.run()
+    editable = _Specimen(capture(model, samples[0], layers=True, diagnose=False, **fields))
+    right = editable.run()
     result = right.result
     # A poor quantization is no reason not to look for faults in the program.
     sound = result.cause in (None, "quantization") and result.executed == "command_stream"
@@ -115,15 +115,15 @@ def try_model(name: str, entry: Entry, target: str, scheme: str, faults: int) ->
         message=result.message,
         layers=len(result.layers),
         twins=sum(layer.passed is not None for layer in result.layers),
-        planted=list(_plant(specimen, right, faults, rng)) if sound else [],
+        planted=list(_plant(editable, right, faults, rng)) if sound else [],
     )
 
 
-def _plant(specimen: _Specimen, right: _Ran, count: int, rng: Any) -> Iterator[Planted]:
-    compiled = specimen.held.compiled
+def _plant(editable: _Specimen, right: _Ran, count: int, rng: Any) -> Iterator[Planted]:
+    compiled = editable.held.compiled
     assert compiled is not None
-    assert compiled.forms is not None
-    own, nodes = compiled.build, compiled.forms.quantized.graph.by_name
+    assert compiled.calibrated is not None
+    own, nodes = compiled.build, compiled.calibrated.quantized.graph.by_name
     blobs = list(own.sources)
     for kind in np.resize(rng.permutation(KINDS), count):
         blob = blobs[rng.integers(len(blobs))]
@@ -133,11 +133,11 @@ def _plant(specimen: _Specimen, right: _Ran, count: int, rng: Any) -> Iterator[P
             sources = own.sources | {blob: replace(source, tosa=bytes(graph))}
             faulty = replace(own, sources=sources, origins=own.origins | {bytes(graph): origins})
             steps = {nodes[n].step for tensor in touched for n in origins.get(tensor, ())}
-            yield _weigh("before Vela", kind, specimen.run(faulty, "tosa"), right, steps)
+            yield _weigh("before Vela", kind, editable.run(faulty, "tosa"), right, steps)
         if after_vela.FAULTS[kind](changed := bytearray(blob), rng):
             sources = own.sources | {bytes(changed): source}
             faulty = replace(own, pte=own.pte.replace(blob, changed), sources=sources)
-            yield _weigh("after Vela", kind, specimen.run(faulty), right, set())
+            yield _weigh("after Vela", kind, editable.run(faulty), right, set())
 
 
 def _weigh(side: Side, kind: str, ran: _Ran, right: _Ran, steps: set[str | None]) -> Planted:

@@ -1,1 +1,1 @@
-"""The one corner that knows the private names of ExecuTorch and Vela."""
+"""Only this package knows the private names of ExecuTorch and Vela."""

@@ -1,4 +1,4 @@
-"""Every use of a name that ExecuTorch or Vela keeps to itself, apart from those for speed.
+"""Holds every use of a private name of ExecuTorch or Vela, apart from those for speed.
 
 Each is looked up when it is used. Another version then fails in the one thing that needs it.
 """
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 ARM = "executorch.backends.arm"
-QUANTIZED_ENDS = ("input_qparams", "output_qparams")
+QUANTIZED_SIDES = ("input_qparams", "output_qparams")
 SERIALIZING = "executorch.exir._serialize._program"
 BACK_END_CALLS = {
     "vela": f"{ARM}.ethosu.backend.vela_compile",
@@ -21,7 +21,7 @@ BACK_END_CALLS = {
 
 
 def read_pte(data: bytes) -> Any:
-    """Gives a file, with its `program` and `mutable_data`."""
+    """Returns a file, with its `program` and `mutable_data`."""
     return pkgutil.resolve_name(SERIALIZING).deserialize_pte_binary(data)
 
 
@@ -35,12 +35,13 @@ def write_pte(file: Any) -> bytes:
 
 
 def edge_config() -> Any:
-    """As in Arm's own export: its quantized graphs are not in the strict Edge dialect."""
+    """Arm's own export does the same, as its quantized graphs are not in the strict Edge
+    dialect."""
     return pkgutil.resolve_name("executorch.exir:EdgeCompileConfig")(_check_ir_validity=False)
 
 
 def around(back_end: str, wrapper: Callable[..., Any]) -> AbstractContextManager[Any]:
-    """Route ExecuTorch's calls of a back end through `wrapper`, which gets the real one first."""
+    """Routes ExecuTorch's calls of a back end through `wrapper`, which gets the real one first."""
     if back_end == "vela":
         wrapper = partial(_with_velas_record, wrapper)
     return _around(BACK_END_CALLS[back_end], wrapper)
@@ -67,13 +68,13 @@ def _around(name: str, wrapper: Callable[..., Any]) -> AbstractContextManager[An
 
 
 def compile_tosa(graph: bytes, spec: Any) -> None:
-    """Have ExecuTorch call Vela, as it does for each delegate."""
+    """Has ExecuTorch call Vela, as it does for each delegate."""
     backend = pkgutil.resolve_name(f"{ARM}.ethosu.backend:EthosUBackend")
     backend._compile_tosa_flatbuffer(graph, spec)
 
 
 def compile_specs(spec: Any) -> list[Any]:
-    """As a program stores them."""
+    """Returns the compile specs as a program stores them."""
     return list(spec._to_list())
 
 
@@ -82,16 +83,16 @@ def is_back_end_call(function: str) -> bool:
 
 
 def configured_constants_port(board: Any) -> str:
-    """Where a memory mode puts the constants, before Vela has its say."""
+    """Says where a memory mode puts the constants, before Vela changes that."""
     return str(board._read_config(f"Memory_Mode.{board.memory_mode}", "const_mem_area", "Axi0"))
 
 
 @dataclass
 class Partitioning:
     ops: list[str] = field(default_factory=list)
-    """Those of the graph that the partitioner was given."""
+    """The partitioner was given a graph with these ops."""
     rejected: dict[Any, str] = field(default_factory=dict)
-    """Why it left each node out."""
+    """This says why it left each node out."""
 
 
 @contextmanager
@@ -113,7 +114,7 @@ def watch_partitioner(
 
 @contextmanager
 def watch_origins(key: str) -> Iterator[dict[bytes, dict[str, list[str]]]]:
-    """For each TOSA graph that is made, what its tensors' nodes have in `meta["custom"][key]`."""
+    """Records for each TOSA graph what its tensors' nodes have in `meta["custom"][key]`."""
     origins: dict[bytes, dict[str, list[str]]] = {}
     latest: dict[str, str] = {}
 
@@ -124,7 +125,7 @@ def watch_origins(key: str) -> Iterator[dict[bytes, dict[str, list[str]]]]:
     def insert_tables(real: Any, pass_: Any, module: Any) -> Any:
         # This pass alone makes nodes that say nothing of where they came from.
         curves = [n for n in module.graph.nodes if n.op == "call_function" and n in pass_.table_ops]
-        marks = [origin(n) for n in curves if all(map(n.meta.get, QUANTIZED_ENDS))]
+        marks = [origin(n) for n in curves if all(map(n.meta.get, QUANTIZED_SIDES))]
         result = real(pass_, module)
         tables = [n for n in result.graph_module.graph.nodes if "tosa.TABLE" in str(n.target)]
         for table, mark in zip(tables, marks, strict=False):

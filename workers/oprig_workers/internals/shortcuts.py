@@ -29,7 +29,7 @@ HISTOGRAM = "torchao.quantization.pt2e.observer.HistogramObserver"
 
 class Shortcut(NamedTuple):
     patches: dict[str, str]
-    """For each name that is replaced, its replacement in the package `patches`."""
+    """This maps each name that is replaced to its replacement in the package `patches`."""
     relies_on: tuple[str, ...] = ()
 
 
@@ -109,7 +109,7 @@ SHARED_CACHES = (
 
 
 def forget(*, everything: bool) -> None:
-    """Let go of what the toolchain keeps from jobs that are over."""
+    """Frees what the toolchain keeps from jobs that are over."""
     for clear in GRAPH_CACHES + everything * SHARED_CACHES if settings.SHORTCUTS.read() else ():
         # A toolchain without such a cache has nothing to let go of.
         with suppress(AttributeError):
@@ -121,12 +121,12 @@ def forget(*, everything: bool) -> None:
 
 @functools.cache
 def fingerprints() -> dict[str, str | None]:
-    """By shortcut. Kept, as the code is no longer the toolchain's own once it is patched."""
+    """These are kept by shortcut, as the code is no longer the toolchain's once it is patched."""
     return {name: fingerprint(shortcut) for name, shortcut in SHORTCUTS.items()}
 
 
 def fingerprint(shortcut: Shortcut) -> str | None:
-    """None where the toolchain lacks some of the code."""
+    """Returns None where the toolchain lacks some of the code."""
     try:
         sources = [_source(name) for name in (*shortcut.patches, *shortcut.relies_on)]
     except (ImportError, AttributeError, OSError, TypeError):
@@ -149,7 +149,7 @@ def wanted() -> list[str]:
 
 
 def apply(names: Iterable[str] | None = None) -> ExitStack:
-    """Those that are wanted, by default. They hold until what this returns is closed."""
+    """Applies the wanted shortcuts, by default. They hold until the returned stack is closed."""
     # All are loaded before any is put in place, as each keeps the original that it falls back on.
     patches = {
         target: pkgutil.resolve_name(f"{__package__}.patches.{replacement}")

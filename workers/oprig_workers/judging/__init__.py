@@ -1,1 +1,1 @@
-"""Pure functions from what happened to findings."""
+"""Turns arrays into findings, with pure functions. `docs/judge.md` has the rules."""

@@ -1,4 +1,4 @@
-"""A data set: how many of its samples each form of the model classifies rightly."""
+"""Counts the samples that the float model, the quantized one and the device classify correctly."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import numpy as np
 from oprig.job.criteria import Expect
 from oprig.protocol.findings import Finding
 from oprig.protocol.result import Accuracy
-from oprig_workers.cases.arrays import Array, described
+from oprig_workers.tensors.arrays import Array, described
 
 # Where the job has no gate, a drop fails if it is over both this share and this many samples.
 MOST_DROP, MOST_LOST_SAMPLES = 0.05, 2
@@ -20,7 +20,7 @@ class NotClasses(ValueError):
 
 
 class Guesses(NamedTuple):
-    """The classes that each form of the model picks for one sample."""
+    """Holds the classes that each version of the model picks for one sample."""
 
     float: Array | None
     quantized: Array | None
@@ -28,7 +28,7 @@ class Guesses(NamedTuple):
 
 
 def guess(output: Array, shape: tuple[int, ...] | None) -> Array | None:
-    """The class with the highest score. `shape` is that of a sample's right classes, if known."""
+    """Picks the class with the highest score. `shape` is that of a sample's classes, if known."""
     if _holds_classes(output, shape):
         return output.astype(np.int64).reshape(-1)
     axis = _class_axis(output.shape, shape)
@@ -78,7 +78,7 @@ def check_classes(output: Array, classes: Array) -> None:
 
 @dataclass
 class Share:
-    """How many classes are equal in two series. There is no share if either ever lacks some."""
+    """Counts the classes that are equal in two series. It has no value if either lacks some."""
 
     equal: int = 0
     total: int = 0

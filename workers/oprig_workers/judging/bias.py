@@ -2,33 +2,35 @@
 
 from typing import NamedTuple
 
-from oprig_workers.cases.arrays import Array
-from oprig_workers.judging.grid import Grid
+from oprig_workers.judging.quant_params import QuantParams
+from oprig_workers.tensors.arrays import Array
 
-# In steps. Rounding moves no value by over half a step, so a mean beyond this is no rounding.
+# Rounding moves no value by over half an LSB, so a mean error beyond this is no rounding.
 MOST_BIAS = 0.75
 FEWEST_VALUES = 4
 
 
 class Bias(NamedTuple):
-    """The errors of one tensor, in steps, over any number of samples."""
+    """Sums the errors of one tensor, in LSBs, over any number of samples."""
 
     total: float = 0.0
     counted: int = 0
     size: int = 0
-    """With the values that are not counted."""
+    """This includes the values that are not counted."""
 
     @classmethod
-    def of(cls, errors: Array, codes: Array, grid: Grid) -> "Bias":
+    def of(cls, errors: Array, codes: Array, qparams: QuantParams) -> "Bias":
         """A clamp hides a bias at the ends of the range, and a ReLU hides it at zero."""
-        free = errors[(codes > grid.minimum) & (codes < grid.maximum) & (codes != grid.zero_point)]
+        free = errors[
+            (codes > qparams.minimum) & (codes < qparams.maximum) & (codes != qparams.zero_point)
+        ]
         return cls(float(free.sum()), free.size, errors.size)
 
     def join(self, other: "Bias") -> "Bias":
         return Bias(self.total + other.total, self.counted + other.counted, self.size + other.size)
 
     def steady(self, fewest: int = FEWEST_VALUES) -> float:
-        """The mean error, or 0 where rounding or chance accounts for it.
+        """Returns the mean error, or 0 where rounding or chance accounts for it.
 
         A tensor with under `FEWEST_VALUES` is judged on all that it has, down to `fewest`.
         """
@@ -38,4 +40,4 @@ class Bias(NamedTuple):
 
 
 def off_by(steady: float) -> str:
-    return f"off by a steady {round(steady, 1):+g} steps"
+    return f"off by a steady {round(steady, 1):+g} LSB"

@@ -1,4 +1,4 @@
-"""One array against another."""
+"""Compares one array with another."""
 
 import math
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from oprig.protocol.result import Element, Output
 from oprig.rules.bounds import Bounds
-from oprig_workers.cases.arrays import Array
+from oprig_workers.tensors.arrays import Array
 
 
 def describe(index: int, got: Array, scale: float | None) -> Output:
@@ -42,25 +42,25 @@ def compare(index: int, got: Array, want: Array, bounds: Bounds) -> Output:
 
 
 def past_tolerance(got: Array, want: Array, bounds: Bounds) -> Array:
-    """By how much each element is wrong: above 0 only for a mismatch."""
+    """Says by how much each element is past its tolerance. Only a mismatch is above 0."""
     error, needed = _errors(_as_real(got), _as_real(want), bounds)
     return error if _is_exact(got, bounds) else needed - bounds.atol
 
 
 def _is_exact(array: Array, bounds: Bounds) -> bool:
-    """Integers with a scale are counted in steps."""
+    """Integers must be exact, unless they have a scale and so are counted in LSBs."""
     return array.dtype.kind in "biu" and not bounds.scale
 
 
 def _as_real(array: Array) -> Array:
-    """Integers as they are, and the rest as float64. A complex number is a pair."""
+    """Keeps integers, and converts the rest to float64. A complex number becomes a pair."""
     if array.dtype.kind == "c":
         array = np.stack([array.real, array.imag], axis=-1)
     return array if array.dtype.kind in "biu" else array.astype(np.float64)
 
 
 def _errors(got: Array, want: Array, bounds: Bounds) -> tuple[Array, Array]:
-    """Each element's error, and how much of it `atol` has to cover."""
+    """Returns each element's error, and how much of it `atol` has to cover."""
     with np.errstate(all="ignore"):
         if _is_exact(got, bounds):
             # Unsigned, since two int64 values can be further apart than int64 or float64 can say.
@@ -79,7 +79,7 @@ def _snr_db(want: Array, error: Array) -> float | None:
 
 
 def difference(output: Output, want: Array) -> str:
-    """How an output that did not pass is wrong."""
+    """Says how an output that did not pass is wrong."""
     if output.worst is None:
         return (
             f"{output.title} is {output.dtype}{output.shape}, "

@@ -1,12 +1,12 @@
-"""The bounds of an output. Each number that the job gives replaces its default, and no other."""
+"""Gives an output its tolerance. Each number in the job replaces its default, and no other."""
 
 import ml_dtypes
 import numpy as np
 
 from oprig.job.criteria import Tolerance
 from oprig.rules.bounds import Bounds
-from oprig_workers.cases.arrays import Array
 from oprig_workers.judging.reference import Reference
+from oprig_workers.tensors.arrays import Array
 
 # What the approximations of curves in a back end are held to by their own makers.
 SHARE = 1e-3
@@ -28,8 +28,8 @@ def default_bounds(want: Array, reference: Reference) -> Bounds:
     if reference.exact:
         foreign = reference.expected is not None and want.dtype.kind == "f"
         return Bounds(0.0, LAST_PLACES if foreign else 0.0, 0.0, scale)
-    if reference.in_steps or (scale and reference.followed and not reference.is_overruled):
-        # Following has allowed for tables and multipliers, each in its own layer.
+    if reference.in_lsbs or (scale and reference.followed and not reference.is_overruled):
+        # The layer-wise check has allowed for tables and multipliers, each in its own layer.
         return Bounds(0.0, 0.0, 1.0, scale)
     return float_bounds(want, scale)
 

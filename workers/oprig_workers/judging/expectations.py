@@ -1,4 +1,4 @@
-"""A job's `expect`, against the graphs and the figures."""
+"""Checks a job's `expect` against its graphs and its figures."""
 
 from collections.abc import Iterator, Sequence
 
@@ -10,6 +10,7 @@ from oprig.protocol.findings import Finding
 from oprig.protocol.programs import MemoryUse, ProgramSummary
 from oprig.protocol.result import Delegation, HostOp, Performance
 from oprig.rules.fit import what_to_try
+from oprig.spelling import counted
 from oprig_workers.judging.op_kinds import BOUNDARIES, computes
 
 BUDGETS: dict[str, MemoryKind | None] = {
@@ -54,12 +55,12 @@ def check_delegation(
     elif wanted is None:
         wanted = 0 if job.canonical_target.family == "portable" else 1
     if wanted not in ("any", delegates):
-        message = f"expected {wanted} delegate{'s' * (wanted != 1)}, but there are {delegates}"
+        message = f"expected {counted(wanted, 'delegate')}, but there are {delegates}"
         left = summarize(delegates, host_ops).host_ops[:1]
         why = "".join(f"; {op.op} stays on the CPU: {op.reason}" for op in left)
         yield Finding("delegation", message + why)
     elif not elsewhere and (strays := _not_accepted(job, host_ops)):
-        more = f" (and {len(strays) - 1} more)" * (len(strays) > 1)
+        more = f" (and {len(strays) - 1} more)" if len(strays) > 1 else ""
         yield Finding(
             "delegation",
             f"{strays[0].op}{more} stays on the CPU: {strays[0].reason.rstrip('.')}. To accept "
@@ -73,7 +74,7 @@ def check_delegation(
 
 
 def _not_accepted(job: Job, host_ops: Sequence[HostOp]) -> list[HostOp]:
-    """The computing ops that oprig's own compile left to the CPU of an Ethos-U system."""
+    """Lists the computing ops that oprig's own compile left to the CPU of an Ethos-U system."""
     delegates, listed = job.expect.delegates, job.expect.host_ops
     # A job that expects several delegates expects something between them.
     accepts_all = delegates in ("any", 0) or (delegates not in (None, 1) and not listed)
@@ -89,7 +90,7 @@ def _not_accepted(job: Job, host_ops: Sequence[HostOp]) -> list[HostOp]:
     ]
 
 
-def check_budgets(
+def check_limits(
     job: Job,
     performance: Performance | None,
     memory: MemoryUse | None,

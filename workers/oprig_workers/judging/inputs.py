@@ -1,4 +1,4 @@
-"""What quantizing does to float inputs, where no float model can show the effect on the outputs."""
+"""Checks what quantizing does to float inputs, where no float model can show the effect."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -6,21 +6,22 @@ from dataclasses import dataclass
 import numpy as np
 
 from oprig.protocol.findings import Finding
-from oprig_workers.cases.arrays import Array
-from oprig_workers.judging.grid import Grid
+from oprig_workers.judging.quant_params import QuantParams
+from oprig_workers.tensors.arrays import Array
 
-# Of the values that are not zero, as a picture's background is zero in any unit.
-MOST_CLIPPED = 0.5
-# Samples that vary by less than this many steps reach the model all but alike.
-FEWEST_STEPS = 2
+# This share of the nonzero values may clip. A picture's background is zero in any unit.
+# Data from -1 to 1, given to a model for 0 to 1, clips about half.
+MOST_CLIPPED = 0.4
+# Samples that vary by less than this many LSBs reach the model all but alike.
+FEWEST_LSBS = 8
 
 
 @dataclass
 class InputRange:
-    """One input, over any number of samples."""
+    """Tracks the values of one input, over any number of samples."""
 
     index: int
-    grid: Grid
+    qparams: QuantParams
     samples: int = 0
     nonzero: int = 0
     clipped: int = 0
@@ -31,11 +32,13 @@ class InputRange:
     def add(self, batch: Sequence[Array]) -> None:
         if "float" not in batch[0].dtype.name:
             return
-        values, grid = np.stack(batch).astype(np.float32), self.grid
+        values, qparams = np.stack(batch).astype(np.float32), self.qparams
         with np.errstate(all="ignore"):
-            steps = values / np.float32(grid.scale) + grid.zero_point
-            self.rounded += np.count_nonzero(np.abs(steps - np.rint(steps)) > 0.01)
-        self.clipped += np.count_nonzero((steps < grid.minimum - 1) | (steps > grid.maximum + 1))
+            lsbs = values / np.float32(qparams.scale) + qparams.zero_point
+            self.rounded += np.count_nonzero(np.abs(lsbs - np.rint(lsbs)) > 0.01)
+        # A NaN is in no range.
+        within = (lsbs >= qparams.minimum - 1) & (lsbs <= qparams.maximum + 1)
+        self.clipped += np.count_nonzero(~within)
         self.samples, self.nonzero = (
             self.samples + len(batch),
             self.nonzero + np.count_nonzero(values),
@@ -44,18 +47,18 @@ class InputRange:
         self.highest = float(np.fmax.reduce(values, None, initial=self.highest))
 
     def findings(self) -> Iterator[Finding]:
-        grid = self.grid
+        qparams = self.qparams
         ranges = (
             f"they run from {self.lowest:.4g} to {self.highest:.4g}, and the model takes "
-            f"{grid.lowest:.4g} to {grid.highest:.4g}. Scale them as in calibration"
+            f"{qparams.lowest:.4g} to {qparams.highest:.4g}. Scale them as in calibration"
         )
         if self.clipped > MOST_CLIPPED * self.nonzero:
             share = f"{self.clipped / self.nonzero:.0%} of the nonzero values of input {self.index}"
             yield Finding.of("clipping", f"{share} clip: {ranges}")
-        elif self.samples > 1 and self.rounded and 0 < self._steps < FEWEST_STEPS:
-            lost = f"the values of input {self.index} span only {self._steps:.2g} steps"
+        elif self.samples > 1 and self.rounded and 0 < self._lsbs < FEWEST_LSBS:
+            lost = f"the values of input {self.index} span only {self._lsbs:.2g} LSBs"
             yield Finding.of("collapse", f"{lost}: {ranges}")
 
     @property
-    def _steps(self) -> float:
-        return (self.highest - self.lowest) / self.grid.scale
+    def _lsbs(self) -> float:
+        return (self.highest - self.lowest) / self.qparams.scale

@@ -1,4 +1,4 @@
-"""A job's samples, judged in batches. Their findings add up, and only the worst is kept whole."""
+"""Judges a job's samples in batches. Their findings add up, and only the worst is kept whole."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,6 @@ from oprig.job.schema import Job
 from oprig.protocol.findings import Check, Finding
 from oprig.protocol.result import Compared, Output, SampleSummary
 from oprig.rules.bounds import Bounds
-from oprig_workers.cases.arrays import Array
 from oprig_workers.judging.bias import Bias
 from oprig_workers.judging.compare import compare
 from oprig_workers.judging.layers import LayerCheck, tabulate
@@ -26,7 +25,8 @@ from oprig_workers.judging.outputs import (
 )
 from oprig_workers.judging.quality import Quality
 from oprig_workers.judging.reference import Sample
-from oprig_workers.messages.facts import Facts
+from oprig_workers.messages.partial_result import PartialResult
+from oprig_workers.tensors.arrays import Array
 
 MOST_LISTED = 10
 
@@ -34,7 +34,7 @@ MOST_LISTED = 10
 class _Badness(NamedTuple):
     is_wrong: bool
     error: float
-    """Against the reference if it is wrong, or else against the float model."""
+    """This is against the reference if the sample is wrong, or else against the float model."""
     misclassified: int
     """This ranks the samples where there is no reference to measure an error against."""
 
@@ -48,19 +48,20 @@ class _Example(NamedTuple):
 class Judge:
     def __init__(self, job: Job, quality: Quality) -> None:
         self._job, self._quality = job, quality
-        self.worst: SampleResult | None = None
+        self.worst: SampleResult
+        """The first batch sets this."""
         self._ranked: list[tuple[_Badness, int]] = []
-        """The worst samples so far, each with its index. Of equals, the earlier comes first."""
+        """These are the worst samples so far, with their indices. Of equals, the earlier wins."""
         self._count = self._failed = 0
         self._counts = Counter[str | None]()
         self._examples: dict[str | None, _Example] = {}
-        """For each kind of finding, the worst sample that has it."""
+        """For each kind of finding, this has the worst sample that shows it."""
         self._layers: dict[str, LayerCheck] = {}
         self._biases = defaultdict[int | str, Bias](Bias)
-        """By an output's index, or a layer's key."""
+        """The keys are outputs' indices and layers' keys."""
         self._least_atols: dict[int, float | None] = {}
         self._weak: dict[int, Array] | None = None
-        """The first reference of each output for which that would have passed on every sample."""
+        """An output is weak while its first reference would have passed on every sample."""
         self._notes: dict[str, None] = {}
         self._compared: Compared = "nothing"
 
@@ -69,7 +70,7 @@ class Judge:
         return self._ranked[0][1]
 
     def add(self, batch: Sequence[Sample]) -> None:
-        """The samples come in order."""
+        """Judges the next samples, which come in order."""
         for sample, misclassified in zip(batch, self._quality.add(batch), strict=True):
             result = judge_sample(sample, self._job.tolerance)
             self._rank(result, _Badness(bool(result.findings), _error(result), misclassified))
@@ -106,9 +107,8 @@ class Judge:
                     weak[index] = first
         self._weak = weak
 
-    def facts(self, *, finished: bool) -> Facts:
-        """Until it is finished, only what no further sample can take back."""
-        assert self.worst is not None
+    def found(self, *, finished: bool) -> PartialResult:
+        """Until it is `finished`, this reports only what no further sample can take back."""
         answers, quality = self.worst.sample.answers, self._quality
         outputs = [
             output.model_copy(
@@ -118,7 +118,7 @@ class Judge:
         ]
         findings = list(map(self._among_all, self._examples.values()))
         biased = self._biased_layers() if finished else []
-        facts = Facts(outputs=outputs, compared=self._compared, notes=list(self._notes))
+        found = PartialResult(outputs=outputs, compared=self._compared, notes=list(self._notes))
         if finished:
             if not findings:
                 findings += self._biases_over_all(outputs, biased)
@@ -127,14 +127,14 @@ class Judge:
                 "numbers": self._compared != "nothing",
                 "accuracy": quality.is_gated,
             }
-            facts += Facts(
+            found += PartialResult(
                 completed={check for check in done if done[check]},
                 success=self._success(outputs),
                 notes=quality.notes(outputs),
             )
         if findings or self._job.layers:
-            facts += Facts(layers=tabulate(answers.layers, [layer.key for layer in biased]))
-        return facts + Facts(findings=findings, samples=self._summary())
+            found += PartialResult(layers=tabulate(answers.layers, [layer.key for layer in biased]))
+        return found + PartialResult(findings=findings, samples=self._summary())
 
     def _among_all(self, example: _Example) -> Finding:
         finding, wrong = example.finding, self._counts[example.finding.kind]
@@ -149,12 +149,12 @@ class Judge:
     def _biases_over_all(
         self, outputs: list[Output], layers: list[LayerCheck]
     ) -> Iterator[Finding]:
-        """Those of tensors that are too small to show one in any sample."""
+        """Finds biases in tensors that are too small to show one in any single sample."""
         if layers:
             yield Finding.of("layer", layers[0].describe(self._biases[layers[0].key]))
             return
         for output in outputs:
-            # One value alone may be a step off by chance.
+            # One value alone may be an LSB off by chance.
             if steady := self._biases[output.index].steady(fewest=2):
                 widen(output, self._job.tolerance)
                 yield Finding.of("bias", describe_bias(output, steady))
@@ -172,7 +172,7 @@ class Judge:
         )
 
     def _success(self, outputs: list[Output]) -> str:
-        """What can be said if there is no finding."""
+        """Returns the message for a job with no finding."""
         unchecked = [str(output.writes) for output in outputs if output.passed is None]
         said = "every output is within tolerance"
         if self._compared == "nothing" and self._job.samples:
@@ -196,7 +196,7 @@ def _compared(sample: Sample) -> Compared:
         return "expected"
     if not any(reference.original is not None for reference in references):
         return "nothing"
-    # Following a lone layer that rounds as its reference does has changed nothing.
+    # A lone layer that rounds as its reference does has left that reference as it was.
     layers = sample.answers.layers
     moved = len(layers) > 1 or any(layer.row.max_error_steps for layer in layers)
     return "followed" if moved else "reference"

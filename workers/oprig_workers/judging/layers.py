@@ -1,4 +1,4 @@
-"""A layer of the program against the same layer of its reference, on the device's own inputs."""
+"""Checks a layer of the program against its reference, on the device's own inputs."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -10,37 +10,36 @@ from oprig_workers.judging.bias import Bias, off_by
 
 @dataclass(frozen=True)
 class LayerCheck:
-    """Of one tensor that is rounded. A layer such as a softmax has several."""
+    """Covers one tensor that is rounded. A layer such as a softmax has several."""
 
     key: str
-    """The same in every sample."""
+    """The key is the same in every sample."""
     row: Layer
     """`max_error_steps` is null where the device has no such tensor."""
     bias: Bias
     misses: int = 0
-    """How many values are past the layer's bound."""
+    """This many values are past the layer's bound."""
     is_rounded: bool = False
-    """Its reference gives integers too, so that a few values may be a step off by chance."""
+    """Its reference gives integers too, so a few values may be one LSB off by chance."""
     fused: Sequence[str] = ()
-    """The titles of the layers that have no tensor of their own, and were judged with it."""
+    """These layers have no tensor of their own, and were judged with it."""
     table_error: float | None = None
-    """How many steps its 16-bit table is from its curve, if it has one."""
+    """Its 16-bit table, if it has one, is this many LSBs from its curve."""
 
     @property
     def is_wrong(self) -> bool:
         return bool(self.misses or (not self.is_rounded and self.bias.steady()))
 
     def steady(self, bias: Bias) -> float:
-        """Its mean error over all samples, where that is a fault."""
+        """Returns its mean error over all samples, where that is a fault."""
         return bias.steady() if self.is_rounded else bias.steady(fewest=1)
 
     def describe(self, over_all: Bias | None = None) -> str:
-        """As the first layer that is wrong."""
+        """Describes it as the first wrong layer."""
         together = f", or {' or '.join(self.fused)}, which is fused into it" if self.fused else ""
         if self.misses and not over_all:
-            steps = self.row.max_error_steps
-            how = f"{self.misses} of {self.bias.size} elements are up to {steps} step"
-            how += " off" if steps == 1 else "s off"
+            lsbs = self.row.max_error_steps
+            how = f"{self.misses} of {self.bias.size} elements are up to {lsbs} LSB off"
         else:
             how = f"its elements are {off_by(self.steady(over_all or self.bias))}"
         return f"the first wrong layer is {title(self.row.name, self.row.op)}{together}: {how}"
@@ -51,16 +50,16 @@ def title(name: str, op: str) -> str:
 
 
 def tabulate(checks: Sequence[LayerCheck], biased: Collection[str] = ()) -> list[Layer]:
-    """A row for each step. `biased` has the keys of those that are wrong only over all samples."""
+    """Makes a row for each node. `biased` has the keys that are wrong only over all samples."""
     rows = []
     for _, group in groupby(checks, lambda check: check.row.step):
         own = list(group)
-        steps = [c.row.max_error_steps for c in own if c.row.max_error_steps is not None]
+        lsbs = [c.row.max_error_steps for c in own if c.row.max_error_steps is not None]
         cycles = [c.row.cycles for c in own if c.row.cycles is not None]
         wrong = any(check.is_wrong or check.key in biased for check in own)
         figures = {
-            "passed": not wrong if steps else None,
-            "max_error_steps": max(steps, default=None),
+            "passed": not wrong if lsbs else None,
+            "max_error_steps": max(lsbs, default=None),
             "cycles": sum(cycles) if cycles else None,
         }
         rows.append(own[-1].row.model_copy(update=figures))

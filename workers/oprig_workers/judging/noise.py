@@ -1,4 +1,4 @@
-"""How much of a mismatch rounding could account for."""
+"""Measures how much of a mismatch the rounding of floats could account for."""
 
 from collections.abc import Sequence
 
@@ -8,14 +8,14 @@ from oprig.job.criteria import Tolerance
 from oprig.protocol.result import Output
 from oprig.rules.bounds import Bounds
 from oprig.rules.symptom import is_noise
-from oprig_workers.cases.arrays import Array
 from oprig_workers.judging.compare import past_tolerance
 from oprig_workers.judging.outputs import SampleResult
-from oprig_workers.messages.facts import Facts
+from oprig_workers.messages.partial_result import PartialResult
+from oprig_workers.tensors.arrays import Array
 
 
-def weigh(result: SampleResult, outputs: Sequence[Output], tolerance: Tolerance) -> Facts:
-    """Give the outputs with their noise. A reference that follows the device leaves none."""
+def measure(result: SampleResult, outputs: Sequence[Output], tolerance: Tolerance) -> PartialResult:
+    """Adds its noise to each wrong output. A layer-wise reference leaves none."""
     outputs, sample = list(outputs), result.sample
     checked = zip(sample.got, result.checks, sample.answers.references, strict=False)
     for index, (got, check, reference) in enumerate(checked):
@@ -29,7 +29,7 @@ def weigh(result: SampleResult, outputs: Sequence[Output], tolerance: Tolerance)
     note = "Rounding inside the graph cannot account for the mismatch."
     if is_noise(outputs):
         note = "Rounding inside the graph could account for every mismatch."
-    return Facts(outputs=outputs, notes=[note])
+    return PartialResult(outputs=outputs, notes=[note])
 
 
 def distance(one: Array, other: Array) -> Array:

@@ -1,4 +1,4 @@
-"""The ops that compute nothing: each element of their result is one that they were given."""
+"""Lists the ops that compute nothing, and only move the elements that they are given."""
 
 _MOVES = """
     alias as_strided cat chunk clone column_stack concat concatenate contiguous copy detach diagonal

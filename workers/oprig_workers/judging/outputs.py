@@ -1,4 +1,4 @@
-"""One sample's numbers: the lowering against its reference, and the device against the lowering."""
+"""Judges one sample: the lowering against its reference, and the device against the lowering."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,26 +10,26 @@ from oprig.job.criteria import Tolerance
 from oprig.protocol.findings import Finding
 from oprig.protocol.result import Output
 from oprig.rules.bounds import Bounds
-from oprig_workers.cases.arrays import Array
 from oprig_workers.judging.bias import Bias, off_by
 from oprig_workers.judging.compare import compare, describe, difference
 from oprig_workers.judging.defaults import LAST_PLACES, applying, default_bounds, float_bounds
 from oprig_workers.judging.layers import LayerCheck
 from oprig_workers.judging.reference import Quantized, Reference, Sample
+from oprig_workers.tensors.arrays import Array
 
 # What is left of float32's limits, which count as infinities, after a model has scaled them.
 AS_GOOD_AS_INFINITE = 1e30
-# A tolerance of this many steps allows more than rounding. An output that has one is held to it
+# A tolerance of this many LSBs allows more than rounding. An output that has one is held to it
 # alone, and neither to the rule on bias nor to the bound of its own layer.
-WIDE_STEPS = 2
+WIDE_LSBS = 2
 
 
 class OutputCheck(NamedTuple):
     output: Output
     want: Array | None
-    """What its figures are against."""
+    """The output's figures are against this."""
     findings: dict[str, str]
-    """The messages, by kind."""
+    """This has a message for each kind of finding."""
     bias: Bias = Bias()
     is_wide: bool = False
 
@@ -40,7 +40,7 @@ class SampleResult:
     checks: list[OutputCheck]
     findings: list[Finding]
     layers: Sequence[LayerCheck] = ()
-    """Those that are held to their bounds."""
+    """These layers are held to their bounds."""
 
     @property
     def outputs(self) -> list[Output]:
@@ -98,18 +98,18 @@ def _against_reference(
 ) -> OutputCheck:
     if (want := reference.want(got)) is None:
         return OutputCheck(describe(index, got, reference.scale), None, {})
-    # On a grid, the rounding of floats is long lost in that of the steps.
+    # In a quantized output, the rounding of floats is far below one LSB.
     rounding = float if reference.scale or reference.exact else reference.rounding
     output, bounds = _compare(
         index, got, want, default_bounds(want, reference), tolerance, rounding
     )
     output.writes = reference.writes
     findings = {} if output.passed else {"output": difference(output, want)}
-    if not (steps := _in_steps(got, want, reference)):
+    if not (lsbs := _in_lsbs(got, want, reference)):
         return OutputCheck(output, want, findings)
-    bias, codes, room = *steps, _room(want, bounds)
+    bias, codes, room = *lsbs, _room(want, bounds)
     output.weak |= _is_saturated(codes, reference, room)
-    is_wide = room >= WIDE_STEPS
+    is_wide = room >= WIDE_LSBS
     if not (is_wide or findings) and (steady := bias.steady()):
         findings["bias"] = describe_bias(output, steady)
         widen(output, tolerance)
@@ -117,7 +117,7 @@ def _against_reference(
 
 
 def _against_lowering(sample: Sample, index: int, lowered: Array) -> OutputCheck | None:
-    """None where they are equal. No tolerance applies: on integers, a right back end is exact."""
+    """Returns None if they are equal. No tolerance applies, as a back end is exact on integers."""
     got, reference = sample.got[index], sample.answers.references[index]
     if (got.shape, got.dtype, got.tobytes()) == (lowered.shape, lowered.dtype, lowered.tobytes()):
         return None
@@ -129,13 +129,13 @@ def _against_lowering(sample: Sample, index: int, lowered: Array) -> OutputCheck
         return None
     output.writes, output.qtol = reference.writes, 0.0
     said = f"{difference(output, lowered)}, which is what the TOSA graph gives"
-    if (steps := _in_steps(got, lowered, reference)) and (steady := steps[0].steady()):
+    if (lsbs := _in_lsbs(got, lowered, reference)) and (steady := lsbs[0].steady()):
         said += f"; {describe_bias(output, steady)}"
     return OutputCheck(output, lowered, {"back_end": said})
 
 
 def _with_rewriting(check: OutputCheck, reference: Reference, tolerance: Tolerance) -> OutputCheck:
-    """Where the model is wrong after Arm's first passes, its figures are shown."""
+    """If the model is wrong after Arm's first passes, the output shows that error instead."""
     original, quantized = reference.original, reference.quantized
     assert original is not None
     assert quantized is not None
@@ -173,36 +173,36 @@ def _compare(
     return output, bounds
 
 
-def _in_steps(got: Array, want: Array, reference: Reference) -> tuple[Bias, Array] | None:
-    """The bias of a quantized output, and the integers that it should have."""
-    grid = reference.grid or reference.in_steps
+def _in_lsbs(got: Array, want: Array, reference: Reference) -> tuple[Bias, Array] | None:
+    """Returns the bias of a quantized output, and the integers that it should have."""
+    qparams = reference.qparams or reference.in_lsbs
     alike = (got.shape, got.dtype) == (want.shape, want.dtype)
-    if not (grid and got.size and alike) or got.dtype.kind == "c":
+    if not (qparams and got.size and alike) or got.dtype.kind == "c":
         return None
     mine, codes = (
         np.nan_to_num(array.astype(np.float64), posinf=0, neginf=0) for array in (got, want)
     )
-    if reference.grid:
-        mine, codes = (values / grid.scale + grid.zero_point for values in (mine, codes))
-    return Bias.of(mine - codes, np.rint(codes), grid), np.rint(codes)
+    if reference.qparams:
+        mine, codes = (values / qparams.scale + qparams.zero_point for values in (mine, codes))
+    return Bias.of(mine - codes, np.rint(codes), qparams), np.rint(codes)
 
 
 def _room(want: Array, bounds: Bounds) -> float:
-    """By how many steps the largest value may be off."""
+    """Says by how many LSBs the largest value may be off."""
     peak = np.nan_to_num(np.abs(want.astype(np.float64)), posinf=0).max()
     return round(bounds.qtol + float(bounds.atol + bounds.rtol * peak) / (bounds.scale or 1), 6)
 
 
 def _is_saturated(codes: Array, reference: Reference, room: float) -> bool:
-    """Values that are all alike, or all at the ends of their range, say little of the weights."""
-    grid = reference.grid or reference.in_steps
-    assert grid is not None
-    at_an_end = np.minimum(codes - grid.minimum, grid.maximum - codes) <= room
-    return bool(at_an_end.all() or (codes.size > 1 and np.ptp(codes) <= room))
+    """Values that are all alike, or all saturated, say little about the weights."""
+    qparams = reference.qparams or reference.in_lsbs
+    assert qparams is not None
+    saturated = np.minimum(codes - qparams.minimum, qparams.maximum - codes) <= room
+    return bool(saturated.all() or (codes.size > 1 and np.ptp(codes) <= room))
 
 
 def _as_meant(quantized: Quantized, original: Array) -> Array:
-    """The rewritten output, without the changes that Arm's passes make on purpose."""
+    """Returns the rewritten output, without the changes that Arm's passes make on purpose."""
     rewritten = quantized.rewritten
     if (rewritten.dtype.name, original.dtype.name) == ("int32", "int64"):
         # TOSA has no int64. A value that did not survive the narrowing still shows.
@@ -215,8 +215,8 @@ def _as_meant(quantized: Quantized, original: Array) -> Array:
 
 
 def widen(output: Output, tolerance: Tolerance) -> None:
-    """Raise `least_atol` to where the tolerance allows more than rounding."""
-    needed = (WIDE_STEPS - Bounds.of(output, tolerance).qtol) * (output.scale or 0)
+    """Raises `least_atol` to where the tolerance allows more than rounding."""
+    needed = (WIDE_LSBS - Bounds.of(output, tolerance).qtol) * (output.scale or 0)
     output.least_atol = most_atol([output.least_atol, needed])
 
 
@@ -225,5 +225,5 @@ def describe_bias(output: Output, steady: float) -> str:
 
 
 def most_atol(needs: Sequence[float | None]) -> float | None:
-    """The `atol` that meets them all. None stands for a need that none meets."""
+    """Returns the `atol` that meets them all. None stands for a need that no `atol` meets."""
     return None if None in needs else max(filter(None, needs), default=0.0)

@@ -1,4 +1,4 @@
-"""The first link, over all of a job's samples: what quantizing has cost the model."""
+"""Measures what quantizing has cost the model, over all of a job's samples. This is link 1."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -9,13 +9,13 @@ from oprig.job.criteria import Tolerance
 from oprig.job.schema import Job
 from oprig.protocol.findings import Finding
 from oprig.protocol.result import Accuracy, Output, QuantizationError
-from oprig_workers.cases.arrays import Array
 from oprig_workers.judging import accuracy
 from oprig_workers.judging.accuracy import Guesses, Share
-from oprig_workers.judging.grid import Grid
 from oprig_workers.judging.inputs import InputRange
+from oprig_workers.judging.quant_params import QuantParams
 from oprig_workers.judging.quantization import ErrorAccumulator, finding_of
 from oprig_workers.judging.reference import Quantized, Reference, Sample
+from oprig_workers.tensors.arrays import Array
 
 USUAL = Tolerance()
 REPLACED = "The gate on accuracy takes the place of `frobenius` and `cosine` for {}."
@@ -23,20 +23,22 @@ REPLACED = "The gate on accuracy takes the place of `frobenius` and `cosine` for
 
 class Quality:
     def __init__(
-        self, job: Job, classes: Array | None, input_grids: Sequence[Grid | None] = ()
+        self, job: Job, classes: Array | None, input_qparams: Sequence[QuantParams | None] = ()
     ) -> None:
-        """`input_grids` are those onto which the program quantizes its inputs."""
+        """`input_qparams` say how the program quantizes its inputs."""
         self._job, self._classes = job, classes
-        self._inputs = [InputRange(n, grid) for n, grid in enumerate(input_grids) if grid]
+        self._inputs = [
+            InputRange(n, qparams) for n, qparams in enumerate(input_qparams) if qparams
+        ]
         self._errors: dict[int, ErrorAccumulator] = {}
         self._right = {form: Share() for form in Guesses._fields}
         self._scored = 0
-        """The output from which classes are read."""
+        """The classes are read from this output."""
         self.count = 0
         self.agreement = Share()
 
     def add(self, batch: Sequence[Sample]) -> list[int]:
-        """Gives how many of each sample's classes the device gets wrong."""
+        """Returns how many of each sample's classes the device gets wrong."""
         for index, column in enumerate(
             zip(*(one.answers.references for one in batch), strict=True)
         ):
@@ -44,7 +46,7 @@ class Quality:
                 if index not in self._errors:
                     many = self._job.samples is not None
                     self._errors[index] = ErrorAccumulator(
-                        outputs[0], column[0].grid, by_channel=many
+                        outputs[0], column[0].qparams, by_channel=many
                     )
                 self._errors[index].add(outputs)
         # With a float model, what clipping does shows in the outputs.
@@ -83,14 +85,14 @@ class Quality:
 
     @property
     def is_gated(self) -> bool:
-        """Whether anything holds the accuracy to a figure."""
+        """This is true if a gate or the default holds the accuracy to a figure."""
         shares = self.accuracy
         if shares is None or shares.device is None:
             return False
         return shares.float is not None or self._job.expect.min_accuracy is not None
 
     def tolerance_for(self, index: int) -> Tolerance:
-        """The job's own gate says what matters in an output. Only a stricter bound still holds."""
+        """A gate on accuracy replaces its output's bounds, apart from any that is stricter."""
         given = self._job.tolerance
         if index != self._scored or not self._job.expect.gates_accuracy:
             return given
@@ -103,7 +105,7 @@ class Quality:
     def findings(
         self, outputs: Sequence[Output], references: Sequence[Reference]
     ) -> Iterator[Finding]:
-        """This also gives each output its `quantization`. The arguments are any one sample's."""
+        """Also sets each output's `quantization`. The arguments are those of any one sample."""
         for one in self._inputs:
             yield from one.findings()
         if shares := self.accuracy:
@@ -125,7 +127,7 @@ class Quality:
         return accumulator.errors(tolerance, reference.rounding())
 
     def notes(self, outputs: Sequence[Output]) -> list[str]:
-        """Where the gate has replaced a bound that the job gives, or one that would have failed."""
+        """Says so if the gate has replaced a bound that the job gives, or one that would fail."""
         index, given = self._scored, self._job.tolerance
         if index not in self._errors or self.tolerance_for(index) == given:
             return []
@@ -134,8 +136,8 @@ class Quality:
 
 
 def _as_scores(output: Array | None, reference: Reference) -> Array | None:
-    """Other integers are taken for classes."""
-    return output.astype(np.float32) if output is not None and reference.in_steps else output
+    """Quantized scores become floats, as other integers are taken for classes."""
+    return output.astype(np.float32) if output is not None and reference.in_lsbs else output
 
 
 def _against_floats(reference: Reference) -> Quantized | None:

@@ -1,4 +1,4 @@
-"""An output of the quantized model against the float one, by its parts and by its channels."""
+"""Compares an output of the quantized model with the float one, by its parts and its channels."""
 
 import math
 from collections.abc import Sequence
@@ -9,30 +9,35 @@ import numpy as np
 from oprig.job.criteria import Tolerance
 from oprig.protocol.findings import Finding
 from oprig.protocol.result import Output, QuantizationError
-from oprig_workers.cases.arrays import Array
-from oprig_workers.judging.channels import channel_axes, relative_errors
-from oprig_workers.judging.grid import Grid
+from oprig_workers.judging.channels import UNIT_RANGE, channel_axes, relative_errors
+from oprig_workers.judging.quant_params import QuantParams
 from oprig_workers.judging.reference import Quantized
 from oprig_workers.judging.sums import Sums, by_index, by_label, sums_of
+from oprig_workers.tensors.arrays import Array
 
-# A part that calibration has seen at this many steps has a grid that suits it.
-RESOLVED_STEPS = 8
-# Where the float model's sum cancels, the quantized one's leaves a step or so of its terms.
-CANCELLED_STEPS = 2
+# A part that calibration has seen at this many LSBs has a scale that suits it.
+RESOLVED_LSBS = 8
+# Where the float model's sum cancels, the quantized one's leaves an LSB or so of its terms.
+CANCELLED_LSBS = 2
 # An offset that all elements share makes any error look small beside their length. So an error is
 # also too large if it is past both these multiples of `frobenius`: of the spread and of the length.
 OF_SPREAD, OF_LENGTH = 4 / 3, 4 / 15
 FEWEST_FOR_A_SPREAD = 8
+# A regressor's signal is its spread over a data set, however large its offset. So there the error
+# may be only this multiple of `frobenius`, unless the values vary by no more than floats' rounding.
+OF_SIGNAL, LEAST_SIGNAL = 3, 1e-5
 
 Shape = tuple[int, ...]
 
 
 class ErrorAccumulator:
-    """One output of a quantized model, over any number of samples."""
+    """Sums the error of one output of a quantized model, over any number of samples."""
 
-    def __init__(self, first: Quantized, grid: Grid | None, *, by_channel: bool = False) -> None:
-        self._first, self._grid = first, grid
-        self._by_channel = by_channel and grid is not None and first.rewritten.dtype.kind == "f"
+    def __init__(
+        self, first: Quantized, qparams: QuantParams | None, *, by_channel: bool = False
+    ) -> None:
+        self._first, self._qparams = first, qparams
+        self._by_channel = by_channel and qparams is not None and first.rewritten.dtype.kind == "f"
         # An output's shape may depend on the sample. The axis is None for the parts.
         self._sums: dict[tuple[Shape, int | None], Sums] = {}
         self._float_shape: list[int] | None = None
@@ -51,8 +56,8 @@ class ErrorAccumulator:
         if self._first.is_index:
             # An index is right or wrong, however near it is.
             got, want = (got != want).astype(np.float64), np.zeros_like(want)
-        elif grid := self._grid:
-            want = np.nan_to_num(want, nan=0, posinf=grid.highest, neginf=grid.lowest)
+        elif qparams := self._qparams:
+            want = np.nan_to_num(want, nan=0, posinf=qparams.highest, neginf=qparams.lowest)
         else:
             agreed = ~np.isfinite(want) & ((got == want) | np.isnan(want))
             got[agreed] = want[agreed] = 0
@@ -66,7 +71,7 @@ class ErrorAccumulator:
                 self._sums[shape, axis] = before.join(sums) if before else sums
 
     def errors(self, tolerance: Tolerance, rounding: float = 0.0) -> list[QuantizationError]:
-        """That of the worst part, and of the worst channel if that fails.
+        """Returns the error of the worst part, and of the worst channel if that fails.
 
         There is none where the float output is zero, and the quantized one too.
         """
@@ -78,8 +83,10 @@ class ErrorAccumulator:
             for (_, axis), sums in self._sums.items():
                 if axis is None:
                     parts += self._of_parts(sums, tolerance, rounding)
-                elif not (channel := _worst_channel(sums, axis, tolerance, rounding)).passed:
-                    lost.append(channel)
+                else:
+                    errors = relative_errors(sums, rounding, one_unit=self._first.one_unit)
+                    lost.append(_worst_channel(sums, axis, errors, tolerance))
+        lost = [channel for channel in lost if not channel.passed]
         return [_worst(errors) for errors in (parts, lost) if errors]
 
     def _of_parts(
@@ -87,12 +94,14 @@ class ErrorAccumulator:
     ) -> list[QuantizationError]:
         first, errors = self._first, []
         exact = first.rewritten.dtype.kind in "biu"
-        residue = 0.0 if exact else CANCELLED_STEPS * first.coarsest_step
+        residue = 0.0 if exact else CANCELLED_LSBS * first.coarsest_lsb
         for number, part in enumerate(map(Sums._make, zip(*sums, strict=True))):
             if first.is_index:
                 error = _judged(part.rms(part.squared_error), 1.0, tolerance)
             elif part.peak_want > rounding:
-                error = _against_values(part, self._grid.scale if self._grid else 0.0, tolerance)
+                error = _against_values(
+                    part, self._qparams.scale if self._qparams else 0.0, tolerance, self._by_channel
+                )
             elif part.peak_got <= residue:
                 continue
             else:
@@ -105,22 +114,27 @@ class ErrorAccumulator:
 
 
 def error_of(
-    output: Quantized, grid: Grid | None, tolerance: Tolerance
+    output: Quantized, qparams: QuantParams | None, tolerance: Tolerance
 ) -> QuantizationError | None:
-    """Of one sample."""
-    (accumulator := ErrorAccumulator(output, grid)).add([output])
+    """Returns the quantization error of a single sample."""
+    (accumulator := ErrorAccumulator(output, qparams)).add([output])
     return next(iter(accumulator.errors(tolerance)), None)
 
 
-def _against_values(part: Sums, step: float, tolerance: Tolerance) -> QuantizationError:
+def _against_values(
+    part: Sums, lsb: float, tolerance: Tolerance, in_data_set: bool
+) -> QuantizationError:
     error, length = part.rms(part.squared_error), part.rms(part.squared_want)
-    if length <= step and part.rms(part.squared_reach) >= RESOLVED_STEPS * step:
+    if length <= lsb and part.rms(part.squared_reach) >= RESOLVED_LSBS * lsb:
         # These inputs leave it near zero, as an empty picture does a detector's scores.
-        return _judged(error / (RESOLVED_STEPS * step), 1.0, tolerance)
+        return _judged(error / (RESOLVED_LSBS * lsb), 1.0, tolerance)
     cosine = part.product / part.size / (part.rms(part.squared_got) or 1) / length
     least = error / length
-    if part.size >= FEWEST_FOR_A_SPREAD and part.spread > step:
+    if part.size >= FEWEST_FOR_A_SPREAD and part.spread > lsb:
         least = max(least, error / max(OF_SPREAD * part.spread, OF_LENGTH * length))
+    is_offset = in_data_set and part.size >= FEWEST_FOR_A_SPREAD and length > UNIT_RANGE[1]
+    if is_offset and part.spread > LEAST_SIGNAL * length:
+        least = max(least, error / (OF_SIGNAL * part.spread))
     judged = _judged(error / length, min(cosine, 1.0), tolerance)
     judged.least_frobenius = float(least)
     if judged.passed and not _judged(least, 1.0, tolerance).passed:
@@ -129,9 +143,8 @@ def _against_values(part: Sums, step: float, tolerance: Tolerance) -> Quantizati
 
 
 def _worst_channel(
-    channels: Sums, axis: int, tolerance: Tolerance, rounding: float
+    channels: Sums, axis: int, errors: Array, tolerance: Tolerance
 ) -> QuantizationError:
-    errors = relative_errors(channels, rounding)
     at = int(errors.argmax())
     error = _judged(errors[at], 1.0, tolerance)
     error.channel, error.axis, error.peak = at, axis, float(channels.peak_want[at])
@@ -146,7 +159,7 @@ def _judged(frobenius: float, cosine: float, tolerance: Tolerance) -> Quantizati
 
 
 def _worst(errors: list[QuantizationError]) -> QuantizationError:
-    """With each figure at its worst, so that a tolerance which allows them passes every part."""
+    """Takes each figure at its worst, so that a tolerance which allows them passes every part."""
     figures = {
         name: float(worst([getattr(error, name) for error in errors]))
         for name, worst in (("frobenius", np.max), ("least_frobenius", np.max), ("cosine", np.min))
@@ -155,7 +168,7 @@ def _worst(errors: list[QuantizationError]) -> QuantizationError:
 
 
 def _stacked(arrays: list[Array]) -> Array:
-    """As float64, with a last axis for the two halves of a complex number."""
+    """Stacks them as float64, with a last axis for the two halves of a complex number."""
     whole = np.stack(arrays)
     halves = [whole.real, whole.imag] if whole.dtype.kind == "c" else [whole]
     return np.asarray(np.stack(halves, axis=-1), np.float64)
@@ -165,13 +178,13 @@ def finding_of(output: Output, error: QuantizationError, tolerance: Tolerance) -
     if error.float_shape is not None:
         said = f"quantizing changes the shape of {output.title}, from {error.float_shape}"
         return Finding.of("shape", said)
-    most, step = tolerance.frobenius, f"; a step is {output.scale:.3g}" if output.scale else ""
+    most, lsb = tolerance.frobenius, f"; an LSB is {output.scale:.3g}" if output.scale else ""
     if error.channel is not None:
         return Finding.of(
             "channel",
             f"quantizing loses channel {error.channel} of {output.title}, along axis {error.axis}: "
             f"its relative error is {error.frobenius:.3g} (at most {most}). Its values reach "
-            f"{error.peak:.3g}{step}",
+            f"{error.peak:.3g}{lsb}",
         )
     figures = (
         f"relative Frobenius error {error.frobenius:.4g} (at most {most}), "
@@ -183,4 +196,4 @@ def finding_of(output: Output, error: QuantizationError, tolerance: Tolerance) -
         )
     where = f", in the part that comes from {error.part}" if error.part else ""
     said = f"{output.title} of the quantized model is far from the float one{where}: {figures}"
-    return Finding.of("frobenius", said + step)
+    return Finding.of("frobenius", said + lsb)

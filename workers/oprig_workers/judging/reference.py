@@ -1,4 +1,4 @@
-"""What the judge is given for one sample: the device's outputs, and each link's reference."""
+"""For each sample, the judge is given the device's outputs and each link's reference."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -7,77 +7,79 @@ from typing import TypeVar
 
 import numpy as np
 
-from oprig_workers.cases.arrays import Array
-from oprig_workers.judging.grid import Grid
 from oprig_workers.judging.layers import LayerCheck
+from oprig_workers.judging.quant_params import QuantParams
+from oprig_workers.tensors.arrays import Array
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Parts:
-    """Where the elements of a joined output come from."""
+    """Says where the elements of a joined output come from."""
 
     numbers: Array
-    """For each element, an index into `names`."""
+    """Each element has an index into `names`."""
     names: list[str]
 
 
 @dataclass(frozen=True)
 class Quantized:
-    """An output of a model that was quantized."""
+    """Holds an output of a model that was quantized."""
 
     rewritten: Array
-    """Still in floats, after the passes that Arm's quantizer begins with."""
+    """This is still in floats, after the passes that Arm's quantizer begins with."""
     values: Array
     reach: Array
-    """The largest magnitude of each element, on the inputs and the samples that are like them."""
-    coarsest_step: float
-    """Of any activation in the model."""
+    """Each element reaches this magnitude, on the inputs and on calibration data like them."""
+    coarsest_lsb: float
+    """This is the largest scale of any activation in the model."""
     holds_infinity: bool = False
     """The model has an infinite constant, which those passes replace on purpose."""
     parts: Parts | None = None
     settled: Array | None = None
-    """`values`, but with the device's 16-bit tables, and each close decision as in floats."""
+    """This is `values` with the device's 16-bit tables, and close decisions made as in floats."""
     is_index: bool = False
+    one_unit: bool = False
+    """Its channels are known to share a unit, as those of a scaled sigmoid do."""
 
 
 @dataclass(frozen=True)
 class Reference:
-    """What one output should be."""
+    """Says what one output should be."""
 
     original: Array | None = None
-    """From the user's model. A program that was compiled elsewhere has none."""
+    """The user's model gives this. A program that was compiled elsewhere has none."""
     quantized: Quantized | None = None
     expected: Array | None = None
-    """From `expect.outputs`."""
+    """This comes from `expect.outputs`."""
     followed: Sequence[Array] = ()
-    """With the device's rounding of each layer. There are several where some were fused away."""
+    """The layer-wise reference gives this. It has several values where layers were fused."""
     last_layers: frozenset[str] = frozenset()
-    """The keys of the layers whose values it holds."""
-    grid: Grid | None = None
-    """Where its floats were dequantized."""
-    in_steps: Grid | None = None
-    """Where its integers are quantized values, so that `qtol` applies to them."""
+    """The output holds the values of the layers with these keys."""
+    qparams: QuantParams | None = None
+    """A float output was dequantized with these."""
+    in_lsbs: QuantParams | None = None
+    """An integer output has these if it holds quantized values, so that `qtol` applies."""
     exact: bool = False
     """The reference rounds as the device does, so each tolerance is 0 by default."""
     writes: str | None = None
-    """The input whose new value this is."""
+    """The output is the new value of this input."""
     waived: bool = False
     """Quantizing lost this write to an input, but the caller gets the same value as a result."""
     rounding: Callable[[], float] = float
-    """How far the rounding of floats can move it, where a sum cancels. This is slow."""
+    """This says how far the rounding of floats can move it, where a sum cancels. It is slow."""
     noise: Callable[[], Array] | None = None
-    """How far the rounding of floats can move each element. This is slower still."""
+    """This says how far the rounding of floats can move each element. It is slower still."""
 
     @property
     def plain(self) -> Array | None:
-        """From the model that was compiled, as it rounds by itself."""
+        """Returns what the compiled model gives when it rounds by itself."""
         return self.quantized.values if self.quantized else self.original
 
     @property
     def is_overruled(self) -> bool:
-        """Whether the job expects something other than what the model gives."""
+        """This is true if the job expects something other than what the model gives."""
         given, own = self.expected, self.plain
         return given is not None and (
             own is None or given.dtype != own.dtype or not np.array_equal(given, own)
@@ -85,11 +87,11 @@ class Reference:
 
     @property
     def scale(self) -> float | None:
-        """The size of a step, in the output's own unit."""
-        return self.grid.scale if self.grid else 1.0 if self.in_steps else None
+        """Returns the size of one LSB, in the output's own unit."""
+        return self.qparams.scale if self.qparams else 1.0 if self.in_lsbs else None
 
     def want(self, got: Array) -> Array | None:
-        """What these outputs are held to."""
+        """Returns the array that `got` is compared with."""
         if self.is_overruled:
             return self.expected
         return _nearest(got, self.followed) if self.followed else self.plain
@@ -97,7 +99,7 @@ class Reference:
 
 @dataclass(frozen=True)
 class Answers:
-    """What a front end knows of one sample."""
+    """Holds what a front end knows of one sample."""
 
     references: list[Reference]
     layers: Sequence[LayerCheck] = ()
@@ -110,11 +112,11 @@ class Sample:
     got: list[Array]
     answers: Answers
     lowered: list[Array] | None = None
-    """The outputs of the TOSA graphs, where those compute in integers."""
+    """The TOSA graphs give these outputs, if they compute in integers."""
     tosa_fault: str | None = None
-    """Why the TOSA graphs gave none."""
+    """This says why the TOSA graphs gave no outputs."""
     same_kernels: bool = True
-    """Whether the ops on the CPU ran on the same kernels for `got` and for `lowered`."""
+    """This is true if the CPU's ops ran on the same kernels for `got` and for `lowered`."""
 
 
 def expecting(references: Sequence[Reference], expected: Sequence[Array] | None) -> list[Reference]:
@@ -129,17 +131,19 @@ def expecting(references: Sequence[Reference], expected: Sequence[Array] | None)
 
 
 def on_demand(compute: Callable[[], Sequence[T]], count: int) -> list[Callable[[], T]]:
-    """A function for each output's entry. They are computed together, and only if one is wanted."""
+    """Returns a function for each entry. All are computed together, when one is first called."""
     entries = cache(compute)
     return [partial(lambda index: entries()[index], index) for index in range(count)]
 
 
-def _nearest(got: Array, ways: Sequence[Array]) -> Array:
-    """Of the values that unseen roundings may have led to."""
-    own = ways[0]
-    if len(ways) == 1 or any((way.shape, way.dtype) != (got.shape, got.dtype) for way in ways):
+def _nearest(got: Array, roundings: Sequence[Array]) -> Array:
+    """Picks the nearest among the values that fused layers' rounding may have led to."""
+    own = roundings[0]
+    if len(roundings) == 1 or any(
+        (rounding.shape, rounding.dtype) != (got.shape, got.dtype) for rounding in roundings
+    ):
         return own
     if got.dtype.kind in "biuc":
-        return np.where(np.any([got == way for way in ways], axis=0), got, own)
-    within = np.clip(got, np.min(ways, axis=0), np.max(ways, axis=0))
+        return np.where(np.any([got == rounding for rounding in roundings], axis=0), got, own)
+    within = np.clip(got, np.min(roundings, axis=0), np.max(roundings, axis=0))
     return np.asarray(np.where(np.isfinite(within), within, own), own.dtype)

@@ -1,18 +1,18 @@
-"""Sums that give the error of quantizing for groups of elements, over any number of samples."""
+"""Keeps the sums that give the quantization error of groups of elements, over many samples."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from oprig_workers.cases.arrays import Array
+from oprig_workers.tensors.arrays import Array
 
 Grouping = Callable[[np.ufunc, Array], Array]
-"""Reduces an array in the shape of one sample to an entry for each group."""
+"""A grouping reduces an array in the shape of one sample to an entry for each group."""
 
 
 class Sums(NamedTuple):
-    """Each is an array with an entry for each group, or one such entry."""
+    """Each field is an array with an entry for each group, or one such entry."""
 
     size: Any
     zeros: Any
@@ -39,7 +39,7 @@ class Sums(NamedTuple):
 
     @property
     def spread(self) -> Any:
-        """The standard deviation of the float values."""
+        """Returns the standard deviation of the float values."""
         return np.sqrt(np.fmax(self.squared_want / self.size - (self.want / self.size) ** 2, 0))
 
 
@@ -56,7 +56,7 @@ def sums_of(got: Array, want: Array, reach: Array, groupings: Sequence[Grouping]
 
 
 def _terms(got: Array, want: Array, reach: Array) -> Iterator[Array]:
-    """In the order of `Sums`, and one at a time, as an output may be large."""
+    """Yields the terms in the order of `Sums`, one at a time, as an output may be large."""
     yield np.broadcast_to(1.0, got.shape)
     yield want == 0
     yield want

@@ -1,1 +1,1 @@
-"""What passes between a worker's supervisor and its toolchain."""
+"""Defines what passes between a worker's supervisor and its toolchain's process."""

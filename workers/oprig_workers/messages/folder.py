@@ -1,4 +1,4 @@
-"""A job's directory: how the supervisor and the toolchain hand each other files."""
+"""The supervisor and the toolchain hand each other files through a job's folder."""
 
 import shutil
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ class JobFolder:
 
     @property
     def blobs(self) -> Path:
-        """The blobs that the job refers to, each under its digest."""
+        """This folder has the blobs that the job refers to, each under its digest."""
         return self.root / "blobs"
 
     @property

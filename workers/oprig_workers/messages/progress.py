@@ -1,4 +1,4 @@
-"""The supervisor sends an order, and the toolchain answers with its progress before each stage."""
+"""The supervisor sends a request, and the toolchain reports its progress before each stage."""
 
 from typing import Any, Literal
 
@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict
 from oprig.job.limits import Limits
 from oprig.protocol.findings import Cause, Finding
 from oprig.protocol.records import Offer
-from oprig_workers.messages.facts import Facts
+from oprig_workers.messages.partial_result import PartialResult
 
 Stage = Literal[
     "prepare", "reference", "quantize", "compile", "load", "run", "judge", "second_opinion"
@@ -27,7 +27,7 @@ CRASH_CAUSES: dict[Stage, Cause] = {
 
 
 def out_of_time(stage: Stage, samples_done: int, spent_s: float, limit_s: float) -> Finding | None:
-    """None where the model is to blame: its compile or one run, of `spent_s`, used the time."""
+    """Returns None if the model is to blame: its compile, or one run of `spent_s`, was too slow."""
     if stage != "judge" and not (stage == "run" and samples_done and spent_s < limit_s / 2):
         return None
     done = f"it had judged {samples_done:,} samples" if samples_done else "it was still judging"
@@ -35,13 +35,13 @@ def out_of_time(stage: Stage, samples_done: int, spent_s: float, limit_s: float)
     return Finding("internal", f"{said}. Raise `timeout_s`, or give fewer samples", "out_of_time")
 
 
-class Order(BaseModel):
+class JobRequest(BaseModel):
     job: dict[str, Any]
     limits: Limits
     offers: list[Offer]
-    """Without the runners that are withdrawn."""
+    """Runners that are withdrawn are left out."""
     submitted_at: float | None = None
-    """On the clock of `time.monotonic`, which the two processes share."""
+    """This is on the clock of `time.monotonic`, which the two processes share."""
 
 
 class Progress(BaseModel):
@@ -51,7 +51,7 @@ class Progress(BaseModel):
 
     stage: Stage = "prepare"
     samples_done: int | None = None
-    facts: Facts = Facts()
+    found: PartialResult = PartialResult()
     finished: bool = False
     spent: bool = False
     """The process has grown too large, or is in doubt, and should take no other job."""
@@ -64,8 +64,10 @@ class Progress(BaseModel):
         said = f"still in the stage {self.stage} after {limit_s:g} s (timeout_s)"
         return ours or Finding("timeout", said)
 
-    def cut_short(self, reason: Finding) -> Facts:
+    def cut_short(self, reason: Finding) -> PartialResult:
         if self.stage == "second_opinion":
             # The verdict is known by then, and nothing may outrank it.
-            return self.facts + Facts(notes=[f"The second run did not finish: {reason.message}."])
-        return self.facts + Facts(findings=[reason])
+            return self.found + PartialResult(
+                notes=[f"The second run did not finish: {reason.message}."]
+            )
+        return self.found + PartialResult(findings=[reason])

@@ -1,4 +1,4 @@
-"""How any part of a worker ends a job early."""
+"""Any part of a worker ends a job early by raising `Stop`."""
 
 from oprig.protocol.findings import Cause, Finding
 

@@ -1,4 +1,4 @@
-"""What native code prints. Often that is the only place where it says what went wrong."""
+"""Captures what native code prints, which is often its only report of what went wrong."""
 
 import ctypes
 import os
@@ -24,7 +24,7 @@ def flush() -> None:
 
 
 def send_to(log: Path) -> None:
-    """Point descriptors 1 and 2 at a file that can be read back."""
+    """Points descriptors 1 and 2 at a file that can be read back."""
     flush()
     descriptor = os.open(log, os.O_RDWR | os.O_APPEND | os.O_CREAT)
     os.dup2(descriptor, 1)
@@ -50,6 +50,6 @@ def tail(log: Path) -> str:
 
 
 def complaints(text: str) -> list[str]:
-    """The lines in which the runtime, Vela or the C library objects to something."""
+    """Returns the lines in which the runtime, Vela or the C library reports an error."""
     lines = (SOURCE_PLACE.sub("", line.strip()) for line in COMPLAINT.findall(text))
     return list(dict.fromkeys(lines))

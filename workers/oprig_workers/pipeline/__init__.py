@@ -1,1 +1,1 @@
-"""The way of one job through the toolchain. Start at `execute`."""
+"""Takes one job through its stages. Start reading at `execute`."""

@@ -1,4 +1,4 @@
-"""Compiled programs and their quantized models, on disk. A verdict is never kept."""
+"""Keeps compiled programs and their quantized models on disk. A verdict is never kept."""
 
 import hashlib
 import json
@@ -16,13 +16,13 @@ import numpy as np
 from platformdirs import user_cache_path
 
 from oprig import settings
-from oprig_workers.cases.arrays import numpy_dtype
+from oprig_workers.tensors.arrays import numpy_dtype
 
 # The folder is looked through once this share of its size has been written.
 TRIM_AFTER = 0.05
 
 Kinds = Sequence[type]
-"""All that an entry can make. Nothing is unpickled, as the folder may be shared."""
+"""An entry can hold only these classes. Nothing is unpickled, as the folder may be shared."""
 
 
 @dataclass
@@ -43,7 +43,7 @@ class Cache:
         if not self.most_bytes:
             return None
         path = self._path(key)
-        # Each member of a zip file has a checksum. Whatever is wrong, compiling mends it.
+        # Each member of a zip file has a checksum. Whatever is wrong, compiling fixes it.
         with suppress(Exception), zipfile.ZipFile(path) as entry:
             compiled = _read(entry, path.stem, kinds)
             with suppress(OSError):
@@ -72,7 +72,7 @@ class Cache:
         return self.folder / f"{hashlib.sha256(f'{self.toolchain} {key}'.encode()).hexdigest()}.zip"
 
     def _trim(self) -> None:
-        """Drop the entries that were used longest ago."""
+        """Drops the entries that were used longest ago."""
         self._written, entries = 0, []
         for path in (*self.folder.glob("*.zip"), *self.folder.glob("*.part")):
             with suppress(FileNotFoundError):
@@ -86,7 +86,7 @@ class Cache:
 
 def _write(entry: zipfile.ZipFile, compiled: Any, key: str, kinds: Kinds) -> None:
     def plain(value: Any) -> Any:
-        """As JSON, with whatever JSON lacks under the name of its kind."""
+        """Converts a value to JSON. What JSON lacks is stored under the name of its type."""
         kind = type(value).__name__
         if isinstance(value, bytes):
             entry.writestr(name := str(len(entry.filelist)), value)

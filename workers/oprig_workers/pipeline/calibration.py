@@ -1,12 +1,12 @@
-"""Whether a model was calibrated on the very data that it is checked on."""
+"""Detects a model that was calibrated on the very data that it is checked on."""
 
 from collections.abc import Iterable
 from hashlib import blake2b
 
 from oprig.job.schema import Job
-from oprig_workers.cases.arrays import Array
-from oprig_workers.cases.case import Case
-from oprig_workers.messages.facts import Facts
+from oprig_workers.messages.partial_result import PartialResult
+from oprig_workers.tensors.arrays import Array
+from oprig_workers.tensors.job_data import JobData
 
 ON_THE_INPUT = (
     "The model was calibrated on the one sample that it was checked on, so this result tells "
@@ -18,18 +18,18 @@ ON_THE_SAMPLES = (
 )
 
 
-def describe_calibration(job: Job, case: Case) -> Facts:
-    settings, samples = job.quantization, case.each_sample
+def describe_calibration(job: Job, job_data: JobData) -> PartialResult:
+    settings, samples = job.quantization, job_data.each_sample
     if job.program or not settings:
-        return Facts()
-    seen = set(map(_digest, case.calibration))
+        return PartialResult()
+    seen = set(map(_digest, job_data.calibration))
     if len(samples) == 1:
         if seen == {_digest(samples[0])}:
-            return Facts(calibrated_on="input", notes=[ON_THE_INPUT])
+            return PartialResult(calibrated_on="input", notes=[ON_THE_INPUT])
     # A few samples, such as frames of silence, may be in both sets by chance.
     elif 2 * len(seen.intersection(map(_digest, samples))) >= min(len(seen), len(samples)):
-        return Facts(calibrated_on="samples", notes=[ON_THE_SAMPLES])
-    return Facts(calibrated_on="calibration")
+        return PartialResult(calibrated_on="samples", notes=[ON_THE_SAMPLES])
+    return PartialResult(calibrated_on="calibration")
 
 
 def _digest(sample: Iterable[Array]) -> bytes:

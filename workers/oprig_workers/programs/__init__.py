@@ -1,1 +1,1 @@
-"""Compiled programs, whatever their format, and the calls of their delegates."""
+"""Describes compiled programs, whatever their format, and calls their delegates."""

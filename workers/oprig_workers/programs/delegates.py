@@ -7,9 +7,9 @@ from functools import lru_cache
 import numpy as np
 
 from oprig_simulators import Fault, ethosu, tosa
-from oprig_simulators.ethosu.network import Tensor
-from oprig_workers.cases.arrays import Array, described
+from oprig_simulators.ethosu.network import ScratchTensor
 from oprig_workers.programs.program import Program
+from oprig_workers.tensors.arrays import Array, described
 
 RunTosa = Callable[[bytes, Sequence[Array]], list[Array]]
 
@@ -20,7 +20,7 @@ load_tosa = lru_cache(maxsize=4)(tosa.load)
 
 
 def fast_scratch_of(program: Program) -> int:
-    """Delegates take turns with it."""
+    """The delegates take turns with the fast scratch, so the largest decides."""
     blobs = (d.blob for d in program.delegates if d.backend == "EthosUBackend")
     return max(map(ethosu.fast_scratch_used, blobs), default=0)
 
@@ -71,7 +71,7 @@ def run_ethos_u(session: ethosu.Session, arguments: Sequence[Array]) -> None:
         fill(sink, copied_out(outputs[index], planned, sink, index).tobytes())
 
 
-def copied_out(output: Array, planned: Tensor, sink: Array, index: int) -> Array:
+def copied_out(output: Array, planned: ScratchTensor, sink: Array, index: int) -> Array:
     """The runtime drops the padding of each row, and unpacks 4-bit values to int8."""
     wanted, rows = sink.nbytes, math.prod(planned.shape[:-1])
     if output.size == wanted:

@@ -1,4 +1,4 @@
-"""A compiled program, whatever its format: work for the CPU, and blobs for an accelerator."""
+"""A compiled program, whatever its format, has work for the CPU and blobs for an accelerator."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -10,29 +10,29 @@ import numpy as np
 from oprig.job.boards import MemoryKind
 from oprig.job.programs import Format
 from oprig_simulators import Fault
-from oprig_workers.cases.arrays import Array
-from oprig_workers.judging.grid import Grid
+from oprig_workers.judging.quant_params import QuantParams
+from oprig_workers.tensors.arrays import Array
 
-Session = Callable[[Sequence[Array]], list[Array]]
-"""Runs a loaded program on one sample after another. Its state carries over."""
+RunSample = Callable[[Sequence[Array]], list[Array]]
+"""This runs a loaded program on one sample after another. Its state carries over."""
 
 
 class UnwrittenRead(Fault):
-    """What the program does depends on memory that does not hold what it takes it for."""
+    """The program reads memory that nothing wrote, or that another tensor has overwritten."""
 
 
 @dataclass(frozen=True)
 class Port:
-    """An input or output tensor of a program."""
+    """Describes an input or output tensor of a program."""
 
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
     dim_order: tuple[int, ...]
-    """The axes as they lie in memory, the outermost first."""
+    """The axes lie in memory in this order, the outermost first."""
     dynamic: bool = False
     """Its shape may change, and `shape` is the bound."""
-    grid: Grid | None = None
-    """What its integers stand for, where the program says."""
+    qparams: QuantParams | None = None
+    """Its integers are quantized like this, if the program says so."""
 
     def __str__(self) -> str:
         return f"{self.dtype}{list(self.shape)}"
@@ -49,26 +49,26 @@ class Port:
 @dataclass(frozen=True)
 class Delegate:
     backend: str
-    """`EthosUBackend`, `TOSABackend` or `VgfBackend`; in a `.tflite`, `ethos-u`."""
+    """This is `EthosUBackend`, `TOSABackend` or `VgfBackend`, or `ethos-u` in a `.tflite`."""
     blob: bytes = field(repr=False)
 
 
 @dataclass(frozen=True)
-class Source:
-    """What a delegate's blob was made from, and what its compiler thought of it."""
+class DelegateSource:
+    """Holds the TOSA graph that a delegate's blob was made from, and its compiler's estimates."""
 
     tosa: bytes
-    """Empty for a `.tflite`."""
+    """This is empty for a `.tflite`."""
     estimates: dict[str, int] = field(default_factory=dict)
-    """`cycles`, `npu_cycles`, and the bytes of `sram`."""
+    """The keys are `cycles`, `npu_cycles` and `sram`, which is in bytes."""
     cycles: dict[str, int] = field(default_factory=dict)
-    """Those of each operator of the TOSA graph that has some, by the name of its result."""
+    """Each operator of the TOSA graph has its cycles here, under the name of its result."""
     reports: dict[str, str] = field(default_factory=dict)
-    """Vela's `summary` and its table of `layers`, as CSV."""
+    """These are Vela's `summary` and its table of `layers`, as CSV."""
 
 
-class Holding(NamedTuple):
-    """A part of the RAM that a program needs."""
+class RamPart(NamedTuple):
+    """Names one part of the RAM that a program needs."""
 
     name: str
     bytes: int
@@ -77,13 +77,13 @@ class Holding(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Memory:
-    """The memory of the Ethos-U board that a program runs on."""
+class BoardMemory:
+    """Describes the memory of the Ethos-U board that a program runs on."""
 
     system_config: str
     memory_mode: str
     compiled_for: str
-    """The program's memory mode. One that uses no cache also runs on a board that has one."""
+    """This is the program's memory mode. One that uses no cache also runs on a board with one."""
     arena_cache_size: int
     scratch_pool: int
     fast_scratch: int
@@ -92,12 +92,12 @@ class Memory:
 
 
 class Device(Protocol):
-    """What executes a program's delegates."""
+    """A device executes a program's delegates."""
 
     def count_inputs(self, delegate: Delegate) -> int: ...
 
     def run(self, delegate: Delegate, arguments: Sequence[Array]) -> None:
-        """Fill in the outputs, which follow the inputs. Each has its axes in memory order."""
+        """Fills in the outputs, which follow the inputs. Each has its axes in memory order."""
 
 
 class Program(Protocol):
@@ -106,11 +106,11 @@ class Program(Protocol):
 
     @property
     def method(self) -> str | None:
-        """Which of a `.pte`'s methods is to be run."""
+        """Names the method of a `.pte` that is to be run."""
 
     @property
     def data(self) -> bytes:
-        """The file that a board loads."""
+        """Returns the file that a board loads."""
 
     @property
     def inputs(self) -> Sequence[Port | None]:
@@ -124,15 +124,19 @@ class Program(Protocol):
 
     @property
     def delegate_calls(self) -> Sequence[Delegate]:
-        """The delegates as they are called. One may be called twice."""
+        """Lists the delegates as they are called. One may be called twice."""
 
     @property
     def kernels(self) -> list[str]:
-        """The kernel of each call that stays on the CPU, such as `aten::add.out`."""
+        """Lists the kernel of each call that stays on the CPU, such as `aten::add.out`."""
 
     @property
-    def holdings(self) -> list[Holding]:
-        """Without a `.pte`'s fast scratch, which only its compiler or its commands can tell."""
+    def ram_parts(self) -> list[RamPart]:
+        """Leaves out a `.pte`'s fast scratch, which only its compiler or its commands can tell."""
 
-    def start(self, device: Device) -> Session:
-        """Load it on the host, with its delegates on the device."""
+    @property
+    def has_state(self) -> bool:
+        """This is true if one sample's outputs can depend on the samples before it."""
+
+    def start(self, device: Device) -> RunSample:
+        """Loads it on the host, with its delegates on the device."""

@@ -1,1 +1,1 @@
-"""What executes a program: each runner takes a program and inputs, and gives outputs."""
+"""A runner executes a program: it takes the program and inputs, and gives outputs."""

@@ -1,8 +1,9 @@
-"""The runner `none`."""
+"""The runner `none` runs nothing, so its jobs are only compiled."""
 
 from oprig.job.targets import Family, served_by
-from oprig_workers.runners.protocol import Execution, Launch
-from oprig_workers.runners.vgf_tools import converter_missing
+from oprig_workers.runners.protocol import Execution, Launch, RunnerSession
+from oprig_workers.runners.sessions import SampleBySample
+from oprig_workers.targets.vgf import converter_missing
 
 
 class CompileOnly:
@@ -15,5 +16,6 @@ class CompileOnly:
     def objection(self, launch: Launch) -> str | None:
         return None
 
-    def run(self, launch: Launch) -> Execution:
-        return Execution([], notes=["Nothing was run, so no number was checked."])
+    def open(self, launch: Launch) -> RunnerSession:
+        nothing = Execution([], notes=["Nothing was run, so no number was checked."])
+        return SampleBySample(lambda: lambda inputs: nothing)

@@ -1,20 +1,25 @@
-"""The runner `fvp`: a whole program on ExecuTorch's firmware, on a Corstone FVP."""
+"""The runner `fvp` runs a whole program on ExecuTorch's firmware, on a Corstone FVP."""
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 
 from oprig.job.targets import Family, read_target, served_by
 from oprig.rules.need import configuration
 from oprig_simulators import corstone, ethosu
 from oprig_workers.messages.stop import Stop
-from oprig_workers.runners.outside import from_raw, raw_inputs, time_left, tool_failures
-from oprig_workers.runners.protocol import Execution, Launch
-from oprig_workers.runners.simulated import check_reads
+from oprig_workers.runners.external import from_raw, raw_inputs, time_left, tool_failures
+from oprig_workers.runners.protocol import Execution, Launch, RunnerSession
+from oprig_workers.runners.sessions import SampleBySample
+from oprig_workers.runners.simulated import NUMPY, check_reads
+from oprig_workers.tensors.arrays import Array
 
 
 class Fvp:
     executes = served_by("fvp")
+    # The firmware runs one inference and exits.
+    keeps_state = False
 
     @cached_property
     def _installation(self) -> corstone.Installation:
@@ -22,7 +27,7 @@ class Fvp:
 
     @property
     def configurations(self) -> list[str]:
-        builds = (rig.firmware for rig in self._installation.rigs)
+        builds = (setup.firmware for setup in self._installation.setups)
         return sorted({configuration(read_target(b.npu), b.memory_mode) for b in builds})
 
     def missing(self, family: Family) -> str | None:
@@ -33,16 +38,27 @@ class Fvp:
         assert npu is not None
         if problem := self._installation.problems.get(npu.name) or _beyond_any_firmware(launch):
             return problem
-        misfits = [list(_misfits(rig.firmware, launch)) for rig in self._rigs(launch)]
+        misfits = [list(_misfits(setup.firmware, launch)) for setup in self._setups(launch)]
         nearest = min(misfits, key=len)
         return " and ".join(nearest) or None
 
-    def run(self, launch: Launch) -> Execution:
-        rig = next(rig for rig in self._rigs(launch) if not any(_misfits(rig.firmware, launch)))
+    def open(self, launch: Launch) -> RunnerSession:
+        numpy = NUMPY.open(launch)
+
+        def run(inputs: list[Array]) -> Execution:
+            execution = self._boot(replace(launch, inputs=inputs))
+            return replace(execution, notes=execution.notes + check_reads(numpy, inputs))
+
+        return SampleBySample(lambda: run)
+
+    def _boot(self, launch: Launch) -> Execution:
+        setup = next(
+            setup for setup in self._setups(launch) if not any(_misfits(setup.firmware, launch))
+        )
         try:
             with tool_failures():
                 outcome = corstone.run(
-                    rig,
+                    setup,
                     launch.program.data,
                     raw_inputs(launch),
                     [port.nbytes for port in launch.program.outputs],
@@ -54,18 +70,18 @@ class Fvp:
                 )
         except corstone.MissingKernel as error:
             raise Stop("no_runner", f"{error}, which its build should have had") from None
-        notes = [f"Ran on {rig.executable}, with the firmware {rig.firmware.elf}."]
+        notes = [f"Ran on {setup.executable}, with the firmware {setup.firmware.elf}."]
         measured = {}
         if counters := outcome.counters:
             # The firmware stops the cycle counter while the NPU is idle.
             measured = {"cycles": counters.cycles, "npu_cycles": counters.cycles}
             notes += [f"PMU {name}: {count:,}." for name, count in counters.events.items()]
-        return Execution(from_raw(launch, outcome.outputs), measured, notes + check_reads(launch))
+        return Execution(from_raw(launch, outcome.outputs), measured, notes)
 
-    def _rigs(self, launch: Launch) -> list[corstone.Rig]:
+    def _setups(self, launch: Launch) -> list[corstone.FvpSetup]:
         npu = launch.job.canonical_target.npu
-        rigs = self._installation.rigs
-        return [rig for rig in rigs if npu and rig.firmware.board.product == npu.name]
+        setups = self._installation.setups
+        return [setup for setup in setups if npu and setup.firmware.board.product == npu.name]
 
 
 def _beyond_any_firmware(launch: Launch) -> str | None:
@@ -80,7 +96,7 @@ def _beyond_any_firmware(launch: Launch) -> str | None:
 
 
 def _misfits(firmware: corstone.Firmware, launch: Launch) -> Iterator[str]:
-    """How the firmware differs from the board that the job describes."""
+    """Says how the firmware differs from the board that the job describes."""
     memory, npu = launch.memory, launch.job.canonical_target.name
     assert memory is not None
     if firmware.npu != npu:

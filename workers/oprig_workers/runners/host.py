@@ -1,20 +1,20 @@
-"""The runner `executorch`: a whole program on ExecuTorch's own runtime."""
+"""The runner `executorch` runs a whole program on ExecuTorch's own runtime."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from executorch.exir import schema
 
 from oprig.job.targets import Family, served_by
-from oprig_workers.cases.arrays import Array
-from oprig_workers.pte import cortex_m, runtime
-from oprig_workers.pte.reading import Pte
-from oprig_workers.pte.slot import Slot
-from oprig_workers.pte.walker import READERS
-from oprig_workers.pytorch.tensors import to_numpy, to_torch
-from oprig_workers.runners.protocol import Execution, Launch
+from oprig_workers.frontends.pte import cortex_m, runtime
+from oprig_workers.frontends.pte.interpreter import READERS
+from oprig_workers.frontends.pte.reading import PteProgram
+from oprig_workers.frontends.pte.slot import Slot
+from oprig_workers.runners.protocol import Execution, Launch, RunnerSession
+from oprig_workers.runners.sessions import SampleBySample
 from oprig_workers.runners.simulated import NUMPY, check_reads
+from oprig_workers.tensors.arrays import Array
+from oprig_workers.tensors.torch_arrays import to_numpy, to_torch
 
 # For these, the wheel's runtime has a vectorized kernel in place of the portable one.
 # The list is that of ExecuTorch's kernels/optimized/optimized.yaml.
@@ -42,27 +42,23 @@ class Host:
     def objection(self, launch: Launch) -> str | None:
         return None
 
-    def run(self, launch: Launch) -> Execution:
-        return self.start(launch)(launch.inputs)
-
-    def start(self, launch: Launch) -> Callable[[list[Array]], Execution]:
-        program = launch.program
-        assert isinstance(program, Pte)
+    def open(self, launch: Launch) -> RunnerSession:
+        program, numpy = launch.program, NUMPY.open(launch)
+        assert isinstance(program, PteProgram)
         if any(kernel.startswith(cortex_m.NAMESPACE) for kernel in program.kernels):
             # The runtime refuses a whole method for one kernel that it lacks.
-            return NUMPY.start(launch)
-        method = runtime.load(program.data, program.plan.name)
+            return numpy
 
-        def run(inputs: list[Array]) -> Execution:
+        def run(method: Any, inputs: list[Array]) -> Execution:
             outputs = list(map(to_numpy, method(_arguments(program, inputs))))
             # The host's runtime starts with its memory zeroed, which a board's does not.
-            unwritten = check_reads(replace(launch, inputs=inputs))
+            unwritten = check_reads(numpy, inputs)
             return Execution(outputs, notes=optimized_notes(program.kernels) + unwritten)
 
-        return run
+        return SampleBySample(lambda: partial(run, runtime.load(program.data, program.plan.name)))
 
 
-def _arguments(program: Pte, inputs: list[Array]) -> list[Any]:
+def _arguments(program: PteProgram, inputs: list[Array]) -> list[Any]:
     arguments, arrays = [], iter(inputs)
     for spec in (program.plan.values[row].val for row in program.plan.inputs):
         if isinstance(spec, schema.Tensor):

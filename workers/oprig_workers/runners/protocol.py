@@ -1,32 +1,32 @@
-"""What a runner is. A lab adds its own through the entry point `oprig.runners`."""
+"""A runner opens a program, and gives a session that runs samples on it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Protocol
 
 from oprig.job.schema import Job
 from oprig.job.targets import Executed, Family
-from oprig_workers.cases.arrays import Array
-from oprig_workers.programs.program import Memory, Program
+from oprig_workers.programs.program import BoardMemory, Program
+from oprig_workers.tensors.arrays import Array
 
 
 @dataclass(frozen=True)
 class Launch:
+    """A runner is given this, and nothing else."""
+
     job: Job
     program: Program
     inputs: list[Array]
-    """In the program's order, with the shapes that PyTorch sees."""
+    """These are one sample's, in the program's order, with the shapes that PyTorch sees."""
     tosa: Mapping[bytes, bytes]
-    """By delegate blob, the TOSA graph that it was made from. A `program` job has none."""
-    memory: Memory | None
-    """The board's memory, on an Ethos-U target."""
+    """This maps a delegate's blob to its TOSA graph. A `program` job has none."""
+    memory: BoardMemory | None
+    """Only an Ethos-U target has this."""
     artifacts: Path
     """A file that is left here becomes an artifact."""
     deadline: float
-    """When the job's time is up, on the clock of `time.monotonic`."""
-    kept: dict[Any, Any] = field(default_factory=dict)
-    """The same for all of a job's samples, so a runner can keep here what it has worked out."""
+    """The job's time is up then, on the clock of `time.monotonic`."""
 
     @property
     def wants_cycles(self) -> bool:
@@ -35,36 +35,45 @@ class Launch:
 
 @dataclass(frozen=True)
 class Execution:
+    """A runner gives one of these for each sample."""
+
     outputs: list[Array]
-    """All of the program's, with the shapes that PyTorch sees."""
+    """These are all of the program's, with the shapes that PyTorch sees."""
     measured: dict[str, int] = field(default_factory=dict)
-    """By the names of `Performance`."""
+    """The keys are the fields of `Performance`."""
     notes: list[str] = field(default_factory=list)
 
 
-class Runner(Protocol):
-    """One that fits only some boards also has `configurations`, as in an `Offer`.
+class RunnerSession(Protocol):
+    """A session holds one loaded program. Its state carries over from sample to sample."""
 
-    One that takes more than a `.pte` also has `formats`, such as `("pte", "tflite")`.
+    def run(self, batch: Sequence[list[Array]]) -> Iterable[Execution]:
+        """Raises `Fault` if the program is wrong, `Unsupported`, or `Stop` for any other cause.
+
+        If it yields its executions, those before the error are still judged.
+        """
+
+    def reset(self) -> None:
+        """Puts the program's state back to its initial values."""
+
+    def close(self) -> None:
+        """This is called once, however the job ends."""
+
+
+class Runner(Protocol):
+    """A lab adds its own through the entry point `oprig.runners`.
+
+    `docs/runners.md` has the optional members: `configurations`, `formats` and `keeps_state`.
     """
 
     @property
     def executes(self) -> Mapping[Family, Executed]:
-        """The families of targets that it serves, and what it executes for each."""
+        """Maps each family of targets that it serves to what it executes there."""
 
     def missing(self, family: Family) -> str | None:
-        """Why it cannot work on this machine, and how to mend that. Asked once, at the start."""
+        """Says why it cannot work on this machine. It is asked once, at the start."""
 
     def objection(self, launch: Launch) -> str | None:
-        """Why it cannot take this program. `auto` then goes on to the next runner."""
+        """Says why it cannot take this program. `auto` then tries the next runner."""
 
-    def run(self, launch: Launch) -> Execution:
-        """Raises `Fault` if the program is wrong, `Unsupported`, or `Stop` for any other cause."""
-
-
-@runtime_checkable
-class Stateful(Protocol):
-    """A runner that can keep a program loaded, which ordered samples need."""
-
-    def start(self, launch: Launch) -> Callable[[list[Array]], Execution]:
-        """Gives a function that runs one sample. What it leaves in memory, the next one finds."""
+    def open(self, launch: Launch) -> RunnerSession: ...

@@ -1,4 +1,4 @@
-"""Finding the runners on this machine, and choosing one for a job."""
+"""Finds the runners on this machine, and chooses one for a job."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,7 +13,8 @@ from oprig.rules.verdict import one_line
 from oprig_workers.messages.stop import Stop
 from oprig_workers.runners.compile_only import CompileOnly
 from oprig_workers.runners.fvp import Fvp
-from oprig_workers.runners.protocol import Launch, Runner, Stateful
+from oprig_workers.runners.protocol import Launch, Runner
+from oprig_workers.runners.sessions import keeps_state
 from oprig_workers.runners.simulated import NUMPY, TOSA, TOSA_REFERENCE
 from oprig_workers.runners.vulkan import Vulkan
 
@@ -44,7 +45,7 @@ class Runners:
     offers: list[Offer]
 
     def choose(self, launch: Launch) -> tuple[str, list[PassedOver]]:
-        """Give the first acceptable runner that will take the program, and why not the others."""
+        """Returns the first acceptable runner that takes the program, and why others did not."""
         family = launch.job.canonical_target.family
         need = Need.of(launch.job)
         missing = {
@@ -63,7 +64,7 @@ class Runners:
 
 
 def _objection(runner: Runner, launch: Launch) -> str | None:
-    if launch.job.is_ordered and not isinstance(runner, Stateful):
+    if launch.job.is_ordered and not keeps_state(runner):
         return "it loads the program anew for each sample, so state would not carry over"
     return runner.objection(launch)
 

@@ -1,15 +1,16 @@
-"""The runners that walk a program on the host, and give its delegates to a simulator."""
+"""These runners interpret a program on the host, and give its delegates to a simulator."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from oprig.job.targets import Executed, Family, served_by
 from oprig_simulators import SimulatorError, Unsupported, ethosu, tosa, tosa_reference
-from oprig_workers.cases.arrays import Array
 from oprig_workers.programs.delegates import RunTosa, load_tosa, run_ethos_u, run_tosa
 from oprig_workers.programs.program import Delegate, UnwrittenRead
-from oprig_workers.runners.protocol import Execution, Launch
-from oprig_workers.runners.vgf_tools import converter_missing
+from oprig_workers.runners.protocol import Execution, Launch, RunnerSession
+from oprig_workers.runners.sessions import RunOne, SampleBySample, run_from_reset
+from oprig_workers.targets.vgf import converter_missing
+from oprig_workers.tensors.arrays import Array
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,7 @@ class Simulated:
     executes: Mapping[Family, Executed]
     tosa_simulator: RunTosa
     before_back_end: bool
-    """Run the TOSA graph that a delegate was compiled from, and not the delegate."""
+    """If set, it runs the TOSA graph that a delegate was compiled from, and not the delegate."""
 
     @property
     def formats(self) -> tuple[str, ...]:
@@ -32,18 +33,24 @@ class Simulated:
             return "a program that was compiled elsewhere no longer holds its TOSA graph"
         return None
 
-    def run(self, launch: Launch) -> Execution:
-        return self.start(launch)(launch.inputs)
+    def open(self, launch: Launch) -> RunnerSession:
+        program, simulators = launch.program, _Simulators(self, launch)
 
-    def start(self, launch: Launch) -> Callable[[list[Array]], Execution]:
-        session = launch.program.start(_Simulators(self, launch))
-        return lambda inputs: Execution(session(inputs))
+        def load() -> RunOne:
+            if not launch.job.is_ordered:
+                # Each sample gets blank memory, so that a read of what nothing wrote still shows.
+                return lambda inputs: Execution(program.start(simulators)(inputs))
+            run = program.start(simulators)
+            return lambda inputs: Execution(run(inputs))
+
+        return SampleBySample(load)
 
 
 @dataclass(frozen=True)
 class _Simulators:
     runner: Simulated
     launch: Launch
+    _streams: dict[Delegate, ethosu.Session] = field(default_factory=dict)
 
     def count_inputs(self, delegate: Delegate) -> int:
         graph = self._graph_of(delegate)
@@ -57,12 +64,11 @@ class _Simulators:
 
     def _session(self, delegate: Delegate) -> ethosu.Session:
         """It keeps the plan of its command stream from one sample to the next, and no state."""
-        sessions: dict[Delegate, ethosu.Session] = self.launch.kept.setdefault(ethosu.Session, {})
-        if delegate not in sessions:
+        if delegate not in self._streams:
             assert self.launch.memory is not None
             size = self.launch.memory.fast_scratch
-            sessions[delegate] = ethosu.Session(delegate.blob, fast_scratch_size=size)
-        return sessions[delegate]
+            self._streams[delegate] = ethosu.Session(delegate.blob, fast_scratch_size=size)
+        return self._streams[delegate]
 
     def _graph_of(self, delegate: Delegate) -> bytes | None:
         if delegate.backend == "TOSABackend":
@@ -83,10 +89,10 @@ TOSA = Simulated(served_by("tosa"), _run_loaded, before_back_end=True)
 TOSA_REFERENCE = Simulated(served_by("tosa-reference"), tosa_reference.run, before_back_end=True)
 
 
-def check_reads(launch: Launch) -> list[str]:
-    """For a runner that cannot watch its memory: walk the program too. Gives notes."""
+def check_reads(numpy: RunnerSession, inputs: list[Array]) -> list[str]:
+    """A runner that cannot watch its memory has `numpy` run the sample too. Returns notes."""
     try:
-        NUMPY.run(launch)
+        run_from_reset(numpy, inputs)
     except UnwrittenRead:
         raise
     except SimulatorError as error:

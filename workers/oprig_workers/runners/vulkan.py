@@ -1,17 +1,19 @@
-"""The runner `vulkan`: a program's VGF delegates on Vulkan, and the rest on the host."""
+"""The runner `vulkan` runs a program's VGF delegates on Vulkan, and the rest on the host."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from oprig.job.targets import Family, served_by
 from oprig_simulators import Fault, vulkan
 from oprig_simulators.errors import Broken
-from oprig_workers.cases.arrays import Array, described
 from oprig_workers.programs.delegates import fill, split_arguments
-from oprig_workers.programs.program import Delegate
-from oprig_workers.runners.outside import time_left, tool_failures
-from oprig_workers.runners.protocol import Execution, Launch
-from oprig_workers.runners.vgf_tools import converter_missing
+from oprig_workers.programs.program import Delegate, RunSample
+from oprig_workers.runners.external import time_left, tool_failures
+from oprig_workers.runners.protocol import Execution, Launch, RunnerSession
+from oprig_workers.runners.sessions import SampleBySample
+from oprig_workers.targets.vgf import converter_missing
+from oprig_workers.tensors.arrays import Array, described
 
 
 class Vulkan:
@@ -29,19 +31,16 @@ class Vulkan:
     def objection(self, launch: Launch) -> str | None:
         return None
 
-    def run(self, launch: Launch) -> Execution:
-        return self.start(launch)(launch.inputs)
+    def open(self, launch: Launch) -> RunnerSession:
+        layer = _Layer(launch)
 
-    def start(self, launch: Launch) -> Callable[[list[Array]], Execution]:
-        session = launch.program.start(layer := _Layer(launch))
-
-        def run(inputs: list[Array]) -> Execution:
+        def run(program: RunSample, inputs: list[Array]) -> Execution:
             with tool_failures():
-                outputs = session(inputs)
+                outputs = program(inputs)
             notes = [f"The VGF ran on Arm's emulation layer, on {name}." for name in layer.devices]
             return Execution(outputs, notes=notes)
 
-        return run
+        return SampleBySample(lambda: partial(run, launch.program.start(layer)))
 
 
 @dataclass

@@ -1,1 +1,1 @@
-"""The part of a worker that outlives any job. It never loads the toolchain."""
+"""The supervisor outlives any job, and talks to the service. It never loads the toolchain."""

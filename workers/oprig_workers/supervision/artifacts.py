@@ -1,4 +1,4 @@
-"""A job's files, on their way to the service."""
+"""Sends a job's files to the service."""
 
 import hashlib
 from collections.abc import Iterable
@@ -6,12 +6,12 @@ from pathlib import Path
 
 from oprig.errors import NoSpace, TooLarge
 from oprig.protocol.result import Result
-from oprig_workers.supervision.link import Link
+from oprig_workers.supervision.link import ServiceLink
 
 PARCEL_BYTES = 2**20
 
 Parcel = dict[str, bytes]
-"""Files that are small enough to go with their result, by name."""
+"""These files, by name, are small enough to be sent with their result."""
 
 
 def pack(folder: Path) -> Parcel | None:
@@ -26,8 +26,8 @@ def with_digests(result: Result, parcel: Parcel) -> Result:
     return result.model_copy(update={"artifacts": result.artifacts | digests})
 
 
-def with_uploads(result: Result, files: Iterable[tuple[str, bytes]], link: Link) -> Result:
-    """One by one, so that a service which refuses one may still take the others."""
+def with_uploads(result: Result, files: Iterable[tuple[str, bytes]], link: ServiceLink) -> Result:
+    """Uploads them one by one, so that a service which refuses one may still take the others."""
     digests, notes = dict(result.artifacts), list(result.notes)
     for name, data in files:
         try:

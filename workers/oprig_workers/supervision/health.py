@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 from oprig.job.known import KNOWN_JOB
 from oprig.job.schema import Job
+from oprig.job.targets import SELF_CONTAINED
 from oprig.job.toolchains import DEFAULT
 from oprig.protocol.records import Offer
 from oprig.protocol.result import Result
 from oprig.rules.need import Need
 
 # These are all within the toolchain's process, and work as well as they did at the start.
-SELF_CONTAINED = ("numpy", "tosa", "tosa-reference", "executorch", "none")
 # What a broken board looks like.
 SUSPICIOUS = ("lab", "run", "timeout", "mismatch")
 STRIKES = 3
@@ -24,7 +24,7 @@ log = logging.getLogger("oprig")
 
 
 def known_job(like: Job, runner: str) -> Job:
-    """The known job, for the board that `like` ran on."""
+    """Returns the self-test job, for the board that `like` ran on."""
     target = like.canonical_target
     memory_mode = like.all_options.memory_mode if not like.options.vela_ini else None
     board = {"target": target.name if target.npu else target.family, "runner": runner}
@@ -39,7 +39,7 @@ class _Trouble:
     due: float = 0
 
 
-class Health:
+class RunnerHealth:
     def __init__(self, try_job: Callable[[Job], Result]) -> None:
         self._try_job = try_job
         self._troubles: dict[Need, _Trouble] = {}
@@ -48,7 +48,7 @@ class Health:
         return [self._applied_to(offer) for offer in offers]
 
     def doubt(self, job: Job, result: Result) -> str | None:
-        """If the runner is to blame for this result, say why."""
+        """Says why the runner is to blame for this result, if it is."""
         runner = result.runner
         if runner is None or runner in SELF_CONTAINED or result.cause not in SUSPICIOUS:
             return None

@@ -10,21 +10,21 @@ from oprig.errors import Conflict, Forbidden, NotFound, OprigError
 from oprig.job.schema import Job
 from oprig.protocol.assignment import HEARTBEAT_S, Assignment
 from oprig.protocol.records import JobProgress
-from oprig_workers.supervision.link import Link
+from oprig_workers.supervision.link import ServiceLink
 
 
 @dataclass
 class _InHand:
-    """What the thread that does an attempt shares with the one that calls the service."""
+    """The thread that does an attempt shares this with the one that calls the service."""
 
     assignment: Assignment | None = None
     over: threading.Event = field(default_factory=threading.Event)
-    """Set if the attempt is cancelled, or given to another."""
+    """This is set if the attempt is cancelled, or given to another worker."""
     progress: JobProgress | None = None
 
 
 class Heartbeat:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: ServiceLink) -> None:
         self._link = link
         self._current = _InHand()
         threading.Thread(target=self._beat, daemon=True).start()

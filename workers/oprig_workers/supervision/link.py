@@ -1,4 +1,4 @@
-"""The service, as a worker sees it. It may be away for any length of time."""
+"""Calls the service for a worker. The service may be away for any length of time."""
 
 import hashlib
 import logging
@@ -32,12 +32,12 @@ FAILURES = 5
 log = logging.getLogger("oprig")
 
 
-class Link:
+class ServiceLink:
     def __init__(
         self, url: str, worker: str, token: str | None, alive_file: Path | None = None
     ) -> None:
         self.answered_at = 0.0
-        """When the service last heard that this worker lives, on the monotonic clock."""
+        """The service last heard from this worker then, on the monotonic clock."""
         self._alive_file = alive_file
         self._http = AsyncTransport(url, token=token, timeout_s=60, retry_s=0, blocking=True)
         self._path = f"/v1/workers/{worker}"

@@ -1,4 +1,4 @@
-"""A worker that joins a service from any machine."""
+"""Joins a worker to a service, from any machine."""
 
 import ctypes
 import logging
@@ -14,10 +14,10 @@ from pathlib import Path
 
 from oprig.errors import Unreachable
 from oprig.protocol.records import Offer
-from oprig_workers.supervision.doorbell import Doorbell
-from oprig_workers.supervision.link import Link
-from oprig_workers.supervision.rack import Rack
+from oprig_workers.supervision.link import ServiceLink
+from oprig_workers.supervision.queue_notifier import QueueNotifier
 from oprig_workers.supervision.worker import Worker
+from oprig_workers.toolchains.pool import ToolchainPool
 
 PR_SET_DUMPABLE = 4
 
@@ -36,10 +36,13 @@ def join_lab(
         ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, 0)
     host = re.sub(r"[^\w-]", "-", socket.gethostname().partition(".")[0])[:60]
     name = f"{host}-{secrets.token_hex(3)}"
-    link, doorbell = Link(url, name, token, alive_file), Doorbell(redis_url) if redis_url else None
+    link, notifier = (
+        ServiceLink(url, name, token, alive_file),
+        QueueNotifier(redis_url) if redis_url else None,
+    )
 
     def idle(offers: Sequence[Offer]) -> bool:
-        return doorbell is not None and doorbell.wait(offers)
+        return notifier is not None and notifier.wait(offers)
 
     # A wrong token or release should be said now, and not after the toolchain has loaded.
     with suppress(Unreachable):
@@ -47,9 +50,11 @@ def join_lab(
     log.info("worker %s is loading the toolchain", name)
     with (
         tempfile.TemporaryDirectory(prefix="oprig-worker-", ignore_cleanup_errors=True) as folder,
-        closing(Rack(Path(folder), memory_limit_mib, secrets=(token, redis_url, url))) as rack,
+        closing(
+            ToolchainPool(Path(folder), memory_limit_mib, secrets=(token, redis_url, url))
+        ) as pool,
     ):
-        worker = Worker(link, rack, idle)
+        worker = Worker(link, pool, idle)
 
         def drain(*_: object) -> None:
             if worker.draining or not worker.busy:

@@ -1,4 +1,4 @@
-"""The worker's loop: claim a job, have the toolchain do it, and report."""
+"""The worker's loop claims a job, has the toolchain do it, and reports the result."""
 
 import logging
 import threading
@@ -23,28 +23,30 @@ from oprig.protocol.assignment import CLAIM_WAIT_S, HEARTBEAT_S, Assignment, Han
 from oprig.protocol.findings import Finding
 from oprig.protocol.records import Offer
 from oprig.protocol.result import Result
-from oprig.rules.elsewhere import on_toolchain, worth_trying
 from oprig.rules.need import no_toolchain
+from oprig.rules.other_toolchains import on_toolchain, worth_trying
 from oprig.rules.verdict import conclude, one_line, unreadable
-from oprig_workers.messages.progress import Order
+from oprig_workers.messages.progress import JobRequest
 from oprig_workers.supervision.artifacts import Parcel, pack, with_digests, with_uploads
-from oprig_workers.supervision.health import Health
+from oprig_workers.supervision.health import RunnerHealth
 from oprig_workers.supervision.heartbeat import Heartbeat
-from oprig_workers.supervision.link import Link
-from oprig_workers.supervision.rack import Rack
+from oprig_workers.supervision.link import ServiceLink
+from oprig_workers.toolchains.pool import ToolchainPool
 
 Idle = Callable[[Sequence[Offer]], bool]
-"""Waits for word of a job. False means that it could not, and the service must be waited on."""
+"""This waits for word of a job. False means that the service must be waited on instead."""
 
 log = logging.getLogger("oprig")
 
 
 class Worker:
-    def __init__(self, link: Link, rack: Rack, idle: Idle = lambda offers: False) -> None:
+    def __init__(
+        self, link: ServiceLink, pool: ToolchainPool, idle: Idle = lambda offers: False
+    ) -> None:
         self._link = link
-        self._rack = rack
+        self._pool = pool
         self._idle = idle
-        self._health = Health(self._try_job)
+        self._health = RunnerHealth(self._try_job)
         self._heartbeat = Heartbeat(link)
         self._announced: Registration | None = None
         self._announcing = threading.Lock()
@@ -52,14 +54,14 @@ class Worker:
         self.draining = False
 
     def work(self) -> None:
-        threading.Thread(target=self._watch_shelf, daemon=True).start()
+        threading.Thread(target=self._watch_toolchains, daemon=True).start()
         wait_s = 0.0
         while not self.draining:
             self._health.recheck()
-            self._rack.warm_up()
+            self._pool.warm_up()
             offers = self._announce().offers
             try:
-                assignment = self._link.claim(wait_s, self._rack.would_stay())
+                assignment = self._link.claim(wait_s, self._pool.would_stay())
             except NotFound:
                 self._announced = None
                 continue
@@ -70,11 +72,11 @@ class Worker:
             self.busy = False
             wait_s = 0 if worked or self._idle(offers) else CLAIM_WAIT_S
 
-    def _watch_shelf(self) -> None:
+    def _watch_toolchains(self) -> None:
         """A toolchain that is added during a long job must not be unknown until its end."""
         while True:
             time.sleep(HEARTBEAT_S)
-            self._rack.look_at_shelf()
+            self._pool.rescan()
             # The loop itself will meet whatever is refused here.
             with suppress(OprigError):
                 if self._announced and not self.draining:
@@ -82,7 +84,7 @@ class Worker:
 
     def _announce(self) -> Registration:
         with self._announcing:
-            ready = self._rack.registration()
+            ready = self._pool.registration()
             current = ready.model_copy(update={"offers": self._health.applied_to(ready.offers)})
             if current != self._announced:
                 self._link.register(current)
@@ -91,7 +93,7 @@ class Worker:
             return current
 
     def _take(self, assignment: Assignment) -> Assignment | None:
-        """Gives the next job, if one came with the answer to this one's result."""
+        """Returns the next job, if one came with the answer to this one's result."""
         log.info("%s started", _label(assignment))
         with self._heartbeat.during(assignment) as over:
             try:
@@ -109,7 +111,7 @@ class Worker:
         except Exception as error:
             log.exception("%s could not be finished", assignment.job_id)
             # It may be in the middle of this job.
-            self._rack.close()
+            self._pool.close()
             result = Result(
                 verdict="error",
                 cause="lab" if isinstance(error, ServiceError) else "internal",
@@ -120,7 +122,7 @@ class Worker:
     def _hand_in(self, assignment: Assignment, result: Result, parcel: Parcel) -> Assignment | None:
         label, outcome = _label(assignment), result.cause or result.verdict
         # A job must not wait here for a toolchain to load again, while other workers are idle.
-        if self._rack.ready and not self.draining and result.cause != "lab":
+        if self._pool.ready and not self.draining and result.cause != "lab":
             handover = Handover(
                 job_id=assignment.job_id,
                 attempt=assignment.attempt,
@@ -130,7 +132,7 @@ class Worker:
             # What the service refuses together, it may still take singly.
             with suppress(TooLarge, NoSpace, ServiceError):
                 self._announce()
-                answer = self._link.exchange(handover, self._rack.would_stay())
+                answer = self._link.exchange(handover, self._pool.would_stay())
                 if answer.refusal:
                     log.warning("%s dropped: %s", label, answer.refusal)
                 else:
@@ -146,7 +148,7 @@ class Worker:
         except InvalidRequest as error:
             return unreadable(error), {}
         try:
-            with self._rack.job_folder.in_use() as folder:
+            with self._pool.job_folder.in_use() as folder:
                 result = self._run(job, assignment, over)
                 if over.is_set():
                     raise Conflict("it was cancelled, or given to another worker")
@@ -168,24 +170,24 @@ class Worker:
     def _run(self, job: Job, assignment: Assignment, over: threading.Event) -> Result:
         submitted_at = time.monotonic() - assignment.age_s
         for digest in set(job.blobs.values()):
-            if not (path := self._rack.job_folder.blobs / digest).exists():
+            if not (path := self._pool.job_folder.blobs / digest).exists():
                 path.write_bytes(self._link.download(digest))
-        if (toolchain := self._rack.take(job.toolchain, submitted_at)) is None:
+        if (toolchain := self._pool.take(job.toolchain, submitted_at)) is None:
             return self._lacking(job)
         offers = self._health.applied_to(toolchain.loaded.offers if toolchain.loaded else [])
-        order = Order(
+        request = JobRequest(
             job=assignment.job, limits=assignment.limits, offers=offers, submitted_at=submitted_at
         )
         tell, timeout_s = partial(self._heartbeat.tell, job), assignment.limits.time_for(job)
-        return toolchain.conclude(job, toolchain.run(order, timeout_s, over, tell))
+        return toolchain.conclude(job, toolchain.run(request, timeout_s, over, tell))
 
     def _try_elsewhere(
         self, job: Job, assignment: Assignment, result: Result, over: threading.Event
     ) -> Result:
-        """Another toolchain is the way out that costs a model least."""
+        """Tries other toolchains, as that is the workaround that costs a model least."""
         if result.verdict != "fail":
             return result
-        own = self._rack.registration()
+        own = self._pool.registration()
         warm = {offer.toolchain for offer in own.offers if offer.warm}
         for name in worth_trying(job, result, own.toolchains, warm):
             plain = {"toolchain": name, "diagnose": False, "explain": False, "xfail": None}
@@ -200,12 +202,12 @@ class Worker:
         return conclude(job, [Finding("lab", reason)])
 
     def _try_job(self, job: Job) -> Result:
-        if (toolchain := self._rack.take(job.toolchain, asked_at=0)) is None:
+        if (toolchain := self._pool.take(job.toolchain, asked_at=0)) is None:
             return self._lacking(job)
         offers = toolchain.loaded.offers if toolchain.loaded else []
-        order = Order(job=job.to_json(), limits=Limits(), offers=offers)
-        with self._rack.job_folder.in_use():
-            return toolchain.conclude(job, toolchain.run(order, job.timeout_s, threading.Event()))
+        request = JobRequest(job=job.to_json(), limits=Limits(), offers=offers)
+        with self._pool.job_folder.in_use():
+            return toolchain.conclude(job, toolchain.run(request, job.timeout_s, threading.Event()))
 
 
 def _label(assignment: Assignment) -> str:
@@ -215,5 +217,5 @@ def _label(assignment: Assignment) -> str:
 def _describe(registration: Registration) -> str:
     offers, names = registration.offers, list(registration.toolchains)
     runners = ", ".join(dict.fromkeys(offer.runner for offer in offers if not offer.reason))
-    toolchains = f", on the toolchains {', '.join(names)}" * (len(names) > 1)
+    toolchains = f", on the toolchains {', '.join(names)}" if len(names) > 1 else ""
     return runners + toolchains if runners else f"nothing: {offers[0].reason}"

@@ -1,15 +1,15 @@
-"""What a program's file says of itself, read without its toolchain."""
+"""Reads what a program's file says of itself, without its toolchain."""
 
 import struct
 
 from oprig.capture.headers import pte, tflite
-from oprig.capture.headers.header import Header
+from oprig.capture.headers.header import ProgramHeader
 from oprig.job.programs import format_of
 
-__all__ = ["Header", "read_header"]
+__all__ = ["ProgramHeader", "read_header"]
 
 
-def read_header(data: bytes, method: str | None = None) -> Header:
+def read_header(data: bytes, method: str | None = None) -> ProgramHeader:
     """A damaged file gives next to nothing: the worker says what is wrong with it."""
     kind = format_of(data[:8])
     try:
@@ -17,4 +17,4 @@ def read_header(data: bytes, method: str | None = None) -> Header:
             return tflite.read(data) if kind == "tflite" else pte.read(data, method)
     except (struct.error, LookupError, TypeError, ValueError):
         pass
-    return Header(kind or "pte", damaged=True)
+    return ProgramHeader(kind or "pte", damaged=True)

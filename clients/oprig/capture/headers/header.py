@@ -5,19 +5,19 @@ from oprig.errors import InvalidRequest
 from oprig.job.programs import Format
 
 
-class Header(NamedTuple):
+class ProgramHeader(NamedTuple):
     format: Format
     target: str | None = None
-    """None for a `.tflite` that Vela has not compiled."""
+    """This is None for a `.tflite` that Vela has not compiled."""
     inputs: Sequence[str | None] = ()
-    """The dtype of each tensor, or None for a rarer one."""
+    """Each tensor has its dtype here, or None for a rare one."""
     outputs: Sequence[str | None] = ()
     input_shapes: Sequence[tuple[int, ...]] = ()
     quantize: bool | str | None = None
-    """For a `.tflite`, the `quantize` by which its job is listed under the right scheme."""
+    """A `.tflite` has this, so that its job is listed under the correct scheme."""
     damaged: bool = False
     input_names: Sequence[Sequence[str]] = ()
-    """Each way in which the file names its tensors, the best first. "" stands for no name."""
+    """The file may name its tensors in several ways. The best comes first, and "" is no name."""
     output_names: Sequence[Sequence[str]] = ()
 
     def check_quantize(self, asked: object) -> None:

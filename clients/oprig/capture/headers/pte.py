@@ -1,14 +1,14 @@
-"""The header of a `.pte`. See ExecuTorch's program.fbs."""
+"""Reads the header of a `.pte`. See ExecuTorch's program.fbs."""
 
 import json
 import re
 from collections.abc import Iterator
 from typing import Any
 
-from oprig.capture.headers.header import Header
-from oprig.capture.headers.tables import Table
+from oprig.capture.headers.header import ProgramHeader
+from oprig.capture.headers.tables import FlatbufferTable
 from oprig.job.programs import choose_method
-from oprig.job.targets import read_target
+from oprig.job.targets import BACKENDS, read_target
 
 PLANS = 1
 NAME, CONTAINERS, VALUES, INPUTS, OUTPUTS, CHAINS, DELEGATES = 0, 1, 2, 3, 4, 5, 7
@@ -26,17 +26,17 @@ SCALAR_TYPES = dict(
 ) | {11: "bool", 15: "bfloat16"}
 
 
-def read(data: bytes, method: str | None) -> Header:
-    plans = {plan.text(NAME).decode(): plan for plan in Table.root(data).items(PLANS)}
+def read(data: bytes, method: str | None) -> ProgramHeader:
+    plans = {plan.text(NAME).decode(): plan for plan in FlatbufferTable.root(data).items(PLANS)}
     methods = [name for name, plan in plans.items() if _computes(plan)] or list(plans)
     try:
         plan = plans[choose_method(methods, method)]
     except ValueError:
         # The worker says which methods there are.
-        return Header("pte", _target(plans[methods[0]]))
+        return ProgramHeader("pte", _target(plans[methods[0]]))
     inputs, outputs = _tensors(plan, INPUTS), _tensors(plan, OUTPUTS)
     shapes = [tuple(tensor.integers(SIZES)) for tensor in inputs]
-    return Header(
+    return ProgramHeader(
         "pte",
         _target(plan),
         inputs=_dtypes(inputs),
@@ -47,7 +47,7 @@ def read(data: bytes, method: str | None) -> Header:
     )
 
 
-def _names(plan: Table, field: int, tree: int) -> list[list[str]]:
+def _names(plan: FlatbufferTable, field: int, tree: int) -> list[list[str]]:
     """A `.pte` names only keyword arguments and the items of dicts, in the pytrees of its call."""
     if not plan.has(CONTAINERS):
         return []
@@ -74,31 +74,30 @@ def _leaf_keys(node: Any, key: str = "") -> Iterator[str]:
         yield from _leaf_keys(child, str(own))
 
 
-def _computes(plan: Table) -> bool:
+def _computes(plan: FlatbufferTable) -> bool:
     return bool(plan.count(INPUTS) or any(c.count(INSTRUCTIONS) for c in plan.items(CHAINS)))
 
 
-def _target(plan: Table) -> str | None:
+def _target(plan: FlatbufferTable) -> str | None:
     if not plan.count(DELEGATES):
         return "portable"
     delegate = plan.item(DELEGATES, 0)
     specs = {spec.text(0): spec.text(1).decode() for spec in delegate.items(COMPILE_SPECS)}
     npu = re.search(r"--accelerator-config[= ](\S+)", specs.get(b"compile_flags", ""))
-    names = {
-        b"EthosUBackend": npu and npu[1],
-        b"TOSABackend": specs.get(b"tosa_spec"),
-        b"VgfBackend": "vgf",
-    }
+    families = {row.delegate.encode(): name for name, row in BACKENDS.items() if row.delegate}
+    family = families.get(delegate.text(BACKEND), "")
+    # The compile specs say which NPU, or which TOSA profile.
+    exact = {"ethos-u": npu and npu[1], "tosa": specs.get(b"tosa_spec")}
     try:
-        return read_target(names.get(delegate.text(BACKEND)) or "").name
+        return read_target(exact.get(family, family) or "").name
     except ValueError:
         return None
 
 
-def _tensors(plan: Table, field: int) -> list[Table]:
+def _tensors(plan: FlatbufferTable, field: int) -> list[FlatbufferTable]:
     values = [plan.item(VALUES, row) for row in plan.integers(field)]
     return [value.child(BODY) for value in values if value.byte(KIND) == KIND_TENSOR]
 
 
-def _dtypes(tensors: list[Table]) -> list[str | None]:
+def _dtypes(tensors: list[FlatbufferTable]) -> list[str | None]:
     return [SCALAR_TYPES.get(tensor.byte(SCALAR_TYPE)) for tensor in tensors]

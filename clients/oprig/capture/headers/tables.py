@@ -1,4 +1,4 @@
-"""A flatbuffer's tables, read by the numbers of their fields."""
+"""Reads a flatbuffer's tables by the numbers of their fields."""
 
 from typing import Any, Self
 
@@ -9,7 +9,7 @@ from flatbuffers.number_types import Int8Flags, Int32Flags, UOffsetTFlags
 MOST_READS = 200_000
 
 
-class Table:
+class FlatbufferTable:
     def __init__(self, data: bytes, position: int, reads: list[int]) -> None:
         self._table: Any = table.Table(data, position)
         self._reads = reads
@@ -28,30 +28,30 @@ class Table:
         return [self._table.Get(Int32Flags, at) for at in self._spend(self._vector(field, 4))]
 
     def text(self, field: int, most: int = 4096) -> bytes:
-        """The start of a string, or of a vector of bytes."""
+        """Returns the start of a string, or of a vector of bytes."""
         places = self._vector(field, 1)[:most]
         return bytes(self._table.Bytes[places.start : places.stop])
 
     def has(self, field: int) -> bool:
         return bool(self._table.Offset(4 + 2 * field))
 
-    def child(self, field: int) -> "Table":
+    def child(self, field: int) -> "FlatbufferTable":
         return self._at(self._table.Pos + self._table.Offset(4 + 2 * field))
 
-    def item(self, field: int, index: int) -> "Table":
+    def item(self, field: int, index: int) -> "FlatbufferTable":
         return self._at(self._vector(field, 4)[index])
 
-    def items(self, field: int) -> list["Table"]:
+    def items(self, field: int) -> list["FlatbufferTable"]:
         return list(map(self._at, self._spend(self._vector(field, 4))))
 
     def count(self, field: int) -> int:
         return len(self._vector(field, 4))
 
-    def _at(self, place: int) -> "Table":
-        return Table(self._table.Bytes, self._table.Indirect(place), self._reads)
+    def _at(self, place: int) -> "FlatbufferTable":
+        return FlatbufferTable(self._table.Bytes, self._table.Indirect(place), self._reads)
 
     def _vector(self, field: int, size: int) -> range:
-        """Where each element is."""
+        """Returns the position of each element."""
         if not (offset := self._table.Offset(4 + 2 * field)):
             return range(0)
         start = self._table.Vector(offset)

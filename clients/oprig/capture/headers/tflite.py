@@ -1,10 +1,10 @@
-"""The header of a `.tflite`. See TFLite's schema.fbs."""
+"""Reads the header of a `.tflite`. See TFLite's schema.fbs."""
 
 import re
 import struct
 
-from oprig.capture.headers.header import Header
-from oprig.capture.headers.tables import Table
+from oprig.capture.headers.header import ProgramHeader
+from oprig.capture.headers.tables import FlatbufferTable
 from oprig.job.targets import NPUS, read_target
 
 OPERATOR_CODES, SUBGRAPHS, BUFFERS, SIGNATURES = 1, 2, 4, 7
@@ -27,8 +27,8 @@ TYPES = dict(enumerate(["float32", "float16", "int32", "uint8", "int64"])) | {
 }
 
 
-def read(data: bytes) -> Header:
-    model = Table.root(data)
+def read(data: bytes) -> ProgramHeader:
+    model = FlatbufferTable.root(data)
     graph = model.item(SUBGRAPHS, 0)
     inputs, outputs = (
         [graph.item(TENSORS, index) for index in graph.integers(end)] for end in (INPUTS, OUTPUTS)
@@ -37,7 +37,7 @@ def read(data: bytes) -> Header:
     dtypes = [[TYPES.get(tensor.byte(TYPE)) for tensor in end] for end in (inputs, outputs)]
     held = {TYPES.get(tensor.byte(TYPE)) for tensor in graph.items(TENSORS)}
     quantize = "16a8w" if "int16" in held else None if held & {"int8", "uint8"} else False
-    return Header(
+    return ProgramHeader(
         "tflite",
         _target(model),
         inputs=dtypes[0],
@@ -49,8 +49,8 @@ def read(data: bytes) -> Header:
     )
 
 
-def _names(model: Table, indices: list[int], side: int) -> list[list[str]]:
-    """These tensors' names in the signature, then their own, bare and as they are written."""
+def _names(model: FlatbufferTable, indices: list[int], side: int) -> list[list[str]]:
+    """Lists the tensors' names in the signature, then their own, both bare and as written."""
     graph = model.item(SUBGRAPHS, 0)
     written = [_text(graph.item(TENSORS, index), NAME) for index in indices]
     names = [[DECORATION.sub("", name) for name in written], written]
@@ -63,11 +63,11 @@ def _names(model: Table, indices: list[int], side: int) -> list[list[str]]:
     return names
 
 
-def _text(table: Table, field: int) -> str:
+def _text(table: FlatbufferTable, field: int) -> str:
     return table.text(field, MOST_NAME_BYTES).decode(errors="replace")
 
 
-def _target(model: Table) -> str | None:
+def _target(model: FlatbufferTable) -> str | None:
     codes = [code.text(CUSTOM_CODE) for code in model.items(OPERATOR_CODES)]
     for graph in model.items(SUBGRAPHS) if b"ethos-u" in codes else ():
         for operator in graph.items(OPERATORS):

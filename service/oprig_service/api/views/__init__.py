@@ -1,4 +1,4 @@
-"""/v1/views: what the dashboard's pages show. These change with the pages."""
+"""/v1/views serves what the dashboard's pages show. These routes change with the pages."""
 
 from fastapi import APIRouter
 

@@ -1,4 +1,4 @@
-"""Changes to a job that its page offers, each in the forms in which jobs are written."""
+"""Suggests changes to a job, each written as YAML, JSON and Python."""
 
 import json
 import math
@@ -19,14 +19,14 @@ Fields = dict[str, Any]
 USUAL_TIMEOUT_S = Job.model_fields["timeout_s"].default
 
 
-class Change(Answer):
+class SuggestedChange(Answer):
     as_yaml: str
     as_json: str
     as_python: str
-    """As keywords of `oprig.check`."""
+    """These are keywords of `oprig.check`."""
 
     @classmethod
-    def of(cls, fields: Fields) -> "Change":
+    def of(cls, fields: Fields) -> "SuggestedChange":
         return cls(
             as_yaml="\n".join(f"{name}: {in_yaml(value)}" for name, value in fields.items()),
             as_json=json.dumps(fields),
@@ -35,7 +35,7 @@ class Change(Answer):
 
 
 def changes_for(record: JobRecord) -> dict[Kind, Fields]:
-    """The most promising first."""
+    """Lists the most promising first."""
     return dict(_changes(record, record.result)) if record.result else {}
 
 

@@ -1,4 +1,4 @@
-"""One job."""
+"""Serves the page of one job."""
 
 import json
 from typing import Any, Literal
@@ -24,12 +24,12 @@ from oprig.rules.comparison import Growth
 from oprig_service.api.access import Caller, Calling, may
 from oprig_service.api.context import Context, Service
 from oprig_service.api.intake import read_job
-from oprig_service.api.views.changes import Change, Kind, changed, changes_for
+from oprig_service.api.views.changes import Kind, SuggestedChange, changed, changes_for
 from oprig_service.plots import Plots, summarize
+from oprig_service.store.baseline_choice import growth_in_run
 from oprig_service.store.baselines import RERUN
 from oprig_service.store.history import Past, past_of
 from oprig_service.store.records import job_page, job_record, run_summary
-from oprig_service.store.yardsticks import growth_in_run
 
 EARLIER_SHOWN = 12
 ABOUT_NUMBERS = ("outputs", "executed", "min_accuracy", "max_accuracy_drop")
@@ -38,7 +38,8 @@ router = APIRouter(prefix="/jobs/{job_id}", dependencies=[may("read")])
 
 
 class Explaining(Answer):
-    """The job itself if it has an explanation, or else the latest that was sent to explain it."""
+    """This is the job itself if it has an explanation, or the latest that was sent to explain
+    it."""
 
     id: str
     state: State
@@ -58,19 +59,19 @@ class JobView(Answer):
     compared: bool
     checks: list[CheckView]
     notes: list[str]
-    """Its findings after the first, and its notes."""
+    """These are its findings after the first, and its notes."""
     run: RunSummary | None
-    changes: dict[Kind, Change]
+    changes: dict[Kind, SuggestedChange]
     no_tolerance: str | None
-    """Why no tolerance is offered."""
+    """This says why no tolerance is offered."""
     past: Past
     growth: list[Growth]
     explainable: bool
     explaining: Explaining | None
 
 
-class Source(Answer):
-    """A job's fields as text: a browser would read 1.0 as 1, and round a large integer."""
+class JobText(Answer):
+    """Holds a job's fields as text, as a browser would read 1.0 as 1, and round a large integer."""
 
     as_json: dict[str, str]
     as_python: dict[str, str]
@@ -109,8 +110,8 @@ async def run_job_again(job_id: str, service: Service, caller: Calling) -> JobRe
 
 
 @router.get("/source")
-async def view_source(job_id: str, service: Service, change: Kind | None = None) -> Source:
-    """The job without its labels, which speak of the build that sent it."""
+async def view_source(job_id: str, service: Service, change: Kind | None = None) -> JobText:
+    """Returns the job without its labels, which belong to the build that sent it."""
     return await service.read(_source, job_id, change)
 
 
@@ -121,7 +122,7 @@ async def view_plots(
     service: Service,
     against: Literal["reference", "float"] = "reference",
 ) -> Plots:
-    """One output against its reference, or against the float model's."""
+    """Plots one output against its reference, or against the float model's."""
     result = (await service.read(job_record, job_id)).result
     names = f"output{index}.npy", f"{against}{index}.npy"
     if not (result and result.outputs[index:] and set(names) <= result.artifacts.keys()):
@@ -154,7 +155,7 @@ def _job_view(sql: Connection, job_id: str) -> JobView:
         ],
         notes=lesser_findings(result) + notes_of(result) if result else [],
         run=run,
-        changes={kind: Change.of(fields) for kind, fields in changes_for(record).items()},
+        changes={kind: SuggestedChange.of(fields) for kind, fields in changes_for(record).items()},
         no_tolerance=advice if isinstance(advice, str) else None,
         past=past_of(sql, record, EARLIER_SHOWN),
         growth=growth_in_run(sql, run, record) if run and record.result else [],
@@ -177,11 +178,11 @@ def _explaining(sql: Connection, record: JobRecord) -> Explaining | None:
     return Explaining(id=record.id, state=record.state, explanation=explanation)
 
 
-def _source(sql: Connection, job_id: str, change: Kind | None) -> Source:
+def _source(sql: Connection, job_id: str, change: Kind | None) -> JobText:
     record = job_record(sql, job_id)
     job = changed(record.job, changes_for(record).get(change, {})) if change else record.job
     job = {name: value for name, value in job.items() if name != "labels"}
-    return Source(
+    return JobText(
         as_json={name: json.dumps(value) for name, value in job.items()},
         as_python={name: repr(value) for name, value in job.items()},
     )

@@ -1,4 +1,4 @@
-"""The caller, the workers, and what the form needs."""
+"""Serves the caller's rights, the workers, and the choices of the form."""
 
 import hashlib
 
@@ -15,21 +15,21 @@ from oprig_service.api.context import Service, chunks
 from oprig_service.api.openapi import BLOB_BODY
 from oprig_service.api.status import list_targets, list_workers
 from oprig_service.roles import GRANTS
-from oprig_service.store import roster
+from oprig_service.store import live_workers
 
 router = APIRouter()
 
 
 class Me(Answer):
     name: str | None
-    """The token's. Null where the service needs none."""
+    """This is the token's name. It is null where the service needs none."""
     roles: list[str]
     grants: list[str]
 
 
-class Staff(WorkerList):
+class WorkersView(WorkerList):
     loading: int
-    """How many of the service's own workers have yet to load their toolchain."""
+    """This many of the service's own workers have yet to load their toolchain."""
 
 
 class BoardChoice(Answer):
@@ -51,16 +51,16 @@ async def view_me(caller: Calling) -> Me:
 
 
 @router.get("/workers", dependencies=[may("read")])
-async def view_workers(service: Service) -> Staff:
-    """As `/v1/workers`."""
-    local = sum(local for _, local, _ in await service.read(roster.last_seen))
+async def view_workers(service: Service) -> WorkersView:
+    """Adds to `/v1/workers` how many workers are still loading."""
+    local = sum(local for _, local, _ in await service.read(live_workers.last_seen))
     loading = max(0, service.settings.workers - local)
-    return Staff(**dict(await list_workers(service)), loading=loading)
+    return WorkersView(**dict(await list_workers(service)), loading=loading)
 
 
 @router.get("/form", dependencies=[may("read")])
 async def view_form(service: Service) -> Choices:
-    offers = await service.read(roster.all_offers)
+    offers = await service.read(live_workers.all_offers)
     return Choices(
         targets=(await list_targets(service)).targets,
         boards=[BoardChoice(name=name, target=board.target) for name, board in BOARDS.items()],

@@ -1,4 +1,4 @@
-"""Many jobs at once: all of them, a case over time, a model side by side, the support matrix."""
+"""Serves the lists: all jobs, a case over time, a model side by side, and the support matrix."""
 
 from typing import Annotated
 
@@ -8,9 +8,9 @@ from oprig.job.toolchains import DEFAULT, ToolchainName
 from oprig_service.api.access import may
 from oprig_service.api.context import Service
 from oprig_service.api.queries import JobFilter, Paging, Parameters
-from oprig_service.store.briefs import BriefPage, brief_page
 from oprig_service.store.history import CASE, History, case_history
-from oprig_service.store.matrix import Matrix, support_matrix
+from oprig_service.store.job_summaries import JobSummaryPage, summary_page
+from oprig_service.store.matrix import SupportMatrix, support_matrix
 from oprig_service.store.side_by_side import SideBySide, side_by_side
 from oprig_service.store.tables import key_of
 
@@ -23,7 +23,7 @@ class CaseQuery(Paging):
     scheme: str
     toolchain: ToolchainName = DEFAULT
     branch: str | None = None
-    """`-` for the jobs that name none. By default the main branch, or else the latest."""
+    """`-` finds the jobs that name none. The default is the main branch, or else the latest."""
     repository: str | None = None
 
 
@@ -38,14 +38,14 @@ class ModelQuery(Parameters):
 
 
 @router.get("/jobs")
-async def view_jobs(service: Service, query: Annotated[JobFilter, Query()]) -> BriefPage:
-    """As `/v1/jobs`, in short."""
-    return await service.read(query.page_of(brief_page))
+async def view_jobs(service: Service, query: Annotated[JobFilter, Query()]) -> JobSummaryPage:
+    """Lists jobs as `/v1/jobs` does, but only their summaries."""
+    return await service.read(query.page_of(summary_page))
 
 
 @router.get("/case")
 async def view_case(service: Service, query: Annotated[CaseQuery, Query()]) -> History:
-    """The newest first, on one branch, and without trials."""
+    """Lists a case's jobs on one branch, the newest first, and without trials."""
     having = {"name_key": key_of(query.name)} | query.model_dump(include=CASE)
     where = query.branch, query.repository, query.cursor, query.limit
     return await service.read(case_history, having, *where)
@@ -53,11 +53,11 @@ async def view_case(service: Service, query: Annotated[CaseQuery, Query()]) -> H
 
 @router.get("/model")
 async def view_model(service: Service, query: Annotated[ModelQuery, Query()]) -> SideBySide:
-    """The jobs of one name, across targets, schemes, boards and toolchains."""
+    """Lists the jobs of one name, across targets, schemes, boards and toolchains."""
     return await service.read(side_by_side, query.name, query.run, query.branch)
 
 
 @router.get("/support")
-async def view_support(service: Service, query: Annotated[SupportQuery, Query()]) -> Matrix:
-    """Op by target and scheme, from the jobs that were one op."""
+async def view_support(service: Service, query: Annotated[SupportQuery, Query()]) -> SupportMatrix:
+    """Tabulates ops by target and scheme, from the jobs that were one op."""
     return await service.read(support_matrix, query.toolchain)

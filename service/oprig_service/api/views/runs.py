@@ -1,4 +1,4 @@
-"""Runs."""
+"""Serves the pages of runs."""
 
 import json
 from typing import Annotated
@@ -15,7 +15,7 @@ from oprig_service.api.context import Service
 from oprig_service.api.intake import read_run
 from oprig_service.api.queries import Parameters, RunFilter
 from oprig_service.store.baselines import RERUN
-from oprig_service.store.grid import Grid, Shown, run_grid, troubled_jobs
+from oprig_service.store.grid import RunGrid, Shown, run_grid, troubled_jobs
 from oprig_service.store.records import run_summary
 from oprig_service.store.run_cards import CardPage, card_page
 
@@ -24,7 +24,7 @@ router = APIRouter(prefix="/runs", dependencies=[may("read")])
 
 class GridView(Parameters):
     base: str | None = None
-    """A run's id, `toolchain:NAME` or `none`. By default its build's, or the main branch's."""
+    """This is a run's id, `toolchain:NAME` or `none`. The default is its build's, or main's."""
     show: Annotated[Shown, one_of("value", Shown)] = "all"
     search: str = ""
     offset: Count = 0
@@ -33,15 +33,15 @@ class GridView(Parameters):
 
 @router.get("")
 async def view_runs(service: Service, query: Annotated[RunFilter, Query()]) -> CardPage:
-    """As `/v1/runs`, but the verdict `fail` stands for all that fails a build."""
+    """Lists runs as `/v1/runs` does, but the verdict `fail` stands for all that fails a build."""
     page = await service.read(query.page_of(card_page))
     service.mention_loading(*page.runs)
     return page
 
 
 @router.get("/{run_id}")
-async def view_run(run_id: str, service: Service, query: Annotated[GridView, Query()]) -> Grid:
-    """Cases by target, failures first."""
+async def view_run(run_id: str, service: Service, query: Annotated[GridView, Query()]) -> RunGrid:
+    """Tabulates cases by target, with failures first."""
     page = slice(query.offset, query.offset + query.limit)
     grid = await service.read(run_grid, run_id, query.base, query.show, query.search, page)
     service.mention_loading(grid.run)

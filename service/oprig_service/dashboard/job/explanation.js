@@ -21,7 +21,7 @@ export function explanation(visit, { record, explainable, explaining }) {
       button("Explain", onclick),
       h("span.quiet", explaining
         ? [link("The last try"), " ended without an explanation."]
-        : "Find the first step that goes wrong, and the stage to blame.")));
+        : "Find the first node that goes wrong, and the stage to blame.")));
 }
 
 function found({ summary, layers, notes }) {
@@ -29,6 +29,6 @@ function found({ summary, layers, notes }) {
     row(step, h("code", step), op, `${(100 * error).toPrecision(3)}%`);
   return card(TITLE,
     h("p", prose(summary)),
-    layers.length > 0 && table(["Step", "Op", "Error that it adds"], layers.map(line)),
+    layers.length > 0 && table(["Node", "Op", "Error that it adds"], layers.map(line)),
     notes.length > 0 && h("ul.notes", notes.map((note) => h("li", prose(note)))));
 }

@@ -1,4 +1,4 @@
-// The known fault that a job has met, and the way out that passed.
+// The known fault that a job has met, and the workaround that passed.
 
 import { h } from "../dom.js";
 import { sentence } from "../format.js";
@@ -12,10 +12,10 @@ export function knownFault(visit, view) {
       h("h2", "A known fault: ", h("code", fault.name)),
       h("p", prose(sentence(fault.summary))),
       h("p.quiet", prose(sentence(fault.evidence)), ` It has been seen in ${fault.versions.join(", ")}. `,
-        fault.mended_in ? h("strong", `It is mended in ${fault.mended_in}.`) : "No version is known to mend it."),
+        fault.mended_in ? h("strong", `It is fixed in ${fault.mended_in}.`) : "No version is known to fix it."),
     ],
     way && [
-      h(fault ? "h3" : "h2", "A way out, which was run and passed"),
+      h(fault ? "h3" : "h2", "A workaround, which was run and passed"),
       h("p", prose(sentence(way.summary))),
       forms(visit),
       change(visit, view, "way_out"),

@@ -5,7 +5,7 @@ import { count, number, whole } from "../format.js";
 import { to } from "../links.js";
 import { card, table } from "../widgets.js";
 
-const HEADINGS = ["Layer", "Op", "Verdict", "Steps off", "SNR against float", "Cycles"];
+const HEADINGS = ["Layer", "Op", "Verdict", "LSBs off", "SNR against float", "Cycles"];
 // An int8 tensor cannot be much closer to its floats than this.
 const GOOD_SNR_DB = 50;
 

@@ -11,7 +11,7 @@ const CHANGES = {
   delegates: "If those ops may stay on the CPU:",
   longer: "Give it more time:",
   tolerance: "If an error of this size is acceptable, it would pass with this tolerance:",
-  xfail: "To keep a build green until it is mended:",
+  xfail: "To keep a build green until it is fixed:",
 };
 // For each cause, or state: what to know, and a button or a command.
 const STEPS = {
@@ -24,7 +24,7 @@ const STEPS = {
   out_of_time: ["oprig was too slow to judge every sample in time. Give it more time, or fewer samples.", "edit"],
   budget: ["The message above says what is too large. Try other options, or another board.", "edit"],
   accepted: ["If the kernel is right to take this call, remove `expect.refusal`.", "edit"],
-  xpass: ["What it expected to fail is mended, so remove its `xfail`.", "edit"],
+  xpass: ["What it expected to fail is fixed, so remove its `xfail`.", "edit"],
 };
 
 /** A change to the job, to be copied or tried. */

@@ -50,7 +50,7 @@ const isExact = ({ dtype }) => /^(bool|u?int)/.test(dtype);
 
 function rule(output, { atol, rtol, qtol }) {
   if (isExact(output)) return "Booleans and integers must be exact.";
-  const steps = output.scale ? ` + ${qtol} × step ${number(output.scale)}` : "";
+  const steps = output.scale ? ` + ${qtol} × LSB ${number(output.scale)}` : "";
   return `Each element may be off by atol ${number(atol)}${steps} + rtol ${number(rtol)} × |want|.`;
 }
 

@@ -15,7 +15,7 @@ export function samples({ samples: summary, compared }) {
       compared === "nothing"
         ? tile("Samples", whole(count), "with no reference")
         : tile("Failed samples", whole(failed), `of ${whole(count)}`, failed > 0),
-      measured.map(([form, name]) => tile(name, percent(accuracy[form]), "classified rightly")),
+      measured.map(([form, name]) => tile(name, percent(accuracy[form]), "classified correctly")),
       agreement !== null && tile("Agreement", percent(agreement), "with the float model's classes")),
     h("p.line", "The worst samples, counted from 0:", (ranked.length ? ranked : [worst]).map((n) => h("span.label", n))),
     h("p.footnote", `The outputs and files below are those of sample ${worst}.`));

@@ -37,8 +37,8 @@ export default function formPage(visit) {
     return (offered = await get("views/form"));
   }
 
-  function change(values, news = {}) {
-    [fields, problems, attempt] = [{ ...fields, ...values }, news, Math.random()];
+  function change(values, found = {}) {
+    [fields, problems, attempt] = [{ ...fields, ...values }, found, Math.random()];
     draft.set(fields);
     visit.draw();
   }
@@ -128,7 +128,7 @@ export default function formPage(visit) {
         h("div.files", h("span.quiet", "Examples"), Object.entries(EXAMPLES).map(example)),
         !fields.program && h("div.pair", { "data-key": "subject" },
           field("op", "Op", "An ATen op, such as cosh or add.Tensor.", text),
-          field("graph", "Or a graph", 'Steps in JSON. "$0" is the first input.', area(1))),
+          field("graph", "Or a graph", 'Nodes in JSON. "$0" is the first input.', area(1))),
         h("div.pair",
           field("board", "Board", "", choice(boardChoices(offered))),
           field("target", "Target", "", choice(targetChoices(offered, fields))),

@@ -14,7 +14,7 @@ const ACCURACIES = { float: "in floats", quantized: "quantized", device: "on the
 const given = (value, write) => (value ?? null) !== null && write(value);
 const wrong = (words) => h("strong.wrong", words);
 
-// Each gives a cell from a job's brief and its result, or nothing. A row of nothings is left out.
+// Each gives a cell from a job's summary and its result, or nothing. A row of nothings is left out.
 const FIGURES = [
   ["Why", (job) => job.cause && h("small.why", prose(job.message))],
   ["Known fault", (job) => job.known_fault],
@@ -43,11 +43,11 @@ export default (visit) => ({
     const { name, run, branch } = visit.query;
     return get("views/model", { name, run, branch });
   },
-  settled: ({ sheets }) => sheets.length > 0 && sheets.every(({ job }) => isFinished(job)),
+  settled: ({ results }) => results.length > 0 && results.every(({ job }) => isFinished(job)),
   title: () => `${visit.query.name} side by side`,
-  view({ sheets, more, ...branches }) {
+  view({ results, more, ...branches }) {
     const { name, run } = visit.query;
-    const first = sheets.find(({ trial }) => !trial) ?? sheets[0];
+    const first = results.find(({ trial }) => !trial) ?? results[0];
     return [
       heading([name, " ", h("span.quiet", "side by side")],
         run
@@ -55,25 +55,25 @@ export default (visit) => ({
           : "The latest job of this name for each target, scheme, board and toolchain.",
         first && h("a.button", { href: to.form({ from: first.job.id }) }, "Try another target")),
       !run && branches.branches.length > 1 && h("div.filters", branchFilter(visit, branches)),
-      first ? comparison(sheets) : empty("No job has this name", h("a.button", { href: to.form() }, "Try a job")),
+      first ? comparison(results) : empty("No job has this name", h("a.button", { href: to.form() }, "Try a job")),
       more > 0 && h("p.footnote", `There is no room for ${count(more, "more job")}.`),
-      sheets.some(({ job }) => job.cycles?.source === "estimated") && h("p.footnote", ESTIMATES),
+      results.some(({ job }) => job.cycles?.source === "estimated") && h("p.footnote", ESTIMATES),
     ];
   },
 });
 
-function comparison(sheets) {
-  const several = new Set(sheets.map(({ job }) => job.toolchain)).size > 1;
-  const headings = sheets.map(({ job, board, trial }) =>
+function comparison(results) {
+  const several = new Set(results.map(({ job }) => job.toolchain)).size > 1;
+  const headings = results.map(({ job, board, trial }) =>
     [targetHeading(job, several), h("small", [board, trial && "a trial"].filter(Boolean).join(", "))]);
   const line = (title, cellOf) => {
-    const cells = sheets.map(({ job, result }) => cellOf(job, result ?? NO_RESULT));
+    const cells = results.map(({ job, result }) => cellOf(job, result ?? NO_RESULT));
     return cells.some(Boolean) &&
       h("tr", h("th", { scope: "row" }, title), cells.map((cell) => h("td", [cell || "–"])));
   };
   const verdict = (job) => h("a.cell", { href: to.job(job.id), class: kindOf(job) }, jobBadge(job));
   // Schemes fuse different layers, and the longest list has most of them in order.
-  const lists = sheets.map(({ result }) => result?.layers ?? []).sort((a, b) => b.length - a.length);
+  const lists = results.map(({ result }) => result?.layers ?? []).sort((a, b) => b.length - a.length);
   const names = new Set(lists.flat().map(({ name }) => name));
   const layer = (name) => line(h("code", name), (_, { layers }) => {
     const own = layers.filter((one) => one.name === name);
@@ -84,7 +84,7 @@ function comparison(sheets) {
   return h("div.card.flush", table(["", ...headings], [
     line("Verdict", verdict),
     FIGURES.map(([title, cellOf]) => line(title, cellOf)),
-    names.size > 0 && h("tr.part", h("th", { scope: "row" }, "Layers"), h("td", { colspan: sheets.length }, "SNR against float")),
+    names.size > 0 && h("tr.part", h("th", { scope: "row" }, "Layers"), h("td", { colspan: results.length }, "SNR against float")),
     [...names].map(layer),
-  ], "grid matrix sheets"));
+  ], "grid matrix results"));
 }

@@ -13,7 +13,7 @@ import {
 } from "../widgets.js";
 
 const PAGE = 100;
-// For each kind of news: the words on its tab, and on a cell.
+// For each kind of change: the words on its tab, and on a cell.
 const CHANGES = {
   new_failure: ["New failures", "new"],
   new_error: ["New errors", "new"],
@@ -23,8 +23,8 @@ const CHANGES = {
   no_longer_checked: ["No longer checked", "checks less"],
   newly_wrong: ["Newly wrong", "newly wrong"],
   no_verdict: ["No verdict on one side"],
-  mended: ["Mended", "mended"],
-  partly_mended: ["Partly mended", "partly mended"],
+  mended: ["Fixed", "fixed"],
+  partly_mended: ["Partly fixed", "partly fixed"],
   to_the_cpu: ["To the CPU"],
   off_the_cpu: ["Off the CPU"],
   cycles: ["Other cycles"],
@@ -87,24 +87,24 @@ function summary(visit, grid) {
       remarks.map((remark) => h("p.problem", prose(remark))),
       grid.against === "none"
         ? h("p.quiet", choices.length ? "Choose a baseline to see what is new." : "No earlier run.")
-        : h("p", h("strong", news(grid)), isFinished(run) && !grid.changes.unweighed ? " against " : " so far against ",
-          yardstick(grid)),
+        : h("p", h("strong", headline(grid)), isFinished(run) && !grid.changes.unweighed ? " against " : " so far against ",
+          baselineName(grid)),
       grid.changes.unweighed && h("p.quiet", `Still comparing the figures of ${count(grid.changes.unweighed, "job")}…`),
       choices.length > 0 && choiceFilter(visit, "base", h("span.unseen", "Baseline"),
         [["none", "No baseline"], ...choices], grid.against)));
 }
 
-const news = ({ changes, base }) => [
+const headline = ({ changes, base }) => [
   base ? count(changes.new_failure ?? 0, "new failure") : `${whole(changes.newly_wrong ?? 0)} newly wrong`,
   changes.no_verdict && `${whole(changes.no_verdict)} without a verdict`,
   changes.growth && `${count(changes.growth, "regression")} by growth`,
   changes.new_error && count(changes.new_error, "new error"),
   changes.repeated_error && `${whole(changes.repeated_error)} still without a verdict`,
   changes.no_longer_checked && `${whole(changes.no_longer_checked)} no longer checked`,
-  `${whole(changes.mended ?? 0)} mended`,
+  `${whole(changes.mended ?? 0)} fixed`,
 ].filter(Boolean).join(", ");
 
-const yardstick = ({ against, base }) =>
+const baselineName = ({ against, base }) =>
   base
     ? h("a", { href: to.run(base.id) }, BASELINES[base.why]?.(base) ?? "the baseline")
     : ["the toolchain ", h("code", against.replace("toolchain:", ""))];

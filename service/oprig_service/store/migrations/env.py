@@ -1,4 +1,4 @@
-"""Alembic's entry point. `Database` hands it an open transaction."""
+"""This is Alembic's entry point. `Database` hands it an open transaction."""
 
 from alembic import context
 

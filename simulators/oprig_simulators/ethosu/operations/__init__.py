@@ -1,1 +1,1 @@
-"""A module for each family of operations."""
+"""Each family of operations has a module here."""

@@ -1,4 +1,4 @@
-"""OP_BRANCH, and an end to loops that have none."""
+"""Executes OP_BRANCH, and stops a loop that would never end."""
 
 from collections.abc import Container
 
@@ -16,7 +16,7 @@ class Branches:
         self._states: set[bytes] = set()
 
     def follow(self, following: int) -> int:
-        """The offset of the next command to run, given that of the command after the branch."""
+        """Returns the next command's offset, given that of the command after the branch."""
         registers = self._machine.registers
         if registers.choice("OP_BRANCH", "branch_cond") == "RF_TRUE":
             if self._machine.result_flag is None:

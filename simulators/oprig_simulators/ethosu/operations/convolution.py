@@ -1,4 +1,4 @@
-"""OP_CONV and OP_DEPTHWISE.
+"""Executes OP_CONV and OP_DEPTHWISE.
 
 Products go through BLAS in floats, which is exact while no sum passes the last integer that they
 hold. In float64 none can: operands have at most 17 bits each, and too few are summed to reach 53.
@@ -70,7 +70,7 @@ def _multiply_by_weights(machine: Machine, kernel: Kernel, ifm: Signal) -> Signa
 
 
 def _multiply_by_ifm2(machine: Machine, kernel: Kernel, ifm: Signal) -> Signal:
-    """A matrix product for each row. Column n of the IFM2 holds the weights of OFM channel n."""
+    """Multiplies matrices for each row. Column n of the IFM2 has the weights of OFM channel n."""
     if kernel.y.extent > 1 or kernel.x.extent > 1:
         raise Unsupported("weights from the IFM2 with a kernel larger than 1×1")
     machine.registers.require("WEIGHT_FORMAT", "weight_format", "SWD")

@@ -1,4 +1,4 @@
-"""OP_DMA_START: copies rows of bytes, at regular strides or by a list of indices."""
+"""OP_DMA_START copies rows of bytes, at regular strides or by a list of indices."""
 
 import numpy as np
 
@@ -44,7 +44,7 @@ def transfer(machine: Machine) -> Step:
 
 
 def destination_of(machine: Machine) -> Span:
-    """All that the transfer may write, whatever its indices are."""
+    """Returns all that the transfer may write, whatever its indices are."""
     planes, rows, length = _shape(machine)
     if _is_indexed(machine, "DST"):
         rows = machine.registers.number("DMA0_IDX_MAX") + 1

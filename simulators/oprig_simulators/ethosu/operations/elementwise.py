@@ -1,4 +1,4 @@
-"""OP_ELEMENTWISE."""
+"""Executes OP_ELEMENTWISE."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -204,7 +204,7 @@ def _shift(machine: Machine, mode: str, values: Signal, amounts: Signal) -> Sign
 
 
 def _leaky_relu(machine: Machine) -> Signal:
-    """Inferred from the scales that Vela gives TFLite's LEAKY_RELU."""
+    """This is inferred from the scales that Vela gives TFLite's LEAKY_RELU."""
     FeatureMap(machine, "IFM").require_bits(8, 16)
     if not machine.npu.is_u85:
         values = _read(machine, "IFM")

@@ -1,4 +1,4 @@
-"""OP_POOL. With a 1×1 kernel it is also how Vela copies, rescales and looks up tables."""
+"""Executes OP_POOL. With a 1×1 kernel it is also how Vela copies, rescales and looks up tables."""
 
 from collections.abc import Callable
 

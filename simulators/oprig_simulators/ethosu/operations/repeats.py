@@ -18,7 +18,7 @@ from oprig_simulators.ethosu.signals import Signal, Step
 
 @dataclass(frozen=True)
 class _Blocks:
-    """One feature map at many addresses."""
+    """Addresses one feature map at many places."""
 
     region: Region
     # At the lowest of them.
@@ -28,7 +28,7 @@ class _Blocks:
 
     @classmethod
     def at(cls, addresses: Values, feature_map: FeatureMap) -> "_Blocks | None":
-        """None where one is in several parts, is misaligned, or reaches outside its region."""
+        """Returns None if one is in several parts, is misaligned, or reaches outside its region."""
         machine = feature_map.machine
         region = machine.region(f"{feature_map.name}_REGION")
         (_, span), *other_parts = feature_map.spans(ofm_shape(machine))
@@ -57,14 +57,14 @@ class _Blocks:
         return bool((self.view(self.region.flags)[self.places] & wanted == wanted).all())
 
     def numbered(self) -> Values:
-        """The address of each element, counted in elements."""
+        """Returns the address of each element, counted in elements."""
         address, shape, strides, dtype = self.span
         within = np.tensordot(strides, np.indices(shape), 1).ravel() + address
         return np.add.outer(self.places, within // dtype.itemsize).ravel()
 
 
 def all_at_once(machine: Machine, repeats: Repeats) -> Step | None:
-    """None where they may not be merged, or one of them may be wrong: then each runs by itself.
+    """Returns None if they cannot be merged or one may be wrong. Each then runs by itself.
 
     The operation has just run with the same registers, so only the addresses are left to check.
     """
@@ -92,7 +92,7 @@ def all_at_once(machine: Machine, repeats: Repeats) -> Step | None:
 
 
 def _is_pointwise(machine: Machine) -> bool:
-    """Whether each element is only scaled and clipped, which no value can make fail."""
+    """Says whether each element is only scaled and clipped, which no value can make fail."""
     registers, kernel = machine.registers, Kernel.of(machine)
     return (
         all(axis.extent == axis.stride == 1 for axis in (kernel.y, kernel.x))
@@ -105,7 +105,7 @@ def _is_pointwise(machine: Machine) -> bool:
 
 
 def _are_independent(sources: _Blocks, targets: _Blocks) -> bool:
-    """Whether no element is written twice, or both read and written."""
+    """Says whether no element is written twice, or both read and written."""
     written = np.sort(targets.numbered())
     if (written[1:] == written[:-1]).any():
         return False

@@ -1,4 +1,4 @@
-"""OP_RESIZE, on the U85. The arithmetic is inferred: it is that of the TOSA operator."""
+"""Executes the U85's OP_RESIZE. The arithmetic is inferred: it is that of the TOSA operator."""
 
 from dataclasses import dataclass
 

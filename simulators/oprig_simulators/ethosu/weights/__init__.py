@@ -1,4 +1,4 @@
-"""From compressed weight streams to a kernel."""
+"""Decodes compressed weight streams into a kernel."""
 
 from oprig_simulators.ethosu.weights.streams import read_weights
 

@@ -26,7 +26,7 @@ _NO_MASKS = [0] * len(_SET)
 
 class Chunks(NamedTuple):
     marks: Values
-    """Each chunk's start, above two bits for what it holds."""
+    """Each mark is a chunk's start, above two bits for what it holds."""
     last_remainders: int
     end: int
 

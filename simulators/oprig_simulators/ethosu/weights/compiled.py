@@ -27,7 +27,7 @@ def pays_off(constant_bytes: int) -> bool:
 
 
 def read_slice(bits: Bits, weights: Code, runs: Code) -> tuple[Values, Values | None]:
-    """Each weight's index, and how many zeros there have been by the end of each run."""
+    """Returns each weight's index, and the count of zeros by the end of each run."""
     # The last chunk may have symbols to spare.
     indices, lengths = (np.empty(code.values + SYMBOLS, np.int64) for code in (weights, runs))
     start = bits.position
@@ -57,7 +57,7 @@ def _read_chunks(
     indices: Values,
     lengths: Values,
 ) -> int:
-    """Gives the position after the slice, which is past the limit if the stream is cut short."""
+    """Returns the position after the slice, which is past the limit if the stream is cut short."""
 
     def peek(at: int, width: int) -> Any:
         # Compiled code checks no index.

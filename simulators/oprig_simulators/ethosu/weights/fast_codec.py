@@ -1,4 +1,4 @@
-"""The U85's fast weight format: a header, then bytes or indices into the header's palette."""
+"""The U85's fast weight format has a header, then bytes or indices into the header's palette."""
 
 import numpy as np
 from numpy.typing import NDArray

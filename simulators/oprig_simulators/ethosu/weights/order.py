@@ -1,4 +1,4 @@
-"""The order in which an NPU consumes weights. It follows Vela's weight encoders.
+"""An NPU consumes weights in this order, which follows Vela's weight encoders.
 
 From the outside in, a stream runs over OFM blocks, IFM blocks, sub-kernels, IFM microblocks,
 OFM microblocks, taps, steps through the IFM microblock, OFM channels and IFM channels.
@@ -25,7 +25,7 @@ _SUB_KERNEL = 8
 
 
 class _Taps(NamedTuple):
-    """The kernel along one axis."""
+    """Describes the kernel along one axis."""
 
     length: int
     sub_kernel: int
@@ -38,7 +38,7 @@ class _Taps(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Order:
+class WeightOrder:
     y: _Taps
     x: _Taps
     ofm_depth: int
@@ -55,8 +55,8 @@ class Order:
     winding: bool = False
     sparse: bool = False
 
-    def for_channels(self, depth: int, block: int, microblock: int) -> "Order":
-        """The order of a stream that holds only some of the OFM channels."""
+    def for_channels(self, depth: int, block: int, microblock: int) -> "WeightOrder":
+        """Returns the order of a stream that holds only some of the OFM channels."""
         if block == 0:
             raise Unsupported(f"an OFM block depth of {self.ofm_block} for several weight streams")
         return dataclasses.replace(
@@ -72,7 +72,8 @@ class Order:
         return slots * ofm * _padded_depth(self.ifm_depth, self.ifm_block, self.ifm_microblock)
 
     def arrange(self, stream: Weights) -> Weights:
-        """The weights, with the axes kernel row, kernel column, IFM channel, OFM channel."""
+        """Returns the weights, with the axes kernel row, kernel column, IFM channel, OFM
+        channel."""
         if len(stream) != self.stream_length():
             raise Fault(
                 f"a weight stream holds {len(stream)} weights, "
@@ -132,7 +133,7 @@ class Order:
         return divide_up(taps, self.tap_group) * (self.tap_group + self.tap_gap)
 
     def _sub_kernels(self) -> list[list[int]]:
-        """For each sub-kernel, the row-major index of each tap."""
+        """Lists for each sub-kernel the row-major index of each tap."""
         ys, xs = self.y.ranges(), self.x.ranges()
         if self.winding:
             return [self._taps(rows, columns) for columns in xs for rows in ys]
@@ -153,7 +154,7 @@ def _padded_depth(depth: int, block: int, microblock: int) -> int:
     return (blocks * divide_up(block, microblock) + divide_up(rest, microblock)) * microblock
 
 
-def weight_order(machine: Machine, kernel: Kernel, *, depthwise: bool) -> Order:
+def weight_order(machine: Machine, kernel: Kernel, *, depthwise: bool) -> WeightOrder:
     registers = machine.registers
     registers.require("KERNEL_STRIDE", "decomposition", "D8X8")
     if depthwise:
@@ -166,7 +167,7 @@ def _taps(axis: Axis, *, by_phase: bool) -> _Taps:
     return _Taps(axis.taps, _SUB_KERNEL // axis.dilation, axis.stride if by_phase else 1)
 
 
-def _u55_order(machine: Machine, kernel: Kernel, traversal: str) -> Order:
+def _u55_order(machine: Machine, kernel: Kernel, traversal: str) -> WeightOrder:
     wide = FeatureMap(machine, "IFM").bits == 16
     if traversal == "DEPTHWISE":
         ifm_block, ifm_microblock, tap_group = 1, 1, 4
@@ -175,7 +176,7 @@ def _u55_order(machine: Machine, kernel: Kernel, traversal: str) -> Order:
     else:
         ifm_block = ifm_microblock = 16 if wide else 32
         tap_group = 1
-    return Order(
+    return WeightOrder(
         y=_taps(kernel.y, by_phase=False),
         x=_taps(kernel.x, by_phase=False),
         ofm_depth=ofm_shape(machine)[2],
@@ -199,7 +200,7 @@ _U85_MICROBLOCKS = {
 }
 
 
-def _u85_order(machine: Machine, kernel: Kernel, traversal: str) -> Order:
+def _u85_order(machine: Machine, kernel: Kernel, traversal: str) -> WeightOrder:
     registers, macs = machine.registers, machine.npu.macs
     wide = FeatureMap(machine, "IFM").bits == 16
     sparse = registers.choice("WEIGHT_FORMAT", "weight_sparsity") == "SPARSE_2_4"
@@ -226,7 +227,7 @@ def _u85_order(machine: Machine, kernel: Kernel, traversal: str) -> Order:
         else:
             ifm_block = 32 if macs <= 256 and ofm_microblock == 16 else 64
         ifm_microblock, tap_group = ifm_block, 1
-    return Order(
+    return WeightOrder(
         y=_taps(kernel.y, by_phase=traversal != "DEPTH_FIRST"),
         x=_taps(kernel.x, by_phase=traversal != "DEPTH_FIRST"),
         ofm_depth=ofm_shape(machine)[2],

@@ -1,4 +1,4 @@
-"""The bits of a stream in the standard weight format, and the header of each of its slices."""
+"""Reads the bits of a stream in the standard weight format, and the header of each slice."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -19,7 +19,7 @@ INDICES = 512
 
 
 def unfold(codes: Values) -> NDArray[np.int16]:
-    """Weights from codes that have the sign in their lowest bit."""
+    """Decodes weights from codes that have the sign in their lowest bit."""
     return np.where(codes & 1, -(codes >> 1), codes >> 1).astype(np.int16)
 
 
@@ -59,7 +59,7 @@ class Palette:
 
 
 class Code(NamedTuple):
-    """How a slice codes its weights, or its zero runs."""
+    """Says how a slice codes its weights, or its zero runs."""
 
     values: int
     remainder_bits: int
@@ -70,7 +70,7 @@ class Code(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Header:
+class SliceHeader:
     zero_divisor: int
     count: int
     divisor: int
@@ -78,8 +78,8 @@ class Header:
     new_palette: Palette | None
 
     @classmethod
-    def read(cls, bits: Bits) -> "Header | None":
-        """None at the mark that ends a stream."""
+    def read(cls, bits: Bits) -> "SliceHeader | None":
+        """Returns None at the mark that ends a stream."""
         zero_divisor = bits.take(3)
         if zero_divisor == _END_OF_STREAM:
             return None

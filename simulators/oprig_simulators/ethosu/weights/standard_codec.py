@@ -1,4 +1,4 @@
-"""The standard weight format: Golomb-Rice codes for palette indices and for runs of zeros.
+"""The standard weight format uses Golomb-Rice codes for palette indices and runs of zeros.
 
 Vela's own decoder ends the process when a stream is cut short, so this is a second one.
 
@@ -16,7 +16,14 @@ from oprig_simulators.errors import Corrupt
 from oprig_simulators.ethosu.integers import Values, round_up
 from oprig_simulators.ethosu.weights import compiled
 from oprig_simulators.ethosu.weights.chunks import HAS_RUNS, HAS_WEIGHTS, find_chunks
-from oprig_simulators.ethosu.weights.slices import INDICES, SYMBOLS, Bits, Code, Header, Palette
+from oprig_simulators.ethosu.weights.slices import (
+    INDICES,
+    SYMBOLS,
+    Bits,
+    Code,
+    Palette,
+    SliceHeader,
+)
 
 # Of any width that holds them. Narrow ones are quicker.
 _Integers = NDArray[Any]
@@ -27,7 +34,7 @@ def decode(stream: bytes, *, with_numba: bool = False) -> NDArray[np.int16]:
     slices = [np.empty(0, np.int16)]
     palette = None
     while bits.position < bits.length:
-        if (header := Header.read(bits)) is None:
+        if (header := SliceHeader.read(bits)) is None:
             bits.position = round_up(bits.position, 8)
             palette = None
             continue
@@ -39,7 +46,7 @@ def decode(stream: bytes, *, with_numba: bool = False) -> NDArray[np.int16]:
 
 
 def _decode_slice(
-    bits: Bits, header: Header, palette: Palette, with_numba: bool
+    bits: Bits, header: SliceHeader, palette: Palette, with_numba: bool
 ) -> NDArray[np.int16]:
     weights, runs = header.weight_code(palette.uncompressed_bits), header.run_code
     start, width = bits.position, weights.remainder_bits
@@ -63,7 +70,7 @@ def _look_up(palette: Palette, indices: _Integers) -> NDArray[np.int16]:
 
 
 def _read_slice(bits: Bits, weights: Code, runs: Code) -> tuple[_Integers, _Integers | None]:
-    """Each weight's index, and how many zeros there have been by the end of each run."""
+    """Returns each weight's index, and the count of zeros by the end of each run."""
     chunks = find_chunks(bits, weights, runs)
     bits.skip(chunks.end - bits.position)
     at, has_weights = chunks.marks >> 2, chunks.marks & HAS_WEIGHTS > 0
@@ -109,7 +116,7 @@ def _remainders(bits: Bits, code: Code, starts: Values, counts: Values) -> _Inte
 
 
 def _symbol_table() -> NDArray[np.void]:
-    """Six symbols, each 0, 1 or 2, for each 6 bits of the first word and of the second.
+    """Gives six symbols, each 0, 1 or 2, for each 6 bits of the first word and of the second.
 
     The second word has one bit for each bit that is set in the first.
     """

@@ -10,7 +10,7 @@ from oprig_simulators.ethosu.kernel import Kernel
 from oprig_simulators.ethosu.machine import Machine
 from oprig_simulators.ethosu.memory import Span
 from oprig_simulators.ethosu.weights import compiled, fast_codec, standard_codec
-from oprig_simulators.ethosu.weights.order import Order, Weights, weight_order
+from oprig_simulators.ethosu.weights.order import WeightOrder, Weights, weight_order
 
 _STREAMS = ("WEIGHT", "WEIGHT1", "WEIGHT2", "WEIGHT3")
 
@@ -20,9 +20,9 @@ _U85_INTERLEAVE = 4
 
 class Filter(NamedTuple):
     weights: Weights
-    """With the axes kernel row, kernel column, IFM channel, OFM channel."""
+    """The axes are kernel row, kernel column, IFM channel and OFM channel."""
     gain: int
-    """The largest sum of one OFM channel's magnitudes."""
+    """This is the largest sum of one OFM channel's magnitudes."""
 
 
 def read_weights(machine: Machine, kernel: Kernel, *, depthwise: bool) -> Filter:
@@ -60,7 +60,7 @@ def _fetch(machine: Machine, name: str) -> bytes:
     return machine.consult(region, Span.of_bytes(address, length), "the weight stream").tobytes()
 
 
-def _deal_out(order: Order, decoders: int, stream: bytes) -> list[Weights]:
+def _deal_out(order: WeightOrder, decoders: int, stream: bytes) -> list[Weights]:
     """The fast format has one stream, in which the decoders' shares take turns."""
     share = _decoder_share(order, decoders)
     weights = fast_codec.decode(stream, share.stream_length() * decoders)
@@ -68,7 +68,7 @@ def _deal_out(order: Order, decoders: int, stream: bytes) -> list[Weights]:
     return [part.ravel() for part in weights.reshape(-1, decoders, turn).transpose(1, 0, 2)]
 
 
-def _decoder_share(order: Order, decoders: int) -> Order:
+def _decoder_share(order: WeightOrder, decoders: int) -> WeightOrder:
     return order.for_channels(
         round_up(order.ofm_depth, order.ofm_microblock) // decoders,
         order.ofm_block // decoders,
@@ -76,7 +76,7 @@ def _decoder_share(order: Order, decoders: int) -> Order:
     )
 
 
-def _merge_decoders(order: Order, streams: list[Weights]) -> Weights:
+def _merge_decoders(order: WeightOrder, streams: list[Weights]) -> Weights:
     share = _decoder_share(order, len(streams))
     parts = [share.arrange(stream) for stream in streams]
     if len(parts) == 1:
@@ -88,7 +88,7 @@ def _merge_decoders(order: Order, streams: list[Weights]) -> Weights:
     return merged.reshape(*leading, -1)[..., : order.ofm_depth]
 
 
-def _merge_cores(order: Order, streams: list[Weights]) -> Weights:
+def _merge_cores(order: WeightOrder, streams: list[Weights]) -> Weights:
     cores = len(streams)
     if cores == 1:
         return order.arrange(streams[0])

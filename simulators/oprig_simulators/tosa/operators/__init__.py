@@ -1,4 +1,4 @@
-"""Every operator that maps tensors to tensors, by name. Each family keeps its own table."""
+"""Lists by name every operator that maps tensors to tensors. Each family keeps its own table."""
 
 from oprig_simulators.tosa.operators import (
     binary,

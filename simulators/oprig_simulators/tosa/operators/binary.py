@@ -1,4 +1,4 @@
-"""Elementwise operators that broadcast: arithmetic, logic, shifts, comparisons and SELECT."""
+"""Executes the elementwise operators that broadcast, from arithmetic to SELECT."""
 
 from collections.abc import Callable
 
@@ -30,7 +30,7 @@ def _check_broadcast(node: Node, *operands: Array) -> None:
 
 
 def _exact(function: np.ufunc) -> Binary:
-    """An operator that can neither round nor overflow."""
+    """Defines an operator that can neither round nor overflow."""
 
     def apply(node: Node, a: Array, b: Array) -> Array:
         _check_broadcast(node, a, b)

@@ -1,4 +1,4 @@
-"""CAST."""
+"""Executes CAST."""
 
 from itertools import permutations, product
 
@@ -15,7 +15,7 @@ from oprig_simulators.tosa.dtypes import (
     INT32,
     INTEGERS,
     Array,
-    DType,
+    TosaDType,
     widen,
 )
 from oprig_simulators.tosa.graph import Node
@@ -38,7 +38,7 @@ def cast(node: Node, x: Array) -> Array:
     return widen(x).astype(np.float64) if target.is_float else x
 
 
-def _float_to_integer(x: Array, target: DType) -> Array:
+def _float_to_integer(x: Array, target: TosaDType) -> Array:
     # This condition is in the specification's precision rules, not its pseudocode. The reference
     # model lets NaN through, as whatever its host's processor makes of it.
     require(~np.isnan(x), "input is not NaN", x)

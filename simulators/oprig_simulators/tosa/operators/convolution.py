@@ -1,4 +1,4 @@
-"""The four convolutions.
+"""Executes the four convolutions.
 
 Each goes through the kernel one position (tap) at a time, in the specification's order. A tap
 joins a strided region of the input to a region of the output, so padding is never stored.
@@ -55,7 +55,7 @@ class Tap:
 
 
 def conv(node: Node, x: Array, weight: Array, bias: Array, *zero_points: Array) -> Array:
-    """CONV2D and CONV3D."""
+    """Executes CONV2D and CONV3D."""
     rank = 4 if node.operator == "CONV2D" else 5
     check_rank(x, rank, "input")
     check_rank(weight, rank, "weight")
@@ -150,7 +150,7 @@ def _transposed_taps(node: Node, kernel: Shape, out_channels: int) -> list[Tap]:
 def _taps(
     dense: list[int], strided: list[int], stride: Shape, offsets: list[list[int]]
 ) -> list[Tap]:
-    """One tap for each combination of offsets, between tensors of these spatial sizes."""
+    """Makes one tap for each combination of offsets, between tensors of these spatial sizes."""
     per_axis = [
         [_overlap(dense[axis], strided[axis], stride[axis], offset) for offset in offsets[axis]]
         for axis in range(len(stride))
@@ -171,7 +171,7 @@ def _overlap(dense_size: int, strided_size: int, stride: int, offset: int) -> tu
 def _prepare(
     node: Node, x: Array, weight: Array, zero_points: tuple[Array, ...], channels: int, terms: int
 ) -> tuple[Accumulation, Array, Array]:
-    """The way to sum, and the input and weight without their zero points."""
+    """Returns the way to sum, and the input and weight without their zero points."""
     error_if(
         x.shape[-1] != channels,
         f"the input has {x.shape[-1]} channels, but the weight has {channels}",

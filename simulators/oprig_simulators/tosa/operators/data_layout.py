@@ -1,4 +1,4 @@
-"""Constants, and operators that only move elements. Most give views."""
+"""Executes constants, and operators that only move elements. Most give views."""
 
 import math
 

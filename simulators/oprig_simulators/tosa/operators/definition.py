@@ -1,4 +1,4 @@
-"""An operator's definition: a function, and the types that the specification allows it."""
+"""An operator is defined by a function, and the types that the specification allows it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,10 +8,10 @@ import numpy as np
 
 from oprig_simulators.errors import Fault
 from oprig_simulators.tosa.checks import check_output_shape
-from oprig_simulators.tosa.dtypes import DTYPES, Array, DType
+from oprig_simulators.tosa.dtypes import DTYPES, Array, TosaDType
 from oprig_simulators.tosa.graph import Node
 
-Types = tuple[DType, ...]
+Types = tuple[TosaDType, ...]
 
 
 @dataclass(frozen=True)
@@ -20,18 +20,18 @@ class Operator:
     """Takes the node and its operands, which it must not change. Its results may be wider than
     the outputs: they are then rounded (floats) or cut to their low bits (integers)."""
     signature: str
-    """The type of each input and output, as in "BOOL t t -> t". "t ..." is one or more."""
-    types: Sequence[DType | Types]
-    """What the signature's lower-case names may stand for, in the order they first appear."""
+    """This types each input and output, as in "BOOL t t -> t". "t ..." is one or more."""
+    types: Sequence[TosaDType | Types]
+    """The signature's lower-case names may stand for these, in the order they first appear."""
 
     @cached_property
     def forms(self) -> list[tuple[Types, Types]]:
-        """Each allowed pair of input types and output types. A list counts as one input."""
+        """Lists each allowed pair of input types and output types. A list counts as one input."""
         inputs, outputs = (side.split() for side in self.signature.replace("...", "").split("->"))
         variables = dict.fromkeys(name for name in inputs + outputs if name not in DTYPES)
         forms = []
         for row in self.types:
-            values = (row,) if isinstance(row, DType) else row
+            values = (row,) if isinstance(row, TosaDType) else row
             types = DTYPES | dict(zip(variables, values, strict=True))
             forms.append((tuple(types[n] for n in inputs), tuple(types[n] for n in outputs)))
         return forms

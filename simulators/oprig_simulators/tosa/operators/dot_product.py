@@ -1,4 +1,4 @@
-"""Sums of products on BLAS, exact for integers.
+"""Sums products on BLAS, exactly for integers.
 
 A float with p significant bits holds every integer up to 2^p. If no product exceeds P in
 magnitude, no sum of up to 2^p / P of them leaves that range, in any order and with or without
@@ -22,7 +22,7 @@ from oprig_simulators.tosa.dtypes import (
     INT32,
     INT48,
     Array,
-    DType,
+    TosaDType,
 )
 from oprig_simulators.tosa.graph import Node
 
@@ -43,7 +43,7 @@ ACCUMULATORS = {
 }
 
 
-def checked_acc_type(node: Node, allowed: tuple[DType, ...]) -> DType:
+def checked_acc_type(node: Node, allowed: tuple[TosaDType, ...]) -> TosaDType:
     by_name = {type_.name: type_ for type_ in allowed}
     name = node.attributes.acc_type
     error_if(name not in by_name, f"acc_type must be {' or '.join(by_name)}, but is {name}")
@@ -52,12 +52,12 @@ def checked_acc_type(node: Node, allowed: tuple[DType, ...]) -> DType:
 
 @dataclass(frozen=True)
 class Accumulation:
-    """How the dot products of one operator are summed."""
+    """Says how the dot products of one operator are summed."""
 
     operand_dtype: type[np.floating[Any]]
     total_dtype: type[np.number[Any]]
     part_length: int
-    acc_type: DType
+    acc_type: TosaDType
     may_overflow: bool = False
     largest_product: int = 0
 
@@ -68,7 +68,7 @@ class Accumulation:
         return result
 
     def add_matmul(self, total: Array, a: Array, b: Array) -> None:
-        """`total += a @ b`, for operands of equal rank."""
+        """Does `total += a @ b`, for operands of equal rank."""
         for start in range(0, a.shape[-1], self.part_length):
             part = slice(start, start + self.part_length)
             if self.may_overflow:
@@ -76,7 +76,7 @@ class Accumulation:
             total += (a[..., part] @ b[..., part, :]).astype(total.dtype, copy=False)
 
     def add(self, total: Array, products: Array) -> None:
-        """`total += products`, for one product each."""
+        """Does `total += products`, for one product each."""
         total += products.astype(total.dtype, copy=False)
         if self.may_overflow and total.size:
             require_fits(total, self.acc_type, "accumulator")
@@ -93,8 +93,10 @@ class Accumulation:
                 require_fits(extreme, self.acc_type, "accumulator")
 
 
-def plan(a: Array, a_zp: int, b: Array, b_zp: int, *, terms: int, acc_type: DType) -> Accumulation:
-    """The fastest exact way to sum `terms` products of `a - a_zp` and `b - b_zp`."""
+def plan(
+    a: Array, a_zp: int, b: Array, b_zp: int, *, terms: int, acc_type: TosaDType
+) -> Accumulation:
+    """Picks the fastest exact way to sum `terms` products of `a - a_zp` and `b - b_zp`."""
     if acc_type.is_float:
         return Accumulation(np.float64, np.float64, terms, acc_type)
     largest_product = _magnitude(a, a_zp) * _magnitude(b, b_zp)

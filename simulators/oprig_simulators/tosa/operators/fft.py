@@ -1,4 +1,4 @@
-"""FFT2D and RFFT2D. Neither direction is normalised."""
+"""Executes FFT2D and RFFT2D. Neither direction is normalised."""
 
 import numpy as np
 

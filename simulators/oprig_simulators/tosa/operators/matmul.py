@@ -1,4 +1,4 @@
-"""MATMUL."""
+"""Executes MATMUL."""
 
 import numpy as np
 

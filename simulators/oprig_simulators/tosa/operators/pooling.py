@@ -1,4 +1,4 @@
-"""AVG_POOL2D and MAX_POOL2D. Both reduce the rows of each window, then its columns."""
+"""Executes AVG_POOL2D and MAX_POOL2D. Both reduce the rows of each window, then its columns."""
 
 from dataclasses import dataclass
 from itertools import product
@@ -25,7 +25,7 @@ from oprig_simulators.tosa.operators.rescale import apply_scale_32
 
 @dataclass(frozen=True)
 class Windows:
-    """Where each window lies along one axis of the input. Padding is no part of a window."""
+    """Places each window along one axis of the input. Padding is no part of a window."""
 
     axis: int
     starts: Array

@@ -1,4 +1,4 @@
-"""Reductions along one axis, and ARGMAX."""
+"""Executes reductions along one axis, and ARGMAX."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""RESCALE, and the fixed-point scaling that AVG_POOL2D shares."""
+"""Executes RESCALE, whose fixed-point scaling AVG_POOL2D shares."""
 
 from itertools import product
 
@@ -12,7 +12,16 @@ from oprig_simulators.tosa.checks import (
     require_fits,
     require_within,
 )
-from oprig_simulators.tosa.dtypes import INT8, INT16, INT32, INT48, INTEGERS, Array, DType, widen
+from oprig_simulators.tosa.dtypes import (
+    INT8,
+    INT16,
+    INT32,
+    INT48,
+    INTEGERS,
+    Array,
+    TosaDType,
+    widen,
+)
 from oprig_simulators.tosa.graph import Node
 from oprig_simulators.tosa.operators.definition import Operator
 
@@ -73,12 +82,12 @@ def rescale(
     return result.reshape(x.shape)
 
 
-def _extend(values: Array, type_: DType, unsigned: bool) -> Array:
+def _extend(values: Array, type_: TosaDType, unsigned: bool) -> Array:
     """TOSA's integers have no sign of their own: the attributes say how to read them."""
     return widen(values) & ((1 << type_.bits) - 1) if unsigned else widen(values)
 
 
-def _zero_point(operand: Array, type_: DType, unsigned: bool, name: str) -> int:
+def _zero_point(operand: Array, type_: TosaDType, unsigned: bool, name: str) -> int:
     check_shape(operand, (1,), name)
     value = int(_extend(operand, type_, unsigned)[0])
     if type_ is INT16 and unsigned:

@@ -1,4 +1,4 @@
-"""RESIZE."""
+"""Executes RESIZE."""
 
 from dataclasses import dataclass
 
@@ -20,7 +20,7 @@ _MAX_NUMERATOR = 1 << 11
 
 
 @dataclass(frozen=True)
-class Samples:
+class SamplePoints:
     """Along one axis, each output lies `remainder / unit` of the way from `below` to `above`."""
 
     axis: int
@@ -33,7 +33,7 @@ class Samples:
         return x.take(np.where(2 * self.remainder >= self.unit, self.above, self.below), self.axis)
 
     def interpolate(self, x: Array) -> Array:
-        """The interpolated values, times `unit`."""
+        """Returns the interpolated values, times `unit`."""
         weight = self.remainder.reshape(-1, *[1] * (x.ndim - 1 - self.axis))
         below, above = x.take(self.below, self.axis), x.take(self.above, self.axis)
         result: Array = below * (self.unit - weight) + above * weight
@@ -60,7 +60,9 @@ def resize(node: Node, x: Array, scale: Array, offset: Array, border: Array) -> 
     return result / (y_n * x_n) if node.output.type.is_float else result
 
 
-def _samples(axis: int, size: int, scale_n: int, scale_d: int, offset: int, border: int) -> Samples:
+def _samples(
+    axis: int, size: int, scale_n: int, scale_d: int, offset: int, border: int
+) -> SamplePoints:
     scale = f"scale {scale_n}/{scale_d}"
     error_if(scale_n > _MAX_NUMERATOR, f"{scale} has a numerator above {_MAX_NUMERATOR}")
     error_if(scale_d >= 16 * scale_n, f"{scale} must be above 1/16")
@@ -69,7 +71,9 @@ def _samples(axis: int, size: int, scale_n: int, scale_d: int, offset: int, bord
     out_size = idiv_check((size - 1) * scale_n - offset + border, scale_d, "the output size") + 1
     error_if(max(size, out_size) > _MAX_SIZE, f"height and width must not exceed {_MAX_SIZE}")
     index, remainder = np.divmod(np.arange(out_size) * scale_d + offset, scale_n)
-    return Samples(axis, np.maximum(index, 0), np.minimum(index + 1, size - 1), remainder, scale_n)
+    return SamplePoints(
+        axis, np.maximum(index, 0), np.minimum(index + 1, size - 1), remainder, scale_n
+    )
 
 
 def _check_mode(node: Node) -> None:

@@ -1,4 +1,4 @@
-"""GATHER and SCATTER."""
+"""Executes GATHER and SCATTER."""
 
 import numpy as np
 

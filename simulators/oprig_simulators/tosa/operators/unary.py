@@ -1,4 +1,4 @@
-"""Elementwise operators of one tensor, with the activation functions and TABLE."""
+"""Executes the elementwise operators of one tensor, the activation functions and TABLE."""
 
 import math
 from collections.abc import Callable

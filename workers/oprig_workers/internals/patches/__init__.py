@@ -1,1 +1,1 @@
-"""The shortcuts themselves. Each module is loaded only where its shortcut was proven."""
+"""Each module here is one shortcut, and is loaded only where that was proven."""

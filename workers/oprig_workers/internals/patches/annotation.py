@@ -1,4 +1,4 @@
-"""Lets the code wait during the passes that come before quantizing, too."""
+"""Delays code generation during the passes that come before quantizing, too."""
 
 from typing import Any
 

@@ -22,7 +22,7 @@ _shapes: WeakKeyDictionary[Any, dict[tuple[Any, ...], Any]] = WeakKeyDictionary(
 
 
 class _Unusual(Exception):
-    """An argument that only the toolchain's own code should handle."""
+    """Only the toolchain's own code should handle this argument."""
 
 
 def replay_node(pass_: Any, kind: str, op: Any, args: Any, kwargs: Any, meta: Any) -> Any:
@@ -30,13 +30,13 @@ def replay_node(pass_: Any, kind: str, op: Any, args: Any, kwargs: Any, meta: An
     try:
         if kind != "call_function" or not _is_pure(op):
             raise _Unusual
-        facts: list[Any] = [op, *kwargs]
-        nodes = _as_nodes(args, facts)
-        keywords = {name: _as_nodes(value, facts) for name, value in kwargs.items()}
+        traits: list[Any] = [op, *kwargs]
+        nodes = _as_nodes(args, traits)
+        keywords = {name: _as_nodes(value, traits) for name, value in kwargs.items()}
     except _Unusual:
         return _replay(pass_, kind, op, args, kwargs, meta)
     # A fake mode lasts for one job, and so for one TOSA specification.
-    mode, key = pass_.fake_tensor_mode, tuple(facts)
+    mode, key = pass_.fake_tensor_mode, tuple(traits)
     shapes = _shapes.setdefault(mode, {})
     if key not in shapes:
         result = _replay(pass_, kind, op, args, kwargs, meta)
@@ -75,16 +75,16 @@ def _is_plain(value: Any) -> bool:
     )
 
 
-def _as_nodes(value: Any, facts: list[Any]) -> Any:
-    """An argument as a graph holds it. What a result's shape may depend on goes into `facts`."""
+def _as_nodes(value: Any, traits: list[Any]) -> Any:
+    """Converts an argument to a graph's form. What a shape may depend on goes into `traits`."""
     kind = type(value)
     if kind in PLAIN_ARGUMENTS:
-        facts += kind, value
+        traits += kind, value
         return value
     if kind in (tuple, list, immutable_list):
-        facts.append(len(value))
-        return kind([_as_nodes(item, facts) for item in value])
+        traits.append(len(value))
+        return kind([_as_nodes(item, traits) for item in value])
     if kind is not ProxyValue or not _is_plain(value.data):
         raise _Unusual
-    facts += value.data.shape, value.data.stride(), value.data.dtype
+    traits += value.data.shape, value.data.stride(), value.data.dtype
     return value.node

@@ -1,0 +1,1 @@
+"""The service repeats these tasks in the background."""

@@ -1,1 +1,0 @@
-"""What the service does in the background, again and again."""

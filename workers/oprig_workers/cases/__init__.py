@@ -1,1 +1,0 @@
-"""A job's tensors, made real as numpy arrays."""

@@ -1,0 +1,29 @@
+"""Looks into a job once its findings are known. Nothing here can change its verdict."""
+
+from oprig.job.schema import Job
+from oprig_workers.messages.partial_result import PartialResult
+from oprig_workers.pipeline.context import JobContext
+from oprig_workers.pipeline.execute import JudgedRun
+from oprig_workers.pipeline.result_builder import ResultBuilder
+
+
+def diagnose(job: Job, run: JudgedRun | None, context: JobContext, builder: ResultBuilder) -> None:
+    """The imports are late, as a worker may have only one of TFLite and torch."""
+    if job.is_tflite:
+        from oprig_workers.diagnosis.tflite_ops import diagnose_tflite
+
+        if run and (run.judge.worst.findings or job.layers):
+            with builder.stage("second_opinion"):
+                builder.add(diagnose_tflite(job, run))
+        return
+    from oprig_workers.diagnosis.explain import explain
+    from oprig_workers.diagnosis.known_faults import add_diagnosis
+    from oprig_workers.search.advice import advise, wants_advice
+
+    if wants_advice(job, builder.found):
+        with builder.stage("second_opinion"):
+            builder.add(PartialResult(notes=advise(job, builder.found, context)))
+    if job.explain:
+        with builder.stage("second_opinion"):
+            builder.add(PartialResult(explanation=explain(job, builder.found, context)))
+    add_diagnosis(job, context, builder)

@@ -1,0 +1,159 @@
+"""Finds the op of a `.tflite` that goes wrong first.
+
+The NPU keeps no tensor but the outputs, so other programs are compiled for this: one in which every
+op's result is an output and, if that hides the fault, some that end after fewer and fewer ops.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from oprig.job.recipe import Vela
+from oprig.job.schema import Job
+from oprig.protocol.result import Explanation, Layer
+from oprig_simulators import SimulatorError
+from oprig_workers.diagnosis.first_wrong import first_by_cutting, first_in_table
+from oprig_workers.frontends.tflite.compiling import compile_model
+from oprig_workers.frontends.tflite.model import Op, TfliteModel, TfliteTensor, load
+from oprig_workers.frontends.tflite.oracle import TfliteOracle
+from oprig_workers.frontends.tflite.program import TfliteProgram
+from oprig_workers.frontends.tflite.reference import ReferenceInterpreter
+from oprig_workers.frontends.tflite.rounding import rounds_otherwise
+from oprig_workers.frontends.tflite.writing import one_op, with_outputs
+from oprig_workers.messages.partial_result import PartialResult
+from oprig_workers.messages.stop import Stop
+from oprig_workers.pipeline.execute import JudgedRun
+from oprig_workers.programs.program import DelegateSource
+from oprig_workers.targets.vela_reports import rows
+from oprig_workers.tensors.arrays import Array
+
+SAME_BEFORE_VELA = "the model gives the same before Vela, so check `expect.outputs`"
+
+Values = dict[TfliteTensor, Array]
+
+
+def diagnose_tflite(job: Job, run: JudgedRun) -> PartialResult:
+    under_test, worst, oracle = run.under_test, run.judge.worst, run.under_test.oracle
+    if not (isinstance(oracle, TfliteOracle) and under_test.vela_report):
+        return PartialResult()
+    end = run.judge.worst_index + 1
+    samples = under_test.data.each_sample[0 if job.is_ordered else end - 1 : end]
+    fed = list(map(under_test.feed, samples))
+    model = _CutModel(oracle.model, oracle.settings, under_test.vela_report, fed)
+    as_before_vela = all(
+        one.plain is not None and np.array_equal(got, one.plain, equal_nan=got.dtype.kind == "f")
+        for got, one in zip(worst.sample.got, worst.sample.answers.references, strict=False)
+    )
+    try:
+        found = PartialResult(layers=model.layers())
+        if worst.findings and not as_before_vela:
+            found += _blame_first_op(model, found.layers)
+    except (Stop, SimulatorError) as error:
+        found = PartialResult(notes=[f"The ops could not be judged one by one: {error}."])
+    if worst.findings and as_before_vela:
+        found += PartialResult(located=SAME_BEFORE_VELA)
+    return found
+
+
+def _blame_first_op(model: "_CutModel", layers: list[Layer]) -> PartialResult:
+    if first := first_in_table(layers):
+        how = f", by {first.max_error_steps} LSB" if first.max_error_steps else ""
+    else:
+        index = first_by_cutting(model, most_scanned=0)
+        first = layers[-1 if index is None else index]
+        first.passed, first.max_error_steps = False, None
+        how = ", but only where Vela compiles it together with the ops before it"
+    said = f"first op that goes wrong is {first.op} (op {first.step}, `{first.name}`){how}"
+    explanation = Explanation(
+        summary=f"The {said}.", step=first.step, op=first.op, stage="after_lowering"
+    )
+    return PartialResult(located=f"the {said}", blame="after_lowering", explanation=explanation)
+
+
+@dataclass(frozen=True)
+class _CutModel:
+    model: TfliteModel
+    """This is the model from before Vela."""
+    settings: Vela
+    source: DelegateSource
+    samples: Sequence[Sequence[Array]]
+    """The last sample is judged. Those before it only build up the model's state."""
+
+    def layers(self) -> list[Layer]:
+        """Judges each op on the inputs that it had on the device."""
+        main, cycles = self.model.main, self._cycles()
+        got, want = self._both(len(main.ops), _results(main.ops))
+        got |= (given := dict(zip(main.inputs, self.samples[-1], strict=True)))
+        want |= given
+        layers = []
+        for index, op in enumerate(main.ops):
+            right = self._on_own_inputs(op, got, want)
+            errors = [_error(got[tensor], array) for tensor, array in right.items()]
+            in_lsbs = errors and all(tensor.dtype.kind in "biu" for tensor in right)
+            allowed = 1 if rounds_otherwise(op) else 0
+            layer = Layer(
+                name=op.outputs[0].name if op.outputs else f"#{index}",
+                op=op.name,
+                step=str(index),
+                passed=max(errors) <= allowed if errors else None,
+                max_error_steps=int(max(errors)) if in_lsbs else None,
+                cycles=cycles.get(op),
+            )
+            layers.append(layer)
+        return layers
+
+    def suspects(self) -> range:
+        return range(len(self.model.main.ops) - 1)
+
+    def needed_for(self, node: int) -> range:
+        return range(node + 1)
+
+    def is_wrong_up_to(self, node: int) -> bool:
+        ops = self.model.main.ops
+        needed = {*self.model.main.outputs, *(t for op in ops[node + 1 :] for t in op.fed)}
+        if not (live := [tensor for tensor in _results(ops[: node + 1]) if tensor in needed]):
+            return False
+        got, want = self._both(node + 1, live)
+        return any(_error(got[tensor], want[tensor]) for tensor in live)
+
+    def _both(self, count: int, outputs: list[TfliteTensor]) -> tuple[Values, Values]:
+        data = with_outputs(self.model, count, outputs)
+        device = TfliteProgram(load(compile_model(data, self.settings).data)).start()
+        original = ReferenceInterpreter(load(data), self.samples[0]).start()
+        got, want = ([*map(run, self.samples)][-1] for run in (device, original))
+        return dict(zip(outputs, got, strict=True)), dict(zip(outputs, want, strict=True))
+
+    def _on_own_inputs(self, op: Op, got: Values, want: Values) -> Values:
+        """Returns the op's correct results for the device's inputs, or nothing if unknown."""
+        fed = [tensor for tensor in op.fed if tensor in got]
+        if not any(_error(got[tensor], want[tensor]) for tensor in fed):
+            return {tensor: want[tensor] for tensor in op.outputs if tensor in want}
+        if not op.stands_alone:
+            return {}
+        inputs = [got[tensor] for tensor in fed]
+        results = ReferenceInterpreter(load(one_op(self.model, op)), inputs).start()(inputs)
+        return dict(zip(op.outputs, results, strict=True))
+
+    def _cycles(self) -> dict[Op, int]:
+        """Vela names an op that it adds after a neighbour, so its cycles go to the next named
+        op."""
+        makers = {tensor.name: op for op in self.model.ops for tensor in op.outputs}
+        cycles, unnamed = Counter[Op](), 0
+        for row in rows(self.source.reports, "layers"):
+            unnamed += int(row["Op Cycles"])
+            if row["Target"] == "NPU" and (op := makers.get(row["Name"])):
+                cycles[op], unnamed = cycles[op] + unnamed, 0
+        return cycles
+
+
+def _results(ops: Sequence[Op]) -> list[TfliteTensor]:
+    return [tensor for op in ops for tensor in op.outputs if tensor.is_plain and tensor.size]
+
+
+def _error(got: Array, want: Array) -> float:
+    if got.tobytes() == want.tobytes():
+        return 0.0
+    apart = np.abs(got.astype(np.float64).ravel() - want.astype(np.float64).ravel())
+    return float(np.nan_to_num(apart, nan=np.inf).max())

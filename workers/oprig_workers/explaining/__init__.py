@@ -1,1 +1,0 @@
-"""Where a failure begins, found by compiling and running parts of the job."""

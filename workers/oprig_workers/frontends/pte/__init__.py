@@ -1,0 +1,1 @@
+"""Reads ExecuTorch's programs, and executes them one instruction at a time."""

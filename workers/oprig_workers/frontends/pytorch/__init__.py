@@ -1,0 +1,1 @@
+"""Builds a job as a PyTorch model, compiles it with ExecuTorch, and computes its references."""

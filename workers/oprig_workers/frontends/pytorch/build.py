@@ -1,0 +1,36 @@
+"""Holds what compiling a PyTorch model produces."""
+
+from dataclasses import dataclass, field
+
+from oprig.protocol.result import HostOp
+from oprig_workers.frontends.pytorch.oracle import Calibrated
+from oprig_workers.frontends.pytorch.quantized_io import QuantizedIo
+from oprig_workers.programs.program import DelegateSource
+
+
+@dataclass(frozen=True)
+class Build:
+    pte: bytes
+    aten_ops: list[str]
+    """The graph has these ops after quantizing, each as `op.overload`."""
+    edge_ops: list[str]
+    """It has these before partitioning."""
+    host_ops: list[HostOp]
+    """These stay on the CPU, with those that quantize and dequantize."""
+    sources: dict[bytes, DelegateSource]
+    """The keys are the delegates' blobs."""
+    written: dict[str | int, int] = field(default_factory=dict)
+    """Each buffer (by name) and input (by position) that the program writes has its row here."""
+    origins: dict[bytes, dict[str, list[str]]] = field(default_factory=dict)
+    """For each TOSA graph, this maps its tensors to the model's nodes that they come from."""
+    io: QuantizedIo = field(default_factory=QuantizedIo)
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """The cache keeps this for another job with the same model."""
+
+    build: Build
+    written: list[int | None]
+    """Each of the model's writes has its row in the program, or None if that lost it."""
+    calibrated: Calibrated | None

@@ -1,0 +1,1 @@
+"""Reads a `.tflite`, compiles it with Vela, and runs its kernels. None of it needs PyTorch."""

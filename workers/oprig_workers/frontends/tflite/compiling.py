@@ -1,0 +1,43 @@
+"""Compiles a `.tflite` with Vela."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from ethosu.vela import vela
+
+from oprig.job.recipe import Vela
+from oprig_workers.messages import transcript
+from oprig_workers.messages.failures import compiler_failures
+from oprig_workers.messages.stop import Stop
+from oprig_workers.programs.program import DelegateSource
+from oprig_workers.targets.vela_reports import WITH_LAYERS, estimates, read_reports
+
+MOST_PRINTED = 2**26
+REFUSAL = re.compile(
+    r"^Warning \([\w ]+\) operator: ?(\w+), ofm: ?'(.*)'\nReason: (.+(?:\n(?!Warning).+)*)", re.M
+)
+
+
+@dataclass(frozen=True)
+class VelaOutput:
+    data: bytes
+    source: DelegateSource
+    reasons: list[list[str]]
+    """Each op that Vela refused has its kind, the name of its result, and the reason here."""
+
+
+def compile_model(data: bytes, settings: Vela) -> VelaOutput:
+    """The job's own configuration file has to be in the working directory."""
+    with TemporaryDirectory(dir=".") as path, compiler_failures():
+        folder = Path(Path(path).name)
+        (given := folder / "model.tflite").write_bytes(data)
+        mark = transcript.mark()
+        status = vela.main([str(given), *settings.flags, WITH_LAYERS, f"--output-dir={folder}"])
+        printed = transcript.since(mark, MOST_PRINTED)
+        if status:
+            raise Stop("compile", f"Vela ends with the status {status}: {printed[-500:]}")
+        reports, built = read_reports(folder), (folder / "model_vela.tflite").read_bytes()
+    reasons = [[op, name, " ".join(why.split())] for op, name, why in REFUSAL.findall(printed)]
+    return VelaOutput(built, DelegateSource(b"", estimates(reports), reports=reports), reasons)

@@ -1,0 +1,94 @@
+"""Runs TFLite Micro's kernels or, where that has no wheel, LiteRT's reference kernels."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from importlib.util import find_spec
+
+import numpy as np
+
+from oprig_simulators import Fault, Unsupported
+from oprig_workers.frontends.tflite.litert_rounding import as_micro_rounds
+from oprig_workers.frontends.tflite.model import TfliteModel
+from oprig_workers.messages import transcript
+from oprig_workers.tensors.arrays import Array
+
+Run = Callable[[Sequence[Array]], list[Array]]
+"""State carries over from one call to the next."""
+
+STAND_IN = (
+    "TFLite Micro is not installed here, so LiteRT's reference kernels stood in for it. Some of "
+    "them round otherwise."
+)
+# Untouched pages cost nothing, and a kernel that overruns a tensor then harms only its own arena.
+SPARE_ARENA = 64 * 2**20
+MISSING = ("Didn't find op", "Failed to get registration", "unresolved custom op")
+
+
+def has_micro() -> bool:
+    return find_spec("tflite_micro") is not None
+
+
+def start(model: TfliteModel, *, litert: bool = False) -> Run:
+    """Raises `Unsupported` for an op that has no kernel, and `Fault` for one that is refused."""
+    name, load = ("TFLite Micro", _micro) if has_micro() and not litert else ("LiteRT", _litert)
+    with _failures(model, name):
+        run = load(model)
+
+    def guarded(inputs: Sequence[Array]) -> list[Array]:
+        with _failures(model, name):
+            outputs = run(inputs)
+        # A kernel may have changed the shape in its copy of the file.
+        pairs = zip(outputs, model.main.outputs, strict=True)
+        return [array.reshape(t.shape) if array.size == t.size else array for array, t in pairs]
+
+    return guarded
+
+
+def _micro(model: TfliteModel) -> Run:
+    from tflite_micro import runtime
+
+    planned = max((tensor.offset or 0 for tensor in model.tensors), default=0)
+    size = SPARE_ARENA + planned + 2 * sum(t.nbytes for t in model.tensors if t.data is None)
+    # A copy, as the interpreter works in the file's own bytes.
+    interpreter = runtime.Interpreter.from_bytes(bytes(bytearray(model.data)), arena_size=size)
+
+    def run(inputs: Sequence[Array]) -> list[Array]:
+        for index, array in enumerate(inputs):
+            interpreter.set_input(array, index)
+        if status := interpreter.invoke():
+            raise RuntimeError(f"it ends with the status {status}")
+        return [np.array(interpreter.get_output(n)) for n in range(len(model.main.outputs))]
+
+    return run
+
+
+def _litert(model: TfliteModel) -> Run:
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+    interpreter = Interpreter(
+        model_content=as_micro_rounds(model),
+        experimental_op_resolver_type=OpResolverType.BUILTIN_REF,
+    )
+    interpreter.allocate_tensors()
+
+    def run(inputs: Sequence[Array]) -> list[Array]:
+        for tensor, array in zip(model.main.inputs, inputs, strict=True):
+            interpreter.set_tensor(tensor.index, array)
+        interpreter.invoke()
+        return [np.array(interpreter.get_tensor(tensor.index)) for tensor in model.main.outputs]
+
+    return run
+
+
+@contextmanager
+def _failures(model: TfliteModel, name: str) -> Iterator[None]:
+    mark = transcript.mark()
+    try:
+        yield
+    except (RuntimeError, ValueError) as error:
+        said = " ".join(f"{transcript.since(mark)} {error}".split())
+        if any(words in said for words in MISSING):
+            custom = ", ".join(f"`{op}`" for op in model.custom_ops)
+            op = f"the custom op {custom}" if custom else "an op"
+            raise Unsupported(f"{op}, for which {name} has no kernel here: {said}") from None
+        raise Fault(f"{name} cannot run it: {said}") from None

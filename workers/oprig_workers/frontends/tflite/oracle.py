@@ -1,0 +1,104 @@
+"""Computes a `.tflite`'s reference, with TFLite's own kernels on the file from before Vela."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from oprig.job.recipe import Vela
+from oprig_simulators import Fault
+from oprig_workers.frontends.tflite import kernels
+from oprig_workers.frontends.tflite.model import TfliteModel
+from oprig_workers.frontends.tflite.reference import ReferenceInterpreter
+from oprig_workers.frontends.tflite.rounding import (
+    ROUNDS_OTHERWISE,
+    RoundingFollower,
+    rounds_otherwise,
+)
+from oprig_workers.judging.reference import Answers, Reference
+from oprig_workers.judging.traced_tensors import Trace
+from oprig_workers.messages.stop import Stop
+from oprig_workers.programs.program_io import feed
+from oprig_workers.tensors.arrays import Array
+
+
+class TfliteOracle:
+    def __init__(
+        self,
+        model: TfliteModel,
+        blanks: Sequence[Reference],
+        first: Sequence[Array],
+        settings: Vela,
+        *,
+        ordered: bool,
+    ) -> None:
+        """`blanks` say how each output is judged, and `first` is a sample."""
+        self._blanks, self._ports = blanks, [tensor.port for tensor in model.main.inputs]
+        self.model, self.settings, self._ordered = model, settings, ordered
+        self._afresh = not ordered and not all(op.stands_alone for op in model.ops)
+        self._original = ReferenceInterpreter(model, fed := feed(self._ports, first, "tflite"))
+        self._first = fed
+        with _as_the_models_fault():
+            self._run = self._original.start()
+            if self._original.is_by_op:
+                # Only a run shows which kernels it takes.
+                self._original.start()(fed)
+
+    @property
+    def notes(self) -> list[str]:
+        if not kernels.has_micro():
+            return [kernels.STAND_IN]
+        ops = ", ".join(sorted(self._original.on_litert))
+        return [f"TFLite Micro cannot run this {ops}, so LiteRT gave its reference."] if ops else []
+
+    def answers(
+        self, inputs: Sequence[Array], got: Sequence[Array], trace: Trace | None
+    ) -> Answers:
+        fed = feed(self._ports, inputs, "tflite")
+        with _as_the_models_fault():
+            outputs = list(map(_as_judged, self._run(fed), self._blanks))
+            if self._afresh:
+                self._run = self._original.start()
+        pairs = zip(self._blanks, outputs, strict=True)
+        plain = Answers([replace(blank, original=array) for blank, array in pairs])
+        # State has to be followed from the first sample on.
+        if not self._ordered and all(map(np.array_equal, got, outputs)):
+            return plain
+        return self._followed(plain, fed) if self._follower else plain
+
+    def _followed(self, plain: Answers, fed: Sequence[Array]) -> Answers:
+        assert self._follower is not None
+        outputs, layers = self._follower.follow(fed)
+        if self._afresh:
+            self._follower.reset()
+        moved = dict.fromkeys(layer.row.op for layer in layers if layer.row.max_error_steps)
+        if not moved or any(layer.misses for layer in layers):
+            # No output may be held against what came of a wrong tensor.
+            return plain
+        pairs = zip(plain.references, outputs, strict=True)
+        references = [replace(one, followed=[_as_judged(array, one)]) for one, array in pairs]
+        return Answers(references, layers, list(map(ROUNDS_OTHERWISE.format, moved)))
+
+    @cached_property
+    def _follower(self) -> RoundingFollower | None:
+        if not any(map(rounds_otherwise, self.model.main.ops)):
+            return None
+        try:
+            return RoundingFollower(self.model, self.settings, self._first)
+        except Stop:
+            # Vela refuses the model with more outputs, so it is held to TFLite's own rounding.
+            return None
+
+
+@contextmanager
+def _as_the_models_fault() -> Iterator[None]:
+    try:
+        yield
+    except Fault as error:
+        raise Stop("invalid_job", f"the model has no reference, as {error}") from None
+
+
+def _as_judged(array: Array, blank: Reference) -> Array:
+    return blank.qparams.dequantize(array) if blank.qparams and array.dtype.kind in "iu" else array

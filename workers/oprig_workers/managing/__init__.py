@@ -1,1 +1,0 @@
-"""`oprig toolchain`: adding, listing and removing toolchains."""

@@ -1,0 +1,18 @@
+"""A job's context holds the worker's limits, folder, runners and cache."""
+
+from dataclasses import dataclass
+
+from oprig.job.limits import Limits
+from oprig_workers.messages.folder import JobFolder
+from oprig_workers.pipeline.cache import Cache
+from oprig_workers.runners.registry import Runners
+
+
+@dataclass(frozen=True)
+class JobContext:
+    limits: Limits
+    folder: JobFolder
+    runners: Runners
+    cache: Cache
+    deadline: float
+    """The job's time is up then, on the clock of `time.monotonic`."""

@@ -1,0 +1,51 @@
+"""Collects a running job's result, and sends it to the supervisor before each stage."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from oprig_simulators import Fault, Unsupported
+from oprig_workers.messages.partial_result import PartialResult
+from oprig_workers.messages.progress import Progress, Stage
+from oprig_workers.messages.stop import Stop
+
+
+class ResultBuilder:
+    def __init__(self, publish: Callable[[Progress], None] = lambda progress: None) -> None:
+        self._publish = publish
+        self._stage: Stage = "prepare"
+        self._samples_done: int | None = None
+        self._settled = self._provisional = PartialResult()
+
+    @property
+    def found(self) -> PartialResult:
+        return self._settled + self._provisional
+
+    @property
+    def progress(self) -> Progress:
+        return Progress(stage=self._stage, samples_done=self._samples_done, found=self.found)
+
+    def add(self, found: PartialResult) -> None:
+        self._settled += found
+
+    def set_provisional(self, so_far: PartialResult) -> None:
+        """Replaces the findings of the samples so far. They stand if the job ends early."""
+        self._provisional = so_far
+
+    def keep_provisional(self) -> None:
+        self._settled, self._provisional = self.found, PartialResult()
+
+    @contextmanager
+    def stage(self, name: Stage, samples_done: int | None = None) -> Iterator[None]:
+        """Tells the supervisor, keeps the time, and turns a simulator's errors into findings."""
+        self._stage, self._samples_done = name, samples_done
+        self._publish(self.progress)
+        start = time.monotonic()
+        try:
+            yield
+        except Fault as error:
+            raise Stop("run", str(error)) from error
+        except Unsupported as error:
+            raise Stop("unsupported", f"oprig cannot simulate this: {error}") from error
+        finally:
+            self.add(PartialResult(timings={name: time.monotonic() - start}))

@@ -1,1 +1,0 @@
-"""ExecuTorch's programs: read, and executed an instruction at a time."""

@@ -1,1 +1,0 @@
-"""A job as a PyTorch model, and the references that come from it."""

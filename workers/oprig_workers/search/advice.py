@@ -1,0 +1,91 @@
+"""Says why a model quantizes poorly, and what to try.
+
+A setting is offered only once the model, quantized with it, has been seen to be within the job's
+tolerance. Nothing is lowered or run on a device for that.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from oprig.job.schema import Job
+from oprig.rules.symptom import changes_shape
+from oprig.rules.verdict import decide, root_cause
+from oprig.spelling import in_yaml
+from oprig_workers.frontends.pytorch.cache_keys import KINDS, keys_of
+from oprig_workers.frontends.pytorch.frozen_graph import GraphInstance
+from oprig_workers.frontends.pytorch.model import JobModule, ask_pytorch
+from oprig_workers.frontends.pytorch.oracle import QuantizedOracle
+from oprig_workers.frontends.pytorch.quantizing import quantize
+from oprig_workers.judging.compare import describe
+from oprig_workers.judging.quality import Quality
+from oprig_workers.judging.reference import Answers, Sample
+from oprig_workers.messages.failures import compiler_failures
+from oprig_workers.messages.partial_result import PartialResult
+from oprig_workers.messages.stop import Stop
+from oprig_workers.pipeline.context import JobContext
+from oprig_workers.search.ranges import Ranges
+from oprig_workers.search.remedies import RemedyFinder
+from oprig_workers.tensors.arrays import Array
+from oprig_workers.tensors.job_data import load_job_data
+
+
+def wants_advice(job: Job, found: PartialResult) -> bool:
+    root = root_cause(found.findings, job.xfail)
+    poor = root and root.cause == "quantization" and decide(root.cause, job.xfail) == "fail"
+    # Advice is tried in PyTorch, which has no tables.
+    own = job.quantization and not job.program and not found.coarse_table
+    return bool(poor and own and not changes_shape("quantization", found.outputs))
+
+
+def advise(job: Job, found: PartialResult, context: JobContext) -> list[str]:
+    settings = job.quantization
+    assert settings is not None
+    job_data = load_job_data(job, context.folder.blobs)
+    model, first = ask_pytorch(job.plan, job_data, context.limits)
+    compiled = context.cache.get(
+        keys_of(job, job_data, [write.at for write in model.writes]).program, KINDS
+    )
+    calibrated = (compiled and compiled.calibrated) or quantize(job, model, job_data)[1]
+    inputs = job_data.each_sample[found.samples.worst if found.samples else 0]
+    references = (
+        QuantizedOracle(model, job_data, first, calibrated, ordered=False)
+        .answers(inputs, [], None)
+        .references
+    )
+    frozen = calibrated.quantized
+    ranges = Ranges(frozen.graph, GraphInstance(frozen, model), inputs, references, job.tolerance)
+
+    certain, given = [], settings.to_json()
+    for remedy in RemedyFinder(job, settings, job_data, ranges).remedies():
+        changed = job.to_json() | {"quantize": given | remedy.settings}
+        if remedy.settings and _is_near_enough(Job.parse(changed), model, first, context):
+            shown = settings.model_dump(exclude={"calibration"}, exclude_defaults=True)
+            return [f"{remedy.why} {_offer(shown | remedy.settings, bool(settings.calibration))}"]
+        if remedy.is_certain:
+            certain.append(remedy.why)
+    return certain[-1:]
+
+
+def _offer(settings: dict[str, Any], calibrated: bool) -> str:
+    kept = ", with the same calibration," if calibrated and "calibration" not in settings else ""
+    return f"Try{kept} quantize: {in_yaml(settings)}"
+
+
+def _is_near_enough(
+    job: Job, model: JobModule, first: Sequence[Array], context: JobContext
+) -> bool:
+    job_data = load_job_data(job, context.folder.blobs)
+    try:
+        with compiler_failures():
+            calibrated = quantize(job, model, job_data)[1]
+    except Stop:
+        return False
+    oracle = QuantizedOracle(model, job_data, first, calibrated, ordered=job.is_ordered)
+    quality = Quality(job, job_data.classes)
+    for inputs in job_data.each_sample:
+        references = [one for one in oracle.answers(inputs, [], None).references if not one.waived]
+        # The quantized model stands in for the device.
+        got = [one.plain for one in references if one.plain is not None]
+        quality.add([Sample(inputs, got, Answers(references))])
+    outputs = [describe(index, array, None) for index, array in enumerate(got)]
+    return not any(quality.findings(outputs, references))

@@ -1,0 +1,25 @@
+"""Reads the reports that Vela leaves in its output folder."""
+
+import csv
+from pathlib import Path
+
+# The flag only adds the table of layers.
+WITH_LAYERS = "--verbose-performance"
+FILES = {"summary": "*_summary_*.csv", "layers": "*_per-layer.csv"}
+
+
+def read_reports(folder: Path) -> dict[str, str]:
+    return {name: path.read_text() for name, glob in FILES.items() for path in folder.glob(glob)}
+
+
+def rows(reports: dict[str, str], name: str) -> list[dict[str, str]]:
+    return list(csv.DictReader(reports.get(name, "").splitlines(keepends=True)))
+
+
+def estimates(reports: dict[str, str]) -> dict[str, int]:
+    (row,) = rows(reports, "summary")
+    return {
+        "cycles": round(float(row["cycles_total"])),
+        "npu_cycles": round(float(row["cycles_npu"])),
+        "sram": round(1024 * float(row["sram_memory_used"])),
+    }

@@ -1,0 +1,1 @@
+"""Turns a job's tensors into numpy arrays."""

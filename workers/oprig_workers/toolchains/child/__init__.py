@@ -1,0 +1,1 @@
+"""The toolchain runs in this child process."""

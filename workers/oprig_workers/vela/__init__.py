@@ -1,1 +1,0 @@
-"""Vela, whichever front end calls it."""
