@@ -29,7 +29,7 @@ lowest: install
 	$(BIN)/python -m tools.check_lowest
 
 benchmark: install
-	$(BIN)/python -m tools.benchmarks.jobs
+	$(BIN)/python -m tools.benchmarks
 
 conformance: install
 	$(BIN)/python -m tools.conformance

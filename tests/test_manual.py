@@ -7,11 +7,10 @@ import pytest
 
 import oprig
 from oprig import cli, settings
-from oprig.diagnosis.catalogue import faults
 from oprig.job.limits import Limits
 from tests.serving import ROOT
 
-DOCS = sorted((ROOT / "docs").glob("*.md"))
+DOCS = sorted((ROOT / "docs").rglob("*.md"))
 PAGES = [*sorted(ROOT.glob("*.md")), *DOCS]
 
 
@@ -89,17 +88,3 @@ def test_the_table_of_settings_has_the_limits_defaults():
     for name, default in Limits():
         shown = table[f"OPRIG_{name.upper()}"][2].strip()
         assert shown in (f"{default:,}", f"{default / 2**20:g} MiB"), name
-
-
-def test_the_manual_lists_each_known_fault_and_the_toolchains_that_lack_it():
-    listed = re.findall(r"^\| `([\w-]+)` \| [A-Z]", prose(ROOT / "docs/hunting.md"), re.MULTILINE)
-    assert [name for name in listed if "-" in name and not name.startswith("--")] == [
-        fault.name for fault in faults()
-    ]
-    page = prose(ROOT / "docs/toolchains.md").replace("*", "")
-    table = re.findall(r"^\| ([\d.]+) \| ([\d.]+) \|(.*)", page, re.MULTILINE)
-    assert table
-    for executorch, vela, rest in table:
-        versions = {"executorch": executorch, "ethos-u-vela": vela}
-        lacked = {fault.name for fault in faults() if not fault.job.xfail_on(versions)}
-        assert set(re.findall(r"`([\w-]+)`", rest)) == lacked, versions

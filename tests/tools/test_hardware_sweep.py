@@ -5,7 +5,7 @@ import hashlib
 import numpy as np
 
 from tests.workers import tflite_models
-from tests.workers.test_tflite import X, micro
+from tests.workers.frontends.test_tflite import X, micro
 from tools.sweeps.hardware import Measurement, float_bits, sweep
 
 

@@ -1,7 +1,4 @@
-"""Time the dashboard's heaviest pages, from opening a link to the painted result.
-
-python -m tools.benchmarks.dashboard
-"""
+"""Times the dashboard's heaviest pages, from opening a link to the painted result."""
 
 import statistics
 import tempfile
@@ -16,6 +13,7 @@ from oprig import Client
 from oprig.reports.links import job_link, run_link
 from oprig_service.store import tables
 from oprig_service.store.database import Database, database_url
+from tools.benchmarks.measuring import peak_bytes
 from tools.lab.browser import chromium
 from tools.lab.processes import Lab
 
@@ -60,7 +58,7 @@ def show(browser: Browser, what: str, link: str, selector: str) -> None:
     print(f"{what}: median {statistics.median(times):.2f} s, slowest {max(times):.2f} s")
 
 
-def main() -> None:
+def main() -> int:
     with tempfile.TemporaryDirectory() as folder, Lab(Path(folder)) as lab:
         api = lab.api("--workers=1")
         with Client(api.url) as client:
@@ -75,11 +73,5 @@ def main() -> None:
             show(browser, "20,000 jobs", run_link(api.url, run, "none"), ".cell")
             show(browser, "with a baseline as large", run_link(api.url, run, base), ".cell")
             show(browser, "a million elements", job_link(api.url, job.id), "figure")
-        peak_kib = int(
-            Path(f"/proc/{api.popen.pid}/status").read_text().split("VmHWM:")[1].split()[0]
-        )
-        print(f"the API's peak memory: {peak_kib * 1024 / 1e6:.0f} MB")
-
-
-if __name__ == "__main__":
-    main()
+        print(f"the API's peak memory: {peak_bytes(api.popen.pid) / 1e6:.0f} MB")
+    return 0

@@ -1,9 +1,5 @@
-"""Measure the service alone, with workers whose toolchain is the stand-in.
+"""Times the service alone on each database, with workers whose toolchain is the stand-in."""
 
-python -m tools.benchmarks.service [--postgresql] [--stored 1000000]
-"""
-
-import argparse
 import asyncio
 import json
 import random
@@ -24,10 +20,12 @@ from sqlalchemy import insert, select, text
 from oprig import Client
 from oprig_service.store import tables
 from oprig_service.store.database import Database, database_url
+from tools.benchmarks.measuring import peak_bytes
 from tools.lab.processes import Lab, Process, new_database, until
 
 JOB = {"op": "cosh", "inputs": [{"shape": [10, 10], "uniform": [-1, 1]}], "target": "ethos-u55"}
 NEW_JOB_S = 0.5
+STORED = 1_000_000
 ACCEPTED, WORKED, WAITERS, RUN_SIZE, REQUESTS = 10_000, 1000, 200, 1000, 60
 
 
@@ -139,13 +137,9 @@ def look_up(http: httpx.Client, ids: list[str], stored: int) -> None:
         print(f"  {p95_ms(partial(http.get, path)):6.1f} ms  {path}")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--postgresql", action="store_true")
-    parser.add_argument("--stored", type=int, default=1_000_000)
-    arguments = parser.parse_args()
+def measure(*, on_postgresql: bool) -> None:
     with tempfile.TemporaryDirectory() as folder, Lab(Path(folder)) as lab:
-        redis, postgresql = lab.redis(), [lab.postgresql()] if arguments.postgresql else []
+        redis, postgresql = lab.redis(), [lab.postgresql()] if on_postgresql else []
         url = new_database(postgresql[0]) if postgresql else f"sqlite:///{folder}/oprig.db"
         api = lab.api(f"--redis={redis.url}", f"--database={url}", "--no-runner-s=9999")
         client = lab.enter_context(Client(api.url))
@@ -157,11 +151,12 @@ def main() -> None:
         work(client, api, postgresql)
         asyncio.run(wait_in_crowds(http, client))
         with closing(Database(database_url(url, lab.data_dir))) as database:
-            look_up(http, fill(database, arguments.stored), arguments.stored)
-        status = Path(f"/proc/{api.popen.pid}/status").read_text()
-        peak_kib = int(status.partition("VmHWM:")[2].split()[0])
-        print(f"the API's peak memory: {peak_kib * 1024 / 1e6:.0f} MB")
+            look_up(http, fill(database, STORED), STORED)
+        print(f"the API's peak memory: {peak_bytes(api.popen.pid) / 1e6:.0f} MB")
 
 
-if __name__ == "__main__":
-    main()
+def main() -> int:
+    for database in ("SQLite", "PostgreSQL"):
+        print(f"{database}:")
+        measure(on_postgresql=database == "PostgreSQL")
+    return 0

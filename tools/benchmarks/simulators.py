@@ -1,11 +1,9 @@
-"""Time oprig's simulators beside Arm's reference model, on a whole int8 model."""
+"""Times oprig's simulators beside Arm's reference model, on a whole int8 model."""
 
-import argparse
 import multiprocessing
 import os
 import resource
 import statistics
-import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -194,36 +192,16 @@ def as_table(rows: Sequence[Row]) -> str:
     )
 
 
-def _positive(text: str) -> int:
-    if not text.isdecimal() or not int(text):
-        raise argparse.ArgumentTypeError(f"{text} is not a positive integer")
-    return int(text)
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    """Exit 0: every simulator is exact and meets its goals; 1: one does not."""
-    parser = argparse.ArgumentParser(
-        prog="python -m tools.benchmarks.simulators", description=__doc__
-    )
-    add = parser.add_argument
-    add("--directory", type=Path, default=Path("build/benchmark"), help="keeps the lowered models")
-    add("--model", choices=whole_models.ARCHITECTURES, default="resnet18")
-    add("--sizes", type=_positive, nargs="+", default=[112, GOAL_SIZE, 448], help="in pixels")
-    add("--repeats", type=_positive, default=3, help="the median of these runs counts")
-    options = parser.parse_args(argv)
-
-    corpus = Corpus(options.directory.resolve())
-    models = [Model(options.model, size, "tosa") for size in sorted(set(options.sizes))]
+def main() -> int:
+    """Gives 0 if every simulator is exact and meets its goals."""
+    corpus = Corpus(Path("build/benchmark").resolve())
+    models = [Model("resnet18", size, "tosa") for size in (112, GOAL_SIZE, 448)]
     rows = []
     for model, delegate in whole_models.ensure(corpus, models).items():
         digest = delegate.graph
         inputs = trials(graph.read(corpus.graph(digest)), corpus.own_inputs(digest))["own"]
-        rows += measure(runners(corpus, digest), inputs, size=model.size, repeats=options.repeats)
+        rows += measure(runners(corpus, digest), inputs, size=model.size, repeats=3)
     missed = list(shortfalls(rows))
-    print(f"{options.model}, int8\n\n{as_table(rows)}")
+    print(f"ResNet-18, int8\n\n{as_table(rows)}")
     print("\n".join(missed) or "Every goal is met.")
     return 1 if missed else 0
-
-
-if __name__ == "__main__":
-    sys.exit(main())

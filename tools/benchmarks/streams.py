@@ -1,8 +1,6 @@
-"""Time the Ethos-U simulator on small and on long command streams, beside TFLite Micro."""
+"""Times the Ethos-U simulator on small and on long command streams, beside TFLite Micro."""
 
-import argparse
 import math
-import sys
 import time
 import tracemalloc
 from collections.abc import Callable, Iterator, Sequence
@@ -174,12 +172,9 @@ def shortfalls(rows: Sequence[Row]) -> Iterator[str]:
         smaller[row.name, row.npu] = row
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    """Exit 0: every stream is exact and meets its goals; 1: one does not."""
-    parser = argparse.ArgumentParser(prog="python -m tools.benchmarks.streams", description=__doc__)
-    parser.add_argument("--repeats", type=int, default=15, help="the median of these runs counts")
-    repeats = max(parser.parse_args(argv).repeats, 1)
-    rows = measure([Subject(name, npu, build()) for name, npu, build in WORK], repeats)
+def main() -> int:
+    """Gives 0 if every stream is exact and meets its goals."""
+    rows = measure([Subject(name, npu, build()) for name, npu, build in WORK], repeats=15)
     header = ["Model", "NPU", "Operations", "First ms", "Later ms", "TFLite Micro ms", "Peak MB"]
     cells = (
         [
@@ -195,7 +190,3 @@ def main(argv: Sequence[str] | None = None) -> int:
     print(table(header, cells))
     print("\n".join(missed) or "Every goal is met.")
     return 1 if missed else 0
-
-
-if __name__ == "__main__":
-    sys.exit(main())

@@ -24,6 +24,7 @@ SUMMARIES = {
     "shrink": "Cut a failing job down to its core.",
     "explain": "Name the first node of a failing job that goes wrong, and the stage to blame.",
     "repro": "Write a script and a bug report for a failing job.",
+    "faults": "List and search the known faults of ExecuTorch and Vela.",
     "serve": "Start the service, with local workers.",
     "worker": "Take jobs from a service, one at a time.",
     "toolchain": "Add, list and remove the toolchains that this machine's workers offer.",
@@ -39,6 +40,7 @@ OWN = [
     EntryPoint("shrink", "oprig.cli.shrink:SHRINK", GROUP),
     EntryPoint("explain", "oprig.cli.explain:EXPLAIN", GROUP),
     EntryPoint("repro", "oprig.cli.repro:REPRO", GROUP),
+    EntryPoint("faults", "oprig.cli.faults:FAULTS", GROUP),
 ]
 
 

@@ -50,6 +50,10 @@ class CatalogueEntry:
         return self.job.case_name
 
     @property
+    def nodes(self) -> list[PlainNode]:
+        return nodes_of(as_graph(self.job))
+
+    @property
     def summary(self) -> str:
         assert self.job.xfail is not None
         return self.job.xfail.reason
@@ -69,11 +73,11 @@ class CatalogueEntry:
         return [f"{tool} {version}" for version in versions.split()]
 
     @property
-    def mended_in(self) -> str | None:
+    def fixed_in(self) -> str | None:
         assert self.job.xfail is not None
         ranges = (self.job.xfail.versions or {}).items()
-        ends = (f"{tool} {end}" for tool, text in ranges for end in re.findall(r"<([\d.]+)", text))
-        return next(ends, None)
+        fixes = (f"{tool} {v}" for tool, text in ranges for v in re.findall(r"<([\d.]+)", text))
+        return next(fixes, None)
 
     def met_in(self, nodes: Sequence[PlainNode], evidence: str) -> KnownFault:
         return KnownFault(
@@ -81,7 +85,7 @@ class CatalogueEntry:
             summary=self.summary,
             steps=[node.name for node in nodes],
             versions=self.seen_in,
-            mended_in=self.mended_in,
+            mended_in=self.fixed_in,
             evidence=evidence,
         )
 

@@ -82,8 +82,8 @@ def _some_of(names: list[str]) -> str:
 
 
 def describe_fault(fault: KnownFault) -> str:
-    mended = f"{fault.mended_in} fixes it" if fault.mended_in else "no release is known to fix it"
-    seen = f"It is in {', '.join(fault.versions)}; {mended}."
+    fixed = f"{fault.mended_in} fixes it" if fault.mended_in else "no release is known to fix it"
+    seen = f"It is in {', '.join(fault.versions)}; {fixed}."
     return f"known fault {fault.name}: {fault.summary}. {seen} {fault.evidence}"
 
 

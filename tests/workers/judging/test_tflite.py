@@ -8,8 +8,8 @@ from oprig_workers.frontends.tflite.compiling import compile_model
 from oprig_workers.frontends.tflite.model import load
 from tests.serving import outcome
 from tests.workers import tflite_models as models
+from tests.workers.frontends.test_tflite import array, micro, run, with_another_bias
 from tests.workers.in_process import result_of
-from tests.workers.test_tflite import array, micro, run, with_another_bias
 from tools.conformance.tflite.building import Model
 
 RANDOM = np.random.default_rng(0)

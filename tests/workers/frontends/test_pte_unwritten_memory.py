@@ -19,7 +19,7 @@ from oprig_workers.frontends.pte.slot import Slot
 from oprig_workers.programs.delegates import copied_out
 from tests.serving import outcome, run_all
 from tests.simulators.corstone import stand_in_program
-from tests.workers.test_programs import lowered
+from tests.workers.frontends.test_pte import lowered
 
 X = torch.tensor([[1, 2, 3], [4, -5, 6]], dtype=torch.int32)
 NOTHING_WROTE = "depends on memory that nothing wrote"

@@ -6,7 +6,7 @@ import pytest
 
 from oprig_workers.internals import shortcuts
 from tests.serving import run_all, serving
-from tests.workers.test_jobs import CASES
+from tests.workers.pipeline.test_jobs import CASES
 from tools.benchmarks.mixed_jobs import mixed_jobs
 
 ODD_ONES = (

@@ -8,7 +8,7 @@ from oprig_workers.frontends.pte import reading
 from oprig_workers.internals import private
 from tests.jobs import normal
 from tests.serving import outcome, run_all
-from tests.workers.test_programs import lowered
+from tests.workers.frontends.test_pte import lowered
 
 X = torch.ones(2, 2)
 

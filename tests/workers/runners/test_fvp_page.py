@@ -6,7 +6,7 @@ from oprig.reports.costs import ESTIMATES
 from oprig.reports.links import job_link
 from tests.browsing import card, watched_page
 from tests.simulators.corstone import stand_in
-from tests.workers.test_fvp import SUB
+from tests.workers.runners.test_fvp import SUB
 from tools.lab.browser import chromium
 
 

@@ -1,1 +1,0 @@
-"""oprig beside ExecuTorch's own test pipelines, on the same jobs."""
