@@ -27,6 +27,11 @@ def printed(script):
     return re.findall(r"print\(.*\)  # (.*)", script)
 
 
+def shows(shown, output):
+    """A `…` in the manual stands for any text."""
+    return re.match(".*".join(map(re.escape, shown.split("…"))), output, re.DOTALL)
+
+
 def shell(script, cwd, **settings):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     environment = clean_environment(PATH=path, **settings)
@@ -40,7 +45,7 @@ def test_the_demos_table(service):
         return [re.sub(r"[\d,]+ estimated", "estimated", row).split() for row in table.splitlines()]
 
     done = shell("oprig run examples/first.yaml", ROOT, OPRIG_SERVER=service.url)
-    (shown,) = blocks("text")
+    _, shown = blocks("text")
     missing = [row for row in cells(shown) if row not in cells(done.stdout)]
     assert missing == [["…"]], done.stdout
 
@@ -69,7 +74,7 @@ def test_the_tutorial(service, tmp_path):
     failure = [line for line in lines if line.startswith(("fail/", " "))]
     assert [line for line in lines if line not in failure] == printed(script)
     (shown,) = blocks("text", TUTORIAL)
-    assert re.match(".*".join(map(re.escape, shown.split("…"))), "\n".join(failure), re.DOTALL)
+    assert shows(shown, "\n".join(failure))
 
     (suite,), (command,) = blocks("yaml", TUTORIAL), blocks("sh", TUTORIAL)
     (tmp_path / "lines.yaml").write_text(suite)
@@ -77,6 +82,9 @@ def test_the_tutorial(service, tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
     report = ElementTree.parse(tmp_path / "oprig.xml").getroot()
     assert (report.get("tests"), report.get("failures")) == ("2", "0")
+
+    done = shell(blocks("sh")[0], tmp_path, OPRIG_SERVER=service.url)
+    assert shows(blocks("text")[0], done.stdout), done.stdout + done.stderr
 
 
 def ci_commands(name):

@@ -11,7 +11,6 @@ import pytest
 
 from oprig_pytest import outcomes, session_run, toolchains
 from oprig_pytest.lab import lab_of, named_server, toolchain_of
-from oprig_pytest.summary import links, summarize
 from oprig_pytest.targets import targets_of
 
 HOOK = "oprig-upstream"
@@ -130,10 +129,17 @@ def pytest_runtest_makereport(
 
 def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
     hooked = config.getoption("oprig") and not config.getoption("collectonly")
-    if lines := summarize(terminalreporter.stats, hooked=hooked):
-        terminalreporter.section("oprig")
-        # A private service ends with pytest, so a link to it would be dead.
-        if server := named_server(config):
-            lines += links(terminalreporter.stats, server)
-        for line in lines:
-            terminalreporter.line(line)
+    stats = terminalreporter.stats
+    has_jobs = any(outcomes.jobs_in(report) for group in stats.values() for report in group)
+    if not (hooked or has_jobs):
+        return
+    # A session that does not use oprig must not import it.
+    from oprig_pytest.summary import links, summarize
+
+    lines = summarize(stats, hooked=hooked)
+    # A private service ends with pytest, so a link to it would be dead.
+    if has_jobs and (server := named_server(config)):
+        lines += links(stats, server)
+    terminalreporter.section("oprig")
+    for line in lines:
+        terminalreporter.line(line)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from oprig.reports.links import job_link
 from oprig.spelling import counted
 from oprig_pytest.outcomes import Line, jobs_in
 
@@ -92,10 +93,6 @@ def _figures(jobs: Jobs) -> list[str]:
 
 def links(stats: Mapping[str, Sequence[object]], server: str) -> list[str]:
     """Links to the last job of each test that failed, and to the list of all jobs."""
-    if not any(jobs_in(report) for group in stats.values() for report in group):
-        return []
-    from oprig.reports.links import job_link
-
     lines = [
         f"{getattr(report, 'nodeid', '')}: {job_link(server, str(job['id']))}"
         for report in (*stats.get("failed", ()), *stats.get("error", ()))

@@ -63,11 +63,11 @@ def pasted(field, text):
     [
         (LINEAR, {"calibration": [X / 10]}, "outside the calibrated range", "calibration: null"),
         (LINEAR, {"calibration": [X * 200]}, "a small part of the calibrated", "calibration: null"),
-        (lambda x: x * 1e-5, {"per_channel": False}, "least step", "per_channel: false, epsilon"),
+        (lambda x: x * 1e-5, {"per_channel": False}, "least scale", "per_channel: false, epsilon"),
         (OFFSET, True, "`lift` and `drop` need 16 bits", "layers: {lift: 16a8w, drop: 16a8w}"),
         (DETECTOR, True, "share one scale: `scores` reaches .*`boxes`", "scores: 16a8w"),
     ],
-    ids=["clipped", "dwarfed", "least step", "16 bits", "shared scale"],
+    ids=["clipped", "dwarfed", "least scale", "16 bits", "shared scale"],
 )
 def test_a_poor_quantization_says_why_and_what_to_try(client, model, quantize, why, settings):
     text = failure(client, model, X, quantize=quantize)

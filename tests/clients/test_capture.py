@@ -9,7 +9,7 @@ from torch import nn
 from oprig import CaptureError, InvalidRequest, Tolerance
 from oprig.capture import capture
 from oprig.job.limits import Limits
-from oprig_workers.frontends.pytorch.model import ask_pytorch, export
+from oprig_workers.frontends.pytorch.model import build_and_run_eager, export
 from oprig_workers.tensors.job_data import load_job_data
 
 X = torch.tensor([[1.0, -2.0, 3.0], [0.5, 0.25, -4.0]])
@@ -73,7 +73,7 @@ def rebuild(captured, folder):
     for digest, data in captured.blobs.items():
         (folder / digest).write_bytes(data)
     case = load_job_data(captured.job, folder)
-    return case, *ask_pytorch(captured.job.plan, case, Limits())
+    return case, *build_and_run_eager(captured.job.plan, case, Limits())
 
 
 def outline(program):

@@ -66,7 +66,7 @@ RUNS = {
     "a huge key": ([ABS | {"kwargs": {"k" * 10**6: 1}}], "unknown argument"),
     "a huge step name": (
         [graph([{"name": "n" * 10**6, "op": "abs", "args": ["$0"]}] * 2, ONE)],
-        "an earlier step",
+        "an earlier node",
     ),
     "a name that outgrows": (
         [ABS | {"name": "x" * 1000, "matrix": {"shape": [[2]]}}],

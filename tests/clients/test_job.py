@@ -119,7 +119,7 @@ def test_ops_that_reach_beyond_their_arguments_are_refused(job, said):
     ("steps", "said"),
     [
         ([step("y", "neg", "$1")], "the job has 1 inputs"),
-        ([step("y", "neg", "$y")], "unknown earlier step 'y'"),
+        ([step("y", "neg", "$y")], "unknown earlier node 'y'"),
         ([step("y", "neg", "$0"), step("y", "neg", "$0")], "named 'y' too"),
         ([step("m", "max.dim", "$0", 0), step("y", "neg", "$m")], "pick one"),
         ([step("m", "max.dim", "$0", 0), step("y", "neg", "$m[2]")], "no result 2"),

@@ -14,7 +14,7 @@ from executorch.backends.arm.test.tester import test_pipeline
 
 from oprig.job.limits import Limits
 from oprig.job.schema import Job
-from oprig_workers.frontends.pytorch.model import ask_pytorch, export
+from oprig_workers.frontends.pytorch.model import build_and_run_eager, export
 from oprig_workers.messages import transcript
 from oprig_workers.tensors.job_data import load_job_data
 from oprig_workers.tensors.torch_arrays import to_torch
@@ -40,7 +40,7 @@ def run_job(fields: dict[str, Any]) -> tuple[float, int]:
     """Gives the seconds in the pipeline, without making the module, and this process's peak."""
     job = Job.parse(fields)
     case = load_job_data(job, Path())
-    model, _ = ask_pytorch(job.plan, case, Limits())
+    model, _ = build_and_run_eager(job.plan, case, Limits())
     module = export(model, case.inputs).module(check_guards=False)
     # The pipelines may call these, which an exported module refuses.
     vars(module).update(eval=lambda: module, train=lambda mode=True: module)

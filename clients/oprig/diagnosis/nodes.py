@@ -124,7 +124,7 @@ def _named(job: Job) -> list[PlainNode]:
     taken = {node.name for node in given}
     nodes = []
     for index, node in enumerate(given):
-        spare = (f"node{index}{'_' * length}" for length in count())
+        spare = (f"step{index}{'_' * length}" for length in count())
         name = node.name or next(name for name in spare if name not in taken)
         nodes.append(PlainNode(name, node.op, node.args, node.kwargs, node.quantized))
     return nodes

@@ -14,9 +14,10 @@ LONGEST_MESSAGE = 1000
 
 
 def root_cause(findings: Sequence[Finding], xfail: Xfail | None) -> Finding | None:
-    """Picks the first finding that the xfail does not cover, or else the first.
+    """Picks the finding that gives the verdict.
 
-    A failure stands even if something kept a later stage from running.
+    Those that the xfail does not cover come first. Then the order is that of `FailureCause`, with
+    errors last, and within a cause that of `RULES`.
     """
     causes, kinds = ({name: n for n, name in enumerate(names)} for names in (FAILURES, RULES))
 
@@ -28,6 +29,7 @@ def root_cause(findings: Sequence[Finding], xfail: Xfail | None) -> Finding | No
 
 
 def decide(cause: Cause | None, xfail: Xfail | None) -> Verdict:
+    """No cause passes, a `FailureCause` fails and any other is an error, unless an xfail holds."""
     if cause is None:
         return "xpass" if xfail else "pass"
     if xfail and xfail.cause == cause:

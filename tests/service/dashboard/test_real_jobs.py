@@ -142,7 +142,7 @@ def test_a_failure_is_explained_on_its_own_page(page, service):
     oprig("explain", first, "--server", service.url)
     page.goto(job_link(service.url, first))
     found = card(page, "Where it begins")
-    expect(found).to_contain_text("(neg) is the first step whose numbers go wrong")
+    expect(found).to_contain_text("(neg) is the first node whose numbers go wrong")
     page.goto(job_link(service.url, second))
     page.get_by_role("button", name="Explain").click()
     expect(found).to_contain_text("The stage to blame is ExecuTorch's lowering")
@@ -180,7 +180,7 @@ def test_a_failure_of_both_delegation_and_numbers_is_explained(page, service):
     assert record.cause == "delegation"
     page.goto(job_link(service.url, record.id))
     page.get_by_role("button", name="Explain").click()
-    expect(card(page, "Where it begins")).to_contain_text("(neg) is the first step")
+    expect(card(page, "Where it begins")).to_contain_text("(neg) is the first node")
 
 
 def drop(page, name, data):

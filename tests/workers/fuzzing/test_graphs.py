@@ -12,7 +12,7 @@ from oprig.diagnosis.patterns import contains
 from oprig.hunting.settings import Drawn, HuntSettings
 from oprig.job.draw import DRAWN, Draw, PatternNode
 from oprig.job.limits import Limits
-from oprig_workers.frontends.pytorch.model import ask_pytorch
+from oprig_workers.frontends.pytorch.model import build_and_run_eager
 from oprig_workers.fuzzing import branches, op_pool
 from oprig_workers.fuzzing.batch import draw_graphs
 from oprig_workers.tensors.job_data import load_job_data
@@ -41,7 +41,7 @@ def drawn(tmp_path_factory):
 def test_pytorch_takes_every_job(drawn):
     for one in drawn:
         job = Job.parse(one.job)
-        _, outputs = ask_pytorch(job.plan, load_job_data(job, Path()), Limits())
+        _, outputs = build_and_run_eager(job.plan, load_job_data(job, Path()), Limits())
         assert all(np.isfinite(output).all() for output in outputs), one.job
 
 

@@ -11,7 +11,13 @@ from oprig_workers.judging.outputs import judge_sample
 from oprig_workers.judging.quality import Quality
 from oprig_workers.judging.quant_params import QuantParams
 from oprig_workers.judging.quantization import ErrorAccumulator
-from oprig_workers.judging.reference import Answers, Parts, Quantized, Reference, Sample
+from oprig_workers.judging.reference import (
+    Parts,
+    QuantizedOutput,
+    Reference,
+    Sample,
+    SampleReferences,
+)
 from tests.jobs import COSH
 
 INF, NAN = math.inf, math.nan
@@ -20,7 +26,7 @@ f32 = np.float32
 
 
 def judge(got, references, tolerance):
-    return judge_sample(Sample([], got, Answers(references)), tolerance)
+    return judge_sample(Sample([], got, SampleReferences(references)), tolerance)
 
 
 def compare(got, want, scale, tolerance):
@@ -29,7 +35,7 @@ def compare(got, want, scale, tolerance):
 
 
 def error_of(values, original, qparams=None, parts=None):
-    output = Quantized(
+    output = QuantizedOutput(
         original, values, abs(original), qparams.scale if qparams else 0, parts=parts
     )
     return quantization.error_of(output, qparams, Tolerance())
@@ -168,11 +174,15 @@ def test_samples_are_judged_one_by_one_as_they_would_be_together(seed):
     got, numbers = want + rng.normal(0, rng.uniform(0.01, 3), want.shape), np.arange(12) // 6
     qparams, parts = QuantParams(0.01, 0, -128, 127), Parts(numbers, ["a", "b"])
     pairs = zip(got, want, strict=True)
-    samples = [Quantized(theirs, mine, abs(theirs), 0.01, parts=parts) for mine, theirs in pairs]
+    samples = [
+        QuantizedOutput(theirs, mine, abs(theirs), 0.01, parts=parts) for mine, theirs in pairs
+    ]
     accumulator = ErrorAccumulator(samples[0], qparams)
     for batch in (samples[:1], samples[1:5], samples[5:]):
         accumulator.add(batch)
-    stacked = Quantized(want, got, abs(want), 0.01, parts=Parts(np.tile(numbers, 7), ["a", "b"]))
+    stacked = QuantizedOutput(
+        want, got, abs(want), 0.01, parts=Parts(np.tile(numbers, 7), ["a", "b"])
+    )
     (error,) = accumulator.errors(Tolerance())
     whole = quantization.error_of(stacked, qparams, Tolerance())
     assert error.model_dump() == pytest.approx(whole.model_dump())
@@ -198,6 +208,6 @@ def test_a_bias_shows_in_an_output_of_under_four_values(offsets, wrong):
     judge = Judge(job, Quality(job, None))
     for off in offsets:
         want = np.full(len(off), 10, f32)
-        answers = Answers([Reference(expected=want, qparams=qparams)])
+        answers = SampleReferences([Reference(expected=want, qparams=qparams)])
         judge.add([Sample([], [want + f32(off) * f32(qparams.scale)], answers)])
     assert [one.kind for one in judge.found(finished=True).findings] == ["bias"] * wrong

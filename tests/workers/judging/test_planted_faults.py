@@ -154,7 +154,7 @@ def test_a_steady_step_on_the_device_is_a_mismatch(monkeypatch, job):
     after(monkeypatch, ethosu.Session, "run", raised)
     result = result_of(job)
     assert (result.cause, result.blame) == ("mismatch", "after_lowering")
-    assert "off by a steady +1 steps" in result.message
+    assert "off by a steady +1 LSB" in result.message
 
 
 @pytest.mark.parametrize("tolerance", [{}, {"qtol": 8}])

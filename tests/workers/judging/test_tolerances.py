@@ -12,7 +12,7 @@ from oprig_workers.judging.judge import Judge
 from oprig_workers.judging.layers import LayerCheck
 from oprig_workers.judging.quality import Quality
 from oprig_workers.judging.quant_params import QuantParams
-from oprig_workers.judging.reference import Answers, Quantized, Reference, Sample
+from oprig_workers.judging.reference import QuantizedOutput, Reference, Sample, SampleReferences
 from tests.jobs import COSH, NEG_OF_RELU, normal, op, step, weight
 from tests.serving import outcome, run_all
 
@@ -44,16 +44,19 @@ def draw_samples(rng, count):
             row = Layer(name="y", step="y", op="add", max_error_steps=int(abs(errors).max()))
             misses = int((abs(errors) > 1).sum())
             layers = [LayerCheck("y", row, Bias.of(errors, codes, GRID), misses)]
-            quantized, last = Quantized(original, want, abs(original), GRID.scale), frozenset("y")
+            quantized, last = (
+                QuantizedOutput(original, want, abs(original), GRID.scale),
+                frozenset("y"),
+            )
             reference = Reference(
-                original, quantized, followed=[want], last_layers=last, qparams=GRID
+                original, quantized, layerwise=[want], last_layers=last, qparams=GRID
             )
             lowered = [got + np.float32(vela * GRID.scale)]
         elif front_end == "float":
             reference, got = Reference(original), (original + errors * 4e-4).astype(np.float32)
         else:
             reference = Reference(expected=want, qparams=GRID, exact=front_end == "tflite")
-        yield Sample([], [got], Answers([reference], layers), lowered)
+        yield Sample([], [got], SampleReferences([reference], layers), lowered)
 
 
 def kinds(samples, fields, tolerance):

@@ -35,6 +35,6 @@ def test_a_steady_step_is_a_bias_and_rounding_ties_up_is_not(qparams):
     real = np.random.default_rng(1).uniform(-100, 100, 50)
     layer = allowed(real, qparams)
     assert (layer.misses(layer.own + 1), layer.misses(layer.own + 3)) == (0, 50)
-    assert layer.bias(layer.own + 1).steady() == pytest.approx(1, abs=0.15)
+    assert layer.bias(layer.own + 1).mean_error() == pytest.approx(1, abs=0.15)
     ties = np.floor(real) + 0.5
-    assert allowed(ties, qparams).bias(ties + 0.5).steady() == 0
+    assert allowed(ties, qparams).bias(ties + 0.5).mean_error() == 0

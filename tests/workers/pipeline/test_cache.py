@@ -12,11 +12,11 @@ import pytest
 from oprig import Job
 from oprig.job.arguments import TorchName
 from oprig.protocol.result import HostOp
-from oprig_workers.frontends.pytorch.build import Build, Compiled
+from oprig_workers.frontends.pytorch.build import CacheEntry, LoweredProgram
 from oprig_workers.frontends.pytorch.cache_keys import KINDS, keys_of
 from oprig_workers.frontends.pytorch.frozen_graph import FrozenGraph
 from oprig_workers.frontends.pytorch.graphs import Constant, FxGraph, FxNode, Use
-from oprig_workers.frontends.pytorch.oracle import Calibrated
+from oprig_workers.frontends.pytorch.oracle import QuantizedModel
 from oprig_workers.pipeline.cache import Cache
 from oprig_workers.programs.program import DelegateSource
 from oprig_workers.tensors.job_data import load_job_data
@@ -32,7 +32,7 @@ def key(**change):
 
 
 JOB = key()
-BUILD = Build(
+BUILD = LoweredProgram(
     b"pte" * 300, ["a"], ["b"], [HostOp(op="c", reason="d")], {b"x": DelegateSource(b"y", {"n": 1})}
 )
 CONSTANTS = {
@@ -41,7 +41,7 @@ CONSTANTS = {
 }
 NODE = FxNode("y", "aten.to.dtype", [Use("x"), TorchName("int8")], {"at": [-np.inf, None]}, "step")
 FORM = FrozenGraph(FxGraph(["x"], CONSTANTS, [NODE], ["y"]), ["one", None])
-COMPILED = Compiled(BUILD, [3, None], Calibrated(FORM, None, [np.ones(2)], [0.5]))
+COMPILED = CacheEntry(BUILD, [3, None], QuantizedModel(FORM, None, [np.ones(2)], [0.5]))
 
 
 @pytest.fixture

@@ -222,7 +222,7 @@ def test_a_diagnosis_takes_the_worst_sample_with_the_same_calibration(service, r
         "data"
     ]
     code, out, _ = command("explain", "one wrong")
-    assert (code, "(neg) is the first step" in out) == (0, True)
+    assert (code, "(neg) is the first node" in out) == (0, True)
     code, _, err = command("shrink", "too low")
     assert (code, "over its samples as a whole" in err) == (2, True)
 

@@ -15,7 +15,7 @@ from pydantic import BaseModel
 from oprig import Job, Result
 from oprig.capture import Captured, capture
 from oprig.job.limits import Limits
-from oprig_workers.frontends.pytorch.build import Build, Compiled
+from oprig_workers.frontends.pytorch.build import LoweredProgram, CacheEntry
 from oprig_workers.messages.folder import JobFolder
 from oprig_workers.pipeline.cache import Cache, Kinds
 from oprig_workers.pipeline.context import JobContext
@@ -59,13 +59,13 @@ class Row(BaseModel):
 class _Held(Cache):
     """A cache of one program, which a trial may swap for a faulty one."""
 
-    compiled: Compiled | None = None
+    compiled: CacheEntry | None = None
 
-    def get(self, key: str, kinds: Kinds) -> Compiled | None:
+    def get(self, key: str, kinds: Kinds) -> CacheEntry | None:
         return self.compiled
 
     def put(self, key: str, compiled: object, kinds: Kinds) -> None:
-        if isinstance(compiled, Compiled):
+        if isinstance(compiled, CacheEntry):
             self.compiled = compiled
 
 
@@ -79,7 +79,7 @@ class _Specimen:
     captured: Captured
     held: _Held = field(default_factory=lambda: _Held(Path(), 0, ""))
 
-    def run(self, build: Build | None = None, runner: str = "numpy") -> _Ran:
+    def run(self, build: LoweredProgram | None = None, runner: str = "numpy") -> _Ran:
         job, held = Job.parse(self.captured.job.to_json() | {"runner": runner}), self.held
         if build and held.compiled:
             held = replace(held, compiled=replace(held.compiled, build=build))

@@ -8,7 +8,7 @@ from oprig.job.schema import Job
 from oprig.protocol.result import LayerError
 from oprig_workers.frontends.pytorch.frozen_graph import GraphInstance
 from oprig_workers.frontends.pytorch.graphs import FxGraph, FxNode, call
-from oprig_workers.frontends.pytorch.model import ask_pytorch
+from oprig_workers.frontends.pytorch.model import build_and_run_eager
 from oprig_workers.frontends.pytorch.quantizing import quantize
 from oprig_workers.pipeline.context import JobContext
 from oprig_workers.tensors.arrays import Array
@@ -22,7 +22,7 @@ def rank_layers(graph: Job, context: JobContext) -> list[LayerError]:
     in the node that makes them.
     """
     job_data = load_job_data(graph, context.folder.blobs)
-    model, original = ask_pytorch(graph.plan, job_data, context.limits)
+    model, original = build_and_run_eager(graph.plan, job_data, context.limits)
     frozen = quantize(graph, model, job_data, fold_weights=False)[1].quantized
     instance, owners, steps = GraphInstance(frozen, model), _owners(frozen.graph), set[str]()
 

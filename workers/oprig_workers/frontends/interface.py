@@ -10,7 +10,7 @@ from oprig.job.recipe import Vela
 from oprig.job.schema import Job
 from oprig.protocol.result import HostOp
 from oprig_workers.judging.quant_params import QuantParams
-from oprig_workers.judging.reference import Answers, Reference
+from oprig_workers.judging.reference import Reference, SampleReferences
 from oprig_workers.judging.traced_tensors import Trace
 from oprig_workers.messages.folder import JobFolder
 from oprig_workers.messages.partial_result import PartialResult
@@ -45,8 +45,8 @@ class Oracle(Protocol):
 
     def answers(
         self, inputs: Sequence[Array], got: Sequence[Array], trace: Trace | None
-    ) -> Answers:
-        """`got` has the device's outputs, and `trace` the tensors between its layers."""
+    ) -> SampleReferences:
+        """`got` has the runner's outputs, and `trace` the inner tensors of a TOSA run."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -28,18 +28,18 @@ RANDOM = "The job gives no inputs, so they are random, from the seed {}."
 def job_data_for(
     job: Job,
     program: Program,
-    reach: Sequence[QuantParams | None],
+    quantization: Sequence[QuantParams | None],
     context: FrontEndContext,
     stage: Stages,
     span: program_io.InputSpan = program_io.WHOLE,
 ) -> tuple[JobData, PartialResult]:
-    """`reach` says how the program itself quantizes each float input."""
+    """`quantization` says how the program itself quantizes each float input."""
     ports, notes = list(filter(None, program.inputs)), []
     with stage("prepare"):
         _check_sizes(program, context.limits)
         if ports and not job.inputs:
             notes = [] if job.samples else [RANDOM.format(job.seed)]
-            job = with_random_inputs(job, program, reach, span)
+            job = with_random_inputs(job, program, quantization, span)
     job_data = prepare_inputs(job, context, stage)
     if misfit := program_io.misfit(ports, job_data.inputs):
         raise Stop("invalid_job", misfit)
@@ -58,9 +58,12 @@ def _check_sizes(program: Program, limits: Limits) -> None:
 
 
 def with_random_inputs(
-    job: Job, program: Program, reach: Sequence[QuantParams | None], span: program_io.InputSpan
+    job: Job,
+    program: Program,
+    quantization: Sequence[QuantParams | None],
+    span: program_io.InputSpan,
 ) -> Job:
-    ports = zip(filter(None, program.inputs), reach, strict=True)
+    ports = zip(filter(None, program.inputs), quantization, strict=True)
     inputs = (program_io.random_input(port, qparams, span) for port, qparams in ports)
     stacks = iter(job.samples.inputs if job.samples else ())
     try:
@@ -90,11 +93,11 @@ def reference_for(
 
 
 def input_qparams(
-    program: Program, reach: Sequence[QuantParams | None]
+    program: Program, quantization: Sequence[QuantParams | None]
 ) -> list[QuantParams | None]:
-    """`reach` says how the program itself quantizes each float input."""
+    """`quantization` says how the program itself quantizes each float input."""
     ports = filter(None, program.inputs)
-    return [port.qparams or own for port, own in zip(ports, reach, strict=True)]
+    return [port.qparams or own for port, own in zip(ports, quantization, strict=True)]
 
 
 def read_as_floats(

@@ -10,7 +10,7 @@ from oprig.diagnosis.patterns import contains, features, pattern_of
 from oprig.job.draw import DRAWN, Draw, GraphPattern
 from oprig.job.limits import Limits
 from oprig.job.schema import Job
-from oprig_workers.frontends.pytorch.model import ask_pytorch
+from oprig_workers.frontends.pytorch.model import build_and_run_eager
 from oprig_workers.frontends.pytorch.node_values import values_of
 from oprig_workers.fuzzing.graphs import grow
 from oprig_workers.fuzzing.op_pool import weights
@@ -74,7 +74,7 @@ def _candidate(
 def _runs_as_a_module(graph: Job, job_data: JobData) -> bool:
     """Autograd rejects some calls on a trained parameter, as it would in a user's model."""
     try:
-        ask_pytorch(graph.plan, job_data, Limits())[0](*map(to_torch, job_data.inputs))
+        build_and_run_eager(graph.plan, job_data, Limits())[0](*map(to_torch, job_data.inputs))
     except (Stop, RuntimeError):
         return False
     return True

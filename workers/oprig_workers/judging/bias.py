@@ -29,7 +29,7 @@ class Bias(NamedTuple):
     def join(self, other: "Bias") -> "Bias":
         return Bias(self.total + other.total, self.counted + other.counted, self.size + other.size)
 
-    def steady(self, fewest: int = FEWEST_VALUES) -> float:
+    def mean_error(self, fewest: int = FEWEST_VALUES) -> float:
         """Returns the mean error, or 0 where rounding or chance accounts for it.
 
         A tensor with under `FEWEST_VALUES` is judged on all that it has, down to `fewest`.
@@ -39,5 +39,5 @@ class Bias(NamedTuple):
         return mean if abs(mean) > MOST_BIAS else 0.0
 
 
-def off_by(steady: float) -> str:
-    return f"off by a steady {round(steady, 1):+g} LSB"
+def off_by(mean_error: float) -> str:
+    return f"off by a steady {round(mean_error, 1):+g} LSB"

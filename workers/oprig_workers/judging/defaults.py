@@ -8,14 +8,14 @@ from oprig.rules.bounds import Bounds
 from oprig_workers.judging.reference import Reference
 from oprig_workers.tensors.arrays import Array
 
-# What the approximations of curves in a back end are held to by their own makers.
-SHARE = 1e-3
+# Back ends specify their nonlinear functions to about this accuracy.
+DEFAULT_RTOL = 1e-3
 # However large an output is, no more than this is forgiven, unless floats are coarser there.
-MOST_ATOL = 1e-3
+MAX_DEFAULT_ATOL = 1e-3
 # The largest of a few hundred normal values is about this many times their median size.
 MEDIANS = 4
 # Two machines may dequantize one integer to floats that are this far apart.
-LAST_PLACES = 2.0**-22
+DEQUANTIZE_RTOL = 2.0**-22
 
 
 def applying(tolerance: Tolerance, defaults: Bounds) -> Bounds:
@@ -27,8 +27,8 @@ def default_bounds(want: Array, reference: Reference) -> Bounds:
     scale = reference.scale
     if reference.exact:
         foreign = reference.expected is not None and want.dtype.kind == "f"
-        return Bounds(0.0, LAST_PLACES if foreign else 0.0, 0.0, scale)
-    if reference.in_lsbs or (scale and reference.followed and not reference.is_overruled):
+        return Bounds(0.0, DEQUANTIZE_RTOL if foreign else 0.0, 0.0, scale)
+    if reference.in_lsbs or (scale and reference.layerwise and not reference.is_overruled):
         # The layer-wise check has allowed for tables and multipliers, each in its own layer.
         return Bounds(0.0, 0.0, 1.0, scale)
     return float_bounds(want, scale)
@@ -38,7 +38,7 @@ def float_bounds(want: Array, scale: float | None) -> Bounds:
     if want.dtype.kind in "biu":
         return Bounds(0.0, 0.0, 1.0, None)
     floats = ml_dtypes.finfo(want.dtype)  # type: ignore[no-untyped-call]
-    atol, rtol = min(SHARE * _size(want, scale), MOST_ATOL), SHARE
+    atol, rtol = min(DEFAULT_RTOL * _size(want, scale), MAX_DEFAULT_ATOL), DEFAULT_RTOL
     # A last place of an 8-bit float is up to a quarter of its value, which is no rounding error.
     if floats.bits > 8:
         atol, rtol = max(atol, float(floats.smallest_subnormal)), max(rtol, float(floats.eps))

@@ -1,4 +1,12 @@
-"""Judges a job's samples in batches. Their findings add up, and only the worst is kept whole."""
+"""Judges a job's samples in batches. Their findings add up, and only the worst is kept whole.
+
+A quantized model is compared four times on its way to the device:
+
+1. The float model with itself after `prepare_pt2e`, whose passes must not change it (`outputs`).
+2. That with the quantized model, which gives the quantization error (`quality`).
+3. The quantized model with the TOSA graph, layer by layer, which checks the lowering (`layers`).
+4. The TOSA graph with the runner's outputs, bit for bit, which checks Vela (`outputs`).
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -18,10 +26,10 @@ from oprig_workers.judging.compare import compare
 from oprig_workers.judging.layers import LayerCheck, tabulate
 from oprig_workers.judging.outputs import (
     SampleResult,
+    combine_atols,
     describe_bias,
     judge_sample,
-    most_atol,
-    widen,
+    raise_least_atol,
 )
 from oprig_workers.judging.quality import Quality
 from oprig_workers.judging.reference import Sample
@@ -61,7 +69,7 @@ class Judge:
         """The keys are outputs' indices and layers' keys."""
         self._least_atols: dict[int, float | None] = {}
         self._weak: dict[int, Array] | None = None
-        """An output is weak while its first reference would have passed on every sample."""
+        """An output is weak while a device that always gave its first reference would pass."""
         self._notes: dict[str, None] = {}
         self._compared: Compared = "nothing"
 
@@ -97,7 +105,7 @@ class Judge:
         weak = {}
         for index, (output, want, _, bias, _) in enumerate(result.checks):
             self._biases[index] = self._biases[index].join(bias)
-            self._least_atols[index] = most_atol(
+            self._least_atols[index] = combine_atols(
                 [output.least_atol, self._least_atols.get(index, 0)]
             )
             first = want if self._weak is None else self._weak.get(index)
@@ -144,7 +152,9 @@ class Judge:
         return replace(finding, message=f"{where}, {finding.message}")
 
     def _biased_layers(self) -> list[LayerCheck]:
-        return [layer for layer in self._layers.values() if layer.steady(self._biases[layer.key])]
+        return [
+            layer for layer in self._layers.values() if layer.mean_error(self._biases[layer.key])
+        ]
 
     def _biases_over_all(
         self, outputs: list[Output], layers: list[LayerCheck]
@@ -155,9 +165,9 @@ class Judge:
             return
         for output in outputs:
             # One value alone may be an LSB off by chance.
-            if steady := self._biases[output.index].steady(fewest=2):
-                widen(output, self._job.tolerance)
-                yield Finding.of("bias", describe_bias(output, steady))
+            if mean_error := self._biases[output.index].mean_error(fewest=2):
+                raise_least_atol(output, self._job.tolerance)
+                yield Finding.of("bias", describe_bias(output, mean_error))
 
     def _summary(self) -> SampleSummary | None:
         if not self._job.samples:

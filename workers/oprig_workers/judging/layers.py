@@ -1,4 +1,4 @@
-"""Checks a layer of the program against its reference, on the device's own inputs."""
+"""Checks a layer of the program against its reference, on the inputs that it had in the program."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -15,11 +15,11 @@ class LayerCheck:
     key: str
     """The key is the same in every sample."""
     row: Layer
-    """`max_error_steps` is null where the device has no such tensor."""
+    """`max_error_steps` is null where the program has no such tensor."""
     bias: Bias
     misses: int = 0
     """This many values are past the layer's bound."""
-    is_rounded: bool = False
+    has_integer_reference: bool = False
     """Its reference gives integers too, so a few values may be one LSB off by chance."""
     fused: Sequence[str] = ()
     """These layers have no tensor of their own, and were judged with it."""
@@ -28,11 +28,11 @@ class LayerCheck:
 
     @property
     def is_wrong(self) -> bool:
-        return bool(self.misses or (not self.is_rounded and self.bias.steady()))
+        return bool(self.misses or (not self.has_integer_reference and self.bias.mean_error()))
 
-    def steady(self, bias: Bias) -> float:
+    def mean_error(self, bias: Bias) -> float:
         """Returns its mean error over all samples, where that is a fault."""
-        return bias.steady() if self.is_rounded else bias.steady(fewest=1)
+        return bias.mean_error() if self.has_integer_reference else bias.mean_error(fewest=1)
 
     def describe(self, over_all: Bias | None = None) -> str:
         """Describes it as the first wrong layer."""
@@ -41,7 +41,7 @@ class LayerCheck:
             lsbs = self.row.max_error_steps
             how = f"{self.misses} of {self.bias.size} elements are up to {lsbs} LSB off"
         else:
-            how = f"its elements are {off_by(self.steady(over_all or self.bias))}"
+            how = f"its elements are {off_by(self.mean_error(over_all or self.bias))}"
         return f"the first wrong layer is {title(self.row.name, self.row.op)}{together}: {how}"
 
 

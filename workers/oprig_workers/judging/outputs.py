@@ -12,9 +12,9 @@ from oprig.protocol.result import Output
 from oprig.rules.bounds import Bounds
 from oprig_workers.judging.bias import Bias, off_by
 from oprig_workers.judging.compare import compare, describe, difference
-from oprig_workers.judging.defaults import LAST_PLACES, applying, default_bounds, float_bounds
+from oprig_workers.judging.defaults import DEQUANTIZE_RTOL, applying, default_bounds, float_bounds
 from oprig_workers.judging.layers import LayerCheck
-from oprig_workers.judging.reference import Quantized, Reference, Sample
+from oprig_workers.judging.reference import QuantizedOutput, Reference, Sample
 from oprig_workers.tensors.arrays import Array
 
 # What is left of float32's limits, which count as infinities, after a model has scaled them.
@@ -54,27 +54,37 @@ def judge_sample(sample: Sample, tolerance: Tolerance) -> SampleResult:
         counts = Finding.of("mismatch", f"got {len(got)} outputs, want {len(references)}")
         return SampleResult(sample, checks, [counts])
     checks = [_check_output(sample, index, tolerance) for index in range(len(got))]
-    # Of each kind, the first output's.
-    said = {kind: text for check in checks[::-1] for kind, text in check.findings.items()}
-    last, held = set[str](), set[str]()
+    # Each kind of finding keeps the message of the first output that has it.
+    messages = {kind: text for check in checks[::-1] for kind, text in check.findings.items()}
+    # An output's last layer is excused if its tolerance is wide or `expect.outputs` overrules it,
+    # unless an output mismatches anyway.
+    output_layers, strict_output_layers = set[str](), set[str]()
     for check, reference in zip(checks, references, strict=True):
-        last |= reference.last_layers
-        held |= set() if check.is_wide or reference.is_overruled else reference.last_layers
-    counted = [layer for layer in layers if layer.key in held or layer.key not in last]
-    wrong = [layer for layer in (layers if "output" in said else counted) if layer.is_wrong]
+        output_layers |= reference.last_layers
+        strict_output_layers |= (
+            set() if check.is_wide or reference.is_overruled else reference.last_layers
+        )
+    enforced = [
+        layer
+        for layer in layers
+        if layer.key in strict_output_layers or layer.key not in output_layers
+    ]
+    wrong = [layer for layer in (layers if "output" in messages else enforced) if layer.is_wrong]
     if wrong:
-        kind = "last_layer" if all(layer.key in last for layer in wrong) else "layer"
-        said.pop("bias", None)
-        said[kind] = "; ".join(filter(None, [said.pop("output", None), wrong[0].describe()]))
+        kind = "last_layer" if all(layer.key in output_layers for layer in wrong) else "layer"
+        messages.pop("bias", None)
+        messages[kind] = "; ".join(
+            filter(None, [messages.pop("output", None), wrong[0].describe()])
+        )
         for check, reference in zip(checks, references, strict=True):
             if any(layer.key in reference.last_layers for layer in wrong):
-                widen(check.output, tolerance)
+                raise_least_atol(check.output, tolerance)
     if sample.tosa_fault:
         fault = f"the TOSA graph breaks the specification: {sample.tosa_fault}"
         # Beside a mismatch, it is one more sign of the same wrong lowering.
-        kind = "layer" if said else "run"
-        said[kind] = "; ".join(filter(None, [said.pop("output", None), fault]))
-    return SampleResult(sample, checks, [Finding.of(*pair) for pair in said.items()], counted)
+        kind = "layer" if messages else "run"
+        messages[kind] = "; ".join(filter(None, [messages.pop("output", None), fault]))
+    return SampleResult(sample, checks, [Finding.of(*pair) for pair in messages.items()], enforced)
 
 
 def _check_output(sample: Sample, index: int, tolerance: Tolerance) -> OutputCheck:
@@ -107,12 +117,12 @@ def _against_reference(
     findings = {} if output.passed else {"output": difference(output, want)}
     if not (lsbs := _in_lsbs(got, want, reference)):
         return OutputCheck(output, want, findings)
-    bias, codes, room = *lsbs, _room(want, bounds)
-    output.weak |= _is_saturated(codes, reference, room)
-    is_wide = room >= WIDE_LSBS
-    if not (is_wide or findings) and (steady := bias.steady()):
-        findings["bias"] = describe_bias(output, steady)
-        widen(output, tolerance)
+    bias, codes, allowed_lsbs = *lsbs, _tolerance_in_lsbs(want, bounds)
+    output.weak |= _is_saturated(codes, reference, allowed_lsbs)
+    is_wide = allowed_lsbs >= WIDE_LSBS
+    if not (is_wide or findings) and (mean_error := bias.mean_error()):
+        findings["bias"] = describe_bias(output, mean_error)
+        raise_least_atol(output, tolerance)
     return OutputCheck(output, want, findings, Bias() if is_wide else bias, is_wide)
 
 
@@ -121,7 +131,7 @@ def _against_lowering(sample: Sample, index: int, lowered: Array) -> OutputCheck
     got, reference = sample.got[index], sample.answers.references[index]
     if (got.shape, got.dtype, got.tobytes()) == (lowered.shape, lowered.dtype, lowered.tobytes()):
         return None
-    bounds = Bounds(0.0, LAST_PLACES, 0.0, reference.scale)
+    bounds = Bounds(0.0, DEQUANTIZE_RTOL, 0.0, reference.scale)
     if not (reference.scale or sample.same_kernels):
         bounds = float_bounds(lowered, None)
     output = compare(index, got, lowered, bounds)
@@ -129,8 +139,8 @@ def _against_lowering(sample: Sample, index: int, lowered: Array) -> OutputCheck
         return None
     output.writes, output.qtol = reference.writes, 0.0
     said = f"{difference(output, lowered)}, which is what the TOSA graph gives"
-    if (lsbs := _in_lsbs(got, lowered, reference)) and (steady := lsbs[0].steady()):
-        said += f"; {describe_bias(output, steady)}"
+    if (lsbs := _in_lsbs(got, lowered, reference)) and (mean_error := lsbs[0].mean_error()):
+        said += f"; {describe_bias(output, mean_error)}"
     return OutputCheck(output, lowered, {"back_end": said})
 
 
@@ -141,11 +151,14 @@ def _with_rewriting(check: OutputCheck, reference: Reference, tolerance: Toleran
     assert quantized is not None
     if quantized.values.shape != original.shape:
         return check
-    defaults, meant = float_bounds(original, reference.scale), _as_meant(quantized, original)
+    defaults, meant = (
+        float_bounds(original, reference.scale),
+        _undo_intended_changes(quantized, original),
+    )
     output, _ = _compare(
         check.output.index, meant, original, defaults, tolerance, reference.rounding
     )
-    least = most_atol([output.least_atol, check.output.least_atol])
+    least = combine_atols([output.least_atol, check.output.least_atol])
     if output.passed:
         check.output.least_atol = least
         return check
@@ -187,21 +200,21 @@ def _in_lsbs(got: Array, want: Array, reference: Reference) -> tuple[Bias, Array
     return Bias.of(mine - codes, np.rint(codes), qparams), np.rint(codes)
 
 
-def _room(want: Array, bounds: Bounds) -> float:
+def _tolerance_in_lsbs(want: Array, bounds: Bounds) -> float:
     """Says by how many LSBs the largest value may be off."""
     peak = np.nan_to_num(np.abs(want.astype(np.float64)), posinf=0).max()
     return round(bounds.qtol + float(bounds.atol + bounds.rtol * peak) / (bounds.scale or 1), 6)
 
 
-def _is_saturated(codes: Array, reference: Reference, room: float) -> bool:
+def _is_saturated(codes: Array, reference: Reference, allowed_lsbs: float) -> bool:
     """Values that are all alike, or all saturated, say little about the weights."""
     qparams = reference.qparams or reference.in_lsbs
     assert qparams is not None
-    saturated = np.minimum(codes - qparams.minimum, qparams.maximum - codes) <= room
-    return bool(saturated.all() or (codes.size > 1 and np.ptp(codes) <= room))
+    saturated = np.minimum(codes - qparams.minimum, qparams.maximum - codes) <= allowed_lsbs
+    return bool(saturated.all() or (codes.size > 1 and np.ptp(codes) <= allowed_lsbs))
 
 
-def _as_meant(quantized: Quantized, original: Array) -> Array:
+def _undo_intended_changes(quantized: QuantizedOutput, original: Array) -> Array:
     """Returns the rewritten output, without the changes that Arm's passes make on purpose."""
     rewritten = quantized.rewritten
     if (rewritten.dtype.name, original.dtype.name) == ("int32", "int64"):
@@ -214,16 +227,16 @@ def _as_meant(quantized: Quantized, original: Array) -> Array:
     return rewritten
 
 
-def widen(output: Output, tolerance: Tolerance) -> None:
+def raise_least_atol(output: Output, tolerance: Tolerance) -> None:
     """Raises `least_atol` to where the tolerance allows more than rounding."""
     needed = (WIDE_LSBS - Bounds.of(output, tolerance).qtol) * (output.scale or 0)
-    output.least_atol = most_atol([output.least_atol, needed])
+    output.least_atol = combine_atols([output.least_atol, needed])
 
 
-def describe_bias(output: Output, steady: float) -> str:
-    return f"{output.title} is {off_by(steady)}"
+def describe_bias(output: Output, mean_error: float) -> str:
+    return f"{output.title} is {off_by(mean_error)}"
 
 
-def most_atol(needs: Sequence[float | None]) -> float | None:
+def combine_atols(needs: Sequence[float | None]) -> float | None:
     """Returns the `atol` that meets them all. None stands for a need that no `atol` meets."""
     return None if None in needs else max(filter(None, needs), default=0.0)

@@ -1,4 +1,4 @@
-"""Measures what quantizing has cost the model, over all of a job's samples. This is link 1."""
+"""Measures what quantizing has cost the model, over all of a job's samples."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -14,7 +14,7 @@ from oprig_workers.judging.accuracy import Guesses, Share
 from oprig_workers.judging.inputs import InputRange
 from oprig_workers.judging.quant_params import QuantParams
 from oprig_workers.judging.quantization import ErrorAccumulator, finding_of
-from oprig_workers.judging.reference import Quantized, Reference, Sample
+from oprig_workers.judging.reference import QuantizedOutput, Reference, Sample
 from oprig_workers.tensors.arrays import Array
 
 USUAL = Tolerance()
@@ -96,10 +96,13 @@ class Quality:
         given = self._job.tolerance
         if index != self._scored or not self._job.expect.gates_accuracy:
             return given
-        near = given.frobenius is not None and given.frobenius < (USUAL.frobenius or 0)
-        parallel = given.cosine is not None and given.cosine > (USUAL.cosine or 0)
+        stricter_frobenius = given.frobenius is not None and given.frobenius < (
+            USUAL.frobenius or 0
+        )
+        stricter_cosine = given.cosine is not None and given.cosine > (USUAL.cosine or 0)
         return Tolerance(
-            frobenius=given.frobenius if near else None, cosine=given.cosine if parallel else None
+            frobenius=given.frobenius if stricter_frobenius else None,
+            cosine=given.cosine if stricter_cosine else None,
         )
 
     def findings(
@@ -140,7 +143,7 @@ def _as_scores(output: Array | None, reference: Reference) -> Array | None:
     return output.astype(np.float32) if output is not None and reference.in_lsbs else output
 
 
-def _against_floats(reference: Reference) -> Quantized | None:
+def _against_floats(reference: Reference) -> QuantizedOutput | None:
     """A shape that Arm's first passes have changed counts as changed by quantizing."""
     quantized, original = reference.quantized, reference.original
     if quantized and original is not None and original.shape != quantized.values.shape:

@@ -11,7 +11,7 @@ from oprig.protocol.findings import Finding
 from oprig.protocol.result import Output, QuantizationError
 from oprig_workers.judging.channels import UNIT_RANGE, channel_axes, relative_errors
 from oprig_workers.judging.quant_params import QuantParams
-from oprig_workers.judging.reference import Quantized
+from oprig_workers.judging.reference import QuantizedOutput
 from oprig_workers.judging.sums import Sums, by_index, by_label, sums_of
 from oprig_workers.tensors.arrays import Array
 
@@ -19,9 +19,9 @@ from oprig_workers.tensors.arrays import Array
 RESOLVED_LSBS = 8
 # Where the float model's sum cancels, the quantized one's leaves an LSB or so of its terms.
 CANCELLED_LSBS = 2
-# An offset that all elements share makes any error look small beside their length. So an error is
-# also too large if it is past both these multiples of `frobenius`: of the spread and of the length.
-OF_SPREAD, OF_LENGTH = 4 / 3, 4 / 15
+# An offset that all elements share makes any error look small beside their RMS. So an error is
+# also too large if it is past both these multiples of `frobenius`: of the deviation and of the RMS.
+OF_SPREAD, OF_RMS = 4 / 3, 4 / 15
 FEWEST_FOR_A_SPREAD = 8
 # A regressor's signal is its spread over a data set, however large its offset. So there the error
 # may be only this multiple of `frobenius`, unless the values vary by no more than floats' rounding.
@@ -34,7 +34,7 @@ class ErrorAccumulator:
     """Sums the error of one output of a quantized model, over any number of samples."""
 
     def __init__(
-        self, first: Quantized, qparams: QuantParams | None, *, by_channel: bool = False
+        self, first: QuantizedOutput, qparams: QuantParams | None, *, by_channel: bool = False
     ) -> None:
         self._first, self._qparams = first, qparams
         self._by_channel = by_channel and qparams is not None and first.rewritten.dtype.kind == "f"
@@ -42,17 +42,17 @@ class ErrorAccumulator:
         self._sums: dict[tuple[Shape, int | None], Sums] = {}
         self._float_shape: list[int] | None = None
 
-    def add(self, batch: Sequence[Quantized]) -> None:
+    def add(self, batch: Sequence[QuantizedOutput]) -> None:
         for (shape, before), alike in groupby(batch, lambda q: (q.values.shape, q.rewritten.shape)):
             if shape != before:
                 self._float_shape = list(before)
             elif math.prod(shape):
                 self._add(list(alike), shape)
 
-    def _add(self, batch: list[Quantized], shape: Shape) -> None:
-        got = _stacked([one.values if one.settled is None else one.settled for one in batch])
+    def _add(self, batch: list[QuantizedOutput], shape: Shape) -> None:
+        got = _stacked([one.values if one.adjusted is None else one.adjusted for one in batch])
         want = _stacked([one.rewritten for one in batch])
-        reach = np.nan_to_num(_stacked([one.reach for one in batch]), posinf=0)
+        abs_max = np.nan_to_num(_stacked([one.abs_max for one in batch]), posinf=0)
         if self._first.is_index:
             # An index is right or wrong, however near it is.
             got, want = (got != want).astype(np.float64), np.zeros_like(want)
@@ -64,8 +64,8 @@ class ErrorAccumulator:
         parts, axes = self._first.parts, channel_axes(shape) if self._by_channel else []
         labels = parts.numbers if parts and parts.numbers.size == math.prod(shape) else None
         with np.errstate(all="ignore"):
-            reach = np.broadcast_to(reach, want.shape)
-            found = sums_of(got, want, reach, [by_label(labels), *map(by_index, axes)])
+            abs_max = np.broadcast_to(abs_max, want.shape)
+            found = sums_of(got, want, abs_max, [by_label(labels), *map(by_index, axes)])
             for axis, sums in zip([None, *axes], found, strict=True):
                 before = self._sums.get((shape, axis))
                 self._sums[shape, axis] = before.join(sums) if before else sums
@@ -105,8 +105,8 @@ class ErrorAccumulator:
             elif part.peak_got <= residue:
                 continue
             else:
-                # Zeros have no length, so this is a share of what calibration saw, or of a unit.
-                unit = max(part.rms(part.squared_reach), residue) or 1
+                # Zeros have an RMS of 0, so this is a share of what calibration saw, or of a unit.
+                unit = max(part.rms(part.squared_abs_max), residue) or 1
                 error = _judged(part.rms(part.squared_error) / unit, 1.0, tolerance)
             error.part = first.parts.names[number] if first.parts else None
             errors.append(error)
@@ -114,7 +114,7 @@ class ErrorAccumulator:
 
 
 def error_of(
-    output: Quantized, qparams: QuantParams | None, tolerance: Tolerance
+    output: QuantizedOutput, qparams: QuantParams | None, tolerance: Tolerance
 ) -> QuantizationError | None:
     """Returns the quantization error of a single sample."""
     (accumulator := ErrorAccumulator(output, qparams)).add([output])
@@ -124,18 +124,18 @@ def error_of(
 def _against_values(
     part: Sums, lsb: float, tolerance: Tolerance, in_data_set: bool
 ) -> QuantizationError:
-    error, length = part.rms(part.squared_error), part.rms(part.squared_want)
-    if length <= lsb and part.rms(part.squared_reach) >= RESOLVED_LSBS * lsb:
+    error, rms = part.rms(part.squared_error), part.rms(part.squared_want)
+    if rms <= lsb and part.rms(part.squared_abs_max) >= RESOLVED_LSBS * lsb:
         # These inputs leave it near zero, as an empty picture does a detector's scores.
         return _judged(error / (RESOLVED_LSBS * lsb), 1.0, tolerance)
-    cosine = part.product / part.size / (part.rms(part.squared_got) or 1) / length
-    least = error / length
+    cosine = part.product / part.size / (part.rms(part.squared_got) or 1) / rms
+    least = error / rms
     if part.size >= FEWEST_FOR_A_SPREAD and part.spread > lsb:
-        least = max(least, error / max(OF_SPREAD * part.spread, OF_LENGTH * length))
-    is_offset = in_data_set and part.size >= FEWEST_FOR_A_SPREAD and length > UNIT_RANGE[1]
-    if is_offset and part.spread > LEAST_SIGNAL * length:
+        least = max(least, error / max(OF_SPREAD * part.spread, OF_RMS * rms))
+    is_offset = in_data_set and part.size >= FEWEST_FOR_A_SPREAD and rms > UNIT_RANGE[1]
+    if is_offset and part.spread > LEAST_SIGNAL * rms:
         least = max(least, error / (OF_SIGNAL * part.spread))
-    judged = _judged(error / length, min(cosine, 1.0), tolerance)
+    judged = _judged(error / rms, min(cosine, 1.0), tolerance)
     judged.least_frobenius = float(least)
     if judged.passed and not _judged(least, 1.0, tolerance).passed:
         judged.passed, judged.of_spread = False, float(error / part.spread)
@@ -152,10 +152,12 @@ def _worst_channel(
 
 
 def _judged(frobenius: float, cosine: float, tolerance: Tolerance) -> QuantizationError:
-    near = tolerance.frobenius is None or frobenius <= tolerance.frobenius
-    parallel = tolerance.cosine is None or cosine >= tolerance.cosine
+    frobenius_ok = tolerance.frobenius is None or frobenius <= tolerance.frobenius
+    cosine_ok = tolerance.cosine is None or cosine >= tolerance.cosine
     figures = {"frobenius": float(frobenius), "least_frobenius": float(frobenius)}
-    return QuantizationError(**figures, cosine=float(cosine), passed=bool(near and parallel))
+    return QuantizationError(
+        **figures, cosine=float(cosine), passed=bool(frobenius_ok and cosine_ok)
+    )
 
 
 def _worst(errors: list[QuantizationError]) -> QuantizationError:

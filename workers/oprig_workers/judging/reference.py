@@ -1,4 +1,4 @@
-"""For each sample, the judge is given the device's outputs and each link's reference."""
+"""For each sample, the judge is given the device's outputs and their references."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -24,21 +24,22 @@ class Parts:
 
 
 @dataclass(frozen=True)
-class Quantized:
+class QuantizedOutput:
     """Holds an output of a model that was quantized."""
 
     rewritten: Array
-    """This is still in floats, after the passes that Arm's quantizer begins with."""
+    """This is the float output after `prepare_pt2e`, whose first passes rewrite the graph."""
     values: Array
-    reach: Array
+    """This is the quantized model's output."""
+    abs_max: Array
     """Each element reaches this magnitude, on the inputs and on calibration data like them."""
     coarsest_lsb: float
     """This is the largest scale of any activation in the model."""
     holds_infinity: bool = False
     """The model has an infinite constant, which those passes replace on purpose."""
     parts: Parts | None = None
-    settled: Array | None = None
-    """This is `values` with the device's 16-bit tables, and close decisions made as in floats."""
+    adjusted: Array | None = None
+    """This is `values` with int16 TABLE ops emulated, and near-ties broken as in floats."""
     is_index: bool = False
     one_unit: bool = False
     """Its channels are known to share a unit, as those of a scaled sigmoid do."""
@@ -50,10 +51,10 @@ class Reference:
 
     original: Array | None = None
     """The user's model gives this. A program that was compiled elsewhere has none."""
-    quantized: Quantized | None = None
+    quantized: QuantizedOutput | None = None
     expected: Array | None = None
     """This comes from `expect.outputs`."""
-    followed: Sequence[Array] = ()
+    layerwise: Sequence[Array] = ()
     """The layer-wise reference gives this. It has several values where layers were fused."""
     last_layers: frozenset[str] = frozenset()
     """The output holds the values of the layers with these keys."""
@@ -68,13 +69,13 @@ class Reference:
     waived: bool = False
     """Quantizing lost this write to an input, but the caller gets the same value as a result."""
     rounding: Callable[[], float] = float
-    """This says how far the rounding of floats can move it, where a sum cancels. It is slow."""
+    """This gives the extra atol that a cancelling sum needs, by default 0. It is slow."""
     noise: Callable[[], Array] | None = None
     """This says how far the rounding of floats can move each element. It is slower still."""
 
     @property
     def plain(self) -> Array | None:
-        """Returns what the compiled model gives when it rounds by itself."""
+        """Returns the eager output: the quantized model's if there is one, else the original's."""
         return self.quantized.values if self.quantized else self.original
 
     @property
@@ -94,11 +95,11 @@ class Reference:
         """Returns the array that `got` is compared with."""
         if self.is_overruled:
             return self.expected
-        return _nearest(got, self.followed) if self.followed else self.plain
+        return _nearest(got, self.layerwise) if self.layerwise else self.plain
 
 
 @dataclass(frozen=True)
-class Answers:
+class SampleReferences:
     """Holds what a front end knows of one sample."""
 
     references: list[Reference]
@@ -110,7 +111,7 @@ class Answers:
 class Sample:
     inputs: list[Array]
     got: list[Array]
-    answers: Answers
+    answers: SampleReferences
     lowered: list[Array] | None = None
     """The TOSA graphs give these outputs, if they compute in integers."""
     tosa_fault: str | None = None

@@ -21,7 +21,7 @@ class Sums(NamedTuple):
     squared_error: Any
     squared_got: Any
     squared_want: Any
-    squared_reach: Any
+    squared_abs_max: Any
     peak_got: Any
     peak_reach: Any
     above_zero: Any
@@ -46,25 +46,25 @@ class Sums(NamedTuple):
 REDUCTIONS = Sums(*[np.add] * 8, *[np.maximum] * 4)
 
 
-def sums_of(got: Array, want: Array, reach: Array, groupings: Sequence[Grouping]) -> list[Sums]:
+def sums_of(got: Array, want: Array, abs_max: Array, groupings: Sequence[Grouping]) -> list[Sums]:
     """The arrays have a batch of samples along their first axis."""
     columns = []
-    for reduction, term in zip(REDUCTIONS, _terms(got, want, reach), strict=True):
+    for reduction, term in zip(REDUCTIONS, _terms(got, want, abs_max), strict=True):
         by_element = reduction.reduce(term, axis=0, dtype=np.float64)
         columns.append([grouping(reduction, by_element) for grouping in groupings])
     return [Sums(*row) for row in zip(*columns, strict=True)]
 
 
-def _terms(got: Array, want: Array, reach: Array) -> Iterator[Array]:
+def _terms(got: Array, want: Array, abs_max: Array) -> Iterator[Array]:
     """Yields the terms in the order of `Sums`, one at a time, as an output may be large."""
     yield np.broadcast_to(1.0, got.shape)
     yield want == 0
     yield want
     yield got * want
     yield np.square(got - want)
-    yield from map(np.square, (got, want, reach))
+    yield from map(np.square, (got, want, abs_max))
     yield np.abs(got)
-    yield from (reach, want, -want)
+    yield from (abs_max, want, -want)
 
 
 def by_label(labels: Array | None) -> Grouping:

@@ -66,7 +66,7 @@ class Progress(BaseModel):
 
     def cut_short(self, reason: Finding) -> PartialResult:
         if self.stage == "second_opinion":
-            # The verdict is known by then, and nothing may outrank it.
+            # This stage only diagnoses. The verdict is known by then, and nothing may outrank it.
             return self.found + PartialResult(
                 notes=[f"The second run did not finish: {reason.message}."]
             )

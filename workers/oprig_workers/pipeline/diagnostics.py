@@ -46,7 +46,7 @@ def find_blame(job: Job, executed: Executed, findings: Sequence[Finding]) -> Par
     return PartialResult(blame="lowering", notes=[f"{LOWERING}{doubt}."])
 
 
-def find_coarse_table(worst: SampleResult) -> PartialResult:
+def find_coarse_lut(worst: SampleResult) -> PartialResult:
     answers = worst.sample.answers
     tabled = [layer for layer in answers.layers if layer.table_error is not None]
     if not (tabled and any(map(_tables_dominate, answers.references))):
@@ -59,7 +59,7 @@ def _tables_dominate(reference: Reference) -> bool:
     """This is true if the tables double an output's quantization error, to more than 1%."""
     if (quantized := reference.quantized) is None:
         return False
-    forms = replace(quantized, settled=None), quantized
+    forms = replace(quantized, adjusted=None), quantized
     errors = (error_of(form, reference.qparams, Tolerance()) for form in forms)
     without, with_them = (error.frobenius if error else 0 for error in errors)
     return with_them > max(2 * without, 0.01)

@@ -1,7 +1,8 @@
 """Compiles, runs and judges one job. Start reading the worker here.
 
-Each stage adds what it finds to a `ResultBuilder`. The verdict is decided from those findings
-afterwards, by `oprig.rules.verdict.conclude`.
+Each stage adds measurements and findings (failures or errors) to a `ResultBuilder`. `run_job` in
+`toolchains/child/loop.py` then diagnoses a failure, and pipes the result to the worker's process.
+There `PartialResult.conclude` has `oprig.rules.verdict.conclude` decide the verdict.
 """
 
 from contextlib import closing
@@ -15,7 +16,7 @@ from oprig_workers.judging.judge import Judge
 from oprig_workers.messages.partial_result import PartialResult
 from oprig_workers.pipeline.calibration import describe_calibration
 from oprig_workers.pipeline.context import JobContext
-from oprig_workers.pipeline.diagnostics import find_coarse_table
+from oprig_workers.pipeline.diagnostics import find_coarse_lut
 from oprig_workers.pipeline.inspection import check_budgets, describe_job, inspect_program
 from oprig_workers.pipeline.launching import choose_runner, launch_of
 from oprig_workers.pipeline.result_builder import ResultBuilder
@@ -35,7 +36,7 @@ def execute(job: Job, context: JobContext, builder: ResultBuilder) -> JudgedRun 
     """Returns None if no sample was judged, and raises `Stop` if the job ends early."""
     builder.add(describe_job(job))
     if job.out is not None:
-        # This needs torch, which a worker for TFLite lacks.
+        # The job calls one CPU kernel directly. That needs torch, which a worker for TFLite lacks.
         from oprig_workers.pipeline.kernel_job import execute_kernel_job
 
         execute_kernel_job(job, context, builder)
@@ -60,8 +61,8 @@ def execute(job: Job, context: JobContext, builder: ResultBuilder) -> JudgedRun 
         return None
 
     judge = SampleLoop(under_test, launch, choice, builder).run()
-    builder.keep_provisional()
-    builder.add(find_coarse_table(judge.worst))
+    builder.commit_provisional()
+    builder.add(find_coarse_lut(judge.worst))
     if judge.worst.findings and job.measure_noise:
         with builder.stage("second_opinion"):
             builder.add(noise.measure(judge.worst, builder.found.outputs, job.tolerance))

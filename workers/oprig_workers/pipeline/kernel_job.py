@@ -18,11 +18,11 @@ from oprig_workers.frontends.pte import runtime
 from oprig_workers.frontends.pte.kernel_call import Items, call_kernel
 from oprig_workers.frontends.pte.slot import Slot
 from oprig_workers.frontends.pytorch import rounding
-from oprig_workers.frontends.pytorch.model import ask_pytorch, aten_op
+from oprig_workers.frontends.pytorch.model import aten_op, build_and_run_eager
 from oprig_workers.judging.expectations import check_delegation, check_limits
 from oprig_workers.judging.judge import Judge
 from oprig_workers.judging.quality import Quality
-from oprig_workers.judging.reference import Answers, Reference, Sample, on_demand
+from oprig_workers.judging.reference import Reference, Sample, SampleReferences, on_demand
 from oprig_workers.messages.partial_result import PartialResult
 from oprig_workers.messages.stop import Stop
 from oprig_workers.pipeline.context import JobContext
@@ -85,7 +85,7 @@ def _plan(job: Job, job_data: JobData, limits: Limits) -> KernelCall:
         raise Stop("unsupported", f"ExecuTorch's runtime has no kernel {kernel}")
     references = [Reference(expected=array) for array in job_data.expected or ()]
     if not (references or job.expect.refusal):
-        model, results = ask_pytorch(job.plan, job_data, limits)
+        model, results = build_and_run_eager(job.plan, job_data, limits)
         references = list(map(Reference, results[: len(results) - len(model.writes)]))
     return KernelCall(job, job_data, kernel, references, *_arguments(kernel, call, job_data))
 
@@ -115,13 +115,13 @@ def _judge(
         # PyTorch may reject a call that the kernel takes.
         with suppress(Stop):
             return rounding.of_model(
-                ask_pytorch(job.plan, call.job_data, context.limits)[0], call.job_data
+                build_and_run_eager(job.plan, call.job_data, context.limits)[0], call.job_data
             )
         return [0.0] * len(got)
 
     moved = on_demand(cancelling, len(call.references))
     references = [replace(one, rounding=r) for one, r in zip(call.references, moved, strict=True)]
-    (judge := Judge(job, Quality(job, None))).add([Sample([], got, Answers(references))])
+    (judge := Judge(job, Quality(job, None))).add([Sample([], got, SampleReferences(references))])
     arrays.save(context.folder.artifacts, "reference", [check.want for check in judge.worst.checks])
     success = f"the kernel {call.kernel} gives the expected result"
     return judge.found(finished=True) + PartialResult(success=success)

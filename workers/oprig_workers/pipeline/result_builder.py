@@ -15,25 +15,25 @@ class ResultBuilder:
         self._publish = publish
         self._stage: Stage = "prepare"
         self._samples_done: int | None = None
-        self._settled = self._provisional = PartialResult()
+        self._committed = self._provisional = PartialResult()
 
     @property
     def found(self) -> PartialResult:
-        return self._settled + self._provisional
+        return self._committed + self._provisional
 
     @property
     def progress(self) -> Progress:
         return Progress(stage=self._stage, samples_done=self._samples_done, found=self.found)
 
     def add(self, found: PartialResult) -> None:
-        self._settled += found
+        self._committed += found
 
     def set_provisional(self, so_far: PartialResult) -> None:
-        """Replaces the findings of the samples so far. They stand if the job ends early."""
+        """Replaces the budgets' and samples' results, which stand if the job ends early."""
         self._provisional = so_far
 
-    def keep_provisional(self) -> None:
-        self._settled, self._provisional = self.found, PartialResult()
+    def commit_provisional(self) -> None:
+        self._committed, self._provisional = self.found, PartialResult()
 
     @contextmanager
     def stage(self, name: Stage, samples_done: int | None = None) -> Iterator[None]:

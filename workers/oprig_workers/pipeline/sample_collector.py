@@ -6,7 +6,13 @@ from itertools import compress
 from oprig.job.targets import Executed
 from oprig_simulators import Fault
 from oprig_workers.frontends.interface import ProgramUnderTest
-from oprig_workers.judging.reference import Answers, Reference, Sample, expecting, on_demand
+from oprig_workers.judging.reference import (
+    Reference,
+    Sample,
+    SampleReferences,
+    expecting,
+    on_demand,
+)
 from oprig_workers.pipeline.tracing import Tracer
 from oprig_workers.runners.protocol import Launch, RunnerSession
 from oprig_workers.runners.sessions import run_from_reset
@@ -34,7 +40,7 @@ class SampleCollector:
         """`outputs` are the program's, as the runner gave them."""
         oracle, got = self._under_test.oracle, self._under_test.read(outputs)
         if isinstance(oracle, list):
-            return Sample(inputs, got, Answers(self._with_rounding(oracle, inputs, got)))
+            return Sample(inputs, got, SampleReferences(self._with_rounding(oracle, inputs, got)))
         traced, fault = None, None
         try:
             traced = self._tracer.trace(self._under_test.feed(inputs)) if self._tracer else None

@@ -91,7 +91,7 @@ class BoardMemory:
     scratch_in: MemoryKind = "sram"
 
 
-class Device(Protocol):
+class DelegateExecutor(Protocol):
     """A device executes a program's delegates."""
 
     def count_inputs(self, delegate: Delegate) -> int: ...
@@ -138,5 +138,5 @@ class Program(Protocol):
     def has_state(self) -> bool:
         """This is true if one sample's outputs can depend on the samples before it."""
 
-    def start(self, device: Device) -> RunSample:
+    def start(self, device: DelegateExecutor) -> RunSample:
         """Loads it on the host, with its delegates on the device."""

@@ -111,8 +111,8 @@ def _is_float(array: Array) -> bool:
     return "float" in array.dtype.name
 
 
-def random_input(port: Port, reach: QuantParams | None, span: InputSpan = WHOLE) -> Tensor:
-    """`reach` says how the program quantizes a float input."""
+def random_input(port: Port, quantization: QuantParams | None, span: InputSpan = WHOLE) -> Tensor:
+    """`quantization` says how the program quantizes a float input."""
     source: dict[str, Any] = {"normal": [0, span.share]}
     if port.dtype.kind == "b":
         source = {"bernoulli": 0.5}
@@ -122,8 +122,13 @@ def random_input(port: Port, reach: QuantParams | None, span: InputSpan = WHOLE)
     elif port.dtype.kind in "iu":
         # Wider integers are mostly indices.
         source = {"randint": [0, 2]}
-    elif reach:
-        source = {"uniform": [(end - reach.zero_point) * reach.scale for end in span.of(reach)]}
+    elif quantization:
+        source = {
+            "uniform": [
+                (end - quantization.zero_point) * quantization.scale
+                for end in span.of(quantization)
+            ]
+        }
     layout = {"layout": "channels_last"} if summarize_port(port).layout == "channels_last" else {}
     return Tensor.parse({"shape": list(port.shape), "dtype": port.dtype.name} | source | layout)
 

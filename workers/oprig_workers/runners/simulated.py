@@ -17,19 +17,19 @@ from oprig_workers.tensors.arrays import Array
 class Simulated:
     executes: Mapping[Family, Executed]
     tosa_simulator: RunTosa
-    before_back_end: bool
+    runs_tosa_graph: bool
     """If set, it runs the TOSA graph that a delegate was compiled from, and not the delegate."""
 
     @property
     def formats(self) -> tuple[str, ...]:
-        return ("pte",) if self.before_back_end else ("pte", "tflite")
+        return ("pte",) if self.runs_tosa_graph else ("pte", "tflite")
 
     def missing(self, family: Family) -> str | None:
         return converter_missing() if family == "vgf" else None
 
     def objection(self, launch: Launch) -> str | None:
         blobs = (d.blob for d in launch.program.delegates if d.backend != "TOSABackend")
-        if self.before_back_end and not all(blob in launch.tosa for blob in blobs):
+        if self.runs_tosa_graph and not all(blob in launch.tosa for blob in blobs):
             return "a program that was compiled elsewhere no longer holds its TOSA graph"
         return None
 
@@ -73,7 +73,7 @@ class _Simulators:
     def _graph_of(self, delegate: Delegate) -> bytes | None:
         if delegate.backend == "TOSABackend":
             return delegate.blob
-        if self.runner.before_back_end:
+        if self.runner.runs_tosa_graph:
             return self.launch.tosa[delegate.blob]
         if delegate.backend == "EthosUBackend" and self.launch.memory:
             return None
@@ -84,9 +84,9 @@ def _run_loaded(blob: bytes, inputs: Sequence[Array]) -> list[Array]:
     return tosa.run(load_tosa(blob), inputs)
 
 
-NUMPY = Simulated(served_by("numpy"), _run_loaded, before_back_end=False)
-TOSA = Simulated(served_by("tosa"), _run_loaded, before_back_end=True)
-TOSA_REFERENCE = Simulated(served_by("tosa-reference"), tosa_reference.run, before_back_end=True)
+NUMPY = Simulated(served_by("numpy"), _run_loaded, runs_tosa_graph=False)
+TOSA = Simulated(served_by("tosa"), _run_loaded, runs_tosa_graph=True)
+TOSA_REFERENCE = Simulated(served_by("tosa-reference"), tosa_reference.run, runs_tosa_graph=True)
 
 
 def check_reads(numpy: RunnerSession, inputs: list[Array]) -> list[str]:

@@ -13,12 +13,12 @@ from oprig.rules.verdict import decide, root_cause
 from oprig.spelling import in_yaml
 from oprig_workers.frontends.pytorch.cache_keys import KINDS, keys_of
 from oprig_workers.frontends.pytorch.frozen_graph import GraphInstance
-from oprig_workers.frontends.pytorch.model import JobModule, ask_pytorch
+from oprig_workers.frontends.pytorch.model import JobModule, build_and_run_eager
 from oprig_workers.frontends.pytorch.oracle import QuantizedOracle
 from oprig_workers.frontends.pytorch.quantizing import quantize
 from oprig_workers.judging.compare import describe
 from oprig_workers.judging.quality import Quality
-from oprig_workers.judging.reference import Answers, Sample
+from oprig_workers.judging.reference import Sample, SampleReferences
 from oprig_workers.messages.failures import compiler_failures
 from oprig_workers.messages.partial_result import PartialResult
 from oprig_workers.messages.stop import Stop
@@ -41,7 +41,7 @@ def advise(job: Job, found: PartialResult, context: JobContext) -> list[str]:
     settings = job.quantization
     assert settings is not None
     job_data = load_job_data(job, context.folder.blobs)
-    model, first = ask_pytorch(job.plan, job_data, context.limits)
+    model, first = build_and_run_eager(job.plan, job_data, context.limits)
     compiled = context.cache.get(
         keys_of(job, job_data, [write.at for write in model.writes]).program, KINDS
     )
@@ -86,6 +86,6 @@ def _is_near_enough(
         references = [one for one in oracle.answers(inputs, [], None).references if not one.waived]
         # The quantized model stands in for the device.
         got = [one.plain for one in references if one.plain is not None]
-        quality.add([Sample(inputs, got, Answers(references))])
+        quality.add([Sample(inputs, got, SampleReferences(references))])
     outputs = [describe(index, array, None) for index, array in enumerate(got)]
     return not any(quality.findings(outputs, references))

@@ -87,7 +87,7 @@ class Ranges:
 
         results = self.instance.fork().advance(self.inputs, partly)
         errors = (
-            error_of(replace(one, values=values, settled=None), None, self.tolerance)
+            error_of(replace(one, values=values, adjusted=None), None, self.tolerance)
             for reference, values in zip(self.references, results, strict=True)
             if (one := reference.quantized)
         )

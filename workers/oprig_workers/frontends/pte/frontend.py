@@ -27,7 +27,9 @@ def prepare(job: Job, context: FrontEndContext, stage: Stages) -> ProgramUnderTe
         vela = None
         if npu := job.canonical_target.npu:
             vela = Vela.of(job, as_compiled(npu, program.compile_flags, fast_scratch_of(program)))
-    job_data, found = prebuilt.job_data_for(job, program, program.input_reach, context, stage)
+    job_data, found = prebuilt.job_data_for(
+        job, program, program.input_quantization, context, stage
+    )
     host_ops = [
         HostOp(op=kernel.partition("::")[2], reason=prebuilt.AS_COMPILED)
         for kernel in program.kernels
@@ -63,7 +65,7 @@ def prepare(job: Job, context: FrontEndContext, stage: Stages) -> ProgramUnderTe
         found=found,
         vela=vela,
         as_floats=as_floats,
-        input_qparams=prebuilt.input_qparams(program, program.input_reach),
+        input_qparams=prebuilt.input_qparams(program, program.input_quantization),
         kernel_notes=stand_in_notes(program.kernels),
     )
 

@@ -13,7 +13,7 @@ from oprig_workers.frontends.pte import cortex_m, runtime
 from oprig_workers.frontends.pte.kernel_call import Items, call_in_program
 from oprig_workers.frontends.pte.shadow import Action, Shadow
 from oprig_workers.frontends.pte.slot import Slot, capacity_of
-from oprig_workers.programs.program import Delegate, Device
+from oprig_workers.programs.program import Delegate, DelegateExecutor
 from oprig_workers.tensors.arrays import Array
 
 READERS: dict[type, Callable[[Any], Any]] = {
@@ -45,7 +45,7 @@ class Method:
 class PteInterpreter:
     """Holds one method in memory. What one run leaves there, the next finds."""
 
-    def __init__(self, program: Method, device: Device) -> None:
+    def __init__(self, program: Method, device: DelegateExecutor) -> None:
         self._program = program
         self._device = device
         self.shadow = Shadow()

@@ -18,7 +18,7 @@ from oprig_workers.frontends.pte.slot import port_of
 from oprig_workers.internals import private
 from oprig_workers.judging.quant_params import QuantParams
 from oprig_workers.messages.stop import Stop
-from oprig_workers.programs.program import Delegate, Device, Port, RamPart, RunSample
+from oprig_workers.programs.program import Delegate, DelegateExecutor, Port, RamPart, RunSample
 
 QUANTIZE, DEQUANTIZE = "::quantize_per_tensor.out", "::dequantize_per_tensor.out"
 # ExecuTorch's QuantizeInputs and QuantizeOutputs store scales and zero points in these methods.
@@ -124,7 +124,7 @@ class PteProgram(Method):
         return [self.delegates[call.delegate_index] for call in calls]
 
     @property
-    def input_reach(self) -> list[QuantParams | None]:
+    def input_quantization(self) -> list[QuantParams | None]:
         """Says how a kernel quantizes each input tensor, where one does."""
         return list(map(self._all_qparams_of(QUANTIZE, 0).get, self.input_rows))
 
@@ -169,7 +169,7 @@ class PteProgram(Method):
             for instruction in chain.instructions
         ]
 
-    def start(self, device: Device) -> RunSample:
+    def start(self, device: DelegateExecutor) -> RunSample:
         return PteInterpreter(self, device).run
 
     def with_outputs(self, rows: Sequence[int]) -> "PteProgram":
@@ -200,7 +200,7 @@ def load(data: bytes, method: str | None = None) -> PteProgram:
         )
         # Each of these follows indices that could be out of range.
         _ = program.kernels, program.input_rows, program.delegate_calls, program.output_qparams
-        _ = program.input_reach
+        _ = program.input_quantization
         results = [plan.values[row].val for row in plan.outputs]
         used = _rows_used(program)
     except (MemoryError, OSError, Stop):

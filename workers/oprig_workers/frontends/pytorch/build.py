@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field
 
 from oprig.protocol.result import HostOp
-from oprig_workers.frontends.pytorch.oracle import Calibrated
+from oprig_workers.frontends.pytorch.oracle import QuantizedModel
 from oprig_workers.frontends.pytorch.quantized_io import QuantizedIo
 from oprig_workers.programs.program import DelegateSource
 
 
 @dataclass(frozen=True)
-class Build:
+class LoweredProgram:
     pte: bytes
     aten_ops: list[str]
     """The graph has these ops after quantizing, each as `op.overload`."""
@@ -20,17 +20,17 @@ class Build:
     sources: dict[bytes, DelegateSource]
     """The keys are the delegates' blobs."""
     written: dict[str | int, int] = field(default_factory=dict)
-    """Each buffer (by name) and input (by position) that the program writes has its row here."""
+    """This maps each mutated buffer (by name) and input (by position) to its index in `values`."""
     origins: dict[bytes, dict[str, list[str]]] = field(default_factory=dict)
     """For each TOSA graph, this maps its tensors to the model's nodes that they come from."""
     io: QuantizedIo = field(default_factory=QuantizedIo)
 
 
 @dataclass(frozen=True)
-class Compiled:
+class CacheEntry:
     """The cache keeps this for another job with the same model."""
 
-    build: Build
+    build: LoweredProgram
     written: list[int | None]
-    """Each of the model's writes has its row in the program, or None if that lost it."""
-    calibrated: Calibrated | None
+    """Each mutation has its index in `ExecutionPlan.values`, or None if the lowering dropped it."""
+    calibrated: QuantizedModel | None

@@ -13,10 +13,10 @@ from oprig.job.arguments import Operand, TorchName
 from oprig.job.recipe import Vela
 from oprig.job.schema import Job
 from oprig.protocol.result import HostOp
-from oprig_workers.frontends.pytorch.build import Build, Compiled
+from oprig_workers.frontends.pytorch.build import CacheEntry, LoweredProgram
 from oprig_workers.frontends.pytorch.frozen_graph import FrozenGraph
 from oprig_workers.frontends.pytorch.graphs import Constant, FxGraph, FxNode, Use
-from oprig_workers.frontends.pytorch.oracle import Calibrated
+from oprig_workers.frontends.pytorch.oracle import QuantizedModel
 from oprig_workers.frontends.pytorch.quantized_io import QuantizedIo
 from oprig_workers.programs.program import DelegateSource
 from oprig_workers.tensors.job_data import JobData
@@ -37,8 +37,8 @@ TENSORS = {
 }
 FOR_VELA = ("target", "board", "options")
 KINDS = (
-    *(Compiled, Build, QuantizedIo, DelegateSource, HostOp),
-    *(Calibrated, FrozenGraph, FxGraph, FxNode, Constant, Use, TorchName),
+    *(CacheEntry, LoweredProgram, QuantizedIo, DelegateSource, HostOp),
+    *(QuantizedModel, FrozenGraph, FxGraph, FxNode, Constant, Use, TorchName),
 )
 
 

@@ -1,7 +1,7 @@
-"""Evaluates the quantized model so that each layer gets the inputs that the device had.
+"""Evaluates the quantized model so that each layer gets the inputs of the TOSA graph's.
 
-The device and PyTorch round a few values differently, and every later layer spreads that. So where
-the device's tensor is within what its layer allows, the reference takes it over. A layer that the
+TOSA and PyTorch round a few values differently, and every later layer spreads that. So where
+the TOSA tensor is within what its layer allows, the reference takes it over. A layer that the
 lowering has fused away has no such tensor. Each way in which it may have been rounded is then
 carried on to the next layer, which is judged against all of them.
 """
@@ -55,7 +55,7 @@ class SegmentCheck:
 
     @property
     def wrong(self) -> bool:
-        return bool(self.misses or self.bias.steady())
+        return bool(self.misses or self.bias.mean_error())
 
 
 @dataclass
@@ -111,7 +111,7 @@ class LayerwiseReference:
             own.numpy(), np.min(ends, axis=0), np.max(ends, axis=0), qparams, exact
         )
         traced = self._find_traced(segment, earlier.unseen, allowed)
-        check = self._sight(node, segment, earlier.unseen, allowed, traced)
+        check = self._record_check(node, segment, earlier.unseen, allowed, traced)
         if traced is not None:
             self._lost = check.wrong and not self.past_faults
             return own if self._lost else torch.empty_like(own).copy_(torch.tensor(traced))
@@ -144,7 +144,7 @@ class LayerwiseReference:
             return None
         return nearest_layout(computed[-1].values, allowed.own)
 
-    def _sight(
+    def _record_check(
         self,
         node: FxNode,
         segment: QuantizedSegment,

@@ -12,7 +12,7 @@ from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPas
 from oprig.job.schema import Job
 from oprig.job.schemes import ARM_MARK
 from oprig.protocol.result import HostOp
-from oprig_workers.frontends.pytorch.build import Build
+from oprig_workers.frontends.pytorch.build import LoweredProgram
 from oprig_workers.frontends.pytorch.model import NODE
 from oprig_workers.frontends.pytorch.quantized_io import QuantizedIo, with_quantized_io
 from oprig_workers.internals import private
@@ -24,7 +24,7 @@ NO_REASON = "the partitioner gives no reason"
 NO_PARTITIONER = "the target has no delegate"
 
 
-def lower(job: Job, exported: torch.export.ExportedProgram, state: Sequence[str]) -> Build:
+def lower(job: Job, exported: torch.export.ExportedProgram, state: Sequence[str]) -> LoweredProgram:
     """`state` names the buffers that the model writes to."""
     aten_ops, sources, seen = _ops_in(exported.graph_module), {}, None
     partitioners = list(filter(None, [partitioner_for(job)]))
@@ -46,10 +46,10 @@ def lower(job: Job, exported: torch.export.ExportedProgram, state: Sequence[str]
     program = edge.to_executorch(ExecutorchBackendConfig(passes=passes))
     edge_ops = seen.ops if seen else [host_op.op for host_op in host_ops]
     pte, written = bytes(program.buffer), _written(program)
-    return Build(pte, aten_ops, edge_ops, host_ops, sources, written, origins, io)
+    return LoweredProgram(pte, aten_ops, edge_ops, host_ops, sources, written, origins, io)
 
 
-def recompile_with_vela(build: Build, job: Job) -> Build:
+def recompile_with_vela(build: LoweredProgram, job: Job) -> LoweredProgram:
     """Returns the same program, with each of its TOSA graphs put through Vela for this job."""
     spec, blobs = compile_spec(job), {}
     sources: dict[bytes, DelegateSource] = {}

@@ -72,7 +72,7 @@ class Evaluation:
         return tuple(leaf for leaf in leaves if isinstance(leaf, torch.Tensor))
 
 
-class Write(NamedTuple):
+class Mutation(NamedTuple):
     """Describes an input or a constant that the model writes to."""
 
     at: Location
@@ -87,7 +87,7 @@ class JobModule(torch.nn.Module):
     One that a call writes to is state, and so a buffer.
     """
 
-    def __init__(self, plan: Plan, job_data: JobData, writes: Sequence[Write]) -> None:
+    def __init__(self, plan: Plan, job_data: JobData, writes: Sequence[Mutation]) -> None:
         super().__init__()
         self.plan = plan
         self.fed = list(job_data.fed)
@@ -136,7 +136,9 @@ def evaluate(model: JobModule, job_data: JobData) -> list[Array]:
     return list(map(to_numpy, (*evaluation.outputs(model.plan), *written)))
 
 
-def ask_pytorch(plan: Plan, job_data: JobData, limits: Limits) -> tuple[JobModule, list[Array]]:
+def build_and_run_eager(
+    plan: Plan, job_data: JobData, limits: Limits
+) -> tuple[JobModule, list[Array]]:
     """Returns the module with its results and writes, or stops with PyTorch's objection."""
     given = job_data.fed | job_data.constants
     tensors = {at: to_torch(array) for at, array in given.items()}
@@ -163,7 +165,7 @@ def ask_pytorch(plan: Plan, job_data: JobData, limits: Limits) -> tuple[JobModul
     # Not every op that writes says so in its schema: batch_norm in training does not.
     order |= {at: True for at in given if to_numpy(tensors[at]).tobytes() != given[at].tobytes()}
     writes = [
-        Write(at, given[at], any(tensors[at] is tensor for tensor in returned))
+        Mutation(at, given[at], any(tensors[at] is tensor for tensor in returned))
         for at in order
         # An op such as `t_` changes how an input is seen, and writes nothing.
         if at in job_data.constants or layouts[at] == (tensors[at].shape, tensors[at].stride())

@@ -9,7 +9,7 @@ import torch
 
 from oprig.job.limits import Limits
 from oprig.job.schema import Job
-from oprig_workers.frontends.pytorch.model import Evaluation, ask_pytorch
+from oprig_workers.frontends.pytorch.model import Evaluation, build_and_run_eager
 from oprig_workers.tensors.arrays import Array, savable
 from oprig_workers.tensors.job_data import JobData, reference_to
 from oprig_workers.tensors.torch_arrays import to_numpy, to_torch
@@ -17,7 +17,7 @@ from oprig_workers.tensors.torch_arrays import to_numpy, to_torch
 
 def save_values(job: Job, job_data: JobData, limits: Limits, folder: Path) -> None:
     # This refuses a job that is wrong, or too large to evaluate.
-    ask_pytorch(job.plan, job_data, limits)
+    build_and_run_eager(job.plan, job_data, limits)
     values = values_of(job, job_data)
     np.savez(folder / "values.npz", **{name: savable(array) for name, array in values.items()})
 

@@ -27,7 +27,13 @@ from oprig_workers.frontends.pytorch.tie_breaking import (
 )
 from oprig_workers.judging.layers import LayerCheck
 from oprig_workers.judging.outputs import AS_GOOD_AS_INFINITE
-from oprig_workers.judging.reference import Answers, Parts, Quantized, Reference, on_demand
+from oprig_workers.judging.reference import (
+    Parts,
+    QuantizedOutput,
+    Reference,
+    SampleReferences,
+    on_demand,
+)
 from oprig_workers.judging.traced_tensors import Trace
 from oprig_workers.tensors.arrays import Array
 from oprig_workers.tensors.job_data import JobData, reference_to
@@ -38,31 +44,41 @@ UNLIKE_CALIBRATION = 100
 
 
 @dataclass(frozen=True)
-class Calibrated:
+class QuantizedModel:
     """Holds a model that has been quantized."""
 
     quantized: FrozenGraph
     rewritten: FrozenGraph | None = None
     """This is the float model after the quantizer's first passes, unless the user quantized it."""
-    reach: list[Array] | None = None
+    abs_max: list[Array] | None = None
     """Calibration saw each element of the model's results reach this magnitude."""
-    peaks: list[float] | None = None
+    input_abs_max: list[float] | None = None
     """It saw each input reach this magnitude."""
 
 
 class FloatOracle:
     def __init__(
-        self, model: JobModule, job_data: JobData, first: Sequence[Array], *, ordered: bool
+        self,
+        model: JobModule,
+        job_data: JobData,
+        example_outputs: Sequence[Array],
+        *,
+        ordered: bool,
     ) -> None:
-        """`first` is what the model gives for the job's own inputs."""
-        self._model, self._data, self._first, self._ordered = model, job_data, first, ordered
+        """`example_outputs` are what the model gives for the job's own inputs."""
+        self._model, self._data, self._example_outputs, self._ordered = (
+            model,
+            job_data,
+            example_outputs,
+            ordered,
+        )
         self._state: dict[Any, Array] = {}
 
     def answers(
         self, inputs: Sequence[Array], got: Sequence[Array], trace: Trace | None
-    ) -> Answers:
+    ) -> SampleReferences:
         job_data = self._data.with_inputs(inputs, self._state)
-        originals = evaluate(self._model, job_data) if job_data.samples else self._first
+        originals = evaluate(self._model, job_data) if job_data.samples else self._example_outputs
         returned = len(originals) - len(self._model.writes)
         written = dict(zip((w.at for w in self._model.writes), originals[returned:], strict=True))
         if self._ordered:
@@ -70,7 +86,7 @@ class FloatOracle:
         names = [*[None] * returned, *map(reference_to, written)]
         roundings = on_demand(partial(rounding.of_model, self._model, job_data), len(names))
         noises = on_demand(partial(rounding.spread, self._model, job_data), len(names))
-        return Answers(
+        return SampleReferences(
             [
                 Reference(array, writes=name, rounding=moved, noise=noise)
                 for array, name, moved, noise in zip(
@@ -85,16 +101,16 @@ class QuantizedOracle(FloatOracle):
         self,
         model: JobModule,
         job_data: JobData,
-        first: Sequence[Array],
-        calibrated: Calibrated,
+        example_outputs: Sequence[Array],
+        calibrated: QuantizedModel,
         *,
         ordered: bool,
     ) -> None:
-        super().__init__(model, job_data, first, ordered=ordered)
+        super().__init__(model, job_data, example_outputs, ordered=ordered)
         self._calibrated, self._graph = calibrated, calibrated.quantized.graph
         self._segments = segments(self._graph)
-        self._plain = GraphInstance(calibrated.quantized, model)
-        self._following = self._plain.fork()
+        self._quantized = GraphInstance(calibrated.quantized, model)
+        self._layerwise_graph = self._quantized.fork()
         self._rewritten = (
             GraphInstance(calibrated.rewritten, model) if calibrated.rewritten else None
         )
@@ -104,54 +120,58 @@ class QuantizedOracle(FloatOracle):
 
     def answers(
         self, inputs: Sequence[Array], got: Sequence[Array], trace: Trace | None
-    ) -> Answers:
-        frozen, plain = self._calibrated.quantized, super().answers(inputs, got, trace).references
+    ) -> SampleReferences:
+        frozen, in_floats = (
+            self._calibrated.quantized,
+            super().answers(inputs, got, trace).references,
+        )
         rewritten = None
         if self._rewritten:
             rewritten = self._next(self._rewritten).advance(inputs, self._keeping)
-        followed, layers, curves = self._follow(inputs, trace) if trace else ([], [], {})
+        layerwise, layers, luts = self._run_layerwise(inputs, trace) if trace else ([], [], {})
         references = [
             replace(
                 one, qparams=frozen.all_qparams[n], last_layers=frozen.last_layers[n], noise=None
             )
-            for n, one in enumerate(plain)
+            for n, one in enumerate(in_floats)
         ]
-        if followed:
-            pairs = zip(references, followed, strict=True)
-            references = [replace(one, followed=ways) for one, ways in pairs]
+        if layerwise:
+            pairs = zip(references, layerwise, strict=True)
+            references = [replace(one, layerwise=candidates) for one, candidates in pairs]
         if rewritten is None:
-            # It came quantized. A nudge would cross an LSB, which is no float's rounding.
-            return Answers([replace(one, rounding=float) for one in references], layers)
-        return Answers(self._with_quantized(references, inputs, rewritten, curves), layers)
+            # The model came quantized. A perturbation could flip an LSB, so there is no extra atol.
+            return SampleReferences([replace(one, rounding=float) for one in references], layers)
+        return SampleReferences(self._with_quantized(references, inputs, rewritten, luts), layers)
 
-    def _follow(
+    def _run_layerwise(
         self, inputs: Sequence[Array], trace: Trace
     ) -> tuple[list[list[Array]], list[LayerCheck], dict[str, QuantizedSegment]]:
-        """Returns each output's values, the layers, and the curves that the device has tables
-        for."""
-        before = self._following.fork()
-        follower = LayerwiseReference(self._segments, trace, self._floats, past_faults=True)
-        results = self._next(self._following).advance(inputs, follower)
-        if any(check.wrong for check in follower.checks):
+        """Returns each output's candidate values, the layers' checks, and the int16 LUTs."""
+        before = self._layerwise_graph.fork()
+        checker = LayerwiseReference(self._segments, trace, self._floats, past_faults=True)
+        results = self._next(self._layerwise_graph).advance(inputs, checker)
+        if any(check.wrong for check in checker.checks):
             # No output may be held against what came of a wrong tensor.
             results = before.advance(
                 inputs, LayerwiseReference(self._segments, trace, {}, past_faults=False)
             )
-        ways = [list(map(to_numpy, r.values)) if isinstance(r, Roundings) else [r] for r in results]
-        curves = {name: follower.curves[name] for name in follower.lut_errors}
-        return ways, layer_checks(follower, self._model.plan), curves
+        candidates = [
+            list(map(to_numpy, r.values)) if isinstance(r, Roundings) else [r] for r in results
+        ]
+        luts = {name: checker.curves[name] for name in checker.lut_errors}
+        return candidates, layer_checks(checker, self._model.plan), luts
 
     def _with_quantized(
         self,
         references: list[Reference],
         inputs: Sequence[Array],
         rewritten: list[Array],
-        curves: dict[str, QuantizedSegment],
+        luts: dict[str, QuantizedSegment],
     ) -> list[Reference]:
         # The layer-wise check allows for a coarse table, so that counts as quantization error.
-        as_meant = LutEmulator(curves, TieBreaker(self._graph, self._decided))
-        settled = self._plain.fork().advance(inputs, as_meant) if self._decided or curves else None
-        values = self._next(self._plain).advance(inputs)
+        adjust = LutEmulator(luts, TieBreaker(self._graph, self._decided))
+        adjusted = self._quantized.fork().advance(inputs, adjust) if self._decided or luts else None
+        values = self._next(self._quantized).advance(inputs)
         writes = [*[None] * len(self._graph.outputs), *self._model.writes]
         before = self._data.constants | dict(zip(self._data.fed, inputs, strict=True))
         found = []
@@ -162,15 +182,15 @@ class QuantizedOracle(FloatOracle):
             )
             # These are no poor fit: the quantize nodes have changed what the model does.
             changed = unwritten or own.dtype != rewritten[index].dtype
-            output = Quantized(
+            output = QuantizedOutput(
                 rewritten=own if changed else rewritten[index],
                 values=own,
-                reach=self._reach(index, rewritten[index], inputs),
+                abs_max=self._abs_max(index, rewritten[index], inputs),
                 coarsest_lsb=self._calibrated.quantized.coarsest_lsb,
                 holds_infinity=self._holds_infinity,
                 parts=self._parts[index] if self._parts else None,
                 one_unit=index in self._in_one_unit,
-                settled=settled[index] if settled and (exact or curves) else None,
+                adjusted=adjusted[index] if adjusted and (exact or luts) else None,
                 is_index=exact
                 and not write
                 and gives_index(self._graph, self._graph.outputs[index]),
@@ -190,11 +210,12 @@ class QuantizedOracle(FloatOracle):
             self._decided[node.name] = tree_map_only(torch.Tensor, torch.clone, args), result
         return result
 
-    def _reach(self, index: int, output: Array, inputs: Sequence[Array]) -> Array:
-        own, seen = magnitudes(output), (self._calibrated.reach or [])[index:][:1]
-        peaks = zip(inputs, self._calibrated.peaks or (), strict=False)
+    def _abs_max(self, index: int, output: Array, inputs: Sequence[Array]) -> Array:
+        own, seen = magnitudes(output), (self._calibrated.abs_max or [])[index:][:1]
+        input_abs_max = zip(inputs, self._calibrated.input_abs_max or (), strict=False)
         unlike_calibration = any(
-            0 < magnitudes(mine).max(initial=0) < peak / UNLIKE_CALIBRATION for mine, peak in peaks
+            0 < magnitudes(mine).max(initial=0) < peak / UNLIKE_CALIBRATION
+            for mine, peak in input_abs_max
         )
         return (
             np.fmax(own, seen[0])

@@ -17,7 +17,7 @@ from oprig.job.schema import Job
 from oprig.job.schemes import Scheme
 from oprig_workers.frontends.pytorch.frozen_graph import FrozenGraph
 from oprig_workers.frontends.pytorch.model import STEP, JobModule, export
-from oprig_workers.frontends.pytorch.oracle import Calibrated
+from oprig_workers.frontends.pytorch.oracle import QuantizedModel
 from oprig_workers.targets.executorch import quantizer_for
 from oprig_workers.tensors.arrays import Array
 from oprig_workers.tensors.job_data import JobData
@@ -26,24 +26,28 @@ from oprig_workers.tensors.torch_arrays import magnitudes, to_numpy, to_torch
 
 def quantize(
     job: Job, model: JobModule, job_data: JobData, *, fold_weights: bool = True
-) -> tuple[torch.nn.Module, Calibrated]:
+) -> tuple[torch.nn.Module, QuantizedModel]:
     # With guards in the graph, the Arm passes fail on masked_fill and avg_pool2d.
     exported = export(model, job_data.inputs).module(check_guards=False)
     _group_by_scheme(exported, job)
     prepared = prepare_pt2e(exported, _quantizer(job))
     rewritten = FrozenGraph.of(model, prepared)
-    reach = _calibrate(prepared, job_data.calibration, has_state=bool(model.state))
+    abs_max = _calibrate(prepared, job_data.calibration, has_state=bool(model.state))
     converted = convert_pt2e(prepared, fold_quantize=fold_weights)
-    peaks = [0.0] * len(job_data.fed)
+    input_abs_max = [0.0] * len(job_data.fed)
     for sample in job_data.calibration:
-        peaks = list(map(max, (float(magnitudes(one).max(initial=0)) for one in sample), peaks))
-    return converted, Calibrated(FrozenGraph.of(model, converted), rewritten, reach, peaks)
+        input_abs_max = list(
+            map(max, (float(magnitudes(one).max(initial=0)) for one in sample), input_abs_max)
+        )
+    return converted, QuantizedModel(
+        FrozenGraph.of(model, converted), rewritten, abs_max, input_abs_max
+    )
 
 
-def as_quantized(model: JobModule, job_data: JobData) -> tuple[torch.nn.Module, Calibrated]:
+def as_quantized(model: JobModule, job_data: JobData) -> tuple[torch.nn.Module, QuantizedModel]:
     """Takes a model that the user has already quantized."""
     module = export(model, job_data.inputs).module(check_guards=False)
-    return module, Calibrated(FrozenGraph.of(model, module))
+    return module, QuantizedModel(FrozenGraph.of(model, module))
 
 
 def _group_by_scheme(module: torch.fx.GraphModule, job: Job) -> None:
@@ -61,15 +65,15 @@ def _calibrate(
     """Returns the largest magnitude of each element of each result."""
     # Not in submodules, which are the observers.
     state = list(prepared.buffers(recurse=False)) if has_state else []
-    before, reach = [buffer.clone() for buffer in state], list[Array]()
+    before, abs_max = [buffer.clone() for buffer in state], list[Array]()
     with torch.no_grad():
         # State carries from one sample to the next, as in a user's own loop, and is then put back.
         for sample in samples:
             seen = [magnitudes(to_numpy(result)) for result in prepared(*map(to_torch, sample))]
-            reach = list(map(_wider, seen, reach or seen))
+            abs_max = list(map(_wider, seen, abs_max or seen))
         for buffer, values in zip(state, before, strict=True):
             buffer.copy_(values)
-    return reach
+    return abs_max
 
 
 def _wider(one: Array, other: Array) -> Array:

@@ -1,7 +1,7 @@
 """Measures how far the rounding of floats can move an output where a sum cancels.
 
-The model is evaluated again with its values nudged by a few last places. An element that then
-moves by far more than its own last places is what is left of much larger terms.
+The model is evaluated again with its values perturbed by a few ULPs. An element that then
+moves by far more than its own ULPs is what is left of much larger terms.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,7 +13,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
 from oprig_workers.frontends.pytorch.model import Evaluation, JobModule, aten_op, evaluate
-from oprig_workers.judging.defaults import MOST_ATOL
+from oprig_workers.judging.defaults import MAX_DEFAULT_ATOL
 from oprig_workers.judging.noise import distance
 from oprig_workers.tensors.arrays import Array
 from oprig_workers.tensors.job_data import JobData
@@ -25,8 +25,8 @@ Changes = tuple[Change, Change | None]
 
 TRIALS = 3
 NOISE_TRIALS = 24
-# A long sum is off by several last places. The narrow floats are summed in float32.
-LAST_PLACES = 16
+# A long sum is off by several ULPs. The narrow floats are summed in float32.
+PERTURBATION_ULPS = 16
 # The trials are a sample, so the worst case lies further out than any of them.
 MARGIN = 4
 # An element cancels if it moves this many times as far as a nudge of its own would take it.
@@ -35,10 +35,10 @@ CANCELS = 8
 
 def of_model(model: JobModule, job_data: JobData) -> list[float]:
     """Returns a distance for each of the model's results, and then for each of its writes."""
-    reach = [0.0]
+    ulp_sizes = [0.0]
 
     def measure(tensor: torch.Tensor) -> torch.Tensor:
-        reach.append(_last_places(tensor))
+        ulp_sizes.append(_ulps(tensor))
         return tensor
 
     plain = _evaluate(model, job_data, measure, measure)
@@ -47,7 +47,7 @@ def of_model(model: JobModule, job_data: JobData) -> list[float]:
         (torch.Tensor.double, None),
         *[(_nudger(torch.float32), _nudger(torch.half))] * TRIALS,
     ]
-    return _cancelled(plain, _trials(model, job_data, changes), max(reach))
+    return _cancelled(plain, _trials(model, job_data, changes), max(ulp_sizes))
 
 
 def spread(model: JobModule, job_data: JobData) -> list[Array]:
@@ -85,7 +85,7 @@ def of_program(
     random, tensors = torch.Generator().manual_seed(0), list(map(to_torch, inputs))
     share = _share(torch.float32)
     nudged = ([to_numpy(_nudged(t, share, random)) for t in tensors] for _ in range(TRIALS))
-    return _cancelled(plain, map(run, nudged), max(map(_last_places, tensors), default=0.0))
+    return _cancelled(plain, map(run, nudged), max(map(_ulps, tensors), default=0.0))
 
 
 def _evaluate(
@@ -106,16 +106,18 @@ def _evaluate(
     return [to_numpy(tensor) for tensor in tree_leaves([evaluation.outputs(model.plan), written])]
 
 
-def _cancelled(plain: Sequence[Array], trials: Iterable[list[Array]], reach: float) -> list[float]:
+def _cancelled(
+    plain: Sequence[Array], trials: Iterable[list[Array]], ulp_sizes: float
+) -> list[float]:
     furthest = [0.0] * len(plain)
     for trial in trials:
         furthest = list(map(max, furthest, map(_movement, trial, plain)))
-    return [min(MARGIN * moved, _most(reach)) for moved in furthest]
+    return [min(MARGIN * moved, _most(ulp_sizes)) for moved in furthest]
 
 
-def _most(reach: float) -> float:
+def _most(ulp_sizes: float) -> float:
     """A nudge across the edge of a `floor` moves an output by a unit, which is no rounding."""
-    return max(MOST_ATOL, MARGIN * reach)
+    return max(MAX_DEFAULT_ATOL, MARGIN * ulp_sizes)
 
 
 def _movement(trial: Array, plain: Array) -> float:
@@ -133,10 +135,10 @@ def _is_wide_float(value: Any) -> bool:
 
 
 def _share(dtype: torch.dtype) -> float:
-    return torch.finfo(dtype).eps * (LAST_PLACES if dtype.itemsize >= 4 else 1)
+    return torch.finfo(dtype).eps * (PERTURBATION_ULPS if dtype.itemsize >= 4 else 1)
 
 
-def _last_places(tensor: torch.Tensor) -> float:
+def _ulps(tensor: torch.Tensor) -> float:
     if not (_is_wide_float(tensor) and tensor.numel()):
         return 0.0
     return _share(tensor.dtype) * float(tensor.abs().nan_to_num(0, 0).max())

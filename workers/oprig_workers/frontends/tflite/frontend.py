@@ -53,32 +53,32 @@ def prepare(job: Job, context: FrontEndContext, stage: Stages) -> ProgramUnderTe
             span = _unsaturating_span(job, program, inputs, outputs, context)
         job_data, found = prebuilt.job_data_for(job, program, inputs, context, stage, span)
     expected = dict(enumerate(job_data.expected or ()))
-    blanks = [
+    output_rules = [
         _exact(prebuilt.reference_for(job, port, qparams, expected.get(index)))
         for index, (port, qparams) in enumerate(zip(program.outputs, outputs, strict=True))
     ]
-    as_floats = prebuilt.read_as_floats(program.outputs, blanks)
+    as_floats = prebuilt.read_as_floats(program.outputs, output_rules)
     found += PartialResult(notes=[program_io.reading(*pair) for pair in as_floats.items()])
     found += PartialResult(findings=list(collapses(model)))
     under_test = ProgramUnderTest(
         program=program,
         data=job_data,
-        oracle=blanks,
-        judged_outputs=range(len(blanks)),
+        oracle=output_rules,
+        judged_outputs=range(len(output_rules)),
         found=found,
         as_floats=as_floats,
         input_qparams=prebuilt.input_qparams(program, inputs),
     )
     if model.is_compiled:
         with stage("load"):
-            return _as_it_is(job, program, under_test, expecting(blanks, job_data.expected))
-    return _compiled(job, model, under_test, blanks, context, stage)
+            return _as_it_is(job, program, under_test, expecting(output_rules, job_data.expected))
+    return _compiled(job, model, under_test, output_rules, context, stage)
 
 
 def _unsaturating_span(
     job: Job,
     program: TfliteProgram,
-    reach: list[QuantParams | None],
+    quantization: list[QuantParams | None],
     all_qparams: list[QuantParams | None],
     context: FrontEndContext,
 ) -> program_io.InputSpan:
@@ -86,7 +86,7 @@ def _unsaturating_span(
     original, shares = None, {}
     for span in program_io.SPANS:
         job_data = load_job_data(
-            prebuilt.with_random_inputs(job, program, reach, span), context.folder.blobs
+            prebuilt.with_random_inputs(job, program, quantization, span), context.folder.blobs
         )
         original = original or ReferenceInterpreter(program.model, job_data.inputs)
         try:
@@ -156,17 +156,17 @@ def _compiled(
     job: Job,
     model: TfliteModel,
     under_test: ProgramUnderTest,
-    blanks: list[Reference],
+    output_rules: list[Reference],
     context: FrontEndContext,
     stage: Stages,
 ) -> ProgramUnderTest:
     # A job that runs nothing needs no kernel.
-    oracle: TfliteOracle | list[Reference] = blanks
+    oracle: TfliteOracle | list[Reference] = output_rules
     notes, settings = [], Vela.of(job)
     if job.runner != "none":
         with stage("reference"):
             first = under_test.data.each_sample[0]
-            oracle = TfliteOracle(model, blanks, first, settings, ordered=job.is_ordered)
+            oracle = TfliteOracle(model, output_rules, first, settings, ordered=job.is_ordered)
             notes = oracle.notes
     with stage("compile"):
         checked(job, settings)

@@ -17,7 +17,7 @@ from oprig_workers.frontends.tflite.rounding import (
     RoundingFollower,
     rounds_otherwise,
 )
-from oprig_workers.judging.reference import Answers, Reference
+from oprig_workers.judging.reference import Reference, SampleReferences
 from oprig_workers.judging.traced_tensors import Trace
 from oprig_workers.messages.stop import Stop
 from oprig_workers.programs.program_io import feed
@@ -28,14 +28,17 @@ class TfliteOracle:
     def __init__(
         self,
         model: TfliteModel,
-        blanks: Sequence[Reference],
+        output_rules: Sequence[Reference],
         first: Sequence[Array],
         settings: Vela,
         *,
         ordered: bool,
     ) -> None:
-        """`blanks` say how each output is judged, and `first` is a sample."""
-        self._blanks, self._ports = blanks, [tensor.port for tensor in model.main.inputs]
+        """`output_rules` say how each output is judged, and `first` is a sample."""
+        self._output_rules, self._ports = (
+            output_rules,
+            [tensor.port for tensor in model.main.inputs],
+        )
         self.model, self.settings, self._ordered = model, settings, ordered
         self._afresh = not ordered and not all(op.stands_alone for op in model.ops)
         self._original = ReferenceInterpreter(model, fed := feed(self._ports, first, "tflite"))
@@ -55,20 +58,20 @@ class TfliteOracle:
 
     def answers(
         self, inputs: Sequence[Array], got: Sequence[Array], trace: Trace | None
-    ) -> Answers:
+    ) -> SampleReferences:
         fed = feed(self._ports, inputs, "tflite")
         with _as_the_models_fault():
-            outputs = list(map(_as_judged, self._run(fed), self._blanks))
+            outputs = list(map(_as_judged, self._run(fed), self._output_rules))
             if self._afresh:
                 self._run = self._original.start()
-        pairs = zip(self._blanks, outputs, strict=True)
-        plain = Answers([replace(blank, original=array) for blank, array in pairs])
+        pairs = zip(self._output_rules, outputs, strict=True)
+        plain = SampleReferences([replace(rule, original=array) for rule, array in pairs])
         # State has to be followed from the first sample on.
         if not self._ordered and all(map(np.array_equal, got, outputs)):
             return plain
-        return self._followed(plain, fed) if self._follower else plain
+        return self._layerwise(plain, fed) if self._follower else plain
 
-    def _followed(self, plain: Answers, fed: Sequence[Array]) -> Answers:
+    def _layerwise(self, plain: SampleReferences, fed: Sequence[Array]) -> SampleReferences:
         assert self._follower is not None
         outputs, layers = self._follower.follow(fed)
         if self._afresh:
@@ -78,8 +81,8 @@ class TfliteOracle:
             # No output may be held against what came of a wrong tensor.
             return plain
         pairs = zip(plain.references, outputs, strict=True)
-        references = [replace(one, followed=[_as_judged(array, one)]) for one, array in pairs]
-        return Answers(references, layers, list(map(ROUNDS_OTHERWISE.format, moved)))
+        references = [replace(one, layerwise=[_as_judged(array, one)]) for one, array in pairs]
+        return SampleReferences(references, layers, list(map(ROUNDS_OTHERWISE.format, moved)))
 
     @cached_property
     def _follower(self) -> RoundingFollower | None:
@@ -100,5 +103,5 @@ def _as_the_models_fault() -> Iterator[None]:
         raise Stop("invalid_job", f"the model has no reference, as {error}") from None
 
 
-def _as_judged(array: Array, blank: Reference) -> Array:
-    return blank.qparams.dequantize(array) if blank.qparams and array.dtype.kind in "iu" else array
+def _as_judged(array: Array, rule: Reference) -> Array:
+    return rule.qparams.dequantize(array) if rule.qparams and array.dtype.kind in "iu" else array

@@ -13,7 +13,7 @@ from oprig_workers.frontends.tflite.interpreter import (
     planned_bytes,
 )
 from oprig_workers.frontends.tflite.model import NPU_OP, VARIABLE_OPS, TfliteModel
-from oprig_workers.programs.program import Delegate, Device, Port, RamPart, RunSample
+from oprig_workers.programs.program import Delegate, DelegateExecutor, Port, RamPart, RunSample
 from oprig_workers.programs.program_io import summarize_port
 
 ALIGNMENT = 16
@@ -75,7 +75,7 @@ class TfliteProgram:
     def has_state(self) -> bool:
         return any(op.state or op.name in VARIABLE_OPS for op in self.model.ops)
 
-    def start(self, device: Device | None = None) -> RunSample:
+    def start(self, device: DelegateExecutor | None = None) -> RunSample:
         """Its streams work in its own arena, so they cannot be handed to a device."""
         return TfliteInterpreter(self._loaded).run
 

@@ -73,5 +73,5 @@ def _check(index: int, op: Op, got: Array, want: Array) -> LayerCheck:
         row=Layer(name=tensor.name, op=op.name, step=str(index), max_error_steps=int(lsbs.max())),
         misses=np.count_nonzero(lsbs > 1),
         bias=Bias.of(errors, want, tensor.qparams),
-        is_rounded=True,
+        has_integer_reference=True,
     )
