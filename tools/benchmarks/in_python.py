@@ -19,9 +19,11 @@ SAMPLES, SPECTROGRAM = 500, (1, 49, 10)
 
 
 def small_module(client: Client) -> None:
+    torch.manual_seed(0)
     model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.ReLU()).eval()
-    fields: dict[str, Any] = {"quantize": {"calibration": torch.randn(64, 8)}, "target": TARGET}
-    checks = [partial(client.check, model, torch.randn(4, 8), **fields) for _ in range(REPEATS)]
+    inputs = torch.randn(REPEATS, 4, 8)
+    fields: dict[str, Any] = {"quantize": {"calibration": inputs}, "target": TARGET}
+    checks = [partial(client.check, model, x, **fields) for x in inputs]
     median = statistics.median(timed(check)[0] for check in checks)
     print(f"a small module on another input, with capture: {1000 * median:.0f} ms")
 

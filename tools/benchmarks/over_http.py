@@ -18,8 +18,10 @@ def main() -> int:
     peer = sum(times) / WORKERS
     print(f"upstream: {len(jobs) / peer:.2f} jobs a second, peak {max(peaks) / 1e6:.0f} MB")
     with warm_oprig(WORKERS) as client:
-        for label in ("new jobs", "the same again"):
-            seconds, results = timed(lambda: run_to_pass(client, jobs))
+        # One round of repeats is over in a second, which is too short to time.
+        for label, rounds in (("new jobs", 1), ("the same again", 5)):
+            timings = [timed(lambda: run_to_pass(client, jobs)) for _ in range(rounds)]
+            seconds, results = sorted(timings, key=lambda timing: timing[0])[rounds // 2]
             stages: Counter[str] = Counter()
             for result in results:
                 stages.update(result.timings)

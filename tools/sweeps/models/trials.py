@@ -15,7 +15,7 @@ from pydantic import BaseModel
 from oprig import Job, Result
 from oprig.capture import Captured, capture
 from oprig.job.limits import Limits
-from oprig_workers.frontends.pytorch.build import LoweredProgram, CacheEntry
+from oprig_workers.frontends.pytorch.build import CacheEntry, LoweredProgram
 from oprig_workers.messages.folder import JobFolder
 from oprig_workers.pipeline.cache import Cache, Kinds
 from oprig_workers.pipeline.context import JobContext
