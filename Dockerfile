@@ -1,6 +1,6 @@
 FROM python:3.11-slim-bookworm AS base
 ENV PIP_NO_CACHE_DIR=1 PYTHONUNBUFFERED=1
-RUN useradd --create-home --uid 1000 oprig && install --directory --owner oprig /data
+RUN useradd --create-home --uid 1000 oprig && install --directory --owner oprig /data /cache /toolchains
 
 FROM base AS api
 COPY . /source

@@ -43,7 +43,11 @@ services:
       OPRIG_ALIVE_FILE: /tmp/oprig-alive
       OPRIG_FVP_PATH: /opt/fvp
       EXECUTORCH_ROOT: /opt/executorch
+      OPRIG_TOOLCHAIN_DIR: /toolchains
+      OPRIG_CACHE_DIR: /cache
     volumes:
+      - toolchains:/toolchains
+      - cache:/cache
       - ${FVP_DIR:-nothing}:/opt/fvp:ro
       - ${EXECUTORCH_DIR:-nothing}:/opt/executorch:ro
     depends_on:
@@ -92,5 +96,7 @@ networks:
 
 volumes:
   blobs:
+  cache:
   database:
+  toolchains:
   nothing:

@@ -107,3 +107,13 @@ def test_a_ci_example_follows_the_verdicts(service, tmp_path, name):
         done = shell(ci_commands(name), tmp_path, **settings)
         assert done.returncode == status, done.stderr
         assert ElementTree.parse(tmp_path / "oprig.xml").getroot().get("failures") == str(status)
+
+
+@pytest.mark.toolchain
+def test_the_github_example_needs_no_lab(tmp_path):
+    """GitHub gives a fork's pull request an empty value for each variable and secret."""
+    (tmp_path / "tests").mkdir()
+    (tmp_path / "tests/ops.json").write_text(json.dumps({"jobs": [FILL]}))
+    empty = {"OPRIG_SERVER": "", "OPRIG_TOKEN": "", "GITHUB_STEP_SUMMARY": str(tmp_path / "s.md")}
+    done = shell(ci_commands("github.yml"), tmp_path, **empty)
+    assert (done.returncode, "1 pass" in done.stdout) == (0, True), done.stderr

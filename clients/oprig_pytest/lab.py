@@ -13,8 +13,10 @@ import pytest
 
 if TYPE_CHECKING:
     from oprig import Client, Job, JobRecord, OprigError
+    from oprig.capture.mapping import Blob
 
 CHANNEL = "oprig_channel"
+PRIVATE_PATIENCE_S = 3
 QUIET_S = 60
 
 
@@ -42,7 +44,11 @@ class Lab:
             raise self._fault.with_traceback(None)
         if self._client is None:
             try:
-                client = self._exits.enter_context(Client(self._find_server()))
+                # A private service never comes back, and an xdist worker cannot see it die.
+                patience: Any = (
+                    {} if named_server(self._config) else {"restart_s": PRIVATE_PATIENCE_S}
+                )
+                client = self._exits.enter_context(Client(self._find_server(), **patience))
                 client.health()
             except OprigError as error:
                 self._fault = error
@@ -56,7 +62,7 @@ class Lab:
 
         return run_labels({}, self._config.getoption("oprig_label"), "--oprig-label")
 
-    def run(self, job: Job, blobs: Mapping[str, bytes]) -> JobRecord:
+    def run(self, job: Job, blobs: Mapping[str, Blob]) -> JobRecord:
         """Sends a job with what it needs of `blobs`, and waits for its end."""
         from oprig import OprigError
 

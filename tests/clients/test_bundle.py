@@ -132,3 +132,12 @@ def test_a_job_with_no_outputs_makes_no_bundle(bundle, capsys):
     folder = bundle(CONV | {"runner": "none"}, status=2)
     assert "gives no outputs" in capsys.readouterr().err
     assert not folder.exists()
+
+
+def test_a_bundle_leaves_nothing_of_an_earlier_one(bundle):
+    job = {"op": "add", "inputs": [{"shape": [4], "normal": [0, 1]}] * 2, "target": "u55"}
+    (bundle(job) / "main.c").write_text("")
+    left = {
+        path.name for path in bundle(job | {"op": "abs", "inputs": job["inputs"][:1]}).iterdir()
+    }
+    assert ("main.c" in left, "input0.bin" in left, "input1.bin" in left) == (True, True, False)

@@ -358,3 +358,18 @@ def test_a_baseline_file_of_version_0_1_opens():
     base = find_baseline(None, str(saved), None, {}, "--baseline")
     assert [job.verdict for job in base.jobs] == ["pass", "fail"]
     assert compare_runs(base, base).passed
+
+
+@pytest.mark.parametrize(
+    ("event", "branch"),
+    [
+        ({"issue": {"number": 7, "pull_request": {}}}, "pull:7"),
+        ({"client_payload": {"pull_request": {"number": 7}}}, "pull:7"),
+        ({"issue": {"number": 7}}, "main"),
+    ],
+)
+def test_a_run_that_a_comment_on_a_pull_request_started_is_not_of_main(tmp_path, event, branch):
+    (path := tmp_path / "event.json").write_text(json.dumps(event))
+    given = {"GITHUB_ACTIONS": "true", "GITHUB_REF_NAME": "main", "GITHUB_SHA": "abc"}
+    labels = ci_labels(given | {"GITHUB_REPOSITORY": "o/r", "GITHUB_EVENT_PATH": str(path)})
+    assert (labels["branch"], "commit" in labels) == (branch, branch == "main")

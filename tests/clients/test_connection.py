@@ -1,5 +1,6 @@
 """Tokens, passwords, certificates and gateways between a client and a real service."""
 
+import asyncio
 import base64
 import json
 import logging
@@ -10,11 +11,13 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
+import psutil
 import pytest
 import trustme
 
-from oprig import Client, InvalidRequest, OprigError, Unreachable
+from oprig import Client, InvalidRequest, OprigError, ServiceError, Unreachable, local_service
 from oprig.cli import main
+from oprig.cli.connect import with_service
 from tests.jobs import FILL
 from tests.serving import PATIENCE_S, ROOT, clean_environment
 
@@ -178,3 +181,20 @@ def test_the_curl_script_rides_out_a_503_on_each_request(service, tmp_path):
     report = (tmp_path / "oprig.xml").read_text()
     assert 'tests="1"' in report
     assert "Too busy" not in report
+
+
+def test_a_client_is_told_at_once_that_its_private_service_has_died():
+    before = set(psutil.Process().children())
+    with local_service(workers=0) as url, Client(url) as client:
+        job = client.submit(FILL)
+        (service,) = set(psutil.Process().children()) - before
+        threading.Timer(0.3, service.kill).start()
+        with pytest.raises(ServiceError, match="the private service was killed by signal 9"):
+            client.wait(job)
+
+
+def test_commands_need_no_signal_handler_of_the_loop(idle_service, monkeypatch):
+    """Windows's event loop has none."""
+    monkeypatch.delattr(asyncio.SelectorEventLoop, "add_signal_handler")
+    health = with_service(idle_service.url, 1, lambda client: client.health())
+    assert health.version

@@ -18,28 +18,28 @@ from oprig_service.store import tables
 from oprig_service.store.blobs import BlobStore
 from oprig_service.store.job_states import cancel_run
 from oprig_service.store.reserve import Reserve
-from tests.service.test_store import Bench, opened
+from tests.service.test_store import StoreDriver, opened
 
 MIB = 2**20
 BULKY = {"labels": {str(number): "x" * 4000 for number in range(10)}}
 
 
-def age(bench):
-    with bench.store.write() as sql:
+def age(driver):
+    with driver.store.write() as sql:
         for table in (tables.jobs, tables.runs):
             old = update(table).where(table.c.finished_at.is_not(None))
             sql.execute(old.values(finished_at=tables.now() - timedelta(days=3)))
 
 
-def old_blob(bench, folder, size):
+def old_blob(driver, folder, size):
     """Give the path of a blob that only an old job refers to."""
     data = os.urandom(size)
     blobs, digest = BlobStore(folder / "blobs"), hashlib.sha256(data).hexdigest()
     blobs.put(data)
     os.utime(path := blobs.find(digest), (0, 0))
-    bench.submit()
-    bench.drain(bench.worker("w"), result=Result(verdict="pass", artifacts={"a": digest}))
-    age(bench)
+    driver.submit()
+    driver.drain(driver.worker("w"), result=Result(verdict="pass", artifacts={"a": digest}))
+    age(driver)
     return path
 
 
@@ -52,13 +52,13 @@ def play(folder, *, filled_by, serving, released=False):
     else:
         Reserve(folder / "oprig.db").keep()
     with ExitStack() as service:
-        bench = Bench(service.enter_context(opened(f"sqlite:///{folder}/oprig.db")))
+        driver = StoreDriver(service.enter_context(opened(f"sqlite:///{folder}/oprig.db")))
         if filled_by != "rows":
-            old_blob(bench, folder, (8 if filled_by == "blobs" else 2) * MIB)
+            old_blob(driver, folder, (8 if filled_by == "blobs" else 2) * MIB)
         if filled_by != "blobs":
-            bench.dispatcher.cancel(bench.submit_run("old", 120, **BULKY), cancel_run)
-            age(bench)
-        kept = bench.submit("kept")
+            driver.dispatcher.cancel(driver.submit_run("old", 120, **BULKY), cancel_run)
+            age(driver)
+        kept = driver.submit("kept")
         if not serving:
             service.close()
         with suppress(OSError), (folder / "filler").open("wb", buffering=0) as filler:
@@ -67,7 +67,7 @@ def play(folder, *, filled_by, serving, released=False):
         assert shutil.disk_usage(folder).free == 0
         if serving:
             with pytest.raises(NoSpace):
-                bench.submit_run("no room", 200, **BULKY)
+                driver.submit_run("no room", 200, **BULKY)
         assert main(["prune", "--keep-days=1", f"--data-dir={folder}"]) == 0
         assert shutil.disk_usage(folder).free > 4 * MIB
         assert (folder / "oprig.db.reserve").stat().st_size
@@ -75,7 +75,7 @@ def play(folder, *, filled_by, serving, released=False):
         with store.read() as sql:
             assert sql.exec_driver_sql("PRAGMA integrity_check").scalar() == "ok"
             assert sql.exec_driver_sql("SELECT id FROM jobs").all() == [(kept,)]
-        Bench(store).submit()
+        StoreDriver(store).submit()
     shutil.rmtree(folder)
 
 

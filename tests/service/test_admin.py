@@ -9,7 +9,7 @@ from oprig.errors import OprigError
 from oprig.hosting.redis_url import connect_redis
 from oprig.hosting.secrets import without_secrets
 from oprig_service.background.feeder import QueueFeeder
-from tests.service.test_store import Bench, opened
+from tests.service.test_store import StoreDriver, opened
 from tools.lab.processes import free_port, new_database
 
 CREATE = ("token", "create", "ci", "--role=submit")
@@ -88,7 +88,7 @@ def test_no_part_of_a_password_is_in_an_error(command, tmp_path, middle):
         assert status != 0
         said += streams
     with opened(f"sqlite:///{tmp_path}/oprig.db") as store:
-        Bench(store).submit()
+        StoreDriver(store).submit()
         for scheme in ("redis", "reddis"):
             with pytest.raises(OprigError) as caught:
                 QueueFeeder(store, f"{scheme}://127.0.0.1:{password}@127.0.0.1:{port}/0").refill()

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tests.service.full_disk import old_blob
-from tests.service.test_store import Bench, opened
+from tests.service.test_store import StoreDriver, opened
 from tests.serving import OPRIG, PATIENCE_S, ROOT, clean_environment
 
 
@@ -28,7 +28,7 @@ def test_prune_frees_a_file_system_that_is_really_full(tmp_path):
 
 def test_prune_deletes_old_blobs_even_if_it_can_write_nothing(tmp_path):
     with opened(f"sqlite:///{tmp_path}/oprig.db") as store:
-        blob = old_blob(Bench(store), tmp_path, 100)
+        blob = old_blob(StoreDriver(store), tmp_path, 100)
     done = subprocess.run(
         [*OPRIG, "prune", "--keep-days=1", f"--data-dir={tmp_path}"],
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0)),

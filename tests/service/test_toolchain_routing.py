@@ -27,7 +27,7 @@ from oprig_workers.supervision.link import ServiceLink
 from oprig_workers.toolchains import pool
 from oprig_workers.toolchains.installed import MANIFEST, Manifest
 from tests.jobs import COSH
-from tests.service.test_store import NUMPY, Bench, opened
+from tests.service.test_store import NUMPY, StoreDriver, opened
 from tests.serving import PATIENCE_S, until
 
 NOW = datetime.now(UTC)
@@ -182,6 +182,6 @@ def test_a_job_that_the_first_release_queued_runs_on_the_default_toolchain(datab
         sql.execute(insert(tables.jobs), row)
     engine.dispose()
     with opened(database_url) as store:
-        bench = Bench(store)
-        assert len(bench.drain(bench.worker("w"))) == 1
-        assert (bench.job(new.id).toolchain, bench.job(new.id).outcome) == ("default", "pass")
+        driver = StoreDriver(store)
+        assert len(driver.drain(driver.worker("w"))) == 1
+        assert (driver.job(new.id).toolchain, driver.job(new.id).outcome) == ("default", "pass")

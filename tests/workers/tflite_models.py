@@ -127,3 +127,30 @@ def looping():
     main.op("WHILE", [main.constant([0]), x], results, "WhileOptions", **calls)
     parts = condition.serialize([more]), body.serialize([after, dense(body, value, 8)])
     return joined(main.serialize(results[1:]), *parts)
+
+
+def float_classifier(*, seed=0, outputs=("scores",)):
+    """It takes a picture, and scores red, green and blue by their means."""
+    model, rng = Model(), np.random.default_rng(seed)
+    x = model.input([1, 8, 8, 3], "float32", name="picture")
+    kernel = np.eye(3).reshape(3, 1, 1, 3) + rng.normal(0, 0.02, (3, 1, 1, 3))
+    operands = [x, model.constant(kernel, "float32"), model.constant(np.zeros(3), "float32")]
+    y = model.op(
+        "CONV_2D", operands, model.tensor(x.shape, "float32"), "Conv2DOptions", **ONE_PIXEL
+    )
+    made = {}
+    for name, gain in (("scores", 1), ("doubled", 2)):
+        weights = model.constant(gain * np.tile(np.eye(3), 64) / 64, "float32")
+        made[name] = model.tensor([1, 3], "float32", name=name)
+        operands = [y, weights, model.constant(np.zeros(3), "float32")]
+        if name in outputs:
+            model.op("FULLY_CONNECTED", operands, made[name], "FullyConnectedOptions")
+    return model.serialize([made[name] for name in outputs])
+
+
+def coloured(count, seed=0):
+    """Gives pictures in which one channel is brighter, and that channel for each."""
+    rng = np.random.default_rng(seed)
+    classes, pixels = np.arange(count) % 3, rng.integers(0, 120, (count, 8, 8, 3))
+    pixels[np.arange(count), :, :, classes] += 135
+    return pixels.astype(np.uint8), classes

@@ -1,7 +1,6 @@
 """Check the TFLite models that others published, in a folder, as jobs."""
 
 import argparse
-import re
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import oprig
+from oprig.capture.c_source import arrays_in
 from oprig_simulators import SimulatorError
 from oprig_workers.frontends.tflite.model import TfliteModel, TfliteTensor, load
 from tools.conformance.report import table
@@ -29,10 +29,9 @@ class Trial(NamedTuple):
 
 def array_in_header(path: Path) -> bytes:
     """The bytes of the first array in a C header."""
-    text = re.sub(r"/\*.*?\*/|//[^\n]*", "", path.read_text(), flags=re.DOTALL)
-    if not (found := re.search(r"\][^;={]*=\s*\{([^}]*)\}", text)):
+    if not (arrays := arrays_in(path.read_text(), lambda head: len(head) > 0)):
         raise ValueError(f"{path} holds no array")
-    return bytes(int(number, 0) & 0xFF for number in found[1].replace(",", " ").split())
+    return arrays[0][1]
 
 
 def _values(tensor: TfliteTensor, data: bytes) -> np.ndarray[Any, Any]:

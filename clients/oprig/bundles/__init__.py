@@ -1,8 +1,12 @@
 """Writes a finished job as files for firmware."""
 
+import re
+
 from oprig.bundles.bpte import bundled_program
 from oprig.bundles.c_arrays import STEM, header, source
 from oprig.bundles.contents import Contents
+
+OWN_FILE = re.compile(r"program\.(b?pte|tflite)|(input|output)\d+\.bin")
 
 
 def bundle_files(contents: Contents) -> dict[str, bytes]:

@@ -11,7 +11,10 @@ from typing import Any, NamedTuple
 from oprig.capture.array_files import with_files_read
 from oprig.capture.blobs import Blobs
 from oprig.capture.data_sets import BESIDE_SAMPLES
-from oprig.capture.programs import needs_program, program_fields, read_file
+from oprig.capture.mapping import Blob
+from oprig.capture.model_files import ProgramFile, model_name, read_model, read_program
+from oprig.capture.pixels import Pixels
+from oprig.capture.programs import needs_program, program_fields
 from oprig.errors import CaptureError, InvalidRequest
 from oprig.job.fields import Request
 from oprig.job.schema import Job
@@ -23,7 +26,7 @@ OWN_TOOLS = ("quantizer", "partitioner", "passes", "transform_passes", "compile_
 
 class Captured(NamedTuple):
     job: Job
-    blobs: dict[str, bytes]
+    blobs: dict[str, Blob]
     """The job refers to these weights, inputs and programs by SHA-256."""
 
 
@@ -31,16 +34,21 @@ def capture(module: Any, inputs: Any = None, **job_fields: Any) -> Captured:
     """Makes the job that checks `module` on `inputs`. Nothing is sent.
 
     `module` is an `nn.Module`, a function, an `ExportedProgram`, a compiled ExecuTorch program
-    or its bytes, or the path of a `.pt2`, `.pte` or `.tflite` file. `inputs` is a tensor, a tuple
+    or its bytes, or the path of a model's file, whatever its name. `inputs` is a tensor, a tuple
     of arguments or a dict of keyword arguments; for both kinds, give the keywords as `kwargs`.
 
     `samples` and `quantize.calibration` are each a stacked tensor or array, or an iterable of
     samples or batches. `classes` has the right class of each sample, unless the batches bring
     their own, and with `ordered` state carries over. Without `inputs`, the first sample serves.
-    `.npy` and `.npz` files may stand for any of these tensors, and for the right outputs.
+    `.npy`, `.npz` and `.bin` files may stand for any of these tensors, and for the right outputs.
+    So may a folder of pictures for samples. Pixels are normalized by `mean` and `std`.
     """
     blobs = Blobs()
-    fields = _fields(module, inputs, job_fields, blobs)
+    fields = dict(job_fields)
+    pixels = Pixels.take(fields)
+    fields = _fields(module, inputs, fields, blobs, pixels)
+    if notes := pixels.said():
+        fields["notes"] = [*fields.get("notes", ()), *notes]
     try:
         return Captured(Job.parse(fields), dict(blobs))
     except InvalidRequest as error:
@@ -52,7 +60,7 @@ def capture(module: Any, inputs: Any = None, **job_fields: Any) -> Captured:
 
 
 def _fields(
-    module: Any, inputs: Any, job_fields: Mapping[str, Any], blobs: Blobs
+    module: Any, inputs: Any, job_fields: Mapping[str, Any], blobs: Blobs, pixels: Pixels
 ) -> dict[str, Any]:
     fields = {name: _plain(value) for name, value in job_fields.items()}
     if not isinstance(fields.get("quantize"), bool | str | Mapping | list | None):
@@ -66,17 +74,21 @@ def _fields(
             raise InvalidRequest.at((), Job.explain_unknown_field(name))
     inputs, fields = with_files_read(inputs), _with_files_read(fields)
     if isinstance(module, str | os.PathLike):
-        fields.setdefault("name", Path(module).stem)
-        module = read_file(Path(module))
+        fields.setdefault("name", model_name(Path(module)))
+        module = read_model(Path(module))
     # ExecuTorch's own program objects keep their bytes in `buffer`.
     compiled = module if callable(module) else getattr(module, "buffer", module)
     if isinstance(compiled, bytes | bytearray | memoryview):
-        return program_fields(bytes(compiled), inputs, fields, blobs)
+        module = read_program(bytes(compiled))
+    if isinstance(module, ProgramFile):
+        return program_fields(module, inputs, fields, blobs, pixels)
+    if fields.get("reference") is not None:
+        raise InvalidRequest.at(("reference",), "this is for a .tflite: a module is its own")
     try:
         from oprig.capture.graph import graph_fields
     except ImportError as error:
         raise CaptureError(f"capturing a module needs PyTorch: {error}") from error
-    return graph_fields(module, inputs, fields, blobs)
+    return graph_fields(module, inputs, fields, blobs, pixels)
 
 
 def _with_files_read(fields: dict[str, Any]) -> dict[str, Any]:

@@ -1,22 +1,32 @@
-"""Reads `.npy` and `.npz` files, and narrows numpy's default dtypes."""
+"""Reads the files that stand for tensors, and narrows numpy's default dtypes."""
 
 import math
 import os
+import shutil
 import sys
 import zipfile
 import zlib
 from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO, Any
 
+from oprig.capture import pictures
+from oprig.capture.mapping import MOST_IN_MEMORY, contents_of, new_spool
 from oprig.capture.names import Naming, by_name, check_order, place_of
+from oprig.capture.pictures import PictureFile
+from oprig.capture.pixels import Pixels
+from oprig.capture.ports import TensorSpec
+from oprig.capture.raw_files import RawFile
 from oprig.errors import CaptureError
 from oprig.job.dtypes import DTYPES
+from oprig.job.foreign import START_BYTES, name_by_start
 from oprig.job.limits import Limits
 from oprig.spelling import quote, unknown
 
-ZIP_MAGIC = b"PK"
+ZIP_MAGIC, NPY_MAGIC = b"PK", b"\x93NUMPY"
+RAW_SUFFIXES = (".bin", ".raw")
 # What numpy and zipfile raise for a damaged file.
 DAMAGE = (
     ValueError,
@@ -67,7 +77,9 @@ class Flat(list[Any]):
 def is_array_file(value: Any) -> bool:
     if not isinstance(value, str):
         return isinstance(value, os.PathLike)
-    return _without_key(value)[0].lower().endswith((".npy", ".npz"))
+    return (
+        _without_key(value)[0].lower().endswith((".npy", ".npz", *RAW_SUFFIXES, *pictures.SUFFIXES))
+    )
 
 
 def _without_key(source: str) -> tuple[str, str | None]:
@@ -91,14 +103,50 @@ def with_files_read(given: Any) -> Any:
     return given
 
 
+def with_shapes_known(
+    given: Any, specs: Sequence[TensorSpec], pixels: Pixels, *, several: bool = False
+) -> Any:
+    """Reads the raw files and the pictures in a `Flat`, as these tensors of the model.
+
+    With `several`, each file may hold more samples of the model's one input.
+    """
+    if not (isinstance(given, Flat) and any(isinstance(t, RawFile | PictureFile) for t in given)):
+        return given
+    specs = [*specs] * len(given) if several and len(specs) == 1 else specs
+    if not specs:
+        raise CaptureError(
+            "a .bin or a picture gets its shape from the model, and a module has none; "
+            "give arrays or a folder of pictures, or export the module first"
+        )
+    if len(specs) != len(given):
+        listed = ", ".join(map(str, specs))
+        raise CaptureError(f"expected a file for each of {listed}, but got {len(given)}")
+    return Flat(map(partial(_read_as, pixels, several), given, specs), given.names)
+
+
+def _read_as(pixels: Pixels, several: bool, item: Any, spec: TensorSpec) -> Any:
+    if isinstance(item, RawFile):
+        return item.read(spec, several=several)
+    return item.read(spec, pixels) if isinstance(item, PictureFile) else item
+
+
 def read_arrays(source: Path, limits: Limits) -> Flat:
+    """A raw file or a picture stays unread, until `with_shapes_known` is given it."""
     name, key = _without_key(str(source))
     path = Path(name)
+    if path.suffix.lower() in pictures.SUFFIXES:
+        return Flat([PictureFile(path)])
     try:
         with path.open("rb") as file:
-            if file.read(len(ZIP_MAGIC)) == ZIP_MAGIC:
+            start, size = file.read(START_BYTES), path.stat().st_size
+            if start.startswith(NPY_MAGIC):
+                return Flat([_read_array(file, size, limits)])
+            if path.suffix.lower() in RAW_SUFFIXES and b"git-lfs" not in start:
+                limits.check("max_blob_bytes", size)
+                return Flat([RawFile(path)])
+            if start.startswith(ZIP_MAGIC):
                 return _read_archive(file, key, limits)
-            return Flat([_read_array(file, path.stat().st_size, limits)])
+            raise ValueError(name_by_start(start) or "a file of raw bytes must end in .bin")
     except OSError as error:
         raise CaptureError(f"{path}: {error.strerror or error}") from None
     except DAMAGE as error:
@@ -133,14 +181,25 @@ def _read_array(file: IO[bytes], size: int, limits: Limits) -> Any:
     file.seek(0)
     # numpy sets aside whatever the header asks for, before it reads.
     first = npy.read_magic(file) == (1, 0)
-    shape, _, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(file)
+    shape, by_column, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(
+        file
+    )
     needed, left = math.prod(shape) * dtype.itemsize, size - file.tell()
     if not dtype.hasobject and not (0 <= needed <= left and max(shape, default=0) < 2**63):
         described = f"{dtype.name}{list(shape)}"
         raise ValueError(f"it is cut short: {described} takes {needed:,} bytes, not {left:,}")
     limits.check("max_blob_bytes", needed)
-    file.seek(0)
-    return npy.read_array(file, allow_pickle=False)
+    if needed <= MOST_IN_MEMORY or dtype.hasobject:
+        file.seek(0)
+        return npy.read_array(file, allow_pickle=False)
+    if isinstance(file, zipfile.ZipExtFile):
+        with new_spool() as unpacked:
+            shutil.copyfileobj(file, unpacked)
+            start, data = 0, contents_of(unpacked)
+    else:
+        start, data = file.tell(), contents_of(file)
+    values = np.frombuffer(data, dtype, math.prod(shape), start)
+    return values.reshape(shape, order="F" if by_column else "C")
 
 
 def narrowed(value: Any, dtype: str | None, what: str) -> Any:
@@ -163,6 +222,13 @@ def narrowed(value: Any, dtype: str | None, what: str) -> Any:
     if lost.any():
         raise CaptureError(f"{what} holds {value[lost][0]}, which {dtype} cannot")
     return narrow
+
+
+def fitted(value: Any, dtype: str | None, what: str) -> Any:
+    """Works like `narrowed` where the model has this dtype, and also widens float16."""
+    if is_numpy(value) and value.dtype.name == "float16" and dtype in ("float32", "float64"):
+        return value.astype(dtype)
+    return narrowed(value, dtype, what)
 
 
 def takes_float64(target: Any) -> bool:

@@ -2,33 +2,24 @@
 
 import copy
 import math
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
-from itertools import chain, islice
+from itertools import chain, islice, repeat
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from oprig.capture.array_files import Flat, narrowed, with_files_read
+from oprig.capture.array_files import Flat, fitted, with_files_read, with_shapes_known
 from oprig.capture.blobs import bytes_of, is_array, leaves
+from oprig.capture.mapping import MOST_IN_MEMORY, PIECE_BYTES, release
+from oprig.capture.pictures import PictureFolder
+from oprig.capture.pixels import Pixels
+from oprig.capture.ports import TensorSpec
 from oprig.errors import CaptureError
 from oprig.job.dtypes import DTYPES
 from oprig.job.limits import Limits
 from oprig.job.tensor import Tensor
 from oprig.spelling import quote
-
-
-class InputSpec(NamedTuple):
-    """Describes an input tensor of a model."""
-
-    name: str
-    shape: tuple[int, ...]
-    dtype: str
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    def describe(self, blob: str, *count: int) -> dict[str, Any]:
-        return {"blob": blob, "shape": [*count, *self.shape], "dtype": self.dtype}
 
 
 class SharedInput(NamedTuple):
@@ -40,9 +31,11 @@ class SharedInput(NamedTuple):
 class ModelInputs(NamedTuple):
     """Describes the inputs that a model takes."""
 
-    ports: list[InputSpec]
+    ports: list[TensorSpec]
     arrange: Callable[[Any], list[Any]]
     """This returns a call's tensors, one for each port, or raises `CaptureError`."""
+    scores: int | None = None
+    """The first output has this many, if it looks like a classifier's."""
 
     def takes(self, call: Any) -> bool:
         try:
@@ -55,8 +48,14 @@ class ModelInputs(NamedTuple):
 class SampleSource:
     """Reads what was given as `samples` or `calibration`. An iterable is read only once."""
 
-    def __init__(self, field: str, given: Any, limits: Limits) -> None:
-        self.field, self.given, self._limits = field, with_files_read(given), limits
+    def __init__(
+        self, field: str, given: Any, limits: Limits, specs: Sequence[TensorSpec], pixels: Pixels
+    ) -> None:
+        """`specs` are the model's inputs, if they are known yet."""
+        self.field, self._limits, self._pixels = field, limits, pixels
+        self.folder = _folder_in(given)
+        given = self.folder.pictures if self.folder else with_files_read(given)
+        self.given = with_shapes_known(given, specs, pixels, several=True)
         self.classes: list[Any] = []
         """These came with the batches so far, and have the samples along the first axis."""
         whole = is_array(self.given) or isinstance(self.given, Mapping | Flat)
@@ -65,24 +64,26 @@ class SampleSource:
         if isinstance(self.given, str | bytes) or not (whole or several):
             raise CaptureError(
                 f"{field}: expected a stacked tensor or array, an iterable of samples, "
-                f"or a .npy or .npz file, not {quote(given)}"
+                f"a .npy, .npz or .bin file, or a folder of pictures, not {quote(given)}"
             )
         self.is_stacked = whole
         items = iter([self.given] if whole else self.given)
         if not (whole or _has_length(self.given)):
-            items = iter(self._to_its_end(items))
+            items = chain(self._ahead(items), items)
         if not (first := list(islice(items, 1))):
             raise self._empty()
         self.first = first[0]
         self._items: Iterator[Any] = chain(first, items)
 
-    def _to_its_end(self, items: Iterator[Any]) -> list[Any]:
+    def _ahead(self, items: Iterator[Any]) -> list[Any]:
         """Copying is far quicker than fitting, so one that never ends is refused in a moment."""
         copies, elements = [], 0
         for item in items:
             copies.append(_copied(item))
             elements += sum(math.prod(leaf.shape) for leaf in leaves(item) if is_array(leaf))
             self._check_limits(len(copies), elements)
+            if elements > MOST_IN_MEMORY:
+                break
         return copies
 
     def samples(self, intake: ModelInputs) -> Iterator[list[Any]]:
@@ -92,22 +93,25 @@ class SampleSource:
         total, done, where = Fraction(), 0, self.field
         for where, batch in self._batches(intake):
             values, classes = _read(batch, intake, where)
+            values = list(map(self._oriented, values, intake.ports))
             total += _count(values, intake.ports, where)
             self._check_limits(total, total * sum(port.size for port in intake.ports))
             self.classes += [] if classes is None else [_per_row(classes, values, intake.ports)]
-            columns = [_bytes(v, port, where) for v, port in zip(values, intake.ports, strict=True)]
+            columns = [
+                self._pieces(value, port, where, math.ceil(total) - done - bool(buffer))
+                for value, port, buffer in zip(values, intake.ports, pending, strict=True)
+            ]
             if any(isinstance(column, Tensor) for column in columns):
                 done += 1
-                yield columns
+                yield [one if isinstance(one, Tensor) else b"".join(one) for one in columns]
                 continue
-            for buffer, value, column in zip(pending, values, columns, strict=True):
-                times = (
-                    math.ceil(total) - done - bool(buffer) if isinstance(value, SharedInput) else 1
-                )
-                buffer += column * times
             while done + 1 <= total:
+                sample = list(map(_pop, pending, columns, sizes))
+                self._refuse_nan(sample, intake.ports, done)
                 done += 1
-                yield [_pop(buffer, size) for buffer, size in zip(pending, sizes, strict=True)]
+                yield sample
+            for buffer, column in zip(pending, columns, strict=True):
+                buffer += b"".join(column)
         if total > done:
             rows = intake.ports[0].shape[0]
             raise CaptureError(
@@ -119,6 +123,8 @@ class SampleSource:
 
     def _batches(self, intake: ModelInputs) -> Iterator[tuple[str, Any]]:
         given, ports = self.given, intake.ports
+        if self.folder:
+            return self._pictures(self.folder, ports)
         if isinstance(given, Flat) and not intake.takes(given):
             if len(ports) > 1 and len(given) != len(ports):
                 raise CaptureError(
@@ -142,6 +148,58 @@ class SampleSource:
         noun = "calibration sample" if self.field == "calibration" else "sample"
         noun = f"{self.field}, batch" if getattr(given, "batch_size", None) else noun
         return ((f"{noun} {number}", item) for number, item in enumerate(self._items))
+
+    def _pictures(
+        self, folder: PictureFolder, ports: Sequence[TensorSpec]
+    ) -> Iterator[tuple[str, Any]]:
+        if len(ports) > 1:
+            raise CaptureError(f"{self.field}: pictures are one input, and there are {len(ports)}")
+        rows = ports[0].shape[0] if len(ports[0].shape) == 4 else 1
+        least = Fraction(len(folder), rows or 1)
+        self._check_limits(least, least * ports[0].size)
+        self._pixels.notes[folder.describe(self.field)] = None
+        for picture in folder.pictures:
+            yield str(folder.path), Flat([picture.read(ports[0], self._pixels)])
+
+    def _oriented(self, value: Any, port: TensorSpec) -> Any:
+        return self._pixels.oriented(value, port) if is_array(value) else value
+
+    def _pieces(self, value: Any, port: TensorSpec, where: str, samples: int) -> Any:
+        """Returns a batch's bytes a few megabytes at a time. A job's `Tensor` stays as it is."""
+        if isinstance(value, SharedInput):
+            whole = self._pieces(value.value, port, where, 1)
+            return whole if isinstance(whole, Tensor) else repeat(b"".join(whole), samples)
+        if isinstance(value, Tensor):
+            return value
+
+        def piece(rows: Any) -> bytes:
+            part = fitted(self._pixels.converted(value[rows], port), port.dtype, where)
+            dtype = str(getattr(part.dtype, "name", part.dtype)).removeprefix("torch.")
+            if dtype != port.dtype:
+                raise CaptureError(
+                    f"{where}: the dtype is {dtype}, but {port.name} is {port.dtype}"
+                )
+            data = bytes_of(part, where)
+            release(value)
+            return data
+
+        size = math.prod(value.shape) * DTYPES[port.dtype].size
+        if size <= PIECE_BYTES or math.prod(value.shape) <= port.size:
+            return iter([piece(...)])
+        step = max(1, len(value) * PIECE_BYTES // size)
+        return (piece(slice(start, start + step)) for start in range(0, len(value), step))
+
+    def _refuse_nan(self, sample: list[bytes], ports: Sequence[TensorSpec], number: int) -> None:
+        import numpy as np
+
+        for data, port in zip(sample, ports, strict=True):
+            if port.dtype in ("float16", "float32", "float64"):
+                is_nan = np.isnan(np.frombuffer(data, port.dtype))
+                if is_nan.any():
+                    at = list(map(int, np.unravel_index(is_nan.argmax(), port.shape)))
+                    raise CaptureError(
+                        f"{self.field}: sample {number} holds a NaN, at {at} of {port.name}"
+                    )
 
     def _check_limits(self, count: Fraction | int, elements: Fraction | int) -> None:
         for name, amount in (("max_samples", count), ("max_tensor_elements", elements)):
@@ -187,7 +245,7 @@ def _read(batch: Any, intake: ModelInputs, where: str) -> tuple[list[Any], Any]:
     raise CaptureError(f"{where}: {errors[0]}")
 
 
-def _count(values: Sequence[Any], ports: Sequence[InputSpec], where: str) -> Fraction:
+def _count(values: Sequence[Any], ports: Sequence[TensorSpec], where: str) -> Fraction:
     """Counts how many calls of the model a batch fills."""
     given = [
         pair for pair in zip(values, ports, strict=True) if not isinstance(pair[0], SharedInput)
@@ -201,7 +259,7 @@ def _count(values: Sequence[Any], ports: Sequence[InputSpec], where: str) -> Fra
     return counts[0] if counts else Fraction(1)
 
 
-def _calls(value: Any, port: InputSpec, where: str) -> Fraction:
+def _calls(value: Any, port: TensorSpec, where: str) -> Fraction:
     """Samples lie along an axis of their own, or follow one another along the input's first."""
     shape = tuple(value.dimensions if isinstance(value, Tensor) else value.shape)
     if shape == port.shape:
@@ -216,18 +274,7 @@ def _calls(value: Any, port: InputSpec, where: str) -> Fraction:
     )
 
 
-def _bytes(value: Any, port: InputSpec, where: str) -> Any:
-    value = value.value if isinstance(value, SharedInput) else value
-    if isinstance(value, Tensor):
-        return value
-    value = narrowed(value, port.dtype, where)
-    dtype = str(getattr(value.dtype, "name", value.dtype)).removeprefix("torch.")
-    if dtype != port.dtype:
-        raise CaptureError(f"{where}: the dtype is {dtype}, but {port.name} is {port.dtype}")
-    return bytes_of(value, where)
-
-
-def _per_row(classes: Any, values: Sequence[Any], ports: Sequence[InputSpec]) -> Any:
+def _per_row(classes: Any, values: Sequence[Any], ports: Sequence[TensorSpec]) -> Any:
     """A sample that is no batch gets an axis for its class."""
     shape, own = tuple(getattr(values[0], "shape", ())), tuple(getattr(classes, "shape", ()))
     is_batch = len(shape) >= len(ports[0].shape) and own and own[:1] == shape[:1]
@@ -235,7 +282,19 @@ def _per_row(classes: Any, values: Sequence[Any], ports: Sequence[InputSpec]) ->
     return own_copy if is_batch or isinstance(classes, list | tuple) else [own_copy]
 
 
-def _pop(buffer: bytearray, size: int) -> bytes:
+def _pop(buffer: bytearray, more: Iterator[bytes], size: int) -> bytes:
+    while len(buffer) < size:
+        buffer += next(more)
     front = bytes(buffer[:size])
     del buffer[:size]
     return front
+
+
+def _folder_in(given: Any) -> PictureFolder | None:
+    paths = given if type(given) in (list, tuple) else [given]
+    folders = [
+        path for path in paths if isinstance(path, str | os.PathLike) and Path(path).is_dir()
+    ]
+    if folders and len(paths) > 1:
+        raise CaptureError(f"{folders[0]} is a folder, so give no other file or folder beside it")
+    return PictureFolder(Path(folders[0])) if folders else None

@@ -1,21 +1,21 @@
 """Describes PyTorch tensors and numpy arrays for a job, and sets their bytes aside as blobs."""
 
-import hashlib
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from oprig.capture.array_files import Flat, narrowed
+from oprig.capture.array_files import Flat, fitted
+from oprig.capture.mapping import Blob, digest_of
 from oprig.errors import CaptureError
 from oprig.job.dtypes import read_dtype
 from oprig.job.tensor import SOURCES, Tensor
 
 
-class Blobs(dict[str, bytes]):
+class Blobs(dict[str, Blob]):
     """Keeps bytes by their SHA-256."""
 
-    def add(self, data: bytes) -> str:
-        digest = hashlib.sha256(data).hexdigest()
+    def add(self, data: Blob) -> str:
+        digest = digest_of(data)
         self.setdefault(digest, data)
         return digest
 
@@ -42,7 +42,7 @@ class Blobs(dict[str, bytes]):
         found = [leaf for leaf in leaves(nested) if is_array(leaf) or is_described(leaf)]
         wanted = dtypes if len(dtypes) == len(found) else [None] * len(found)
         return [
-            leaf if is_described(leaf) else self.tensor(narrowed(leaf, dtype, what), what)
+            leaf if is_described(leaf) else self.tensor(fitted(leaf, dtype, what), what)
             for leaf, dtype in zip(found, wanted, strict=True)
         ]
 

@@ -41,6 +41,8 @@ def as_integers(given: Any) -> Any:
                 f"pick one, as in FILE.npz:{given.names[-1]}"
             )
         given = given[0]
+        if not is_array(given):
+            raise CaptureError(f"classes: {given.path} has no dtype; give a .npy file")
     try:
         classes = np.asarray(_on_cpu(given))
     except (ValueError, TypeError):

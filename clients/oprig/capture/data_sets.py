@@ -1,13 +1,19 @@
 """Turns `samples`, `classes`, `ordered` and `quantize.calibration` into a job's fields."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
 from itertools import chain
 from typing import Any
 
 from oprig.capture.array_files import Flat, is_array_file, with_files_read
-from oprig.capture.batches import InputSpec, ModelInputs, SampleSource
+from oprig.capture.batches import ModelInputs, SampleSource
 from oprig.capture.blobs import Blobs, is_array, is_described
 from oprig.capture.classes import as_integers, read_classes
+from oprig.capture.mapping import contents_of, new_spool
+from oprig.capture.pictures import class_names
+from oprig.capture.pixels import Pixels
+from oprig.capture.ports import TensorSpec
 from oprig.errors import CaptureError, InvalidRequest
 from oprig.job.limits import Limits
 from oprig.job.tensor import Tensor
@@ -18,8 +24,10 @@ BESIDE_SAMPLES = ("classes", "ordered")
 class DataSets:
     """Takes those keywords out of `fields`, and reads them once the model's inputs are known."""
 
-    def __init__(self, fields: dict[str, Any]) -> None:
-        self._fields, limits = fields, Limits.from_environment()
+    def __init__(self, fields: dict[str, Any], specs: Sequence[TensorSpec], pixels: Pixels) -> None:
+        """`specs` are the model's inputs, if they are known yet."""
+        self._fields, self.pixels = fields, pixels
+        source = partial(SampleSource, limits=Limits.from_environment(), specs=specs, pixels=pixels)
         given = fields.pop("samples", None)
         self._notation: dict[str, Any] = dict(given) if _is_notation(given) else {"inputs": given}
         for name in BESIDE_SAMPLES:
@@ -37,9 +45,9 @@ class DataSets:
             columns = (
                 _is_notation(given) and type(inputs) is not Flat and all(map(is_array, inputs))
             )
-            self._samples = SampleSource("samples", Flat(inputs) if columns else inputs, limits)
+            self._samples = source("samples", Flat(inputs) if columns else inputs)
         if isinstance(quantize, Mapping) and quantize.get("calibration") is not None:
-            self._calibration = SampleSource("calibration", quantize["calibration"], limits)
+            self._calibration = source("calibration", quantize["calibration"])
 
     @property
     def first_source(self) -> SampleSource | None:
@@ -73,28 +81,46 @@ class DataSets:
     def _data_set(
         self, source: SampleSource, intake: ModelInputs, blobs: Blobs
     ) -> tuple[dict[str, Any], list[Any]]:
-        samples, ports = list(source.samples(intake)), intake.ports
-        if any(isinstance(value, Tensor) for value in chain(*samples)):
-            raise CaptureError('samples in a job\'s notation go stacked, as in {"inputs": [...]}')
-        stacks = [
-            port.describe(blobs.add(b"".join(column)), len(samples))
-            for port, column in zip(ports, zip(*samples, strict=True), strict=True)
-        ]
-        classes = self._notation.get("classes")
+        ports, classes = intake.ports, self._notation.get("classes")
+        names = class_names(classes)
+        if source.folder and (names or classes is None):
+            classes = source.folder.classes(names, intake.scores, self.pixels)
+        stacks, count, first = _stacked(source, intake, blobs)
         if classes is None and source.classes:
             classes = list(chain.from_iterable(source.classes))
         if not _is_settled(classes):
             batch = next(iter(ports[0].shape), 1)
-            classes = blobs.tensor(read_classes(classes, len(samples), batch), "classes")
+            classes = blobs.tensor(read_classes(classes, count, batch), "classes")
         fields = self._notation | {"inputs": stacks, "classes": classes}
-        return fields, _described(samples[0], ports, blobs)
+        return fields, _described(first, ports, blobs)
+
+
+def _stacked(
+    source: SampleSource, intake: ModelInputs, blobs: Blobs
+) -> tuple[list[dict[str, Any]], int, list[Any]]:
+    """Returns a tensor of all samples for each input, how many they are, and the first."""
+    count, first = 0, list[Any]()
+    with ExitStack() as stack:
+        spools = [stack.enter_context(new_spool()) for _ in intake.ports]
+        for sample in source.samples(intake):
+            if any(isinstance(value, Tensor) for value in sample):
+                raise CaptureError(
+                    'samples in a job\'s notation go stacked, as in {"inputs": [...]}'
+                )
+            for spool, data in zip(spools, sample, strict=True):
+                spool.write(data)
+            count, first = count + 1, first or sample
+        digests = [blobs.add(contents_of(spool)) for spool in spools]
+    stacks = [port.describe(d, count) for port, d in zip(intake.ports, digests, strict=True)]
+    return stacks, count, first
 
 
 def _is_notation(given: Any) -> bool:
     """A model may have a keyword `inputs` too, but that is given a tensor."""
     inputs = given.get("inputs") if isinstance(given, Mapping) else None
     return isinstance(inputs, list | tuple) and all(
-        is_array(item) or is_array_file(item) or is_described(item) for item in inputs
+        is_array(item) or is_array_file(item) or is_described(item) or isinstance(inputs, Flat)
+        for item in inputs
     )
 
 
@@ -102,7 +128,7 @@ def _is_settled(classes: Any) -> bool:
     return classes is None or is_described(classes)
 
 
-def _described(sample: list[Any], ports: list[InputSpec], blobs: Blobs) -> list[dict[str, Any]]:
+def _described(sample: list[Any], ports: list[TensorSpec], blobs: Blobs) -> list[dict[str, Any]]:
     return [
         value.to_json() if isinstance(value, Tensor) else port.describe(blobs.add(value))
         for value, port in zip(sample, ports, strict=True)

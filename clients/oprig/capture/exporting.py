@@ -4,7 +4,7 @@ import importlib
 import inspect
 import zipfile
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import IO, Any, NamedTuple
 
@@ -15,7 +15,9 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind
 from torch.utils import _pytree as pytree
 
-from oprig.capture.array_files import Flat, narrowed, takes_float64
+from oprig.capture.array_files import Flat, fitted, narrowed, takes_float64
+from oprig.capture.pixels import Pixels
+from oprig.capture.ports import TensorSpec
 from oprig.errors import CaptureError
 from oprig.job.tensor import Tensor
 from oprig.spelling import quote
@@ -65,10 +67,13 @@ class Arguments(NamedTuple):
             arrays = flat.arranged(names)
             given = dict(zip(names, arrays, strict=True)) if flat.has_each(names) else arrays
             call = Arguments.read(given, self.kwargs)
-        floats = _float_dtype(module, target)
+        held = _float_dtypes(module)
+        wide = "float64" in held or (not held and takes_float64(target))
 
         def convert(array: Any) -> torch.Tensor:
-            return _from_numpy(narrowed(array, floats, "an input"))
+            if len(held) == 1:
+                return _from_numpy(fitted(array, min(held), "an input"))
+            return _from_numpy(narrowed(array, "float64" if wide else "float32", "an input"))
 
         return Arguments(*pytree.tree_map_only(np.ndarray, convert, tuple(call)))
 
@@ -90,13 +95,10 @@ def _parameters(module: Any) -> Mapping[str, inspect.Parameter]:
         return {}
 
 
-def _float_dtype(module: Any, target: Any) -> str:
+def _float_dtypes(module: Any) -> set[str]:
     owner = getattr(module, "__self__", module)
     weights = owner.state_dict().values() if isinstance(owner, torch.nn.Module) else ()
-    held = {dtype_of(w) for w in weights if torch.is_tensor(w) and w.is_floating_point()}
-    if len(held) == 1:
-        return held.pop()
-    return "float64" if "float64" in held or (not held and takes_float64(target)) else "float32"
+    return {dtype_of(w) for w in weights if torch.is_tensor(w) and w.is_floating_point()}
 
 
 def dtype_of(tensor: Any) -> str:
@@ -182,13 +184,10 @@ def _reason(error: BaseException) -> str:
 
 
 def load(file: IO[bytes]) -> ExportedProgram:
-    problem = "this is not a program saved by torch.export.save"
-    if not zipfile.is_zipfile(file):
-        raise CaptureError(problem)
     with zipfile.ZipFile(file) as archive:
-        if any(name.endswith("/data.pkl") for name in archive.namelist()):
-            raise CaptureError(f"{problem}: torch.save or torch.jit.save wrote it")
         graphs = [archive.read(name) for name in archive.namelist() if name.endswith(".json")]
+    if not graphs:
+        raise CaptureError("this zip file is not a program saved by torch.export.save")
     file.seek(0)
     try:
         if any(b"dim_order_ops." in graph for graph in graphs):
@@ -199,14 +198,17 @@ def load(file: IO[bytes]) -> ExportedProgram:
         raise CaptureError(f"torch {torch.__version__} cannot load it: {_reason(error)}") from error
 
 
-def feed(program: ExportedProgram, call: Arguments, what: str) -> dict[str, Any]:
+def feed(program: ExportedProgram, call: Arguments, what: str, pixels: Pixels) -> dict[str, Any]:
     """Returns each input tensor by its placeholder, once it is seen to fit the program."""
     examples = {node.name: node.meta.get("val") for node in program.graph.nodes}
     fed = {}
     for spec, value in match_inputs(program, call, what):
         example = spec.value if isinstance(spec, ConstantArgument) else examples[spec.name]
+        if isinstance(value, np.ndarray | torch.Tensor) and isinstance(example, torch.Tensor):
+            own = _spec(spec.name, example)
+            value = pixels.converted(pixels.oriented(value, own), own)
         if isinstance(value, np.ndarray):
-            value = _from_numpy(narrowed(value, dtype_of(example), f"the input {spec.name}"))
+            value = _from_numpy(fitted(value, dtype_of(example), f"the input {spec.name}"))
         if _describe(value) != _describe(example):
             raise CaptureError(
                 f"{what} do not fit: {spec.name or 'an argument'} was exported as "
@@ -238,13 +240,24 @@ def _user_inputs(program: ExportedProgram) -> list[Any]:
     return [s.arg for s in program.graph_signature.input_specs if s.kind is InputKind.USER_INPUT]
 
 
-def input_shapes(program: ExportedProgram) -> dict[str, tuple[int, ...]]:
+def input_specs(program: ExportedProgram) -> list[TensorSpec]:
+    return _specs(program, [spec.name for spec in _user_inputs(program)])
+
+
+def output_specs(program: ExportedProgram) -> list[TensorSpec]:
+    return _specs(program, program.graph_signature.user_outputs)
+
+
+def _specs(program: ExportedProgram, names: Iterable[Any]) -> list[TensorSpec]:
     examples = {node.name: node.meta.get("val") for node in program.graph.nodes}
-    return {
-        spec.name: tuple(example.shape)
-        for spec in _user_inputs(program)
-        if isinstance(example := examples.get(spec.name), torch.Tensor)
-    }
+    return [_spec(n, examples[n]) for n in names if isinstance(examples.get(n), torch.Tensor)]
+
+
+def _spec(name: str, example: torch.Tensor) -> TensorSpec:
+    """The size of a dynamic axis is not an integer. Such a program is refused later."""
+    is_fixed = all(isinstance(size, int) for size in example.shape)
+    order = example.dim_order() if is_fixed and not example.is_contiguous() else ()
+    return TensorSpec(name, tuple(example.shape), dtype_of(example), order)
 
 
 def input_names(program: ExportedProgram, flat: Flat, parameters: Sequence[str] = ()) -> list[str]:
@@ -256,7 +269,7 @@ def input_names(program: ExportedProgram, flat: Flat, parameters: Sequence[str] 
     wrapped = {f"args_{at}": name for at, name in enumerate(parameters)}
     return [
         name if name in flat.names else wrapped.get(name, own.get(name.removesuffix("_1"), name))
-        for name in input_shapes(program)
+        for name, *_ in input_specs(program)
     ]
 
 

@@ -1,6 +1,7 @@
 """Reads samples for a module or an exported program. They are given as its calls are."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,19 +12,21 @@ from torch.utils import _pytree as pytree
 from torch.utils.data import Dataset
 
 from oprig.capture.array_files import Flat
-from oprig.capture.batches import InputSpec, ModelInputs, SampleSource, SharedInput
+from oprig.capture.batches import ModelInputs, SampleSource, SharedInput
 from oprig.capture.blobs import Blobs, is_array, leaves
 from oprig.capture.data_sets import DataSets
 from oprig.capture.exporting import (
     Arguments,
     as_module,
-    dtype_of,
     feed,
-    input_shapes,
+    input_specs,
     match_inputs,
+    output_specs,
     parameters_of,
     rejection_by,
 )
+from oprig.capture.pixels import Pixels, is_uint8
+from oprig.capture.ports import TensorSpec, scores_in
 from oprig.errors import CaptureError
 from oprig.job.tensor import Tensor
 from oprig.spelling import quote
@@ -38,15 +41,13 @@ def feed_with_samples(
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Returns each input tensor by its placeholder, and the job's fields."""
     if data.first_source is None:
-        return feed(program, call, "the inputs"), data.fields(blobs)
+        return feed(program, call, "the inputs", data.pixels), data.fields(blobs)
     # A program need not have been saved with example inputs.
-    fed = feed(program, call, "the inputs") if call.args or call.kwargs else {}
-    examples = {node.name: node.meta.get("val") for node in program.graph.nodes}
-    shapes = input_shapes(program)
-    ports = [InputSpec(name, shape, dtype_of(examples[name])) for name, shape in shapes.items()]
-    intake = ModelInputs(ports, partial(_arrange, program, call, fed, parameters))
+    fed = feed(program, call, "the inputs", data.pixels) if call.args or call.kwargs else {}
+    ports, arrange = input_specs(program), partial(_arrange, program, call, fed, parameters)
+    intake = ModelInputs(ports, arrange, scores_in(output_specs(program)))
     fields, first = data.describe(intake, blobs)
-    return fed or dict(zip(shapes, map(Tensor.parse, first), strict=True)), fields
+    return fed or {p.name: Tensor.parse(t) for p, t in zip(ports, first, strict=True)}, fields
 
 
 def _arrange(
@@ -82,12 +83,43 @@ def first_sample(module: Any, call: Arguments, data: DataSets, target: Any) -> A
     source, wanted = data.first_source, parameters_of(module, Flat(), call.kwargs)
     if source is None or (call.kwargs and not wanted) or not callable(module):
         return call
+    convolution = first_convolution(module)
+    if source.folder:
+        channels, *size = source.folder.own_shape()
+        shape = (1, convolution.in_channels if convolution else channels, *size)
+        picture = source.folder.pictures[0].read(TensorSpec("the input", shape, ""), data.pixels)
+        example = Arguments.read(picture, call.kwargs).for_module(module, target)
+        return as_pictures(example, data.pixels, channels_first=False)
     guesses = [
         Arguments.read(inputs, call.kwargs).for_module(module, target)
-        for inputs in _guesses(source, len(wanted), _rank_convolved(module))
+        for inputs in _guesses(source, len(wanted), convolution.weight.ndim if convolution else 0)
     ]
     root = as_module(module)
+    if not data.pixels.normalizes:
+        for guess in guesses:
+            if not rejection_by(root, guess):
+                return guess
+    # A module that cannot take uint8 values as they are takes them for pixels.
+    convert = partial(as_pictures, channels_first=convolution is not None)
+    for guess in guesses if any(map(is_uint8, leaves(guesses[0]))) else ():
+        if not rejection_by(root, convert(guess, replace(data.pixels, notes={}))):
+            return convert(guess, data.pixels)
     return next((guess for guess in guesses if not rejection_by(root, guess)), guesses[0])
+
+
+def as_pictures(call: Arguments, pixels: Pixels, *, channels_first: bool) -> Arguments:
+    """Makes floats of a call's uint8 tensors, and moves the channels first if that is asked."""
+
+    def convert(tensor: torch.Tensor) -> torch.Tensor:
+        if not is_uint8(tensor):
+            return tensor
+        shape = tuple(tensor.shape)
+        if channels_first and pixels.channel_axis(shape) == -1:
+            shape = (*shape[:-3], shape[-1], *shape[-3:-1])
+        spec = TensorSpec("the input", shape, "float32")
+        return torch.from_numpy(pixels.converted(pixels.oriented(tensor, spec), spec).copy())
+
+    return Arguments(*pytree.tree_map_only(torch.Tensor, convert, tuple(call)))
 
 
 def _guesses(source: SampleSource, wanted: int, rank: int) -> Iterator[Any]:
@@ -128,8 +160,7 @@ def _picked(index: Any, leaf: Any) -> Any:
     return part.clone() if isinstance(part, torch.Tensor) else part
 
 
-def _rank_convolved(module: Any) -> int:
-    """Returns the rank that the first convolution takes, with a batch's axis, or 0 for none."""
+def first_convolution(module: Any) -> Any:
     layers = module.modules() if isinstance(module, torch.nn.Module) else ()
     kinds = torch.nn.Conv1d | torch.nn.Conv2d | torch.nn.Conv3d
-    return next((layer.weight.ndim for layer in layers if isinstance(layer, kinds)), 0)
+    return next((layer for layer in layers if isinstance(layer, kinds)), None)

@@ -14,7 +14,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, InputSpec, OutputKind
 from torch.fx import Node
 
-from oprig.capture.array_files import Flat
+from oprig.capture.array_files import Flat, with_shapes_known
 from oprig.capture.blobs import Blobs, is_channels_last, is_described
 from oprig.capture.data_sets import DataSets
 from oprig.capture.exporting import (
@@ -22,12 +22,15 @@ from oprig.capture.exporting import (
     dtype_of,
     export,
     input_names,
+    input_specs,
     module_path,
     name_of,
+    output_specs,
     positional_parameters,
     refuse_merged_inputs,
 )
-from oprig.capture.feeding import feed_with_samples, first_sample
+from oprig.capture.feeding import as_pictures, feed_with_samples, first_convolution, first_sample
+from oprig.capture.pixels import Pixels
 from oprig.capture.programs import needs_program
 from oprig.errors import CaptureError, InvalidRequest
 from oprig.job.ops import CALLABLE_OPS, QUANTIZED, TRAINING_MODE, is_quantizing, is_random
@@ -56,13 +59,21 @@ BESIDE_ATEN = {f"{space}.{op}.default" for space, ops in CALLABLE_OPS.items() fo
 WRITES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION, OutputKind.USER_INPUT_MUTATION)
 
 
-def graph_fields(module: Any, inputs: Any, fields: dict[str, Any], blobs: Blobs) -> dict[str, Any]:
+def graph_fields(
+    module: Any, inputs: Any, fields: dict[str, Any], blobs: Blobs, pixels: Pixels
+) -> dict[str, Any]:
+    specs = input_specs(module) if isinstance(module, ExportedProgram) else []
+    inputs = with_shapes_known(inputs, specs, pixels)
     call = Arguments.read(inputs, fields.pop("kwargs", None))
-    data = DataSets(fields)
+    data = DataSets(fields, specs, pixels)
     if not isinstance(module, ExportedProgram):
         if inputs is None:
             call = first_sample(module, call, data, fields.get("target"))
         example = call.for_module(module, fields.get("target"))
+        if pixels.normalizes:
+            example = as_pictures(
+                example, pixels, channels_first=first_convolution(module) is not None
+            )
         call = example.separated()
         program = export(module, call)
         if isinstance(module, torch.fx.GraphModule):
@@ -82,6 +93,9 @@ def graph_fields(module: Any, inputs: Any, fields: dict[str, Any], blobs: Blobs)
     parameters = positional_parameters(module)
     fed, fields = feed_with_samples(program, call, data, blobs, parameters)
     graph = _Graph(program, fed, blobs)
+    if isinstance(expect := fields.get("expect"), Mapping) and "outputs" in expect:
+        outputs = with_shapes_known(expect["outputs"], output_specs(program), pixels)
+        fields = fields | {"expect": {**expect, "outputs": outputs}}
     fields = blobs.with_outputs(_outputs_in_order(program, fields, parameters), graph.output_dtypes)
     return fields | {"graph": graph.steps, "inputs": graph.inputs, "outputs": graph.outputs}
 

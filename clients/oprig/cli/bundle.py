@@ -3,7 +3,8 @@
 import argparse
 from pathlib import Path
 
-from oprig.bundles import bundle_files
+from oprig.bundles import OWN_FILE, bundle_files
+from oprig.bundles.c_arrays import STEM
 from oprig.bundles.contents import Contents, check_job, gather
 from oprig.cli.command import Exit, Subcommand
 from oprig.cli.connect import with_service
@@ -45,7 +46,12 @@ def run(arguments: argparse.Namespace) -> int:
     terminal = Terminal()
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        for name, content in bundle_files(contents).items():
+        files = bundle_files(contents)
+        # What an earlier bundle has left would pass for a part of this one.
+        for path in folder.iterdir() if (folder / f"{STEM}.h").exists() else ():
+            if OWN_FILE.fullmatch(path.name):
+                path.unlink()
+        for name, content in files.items():
             (folder / name).write_bytes(content)
             terminal.line(str(folder / name))
     except OSError as error:

@@ -36,10 +36,14 @@ def with_service(
     async def main(url: str) -> T:
         task = asyncio.current_task()
         assert task is not None
-        for stop in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(stop, task.cancel)
-        async with AsyncClient(url) as client:
-            return await talk(client)
+        loop = asyncio.get_running_loop()
+        with ExitStack() as stack:
+            # Windows has no `loop.add_signal_handler`.
+            for stop in (signal.SIGINT, signal.SIGTERM):
+                before = signal.signal(stop, lambda *_: loop.call_soon_threadsafe(task.cancel))
+                stack.callback(signal.signal, stop, before)
+            async with AsyncClient(url) as client:
+                return await talk(client)
 
     private = local_service(workers=workers, toolchain=toolchain)
     with nullcontext(server) if server else private as url:

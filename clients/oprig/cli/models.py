@@ -1,4 +1,4 @@
-"""Makes a suite of the model files on a command line, with their `.npy` and `.npz` files."""
+"""Makes a suite of the model files on a command line, with their data."""
 
 import argparse
 import json
@@ -8,14 +8,20 @@ from pathlib import Path
 from typing import Any
 
 from oprig.capture import capture
-from oprig.capture.array_files import is_array_file
-from oprig.capture.programs import MODEL_SUFFIXES
+from oprig.capture.blobs import Blobs
+from oprig.capture.model_files import (
+    NotAModel,
+    ProgramFile,
+    model_name,
+    read_model,
+    starts_as_program,
+)
 from oprig.errors import CaptureError, InvalidRequest, SuiteError
 from oprig.job.fields import means_text
 from oprig.job.limits import Limits
 from oprig.job.run import Entry, Run
 from oprig.spelling import printable, quote
-from oprig.suites.loading import Suite, join_suites, load_suite, read_board_files
+from oprig.suites.loading import READERS, Suite, join_suites, load_suite, read_board_files
 
 # The field that each flag gives.
 FIELDS = {
@@ -29,19 +35,16 @@ FIELDS = {
     "samples": "samples.inputs",
     "classes": "classes",
     "ordered": "ordered",
+    "reference": "reference",
+    "mean": "mean",
+    "std": "std",
 }
 FLAGS = (*FIELDS, "set")
-# The flags that make no sense for a kind of file, and why.
-MISPLACED = {
-    ".pte": (("calibration", "quantize"), "a .pte is already compiled"),
-    ".tflite": (("calibration", "quantize"), "a .tflite is not quantized again"),
-    "suite": (FLAGS, "it is for a model's file, and a suite says this itself"),
-}
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("for .pt2, .pte and .tflite files")
-    files: dict[str, Any] = {"action": "extend", "nargs": "+", "type": Path, "metavar": "NPY|NPZ"}
+    group = parser.add_argument_group("for a model: a .pt2, .pte, .bpte or .tflite, or a C array")
+    files: dict[str, Any] = {"action": "extend", "nargs": "+", "type": Path, "metavar": "FILE"}
     group.add_argument("--target", action="append", help="give it again for several")
     group.add_argument(
         "--board",
@@ -49,11 +52,19 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         help="such as himax-we2, or a JSON or YAML file with your own; give it again for several",
     )
     group.add_argument("--method", help="which method of a .pte to run")
+    meaning = "the .tflite that it was made from: the one from before Vela, or the float model"
+    group.add_argument("--reference", type=Path, metavar="FILE", help=meaning)
     group.add_argument("--quantize", nargs="?", const="int8", help="int8, 16a8w or false")
-    group.add_argument("--input", "--inputs", help="each input tensor, in order", **files)
-    group.add_argument("--calibration", help="for each input, its samples stacked", **files)
-    group.add_argument("--samples", help="a data set: for each input, its samples stacked", **files)
-    group.add_argument("--classes", type=Path, metavar="NPY|NPZ", help="each sample's right class")
+    meaning = "each input, in order: .npy, .npz, raw .bin or a picture"
+    group.add_argument("--input", "--inputs", help=meaning, **files)
+    meaning = "for each input its samples stacked, or a folder of pictures"
+    group.add_argument("--calibration", help=meaning, **files)
+    group.add_argument("--samples", help=f"a data set: {meaning}", **files)
+    meaning = "each sample's right class; for a folder, a .txt with the classes' names in order"
+    group.add_argument("--classes", type=Path, metavar="FILE", help=meaning)
+    for name, what in (("mean", "the mean that is taken off"), ("std", "the deviation of")):
+        meaning = f"{what} the pixels: one number, or R,G,B; as for 0 to 1, or else for 0 to 255"
+        group.add_argument(f"--{name}", nargs="+", metavar="N", help=meaning)
     group.add_argument("--ordered", action="store_true", help="state carries to the next sample")
     group.add_argument("--expect", help="each right output, in order", **files)
     group.add_argument(
@@ -64,10 +75,12 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
 def load_files(arguments: argparse.Namespace) -> Suite:
     """Joins the suites and models that the command names into one run."""
     paths, limits = list(map(Path, arguments.files)), Limits.from_environment()
-    if stray := next((path for path in paths if is_array_file(str(path))), None):
+    if stray := next((path for path in paths if path.suffix.lower() == ".npy"), None):
         raise SuiteError(f"{stray}: give a tensor after --input, --samples or another flag")
     if not any(map(is_model, paths)):
-        _refuse_misplaced(paths[0], "suite", arguments)
+        for flag in given_flags(arguments):
+            why = "it is for a model's file, and a suite says this itself"
+            raise SuiteError(f"{paths[0]}: {flag} does not apply: {why}")
     elif flags := ", ".join(given_flags(arguments)):
         for path in paths:
             if not is_model(path):
@@ -81,40 +94,51 @@ def load_files(arguments: argparse.Namespace) -> Suite:
 
 
 def is_model(path: Path) -> bool:
-    return path.suffix.lower() in MODEL_SUFFIXES
+    return path.suffix.lower() not in READERS or starts_as_program(path)
 
 
 def given_flags(arguments: argparse.Namespace) -> list[str]:
     return [f"--{flag}" for flag in FLAGS if getattr(arguments, flag)]
 
 
-def _refuse_misplaced(path: Path, kind: str, arguments: argparse.Namespace) -> None:
-    flags, why = MISPLACED.get(kind, ((), ""))
-    for flag in flags:
-        if getattr(arguments, flag):
-            raise SuiteError(f"{path}: --{flag} does not apply: {why}")
-
-
 def _load_model(path: Path, arguments: argparse.Namespace, limits: Limits) -> Suite:
-    _refuse_misplaced(path, path.suffix.lower(), arguments)
     try:
-        fields = _job_fields(arguments, limits)
-        if path.suffix.lower() == ".pt2" and not fields.keys() & {"target", "board"}:
+        fields = {"name": model_name(path)} | _job_fields(arguments, limits)
+        model = read_model(path)
+        if not (isinstance(model, ProgramFile) or fields.keys() & {"target", "board"}):
             raise SuiteError(f"{path}: name a target or a board, as in --target ethos-u55")
         # Capture makes one job, and the run fans that out.
         lists = {name: fields[name] for name in ("target", "board") if _is_several(fields, name)}
         fields |= {name: values[0] for name, values in lists.items()}
-        job, blobs = capture(path, fields.pop("inputs", None), **fields)
-        run = Run.parse({"name": path.stem, "jobs": [job.to_json() | lists]})
+        inputs, jobs, blobs = fields.pop("inputs", None), [], Blobs()
+        for name, one in _each_test(model, fields, inputs).items():
+            job, own = capture(one, inputs, **fields | {"name": name})
+            jobs.append(job.to_json() | lists)
+            blobs.update(own)
+        run = Run.parse({"name": model_name(path), "jobs": jobs})
+    except NotAModel as error:
+        raise SuiteError(f"{path}: {error}. A suite's name ends in {', '.join(READERS)}") from None
     except (CaptureError, InvalidRequest) as error:
         raise SuiteError(f"{path}: {error}") from None
-    suite = Suite(run, blobs, [str(path)])
+    suite = Suite(run, blobs, [str(path)] * len(jobs))
     try:
         list(run.expand(limits))
     except InvalidRequest as error:
         raise suite.explain(error) from None
     _warn_if_unchecked(suite, "--expect")
     return suite
+
+
+def _each_test(model: Any, fields: dict[str, Any], inputs: Any) -> dict[str, Any]:
+    """Splits a `.bpte` into a model for each of its tests, by the name of its job."""
+    cases = model.cases if isinstance(model, ProgramFile) else ()
+    cases = [case for case in cases if fields.get("method") in (None, case.method)]
+    if len(cases) < 2 or inputs is not None or "samples" in fields:
+        return {fields["name"]: model}
+    return {
+        f"{fields['name']}/{case.method} {number}": model._replace(cases=[case])
+        for number, case in enumerate(cases)
+    }
 
 
 def _is_several(fields: dict[str, Any], name: str) -> bool:
@@ -130,7 +154,8 @@ def _load_suite(path: Path) -> Suite:
 def _warn_if_unchecked(suite: Suite, method: str) -> None:
     for origin, entry in zip(suite.origins, suite.run.entries(), strict=True):
         expect = entry.get("expect", {})
-        if _is_compiled(entry, suite) and not expect.keys() & {"outputs", "min_accuracy"}:
+        is_checked = entry.get("reference") or expect.keys() & {"outputs", "min_accuracy"}
+        if _is_compiled(entry, suite) and not is_checked:
             lack = "expect.min_accuracy" if entry.get("samples") else method
             _warn(f"{origin}: without {lack} it is run, but no number is checked")
 
@@ -144,7 +169,7 @@ def _is_compiled(entry: Entry, suite: Suite) -> bool:
         return bool(program)
     from oprig.capture.headers import read_header  # It loads numpy.
 
-    return read_header(suite.blobs.get(program["blob"], b"")).target is not None
+    return read_header(bytes(suite.blobs.get(program["blob"], b""))).target is not None
 
 
 def _job_fields(arguments: argparse.Namespace, limits: Limits) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from oprig.capture.mapping import Blob
 from oprig.errors import InvalidRequest, OprigError
 from oprig.job.schema import Job
 from oprig.protocol.records import JobRecord
@@ -46,15 +47,17 @@ def result_of(record: JobRecord) -> Result:
     return record.result
 
 
-def require_reference(job: Job, blobs: Mapping[str, bytes]) -> None:
+def require_reference(job: Job, blobs: Mapping[str, Blob]) -> None:
     """A program brings no reference, and a test must not pass on unchecked numbers by oversight."""
     if not job.program or job.runner == "none" or "outputs" in job.expect.model_fields_set:
+        return
+    if job.reference:
         return
     if job.is_tflite:
         from oprig.capture.headers import read_header  # It loads numpy.
 
         # Before Vela, TFLite Micro gives the reference.
-        if read_header(blobs[job.program.blob]).target is None:
+        if read_header(bytes(blobs[job.program.blob])).target is None:
             return
     if job.samples and not job.samples.classes:
         raise InvalidRequest.at(

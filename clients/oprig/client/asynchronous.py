@@ -17,6 +17,7 @@ import httpx
 
 from oprig import settings
 from oprig.capture import capture
+from oprig.capture.mapping import Blob, digest_of
 from oprig.client.assertions import require_reference, result_of
 from oprig.client.labels import ci_labels
 from oprig.client.transport import AsyncTransport
@@ -221,9 +222,9 @@ class AsyncClient:
         path = _path("runs", run) + _path("compare", base).removeprefix("/v1")
         return await self._transport.fetch(Comparison, "GET", path)
 
-    async def upload(self, data: bytes) -> str:
+    async def upload(self, data: Blob) -> str:
         """Stores a blob, unless the service has it already, and returns its SHA-256."""
-        digest = hashlib.sha256(data).hexdigest()
+        digest = digest_of(data)
         path = _path("blobs", digest)
         if not (await self._transport.send("HEAD", path)).is_success:
             await self._transport.send("PUT", path, content=data)

@@ -8,7 +8,7 @@ from typing import Any
 
 from oprig import settings
 from oprig.client.blocking import Client
-from oprig.client.local import local_service
+from oprig.client.local import end_of_private, local_service
 from oprig.protocol.result import Result
 
 _lock = threading.Lock()
@@ -56,7 +56,7 @@ def _shared_client(server: str | None) -> Client:
 
 def _private_service() -> str:
     process = os.getpid()
-    if process not in _private:
+    if process not in _private or end_of_private(_private[process]):
         stack = ExitStack()
         # Checks come one at a time, and each worker holds a toolchain of its own.
         workers = None if settings.WORKERS.given else 1

@@ -40,6 +40,9 @@ def _github(environment: Mapping[str, str]) -> Found:
         branch, source = get("GITHUB_HEAD_REF") or head.get("ref"), _full_name(head.get("repo"))
         if get("GITHUB_EVENT_NAME") == "pull_request_target":
             commit = head.get("sha")
+    elif asked := _asked_for(event):
+        # The variables speak of the default branch, and the event names no commit or branch.
+        request, commit, branch, source = asked, None, asked, "pull"
     elif head_ref := get("GITHUB_HEAD_REF"):
         # With no event to read, all that shows a fork is a branch to be merged into its namesake.
         request, branch = branch, head_ref
@@ -52,6 +55,13 @@ def _github(environment: Mapping[str, str]) -> Found:
         "pull_request": request,
         "build": "{}/{}/actions/runs/{}".format(*parts) if all(parts) else None,
     }
+
+
+def _asked_for(event: Mapping[str, Any]) -> str | None:
+    """Returns the number of the pull request on which a comment has started this build."""
+    issue, payload = event.get("issue") or {}, event.get("client_payload") or {}
+    request = issue if "pull_request" in issue else payload.get("pull_request")
+    return str(request.get("number", "")) or None if isinstance(request, dict) else None
 
 
 def _github_event(path: str | None) -> dict[str, Any]:

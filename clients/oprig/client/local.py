@@ -7,11 +7,27 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import IO
 
 from oprig.errors import ServiceError
 from oprig.settings import FIRST_TOOLCHAIN
 
 STOP_S = 15
+LAST_WORDS = 500
+
+_private: dict[str, tuple[subprocess.Popen[str], IO[str]]] = {}
+"""This has the process and the log of each private service that is in use, by its URL."""
+
+
+def end_of_private(url: str) -> str | None:
+    """Says how the service at this URL has ended, if it is a private one that has."""
+    service, log = _private.get(url, (None, None))
+    if service is None or log is None or (status := service.poll()) is None:
+        return None
+    log.seek(0)
+    how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+    said = log.read()[-LAST_WORDS:].strip()
+    return f"the private service {how}" + (f", and last said: {said}" if said else "")
 
 
 def usable_cores() -> int:
@@ -51,7 +67,11 @@ def local_service(*, workers: int | None = None, toolchain: str | None = None) -
                 log.seek(0)
                 reason = log.read().strip().removeprefix("oprig: ")
                 raise ServiceError(f"could not start a private service: {reason}")
-            yield url[0]
+            _private[url[0]] = service, log
+            try:
+                yield url[0]
+            finally:
+                del _private[url[0]]
         finally:
             service.stdin.close()
             try:

@@ -1,16 +1,19 @@
 """Sends HTTP requests with retries. Only here do their failures become oprig's errors."""
 
 import asyncio
+import mmap
 import ssl
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import httpx
 from pydantic import BaseModel, ValidationError
 from tenacity import AsyncRetrying, retry_if_exception, stop_after_delay, wait_exponential
 
+from oprig.capture.mapping import Blob, pieces
 from oprig.client.credentials import HIDDEN, hide_tokens, read_server, read_token
+from oprig.client.local import end_of_private
 from oprig.errors import STATUS_CODES, InvalidRequest, Problem, ServiceError, Unreachable
 
 T = TypeVar("T")
@@ -27,6 +30,7 @@ class _Io(NamedTuple):
     request: Callable[..., Awaitable[Any]]
     sleep: Callable[[float], Awaitable[Any]]
     close: Callable[[], Awaitable[Any]]
+    stream: Callable[[Blob], Any]
 
 
 class AsyncTransport:
@@ -64,11 +68,11 @@ class AsyncTransport:
         }
         if blocking:
             http = httpx.Client(**settings)
-            calls: list[Callable[..., Any]] = [http.request, time.sleep, http.close]
-            self._io = _Io(*map(_as_coroutine, calls))
+            request, close = _as_coroutine(http.request), _as_coroutine(http.close)
+            self._io = _Io(request, _as_coroutine(time.sleep), close, pieces)
         else:
             async_http = httpx.AsyncClient(**settings)
-            self._io = _Io(async_http.request, asyncio.sleep, async_http.aclose)
+            self._io = _Io(async_http.request, asyncio.sleep, async_http.aclose, _async_pieces)
 
     async def close(self) -> None:
         await self._io.close()
@@ -78,7 +82,7 @@ class AsyncTransport:
         method: str,
         path: str,
         *,
-        content: bytes | None = None,
+        content: Blob | None = None,
         headers: Mapping[str, str] | None = None,
         retry_s: float | None = None,
         **query: Any,
@@ -87,9 +91,11 @@ class AsyncTransport:
         patience = self._retry_s if retry_s is None else retry_s
 
         async def attempt() -> httpx.Response:
-            return await self._send_once(
-                method, path, content=content, headers=headers, params=params
-            )
+            request: dict[str, Any] = {"content": content, "headers": headers, "params": params}
+            if isinstance(content, mmap.mmap):
+                length = {**(headers or {}), "Content-Length": str(len(content))}
+                request |= {"content": self._io.stream(content), "headers": length}
+            return await self._send_once(method, path, **request)
 
         # Patience counts from the first fault, as a long poll may have taken longer than it.
         try:
@@ -120,6 +126,9 @@ class AsyncTransport:
             # A gateway's page may repeat the request's headers.
             page = response.text.replace(self._token, HIDDEN) if self._token else response.text
             fault = f"HTTP {response.status_code} {page[:200]}".strip()
+        if ending := end_of_private(self.server):
+            # Nothing will start it again.
+            raise ServiceError(ending)
         raise Unreachable(f"no answer from {self.server}: {fault}")
 
     async def fetch(self, model: type[ModelT], method: str, path: str, **options: Any) -> ModelT:
@@ -128,6 +137,11 @@ class AsyncTransport:
             return model.model_validate_json(response.content)
         except ValidationError as error:
             raise ServiceError(f"{response.url} did not answer as oprig does") from error
+
+
+async def _async_pieces(blob: Blob) -> AsyncIterator[bytes]:
+    for piece in pieces(blob):
+        yield piece
 
 
 def _may_pass(error: BaseException) -> bool:

@@ -10,6 +10,14 @@ Format = Literal["pte", "tflite"]
 # Bytes 4 to 8 of a flatbuffer. ExecuTorch's go on with the version of its schema.
 IDENTIFIERS: dict[bytes, Format] = {b"ET": "pte", b"TFL3": "tflite"}
 HEAD_BYTES = 8
+NEEDS_DATA = (
+    "this .tflite is in floats, and an Ethos-U computes in integers. To have it quantized, give "
+    "typical inputs with --calibration, or as `quantize.calibration`"
+)
+ONLY_WEIGHTS = (
+    "only the weights of this .tflite are quantized, and an Ethos-U needs integer activations too. "
+    "Convert the model without optimizations, and give that float .tflite with --calibration"
+)
 
 
 class ProgramBlob(Request):
@@ -18,8 +26,17 @@ class ProgramBlob(Request):
     """The service reads this from the blob."""
 
 
+class ReferenceBlob(Request):
+    blob: Digest
+
+
 def format_of(data: bytes) -> Format | None:
     return next((kind for mark, kind in IDENTIFIERS.items() if data.startswith(mark, 4)), None)
+
+
+def is_bundled(data: bytes) -> bool:
+    """ExecuTorch's bundled program, a `.bpte`, holds a `.pte` and tests for it."""
+    return data.startswith(b"BP0", 4)
 
 
 def choose_method(methods: Sequence[str], wanted: str | None) -> str:

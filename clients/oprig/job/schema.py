@@ -19,11 +19,11 @@ from oprig.errors import InvalidRequest, Location
 from oprig.job.boards import BOARDS, Board, read_board
 from oprig.job.criteria import Expect, Tolerance, Xfail
 from oprig.job.draw import Draw
-from oprig.job.fields import Count, Labels, Name, Request, one_of
+from oprig.job.fields import Count, Labels, Name, Request, Text, one_of
 from oprig.job.ops import TFLITE_OP, is_quantizing, namespace_of, split_name
 from oprig.job.options import Options
 from oprig.job.plan import Outline, Plan, plan_job
-from oprig.job.programs import ProgramBlob
+from oprig.job.programs import ProgramBlob, ReferenceBlob
 from oprig.job.quantize import Quantize
 from oprig.job.samples import Samples
 from oprig.job.schemes import LayerScheme, Scheme, extensions_in, layers_by_node, scheme_in
@@ -71,6 +71,8 @@ class Job(Request):
     graph: Annotated[list[Step], Field(min_length=1)] | None = None
     program: ProgramBlob | None = None
     """A `.pte` or a `.tflite`."""
+    reference: ReferenceBlob | None = None
+    """The `.tflite` that `program` was made from: the one from before Vela, or the float model."""
     method: Name | None = None
     """Which method of a `.pte` to run. By default `forward`, or the only one."""
     draw: Draw | None = None
@@ -125,6 +127,8 @@ class Job(Request):
     ] = None
     name: Name | None = None
     labels: Labels = Field(default_factory=dict)
+    notes: Annotated[list[Text], Field(max_length=20)] = Field(default_factory=list)
+    """The result repeats these. A client says here how it has prepared the data."""
     seed: Count = 0
     priority: Annotated[Priority, one_of("priority", Priority)] = "normal"
     timeout_s: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 600
@@ -183,6 +187,8 @@ class Job(Request):
         opaque = "this needs an op or a graph that oprig compiles"
         classes, classless = self.samples and self.samples.classes, "this needs `samples.classes`"
         unrun = "the runner `none` runs nothing, so there is no number to check"
+        settings = self.quantize.model_fields_set if isinstance(self.quantize, Quantize) else ()
+        may_have_floats = not self.program or self.reference or self.quantize
         return [
             ("kwargs", self.kwargs and self.op is None, "only an op takes keyword arguments"),
             (
@@ -192,7 +198,7 @@ class Job(Request):
             ),
             (
                 "quantize.io",
-                self.program and self.has_quantized_io,
+                self.program and not self.is_tflite and self.has_quantized_io,
                 "a program's inputs and outputs stay as they are",
             ),
             (
@@ -209,6 +215,16 @@ class Job(Request):
                 (f"expect.{name}", not self.is_tflite, f"{quote(op)} is no ATen op; try lower case")
                 for name in ("aten_ops", "edge_ops", "host_ops")
                 for op in filter(TFLITE_OP.fullmatch, getattr(self.expect, name))
+            ),
+            ("reference", self.reference and not self.is_tflite, "this is for a .tflite program"),
+            ("reference", self.reference and self.runner == "none", unrun),
+            *(
+                (
+                    f"quantize.{name}",
+                    self.is_tflite and name in settings,
+                    "a .tflite cannot have it",
+                )
+                for name in ("layers", "epsilon", "symmetric_io")
             ),
             ("out", self.out and not kernel, "this is for an op on the target `portable`"),
             ("expect.refusal", self.expect.refusal and not self.out, "this needs `out`"),
@@ -241,8 +257,9 @@ class Job(Request):
             ),
             (
                 "expect.max_accuracy_drop",
-                self.expect.max_accuracy_drop is not None and self.program,
-                "a program has no float model to compare with; use `min_accuracy`",
+                self.expect.max_accuracy_drop is not None and not may_have_floats,
+                "a program has no float model to compare with; use `min_accuracy`, or give a "
+                ".tflite its `reference`",
             ),
             ("op", self.op and namespace_of(self.op) != "aten", "only a graph can hold this op"),
             (
@@ -367,7 +384,8 @@ class Job(Request):
     def blobs(self) -> dict[Location, str]:
         """Returns the digest of each blob that the job refers to, by where it does so."""
         blobs = {at: tensor.blob for at, tensor in tensors_in(self) if tensor.blob}
-        return blobs | ({("program",): self.program.blob} if self.program else {})
+        files = {"program": self.program, "reference": self.reference}
+        return blobs | {(name,): file.blob for name, file in files.items() if file}
 
     @property
     def acceptable_runners(self) -> tuple[str, ...]:

@@ -24,6 +24,7 @@ class Rule(NamedTuple):
 RULES: dict[str, Rule] = {
     "budget": Rule("budget", "fit"),
     "cycles": Rule("budget", "speed"),
+    "damaged": Rule("run", "numbers"),
     "run": Rule("run", "numbers"),
     "rewrite": Rule("mismatch", "numbers", "lowering", tolerable=True),
     "layer": Rule("mismatch", "numbers", "lowering"),

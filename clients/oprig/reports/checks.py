@@ -31,6 +31,7 @@ CALIBRATIONS = {
 }
 # By a finding's kind, or by its cause where it has none. A check's figures may not show these.
 FAULTS = {
+    "damaged": "the file is damaged",
     "run": "the program faults",
     "rewrite": "Arm's passes change the float model",
     "layer": "an inner layer is wrong",
@@ -131,6 +132,14 @@ def _numbers(job: JobRecord, result: Result) -> Figures:
         figures.append(f"weak: {weak}")
     if reference or not result.outputs:
         return figures, None
+    if job.job.get("reference"):
+        return figures, "a float model cannot check them, so give the file from before Vela"
+    if result.program and result.program.format == "tflite":
+        either = "" if result.samples else "`expect.outputs`, or "
+        return (
+            figures,
+            f"it has no reference, so give {either}the file from before Vela as `reference`",
+        )
     if result.samples:
         return figures, "it has no reference, so check the model that it was compiled from"
     return figures, "it has no reference, so give `expect.outputs`"

@@ -57,7 +57,9 @@ def conclude(
     `success` is the message if there is no finding.
     """
     findings = [replace(finding, message=one_line(finding.message)) for finding in findings]
-    xfail = job.xfail_on(details.get("versions", {}))
+    # An xfail speaks of a model or a toolchain. A damaged file says nothing about either.
+    is_damaged = any(finding.kind == "damaged" for finding in findings)
+    xfail = None if is_damaged else job.xfail_on(details.get("versions", {}))
     root = root_cause(findings, xfail)
     cause = root.cause if root else None
     verdict = decide(cause, xfail)
@@ -72,7 +74,7 @@ def conclude(
     elif xfail and verdict == "fail":
         also = " too" if any(finding.cause == xfail.cause for finding in findings) else ""
         notes.append(f"Expected to fail by {xfail.cause}, but failed by {cause}{also}.")
-    elif job.xfail and job.xfail.versions and verdict == "fail":
+    elif job.xfail and job.xfail.versions and verdict == "fail" and not is_damaged:
         where = " and ".join(f"{tool} {text}" for tool, text in job.xfail.versions.items())
         notes.append(f"Expected to fail only with {where}.")
     details.setdefault("compared", "nothing")

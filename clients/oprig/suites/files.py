@@ -8,13 +8,18 @@ from typing import Any
 
 from oprig.capture import capture
 from oprig.capture.array_files import Flat, narrowed, read_arrays, takes_float64
-from oprig.capture.blobs import Blobs
+from oprig.capture.blobs import Blobs, is_array
 from oprig.capture.classes import as_integers
+from oprig.capture.data_sets import BESIDE_SAMPLES
+from oprig.capture.model_files import ProgramFile, model_name, read_model
+from oprig.capture.ports import TensorSpec
+from oprig.capture.raw_files import RawFile
 from oprig.errors import CaptureError, InvalidRequest, Location
 from oprig.job.documents import write_json
 from oprig.job.dtypes import read_dtype
 from oprig.job.limits import Limits
 from oprig.job.run import Entry, Run, is_placed
+from oprig.job.samples import Samples
 from oprig.job.tensor import Tensor
 from oprig.spelling import quote, shorten
 
@@ -23,7 +28,19 @@ FLOAT64 = ("float64", "double")
 TYPED_FIELDS = ("inputs", "kwargs", "graph", "out", "samples", "expect", "quantize")
 TENSOR_LISTS = (("inputs",), ("expect", "outputs"), ("samples", "inputs"))
 CLASSES = ("samples", "classes")
-FROM_MODEL = {"graph", "program", "inputs", "outputs", "name", "samples"}
+FROM_MODEL = {
+    "graph",
+    "program",
+    "inputs",
+    "outputs",
+    "name",
+    "samples",
+    "reference",
+    "method",
+    "notes",
+}
+# Beside its data, capture needs these fields of a job.
+FOR_CAPTURE = ("method", "mean", "std", "notes")
 
 
 class SuiteFiles:
@@ -35,6 +52,7 @@ class SuiteFiles:
         self._limits = limits
         self._arrays: dict[str, Flat] = {}
         self._tensors: dict[tuple[int, str | None], Entry] = {}
+        self._raw: dict[tuple[RawFile, TensorSpec], Any] = {}
         self._captured: dict[bytes, Entry] = {}
 
     def resolve(self, run: Run) -> Run:
@@ -97,7 +115,11 @@ class SuiteFiles:
                     f"pick one, as in {name}:{arrays.names[0]}"
                 )
             stated = read_dtype(tensor["dtype"]) if "dtype" in tensor else None
-            found = self._describe(arrays[0], stated or floats)
+            array = arrays[0]
+            if isinstance(array, RawFile) and isinstance(tensor.get("shape"), list):
+                spec = TensorSpec("the tensor", tuple(tensor["shape"]), stated or "float32")
+                array = self._raw.setdefault((array, spec), array.read(spec))
+            found = self._describe(array, stated or floats)
             if stated not in (None, found["dtype"]):
                 raise ValueError(f"{name} holds {found['dtype']}, not {stated}")
             if tensor.get("shape", found["shape"]) != found["shape"]:
@@ -111,6 +133,8 @@ class SuiteFiles:
         return self._arrays[name]
 
     def _describe(self, array: Any, dtype: str | None) -> Entry:
+        if not is_array(array):
+            raise ValueError("without a model, a .bin needs a `shape`, and a picture is not read")
         if (key := (id(array), dtype)) not in self._tensors:
             self._tensors[key] = self.blobs.tensor(narrowed(array, dtype, "it"), "it")
         return self._tensors[key]
@@ -122,71 +146,87 @@ class SuiteFiles:
                 raise InvalidRequest.at((name,), f"a job with a model's file takes no `{name}`")
         if not _is_file(entry[field]):
             raise InvalidRequest.at((field,), "expected the path of a .pt2, .pte or .tflite file")
-        job = {name: value for name, value in entry.items() if name != field}
+        job = {name: value for name, value in entry.items() if name not in (field, "mean", "std")}
         expect = job["expect"] if isinstance(job.get("expect"), dict) else {}
         several = isinstance(job.get("quantize"), list)
-        given = entry[field], job.get("inputs"), expect.get("outputs"), job.get("samples")
+        given = {name: entry[name] for name in (*FOR_CAPTURE, "reference") if name in entry}
+        given |= {field: entry[field], "inputs": job.get("inputs"), "samples": job.get("samples")}
+        given |= {"expect": {"outputs": expect.get("outputs")}}
         placed = is_placed(job)
         captured = [
-            self._capture(field, *given, quantize, job.get("method"), placed)
+            self._capture(field, given | {"quantize": quantize}, placed)
             for quantize in (job["quantize"] if several else [job.get("quantize")]) or [None]
         ]
         made = {name: value for name, value in captured[0].items() if name in FROM_MODEL}
         made |= {} if placed else {"target": captured[0]["target"]}
         job = job | made | {"name": job.get("name") or made["name"]}
-        if expect.get("outputs") is not None:
+        if captured[0]["expect"].get("outputs") is not None:
             job["expect"] = expect | captured[0]["expect"]
         if job.get("quantize"):
             schemes = [fields["quantize"] for fields in captured]
             job["quantize"] = schemes if several else schemes[0]
         return job
 
-    def _capture(
-        self,
-        field: str,
-        model: Any,
-        inputs: Any,
-        outputs: Any,
-        samples: Any,
-        quantize: Any,
-        method: Any,
-        placed: bool,
-    ) -> Entry:
-        key = write_json([model, inputs, outputs, samples, quantize, method, placed])
-        if key not in self._captured:
+    def _capture(self, field: str, given: Entry, placed: bool) -> Entry:
+        if (key := write_json([given, placed])) not in self._captured:
+            fields = {name: given[name] for name in (*FOR_CAPTURE, "quantize") if name in given}
+            quantize = given["quantize"]
             if isinstance(quantize, dict) and quantize.get("calibration") is not None:
-                quantize = quantize | {"calibration": self._samples(quantize["calibration"])}
-            inputs = self._flat(inputs, ("inputs",))
-            expect = {"outputs": self._flat(outputs, ("expect", "outputs"))}
-            path = self._folder / (model["file"] if isinstance(model, dict) else model)
-            fields = {"quantize": quantize, "expect": expect, "samples": self._data_set(samples)}
-            # The job's own targets are checked later. These take every scheme.
-            stand_in = "ethos-u55" if path.suffix.lower() == ".tflite" else "tosa"
-            fields |= {"method": method, "target": stand_in if placed else None}
+                fields["quantize"] = quantize | {
+                    "calibration": self._samples(quantize["calibration"])
+                }
+            if (reference := given.get("reference")) is not None:
+                fields["reference"] = self._path(reference) if _is_file(reference) else reference
+            inputs = self._flat(given["inputs"], ("inputs",))
+            outputs = self._flat(given["expect"]["outputs"], ("expect", "outputs"))
+            fields |= {"expect": {"outputs": outputs}, **self._data_set(given["samples"])}
             try:
-                job, blobs = capture(path, inputs, **fields)
+                model = read_model(path := self._path(given[field]))
+                # The job's own targets are checked later. These take every scheme.
+                stand_in = "ethos-u55" if isinstance(model, ProgramFile) else "tosa"
+                fields |= {"name": model_name(path), "target": stand_in if placed else None}
+                job, blobs = capture(model, inputs, **fields)
             except CaptureError as error:
                 raise InvalidRequest.at((field,), str(error)) from None
             self.blobs.update(blobs)
             self._captured[key] = job.to_json()
         return self._captured[key]
 
-    def _data_set(self, given: Any) -> Any:
+    def _path(self, file: Any) -> Path:
+        return self._folder / str(file["file"] if isinstance(file, dict) else file)
+
+    def _folder_in(self, files: list[Any]) -> Path | None:
+        return self._path(files[0]) if len(files) == 1 and self._path(files[0]).is_dir() else None
+
+    def _data_set(self, given: Any) -> Entry:
+        """Returns the keywords for capture."""
         if given is None:
-            return None
+            return {}
+        given = {"inputs": given} if _is_file(given) else given
         if not isinstance(given, dict) or "inputs" not in given:
             raise InvalidRequest.at(("samples",), "expected {inputs: [FILE], classes: FILE}")
         listed = given["inputs"] if isinstance(given["inputs"], list) else [given["inputs"]]
         if not all(map(_is_file, listed)):
-            return self._replace(given, ("samples",), "float32")
-        classes = self._replace(given.get("classes"), CLASSES, None)
-        return given | {"inputs": self._flat(listed, ("samples", "inputs")), "classes": classes}
+            return {"samples": self._replace(given, ("samples",), "float32")}
+        classes = given.get("classes")
+        if folder := self._folder_in(listed):
+            if unknown := given.keys() - {"inputs", *BESIDE_SAMPLES}:
+                raise InvalidRequest.at(("samples",), Samples.explain_unknown_field(unknown.pop()))
+            classes = self._path(classes) if _is_file(classes) else classes
+            return {"samples": folder, "classes": classes, "ordered": given.get("ordered")}
+        with _blaming(CLASSES):
+            # Capture groups them by the model's batch.
+            classes = self._read(classes) if _is_file(classes) else classes
+        if not isinstance(classes, Flat):
+            classes = self._replace(classes, CLASSES, None)
+        inputs = self._flat(listed, ("samples", "inputs"))
+        return {"samples": given | {"inputs": inputs, "classes": classes}}
 
     def _samples(self, given: Any) -> Any:
         at = ("quantize", "calibration")
         listed = given if isinstance(given, list) else [given]
         if all(map(_is_file, listed)):
-            return self._flat(listed, at) if listed else []
+            return self._folder_in(listed) or (self._flat(listed, at) if listed else [])
         return [self._flat(sample, (*at, number)) for number, sample in enumerate(listed)]
 
     def _flat(self, given: Any, at: Location) -> Flat | None:

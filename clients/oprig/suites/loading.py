@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from oprig.capture.mapping import Blob
 from oprig.errors import InvalidRequest, Problem, SuiteError
 from oprig.job.documents import read_json
 from oprig.job.limits import Limits
@@ -19,7 +20,7 @@ class Suite:
     """A suite holds checked jobs that are ready to send."""
 
     run: Run
-    blobs: dict[str, bytes]
+    blobs: dict[str, Blob]
     """These are the contents of its arrays and models, by SHA-256."""
     origins: list[str]
     """Each of the run's entries came from this file and job."""

@@ -1,12 +1,12 @@
 """Fills in a job's format and target from its program's file, where the job leaves them out."""
 
-import mmap
 import re
 from collections import ChainMap
 from collections.abc import Callable, Mapping
 from typing import Any, cast
 
-from oprig.capture.headers import ProgramHeader, read_header
+from oprig.capture.headers import ProgramHeader, read_upload
+from oprig.capture.mapping import contents_of
 from oprig.errors import InvalidRequest, NotFound
 from oprig.job.run import SUBJECTS, Entry, Run, is_placed
 from oprig_service.store.blobs import BlobStore
@@ -49,17 +49,14 @@ class ProgramFiles:
         if header.damaged and not placed:
             message = "this is no .pte or .tflite, or it is damaged: its tables cannot be read"
             raise InvalidRequest.at(("program",), message)
-        header.check_quantize(fields.get("quantize"))
         same = program.get("format", "pte") == header.format
         said: Entry = {} if same else {"program": program | {"format": header.format}}
-        said |= {} if header.quantize is None else {"quantize": header.quantize}
+        said |= header.quantize_for(fields)
         return said if placed else said | {"target": header.target}
 
     def _header(self, digest: str) -> ProgramHeader:
         if digest not in self._headers:
             path = self._blobs.find(digest)
-            if not path.stat().st_size:
-                return read_header(b"")
-            with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
-                self._headers[digest] = read_header(cast(bytes, data))
+            with path.open("rb") as file:
+                self._headers[digest] = read_upload(cast(bytes, contents_of(file)))
         return self._headers[digest]

@@ -29,6 +29,7 @@ from oprig.protocol.records import JobProgress
 from oprig.protocol.result import Result
 from oprig_service.api.access import OWN_WORKER, caller_of
 from oprig_service.api.context import Context, body_of
+from oprig_service.api.handover import check_result
 from oprig_service.store.job_states import OpenAttempt
 from oprig_service.store.live_workers import Identity
 from oprig_service.store.tables import key_of
@@ -100,6 +101,7 @@ async def exchange(request: Request) -> Response:
         for data in done.blobs:
             service.limits.check_size("max_blob_bytes", len(data))
             service.blobs.put(data)
+        check_result(done.result, service.blobs)
         attempt = OpenAttempt(done.job_id, done.attempt, who.id)
         return service.dispatcher.exchange(who, attempt, done.result, query.stay)
 
@@ -133,6 +135,7 @@ async def claim(request: Request) -> Response:
 async def report(request: Request) -> None:
     service, who, query = await _admit(request)
     attempt, result = OpenAttempt(query.job_id, query.attempt, who.id), await _body(request, Result)
+    await run_in_threadpool(check_result, result, service.blobs)
     await run_in_threadpool(service.dispatcher.report, who, attempt, result)
 
 

@@ -1,6 +1,5 @@
 """Finds a run's baseline among the stored runs, by the rule in `oprig.rules.baseline`."""
 
-import json
 from collections.abc import Callable, Collection, Mapping
 from typing import Literal
 
@@ -10,6 +9,7 @@ from oprig.errors import NotFound
 from oprig.protocol.records import RunSummary
 from oprig.rules.baseline import BASELINE, Candidate, choose_baseline
 from oprig.spelling import quote
+from oprig_service.store.documents import read_labels, read_tally
 from oprig_service.store.searching import Labelled, newest_runs
 from oprig_service.store.tables import UserText, jobs, key_of, runs
 
@@ -75,7 +75,7 @@ def _candidates(
     last = sql.execute(select(c.serial).filter_by(id=before)).scalar_one() - 1 if before else None
     query = newest_runs(having, labelled, last).with_only_columns(c.id, c.name, c.labels, c.tally)
     return [
-        Candidate(run_id, name, json.loads(labels), _is_whole(json.loads(tally or "[]")))
+        Candidate(run_id, name, read_labels(labels), _is_whole(read_tally(tally)))
         for run_id, name, labels, tally in reversed(sql.execute(query).all())
     ]
 

@@ -1,6 +1,5 @@
 """Lists a case or a model over time, on one branch, without the trials that people make of it."""
 
-import json
 from collections.abc import Iterator, Mapping
 from itertools import groupby, islice
 from typing import Any, NamedTuple
@@ -13,7 +12,7 @@ from oprig.protocol.records import JobRecord
 from oprig.rules.baseline import same_repository
 from oprig.rules.changes import pair_cases
 from oprig_service.store.baselines import MAIN_BRANCHES, RERUN
-from oprig_service.store.documents import labels_in, read_document
+from oprig_service.store.documents import labels_in, read_document, read_labels
 from oprig_service.store.job_rows import JobRow, job_rows
 from oprig_service.store.job_summaries import JobSummary, JobSummaryPage, summaries_of
 from oprig_service.store.searching import newest_jobs
@@ -89,7 +88,7 @@ def entries(
 
 def _entry(row: Any) -> HistoryEntry:
     job = read_document(row.job or "")
-    labels = labels_in(job) | json.loads(row.labels or "{}")
+    labels = labels_in(job) | read_labels(row.labels)
     diagnosis = row.run_id is None and (job.get("explain") or job.get("keep_values"))
     trial = bool(diagnosis) or any(name in labels for name in TRIAL_LABELS)
     return HistoryEntry(row.serial, row.run_id, row.state == "done", labels, trial)

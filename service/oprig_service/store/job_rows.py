@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Connection, bindparam, case, select
 from oprig.protocol.records import fails_build
 from oprig.protocol.result import Result
 from oprig.rules.need import Need
-from oprig_service.store.documents import read_document
+from oprig_service.store.documents import read_document, read_result
 from oprig_service.store.tables import jobs
 
 _JOB = select(jobs.c.job).where(jobs.c.serial == bindparam("serial"))
@@ -38,7 +38,7 @@ class JobRow(NamedTuple):
         if self.read:
             return self.read
         stored = self.sql.scalar(_RESULT, {"serial": self.serial})
-        return Result.model_validate_json(stored) if stored else None
+        return read_result(stored) if stored else None
 
     @property
     def troubled(self) -> bool:

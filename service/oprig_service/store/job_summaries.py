@@ -1,6 +1,5 @@
 """Summarizes jobs without their tensors, for lists, grids and histories."""
 
-import json
 from collections.abc import Collection, Mapping
 from datetime import datetime
 from typing import Any
@@ -13,11 +12,11 @@ from oprig.job.numbers import Number
 from oprig.job.targets import Executed
 from oprig.protocol.findings import Cause
 from oprig.protocol.records import State
-from oprig.protocol.result import Figure, Result, Verdict
+from oprig.protocol.result import Figure, Verdict
 from oprig.reports.numbers import worst_output
 from oprig.rules.changes import is_checked
 from oprig.rules.delegation import host_ops
-from oprig_service.store.documents import labels_in, read_document
+from oprig_service.store.documents import labels_in, read_document, read_labels, read_result
 from oprig_service.store.job_rows import toolchain_in
 from oprig_service.store.searching import Labelled, newest_jobs
 from oprig_service.store.tables import job_labels, jobs, runs
@@ -93,7 +92,7 @@ def _summaries(sql: Connection, query: Select[Any], *, whole: bool) -> dict[int,
     rows = sql.execute(query.with_only_columns(*_COLUMNS)).all()
     owners = select(runs).where(runs.c.id.in_({row.run_id for row in rows} - {None}))
     origins = {
-        run.id: Origin(id=run.id, name=run.name, labels=json.loads(run.labels))
+        run.id: Origin(id=run.id, name=run.name, labels=read_labels(run.labels))
         for run in sql.execute(owners)
     }
     summaries = {row.serial: _summary(row, origins.get(row.run_id), whole=whole) for row in rows}
@@ -112,7 +111,7 @@ def _summary(row: Row[Any], run: Origin | None, *, whole: bool) -> JobSummary:
     summary.toolchain = toolchain_in(row.need)
     if row.result is None:
         return summary
-    result = Result.model_validate_json(row.result)
+    result = read_result(row.result)
     worst = worst_output(result)
     return summary.model_copy(
         update={

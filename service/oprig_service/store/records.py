@@ -1,6 +1,5 @@
 """Reads jobs and runs back as records."""
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import Any, get_args
@@ -18,11 +17,17 @@ from oprig.protocol.records import (
     RunSummary,
     State,
 )
-from oprig.protocol.result import Result, Verdict
+from oprig.protocol.result import Verdict
 from oprig.rules.need import Need
 from oprig.spelling import quote
 from oprig_service.store import job_states, live_workers
-from oprig_service.store.documents import labels_in, read_document
+from oprig_service.store.documents import (
+    labels_in,
+    read_document,
+    read_labels,
+    read_result,
+    read_tally,
+)
 from oprig_service.store.searching import Labelled, newest_jobs, newest_runs
 from oprig_service.store.tables import attempts, jobs, runs
 
@@ -145,7 +150,7 @@ def _job_record(row: Row[Any], tried: list[Attempt], why: Mapping[str, str | Non
         waiting=why[row.need] if row.state == "queued" else None,
         job=job,
         attempts=tried,
-        result=row.result and Result.model_validate_json(row.result),
+        result=row.result and read_result(row.result),
     )
 
 
@@ -163,7 +168,7 @@ def _run_progress(sql: Connection, run_id: str) -> JobProgress | None:
 
 
 def summary_of(sql: Connection, row: Row[Any]) -> RunSummary:
-    tally = json.loads(row.tally) if row.tally else job_states.tally(sql, row.id)
+    tally = read_tally(row.tally) or job_states.tally(sql, row.id)
     states: Counter[Any] = Counter()
     verdicts: Counter[Any] = Counter()
     for state, verdict, count in tally:
@@ -177,7 +182,7 @@ def summary_of(sql: Connection, row: Row[Any]) -> RunSummary:
     return RunSummary(
         id=row.id,
         name=row.name,
-        labels=json.loads(row.labels),
+        labels=read_labels(row.labels),
         state=run_state(states, cancelled=row.cancelled),
         created_at=row.created_at,
         finished_at=row.finished_at,

@@ -9,8 +9,8 @@ from sqlalchemy import Connection, Row, exists, select
 
 from oprig.job.fields import Answer
 from oprig.protocol.records import RunSummary
-from oprig.protocol.result import Result
 from oprig.rules.changes import is_checked
+from oprig_service.store.documents import read_result
 from oprig_service.store.job_rows import has_strict_xpass
 from oprig_service.store.records import run_page, summary_of
 from oprig_service.store.searching import Labelled, newest_runs
@@ -37,7 +37,7 @@ def card_of(sql: Connection, run: RunSummary) -> RunCard:
     if passes not in known:
         own = select(jobs.c.result).filter_by(run_id=run.id, state="done")
         texts = sql.scalars(own.where(jobs.c.verdict + "" == "pass", MAY_BE_UNCHECKED))
-        known[passes] = sum(not is_checked(Result.model_validate_json(text)) for text in texts)
+        known[passes] = sum(not is_checked(read_result(text)) for text in texts)
     return RunCard(**dict(run), unchecked=known[passes])
 
 

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, select
 
 from oprig.job.fields import Answer
 from oprig.protocol.result import Result
-from oprig_service.store.documents import read_document
+from oprig_service.store.documents import read_document, read_result
 from oprig_service.store.history import EDITS, HistoryEntry, HistoryKey, choose_branch, entries
 from oprig_service.store.job_summaries import JobSummary, summaries_of
 from oprig_service.store.tables import jobs, key_of
@@ -52,7 +52,7 @@ def side_by_side(sql: Connection, name: str, run_id: str | None, branch: str | N
     kept.sort(key=lambda entry: (str(kinds[entry.serial]).lower(), entry.serial))
     shown = {entry.serial: entry.trial for entry in kept[:MOST_RESULTS]}
     query = select(jobs.c.serial, jobs.c.result).where(jobs.c.serial.in_(shown))
-    stored = {n: Result.model_validate_json(text) for n, text in sql.execute(query) if text}
+    stored = {n: read_result(text) for n, text in sql.execute(query) if text}
     results = [
         ModelResult(job=summaries[n], board=boards.get(n), result=stored.get(n), trial=trial)
         for n, trial in shown.items()

@@ -266,3 +266,11 @@ def test_a_loop_that_never_ends():
 def test_wrong_inputs(inputs, message):
     with pytest.raises(Fault, match=message):
         ethosu.run(table(U55).blob, inputs)
+
+
+def test_a_short_transfer_on_the_u55_leaves_the_rest_of_its_word_unwritten():
+    """The table's own bytes are copied over the input, which the pooling then reads."""
+    scratch = {"region": 1, "region_mode": "EXTERNAL"}
+    (address,) = values_of(table(U55).blob, "IFM_BASE0", "addr")
+    program = table(U55).set("OP_DMA_START", DMA0_DST_REGION=scratch, DMA0_DST=address, DMA0_LEN=3)
+    refused(program, Fault, f"reads address {address + 3} of scratch memory, which nothing wrote")

@@ -178,7 +178,7 @@ def test_a_tensor_that_is_planned_over_a_live_one_shows(records):
 
 
 def test_what_a_caller_puts_in_out_is_not_the_kernels_result():
-    out = Slot.ram_part(np.zeros(4, np.float32))
+    out = Slot.of_array(np.zeros(4, np.float32))
     with pytest.raises(UnwrittenRead, match="leaves 4 of 4 elements"):
         call_kernel("aten::empty.out", [Items(schema.IntList, [4]), None, out, out])
 
@@ -210,7 +210,7 @@ def test_exactly_the_elements_that_a_kernel_skips_are_unwritten(dtype):
         skipped = rng.random(9) < 0.1
         # Among the values are the very bytes that the out tensor is filled with.
         values = rng.choice(np.array([0, 1, -1]).astype(dtype), 9)
-        out, shadow = Slot.ram_part(np.zeros(9, dtype)), Shadow()
+        out, shadow = Slot.of_array(np.zeros(9, dtype)), Shadow()
 
         def kernel(out=out, values=values, skipped=skipped):
             np.copyto(out.array, values, where=~skipped)

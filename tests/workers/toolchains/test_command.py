@@ -16,7 +16,7 @@ from tests.serving import OPRIG, clean_environment, until
 
 
 @pytest.fixture
-def shelf(tmp_path, monkeypatch):
+def toolchains(tmp_path, monkeypatch):
     monkeypatch.setenv("OPRIG_TOOLCHAIN_DIR", str(folder := tmp_path / "data" / "toolchains"))
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     return folder
@@ -44,57 +44,59 @@ def write(root, *names):
         ("python new", "the toolchains are default"),
     ],
 )
-def test_bad_input_is_refused(shelf, capsys, words, message):
+def test_bad_input_is_refused(toolchains, capsys, words, message):
     assert main(["toolchain", *words.split()]) == 2
     assert message in capsys.readouterr().err
-    assert not shelf.parent.exists()
+    assert not toolchains.parent.exists()
 
 
-def test_a_program_that_is_no_python_leaves_nothing(shelf, capsys):
+def test_a_program_that_is_no_python_leaves_nothing(toolchains, capsys):
     assert main(["toolchain", "add", "new", "--python=true"]) == 3
     assert "does not answer as a Python does" in capsys.readouterr().err
-    assert not shelf.parent.exists()
+    assert not toolchains.parent.exists()
 
 
-def test_a_failed_install_leaves_nothing(shelf, tmp_path, capsys):
+def test_a_failed_install_leaves_nothing(toolchains, tmp_path, capsys):
     wheel = write(tmp_path, "torn-1-py3-none-any.whl") / "torn-1-py3-none-any.whl"
     assert main(["toolchain", "add", "new", f"--with={wheel}"]) == 3
     assert "pip failed" in capsys.readouterr().err
-    assert not shelf.parent.exists()
+    assert not toolchains.parent.exists()
 
 
-def test_a_toolchain_that_does_not_load_leaves_nothing(shelf, tmp_path, capsys, monkeypatch):
+def test_a_toolchain_that_does_not_load_leaves_nothing(toolchains, tmp_path, capsys, monkeypatch):
     (tmp_path / "broken_toolchain.py").write_text("import a_missing_module")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     monkeypatch.setattr("oprig_workers.toolchains.child_process.MODULE", "broken_toolchain")
     monkeypatch.setattr(Sources, "installs", lambda _: [])
     assert main(["toolchain", "add", "new", f"--python={sys.executable}"]) == 3
     assert "No module named 'a_missing_module'" in capsys.readouterr().err
-    assert not shelf.parent.exists()
+    assert not toolchains.parent.exists()
 
 
-def test_being_stopped_leaves_nothing_and_a_second_command_is_kept_out(shelf, tmp_path, capsys):
+def test_being_stopped_leaves_nothing_and_a_second_command_is_kept_out(
+    toolchains, tmp_path, capsys
+):
     slow = tmp_path / "python"
     slow.write_text(f"#!/bin/sh\ntouch '{tmp_path}/begun'\nsleep 600\n")
     slow.chmod(0o755)
     command = [*OPRIG, "toolchain", "add", "new", f"--python={slow}"]
-    environment = clean_environment(OPRIG_TOOLCHAIN_DIR=str(shelf))
+    environment = clean_environment(OPRIG_TOOLCHAIN_DIR=str(toolchains))
     with subprocess.Popen(command, env=environment) as adding:
         until((tmp_path / "begun").exists)
         codes = [main(["toolchain", *words]) for words in (command[-3:], ["remove", "new"])]
         adding.terminate()
     assert (codes, adding.returncode) == ([2, 2], 130)
     assert capsys.readouterr().err.count("another command is at work") == 2
-    assert not shelf.parent.exists()
+    assert not toolchains.parent.exists()
 
 
-def test_only_a_toolchains_own_folder_is_ever_deleted(shelf, tmp_path, capsys):
-    write(shelf, "notes/mine.txt", f"old/{adding.MARK}", "old/toolchain.json")
-    (shelf / "old/link").symlink_to(write(tmp_path / "checkout", "pass.py"))
+def test_only_a_toolchains_own_folder_is_ever_deleted(toolchains, tmp_path, capsys):
+    write(toolchains, "notes/mine.txt", f"old/{adding.MARK}", "old/toolchain.json")
+    (toolchains / "old/link").symlink_to(write(tmp_path / "checkout", "pass.py"))
     commands = ("add notes --with=numpy", "remove notes", "add old --with=numpy", "remove old")
     assert [main(["toolchain", *words.split()]) for words in commands] == [2, 2, 2, 0]
     assert "there is a toolchain `old`" in capsys.readouterr().err
-    assert [str(path.relative_to(shelf)) for path in shelf.rglob("*")] == [
+    assert [str(path.relative_to(toolchains)) for path in toolchains.rglob("*")] == [
         "notes",
         "notes/mine.txt",
     ]

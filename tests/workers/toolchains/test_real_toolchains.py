@@ -15,6 +15,7 @@ from oprig_workers.internals.shortcuts import SHORTCUTS
 from tests.clients.pytest_runs import PYTEST
 from tests.jobs import COSH
 from tests.serving import PATIENCE_S, ROOT, clean_environment, oprig, serving
+from tests.workers.tflite_models import classifier
 
 pytestmark = pytest.mark.toolchain
 
@@ -60,7 +61,7 @@ def checkout(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def shelf(tmp_path_factory, checkout):
+def toolchains(tmp_path_factory, checkout):
     own = {"OPRIG_TOOLCHAIN_DIR": str(tmp_path_factory.mktemp("the shelf"))}
     for flags in (
         ["old", "--with=executorch==1.4.1"],
@@ -73,26 +74,28 @@ def shelf(tmp_path_factory, checkout):
 
 
 @pytest.fixture(scope="module")
-def lab(tmp_path_factory, shelf):
+def lab(tmp_path_factory, toolchains):
     warm = {"OPRIG_FIRST_TOOLCHAIN": "old", "OPRIG_WARM_TOOLCHAINS": "2"}
-    with serving(tmp_path_factory.mktemp("data"), workers=1, **shelf, **warm) as served:
+    with serving(tmp_path_factory.mktemp("data"), workers=1, **toolchains, **warm) as served:
         yield served
 
 
-def test_they_are_listed_and_hold_no_torch_of_their_own(shelf):
-    rows = [line.split()[:3] for line in oprig("toolchain", "list", **shelf).stdout.splitlines()]
+def test_they_are_listed_and_hold_no_torch_of_their_own(toolchains):
+    rows = [
+        line.split()[:3] for line in oprig("toolchain", "list", **toolchains).stdout.splitlines()
+    ]
     assert rows[1:] == [
         ["default", "1.5.1", "5.1.0"],
         ["mine", "1.5.1", "5.2.0"],
         ["old", "1.4.1", "5.1.0"],
     ]
-    assert list(Path(shelf["OPRIG_TOOLCHAIN_DIR"]).glob("*/lib/*/site-packages/torch")) == []
+    assert list(Path(toolchains["OPRIG_TOOLCHAIN_DIR"]).glob("*/lib/*/site-packages/torch")) == []
 
 
-def test_an_older_executorch_borrows_no_module_from_the_newer(shelf):
+def test_an_older_executorch_borrows_no_module_from_the_newer(toolchains):
     ask = "import importlib.util as u; print(u.find_spec('executorch.lib'))"
     assert importlib.util.find_spec("executorch.lib")
-    assert oprig("toolchain", "python", "old", "-c", ask, **shelf).stdout == "None\n"
+    assert oprig("toolchain", "python", "old", "-c", ask, **toolchains).stdout == "None\n"
 
 
 def test_a_run_on_two_toolchains_ends_with_what_changed(lab, tmp_path):
@@ -133,12 +136,12 @@ def test_a_hunt_runs_each_job_on_each_toolchain(lab, tmp_path):
     assert "## Where the toolchains differ" in (tmp_path / "report.md").read_text()
 
 
-def test_upstreams_tests_are_compiled_by_the_toolchain_that_is_named(lab, shelf, tmp_path):
+def test_upstreams_tests_are_compiled_by_the_toolchain_that_is_named(lab, toolchains, tmp_path):
     (tmp_path / "test_relu.py").write_text(UPSTREAM_TEST)
     done = subprocess.run(
         [*PYTEST, "--oprig", "--oprig-toolchain=old", f"--oprig-server={lab.url}"],
         cwd=tmp_path,
-        env=clean_environment(**shelf),
+        env=clean_environment(**toolchains),
         capture_output=True,
         text=True,
     )
@@ -177,3 +180,15 @@ def test_an_edit_shows_in_the_next_job_and_git_bisect_finds_it(lab, checkout, tm
     log = [line.split() for line in git(checkout, "bisect", "log").splitlines()]
     told = [(words[1], words[-1]) for words in log if words[0] == "#" and words[1] != "status:"]
     assert told[-3:] == [("skip:", "broken"), ("good:", "again"), ("first", "bad")]
+
+
+def test_a_vela_that_is_too_old_for_executorch_serves_tflite_files(tmp_path):
+    own = {"OPRIG_TOOLCHAIN_DIR": str(tmp_path / "toolchains")}
+    added = oprig("toolchain", "add", "vendor", "--with=ethos-u-vela==4.3.0", **own)
+    assert (added.returncode, "for .tflite models alone" in added.stderr) == (0, True), added.stderr
+    with serving(tmp_path / "data", workers=1, OPRIG_FIRST_TOOLCHAIN="vendor", **own) as served:
+        client, on_it = served.client, {"target": "u55", "toolchain": "vendor"}
+        result = client.run({"program": {"blob": client.upload(classifier())}} | on_it).result
+        assert (result.verdict, result.versions["ethos-u-vela"]) == ("pass", "4.3.0")
+        refused = client.run(COSH | on_it).result
+        assert (refused.cause, ".tflite models alone" in refused.message) == ("no_runner", True)

@@ -5,7 +5,7 @@ op's result is an output and, if that hides the fault, some that end after fewer
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +18,7 @@ from oprig_workers.diagnosis.first_wrong import first_by_cutting, first_in_table
 from oprig_workers.frontends.tflite.compiling import compile_model
 from oprig_workers.frontends.tflite.model import Op, TfliteModel, TfliteTensor, load
 from oprig_workers.frontends.tflite.oracle import TfliteOracle
+from oprig_workers.frontends.tflite.originals import FloatOriginal
 from oprig_workers.frontends.tflite.program import TfliteProgram
 from oprig_workers.frontends.tflite.reference import ReferenceInterpreter
 from oprig_workers.frontends.tflite.rounding import rounds_otherwise
@@ -36,6 +37,7 @@ Values = dict[TfliteTensor, Array]
 
 def diagnose_tflite(job: Job, run: JudgedRun) -> PartialResult:
     under_test, worst, oracle = run.under_test, run.judge.worst, run.under_test.oracle
+    oracle = oracle.quantized if isinstance(oracle, FloatOriginal) else oracle
     if not (isinstance(oracle, TfliteOracle) and under_test.vela_report):
         return PartialResult()
     end = run.judge.worst_index + 1
@@ -84,13 +86,17 @@ class _CutModel:
     def layers(self) -> list[Layer]:
         """Judges each op on the inputs that it had on the device."""
         main, cycles = self.model.main, self._cycles()
-        got, want = self._both(len(main.ops), _results(main.ops))
+        # Vela fuses a PAD into the op that reads it, and then never writes its result, even as
+        # an output. So the reference pads the device's tensor, and the next op is judged on that.
+        fused = {t for op in main.ops if op.name == "PAD" for t in op.outputs} - {*main.outputs}
+        got, want = self._both(len(main.ops), _results(main.ops), fused)
         got |= (given := dict(zip(main.inputs, self.samples[-1], strict=True)))
         want |= given
         layers = []
         for index, op in enumerate(main.ops):
             right = self._on_own_inputs(op, got, want)
-            errors = [_error(got[tensor], array) for tensor, array in right.items()]
+            got |= {tensor: right[tensor] for tensor in fused & right.keys()}
+            errors = [_error(got[t], array) for t, array in right.items() if t not in fused]
             in_lsbs = errors and all(tensor.dtype.kind in "biu" for tensor in right)
             allowed = 1 if rounds_otherwise(op) else 0
             layer = Layer(
@@ -118,12 +124,17 @@ class _CutModel:
         got, want = self._both(node + 1, live)
         return any(_error(got[tensor], want[tensor]) for tensor in live)
 
-    def _both(self, count: int, outputs: list[TfliteTensor]) -> tuple[Values, Values]:
-        data = with_outputs(self.model, count, outputs)
-        device = TfliteProgram(load(compile_model(data, self.settings).data)).start()
-        original = ReferenceInterpreter(load(data), self.samples[0]).start()
+    def _both(
+        self, count: int, outputs: list[TfliteTensor], hidden: Collection[TfliteTensor] = ()
+    ) -> tuple[Values, Values]:
+        """Returns the device's values and the reference's. Only the reference has `hidden`."""
+        exposed = [tensor for tensor in outputs if tensor not in hidden]
+        built = compile_model(with_outputs(self.model, count, exposed), self.settings)
+        device = TfliteProgram(load(built.data)).start()
+        cut = load(with_outputs(self.model, count, outputs))
+        original = ReferenceInterpreter(cut, self.samples[0]).start()
         got, want = ([*map(run, self.samples)][-1] for run in (device, original))
-        return dict(zip(outputs, got, strict=True)), dict(zip(outputs, want, strict=True))
+        return dict(zip(exposed, got, strict=True)), dict(zip(outputs, want, strict=True))
 
     def _on_own_inputs(self, op: Op, got: Values, want: Values) -> Values:
         """Returns the op's correct results for the device's inputs, or nothing if unknown."""
@@ -137,13 +148,14 @@ class _CutModel:
         return dict(zip(op.outputs, results, strict=True))
 
     def _cycles(self) -> dict[Op, int]:
-        """Vela names an op that it adds after a neighbour, so its cycles go to the next named
-        op."""
-        makers = {tensor.name: op for op in self.model.ops for tensor in op.outputs}
+        """Vela names an op that it adds after a neighbour, so its cycles go to the next named."""
+        makers = {
+            tensor.name.replace('"', ""): op for op in self.model.ops for tensor in op.outputs
+        }
         cycles, unnamed = Counter[Op](), 0
         for row in rows(self.source.reports, "layers"):
             unnamed += int(row["Op Cycles"])
-            if row["Target"] == "NPU" and (op := makers.get(row["Name"])):
+            if row["Target"] == "NPU" and (op := makers.get(row["Name"].replace('"', ""))):
                 cycles[op], unnamed = cycles[op] + unnamed, 0
         return cycles
 

@@ -67,6 +67,8 @@ class ProgramUnderTest:
     """On an Ethos-U, the program was compiled with these settings, as far as they are known."""
     as_floats: Mapping[int, QuantParams] = field(default_factory=dict)
     """These integer outputs are dequantized before they are judged."""
+    is_calibrated: bool = False
+    """The front end has quantized the model, with the job's data."""
     input_qparams: Sequence[QuantParams | None] = ()
     kernel_notes: Sequence[str] = ()
     """These say what runs in place of a board's kernels, unless firmware runs the program."""

@@ -1,6 +1,7 @@
 """Fits a job's tensors to a `.pte` or a `.tflite` that the user has given."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from oprig.errors import InvalidRequest
 from oprig.job.limits import Limits
 from oprig.job.schema import Job
 from oprig.job.tensor import Tensor
+from oprig_simulators import Corrupt
 from oprig_workers.frontends.interface import FrontEndContext, Stages
 from oprig_workers.frontends.preparation import prepare_inputs
 from oprig_workers.judging.quant_params import QuantParams
@@ -23,6 +25,15 @@ from oprig_workers.tensors.job_data import JobData
 AS_COMPILED = "the program was compiled this way"
 FORGOTTEN = "the job gives outputs but no inputs, so those were random"
 RANDOM = "The job gives no inputs, so they are random, from the seed {}."
+
+
+@contextmanager
+def reading_given_file(title: str) -> Iterator[None]:
+    """What is malformed in the user's own file is damage, and no compiler's fault."""
+    try:
+        yield
+    except Corrupt as error:
+        raise Stop("run", f"the {title} is damaged: {error}", kind="damaged") from error
 
 
 def job_data_for(

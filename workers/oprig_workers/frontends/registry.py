@@ -1,5 +1,6 @@
 """A worker may have ExecuTorch, TFLite or both, so each front end is imported when it is needed."""
 
+import os
 from importlib import import_module
 from importlib.util import find_spec
 
@@ -8,6 +9,8 @@ from oprig.job.programs import Format
 from oprig.job.schema import Job
 from oprig_workers.frontends.interface import FrontEnd
 
+# A worker sets this variable for a toolchain whose ExecuTorch cannot compile. It holds the reason.
+TFLITE_ONLY = "_OPRIG_TFLITE_ONLY"
 # Each format has an extra, the packages that this brings, and the front ends that import them.
 REQUIREMENTS: dict[Format, tuple[str, tuple[str, ...], tuple[str, ...]]] = {
     "pte": ("worker", ("torch", "executorch"), ("pytorch", "pte")),
@@ -26,8 +29,11 @@ def _load(name: str) -> FrontEnd:
 
 def load_front_ends() -> dict[Format, str]:
     """Imports those that are installed, so that no job waits. Returns why the others are not."""
-    missing = {}
+    missing: dict[Format, str] = {}
     for kind, (extra, packages, front_ends) in REQUIREMENTS.items():
+        if kind == "pte" and (why := os.environ.get(TFLITE_ONLY)):
+            missing[kind] = why
+            continue
         if absent := [name for name in packages if find_spec(name) is None]:
             missing[kind] = f"`{absent[0]}` is not installed; {how_to_install(extra)}"
             continue

@@ -185,7 +185,9 @@ class Judge:
         """Returns the message for a job with no finding."""
         unchecked = [str(output.writes) for output in outputs if output.passed is None]
         said = "every output is within tolerance"
-        if self._compared == "nothing" and self._job.samples:
+        if self._compared == "nothing" and self._job.reference:
+            said = "near the float model; only the file from before Vela can check each number"
+        elif self._compared == "nothing" and self._job.samples:
             said = f"ran {self._count:,} samples to the end; a program has no reference"
             said += " for its outputs"
         elif self._compared == "nothing":
@@ -204,7 +206,7 @@ def _compared(sample: Sample) -> Compared:
     references = sample.answers.references
     if any(reference.expected is not None for reference in references):
         return "expected"
-    if not any(reference.original is not None for reference in references):
+    if not any(one.original is not None and not one.unchecked for one in references):
         return "nothing"
     # A lone layer that rounds as its reference does has left that reference as it was.
     layers = sample.answers.layers

@@ -97,7 +97,7 @@ def _check_output(sample: Sample, index: int, tolerance: Tolerance) -> OutputChe
         shown.output.least_atol = None
         findings = lowering.findings | back_end.findings
         check = lowering._replace(output=shown.output, want=shown.want, findings=findings)
-    if reference.quantized and reference.original is not None:
+    if reference.quantized and reference.quantized.rewritten is not reference.original:
         check = _with_rewriting(check, reference, tolerance)
     check.output.writes = reference.writes
     return check
@@ -147,9 +147,8 @@ def _against_lowering(sample: Sample, index: int, lowered: Array) -> OutputCheck
 def _with_rewriting(check: OutputCheck, reference: Reference, tolerance: Tolerance) -> OutputCheck:
     """If the model is wrong after Arm's first passes, the output shows that error instead."""
     original, quantized = reference.original, reference.quantized
-    assert original is not None
     assert quantized is not None
-    if quantized.values.shape != original.shape:
+    if original is None or quantized.values.shape != original.shape:
         return check
     defaults, meant = (
         float_bounds(original, reference.scale),

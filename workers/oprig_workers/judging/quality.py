@@ -64,7 +64,10 @@ class Quality:
         in_floats = (
             reference.original if reference.quantized or not self._job.is_quantized else None
         )
-        forms = in_floats, reference.plain if self._job.is_quantized else None
+        forms = (
+            in_floats,
+            reference.plain if self._job.is_quantized and not reference.unchecked else None,
+        )
         scores = [_as_scores(output, reference) for output in (*forms, sample.got[self._scored])]
         if classes is not None and not number:
             accuracy.check_classes(np.asarray(scores[-1]), classes)

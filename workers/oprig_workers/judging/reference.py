@@ -66,6 +66,8 @@ class Reference:
     """The reference rounds as the device does, so each tolerance is 0 by default."""
     writes: str | None = None
     """The output is the new value of this input."""
+    unchecked: bool = False
+    """`quantized` has the device's own outputs, as there is only a float model to compare with."""
     waived: bool = False
     """Quantizing lost this write to an input, but the caller gets the same value as a result."""
     rounding: Callable[[], float] = float
@@ -93,7 +95,7 @@ class Reference:
 
     def want(self, got: Array) -> Array | None:
         """Returns the array that `got` is compared with."""
-        if self.is_overruled:
+        if self.is_overruled or self.unchecked:
             return self.expected
         return _nearest(got, self.layerwise) if self.layerwise else self.plain
 

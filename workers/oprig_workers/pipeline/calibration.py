@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from hashlib import blake2b
 
-from oprig.job.schema import Job
 from oprig_workers.messages.partial_result import PartialResult
 from oprig_workers.tensors.arrays import Array
 from oprig_workers.tensors.job_data import JobData
@@ -18,10 +17,8 @@ ON_THE_SAMPLES = (
 )
 
 
-def describe_calibration(job: Job, job_data: JobData) -> PartialResult:
-    settings, samples = job.quantization, job_data.each_sample
-    if job.program or not settings:
-        return PartialResult()
+def describe_calibration(job_data: JobData) -> PartialResult:
+    samples = job_data.each_sample
     seen = set(map(_digest, job_data.calibration))
     if len(samples) == 1:
         if seen == {_digest(samples[0])}:

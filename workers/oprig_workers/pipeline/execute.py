@@ -46,7 +46,8 @@ def execute(job: Job, context: JobContext, builder: ResultBuilder) -> JudgedRun 
     under_test = prepare(job, context, builder.stage)
     builder.add(under_test.found)
     with builder.stage("load"):
-        builder.add(describe_calibration(job, under_test.data))
+        if under_test.is_calibrated:
+            builder.add(describe_calibration(under_test.data))
         memory = memory_of(job, under_test.vela) if under_test.vela else None
         builder.add(inspect_program(job, under_test, memory))
         launch = launch_of(job, under_test, context, memory)

@@ -29,8 +29,9 @@ TRAINING = (
 def describe_job(job: Job) -> PartialResult:
     target = job.canonical_target
     unused = sorted(job.options.model_fields_set - set(target.backend.options))
-    notes = [f"options.{name} has no effect on {target.name}." for name in unused]
-    for name in ("frobenius", "cosine") if job.program or job.is_already_quantized else ():
+    notes = [*job.notes, *(f"options.{name} has no effect on {target.name}." for name in unused)]
+    has_floats = (job.reference or job.quantize) if job.program else not job.is_already_quantized
+    for name in () if has_floats else ("frobenius", "cosine"):
         if name in job.tolerance.model_fields_set and getattr(job.tolerance, name) is not None:
             notes.append(f"tolerance.{name} has no effect, as there is no float model.")
     if target.backend.quantizer and job.is_already_quantized and not job.plan.marks:

@@ -133,7 +133,7 @@ def _arguments(kernel: str, call: Call, job_data: JobData) -> tuple[list[Any], l
 
     def convert(kind: str, value: Any) -> Any:
         if isinstance(value, Operand):
-            return Slot.ram_part(tensors[value.location], resizable=value.tensor.resizable)
+            return Slot.of_array(tensors[value.location], resizable=value.tensor.resizable)
         if isinstance(value, list):
             item = re.sub(r"\[\d*\]\??$", "", kind)
             return Items(LISTS[item], [convert(item, each) for each in value])

@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, field, replace
 
 from oprig.protocol.findings import Finding
 from oprig_workers.frontends.interface import ProgramUnderTest
+from oprig_workers.frontends.prebuilt import reading_given_file
 from oprig_workers.judging.accuracy import NotClasses
 from oprig_workers.judging.judge import Judge
 from oprig_workers.judging.quality import Quality
@@ -89,7 +90,7 @@ class SampleLoop:
             batch, began = Batch(), time.monotonic()
             last_answer = began
             try:
-                with self.builder.stage("run", samples_done=done):
+                with self.builder.stage("run", samples_done=done), self._blaming_the_file():
                     inputs = list(samples[done : done + size])
                     for one, ran in zip(inputs, self._run_on_device(session, inputs), strict=True):
                         self._note(ran)
@@ -111,6 +112,11 @@ class SampleLoop:
         if self.launch.program.has_state and not self.launch.job.is_ordered:
             return (run_from_reset(session, one) for one in fed)
         return iter(session.run(fed))
+
+    def _blaming_the_file(self) -> AbstractContextManager[None]:
+        """A stream's commands and weights are first decoded as it runs."""
+        is_given = self.launch.job.program and not self.under_test.vela_report
+        return reading_given_file(f".{self.launch.program.format}") if is_given else nullcontext()
 
     def _note(self, execution: Execution) -> None:
         self.notes |= dict.fromkeys(execution.notes)

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
+from oprig.capture.mapping import Blob
 from oprig.job.schema import Job
 from oprig.protocol.result import Result
 from oprig.rules.symptom import Symptom
@@ -43,7 +44,7 @@ class Probe:
 def probe(
     job: Job,
     context: JobContext,
-    blobs: Mapping[str, bytes] | None = None,
+    blobs: Mapping[str, Blob] | None = None,
     *,
     must_fit: bool = False,
 ) -> Probe:

@@ -1,6 +1,7 @@
 """Reads the reports that Vela leaves in its output folder."""
 
 import csv
+import io
 from pathlib import Path
 
 # The flag only adds the table of layers.
@@ -13,7 +14,16 @@ def read_reports(folder: Path) -> dict[str, str]:
 
 
 def rows(reports: dict[str, str], name: str) -> list[dict[str, str]]:
-    return list(csv.DictReader(reports.get(name, "").splitlines(keepends=True)))
+    """A layer's last column is its name, and Vela quotes no comma or line break in that."""
+    header, *lines = [*csv.reader(io.StringIO(reports.get(name, ""), newline=""))] or [[]]
+    found: list[dict[str, str]] = []
+    for cells in lines:
+        if len(cells) >= len(header):
+            whole = [*cells[: len(header) - 1], ",".join(cells[len(header) - 1 :])]
+            found.append(dict(zip(header, whole, strict=True)))
+        elif found:
+            found[-1][header[-1]] += "\n" + ",".join(cells)
+    return found
 
 
 def estimates(reports: dict[str, str]) -> dict[str, int]:

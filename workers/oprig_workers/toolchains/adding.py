@@ -12,6 +12,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from threading import Event
 
+from packaging.utils import canonicalize_name
+
 from oprig.cli.known_tflite import known_tflite
 from oprig.errors import InvalidRequest, ServiceError
 from oprig.hosting.memory import MOST_FOR_A_JOB_MIB
@@ -52,7 +54,7 @@ def add(folder: Path, name: str, sources: Sources, tell: Report) -> InstalledToo
         if sources.checkout:
             built = environment.installed_executorch(entry)
             manifest.checkout = Checkout(sources=sources.checkout, built=built)
-        manifest.proven = _prove(entry, tell)
+        manifest.proven = _prove_or_narrow(entry, sources, tell)
         (part := entry.folder / f"{MANIFEST}.part").write_text(manifest.model_dump_json(indent=2))
         part.replace(entry.folder / MANIFEST)
     return entry
@@ -127,6 +129,22 @@ def _empty(folder: Path) -> None:
             path.unlink()
 
 
+def _prove_or_narrow(entry: InstalledToolchain, sources: Sources, tell: Report) -> ToolchainInfo:
+    """Vendors pin a Vela that is too old for ExecuTorch's TOSA. It still serves `.tflite` files."""
+    names = {canonicalize_name(requirement.name) for requirement in sources.requirements}
+    try:
+        return _prove(entry, tell)
+    except NotAdded as error:
+        if "ethos-u-vela" not in names or "executorch" in names or sources.checkout:
+            raise
+        tell(f"ExecuTorch does not work with this Vela: {error}")
+    entry.manifest.tflite_only = (
+        f"the toolchain `{entry.name}` is for .tflite models alone, "
+        "as ExecuTorch does not work with its Vela"
+    )
+    return _prove(entry, tell)
+
+
 def _prove(entry: InstalledToolchain, tell: Report) -> ToolchainInfo:
     with (
         tempfile.TemporaryDirectory(prefix="oprig-proof-") as folder,
@@ -142,8 +160,8 @@ def _prove(entry: InstalledToolchain, tell: Report) -> ToolchainInfo:
             )
         loaded, subject = toolchain.loaded, KNOWN_JOB
         assert loaded is not None
-        if not {"executorch", "torch"} <= loaded.versions.keys():
-            tell("it lacks ExecuTorch or torch, so it is for .tflite models alone")
+        if entry.manifest.tflite_only or not {"executorch", "torch"} <= loaded.versions.keys():
+            tell("without ExecuTorch and torch, it is for .tflite models alone")
             digest = hashlib.sha256(model := known_tflite()).hexdigest()
             (files.blobs / digest).write_bytes(model)
             subject = {"program": {"blob": digest, "format": "tflite"}}

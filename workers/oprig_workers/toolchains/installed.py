@@ -30,6 +30,8 @@ class Manifest(BaseModel):
     python: Path | None = None
     """This is the user's own Python, if the toolchain is made from one."""
     checkout: Checkout | None = None
+    tflite_only: str | None = None
+    """This says why its ExecuTorch is not used, as when it cannot work with an old Vela."""
     proven: ToolchainInfo | None = None
     """The toolchain reported this when it passed its first job."""
 

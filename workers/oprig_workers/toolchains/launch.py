@@ -7,6 +7,7 @@ from importlib.metadata import distribution
 from importlib.util import find_spec
 from pathlib import Path
 
+from oprig_workers.frontends.registry import TFLITE_ONLY
 from oprig_workers.toolchains.checkout import link_checkout
 from oprig_workers.toolchains.installed import InstalledToolchain
 
@@ -23,10 +24,15 @@ def environment_for(
     if checkout := entry.manifest.checkout:
         link_checkout(checkout, links / "executorch")
     first = {"PYTHONPATH": [links, entry.packages], "PATH": [entry.python.parent]}
-    return dict(inherited) | {
-        name: os.pathsep.join(filter(None, [*map(str, folders), inherited.get(name)]))
-        for name, folders in first.items()
-    }
+    own = {TFLITE_ONLY: entry.manifest.tflite_only or ""}
+    return (
+        dict(inherited)
+        | own
+        | {
+            name: os.pathsep.join(filter(None, [*map(str, folders), inherited.get(name)]))
+            for name, folders in first.items()
+        }
+    )
 
 
 def _link_oprig(links: Path) -> None:

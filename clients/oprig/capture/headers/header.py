@@ -1,30 +1,42 @@
-from collections.abc import Sequence
-from typing import NamedTuple
+"""Holds what a program's file says of itself."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from oprig.capture.ports import TensorSpec
 from oprig.errors import InvalidRequest
-from oprig.job.programs import Format
+from oprig.job.programs import NEEDS_DATA, ONLY_WEIGHTS, Format
 
 
 class ProgramHeader(NamedTuple):
     format: Format
     target: str | None = None
     """This is None for a `.tflite` that Vela has not compiled."""
-    inputs: Sequence[str | None] = ()
-    """Each tensor has its dtype here, or None for a rare one."""
-    outputs: Sequence[str | None] = ()
-    input_shapes: Sequence[tuple[int, ...]] = ()
+    inputs: Sequence[TensorSpec] = ()
+    outputs: Sequence[TensorSpec] = ()
     quantize: bool | str | None = None
     """A `.tflite` has this, so that its job is listed under the correct scheme."""
+    has_quantized_weights: bool = False
     damaged: bool = False
     input_names: Sequence[Sequence[str]] = ()
     """The file may name its tensors in several ways. The best comes first, and "" is no name."""
     output_names: Sequence[Sequence[str]] = ()
 
-    def check_quantize(self, asked: object) -> None:
-        """A job may say how its `.tflite` is quantized, but cannot have that changed."""
-        if not asked or self.format != "tflite" or self.damaged:
-            return
-        own = "float" if self.quantize is False else self.quantize or "int8"
-        if own == "float" or not (asked is True or str(asked).lower() == own):
+    def quantize_for(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns the `quantize` that a job on a `.tflite` gets in place of its own, if any."""
+        asked = fields.get("quantize")
+        if self.format != "tflite" or self.damaged:
+            return {}
+        if asked and self.quantize is False:
+            each = asked if isinstance(asked, list) else [asked]
+            calibrated = all(isinstance(one, Mapping) and "calibration" in one for one in each)
+            if self.has_quantized_weights:
+                raise InvalidRequest.at(("quantize",), ONLY_WEIGHTS)
+            if not (calibrated or fields.get("samples") is not None):
+                raise InvalidRequest.at(("quantize",), NEEDS_DATA)
+            return {}
+        own = self.quantize or "int8"
+        if asked and not (asked is True or (isinstance(asked, str) and asked.lower() == own)):
             message = f"this .tflite is {own}, and is not quantized again; leave `quantize` out"
-            raise InvalidRequest.at(("quantize",), message)
+            raise InvalidRequest.at(("quantize",), f"{message}, and any calibration data")
+        return {} if self.quantize is None else {"quantize": self.quantize}

@@ -7,6 +7,7 @@ from typing import Any
 
 from oprig.capture.headers.header import ProgramHeader
 from oprig.capture.headers.tables import FlatbufferTable
+from oprig.capture.ports import TensorSpec
 from oprig.job.programs import choose_method
 from oprig.job.targets import BACKENDS, read_target
 
@@ -16,7 +17,7 @@ INPUT_TREE, OUTPUT_TREE = 0, 1
 INSTRUCTIONS = 2
 BACKEND, COMPILE_SPECS = 0, 2
 KIND, BODY = 0, 1
-SCALAR_TYPE, SIZES = 0, 2
+SCALAR_TYPE, SIZES, DIM_ORDER = 0, 2, 3
 
 KIND_TENSOR = 5
 DICTS = ("builtins.dict", "collections.OrderedDict")
@@ -34,14 +35,11 @@ def read(data: bytes, method: str | None) -> ProgramHeader:
     except ValueError:
         # The worker says which methods there are.
         return ProgramHeader("pte", _target(plans[methods[0]]))
-    inputs, outputs = _tensors(plan, INPUTS), _tensors(plan, OUTPUTS)
-    shapes = [tuple(tensor.integers(SIZES)) for tensor in inputs]
     return ProgramHeader(
         "pte",
         _target(plan),
-        inputs=_dtypes(inputs),
-        outputs=_dtypes(outputs),
-        input_shapes=shapes,
+        inputs=_specs(plan, INPUTS, "input"),
+        outputs=_specs(plan, OUTPUTS, "output"),
         input_names=_names(plan, INPUTS, INPUT_TREE),
         output_names=_names(plan, OUTPUTS, OUTPUT_TREE),
     )
@@ -94,10 +92,14 @@ def _target(plan: FlatbufferTable) -> str | None:
         return None
 
 
-def _tensors(plan: FlatbufferTable, field: int) -> list[FlatbufferTable]:
+def _specs(plan: FlatbufferTable, field: int, side: str) -> list[TensorSpec]:
     values = [plan.item(VALUES, row) for row in plan.integers(field)]
-    return [value.child(BODY) for value in values if value.byte(KIND) == KIND_TENSOR]
+    tensors = [value.child(BODY) for value in values if value.byte(KIND) == KIND_TENSOR]
+    return [_spec(f"{side} {at}", tensor) for at, tensor in enumerate(tensors)]
 
 
-def _dtypes(tensors: list[FlatbufferTable]) -> list[str | None]:
-    return [SCALAR_TYPES.get(tensor.byte(SCALAR_TYPE)) for tensor in tensors]
+def _spec(name: str, tensor: FlatbufferTable) -> TensorSpec:
+    shape, order = tuple(tensor.integers(SIZES)), tuple(tensor.text(DIM_ORDER))
+    if min(shape, default=0) < 0 or sorted(order) != list(range(len(shape))):
+        raise ValueError(shape, order)
+    return TensorSpec(name, shape, SCALAR_TYPES.get(tensor.byte(SCALAR_TYPE), ""), order)

@@ -1,10 +1,12 @@
 """Reads the header of a `.tflite`. See TFLite's schema.fbs."""
 
+import math
 import re
 import struct
 
 from oprig.capture.headers.header import ProgramHeader
-from oprig.capture.headers.tables import FlatbufferTable
+from oprig.capture.headers.tables import FlatbufferTable, Layout
+from oprig.capture.ports import TensorSpec
 from oprig.job.targets import NPUS, read_target
 
 OPERATOR_CODES, SUBGRAPHS, BUFFERS, SIGNATURES = 1, 2, 4, 7
@@ -14,6 +16,26 @@ OPCODE, OPERANDS = 0, 1
 SHAPE, TYPE, BUFFER, NAME = 0, 1, 2, 3
 SIGNATURE_INPUTS, SIGNATURE_OUTPUTS, SIGNATURE_SUBGRAPH = 0, 1, 4
 ALIAS, ALIASED_TENSOR = 0, 1
+DATA = 0
+QUANTIZATION, SHAPE_SIGNATURE, SCALE, ZERO_POINT = 4, 7, 2, 3
+RESULTS, CUSTOM_OPTIONS, INTERMEDIATES, METADATA = 2, 5, 8, 6
+LAYOUT: Layout = {
+    OPERATOR_CODES: {CUSTOM_CODE: 1},
+    SUBGRAPHS: {
+        TENSORS: {
+            SHAPE: 4,
+            NAME: 1,
+            SHAPE_SIGNATURE: 4,
+            QUANTIZATION: ({SCALE: 4, ZERO_POINT: 8},),
+        },
+        INPUTS: 4,
+        OUTPUTS: 4,
+        OPERATORS: {OPERANDS: 4, RESULTS: 4, CUSTOM_OPTIONS: 1, INTERMEDIATES: 4},
+    },
+    BUFFERS: {DATA: 1},
+    METADATA: {0: 1},
+    SIGNATURES: {SIGNATURE_INPUTS: {ALIAS: 1}, SIGNATURE_OUTPUTS: {ALIAS: 1}},
+}
 
 # What converters put around the name that a model gave: `serving_default_a:0`, `input_1_int8`.
 DECORATION = re.compile(r"^serving_default_|(:0)?(_u?int8|_int16)?$")
@@ -33,20 +55,35 @@ def read(data: bytes) -> ProgramHeader:
     inputs, outputs = (
         [graph.item(TENSORS, index) for index in graph.integers(end)] for end in (INPUTS, OUTPUTS)
     )
-    shapes = [tuple(tensor.integers(SHAPE)) for tensor in inputs]
-    dtypes = [[TYPES.get(tensor.byte(TYPE)) for tensor in end] for end in (inputs, outputs)]
-    held = {TYPES.get(tensor.byte(TYPE)) for tensor in graph.items(TENSORS)}
+    target, tensors = _target(model), list(graph.items(TENSORS))
+    held = {TYPES.get(tensor.byte(TYPE)) for tensor in tensors}
+    scaled = [t for t in tensors if t.has(QUANTIZATION) and t.child(QUANTIZATION).count(SCALE)]
+    only_constants = all(model.item(BUFFERS, t.integer(BUFFER)).count(DATA, 1) for t in scaled)
     quantize = "16a8w" if "int16" in held else None if held & {"int8", "uint8"} else False
+    if "float32" in held and only_constants and target is None:
+        quantize = False
     return ProgramHeader(
         "tflite",
-        _target(model),
-        inputs=dtypes[0],
-        outputs=dtypes[1],
-        input_shapes=shapes,
+        target,
+        inputs=[_spec(f"input {at}", tensor) for at, tensor in enumerate(inputs)],
+        outputs=[_spec(f"output {at}", tensor) for at, tensor in enumerate(outputs)],
         quantize=quantize,
+        has_quantized_weights=bool(scaled),
         input_names=_names(model, graph.integers(INPUTS), SIGNATURE_INPUTS),
         output_names=_names(model, graph.integers(OUTPUTS), SIGNATURE_OUTPUTS),
     )
+
+
+def check_tables(data: bytes) -> None:
+    """Raises `TooManyReads` for a file that a full reader would spend too long on."""
+    FlatbufferTable.root(data, math.inf).visit(LAYOUT)
+
+
+def _spec(name: str, tensor: FlatbufferTable) -> TensorSpec:
+    shape = tuple(tensor.integers(SHAPE))
+    if min(shape, default=0) < 0:
+        raise ValueError(shape)
+    return TensorSpec(name, shape, TYPES.get(tensor.byte(TYPE), ""))
 
 
 def _names(model: FlatbufferTable, indices: list[int], side: int) -> list[list[str]]:

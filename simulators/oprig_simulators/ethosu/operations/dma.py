@@ -19,7 +19,8 @@ def transfer(machine: Machine) -> Step:
 
     _check_alignment(machine, source, source_span.address, "DMA0_SRC")
     _check_alignment(machine, destination, destination_span.address, "DMA0_DST")
-    _check_alignment(machine, destination, length, "DMA0_LEN")
+    if destination is machine.internal:
+        _check_alignment(machine, destination, length, "DMA0_LEN")
 
     if _is_indexed(machine, "SRC") or _is_indexed(machine, "DST"):
         indices = _read_indices(machine, planes, rows)
@@ -31,6 +32,12 @@ def transfer(machine: Machine) -> Step:
         ]
     else:
         copies = [destination.claim_copy(source, source_span, destination_span)]
+    if machine.npu.family == "u55" and length % 16:
+        # Vela has both rounded such lengths up and left them, and Arm's own example runs one of 1
+        # on the FVP. What the U55 leaves in the rest of the word is not known, so none may read it.
+        end = destination_span.address + length
+        if rest := min(-length % 16, len(destination.data) - end):
+            destination.flags_to_set(Span.of_bytes(end, rest))[...] = 0
 
     if destination is machine.internal:
         start, end = (address - machine.npu.lut_address for address in destination_span.bounds())
@@ -59,7 +66,7 @@ def _region(machine: Machine, side: str) -> Region:
 
 
 def _check_alignment(machine: Machine, region: Region, value: int, register: str) -> None:
-    """The U55 moves only whole 16-byte words. So do the others in their internal memory."""
+    """The U55 addresses only whole 16-byte words. So do the others in their internal memory."""
     if value % 16 and (machine.npu.family == "u55" or region is machine.internal):
         raise Fault(f"{register} is {value}, not a multiple of 16")
 

@@ -5,11 +5,12 @@ from dataclasses import replace
 from oprig.job.recipe import Vela
 from oprig.job.schema import Job
 from oprig.protocol.result import HostOp
-from oprig_simulators import ethosu
+from oprig_simulators import Unsupported, ethosu
 from oprig_workers.frontends import prebuilt
 from oprig_workers.frontends.interface import FrontEndContext, ProgramUnderTest, Stages
 from oprig_workers.frontends.pte import reading
 from oprig_workers.frontends.pte.cortex_m import stand_in_notes
+from oprig_workers.frontends.pte.structure import check_structure, has_external_weights
 from oprig_workers.frontends.pte.summary import summarize, written_names
 from oprig_workers.judging.reference import expecting
 from oprig_workers.messages.partial_result import PartialResult
@@ -21,9 +22,12 @@ from oprig_workers.targets.vela_settings import as_compiled
 
 def prepare(job: Job, context: FrontEndContext, stage: Stages) -> ProgramUnderTest:
     assert job.program is not None
-    with stage("load"):
+    with stage("load"), prebuilt.reading_given_file(".pte"):
         program = reading.load((context.folder.blobs / job.program.blob).read_bytes(), job.method)
+        check_structure(program)
         _check_target(job, program)
+        if job.runner != "none" and has_external_weights(program):
+            raise Unsupported("a program whose weights are in a separate .ptd file")
         vela = None
         if npu := job.canonical_target.npu:
             vela = Vela.of(job, as_compiled(npu, program.compile_flags, fast_scratch_of(program)))
@@ -50,8 +54,8 @@ def prepare(job: Job, context: FrontEndContext, stage: Stages) -> ProgramUnderTe
     as_floats, places = prebuilt.read_as_floats(ports, own), list(range(len(own)))
     if expected and len(expected) != len(own):
         places = places[len(writes) :] + places[: len(writes)]
-        counted_rightly = len(expected) == len(own) - len(writes)
-        own = [own[at] for at in places] if counted_rightly else expecting(own, expected)
+        has_each_returned = len(expected) == len(own) - len(writes)
+        own = [own[at] for at in places] if has_each_returned else expecting(own, expected)
     found += PartialResult(
         program=summarize(program, job_data),
         notes=[program_io.reading(*pair) for pair in as_floats.items()],

@@ -129,9 +129,7 @@ class PteInterpreter:
         return value if isinstance(value, LISTS_OF_ROWS) else READERS[type(value)](value)
 
     def _place(self, spec: Any) -> Slot:
-        extra, planned, stored = spec.extra_tensor_info, spec.allocation_info, spec.data_buffer_idx
-        if extra and extra.location == schema.TensorDataLocation.EXTERNAL:
-            raise Unsupported("a program whose weights are in a separate .ptd file")
+        planned, stored = spec.allocation_info, spec.data_buffer_idx
         try:
             if planned:
                 slot = Slot.in_buffer(spec, self._arenas[planned.memory_id], planned.memory_offset)

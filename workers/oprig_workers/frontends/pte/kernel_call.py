@@ -177,7 +177,7 @@ class _Values:
         return self._append(schema.Null() if value is None else PLAIN[type(value)](value))
 
     def add_arena(self) -> int:
-        return self._tensor(Slot.ram_part(np.zeros(1, np.uint8)), [self._arena.size], 0)
+        return self._tensor(Slot.of_array(np.zeros(1, np.uint8)), [self._arena.size], 0)
 
     def _tensor(self, like: Slot, sizes: list[int], place: int) -> int:
         where = schema.AllocationDetails(1, place % 2**32, place >> 32)

@@ -210,7 +210,7 @@ def load(data: bytes, method: str | None = None) -> PteProgram:
     if not all(isinstance(result, schema.Tensor) for result in results):
         raise Unsupported("a program with an output that is not a tensor")
     if lack := _lack(plan, used):
-        raise Corrupt(f"the .pte is damaged: its method {quote(plan.name)} {lack}")
+        raise Corrupt(f"its method {quote(plan.name)} {lack}")
     return program
 
 

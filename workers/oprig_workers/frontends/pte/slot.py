@@ -66,7 +66,7 @@ class Slot:
         return cls.in_buffer(spec, np.zeros(capacity_of(spec), np.uint8), 0)
 
     @classmethod
-    def ram_part(cls, array: Array, *, resizable: bool = False) -> "Slot":
+    def of_array(cls, array: Array, *, resizable: bool = False) -> "Slot":
         axes = range(array.ndim)
         by_stride = sorted(axes, key=lambda axis: -array.strides[axis])
         spec = schema.Tensor(

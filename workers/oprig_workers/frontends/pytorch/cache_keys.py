@@ -23,7 +23,7 @@ from oprig_workers.tensors.job_data import JobData
 
 # Any other field is part of the key, so a new one cannot be forgotten.
 NO_BEARING = {
-    *("name", "labels", "priority", "timeout_s", "cache", "xfail"),
+    *("name", "labels", "notes", "priority", "timeout_s", "cache", "xfail"),
     *("runner", "cross_check", "measure_cycles", "tolerance", "expect"),
     *("measure_noise", "explain", "keep_values", "layers", "diagnose"),
 }

@@ -88,6 +88,7 @@ def prepare(job: Job, context: FrontEndContext, stage: Stages) -> ProgramUnderTe
         found=PartialResult(cached=bool(cached), program=summary, findings=findings, notes=notes),
         vela=Vela.of(job) if job.canonical_target.npu else None,
         as_floats=as_floats,
+        is_calibrated=job.quantization is not None,
         input_qparams=input_qparams(program, program.input_quantization),
     )
 

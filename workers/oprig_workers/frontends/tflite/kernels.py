@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from importlib.util import find_spec
 
 import numpy as np
@@ -19,8 +20,9 @@ STAND_IN = (
     "TFLite Micro is not installed here, so LiteRT's reference kernels stood in for it. Some of "
     "them round otherwise."
 )
-# Untouched pages cost nothing, and a kernel that overruns a tensor then harms only its own arena.
-SPARE_ARENA = 64 * 2**20
+# A kernel's working buffers may hold 64-bit sums for each element of its largest tensor.
+BUFFER_FACTOR = 16
+ARENA_PER_OP, SPARE_ARENA = 2**10, 2**16
 MISSING = ("Didn't find op", "Failed to get registration", "unresolved custom op")
 
 
@@ -31,6 +33,15 @@ def has_micro() -> bool:
 def start(model: TfliteModel, *, litert: bool = False) -> Run:
     """Raises `Unsupported` for an op that has no kernel, and `Fault` for one that is refused."""
     name, load = ("TFLite Micro", _micro) if has_micro() and not litert else ("LiteRT", _litert)
+    return _guarded(model, name, load)
+
+
+def start_float(model: TfliteModel) -> Run:
+    """A float model need not be exact, so it runs on LiteRT's faster kernels."""
+    return _guarded(model, "LiteRT", partial(_litert, optimized=True))
+
+
+def _guarded(model: TfliteModel, name: str, load: Callable[[TfliteModel], Run]) -> Run:
     with _failures(model, name):
         run = load(model)
 
@@ -47,8 +58,16 @@ def start(model: TfliteModel, *, litert: bool = False) -> Run:
 def _micro(model: TfliteModel) -> Run:
     from tflite_micro import runtime
 
-    planned = max((tensor.offset or 0 for tensor in model.tensors), default=0)
-    size = SPARE_ARENA + planned + 2 * sum(t.nbytes for t in model.tensors if t.data is None)
+    tensors, weights = model.tensors, (t for op in model.ops for t in op.inputs if t and t.data)
+    size = (
+        max((tensor.offset or 0 for tensor in tensors), default=0)
+        + 2 * sum(tensor.nbytes for tensor in tensors if tensor.data is None)
+        + BUFFER_FACTOR * max((tensor.size for tensor in tensors), default=0)
+        # A kernel keeps a few words for each channel of its weights.
+        + BUFFER_FACTOR * sum(max(tensor.shape, default=0) for tensor in weights)
+        + ARENA_PER_OP * (len(model.ops) + len(tensors))
+        + SPARE_ARENA
+    )
     # A copy, as the interpreter works in the file's own bytes.
     interpreter = runtime.Interpreter.from_bytes(bytes(bytearray(model.data)), arena_size=size)
 
@@ -62,12 +81,13 @@ def _micro(model: TfliteModel) -> Run:
     return run
 
 
-def _litert(model: TfliteModel) -> Run:
+def _litert(model: TfliteModel, *, optimized: bool = False) -> Run:
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
+    resolver = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
     interpreter = Interpreter(
-        model_content=as_micro_rounds(model),
-        experimental_op_resolver_type=OpResolverType.BUILTIN_REF,
+        model_content=model.data if optimized else as_micro_rounds(model),
+        experimental_op_resolver_type=resolver if optimized else OpResolverType.BUILTIN_REF,
     )
     interpreter.allocate_tensors()
 

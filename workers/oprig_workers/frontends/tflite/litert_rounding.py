@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from oprig_workers.frontends.tflite.model import Op, TfliteModel, schema
+from oprig_workers.frontends.tflite.model import Op, TfliteModel, TfliteTensor, schema
 from oprig_workers.frontends.tflite.writing import changed, pack
 
 
@@ -19,10 +19,18 @@ def as_micro_rounds(model: TfliteModel) -> bytes:
     entry.operatorCodes = [*(entry.operatorCodes or ()), *added]
     entry.buffers, entry.subgraphs = list(entry.buffers), list(map(changed, entry.subgraphs))
     for graph, own in zip(entry.subgraphs, model.subgraphs, strict=True):
-        graph.tensors, graph.operators = list(graph.tensors or ()), []
+        graph.tensors, graph.operators = list(map(_with_its_axis, own.tensors)), []
         for op in own.ops:
             graph.operators += _as_convolution(op, graph, entry) if _is_dense(op) else [op.entry]
     return pack(entry)
+
+
+def _with_its_axis(tensor: TfliteTensor) -> Any:
+    """Old converters gave a bias the axis of its weights. LiteRT refuses that, and Micro not."""
+    quantization = tensor.entry.quantization
+    if quantization is None or len(tensor.shape) != 1 or not quantization.quantizedDimension:
+        return tensor.entry
+    return changed(tensor.entry, quantization=changed(quantization, quantizedDimension=0))
 
 
 def _is_dense(op: Op) -> bool:

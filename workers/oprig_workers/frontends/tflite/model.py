@@ -4,12 +4,15 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
 from itertools import islice
 from typing import Any
 
 import numpy as np
 from ai_edge_litert import schema_py_generated
 
+from oprig.capture.headers.tables import TooManyReads
+from oprig.capture.headers.tflite import check_tables
 from oprig.job.programs import format_of
 from oprig_simulators import Corrupt, Unsupported
 from oprig_workers.judging.quant_params import QuantParams
@@ -28,6 +31,7 @@ CALLS = {
     "IF": ("thenSubgraphIndex", "elseSubgraphIndex"),
     "WHILE": ("condSubgraphIndex", "bodySubgraphIndex"),
 }
+MOST_NESTED, MOST_UNROLLED = 100, 1000
 VARIABLE_OPS = ("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE")
 
 
@@ -58,6 +62,10 @@ class TfliteTensor:
         if not self.is_plain:
             raise Unsupported(f"{self}, of the type {kind}")
         return np.dtype(kind)
+
+    @property
+    def has_known_type(self) -> bool:
+        return self.entry.type in TYPES
 
     @property
     def is_plain(self) -> bool:
@@ -160,28 +168,53 @@ class TfliteModel:
         return sorted({op.name for op in self.ops} - {*OP_NAMES.values(), NPU_OP})
 
     @property
+    def has_buffers_outside(self) -> bool:
+        """A converter may put them behind the tables, where TFLite Micro does not look."""
+        return any(buffer.offset > 1 for buffer in self.entry.buffers or ())
+
+    @property
+    def is_float(self) -> bool:
+        """Says whether it computes in floats alone, though its weights may be quantized."""
+        made = [tensor for tensor in self.tensors if tensor.data is None and tensor.is_plain]
+        has_floats = any(tensor.dtype.kind == "f" for tensor in made)
+        return has_floats and not (self.is_compiled or any(tensor.qparams for tensor in made))
+
+    @property
+    def has_quantized_weights(self) -> bool:
+        weights = [tensor for tensor in self.tensors if tensor.data and tensor.is_plain]
+        scales = (getattr(tensor.entry.quantization, "scale", None) for tensor in weights)
+        is_halved = any(tensor.dtype == np.float16 for tensor in weights)
+        return is_halved or any(scale is not None and len(scale) for scale in scales)
+
+    @property
     def is_compiled(self) -> bool:
         return any(op.name == NPU_OP for op in self.ops)
 
 
-def load(data: bytes) -> TfliteModel:
+def load(data: bytes, *, trusted: bool = True) -> TfliteModel:
+    """A file that is not `trusted`, as oprig did not write it, is measured before it is read."""
     if format_of(data) != "tflite":
         raise Corrupt("this is not a TFLite model: it lacks the file identifier TFL3")
     try:
+        if not trusted:
+            check_tables(data)
         entry = schema.ModelT.InitFromPackedBuf(data, 0)
+        for buffer in entry.buffers or ():
+            if buffer.offset > 1:
+                buffer.data = np.frombuffer(data, np.uint8, buffer.size, buffer.offset)
         buffers = [_contents(buffer) for buffer in entry.buffers or ()]
         names = [_op_name(code) for code in entry.operatorCodes or ()]
         offsets = _offsets(entry, buffers)
         model = TfliteModel(
             data, entry, [_subgraph(g, buffers, names, offsets) for g in entry.subgraphs]
         )
-        _check_calls(model, [0])
+        _check_calls(model)
     except (MemoryError, Unsupported):
         raise
     except Exception as error:
         broken = f"it is cut short, or its tables are broken ({error})"
-        reason = error if isinstance(error, Corrupt) else broken
-        raise Corrupt(f"the .tflite is damaged: {reason}") from error
+        reason = error if isinstance(error, Corrupt | TooManyReads) else broken
+        raise Corrupt(reason) from error
     return model
 
 
@@ -190,9 +223,6 @@ def _integers(vector: Any) -> list[int]:
 
 
 def _contents(buffer: Any) -> bytes | None:
-    if buffer.offset > 1:
-        # A converter may put the buffers behind the tables, where TFLite Micro does not look.
-        raise Unsupported("a .tflite whose buffers lie outside its flatbuffer")
     return None if buffer.data is None or not len(buffer.data) else bytes(buffer.data)
 
 
@@ -247,8 +277,27 @@ def _subgraph(
     return Subgraph(list(tensors.values()), ops, find(graph.inputs), find(graph.outputs))
 
 
-def _check_calls(model: TfliteModel, path: list[int]) -> None:
-    for index in {index for op in model.subgraphs[path[-1]].ops for index in op.called}:
-        if index in path or not 0 < index < len(model.subgraphs):
-            raise Corrupt(f"subgraph {path[-1]} calls subgraph {index}, which it cannot")
-        _check_calls(model, [*path, index])
+def _check_calls(model: TfliteModel) -> None:
+    graphs = enumerate(model.subgraphs)
+    calls = {caller: {index for op in graph.ops for index in op.called} for caller, graph in graphs}
+    for caller, called in calls.items():
+        for index in (index for index in called if not 0 < index < len(calls)):
+            raise Corrupt(f"subgraph {caller} calls subgraph {index}, which it cannot")
+    depths: dict[int, int] = {}
+    unrolled: dict[int, int] = {}
+    try:
+        for caller in TopologicalSorter(calls).static_order():
+            depths[caller] = 1 + max((depths[index] for index in calls[caller]), default=0)
+            ops = model.subgraphs[caller].ops
+            unrolled[caller] = sum(1 + sum(unrolled[index] for index in op.called) for op in ops)
+    except CycleError as error:
+        first, second = error.args[1][1], error.args[1][0]
+        raise Corrupt(f"subgraph {first} calls subgraph {second}, which it cannot") from None
+    if depths[0] > MOST_NESTED:
+        raise Unsupported(f"subgraphs that are nested over {MOST_NESTED} deep")
+    # TFLite Micro plans a subgraph's memory again for each path of calls that leads to it.
+    if unrolled[0] > MOST_UNROLLED * len(model.ops):
+        raise Unsupported(
+            f"subgraphs that call each other so often that their {len(model.ops):,} ops unroll "
+            f"to over {MOST_UNROLLED:,} times as many, which TFLite Micro would all visit"
+        )

@@ -25,6 +25,8 @@ class ReferenceInterpreter:
         """`inputs` are used for a trial run."""
         self.on_litert: set[str] = set()
         self._model, self._by_op = model, None
+        self._on_micro: set[object] = set()
+        """Kinds of call that have passed their trial. An unrolled model has hundreds of each."""
         if _trial(lambda: kernels.start(model)(inputs)):
             self._by_op = SharedRuntime(model, self._start_op)
 
@@ -48,7 +50,10 @@ class ReferenceInterpreter:
 
     def _choose(self, alone: TfliteModel, inputs: Sequence[Array]) -> kernels.Run:
         start, (op,) = partial(kernels.start, alone), alone.ops
-        if not _trial(lambda: start()(inputs)):
+        tensors = (*filter(None, op.inputs), *op.outputs)
+        kind = op.name, *((t.entry.type, t.shape, t.data is None) for t in tensors)
+        if kind in self._on_micro or not _trial(lambda: start()(inputs)):
+            self._on_micro.add(kind)
             return start()
         if (status := _trial(lambda: start(litert=True)(inputs))) not in (0, REFUSED):
             raise Fault(f"the kernel of {op.name} {describe_exit(status)}")

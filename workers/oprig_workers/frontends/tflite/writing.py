@@ -41,7 +41,7 @@ def pack(entry: Any) -> bytes:
 
 
 def one_op(model: TfliteModel, op: Op) -> bytes:
-    """The new model takes `op.fed`. Its tensors keep their places, so they overlap as before."""
+    """The new model takes `op.fed`. Its tensors overlap as they did in the arena."""
     tensors = list(dict.fromkeys([*filter(None, op.inputs), *op.outputs, *op.intermediates]))
     rows: dict[TfliteTensor | None, int] = {tensor: row for row, tensor in enumerate(tensors)}
     operator = changed(
@@ -57,7 +57,8 @@ def one_op(model: TfliteModel, op: Op) -> bytes:
         outputs=operator.outputs,
         operators=[operator],
     )
-    offsets = [-1 if t.offset is None or t.is_state else t.offset for t in tensors]
+    places = _closed_up([t for t in tensors if t.offset is not None and not t.is_state])
+    offsets = [places.get(tensor, -1) for tensor in tensors]
     plan = np.array([0, 1, len(tensors), *offsets], "<i4").tobytes()
     buffers = [_Buffer(data) for data in (None, *(tensor.data for tensor in tensors), plan)]
     return pack(
@@ -69,6 +70,16 @@ def one_op(model: TfliteModel, op: Op) -> bytes:
             metadata=[schema.MetadataT(name=PLAN, buffer=len(buffers) - 1)],
         )
     )
+
+
+def _closed_up(tensors: Sequence[TfliteTensor]) -> dict[TfliteTensor, int]:
+    """Takes out the gaps between the tensors, so that an op needs no more room than its own."""
+    places, end, removed = {}, 0, 0
+    for tensor in sorted(tensors, key=lambda tensor: tensor.offset or 0):
+        start = tensor.offset or 0
+        removed += max(0, start - end) // ALIGNMENT * ALIGNMENT
+        places[tensor], end = start - removed, max(end, start + tensor.nbytes)
+    return places
 
 
 def with_outputs(model: TfliteModel, count: int, outputs: Sequence[TfliteTensor]) -> bytes:
