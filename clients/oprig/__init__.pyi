@@ -2,7 +2,8 @@ from . import capture as capture
 from .client.assertions import CheckFailed, NoVerdict
 from .client.asynchronous import AsyncClient
 from .client.blocking import Client
-from .client.checking import check
+from .client.checking import check, compile
+from .client.device import Device
 from .client.local import local_service
 from .errors import (
     CaptureError,
@@ -38,6 +39,7 @@ __all__ = [
     "CheckFailed",
     "Client",
     "Conflict",
+    "Device",
     "Expect",
     "Forbidden",
     "InvalidRequest",
@@ -64,6 +66,7 @@ __all__ = [
     "WaitTimeout",
     "Xfail",
     "check",
+    "compile",
     "load_suite",
     "local_service",
 ]

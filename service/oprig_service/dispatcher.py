@@ -25,7 +25,7 @@ from oprig_service.store.database import Database
 from oprig_service.store.job_states import OpenAttempt
 from oprig_service.store.live_workers import Identity, WorkerState
 from oprig_service.store.submissions import NewJob, Receipt
-from oprig_service.store.tables import now
+from oprig_service.store.tables import CALL, now
 from oprig_service.wakeups import QUEUE, Wakeups
 
 MOST_ATTEMPTS = 3
@@ -169,7 +169,7 @@ class Dispatcher:
         while not assignment:
             heads = queue_order.heads(sql)
             offers = self._everyones_offers(sql) if heads else []
-            if (head := next_for(heads, own, offers, now(), stay)) is None:
+            if (head := next_for(heads, own, offers, now(), stay, who.id)) is None:
                 return None
             attempt, job = job_states.start_attempt(sql, head.job_id, who.id)
             age_s = (now() - head.created_at).total_seconds()
@@ -244,7 +244,7 @@ class Dispatcher:
                 count(outcome)
         for job_id, result in change.results:
             log.info("%s done: %s", job_id, "/".join(filter(None, [result.verdict, result.cause])))
-            for observe in self.on_result:
+            for observe in () if job_id.startswith(CALL) else self.on_result:
                 observe(result)
         for attempt in change.started:
             log.info("%s attempt %d started on %s", *attempt)

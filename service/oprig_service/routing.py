@@ -17,6 +17,7 @@ def next_for(
     everyones: Sequence[Offer],
     now: datetime,
     stay: bool,
+    worker: str = "",
 ) -> Head | None:
     """A job goes only to a worker with the best runner that any live worker has for it.
 
@@ -30,9 +31,12 @@ def next_for(
         runner = need.best_runner(own)
         if runner is None or runner != need.best_runner([*own, *everyones]):
             continue
+        is_new = abs(now - head.created_at) < LEFT_TO_THE_WARM
+        if need.worker not in (None, worker) and is_new:
+            continue
         if need.is_warm(own):
             return head
-        if need.is_warm(everyones) and abs(now - head.created_at) < LEFT_TO_THE_WARM:
+        if need.is_warm(everyones) and is_new:
             continue
         if not stay:
             return head

@@ -227,7 +227,7 @@ def test_dynamic_shapes_are_refused():
         (lambda x, weight=X.T: x @ weight, X, "strides.*contiguous"),
         (nn.ReLU(), X.to("meta"), "meta device"),
         (torch.neg, X.to(torch.complex128), "complex128"),
-        (b"no program", X, "not an ExecuTorch program"),
+        (b"no program", X, "this is not a model"),
     ],
 )
 def test_bad_input_names_its_cause(module, inputs, cause):

@@ -47,7 +47,7 @@ def files(tmp_path_factory):
         "wide_xs": np.stack([X, 2 * X, -X]).astype(np.float64),
         "wide_want": (3 * X - Y).astype(np.float64),
         "huge": X.astype(np.float64) * 1e300,
-        "half": X.astype(np.float16),
+        "whole": X.astype(np.int32),
         "odd": X[:, :3],
     }
     for name, array in arrays.items():
@@ -182,7 +182,7 @@ def test_pytest_runs_a_suite_that_names_a_model(files, service, tmp_path):
     ("job", "said"),
     [
         ("model: gone.pt2", "job 1: model: cannot read"),
-        ("model: 3", "ends in .pt2, .pte or .tflite"),
+        ("model: 3", "3: No such file"),
         ("model: [model.pt2]", "expected the path"),
         ("model: model.pt2, op: neg", "takes no `op`"),
         ("model: model.pt2, inputs: [x.npy, gone.npy]", "inputs[1]: "),
@@ -246,12 +246,16 @@ def test_a_program_gets_the_dtypes_that_it_was_compiled_for():
         assert [tensor.dtype for tensor in tensors] == ["float64", "float32", "int32"]
     with pytest.raises(CaptureError, match="2147483648, which int32 cannot"):
         capture(pte, (*arrays[:2], np.array([0, 2**31])), target="portable")
-    rng = random.Random(0)
+    rng, answers = random.Random(0), set()
     for _ in range(500):
         damaged = bytearray(pte[: rng.choice([len(pte), rng.randrange(9, len(pte))])])
         for _ in range(5):
             damaged[rng.randrange(8, len(damaged))] = rng.randrange(256)
-        assert len(capture(damaged, arrays, target="portable").job.inputs) == 3
+        try:
+            answers.add(len(capture(damaged, arrays, target="portable").job.inputs))
+        except CaptureError as error:
+            answers.add(str(error))
+    assert answers == {3, "this .pte is damaged or cut short: its tables cannot be read"}
 
 
 def test_a_program_without_right_outputs_says_so(run):
@@ -267,13 +271,13 @@ def test_a_program_without_right_outputs_says_so(run):
         ("model.pt2 --target u55 --target u58", "u58"),
         ("model.pt2 x.npy --target u55", "after --input"),
         ("missing.pt2 --target u55", "No such file"),
-        ("text.pt2 --target u55", "not a program saved by torch.export.save"),
+        ("text.pt2 --target u55", "a Git LFS pointer"),
         ("checkpoint.pt2 --target u55", "torch.save"),
-        ("text.pte --target u55", "not an ExecuTorch program"),
+        ("text.pte --target u55", "a Git LFS pointer"),
         ("model.pt2 --target u55 --input missing.npy", "missing.npy: No such file"),
         ("model.pt2 --target u55 --input text.npy", "text.npy: cannot be read"),
         ("model.pt2 --target u55 --input x.npy", "takes (x, other), but got 1"),
-        ("model.pt2 --target u55 --input half.npy y.npy", "but is float16[2, 4]"),
+        ("model.pt2 --target u55 --input whole.npy y.npy", "but is int32[2, 4]"),
         ("model.pt2 --target u55 --input huge.npy y.npy", "-1e+300, which float32 cannot"),
         ("model.pt2 --target u55 --input crossed.npz", "'other' stands where x should"),
         ("model.pt2 --target u55 --input named.npz:othr", "did you mean 'other'?"),

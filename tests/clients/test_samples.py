@@ -135,7 +135,7 @@ def test_a_tensor_that_is_filled_again_loses_no_sample(exported):
         (X, ["cat"] * 7, "integers, not 'cat'"),
         (X[:, :1], Y, r"\[7, 1, 3, 3\] is no stack.*\[1, 2, 3, 3\]"),
         ([X[:1], X[:1, :, :2]], None, r"sample 1: the shape \[1, 2, 2, 3\]"),
-        (X.byte(), Y, "the dtype is uint8, but input is float32"),
+        (X.int(), Y, "the dtype is int32, but input is float32"),
         (X[:0], None, "no samples"),
         ([], None, "no samples"),
         ([(X[:1], X[:1], Y[:1])], None, r"sample 0: .*takes \(input"),
@@ -192,5 +192,5 @@ def test_a_suite_reads_its_samples_from_files(tmp_path, exported, pte):
     assert list(map(data_set, loaded)) == [WANTED] * 9
 
     np.save(tmp_path / "y.npy", Y[:6])
-    with pytest.raises(SuiteError, match=r"samples\.classes: this has 6 samples"):
+    with pytest.raises(SuiteError, match=r"there are 6 classes for 7 samples"):
         load_suite(path)

@@ -229,7 +229,7 @@ def test_a_flag_may_repeat_itself_and_outranks_its_variable(monkeypatch):
         ("m.tflite --target u55 --set xfail=", "expected FIELD=VALUE"),
         ("m.tflite --target u55 --set board=[]", "a list"),
         ("m.tflite --target u55 --board empty.yaml", "expected one board"),
-        ("m.pte --target u55 --quantize 16a8w", "--quantize does not apply"),
+        ("m.pte --target u55 --quantize 16a8w", "a .pte is already compiled"),
     ],
 )
 def test_a_field_that_is_given_twice_or_in_vain_is_refused(capsys, line, said):

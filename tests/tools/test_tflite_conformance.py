@@ -43,7 +43,7 @@ CAUSES = {
     "older-transposes-in-any-case": (Case("TRANSPOSE", "int8", 11), OLDER),
     "older-transposed-convolution": (Case("TRANSPOSE_CONV", "int8", 3), OLDER),
     "older-squares-the-smaller-operand": (Case("SQUARED_DIFFERENCE", "int8", 1), OLDER),
-    "older-int16-scales": (Case("ABS", "int16", 3), OLDER),
+    "older-int16-scales": (Case("EXP", "int16", 6), OLDER),
     "older-operands-of-two-widths": (Case("PRELU", "int16", 0), OLDER),
 }
 

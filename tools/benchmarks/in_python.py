@@ -1,12 +1,14 @@
-"""Times `oprig.check` on one warm worker: a small module, a whole model and a data set."""
+"""Times `oprig.check` on one warm worker: a small module, a whole model, a data set and calls."""
 
 import statistics
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
 
+import oprig
 from oprig import Client
 from oprig_simulators import tosa, tosa_reference
 from tools.benchmarks import models, upstream
@@ -55,10 +57,38 @@ def data_set(client: Client) -> None:
     print(f"Arm's reference model, one such sample: {1000 * peer:.1f} ms")
 
 
+def calls(client: Client) -> None:
+    """A call's run is what the worker spends in its runner."""
+    torch.manual_seed(0)
+    spotter = ds_cnn()
+    spotter(spectrograms := torch.randn(SAMPLES, *SPECTROGRAM))
+    runs, call = list[float](), client.call
+
+    def noting(*arguments: Any) -> Any:
+        answer = call(*arguments)
+        runs.append(answer.result.timings["run"] if answer.result else 0)
+        return answer
+
+    for title, model, samples in (
+        ("one layer", torch.nn.Linear(8, 8), torch.randn(SAMPLES, 8)),
+        ("keyword spotting", spotter, spectrograms),
+    ):
+        fields: dict[str, Any] = {"quantize": {"calibration": samples[:50]}, "target": TARGET}
+        device = oprig.compile(model.eval(), samples[:1], client=client, **fields)
+        for count, repeats in ((1, 100), (SAMPLES, 3)):
+            pairs = []
+            with mock.patch.object(client, "call", noting):
+                for _ in range(repeats):
+                    runs.clear()
+                    pairs.append((timed(partial(device, samples[:count]))[0], sum(runs)))
+            whole, run = (1000 * statistics.median(column) for column in zip(*pairs, strict=True))
+            print(f"{title}, a call with {count}: {whole:.1f} ms, of which {run:.1f} ms run")
+
+
 def main() -> int:
     with warm_peer(upstream.run_job, 1) as pool:
         print(f"upstream compiles ResNet-18: {pool.submit(upstream.compile_resnet).result():.1f} s")
     with warm_oprig(1) as client:
-        for measure in (small_module, whole_model, data_set):
+        for measure in (small_module, whole_model, data_set, calls):
             measure(client)
     return 0

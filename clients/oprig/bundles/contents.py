@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from oprig.client.asynchronous import AsyncClient
 from oprig.errors import ServiceError, SuiteError
+from oprig.job.metrics import TITLES, write_figure
 from oprig.job.schema import Job
 from oprig.protocol.findings import Check
 from oprig.protocol.programs import PortSummary, ProgramSummary
@@ -133,7 +134,11 @@ def describe_origin(result: Result, calibration: CalibratedOn | None) -> list[st
     if checks["numbers"] is None:
         sentences.append(UNCHECKED)
     if result.samples and (accuracy := result.samples.accuracy) and accuracy.device is not None:
-        sentences.append(f"Its accuracy on the test samples is {accuracy.device:.2%}.")
+        figure = write_figure(metric := result.samples.metric, accuracy.device)
+        # The sentence goes into C source, which is kept to ASCII.
+        sentences.append(
+            f"Its {TITLES[metric].replace('²', '^2')} on the test samples is {figure}."
+        )
     if calibration:
         sentences.append(CALIBRATIONS[calibration])
     return sentences

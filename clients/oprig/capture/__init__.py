@@ -4,7 +4,7 @@ Only `exporting`, `feeding` and `graph` import torch, and only when a module is 
 """
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from oprig.capture.mapping import Blob
 from oprig.capture.model_files import ProgramFile, model_name, read_model, read_program
 from oprig.capture.pixels import Pixels
 from oprig.capture.programs import needs_program, program_fields
+from oprig.capture.signature import Signature
 from oprig.errors import CaptureError, InvalidRequest
 from oprig.job.fields import Request
 from oprig.job.schema import Job
@@ -39,18 +40,26 @@ def capture(module: Any, inputs: Any = None, **job_fields: Any) -> Captured:
 
     `samples` and `quantize.calibration` are each a stacked tensor or array, or an iterable of
     samples or batches. `classes` has the right class of each sample, unless the batches bring
-    their own, and with `ordered` state carries over. Without `inputs`, the first sample serves.
+    their own, and `metric` says how they are scored. With `ordered` state carries over, and
+    `feedback` gives outputs back as inputs. Without `inputs`, the first sample serves.
     `.npy`, `.npz` and `.bin` files may stand for any of these tensors, and for the right outputs.
     So may a folder of pictures for samples. Pixels are normalized by `mean` and `std`.
     """
+    return capture_with_signature(module, inputs, job_fields)[0]
+
+
+def capture_with_signature(
+    module: Any, inputs: Any, job_fields: Mapping[str, Any]
+) -> tuple[Captured, Callable[[], Signature]]:
+    """Also returns a function that says how the model is called."""
     blobs = Blobs()
     fields = dict(job_fields)
     pixels = Pixels.take(fields)
-    fields = _fields(module, inputs, fields, blobs, pixels)
+    fields, signature = _fields(module, inputs, fields, blobs, pixels)
     if notes := pixels.said():
         fields["notes"] = [*fields.get("notes", ()), *notes]
     try:
-        return Captured(Job.parse(fields), dict(blobs))
+        return Captured(Job.parse(fields), dict(blobs)), signature
     except InvalidRequest as error:
         if fields.get("graph"):
             from oprig.capture.graph import explain_refusal
@@ -61,7 +70,7 @@ def capture(module: Any, inputs: Any = None, **job_fields: Any) -> Captured:
 
 def _fields(
     module: Any, inputs: Any, job_fields: Mapping[str, Any], blobs: Blobs, pixels: Pixels
-) -> dict[str, Any]:
+) -> tuple[dict[str, Any], Callable[[], Signature]]:
     fields = {name: _plain(value) for name, value in job_fields.items()}
     if not isinstance(fields.get("quantize"), bool | str | Mapping | list | None):
         raise needs_program("your own quantizer", "a job is data, and holds no code")

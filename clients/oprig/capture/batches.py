@@ -29,13 +29,13 @@ class SharedInput(NamedTuple):
 
 
 class ModelInputs(NamedTuple):
-    """Describes the inputs that a model takes."""
+    """Describes the inputs that a model takes, and what it gives for them."""
 
     ports: list[TensorSpec]
     arrange: Callable[[Any], list[Any]]
     """This returns a call's tensors, one for each port, or raises `CaptureError`."""
-    scores: int | None = None
-    """The first output has this many, if it looks like a classifier's."""
+    outputs: Sequence[TensorSpec] = ()
+    """These are empty if the model's file does not say which tensors it returns."""
 
     def takes(self, call: Any) -> bool:
         try:
@@ -94,7 +94,7 @@ class SampleSource:
         for where, batch in self._batches(intake):
             values, classes = _read(batch, intake, where)
             values = list(map(self._oriented, values, intake.ports))
-            total += _count(values, intake.ports, where)
+            total += count_calls(values, intake.ports, where)
             self._check_limits(total, total * sum(port.size for port in intake.ports))
             self.classes += [] if classes is None else [_per_row(classes, values, intake.ports)]
             columns = [
@@ -107,7 +107,8 @@ class SampleSource:
                 continue
             while done + 1 <= total:
                 sample = list(map(_pop, pending, columns, sizes))
-                self._refuse_nan(sample, intake.ports, done)
+                for data, port in zip(sample, intake.ports, strict=True):
+                    refuse_nan(data, port, self.field, done)
                 done += 1
                 yield sample
             for buffer, column in zip(pending, columns, strict=True):
@@ -173,13 +174,7 @@ class SampleSource:
             return value
 
         def piece(rows: Any) -> bytes:
-            part = fitted(self._pixels.converted(value[rows], port), port.dtype, where)
-            dtype = str(getattr(part.dtype, "name", part.dtype)).removeprefix("torch.")
-            if dtype != port.dtype:
-                raise CaptureError(
-                    f"{where}: the dtype is {dtype}, but {port.name} is {port.dtype}"
-                )
-            data = bytes_of(part, where)
+            data = bytes_for(port, self._pixels.converted(value[rows], port), where)
             release(value)
             return data
 
@@ -189,18 +184,6 @@ class SampleSource:
         step = max(1, len(value) * PIECE_BYTES // size)
         return (piece(slice(start, start + step)) for start in range(0, len(value), step))
 
-    def _refuse_nan(self, sample: list[bytes], ports: Sequence[TensorSpec], number: int) -> None:
-        import numpy as np
-
-        for data, port in zip(sample, ports, strict=True):
-            if port.dtype in ("float16", "float32", "float64"):
-                is_nan = np.isnan(np.frombuffer(data, port.dtype))
-                if is_nan.any():
-                    at = list(map(int, np.unravel_index(is_nan.argmax(), port.shape)))
-                    raise CaptureError(
-                        f"{self.field}: sample {number} holds a NaN, at {at} of {port.name}"
-                    )
-
     def _check_limits(self, count: Fraction | int, elements: Fraction | int) -> None:
         for name, amount in (("max_samples", count), ("max_tensor_elements", elements)):
             if excess := self._limits.excess(name, math.ceil(amount)):
@@ -208,6 +191,31 @@ class SampleSource:
 
     def _empty(self) -> CaptureError:
         return CaptureError(f"{self.field} has no samples; leave it out to use the inputs")
+
+
+def bytes_for(port: TensorSpec, value: Any, where: str) -> bytes:
+    value = fitted(value, port.dtype, where)
+    if (dtype := dtype_name(value)) != port.dtype:
+        raise CaptureError(f"{where}: the dtype is {dtype}, but {port.name} is {port.dtype}")
+    return bytes_of(value, where)
+
+
+def dtype_name(value: Any) -> str:
+    return str(getattr(value.dtype, "name", value.dtype)).removeprefix("torch.")
+
+
+def refuse_nan(data: bytes, port: TensorSpec, where: str, first: int = 0) -> None:
+    """`data` has samples from the one with the index `first`."""
+    import numpy as np
+
+    if port.dtype in ("float16", "float32", "float64"):
+        is_nan = np.isnan(np.frombuffer(data, port.dtype))
+        if is_nan.any():
+            number, index = divmod(int(is_nan.argmax()), port.size)
+            at = list(map(int, np.unravel_index(index, port.shape)))
+            raise CaptureError(
+                f"{where}: sample {first + number} holds a NaN, at {at} of {port.name}"
+            )
 
 
 def _has_length(given: Any) -> bool:
@@ -245,7 +253,7 @@ def _read(batch: Any, intake: ModelInputs, where: str) -> tuple[list[Any], Any]:
     raise CaptureError(f"{where}: {errors[0]}")
 
 
-def _count(values: Sequence[Any], ports: Sequence[TensorSpec], where: str) -> Fraction:
+def count_calls(values: Sequence[Any], ports: Sequence[TensorSpec], where: str) -> Fraction:
     """Counts how many calls of the model a batch fills."""
     given = [
         pair for pair in zip(values, ports, strict=True) if not isinstance(pair[0], SharedInput)

@@ -82,7 +82,7 @@ def is_array(value: Any) -> bool:
 
 def is_channels_last(value: Any) -> bool:
     """Strides count even where a dimension is 1 long: export tells the layouts apart by them."""
-    if not _is_torch(value) or value.ndim not in (4, 5):
+    if not is_torch(value) or value.ndim not in (4, 5):
         return False
     return bool(value.dim_order() == (0, *range(2, value.ndim), 1))
 
@@ -93,13 +93,13 @@ def is_described(value: Any) -> bool:
     return any(source in value for source in SOURCES) and not any(map(is_array, value.values()))
 
 
-def _is_torch(value: Any) -> bool:
+def is_torch(value: Any) -> bool:
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
 
 
 def bytes_of(value: Any, what: str) -> bytes:
     """Returns the elements little-endian, and in C order."""
-    return _torch_bytes(value, what) if _is_torch(value) else _numpy_bytes(value)
+    return _torch_bytes(value, what) if is_torch(value) else _numpy_bytes(value)
 
 
 def _torch_bytes(tensor: Any, what: str) -> bytes:

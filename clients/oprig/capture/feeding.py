@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.export.graph_signature import ConstantArgument
+from torch.export.graph_signature import ConstantArgument, OutputKind
 from torch.utils import _pytree as pytree
 from torch.utils.data import Dataset
 
@@ -26,7 +26,8 @@ from oprig.capture.exporting import (
     rejection_by,
 )
 from oprig.capture.pixels import Pixels, is_uint8
-from oprig.capture.ports import TensorSpec, scores_in
+from oprig.capture.ports import TensorSpec
+from oprig.capture.signature import Signature
 from oprig.errors import CaptureError
 from oprig.job.tensor import Tensor
 from oprig.spelling import quote
@@ -42,12 +43,52 @@ def feed_with_samples(
     """Returns each input tensor by its placeholder, and the job's fields."""
     if data.first_source is None:
         return feed(program, call, "the inputs", data.pixels), data.fields(blobs)
+    data.require_inputs(given=bool(call.args or call.kwargs))
     # A program need not have been saved with example inputs.
     fed = feed(program, call, "the inputs", data.pixels) if call.args or call.kwargs else {}
     ports, arrange = input_specs(program), partial(_arrange, program, call, fed, parameters)
-    intake = ModelInputs(ports, arrange, scores_in(output_specs(program)))
+    intake = ModelInputs(ports, arrange, output_specs(program))
     fields, first = data.describe(intake, blobs)
     return fed or {p.name: Tensor.parse(t) for p, t in zip(ports, first, strict=True)}, fields
+
+
+def signature_of(
+    program: ExportedProgram,
+    call: Arguments,
+    fed: Mapping[str, Any],
+    parameters: Sequence[str],
+    pixels: Pixels,
+) -> Signature:
+    arrange = partial(_arrange_call, program, call, fed, parameters)
+    intake = ModelInputs(input_specs(program), arrange, output_specs(program))
+    graph, tree = program.graph_signature, program.call_spec.out_spec
+    returned = [spec.arg for spec in graph.output_specs if spec.kind is OutputKind.USER_OUTPUT]
+
+    def nest(tensors: list[Any]) -> Any:
+        rest = iter(tensors)
+        values = (
+            one.value if isinstance(one, ConstantArgument) else next(rest) for one in returned
+        )
+        return pytree.tree_unflatten(values, tree)
+
+    return Signature(intake, nest, pixels)
+
+
+def _arrange_call(
+    program: ExportedProgram,
+    call: Arguments,
+    fed: Mapping[str, Any],
+    parameters: Sequence[str],
+    given: tuple[tuple[Any, ...], dict[str, Any]],
+) -> list[Any]:
+    """A function can be given by position what it was exported with by name, and the reverse."""
+    args, kwargs = given
+    named = dict(zip(parameters, args, strict=False)) | kwargs
+    by_position = parameters[: len(call.args)]
+    if len(named) == len(args) + len(kwargs) and len(by_position) == len(call.args) and any(call):
+        args = tuple(named.pop(name) for name in by_position if name in named)
+        kwargs = named
+    return _arrange_given(program, call, fed, parameters, Arguments(args, kwargs))
 
 
 def _arrange(
@@ -62,6 +103,16 @@ def _arrange(
         given = Arguments.read(*sample)
     else:
         given = Arguments.read(sample)
+    return _arrange_given(program, call, fed, parameters, given)
+
+
+def _arrange_given(
+    program: ExportedProgram,
+    call: Arguments,
+    fed: Mapping[str, Any],
+    parameters: Sequence[str],
+    given: Arguments,
+) -> list[Any]:
     # Keywords that a sample leaves out, such as a mask, are those of the inputs.
     left_out = {name: value for name, value in call.kwargs.items() if name not in given.kwargs}
     shared = set(map(id, pytree.tree_leaves(left_out)))

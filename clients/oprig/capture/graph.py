@@ -6,7 +6,8 @@ program than the user's own is refused here, never approximated.
 
 import operator
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -29,9 +30,16 @@ from oprig.capture.exporting import (
     positional_parameters,
     refuse_merged_inputs,
 )
-from oprig.capture.feeding import as_pictures, feed_with_samples, first_convolution, first_sample
+from oprig.capture.feeding import (
+    as_pictures,
+    feed_with_samples,
+    first_convolution,
+    first_sample,
+    signature_of,
+)
 from oprig.capture.pixels import Pixels
 from oprig.capture.programs import needs_program
+from oprig.capture.signature import Signature
 from oprig.errors import CaptureError, InvalidRequest
 from oprig.job.ops import CALLABLE_OPS, QUANTIZED, TRAINING_MODE, is_quantizing, is_random
 from oprig.job.schemes import ARM_MARK
@@ -61,13 +69,14 @@ WRITES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION, OutputKind.
 
 def graph_fields(
     module: Any, inputs: Any, fields: dict[str, Any], blobs: Blobs, pixels: Pixels
-) -> dict[str, Any]:
+) -> tuple[dict[str, Any], Callable[[], Signature]]:
     specs = input_specs(module) if isinstance(module, ExportedProgram) else []
     inputs = with_shapes_known(inputs, specs, pixels)
     call = Arguments.read(inputs, fields.pop("kwargs", None))
     data = DataSets(fields, specs, pixels)
     if not isinstance(module, ExportedProgram):
         if inputs is None:
+            data.require_inputs(given=bool(call.kwargs))
             call = first_sample(module, call, data, fields.get("target"))
         example = call.for_module(module, fields.get("target"))
         if pixels.normalizes:
@@ -97,7 +106,8 @@ def graph_fields(
         outputs = with_shapes_known(expect["outputs"], output_specs(program), pixels)
         fields = fields | {"expect": {**expect, "outputs": outputs}}
     fields = blobs.with_outputs(_outputs_in_order(program, fields, parameters), graph.output_dtypes)
-    return fields | {"graph": graph.steps, "inputs": graph.inputs, "outputs": graph.outputs}
+    fields |= {"graph": graph.steps, "inputs": graph.inputs, "outputs": graph.outputs}
+    return fields, partial(signature_of, program, call, fed, parameters, pixels)
 
 
 def _outputs_in_order(

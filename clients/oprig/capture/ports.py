@@ -12,6 +12,8 @@ class TensorSpec(NamedTuple):
     """This is empty for a dtype that a job cannot hold."""
     dim_order: tuple[int, ...] = ()
     """The axes lie in this order in the program's memory. By default it is their own."""
+    is_quantized: bool = False
+    """Its integers may stand for floats."""
 
     @property
     def size(self) -> int:

@@ -1,7 +1,7 @@
 """Makes a `program` job of a `.pte` or a `.tflite`."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,7 +13,8 @@ from oprig.capture.data_sets import DataSets
 from oprig.capture.model_files import ProgramFile, read_model, read_program
 from oprig.capture.names import Naming
 from oprig.capture.pixels import Pixels, is_uint8
-from oprig.capture.ports import TensorSpec, scores_in
+from oprig.capture.ports import TensorSpec
+from oprig.capture.signature import Signature
 from oprig.errors import CaptureError
 from oprig.job.programs import format_of
 from oprig.job.run import is_placed
@@ -35,7 +36,7 @@ def needs_program(what: object, why: str) -> CaptureError:
 
 def program_fields(
     file: ProgramFile, inputs: Any, fields: dict[str, Any], blobs: Blobs, pixels: Pixels
-) -> dict[str, Any]:
+) -> tuple[dict[str, Any], Callable[[], Signature]]:
     from oprig.capture.headers import read_header  # It loads numpy.
 
     inputs = _with_bundled_case(file, inputs, fields)
@@ -58,6 +59,7 @@ def program_fields(
     data = DataSets(fields, header.inputs, pixels)
     described = _describe_inputs(given, header, blobs, pixels)
     if source := data.first_source:
+        data.require_inputs(given=bool(described))
         intake = _intake(header, described, source, given, pixels)
         fields, first = data.describe(intake, blobs)
         described = described or first
@@ -72,7 +74,32 @@ def program_fields(
         outputs = with_shapes_known(outputs, specs, pixels).as_outputs(header.output_names, names)
         fields = fields | {"expect": {**expect, "outputs": outputs}}
     fields = blobs.with_outputs(fields, _or_floats(header.outputs, outputs))
-    return fields | {"program": program, "inputs": described}
+    fields |= {"program": program, "inputs": described}
+    return fields, partial(_signature, header, described, given, pixels)
+
+
+def _signature(
+    header: "ProgramHeader", inputs: list[Any], given: list[Any], pixels: Pixels
+) -> Signature:
+    # An input with a dynamic shape keeps the one that it was checked with.
+    shapes = dict(enumerate(tuple(Tensor.parse(one).dimensions) for one in inputs))
+    names = dict(enumerate(header.input_names[0] if header.input_names else ()))
+    ports = [
+        spec._replace(name=names.get(at) or spec.name, shape=shapes.get(at, spec.shape))
+        for at, spec in enumerate(header.inputs)
+    ]
+    arguments = sum(leaf is not None for leaf in leaves(given))
+    keys = header.output_names[0] if header.format == "pte" and header.output_names else ()
+
+    def arrange(call: tuple[tuple[Any, ...], dict[str, Any]]) -> list[Any]:
+        return _arrange(len(ports), arguments, header.input_names, call if call[1] else call[0])
+
+    def nest(tensors: list[Any]) -> Any:
+        if all(keys) and len(set(keys)) == len(tensors):
+            return dict(zip(keys, tensors, strict=True))
+        return tensors[0] if len(tensors) == 1 else tuple(tensors)
+
+    return Signature(ModelInputs(ports, arrange, header.returned), nest, pixels)
 
 
 def _with_bundled_case(file: ProgramFile, inputs: Any, fields: dict[str, Any]) -> Any:
@@ -151,7 +178,7 @@ def _intake(
     ports = [TensorSpec(own.get(at) or f"input {at}", *form) for at, form in enumerate(forms)]
     arguments = sum(leaf is not None for leaf in leaves(given))
     arrange = partial(_arrange, len(ports), arguments, names)
-    return ModelInputs(ports, arrange, scores_in(header.outputs))
+    return ModelInputs(ports, arrange, header.returned)
 
 
 def _in_order(call: Any, names: Sequence[Naming]) -> list[Any]:

@@ -34,7 +34,9 @@ FIELDS = {
     "expect": "expect.outputs",
     "samples": "samples.inputs",
     "classes": "classes",
+    "metric": "metric",
     "ordered": "ordered",
+    "feedback": "feedback",
     "reference": "reference",
     "mean": "mean",
     "std": "std",
@@ -66,6 +68,9 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         meaning = f"{what} the pixels: one number, or R,G,B; as for 0 to 1, or else for 0 to 255"
         group.add_argument(f"--{name}", nargs="+", metavar="N", help=meaning)
     group.add_argument("--ordered", action="store_true", help="state carries to the next sample")
+    group.add_argument("--metric", help="accuracy, top5, auc, iou or r2")
+    meaning = "1=1 gives input 1 output 1 of the sample before; give it again for several"
+    group.add_argument("--feedback", action="append", metavar="INPUT=OUTPUT", help=meaning)
     group.add_argument("--expect", help="each right output, in order", **files)
     group.add_argument(
         "--set", action="append", metavar="FIELD=VALUE", help="any job field: tolerance.qtol=2"
@@ -192,6 +197,8 @@ def _flag_fields(arguments: argparse.Namespace) -> Iterator[tuple[str, Any]]:
             continue
         if flag == "quantize":
             value = _read_value(value.lower())
+        elif flag == "feedback":
+            value = dict(pair.partition("=")[::2] for pair in value)
         elif flag in ("target", "board") and len(value) == 1:
             value = value[0]
         yield name, value

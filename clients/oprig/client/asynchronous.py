@@ -22,11 +22,13 @@ from oprig.client.assertions import require_reference, result_of
 from oprig.client.labels import ci_labels
 from oprig.client.transport import AsyncTransport
 from oprig.errors import InvalidRequest, NotFound, OprigError, ServiceError, WaitTimeout
+from oprig.job.call import Call
 from oprig.job.documents import write_json
 from oprig.job.run import Run
 from oprig.job.schema import Job
 from oprig.protocol.records import (
     FINISHED,
+    CallRecord,
     Health,
     JobRecord,
     RunPage,
@@ -101,15 +103,34 @@ class AsyncClient:
         __tracebackhide__ = True
         job, blobs = capture(module, inputs, **job_fields)
         require_reference(job, blobs)
+        return result_of(await self.run_captured(job, blobs))
+
+    async def run_captured(self, job: Job, blobs: Mapping[str, Blob]) -> JobRecord:
+        """Sends what `capture` gave, and waits for its verdict. An interruption cancels the job."""
         for data in blobs.values():
             await self.upload(data)
         record = await self.submit(job.model_copy(update={"labels": ci_labels() | job.labels}))
         try:
-            record = await self._poll(JobRecord, _path("jobs", record), None, LONG_POLL_S, _tell)
+            return await self._poll(JobRecord, _path("jobs", record), None, LONG_POLL_S, _tell)
         except (KeyboardInterrupt, asyncio.CancelledError):
             await self.abandon(record)
             raise
-        return result_of(record)
+
+    async def call(self, job: JobRecord | str, call: Call) -> CallRecord:
+        """Runs a finished job's program on new inputs, and waits for the outputs."""
+        fetch = functools.partial(self._transport.fetch, CallRecord, retry_s=self._restart_s)
+        path, body = _path("jobs", job) + "/calls", call.model_dump_json(exclude_unset=True)
+        record = await fetch("POST", path, content=body.encode(), wait=LONG_POLL_S)
+        try:
+            while record.state not in FINISHED:
+                record = await fetch("GET", _path("calls", record.id), wait=LONG_POLL_S)
+        except NotFound:
+            # The answer was lost on its way, and a call is safe to repeat.
+            return await self.call(job, call)
+        except (KeyboardInterrupt, asyncio.CancelledError):
+            await self.abandon(record.id)
+            raise
+        return record
 
     async def submit(self, job: JobLike, *, idempotency_key: str | None = None) -> JobRecord:
         """Queues one job, and returns at once."""

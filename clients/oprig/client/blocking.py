@@ -56,6 +56,8 @@ class Client:
 
     close = _blocking(AsyncClient.close)
     check = _blocking(AsyncClient.check)
+    run_captured = _blocking(AsyncClient.run_captured)
+    call = _blocking(AsyncClient.call)
     submit = _blocking(AsyncClient.submit)
     submit_run = _blocking(AsyncClient.submit_run)
     run = _blocking(AsyncClient.run)

@@ -1,4 +1,4 @@
-"""`oprig.check` gets a model's verdict in one call."""
+"""`oprig.check` gets a model's verdict in one call, and `oprig.compile` a device to call."""
 
 import atexit
 import os
@@ -7,8 +7,11 @@ from contextlib import ExitStack
 from typing import Any
 
 from oprig import settings
+from oprig.capture import capture_with_signature
 from oprig.client.blocking import Client
+from oprig.client.device import Device
 from oprig.client.local import end_of_private, local_service
+from oprig.errors import InvalidRequest
 from oprig.protocol.result import Result
 
 _lock = threading.Lock()
@@ -27,7 +30,7 @@ def check(
     """Compiles `module` for a target, runs it on `inputs`, and compares it with PyTorch.
 
     Takes what `oprig.capture.capture` takes: `target`, `quantize` and each other field of a job
-    are keywords, as are a data set's `samples`, `classes` and `ordered`.
+    are keywords, as are a data set's `samples`, `classes`, `metric`, `ordered` and `feedback`.
 
     With no `client`, `server` or `OPRIG_SERVER`, it uses a private service that lasts as long
     as this process.
@@ -36,14 +39,33 @@ def check(
     `CaptureError` if there is no job to send.
     """
     __tracebackhide__ = True
+    return _client_for(client, server).check(module, inputs, **job_fields)
+
+
+def compile(
+    module: Any,
+    inputs: Any = None,
+    *,
+    client: Client | None = None,
+    server: str | None = None,
+    **job_fields: Any,
+) -> Device:
+    """Checks `module` as `check` does, and returns a `Device`, which is called like the module."""
+    __tracebackhide__ = True
+    (job, blobs), signature = capture_with_signature(module, inputs, job_fields)
+    if job.runner == "none":
+        raise InvalidRequest.at(("runner",), "`none` runs nothing, so it gives no device to call")
+    client = _client_for(client, server)
+    return Device(client, client.run_captured(job, blobs), signature())
+
+
+def _client_for(client: Client | None, server: str | None) -> Client:
+    """Clients are shared, as making one takes longer than all the requests of a small check."""
+    __tracebackhide__ = True
     if client and server:
         raise TypeError("give a client or a server, not both")
-    return (client or _shared_client(server)).check(module, inputs, **job_fields)
-
-
-def _shared_client(server: str | None) -> Client:
-    """Making a client takes longer than all the requests of a small check."""
-    __tracebackhide__ = True
+    if client:
+        return client
     with _lock:
         url = server or settings.SERVER.given or _private_service()
         # A forked child must not share its parent's connections.

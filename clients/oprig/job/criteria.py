@@ -71,9 +71,9 @@ class Expect(Request):
     max_sram_bytes: Count | None = None
     max_flash_bytes: Count | None = None
     min_accuracy: Share | None = None
-    """The device must classify this share of the samples correctly."""
+    """The samples' metric must reach this on the device."""
     max_accuracy_drop: Share | None = None
-    """That share may be this much under the float model's."""
+    """It may be this much under the float model's."""
 
     @property
     def gates_accuracy(self) -> bool:

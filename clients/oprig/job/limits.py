@@ -35,6 +35,8 @@ class Limits(Answer):
     """Elements that a program takes, or gives."""
     max_samples: PositiveInt = 100_000
     """Samples in a data set."""
+    max_kept_bytes: PositiveInt = 256 * MIB
+    """Bytes of outputs kept from a data set."""
     max_nesting: PositiveInt = 32
     """Levels of lists and objects in a body."""
     max_timeout_s: PositiveInt = 3_600

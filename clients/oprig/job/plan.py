@@ -1,7 +1,7 @@
 """Turns a job's op or graph into checked calls, which the service checks and the worker runs."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,7 +42,7 @@ class Plan:
     """A node has its `quantized` here, if the job gives that."""
 
 
-def plan_job(job: Outline) -> Plan:
+def plan_job(job: Outline, fed_back: Collection[int] = ()) -> Plan:
     inputs = Given(("inputs",), job.inputs).items()
     calls: dict[str, Call] = {}
     outputs: list[Operand | NodeResult] = []
@@ -61,7 +61,7 @@ def plan_job(job: Outline) -> Plan:
     steps = list(zip(calls, job.graph or (), strict=False))
     modules = {name: step.module for name, step in steps if step.module}
     marks = {name: step.quantized for name, step in steps if step.quantized is not None}
-    return Plan(ordered, calls, outputs, _plan_calibration(job, ordered), modules, marks)
+    return Plan(ordered, calls, outputs, _plan_calibration(job, ordered, fed_back), modules, marks)
 
 
 def _input_order(operand: Operand) -> tuple[bool, Location]:
@@ -217,9 +217,12 @@ def _graph_outputs(job: Outline, scope: _Scope) -> list[Operand | NodeResult]:
     return outputs
 
 
-def _plan_calibration(job: Outline, operands: list[Operand]) -> list[dict[Location, Tensor]]:
-    fed = [o for o in operands if o.location[0] == "inputs" and not o.tensor.constant]
-    # A sample may repeat all the inputs, or leave out weights and plain values.
+def _plan_calibration(
+    job: Outline, operands: list[Operand], fed_back: Collection[int]
+) -> list[dict[Location, Tensor]]:
+    variables = enumerate(o for o in operands if not o.tensor.constant)
+    fed = [o for n, o in variables if o.location[0] == "inputs" and n not in fed_back]
+    # A sample may repeat all the inputs, or leave out weights, plain values and what is fed back.
     positions = list(dict.fromkeys(operand.location[1] for operand in fed))
     samples = []
     for number, sample in enumerate(job.calibration):

@@ -1,24 +1,44 @@
 """Describes a job's data set."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from oprig.errors import InvalidRequest, Location
 from oprig.job.arguments import Operand
 from oprig.job.dtypes import DTYPES
-from oprig.job.fields import Request
+from oprig.job.fields import Count, Request, one_of
+from oprig.job.metrics import Metric, Shape
 from oprig.job.tensor import Tensor, flatten
+from oprig.spelling import quote
+
+
+def read_feedback(value: Any) -> dict[int, int]:
+    """JSON's keys are text."""
+    pairs = value.items() if isinstance(value, dict) else [(None, None)]
+    words = [str(number) for pair in pairs for number in pair]
+    if not all(word.isascii() and word.isdigit() and len(word) < 10 for word in words):
+        raise ValueError(
+            f"expected an output's index for an input's, as in {{1: 1}}, not {quote(value)}"
+        )
+    return {int(fed): int(given) for fed, given in value.items()}
+
+
+Feedback = Annotated[dict[Count, Count], BeforeValidator(read_feedback)]
 
 
 class Samples(Request):
     inputs: Annotated[list[Tensor], Field(min_length=1)]
     """Each input that is not constant has a tensor, with the samples along a new first axis."""
     classes: Tensor | None = None
-    """Each sample has its expected class here."""
+    """Each sample has its right answer here: a class, a mask or, for `r2`, values."""
+    metric: Annotated[Metric, one_of("metric", Metric)] = "accuracy"
+    """This is reported as the accuracy, and gated as such."""
     ordered: bool = False
     """State carries over from one sample to the next."""
+    feedback: Feedback = Field(default_factory=dict)
+    """With `{1: 1}`, input 1 takes output 1 of the sample before, and has no samples itself."""
 
     @property
     def count(self) -> int:
@@ -26,10 +46,14 @@ class Samples(Request):
 
     def check_against(self, operands: Sequence[Operand]) -> None:
         fed = [operand.tensor for operand in operands if not operand.tensor.constant]
+        for index in self.feedback.keys() - range(len(fed)):
+            raise _refusal(("feedback",), f"there is no input {index}: the job has {len(fed)}")
+        fed = [tensor for index, tensor in enumerate(fed) if index not in self.feedback]
         if len(fed) != len(self.inputs):
+            other = " or fed back" if self.feedback else ""
             raise _refusal(
                 ("inputs",),
-                f"the job has {len(fed)} input tensors that are not constant, "
+                f"the job has {len(fed)} input tensors that are not constant{other}, "
                 f"but there are samples for {len(self.inputs)}",
             )
         self.check_counts()
@@ -48,14 +72,32 @@ class Samples(Request):
             self._check_count(("inputs", index), stacked)
         if self.classes:
             self._check_count(("classes",), self.classes)
-            if not (DTYPES[self.classes.element_type].integers or _is_whole(self.classes)):
-                raise _refusal(("classes",), f"expected integers, not {self.classes.element_type}")
+            dtype = self.classes.element_type
+            if not (DTYPES[dtype].integers or _is_whole(self.classes) or self.metric == "r2"):
+                raise _refusal(("classes",), f"expected integers, not {dtype}")
+        elif self.metric != "accuracy":
+            raise _refusal(("metric",), "this needs the right answers, as `classes`")
 
     def _check_count(self, at: Location, tensor: Tensor) -> None:
         if not (count := next(iter(tensor.dimensions), 0)):
             raise _refusal(at, "this holds no samples; they go along its first axis")
         if count != self.count:
             raise _refusal(at, f"this has {count} samples, but the first input has {self.count}")
+
+
+def feedback_misfit(
+    feedback: Mapping[int, int], inputs: Sequence[Shape], outputs: Sequence[Shape]
+) -> str | None:
+    for fed, given in feedback.items():
+        for side, index, count in (("input", fed, len(inputs)), ("output", given, len(outputs))):
+            if index >= count:
+                return f"there is no {side} {index}: the model has {count}, counted from 0"
+        if inputs[fed] != outputs[given]:
+            return (
+                f"input {fed} has the shape {list(inputs[fed])}, so it cannot take output {given}, "
+                f"which has {list(outputs[given])}"
+            )
+    return None
 
 
 def _is_whole(tensor: Tensor) -> bool:

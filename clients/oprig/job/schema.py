@@ -14,12 +14,15 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+from pydantic.json_schema import SkipJsonSchema
 
 from oprig.errors import InvalidRequest, Location
 from oprig.job.boards import BOARDS, Board, read_board
+from oprig.job.call import Call
 from oprig.job.criteria import Expect, Tolerance, Xfail
 from oprig.job.draw import Draw
 from oprig.job.fields import Count, Labels, Name, Request, Text, one_of
+from oprig.job.metrics import Metric
 from oprig.job.ops import TFLITE_OP, is_quantizing, namespace_of, split_name
 from oprig.job.options import Options
 from oprig.job.plan import Outline, Plan, plan_job
@@ -77,6 +80,8 @@ class Job(Request):
     """Which method of a `.pte` to run. By default `forward`, or the only one."""
     draw: Draw | None = None
     """For a hunt: test nothing, and give graphs for the target in the artifact `drawn.json`."""
+    call: SkipJsonSchema[Call | None] = None
+    """Only the service sets this: run `program` on these inputs, and judge nothing."""
     inputs: list[Argument] = Field(default_factory=list)
     kwargs: dict[str, Argument] = Field(default_factory=dict)
     outputs: (
@@ -246,6 +251,12 @@ class Job(Request):
             ("samples", self.samples and self.out, direct),
             ("samples", self.samples and self.runner == "none", unrun),
             ("expect.outputs", self.samples and self.expect.outputs, "these are for one sample"),
+            (
+                "samples.feedback",
+                self.feedback and not self.inputs,
+                "this needs `inputs`, which give the state's first value",
+            ),
+            ("explain", self.explain and self.feedback, "a part of a graph has no loop to close"),
             ("cross_check", self.cross_check and self.is_ordered, "this needs unordered samples"),
             *(
                 (
@@ -318,11 +329,8 @@ class Job(Request):
     @cached_property
     def plan(self) -> Plan:
         calibration = self.quantization.calibration if self.quantization else []
-        return plan_job(
-            Outline(
-                self.op, self.graph, self.inputs, self.kwargs, self.out, self.outputs, calibration
-            )
-        )
+        subject = self.op, self.graph, self.inputs, self.kwargs, self.out, self.outputs
+        return plan_job(Outline(*subject, calibration), self.feedback)
 
     @cached_property
     def quantization(self) -> Quantize | None:
@@ -357,7 +365,17 @@ class Job(Request):
 
     @property
     def is_ordered(self) -> bool:
-        return self.samples is not None and self.samples.ordered
+        if self.call:
+            return self.call.stream is not None
+        return self.samples is not None and (self.samples.ordered or bool(self.feedback))
+
+    @property
+    def feedback(self) -> dict[int, int]:
+        return self.samples.feedback if self.samples else {}
+
+    @property
+    def metric(self) -> Metric:
+        return self.samples.metric if self.samples else "accuracy"
 
     @property
     def scheme(self) -> str:
@@ -385,6 +403,9 @@ class Job(Request):
         """Returns the digest of each blob that the job refers to, by where it does so."""
         blobs = {at: tensor.blob for at, tensor in tensors_in(self) if tensor.blob}
         files = {"program": self.program, "reference": self.reference}
+        blobs |= (
+            {("call", name): blob for name, blob in self.call.tosa.items()} if self.call else {}
+        )
         return blobs | {(name,): file.blob for name, file in files.items() if file}
 
     @property

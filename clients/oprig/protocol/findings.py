@@ -37,6 +37,7 @@ RULES: dict[str, Rule] = {
     "shape": Rule("quantization", "accuracy"),
     "collapse": Rule("quantization", "accuracy"),
     "clipping": Rule("quantization", "accuracy"),
+    "state": Rule("quantization", "accuracy"),
     "accuracy": Rule("quantization", "accuracy"),
     "frobenius": Rule("quantization", "accuracy", tolerable=True),
     "channel": Rule("quantization", "accuracy"),

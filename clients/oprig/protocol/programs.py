@@ -35,6 +35,8 @@ class ProgramSummary(Answer):
     outputs: list[PortSummary]
     kernels: list[str]
     """The firmware must link these. Each is listed once."""
+    has_state: bool = False
+    """One sample's outputs can depend on the samples before it."""
     arena_bytes: int | None = None
     """A `.tflite` needs a tensor arena of about this size."""
 

@@ -211,3 +211,11 @@ class Health(Answer):
     """Jobs have waited this long while no worker was at work."""
     reason: str | None = None
     """This says why the queue is stalled."""
+
+
+class CallRecord(Answer):
+    id: str
+    state: State
+    worker: str | None = None
+    result: Result | None = None
+    """Its `call` has the outputs, unless its verdict says what went wrong."""

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self, get_args
 
 from pydantic import Field, model_validator
 
+from oprig.job.call import Stack
 from oprig.job.criteria import Tolerance
 from oprig.job.fields import Answer
 from oprig.job.numbers import Number
@@ -111,11 +112,23 @@ class Layer(Answer):
 
 
 class Accuracy(Answer):
-    """Each version of the model classifies this share of the samples correctly."""
+    """Each version of the model reaches this in the samples' metric."""
 
     quantized: builtins.float | None = None
     device: builtins.float | None = None
     float: builtins.float | None = None
+
+
+class SampleAnswer(Answer):
+    """Holds one sample's answers. Each is null where it has too many elements, as a mask does."""
+
+    sample: int
+    expected: Number | list[Number] | None = None
+    predicted: Number | list[Number] | None = None
+    """The device gives this class, score or value."""
+    in_floats: Number | list[Number] | None = None
+    wrong: int | None = None
+    """The device gets this many of the sample's classes wrong."""
 
 
 class SampleSummary(Answer):
@@ -123,11 +136,14 @@ class SampleSummary(Answer):
     failed: int
     """This many samples mismatch."""
     worst: int
-    """This sample is most wrong or, if none is, furthest from the float model."""
+    """This sample is most wrong or, if none is, loses most of the metric on the device."""
     worst_samples: list[int] = Field(default_factory=list)
     """These are the first few in that order."""
+    worst_answers: list[SampleAnswer] = Field(default_factory=list)
+    """With `classes`, each of those has its answers here."""
     agreement: float | None = None
-    """The device classifies this share as the float model does."""
+    """The device classifies this share as the float model does. Only a classifier has this."""
+    metric: str = "accuracy"
     accuracy: Accuracy | None = None
 
 
@@ -213,6 +229,11 @@ class Workaround(Answer):
     """These are the same fields, as lines of a suite file."""
 
 
+class CallOutputs(Answer):
+    stacks: list[Stack] | None
+    """The program gave these. It is null if the worker lacks the state at the stream's start."""
+
+
 class Result(Answer):
     verdict: Verdict
     cause: Cause | None = None
@@ -259,6 +280,8 @@ class Result(Answer):
     """These say why the worker lacks each runner that would have been better, such as an FVP."""
     artifacts: dict[str, str] = Field(default_factory=dict)
     """Each file's name maps to the SHA-256 of its blob."""
+    call: CallOutputs | None = None
+    """Only the result of a call has this."""
 
     @model_validator(mode="after")
     def _complete(self) -> Self:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from oprig.job.boards import MemoryKind
+from oprig.job.metrics import write_drop, write_figure
 from oprig.protocol.findings import Check
 from oprig.protocol.records import JobRecord
 from oprig.protocol.result import Result
@@ -42,6 +43,7 @@ FAULTS = {
     "shape": "quantizing changes an output's shape",
     "collapse": "a rescale collapses a tensor",
     "clipping": "the inputs clip",
+    "state": "the state sticks or drifts",
     "accuracy": "the accuracy misses its gate",
     "frobenius": "an output is too far from the float model's",
     "channel": "an output channel is lost in quantizing",
@@ -147,14 +149,15 @@ def _numbers(job: JobRecord, result: Result) -> Figures:
 
 def _accuracy(job: JobRecord, result: Result) -> Figures:
     figures = [describe_accuracy(job)]
+    metric = result.samples.metric if result.samples else "accuracy"
     measured = result.samples and result.samples.accuracy
     errors = [output.quantization.frobenius for output in result.outputs if output.quantization]
     if errors and not (measured and result.checks.accuracy is not False):
         figures.append(f"quantization error {max(errors):.2%}")
     if (least := _expected(job, "min_accuracy")) is not None:
-        figures.append(f"at least {least:.2%} is asked")
+        figures.append(f"at least {write_figure(metric, least)} is asked")
     if (drop := _expected(job, "max_accuracy_drop")) is not None:
-        figures.append(f"a drop of {100 * drop:g} points is allowed")
+        figures.append(f"a drop of {write_drop(metric, drop)} is allowed")
     figures.append(CALIBRATIONS.get(result.calibrated_on or "", ""))
     if measured:
         gated = least is not None or drop is not None or is_unfinished(result)

@@ -1,9 +1,11 @@
 """Describes a job's samples, its reference and its layers, for every report."""
 
 from collections.abc import Sequence
+from functools import partial
 
+from oprig.job.metrics import TITLES, write_figure
 from oprig.protocol.records import JobRecord
-from oprig.protocol.result import Layer, Output, Result
+from oprig.protocol.result import Layer, Output, Result, SampleAnswer
 
 MOST_LAYERS = 20
 MOST_WORST = 5
@@ -30,15 +32,31 @@ def describe_accuracy(job: JobRecord) -> str:
     if samples.accuracy is None:
         return "" if samples.agreement is None else f"{samples.agreement:.2%} agree with float"
     shares = ((form, getattr(samples.accuracy, form)) for form in ("float", "quantized", "device"))
-    return ", ".join(f"{share:.2%} {form}" for form, share in shares if share is not None)
+    write = partial(write_figure, samples.metric)
+    figures = ", ".join(f"{write(share)} {form}" for form, share in shares if share is not None)
+    return figures and metric_prefix(samples.metric) + figures
+
+
+def metric_prefix(metric: str) -> str:
+    """A figure under the heading of accuracy is named only if it is another metric."""
+    return "" if metric == "accuracy" else f"{TITLES.get(metric, metric)} "
 
 
 def describe_samples(job: JobRecord) -> str:
     if not (job.result and (samples := job.result.samples)):
         return ""
-    worst = ", ".join(map(str, samples.worst_samples[:MOST_WORST] or [samples.worst]))
+    listed = [*map(_with_answers, samples.worst_answers)] or samples.worst_samples
+    worst = ", ".join(map(str, listed[:MOST_WORST] or [samples.worst]))
     judged = "" if job.result.compared == "nothing" else f", {samples.failed:,} failed"
     return f"{samples.count:,} run{judged}; worst: {worst}"
+
+
+def _with_answers(one: SampleAnswer) -> str:
+    if one.wrong == 0:
+        return str(one.sample)
+    if isinstance(one.expected, int | float) and isinstance(one.predicted, int | float):
+        return f"{one.sample} (expected {one.expected:g}, got {one.predicted:.4g})"
+    return f"{one.sample} ({one.wrong:,} wrong)" if one.wrong else str(one.sample)
 
 
 def describe_compared(job: JobRecord) -> str:

@@ -4,8 +4,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from oprig.job.boards import MemoryKind
+from oprig.job.metrics import write_figure
 from oprig.protocol.records import JobRecord
 from oprig.reports.costs import describe_cycles
+from oprig.reports.numbers import metric_prefix
 
 Columns = dict[str, Callable[[JobRecord], str]]
 
@@ -21,8 +23,9 @@ def _accuracy(job: JobRecord) -> str:
     if not (job.result and (samples := job.result.samples)):
         return ""
     if (accuracy := samples.accuracy) and accuracy.device is not None:
-        before = "" if accuracy.float is None else f" (float {accuracy.float:.2%})"
-        return f"{accuracy.device:.2%}{before}"
+        write = partial(write_figure, samples.metric)
+        before = "" if accuracy.float is None else f" (float {write(accuracy.float)})"
+        return f"{metric_prefix(samples.metric)}{write(accuracy.device)}{before}"
     return "" if samples.agreement is None else f"{samples.agreement:.2%} agreement"
 
 

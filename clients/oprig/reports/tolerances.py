@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from typing import Any
 
+from oprig.job.metrics import TITLES, write_figure
 from oprig.protocol.findings import Finding
 from oprig.protocol.result import Output, QuantizationError, Result, SampleSummary
 from oprig.reports.checks import FAULTS
@@ -86,7 +87,8 @@ def _measured_loss(samples: SampleSummary | None) -> str | None:
     # A model that came quantized has no float form.
     before = accuracy.quantized if accuracy.float is None else accuracy.float
     if before is not None and accuracy.device is not None and accuracy.device < before:
-        return f"the accuracy drops from {before:.2%} to {accuracy.device:.2%} on the device"
+        figures = (write_figure(samples.metric, value) for value in (before, accuracy.device))
+        return "the {} drops from {} to {} on the device".format(TITLES[samples.metric], *figures)
     return None
 
 

@@ -43,6 +43,8 @@ def _figures(target: str, old: Result, new: Result) -> Iterator[FigureDiff]:
             topic: FigureTopic = "memory" if name in MEMORY else "cycles"
             yield FigureDiff(topic, name, before.value, after.value)
     latest = _accuracy(new)
+    if old.samples and new.samples and old.samples.metric != new.samples.metric:
+        latest.pop("accuracy", None)
     for name, value in _accuracy(old).items():
         yield FigureDiff("accuracy", name, value, latest.get(name, value))
 

@@ -35,25 +35,33 @@ class Need(NamedTuple):
     """Any of these will do, and the first is best."""
     toolchain: str = DEFAULT
     format: str = "pte"
+    worker: str | None = None
+    """This one is preferred, as it holds a device's state."""
 
     @classmethod
     def of(cls, job: Job) -> "Need":
         target = job.canonical_target
         board = configuration(target, job.all_options.memory_mode)
         kind = job.program.format if job.program else "pte"
-        return cls(target.family, board, job.acceptable_runners, job.toolchain, kind)
+        worker = job.call.stream.worker if job.call and job.call.stream else None
+        return cls(target.family, board, job.acceptable_runners, job.toolchain, kind, worker)
 
     @classmethod
     def parse(cls, text: str) -> "Need":
-        rest, _, toolchain = text.partition(" @")
+        rest, _, worker = text.partition(" !")
+        rest, _, toolchain = rest.partition(" @")
         rest, _, kind = rest.partition(" .")
         family, board, *runners = rest.split(" ")
-        return cls(family, board, tuple(runners), toolchain or DEFAULT, kind or "pte")
+        return cls(
+            family, board, tuple(runners), toolchain or DEFAULT, kind or "pte", worker or None
+        )
 
     def __str__(self) -> str:
         named = [f".{self.format}"] if self.format != "pte" else []
         if self.toolchain != DEFAULT:
             named.append(f"@{self.toolchain}")
+        if self.worker:
+            named.append(f"!{self.worker}")
         return " ".join([self.family, self.configuration, *self.runners, *named])
 
     def has_toolchain(self, offers: Sequence[Offer]) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 from oprig.capture import capture
 from oprig.capture.array_files import Flat, narrowed, read_arrays, takes_float64
 from oprig.capture.blobs import Blobs, is_array
-from oprig.capture.classes import as_integers
+from oprig.capture.classes import as_answers
 from oprig.capture.data_sets import BESIDE_SAMPLES
 from oprig.capture.model_files import ProgramFile, model_name, read_model
 from oprig.capture.ports import TensorSpec
@@ -91,9 +91,12 @@ class SuiteFiles:
         if at in TENSOR_LISTS and _is_file(value):
             with _blaming(at):
                 return [self._describe(array, floats) for array in self._read(value).arranged()]
-        if at == CLASSES and _is_file(value):
-            with _blaming(at):
-                return self.blobs.tensor(as_integers(self._read(value)), "it")
+        if at == ("samples",) and isinstance(value, dict) and _is_file(value.get("classes")):
+            with _blaming(CLASSES):
+                answers = as_answers(self._read(value["classes"]), value.get("metric", ""))
+                return self._replace(
+                    value | {"classes": self.blobs.tensor(answers, "it")}, at, floats
+                )
         if at[:-1] == ("samples", "inputs") and isinstance(value, str):
             value = {"file": value}
         if isinstance(value, list):
@@ -213,7 +216,8 @@ class SuiteFiles:
             if unknown := given.keys() - {"inputs", *BESIDE_SAMPLES}:
                 raise InvalidRequest.at(("samples",), Samples.explain_unknown_field(unknown.pop()))
             classes = self._path(classes) if _is_file(classes) else classes
-            return {"samples": folder, "classes": classes, "ordered": given.get("ordered")}
+            beside = {name: given.get(name) for name in BESIDE_SAMPLES}
+            return beside | {"samples": folder, "classes": classes}
         with _blaming(CLASSES):
             # Capture groups them by the model's batch.
             classes = self._read(classes) if _is_file(classes) else classes

@@ -5,7 +5,7 @@ from typing import Any
 from fastapi import FastAPI
 
 from oprig import __version__
-from oprig_service.api import blobs, dashboard, jobs, reports, runs, status, views, work
+from oprig_service.api import blobs, calls, dashboard, jobs, reports, runs, status, views, work
 from oprig_service.api.access import OPEN
 from oprig_service.api.context import Context
 from oprig_service.api.openapi import request_schemas
@@ -30,7 +30,7 @@ def create_app(context: Context) -> FastAPI:
     )
     app.state.context = context
     add_refusals(app)
-    for module in (work, jobs, runs, reports, blobs, status, views, dashboard):
+    for module in (work, calls, jobs, runs, reports, blobs, status, views, dashboard):
         app.include_router(module.router)
     app.add_api_route("/openapi.json", app.openapi, dependencies=[OPEN], include_in_schema=False)
     return app

@@ -4,6 +4,7 @@ from typing import Any
 
 from pydantic.json_schema import models_json_schema
 
+from oprig.job.call import Call
 from oprig.job.run import Run
 from oprig.job.schema import Job
 
@@ -71,9 +72,10 @@ def _json_body(model: str, examples: dict[str, dict[str, Any]]) -> dict[str, Any
 
 JOB_BODY = _json_body("Job", JOB_EXAMPLES)
 RUN_BODY = _json_body("Run", RUN_EXAMPLES)
+CALL_BODY = _json_body("Call", {})
 BLOB_BODY = _body("application/octet-stream", schema={"type": "string", "format": "binary"})
 
 
 def request_schemas() -> dict[str, Any]:
-    models = [(Job, "validation"), (Run, "validation")]
+    models = [(model, "validation") for model in (Job, Run, Call)]
     return dict(models_json_schema(models, ref_template=SCHEMAS + "{model}")[1]["$defs"])  # type: ignore[arg-type]

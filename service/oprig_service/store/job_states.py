@@ -14,7 +14,7 @@ from oprig.protocol.records import Outcome
 from oprig.protocol.result import Result
 from oprig_service.store.calls import note_call
 from oprig_service.store.documents import read_document
-from oprig_service.store.tables import attempts, job_blobs, jobs, now, runs
+from oprig_service.store.tables import CALL, attempts, job_blobs, jobs, now, runs
 from oprig_service.support import support_shown
 
 UNFINISHED = jobs.c.state.in_(("queued", "running"))
@@ -148,7 +148,7 @@ def tally(sql: Connection, run_id: str) -> StateCounts:
 def unfinished_among(sql: Connection, ids: Collection[str]) -> set[str]:
     """Takes the ids of jobs and of runs."""
     going: set[str] = set()
-    for kind, table in (("job-", jobs), ("run-", runs)):
+    for kind, table in ((("job-", CALL), jobs), ("run-", runs)):
         if own := [record_id for record_id in ids if record_id.startswith(kind)]:
             query = select(table.c.id).where(table.c.id.in_(own), table.c.finished_at.is_(None))
             going.update(sql.scalars(query))

@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Select, Table, exists, select, union_all
 
 from oprig_service.store.documents import labels_in, read_document
-from oprig_service.store.tables import job_labels, jobs, key_of, run_labels, runs
+from oprig_service.store.tables import CALL, job_labels, jobs, key_of, run_labels, runs
 
 NARROW = {"name_key", "run_id", "op"}
 COMMON_LABELS = ("branch", "repository")
@@ -36,6 +36,7 @@ def newest_jobs(
     few = having.keys() & {*NARROW, "cause"} or having.get("verdict", "pass") != "pass"
     if few or not labelled:
         query = select(jobs).where(*_conditions(jobs, having), *map(_carries, labelled))
+        query = query.where(~c.id.startswith(CALL))
         return _from(query, c.serial, cursor).limit(limit)
     rarest, *others = sorted(labelled, key=lambda label: label[0] in COMMON_LABELS)
     unindexed = {name: c[name] + "" == value for name, value in having.items()}

@@ -13,6 +13,7 @@ from oprig.job.schema import Job
 from oprig.rules.need import Need
 from oprig_service.store.queue_order import RANKS, next_turns
 from oprig_service.store.tables import (
+    CALL,
     idempotency_keys,
     job_blobs,
     job_labels,
@@ -56,15 +57,20 @@ class NewJob:
             "rank": RANKS[job.priority],
             "job": json.dumps(job.to_json(), separators=(",", ":")),
         }
-        return cls(_new_id("job"), columns, job.labels, frozenset(job.blobs.values()))
+        return cls(
+            _new_id(CALL if job.call else "job-"),
+            columns,
+            job.labels,
+            frozenset(job.blobs.values()),
+        )
 
 
 def _new_id(kind: str) -> str:
-    return f"{kind}-{secrets.token_hex(8)}"
+    return f"{kind}{secrets.token_hex(8)}"
 
 
 def add_run(sql: Connection, name: str | None, labels: Mapping[str, str]) -> str:
-    run_id, serial = _new_id("run"), _next_serial(sql, runs)
+    run_id, serial = _new_id("run-"), _next_serial(sql, runs)
     named = {"name": name, "name_key": name and key_of(name), "labels": json.dumps(labels)}
     row = {"serial": serial, "id": run_id, "created_at": now(), "cancelled": False}
     sql.execute(insert(runs), row | named)

@@ -63,6 +63,9 @@ Serial = BigInteger().with_variant(Integer(), "sqlite")
 
 metadata = MetaData()
 
+CALL = "call-"
+"""A call waits among the jobs, under an id that starts so. No list shows it."""
+
 runs = Table(
     "runs",
     metadata,

@@ -11,6 +11,7 @@ from executorch.backends.arm.tosa.partitioner import TOSAPartitioner
 from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
 from torch._higher_order_ops.map import map as torch_map
 
+from oprig import InvalidRequest
 from tests.jobs import COSH, FILL, normal
 from tests.serving import outcome, run_all
 
@@ -137,7 +138,9 @@ def test_a_job_that_does_not_fit_its_program(client, compiled, change, wanted, s
 def test_a_corrupt_program_costs_only_its_own_job(client, compiled):
     _, pte, job = compiled
     rng = random.Random(0)
-    damaged = [b"", b"not a program", *(pte[: rng.randrange(len(pte) - 64)] for _ in range(10))]
+    damaged = [b"not a program", *(pte[: rng.randrange(len(pte) - 64)] for _ in range(10))]
     jobs = {str(n): job | {"program": {"blob": client.upload(d)}} for n, d in enumerate(damaged)}
     assert {outcome(record) for record in run_all(client, jobs).values()} == {"fail/run"}
+    with pytest.raises(InvalidRequest, match="the file is empty"):
+        client.run(job | {"program": {"blob": client.upload(b"")}})
     assert outcome(client.run(FILL)) == "pass"

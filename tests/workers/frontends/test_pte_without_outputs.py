@@ -65,7 +65,7 @@ def damaged(pte, damage):
     ],
 )
 def test_a_method_that_writes_no_output_is_damaged(whole, damage, said):
-    with pytest.raises(Corrupt, match=f"damaged: its method 'forward' has {said}"):
+    with pytest.raises(Corrupt, match=f"its method 'forward' has {said}"):
         reading.load(damaged(whole, damage))
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from oprig import CaptureError
 from oprig.capture import capture
 from oprig_workers.frontends.tflite.compiling import compile_model
 from oprig_workers.frontends.tflite.model import load
@@ -93,13 +94,17 @@ def test_a_bound_that_needs_a_float_model_is_not_dropped_in_silence(client):
     [
         (255, "clipping", "to 255, and the model takes -4.031 to 4"),
         (0.2, "collapse", "span only"),
-        (np.nan, "clipping", "100% of"),
+        (np.inf, "clipping", "100% of"),
     ],
 )
 def test_floats_in_the_wrong_unit_fail(client, floats, most, kind, words):
     data = models.classifier(floats=floats)
     pixels = (PICTURES.astype(np.float32) + 128) / 255
-    result = run(client, data, samples=pixels * most, target="u55").result
+    with pytest.raises(CaptureError, match="sample 0 holds a NaN"):
+        run(client, data, samples=pixels * np.nan, target="u55")
+    result = run(
+        client, data, samples=np.where(pixels, most, 0).astype("f") * pixels, target="u55"
+    ).result
     assert (result.cause, result.findings[0].kind) == ("quantization", kind)
     assert words in result.message
     assert outcome(run(client, data, samples=pixels, target="u55")) == "pass"

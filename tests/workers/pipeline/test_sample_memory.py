@@ -24,7 +24,9 @@ def garbage():
         add(judge, batch)
         seen.append(None)
         if len(seen) == FIRST:
-            gc.collect()
+            # Freeing what earlier jobs left can leave more garbage.
+            while gc.collect():
+                pass
             gc.set_debug(gc.DEBUG_SAVEALL)
         if len(seen) == COUNT:
             gc.collect()

@@ -20,7 +20,10 @@ class Prober:
         self._fields = graph.to_json() | SETTINGS
         if graph.samples:
             # A part gives no scores for the model's classes.
-            self._fields["samples"] = graph.samples.to_json() | {"classes": None}
+            self._fields["samples"] = graph.samples.to_json() | {
+                "classes": None,
+                "metric": "accuracy",
+            }
         self._seen: dict[tuple[object, ...], Probe] = {}
 
     def run(self, outputs: Sequence[str], **changes: str) -> Probe:

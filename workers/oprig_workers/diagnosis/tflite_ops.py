@@ -42,7 +42,7 @@ def diagnose_tflite(job: Job, run: JudgedRun) -> PartialResult:
         return PartialResult()
     end = run.judge.worst_index + 1
     samples = under_test.data.each_sample[0 if job.is_ordered else end - 1 : end]
-    fed = list(map(under_test.feed, samples))
+    fed = list(map(under_test.feed, [worst.sample.inputs] if job.feedback else samples))
     model = _CutModel(oracle.model, oracle.settings, under_test.vela_report, fed)
     as_before_vela = all(
         one.plain is not None and np.array_equal(got, one.plain, equal_nan=got.dtype.kind == "f")

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Protocol
 
 from oprig.job.limits import Limits
@@ -78,6 +79,12 @@ class ProgramUnderTest:
     def feed(self, inputs: Sequence[Array]) -> list[Array]:
         """Converts a sample to the dtypes that the program takes."""
         return program_io.feed(list(filter(None, self.program.inputs)), inputs, self.program.format)
+
+    @cached_property
+    def returned(self) -> list[int]:
+        """Finds the model's results among the program's outputs, which include what it writes."""
+        assert self.found.program is not None
+        return [at for at, port in enumerate(self.found.program.outputs) if port.writes is None]
 
     def read(self, outputs: Sequence[Array]) -> list[Array]:
         """Converts the program's outputs to those that are judged."""

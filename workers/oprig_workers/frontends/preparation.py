@@ -1,7 +1,11 @@
 """Loads a job's tensors, which is every front end's first stage."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from oprig.job.metrics import Shape
+from oprig.job.samples import feedback_misfit
 from oprig.job.schema import Job
 from oprig_workers.frontends.interface import FrontEndContext, Stages
 from oprig_workers.messages.stop import Stop
@@ -16,6 +20,12 @@ def prepare_inputs(job: Job, context: FrontEndContext, stage: Stages) -> JobData
             _refuse_nan(job_data)
         arrays.save(context.folder.artifacts, "input", job_data.inputs)
     return job_data
+
+
+def check_feedback(job_data: JobData, returned: Sequence[Shape]) -> None:
+    shapes = [array.shape for array in job_data.inputs]
+    if misfit := feedback_misfit(job_data.feedback, shapes, returned):
+        raise Stop("invalid_job", f"samples.feedback: {misfit}")
 
 
 def _refuse_nan(job_data: JobData) -> None:

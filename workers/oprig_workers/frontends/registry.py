@@ -8,9 +8,8 @@ from oprig.extras import how_to_install
 from oprig.job.programs import Format
 from oprig.job.schema import Job
 from oprig_workers.frontends.interface import FrontEnd
+from oprig_workers.messages.toolchain_info import TFLITE_ONLY
 
-# A worker sets this variable for a toolchain whose ExecuTorch cannot compile. It holds the reason.
-TFLITE_ONLY = "_OPRIG_TFLITE_ONLY"
 # Each format has an extra, the packages that this brings, and the front ends that import them.
 REQUIREMENTS: dict[Format, tuple[str, tuple[str, ...], tuple[str, ...]]] = {
     "pte": ("worker", ("torch", "executorch"), ("pytorch", "pte")),

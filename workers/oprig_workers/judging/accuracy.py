@@ -1,107 +1,108 @@
-"""Counts the samples that the float model, the quantized one and the device classify correctly."""
+"""Scores the float model, the quantized one and the device on a data set, and applies the gates."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from oprig.job.criteria import Expect
+from oprig.job.metrics import TITLES, Metric, Reading, write_drop, write_figure
 from oprig.protocol.findings import Finding
-from oprig.protocol.result import Accuracy
-from oprig_workers.tensors.arrays import Array, described
+from oprig.protocol.result import Accuracy, SampleAnswer
+from oprig_workers.judging.metrics import Meter, classes_in, meter_for
+from oprig_workers.tensors.arrays import Array
 
 # Where the job has no gate, a drop fails if it is over both this share and this many samples.
 MOST_DROP, MOST_LOST_SAMPLES = 0.05, 2
+PROBABILITY, LOGIT = 0.5, 0.0
+"""These are the thresholds. Scores count as probabilities while all of them lie from 0 to 1."""
+# Quantizing can put a probability a few LSBs outside.
+SLACK = 0.02
+MOST_SHOWN = 16
 
 
-class NotClasses(ValueError):
-    """The classes do not fit what the model gives."""
+class Scored(NamedTuple):
+    """Says how one sample did."""
+
+    lost: float = 0
+    """The device loses this much that the float model has, such as one right class."""
+    answer: SampleAnswer | None = None
 
 
-class Guesses(NamedTuple):
-    """Holds the classes that each version of the model picks for one sample."""
+class Scoreboard:
+    """Scores every version of the model with one threshold."""
 
-    float: Array | None
-    quantized: Array | None
-    device: Array | None
+    def __init__(
+        self, metric: Metric, reading: Reading, threshold: float, answers: Array | None
+    ) -> None:
+        self._metric, self._reading, self._threshold = metric, reading, threshold
+        self._answers, self._count, self._agreeing, self._compared = answers, 0, 0, 0
+        self._meters = defaultdict[str, Meter](partial(meter_for, metric, reading, threshold))
+        # An AUC has no threshold, and a regressor no class.
+        self._has_classes = reading.kind != "value" and (metric, reading.kind) != ("auc", "logit")
 
-
-def guess(output: Array, shape: tuple[int, ...] | None) -> Array | None:
-    """Picks the class with the highest score. `shape` is that of a sample's classes, if known."""
-    if _holds_classes(output, shape):
-        return output.astype(np.int64).reshape(-1)
-    axis = _class_axis(output.shape, shape)
-    return None if axis is None else output.real.astype(np.float64).argmax(axis).reshape(-1)
-
-
-def _holds_classes(output: Array, shape: tuple[int, ...] | None) -> bool:
-    return output.dtype.kind in "biu" and (shape is None or output.size == np.prod(shape))
-
-
-def _class_axis(scores: tuple[int, ...], shape: tuple[int, ...] | None) -> int | None:
-    """PyTorch puts classes second in a picture, and last in a sequence."""
-    axes = [1, -1] if len(scores) > 3 else [-1, 1] if len(scores) == 3 else [-1][: len(scores)]
-    for axis in axes:
-        rest = _squeezed(tuple(np.delete(scores, axis)))
-        if scores[axis] > 1 and (shape is None or rest == _squeezed(shape)):
-            return axis
-    return None
-
-
-def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(size for size in shape if size != 1)
-
-
-def check_classes(output: Array, classes: Array) -> None:
-    """`output` is the model's first, and `classes` has all samples."""
-    shape = classes.shape[1:]
-    if guess(output, shape) is None:
-        if shape and shape[-1] > 1 and classes.min() == 0 and (classes.sum(-1) == 1).all():
-            raise NotClasses(
-                f"the classes, {list(classes.shape)}, look one-hot, but a class is one integer; "
-                "give classes.argmax(-1)"
+    def add(self, outputs: Mapping[str, Array]) -> Scored:
+        """`outputs` has a sample's first output, under the names of `Accuracy`'s fields."""
+        number, self._count = self._count, self._count + 1
+        if self._has_classes and "float" in outputs:
+            ones, others = (
+                classes_in(outputs[form], self._reading, self._threshold)
+                for form in ("float", "device")
             )
-        raise NotClasses(
-            f"a sample's classes have the shape {list(shape)}, but the model's first output, "
-            f"{described(output)}, is neither such classes nor two or more scores for each of them"
+            self._agreeing += np.count_nonzero(ones == others)
+            self._compared += ones.size
+        if self._answers is None:
+            return Scored()
+        answers = self._answers[number, ...].ravel()
+        met = {form: self._meters[form].add(output, answers) for form, output in outputs.items()}
+        predicted, loss = met["device"]
+        in_floats, own_loss = met.get("float", (None, 0))
+        answer = SampleAnswer(
+            sample=number,
+            expected=_shown(answers),
+            predicted=_shown(predicted),
+            in_floats=_shown(in_floats),
+            wrong=None if self._metric in ("auc", "r2") else int(loss.sum()),
         )
-    axis = None if _holds_classes(output, shape) else _class_axis(output.shape, shape)
-    count = np.inf if axis is None else output.shape[axis]
-    if (beyond := np.argwhere((classes < 0) | (classes >= count))).size:
-        where = "are counted from 0" if axis is None else f"are 0 to {count - 1}"
-        raise NotClasses(
-            f"sample {beyond[0][0]} has the class {classes[tuple(beyond[0])]}, "
-            f"but the model's classes {where}"
-        )
-
-
-@dataclass
-class Share:
-    """Counts the classes that are equal in two series. It has no value if either lacks some."""
-
-    equal: int = 0
-    total: int = 0
-    known: bool = True
-
-    def add(self, ones: Array | None, others: Array | None) -> None:
-        if ones is None or others is None or ones.size != others.size:
-            self.known = False
-            return
-        self.equal += int(np.count_nonzero(ones.ravel() == others.ravel()))
-        self.total += ones.size
+        with np.errstate(invalid="ignore"):
+            return Scored(float(np.fmax(loss - own_loss, 0).sum()), answer)
 
     @property
-    def value(self) -> float | None:
-        return self.equal / self.total if self.known and self.total else None
+    def agreement(self) -> float | None:
+        return self._agreeing / self._compared if self._compared else None
+
+    @property
+    def accuracy(self) -> Accuracy | None:
+        if self._answers is None:
+            return None
+        # An AUC is too slow to take after each batch.
+        if self._metric == "auc" and self._count < len(self._answers):
+            return Accuracy()
+        return Accuracy(**{form: meter.value for form, meter in self._meters.items()})
 
 
-def check_accuracy(expect: Expect, accuracy: Accuracy, samples: int) -> Iterator[Finding]:
-    device, original = accuracy.device or 0.0, accuracy.float
-    if expect.min_accuracy is not None and device < expect.min_accuracy:
-        also = "" if original is None else f" (in floats it is {original:.2%})"
-        message = f"the accuracy on the device is {device:.2%}, under min_accuracy"
-        yield Finding.of("accuracy", f"{message}, {expect.min_accuracy:.2%}{also}")
+def _shown(values: Array | None) -> Any:
+    if values is None or values.size > MOST_SHOWN:
+        return None
+    return values.item() if values.size == 1 else values.tolist()
+
+
+def are_probabilities(scores: Array) -> bool:
+    values = scores.real.astype(np.float32)
+    return not ((values < -SLACK) | (values > 1 + SLACK)).any()
+
+
+def check_accuracy(
+    expect: Expect, metric: Metric, accuracy: Accuracy, samples: int
+) -> Iterator[Finding]:
+    title, write = TITLES[metric], partial(write_figure, metric)
+    device, original, least = accuracy.device or 0.0, accuracy.float, expect.min_accuracy
+    if least is not None and device < least:
+        also = "" if original is None else f" (in floats it is {write(original)})"
+        message = f"the {title} on the device is {write(device)}, under min_accuracy"
+        yield Finding.of("accuracy", f"{message}, {write(least)}{also}")
     most = expect.max_accuracy_drop
     if original is None:
         if most is not None:
@@ -110,8 +111,10 @@ def check_accuracy(expect: Expect, accuracy: Accuracy, samples: int) -> Iterator
         return
     # Shares that are equal on paper must not differ by their last places.
     drop = round(original - device, 12)
-    message = f"the accuracy drops from {original:.2%} in floats to {device:.2%} on the device"
+    message = f"the {title} drops from {write(original)} in floats to {write(device)} on the device"
     if most is not None and drop > most:
-        yield Finding.of("accuracy", f"{message}, by more than max_accuracy_drop, {most:.2%}")
-    if not expect.gates_accuracy and drop > max(MOST_DROP, round(MOST_LOST_SAMPLES / samples, 12)):
-        yield Finding.of("accuracy", f"{message}, by more than {100 * MOST_DROP:g} points")
+        yield Finding.of("accuracy", f"{message}, by more than max_accuracy_drop, {write(most)}")
+    # One sample moves a share of right answers by a whole step, and the other metrics by less.
+    by_chance = MOST_LOST_SAMPLES / samples if metric in ("accuracy", "top5") else 0
+    if not expect.gates_accuracy and drop > max(MOST_DROP, round(by_chance, 12)):
+        yield Finding.of("accuracy", f"{message}, by more than {write_drop(metric, MOST_DROP)}")

@@ -10,17 +10,19 @@ A quantized model is compared four times on its way to the device:
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from heapq import nlargest
 from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
 
+from oprig.job.metrics import TITLES, write_figure
 from oprig.job.schema import Job
 from oprig.protocol.findings import Check, Finding
-from oprig.protocol.result import Compared, Output, SampleSummary
+from oprig.protocol.result import Compared, Output, SampleAnswer, SampleSummary
 from oprig.rules.bounds import Bounds
+from oprig_workers.judging.accuracy import Scored
 from oprig_workers.judging.bias import Bias
 from oprig_workers.judging.compare import compare
 from oprig_workers.judging.layers import LayerCheck, tabulate
@@ -41,10 +43,29 @@ MOST_LISTED = 10
 
 class _Badness(NamedTuple):
     is_wrong: bool
+    lost: float
+    """The device loses this much of the metric. It is 0 for a sample that mismatches."""
     error: float
     """This is against the reference if the sample is wrong, or else against the float model."""
-    misclassified: int
-    """This ranks the samples where there is no reference to measure an error against."""
+
+
+class _Ranked(NamedTuple):
+    badness: _Badness
+    number: int
+    answer: SampleAnswer | None
+
+
+@dataclass
+class _Ranking:
+    """Keeps the worst samples so far. Of equals, the earlier wins."""
+
+    worst: SampleResult
+    listed: list[_Ranked] = field(default_factory=list)
+
+    def add(self, entry: _Ranked, result: SampleResult) -> None:
+        self.listed = nlargest(MOST_LISTED, [*self.listed, entry], key=itemgetter(0))
+        if self.listed[0] is entry:
+            self.worst = result
 
 
 class _Example(NamedTuple):
@@ -56,10 +77,8 @@ class _Example(NamedTuple):
 class Judge:
     def __init__(self, job: Job, quality: Quality) -> None:
         self._job, self._quality = job, quality
-        self.worst: SampleResult
-        """The first batch sets this."""
-        self._ranked: list[tuple[_Badness, int]] = []
-        """These are the worst samples so far, with their indices. Of equals, the earlier wins."""
+        self._rankings: dict[float, _Ranking] = {}
+        """There is one for each threshold, as only the last sample can settle that."""
         self._count = self._failed = 0
         self._counts = Counter[str | None]()
         self._examples: dict[str | None, _Example] = {}
@@ -74,22 +93,27 @@ class Judge:
         self._compared: Compared = "nothing"
 
     @property
+    def worst(self) -> SampleResult:
+        return self._rankings[self._quality.threshold].worst
+
+    @property
     def worst_index(self) -> int:
-        return self._ranked[0][1]
+        return self._rankings[self._quality.threshold].listed[0].number
 
     def add(self, batch: Sequence[Sample]) -> None:
         """Judges the next samples, which come in order."""
-        for sample, misclassified in zip(batch, self._quality.add(batch), strict=True):
+        for sample, scores in zip(batch, self._quality.add(batch), strict=True):
             result = judge_sample(sample, self._job.tolerance)
-            self._rank(result, _Badness(bool(result.findings), _error(result), misclassified))
+            self._rank(result, scores)
             self._add_figures(result)
 
-    def _rank(self, result: SampleResult, badness: _Badness) -> None:
-        index = self._count
+    def _rank(self, result: SampleResult, scores: dict[float, Scored]) -> None:
+        index, badness = self._count, _Badness(bool(result.findings), 0, _error(result))
         self._count, self._failed = index + 1, self._failed + badness.is_wrong
-        self._ranked = nlargest(MOST_LISTED, [*self._ranked, (badness, index)], key=itemgetter(0))
-        if self.worst_index == index:
-            self.worst = result
+        for threshold, (lost, answer) in scores.items():
+            own = badness if badness.is_wrong else badness._replace(lost=lost)
+            ranking = self._rankings.setdefault(threshold, _Ranking(result))
+            ranking.add(_Ranked(own, index, answer), result)
         for finding in result.findings:
             self._counts[finding.kind] += 1
             if finding.kind not in self._examples or badness > self._examples[finding.kind].badness:
@@ -172,12 +196,15 @@ class Judge:
     def _summary(self) -> SampleSummary | None:
         if not self._job.samples:
             return None
+        listed = self._rankings[self._quality.threshold].listed
         return SampleSummary(
             count=self._count,
             failed=self._failed,
             worst=self.worst_index,
-            worst_samples=[index for _, index in self._ranked],
-            agreement=self._quality.agreement.value,
+            worst_samples=[one.number for one in listed],
+            worst_answers=[one.answer for one in listed if one.answer],
+            metric=self._job.metric,
+            agreement=self._quality.agreement,
             accuracy=self._quality.accuracy,
         )
 
@@ -198,7 +225,8 @@ class Judge:
         elif self._count > 1:
             said += f", in each of {self._count:,} samples"
         if (shares := self._quality.accuracy) and shares.device is not None:
-            said += f"; the accuracy on the device is {shares.device:.2%}"
+            metric = self._job.metric
+            said += f"; the {TITLES[metric]} on the device is {write_figure(metric, shares.device)}"
         return said
 
 

@@ -3,18 +3,18 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from oprig.job.criteria import Tolerance
+from oprig.job.metrics import Reading, ScoredOutput, reading_for
 from oprig.job.schema import Job
 from oprig.protocol.findings import Finding
 from oprig.protocol.result import Accuracy, Output, QuantizationError
 from oprig_workers.judging import accuracy
-from oprig_workers.judging.accuracy import Guesses, Share
+from oprig_workers.judging.accuracy import LOGIT, PROBABILITY, Scoreboard, Scored
 from oprig_workers.judging.inputs import InputRange
 from oprig_workers.judging.quant_params import QuantParams
 from oprig_workers.judging.quantization import ErrorAccumulator, finding_of
 from oprig_workers.judging.reference import QuantizedOutput, Reference, Sample
+from oprig_workers.judging.state import StateTrack
 from oprig_workers.tensors.arrays import Array
 
 USUAL = Tolerance()
@@ -31,14 +31,15 @@ class Quality:
             InputRange(n, qparams) for n, qparams in enumerate(input_qparams) if qparams
         ]
         self._errors: dict[int, ErrorAccumulator] = {}
-        self._right = {form: Share() for form in Guesses._fields}
+        self._states = {index: StateTrack() for index in job.feedback.values()}
+        self._boards: dict[float, Scoreboard] = {}
+        """Each threshold that may still prove to be the right one has a board, the best first."""
         self._scored = 0
         """The classes are read from this output."""
         self.count = 0
-        self.agreement = Share()
 
-    def add(self, batch: Sequence[Sample]) -> list[int]:
-        """Returns how many of each sample's classes the device gets wrong."""
+    def add(self, batch: Sequence[Sample]) -> list[dict[float, Scored]]:
+        """Returns how each sample scores, by threshold."""
         for index, column in enumerate(
             zip(*(one.answers.references for one in batch), strict=True)
         ):
@@ -49,42 +50,64 @@ class Quality:
                         outputs[0], column[0].qparams, by_channel=many
                     )
                 self._errors[index].add(outputs)
+                for output in outputs if index in self._states else ():
+                    self._states[index].add(output)
         # With a float model, what clipping does shows in the outputs.
         for one in self._inputs if not self._errors else ():
             one.add([sample.inputs[one.index] for sample in batch])
-        return list(map(self._classify, batch))
+        return list(map(self._score, batch))
 
-    def _classify(self, sample: Sample) -> int:
-        references, classes, number = sample.answers.references, self._classes, self.count
-        self.count += 1
+    def _score(self, sample: Sample) -> dict[float, Scored]:
+        references, self.count = sample.answers.references, self.count + 1
         if not (self._job.samples and references and len(sample.got) == len(references)):
-            return 0
+            return {self.threshold: Scored()}
         self._scored = next((n for n, one in enumerate(references) if not one.writes), 0)
-        reference = references[self._scored]
-        in_floats = (
-            reference.original if reference.quantized or not self._job.is_quantized else None
-        )
-        forms = (
-            in_floats,
-            reference.plain if self._job.is_quantized and not reference.unchecked else None,
-        )
-        scores = [_as_scores(output, reference) for output in (*forms, sample.got[self._scored])]
-        if classes is not None and not number:
-            accuracy.check_classes(np.asarray(scores[-1]), classes)
-        shape, right = (
-            (None, None) if classes is None else (classes.shape[1:], classes[number, ...])
-        )
-        guesses = Guesses(*(None if out is None else accuracy.guess(out, shape) for out in scores))
-        self.agreement.add(guesses.float, guesses.device)
-        for form, guessed in guesses._asdict().items():
-            self._right[form].add(guessed, right)
-        (own := Share()).add(guesses.device, right)
-        return own.total - own.equal
+        reference, got = references[self._scored], sample.got[self._scored]
+        is_quantized = self._job.is_quantized
+        forms = {
+            "float": reference.original if reference.quantized or not is_quantized else None,
+            "quantized": reference.plain if is_quantized and not reference.unchecked else None,
+            "device": got,
+        }
+        outputs = {
+            form: _as_scores(output, reference)
+            for form, output in forms.items()
+            if output is not None and output.shape == got.shape
+        }
+        if self.count == 1:
+            self._boards = self._new_boards(outputs["device"], sample)
+        # The float model's scores decide, as a device may have lost their range.
+        if len(self._boards) > 1 and not accuracy.are_probabilities(next(iter(outputs.values()))):
+            del self._boards[PROBABILITY]
+        scored = {threshold: board.add(outputs) for threshold, board in self._boards.items()}
+        return scored or {self.threshold: Scored()}
+
+    def _new_boards(self, output: Array, sample: Sample) -> dict[float, Scoreboard]:
+        metric, batch = self._job.metric, next(iter(sample.inputs[0].shape), 1)
+        described = ScoredOutput(output.shape, output.dtype.name, batch=batch)
+        if self._classes is not None:
+            reading = reading_for(metric, described, self._classes)
+        elif _looks_like_a_classifier(described, sample):
+            reading = Reading("class" if described.holds_classes else "scores", _widest(output))
+        else:
+            return {}
+        has_threshold = reading.kind == "logit" or metric == "auc"
+        thresholds = (PROBABILITY, LOGIT) if has_threshold else (LOGIT,)
+        return {one: Scoreboard(metric, reading, one, self._classes) for one in thresholds}
+
+    @property
+    def threshold(self) -> float:
+        return next(iter(self._boards), LOGIT)
+
+    @property
+    def agreement(self) -> float | None:
+        return self._boards[self.threshold].agreement if self._boards else None
 
     @property
     def accuracy(self) -> Accuracy | None:
-        shares = {form: share.value for form, share in self._right.items()}
-        return None if self._classes is None else Accuracy(**shares)
+        if self._boards:
+            return self._boards[self.threshold].accuracy
+        return None if self._classes is None else Accuracy()
 
     @property
     def is_gated(self) -> bool:
@@ -115,7 +138,9 @@ class Quality:
         for one in self._inputs:
             yield from one.findings()
         if shares := self.accuracy:
-            yield from accuracy.check_accuracy(self._job.expect, shares, self.count)
+            yield from accuracy.check_accuracy(
+                self._job.expect, self._job.metric, shares, self.count
+            )
         for output, reference in zip(outputs, references, strict=False):
             errors, tolerance = (
                 self.errors(output.index, reference),
@@ -123,6 +148,8 @@ class Quality:
             )
             output.quantization = min(errors, key=lambda error: error.passed, default=None)
             yield from (finding_of(output, one, tolerance) for one in errors if not one.passed)
+            if output.index in self._states:
+                yield from self._states[output.index].findings(output, tolerance)
 
     def errors(self, index: int, reference: Reference) -> list[QuantizationError]:
         if (accumulator := self._errors.get(index)) is None:
@@ -141,9 +168,24 @@ class Quality:
         return [REPLACED.format(outputs[index].title)] if matters else []
 
 
-def _as_scores(output: Array | None, reference: Reference) -> Array | None:
+def _as_scores(output: Array, reference: Reference) -> Array:
     """Quantized scores become floats, as other integers are taken for classes."""
-    return output.astype(np.float32) if output is not None and reference.in_lsbs else output
+    in_lsbs = reference.in_lsbs
+    return in_lsbs.dequantize(output) if in_lsbs and output.dtype.kind in "iu" else output
+
+
+def _looks_like_a_classifier(output: ScoredOutput, sample: Sample) -> bool:
+    """It returns classes or one row of scores, and nothing else. An autoencoder's row is none."""
+    if sum(not one.writes for one in sample.answers.references) > 1:
+        return False
+    if any(output.shape == one.shape for one in sample.inputs):
+        return False
+    return output.holds_classes or (output.columns > 1 and output.columns in output.shape)
+
+
+def _widest(output: Array) -> int:
+    """Finds the axis of the scores, which is the last that is longer than 1."""
+    return max((axis for axis, size in enumerate(output.shape) if size > 1), default=-1)
 
 
 def _against_floats(reference: Reference) -> QuantizedOutput | None:

@@ -114,6 +114,8 @@ class Sample:
     inputs: list[Array]
     got: list[Array]
     answers: SampleReferences
+    program_outputs: Sequence[Array] = ()
+    """The runner gave these, and `got` was read from them."""
     lowered: list[Array] | None = None
     """The TOSA graphs give these outputs, if they compute in integers."""
     tosa_fault: str | None = None

@@ -13,6 +13,7 @@ from oprig.protocol.findings import Blame, Check, Finding
 from oprig.protocol.programs import MemoryUse, ProgramSummary
 from oprig.protocol.result import (
     CalibratedOn,
+    CallOutputs,
     Compared,
     CrossCheck,
     Delegation,
@@ -64,6 +65,7 @@ class PartialResult(BaseModel):
     explanation: Explanation | None = None
     known_fault: KnownFault | None = None
     way_out: Workaround | None = None
+    call: CallOutputs | None = None
 
     def __add__(self, later: "PartialResult") -> "PartialResult":
         """Findings, notes and timings add up. Anything else that `later` says replaces the old."""

@@ -61,7 +61,7 @@ def execute(job: Job, context: JobContext, builder: ResultBuilder) -> JudgedRun 
             builder.add(PartialResult(notes=run_from_reset(session, launch.inputs).notes))
         return None
 
-    judge = SampleLoop(under_test, launch, choice, builder).run()
+    judge = SampleLoop(under_test, launch, choice, builder, context.limits).run()
     builder.commit_provisional()
     builder.add(find_coarse_lut(judge.worst))
     if judge.worst.findings and job.measure_noise:

@@ -40,7 +40,8 @@ class SampleCollector:
         """`outputs` are the program's, as the runner gave them."""
         oracle, got = self._under_test.oracle, self._under_test.read(outputs)
         if isinstance(oracle, list):
-            return Sample(inputs, got, SampleReferences(self._with_rounding(oracle, inputs, got)))
+            references = SampleReferences(self._with_rounding(oracle, inputs, got))
+            return Sample(inputs, got, references, outputs)
         traced, fault = None, None
         try:
             traced = self._tracer.trace(self._under_test.feed(inputs)) if self._tracer else None
@@ -60,6 +61,7 @@ class SampleCollector:
             inputs,
             list(compress(got, kept)),
             answers,
+            outputs,
             lowered=list(compress(traced.outputs, kept)) if traced and traced.in_integers else None,
             tosa_fault=fault,
             same_kernels=self._executed != "firmware",

@@ -5,23 +5,26 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, field, replace
 
+from oprig.job.limits import Limits
+from oprig.job.metrics import Misfit
 from oprig.protocol.findings import Finding
 from oprig_workers.frontends.interface import ProgramUnderTest
 from oprig_workers.frontends.prebuilt import reading_given_file
-from oprig_workers.judging.accuracy import NotClasses
 from oprig_workers.judging.judge import Judge
 from oprig_workers.judging.quality import Quality
 from oprig_workers.messages.partial_result import PartialResult
 from oprig_workers.messages.progress import out_of_time
 from oprig_workers.messages.stop import Stop
 from oprig_workers.pipeline.cross_check import CrossChecker
+from oprig_workers.pipeline.device_loop import DeviceLoop
 from oprig_workers.pipeline.diagnostics import find_blame
 from oprig_workers.pipeline.inspection import check_budgets
+from oprig_workers.pipeline.kept_outputs import KeptOutputs
 from oprig_workers.pipeline.launching import RunnerChoice
 from oprig_workers.pipeline.result_builder import ResultBuilder
 from oprig_workers.pipeline.sample_collector import SampleCollector
 from oprig_workers.runners.protocol import Execution, Launch, RunnerSession
-from oprig_workers.runners.sessions import open_session, run_from_reset
+from oprig_workers.runners.sessions import open_session
 from oprig_workers.tensors import arrays
 from oprig_workers.tensors.arrays import Array
 
@@ -40,6 +43,7 @@ class SampleLoop:
     launch: Launch
     choice: RunnerChoice
     builder: ResultBuilder
+    limits: Limits
     measured: dict[str, int] = field(default_factory=dict)
     """This keeps the largest value of each figure that the runner has measured."""
     notes: dict[str, None] = field(default_factory=dict)
@@ -57,33 +61,39 @@ class SampleLoop:
         judge = Judge(job, Quality(job, data.classes, self.under_test.input_qparams))
         collector = SampleCollector(self.under_test, self.launch, self.choice.executed, session)
         cross_checker = CrossChecker(self.launch, self.choice.name)
-        done, unsaved_worst = 0, None
-        for batch in self._run_batches(session):
+        device = DeviceLoop(self.under_test, session, job.feedback, ordered=job.is_ordered)
+        self.notes |= dict.fromkeys(device.notes)
+        kept = KeptOutputs(
+            self.launch.artifacts, len(data.samples), self.limits, has_floats=not job.is_quantized
+        )
+        done, saved = 0, None
+        for batch in self._run_batches(device):
             with builder.stage("judge", samples_done=done):
+                samples = [collector.sample(inputs, ran.outputs) for inputs, ran in batch]
+                kept.add(samples)
                 try:
-                    judge.add([collector.sample(inputs, ran.outputs) for inputs, ran in batch])
-                except NotClasses as error:
+                    judge.add(samples)
+                except Misfit as error:
                     raise Stop("invalid_job", str(error)) from None
                 for inputs, ran in batch if job.cross_check else ():
                     cross_checker.add(self.under_test.feed(inputs), ran.outputs)
-                if judge.worst_index >= done:
-                    unsaved_worst = batch[judge.worst_index - done][1]
                 done += len(batch)
                 finished = done == len(data.each_sample)
                 judged = judge.found(finished=finished)
-                if unsaved_worst and (judged.findings or finished):
-                    self._save_worst(judge, unsaved_worst, judged)
-                    unsaved_worst = None
+                if saved != judge.worst_index and (judged.findings or finished):
+                    self._save_worst(judge, judged)
+                    saved = judge.worst_index
                 builder.set_provisional(
                     check_budgets(job, builder.found, self.measured)
-                    + PartialResult(notes=list(self.notes))
+                    + PartialResult(notes=[*self.notes, *kept.notes])
                     + judged
                     + find_blame(job, self.choice.executed, judged.findings)
                     + cross_checker.found
                 )
+        kept.finish()
         return judge
 
-    def _run_batches(self, session: RunnerSession) -> Iterator[Batch]:
+    def _run_batches(self, device: DeviceLoop) -> Iterator[Batch]:
         """If a sample stops the job, the samples before it are still given."""
         samples, done, size = self.under_test.data.each_sample, 0, 1
         while done < len(samples):
@@ -91,8 +101,7 @@ class SampleLoop:
             last_answer = began
             try:
                 with self.builder.stage("run", samples_done=done), self._blaming_the_file():
-                    inputs = list(samples[done : done + size])
-                    for one, ran in zip(inputs, self._run_on_device(session, inputs), strict=True):
+                    for one, ran in device.run(list(samples[done : done + size])):
                         self._note(ran)
                         batch.append((one, ran))
                         last_answer = time.monotonic()
@@ -104,14 +113,6 @@ class SampleLoop:
                 raise
             done, size = done + size, _next_size(batch, last_answer - began)
             yield batch
-
-    def _run_on_device(
-        self, session: RunnerSession, inputs: list[list[Array]]
-    ) -> Iterator[Execution]:
-        fed = list(map(self.under_test.feed, inputs))
-        if self.launch.program.has_state and not self.launch.job.is_ordered:
-            return (run_from_reset(session, one) for one in fed)
-        return iter(session.run(fed))
 
     def _blaming_the_file(self) -> AbstractContextManager[None]:
         """A stream's commands and weights are first decoded as it runs."""
@@ -133,11 +134,11 @@ class SampleLoop:
         arrays.save(self.launch.artifacts, "input", self.under_test.data.each_sample[number])
         return replace(finding, message=f"in sample {number}, {finding.message}")
 
-    def _save_worst(self, judge: Judge, execution: Execution, judged: PartialResult) -> None:
+    def _save_worst(self, judge: Judge, judged: PartialResult) -> None:
         """Saves the worst sample's arrays as artifacts."""
         sample, in_a_data_set = judge.worst.sample, self.launch.job.samples
         fed = zip(self.under_test.feed(sample.inputs), sample.inputs, strict=True)
-        raw, as_floats = enumerate(execution.outputs), self.under_test.as_floats
+        raw, as_floats = enumerate(sample.program_outputs), self.under_test.as_floats
         kept: dict[str, Sequence[Array | None]] = {
             "input": sample.inputs if in_a_data_set else [],
             "program_input": [array if array is not given else None for array, given in fed],

@@ -64,7 +64,9 @@ class Runners:
 
 
 def _objection(runner: Runner, launch: Launch) -> str | None:
-    if launch.job.is_ordered and not keeps_state(runner):
+    # The worker itself holds a state that is fed back.
+    in_program = launch.program.has_state or not (launch.job.feedback or launch.job.call)
+    if launch.job.is_ordered and in_program and not keeps_state(runner):
         return "it loads the program anew for each sample, so state would not carry over"
     return runner.objection(launch)
 

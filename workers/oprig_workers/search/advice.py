@@ -26,6 +26,7 @@ from oprig_workers.pipeline.context import JobContext
 from oprig_workers.search.ranges import Ranges
 from oprig_workers.search.remedies import RemedyFinder
 from oprig_workers.tensors.arrays import Array
+from oprig_workers.tensors.feedback import FeedbackLoop
 from oprig_workers.tensors.job_data import load_job_data
 
 
@@ -82,10 +83,12 @@ def _is_near_enough(
         return False
     oracle = QuantizedOracle(model, job_data, first, calibrated, ordered=job.is_ordered)
     quality = Quality(job, job_data.classes)
-    for inputs in job_data.each_sample:
+    loop = FeedbackLoop(job_data.feedback)
+    for inputs in map(loop.inputs, job_data.each_sample):
         references = [one for one in oracle.answers(inputs, [], None).references if not one.waived]
         # The quantized model stands in for the device.
         got = [one.plain for one in references if one.plain is not None]
+        loop.keep(got)
         quality.add([Sample(inputs, got, SampleReferences(references))])
     outputs = [describe(index, array, None) for index, array in enumerate(got)]
     return not any(quality.findings(outputs, references))

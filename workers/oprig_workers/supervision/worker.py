@@ -1,11 +1,13 @@
 """The worker's loop claims a job, has the toolchain do it, and reports the result."""
 
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 from oprig.errors import (
     Conflict,
@@ -35,6 +37,8 @@ from oprig_workers.toolchains.pool import ToolchainPool
 
 Idle = Callable[[Sequence[Offer]], bool]
 """This waits for word of a job. False means that the service must be waited on instead."""
+
+MOST_CALLED_BLOBS = 32
 
 log = logging.getLogger("oprig")
 
@@ -66,11 +70,14 @@ class Worker:
                 self._announced = None
                 continue
             self.busy = worked = assignment is not None
+            was_called = False
             while assignment:
+                was_called = "call" in assignment.job
                 assignment = self._take(assignment)
                 self._health.recheck()
             self.busy = False
-            wait_s = 0 if worked or self._idle(offers) else CLAIM_WAIT_S
+            # More calls will follow, and Redis could give the word of them to another worker.
+            wait_s = 0 if not was_called and (worked or self._idle(offers)) else CLAIM_WAIT_S
 
     def _watch_toolchains(self) -> None:
         """A toolchain that is added during a long job must not be unknown until its end."""
@@ -152,7 +159,7 @@ class Worker:
                 result = self._run(job, assignment, over)
                 if over.is_set():
                     raise Conflict("it was cancelled, or given to another worker")
-                if (parcel := pack(folder.artifacts)) is None:
+                if (parcel := {} if job.call else pack(folder.artifacts)) is None:
                     files = ((p.name, p.read_bytes()) for p in sorted(folder.artifacts.iterdir()))
                     result = with_uploads(result, files, self._link)
                 # Only now, as another run writes over the artifacts.
@@ -171,7 +178,10 @@ class Worker:
         submitted_at = time.monotonic() - assignment.age_s
         for digest in set(job.blobs.values()):
             if not (path := self._pool.job_folder.blobs / digest).exists():
-                path.write_bytes(self._link.download(digest))
+                if job.call:
+                    path.hardlink_to(self._called_blob(digest))
+                else:
+                    path.write_bytes(self._link.download(digest))
         if (toolchain := self._pool.take(job.toolchain, submitted_at)) is None:
             return self._lacking(job)
         offers = self._health.applied_to(toolchain.loaded.offers if toolchain.loaded else [])
@@ -180,6 +190,18 @@ class Worker:
         )
         tell, timeout_s = partial(self._heartbeat.tell, job), assignment.limits.time_for(job)
         return toolchain.conclude(job, toolchain.run(request, timeout_s, over, tell))
+
+    def _called_blob(self, digest: str) -> Path:
+        """The programs of the last few calls stay on disk, as each is likely to be called again."""
+        path = self._pool.job_folder.root.parent / "called" / digest
+        if not path.exists():
+            path.parent.mkdir(exist_ok=True)
+            for old in sorted(path.parent.iterdir(), key=os.path.getmtime)[:-MOST_CALLED_BLOBS]:
+                old.unlink()
+            path.with_suffix(".part").write_bytes(self._link.download(digest))
+            path.with_suffix(".part").replace(path)
+        path.touch()
+        return path
 
     def _try_elsewhere(
         self, job: Job, assignment: Assignment, result: Result, over: threading.Event

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +29,8 @@ class JobData:
     expected: list[Array] | None
     samples: Sequence[list[Array]] = ()
     classes: Array | None = None
+    feedback: Mapping[int, int] = field(default_factory=dict)
+    """In the samples and the calibration, each of these inputs keeps its first value."""
 
     @property
     def inputs(self) -> list[Array]:
@@ -68,18 +70,22 @@ def load_job_data(job: Job, blobs: Path) -> JobData:
     stride = 1 if job.is_ordered else math.ceil(len(samples) / MOST_CALIBRATED)
     spread_out = samples[:: stride or 1]
     seen = calibration or spread_out or [list(fed.values())]
-    return JobData(fed, constants, seen, expected or None, samples, classes)
+    return JobData(fed, constants, seen, expected or None, samples, classes, job.feedback)
 
 
 def _data_set(job: Job, inputs: list[Array], blobs: Path) -> tuple[SampleReader, Array | None]:
     if job.samples is None:
         return SampleReader([], range(0)), None
+    tensors = iter(job.samples.inputs)
     stacks = [
-        SampleFile(tensor, [job.seed, SAMPLES_POSITION, number, 0], blobs, like)
-        for number, (tensor, like) in enumerate(zip(job.samples.inputs, inputs, strict=True))
+        like
+        if number in job.feedback
+        else SampleFile(next(tensors), [job.seed, SAMPLES_POSITION, number, 0], blobs, like)
+        for number, like in enumerate(inputs)
     ]
     given, entropy = job.samples.classes, [job.seed, SAMPLES_POSITION, len(stacks), 0]
-    classes = materialize(given, entropy, blobs).astype(np.int64) if given else None
+    dtype = np.float64 if job.metric == "r2" else np.int64
+    classes = materialize(given, entropy, blobs).astype(dtype) if given else None
     return SampleReader(stacks, range(job.samples.count)), classes
 
 

@@ -44,7 +44,8 @@ def _written(tensor: Tensor, entropy: Sequence[int]) -> IO[bytes]:
 
 @dataclass(frozen=True)
 class SampleReader(Sequence[list[Array]]):
-    stacks: Sequence[SampleFile]
+    stacks: Sequence[SampleFile | Array]
+    """An input that has no samples is the same array in each."""
     numbers: range
 
     def __len__(self) -> int:
@@ -60,4 +61,5 @@ class SampleReader(Sequence[list[Array]]):
     def __getitem__(self, index: int | slice) -> "list[Array] | SampleReader":
         if isinstance(index, slice):
             return replace(self, numbers=self.numbers[index])
-        return [stack.read(self.numbers[index]) for stack in self.stacks]
+        number = self.numbers[index]
+        return [one.read(number) if isinstance(one, SampleFile) else one for one in self.stacks]

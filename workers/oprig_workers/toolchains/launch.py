@@ -7,7 +7,7 @@ from importlib.metadata import distribution
 from importlib.util import find_spec
 from pathlib import Path
 
-from oprig_workers.frontends.registry import TFLITE_ONLY
+from oprig_workers.messages.toolchain_info import TFLITE_ONLY
 from oprig_workers.toolchains.checkout import link_checkout
 from oprig_workers.toolchains.installed import InstalledToolchain
 

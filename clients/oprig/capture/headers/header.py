@@ -22,6 +22,18 @@ class ProgramHeader(NamedTuple):
     """The file may name its tensors in several ways. The best comes first, and "" is no name."""
     output_names: Sequence[Sequence[str]] = ()
 
+    @property
+    def returned(self) -> Sequence[TensorSpec]:
+        """The inputs that a `.pte` writes to are its first outputs. Only its pytree counts them."""
+        if self.format == "tflite":
+            return self.outputs
+        count = len(self.output_names[0]) if self.output_names else 0
+        # Its scales are kept by methods of its own, which are not run here.
+        return [
+            spec._replace(is_quantized=spec.dtype in ("int8", "int16"))
+            for spec in self.outputs[len(self.outputs) - count :]
+        ]
+
     def quantize_for(self, fields: Mapping[str, Any]) -> dict[str, Any]:
         """Returns the `quantize` that a job on a `.tflite` gets in place of its own, if any."""
         asked = fields.get("quantize")

@@ -57,7 +57,7 @@ def read(data: bytes) -> ProgramHeader:
     )
     target, tensors = _target(model), list(graph.items(TENSORS))
     held = {TYPES.get(tensor.byte(TYPE)) for tensor in tensors}
-    scaled = [t for t in tensors if t.has(QUANTIZATION) and t.child(QUANTIZATION).count(SCALE)]
+    scaled = list(filter(_has_scale, tensors))
     only_constants = all(model.item(BUFFERS, t.integer(BUFFER)).count(DATA, 1) for t in scaled)
     quantize = "16a8w" if "int16" in held else None if held & {"int8", "uint8"} else False
     if "float32" in held and only_constants and target is None:
@@ -83,7 +83,11 @@ def _spec(name: str, tensor: FlatbufferTable) -> TensorSpec:
     shape = tuple(tensor.integers(SHAPE))
     if min(shape, default=0) < 0:
         raise ValueError(shape)
-    return TensorSpec(name, shape, TYPES.get(tensor.byte(TYPE), ""))
+    return TensorSpec(name, shape, TYPES.get(tensor.byte(TYPE), ""), (), _has_scale(tensor))
+
+
+def _has_scale(tensor: FlatbufferTable) -> bool:
+    return tensor.has(QUANTIZATION) and bool(tensor.child(QUANTIZATION).count(SCALE))
 
 
 def _names(model: FlatbufferTable, indices: list[int], side: int) -> list[list[str]]:

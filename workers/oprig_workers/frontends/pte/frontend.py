@@ -8,6 +8,7 @@ from oprig.protocol.result import HostOp
 from oprig_simulators import Unsupported, ethosu
 from oprig_workers.frontends import prebuilt
 from oprig_workers.frontends.interface import FrontEndContext, ProgramUnderTest, Stages
+from oprig_workers.frontends.preparation import check_feedback
 from oprig_workers.frontends.pte import reading
 from oprig_workers.frontends.pte.cortex_m import stand_in_notes
 from oprig_workers.frontends.pte.structure import check_structure, has_external_weights
@@ -44,6 +45,7 @@ def prepare(job: Job, context: FrontEndContext, stage: Stages) -> ProgramUnderTe
         program.outputs,
         job_data.expected or [],
     )
+    check_feedback(job_data, [port.shape for port in ports[len(writes) :]])
     # The job has a tensor for each of the program's outputs, or only for those that it returns.
     skipped = 0 if len(expected) == len(ports) else len(writes)
     wanted, names = dict(enumerate(expected, skipped)), dict(enumerate(writes))

@@ -68,6 +68,7 @@ def keys_of(job: Job, job_data: JobData, writes: Sequence[Location]) -> CacheKey
         list(job_data.constants),
         writes,
         width,
+        sorted(job.feedback.items()),
     ]
     digest = hashlib.sha256(json.dumps(described, sort_keys=True).encode())
     calibration = chain.from_iterable(job_data.calibration if job.quantization else ())

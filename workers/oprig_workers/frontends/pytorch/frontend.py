@@ -9,7 +9,7 @@ from oprig.job.schema import Job
 from oprig.protocol.findings import Finding
 from oprig_workers.frontends.interface import FrontEndContext, Oracle, ProgramUnderTest, Stages
 from oprig_workers.frontends.prebuilt import input_qparams
-from oprig_workers.frontends.preparation import prepare_inputs
+from oprig_workers.frontends.preparation import check_feedback, prepare_inputs
 from oprig_workers.frontends.pte import reading
 from oprig_workers.frontends.pte.summary import summarize
 from oprig_workers.frontends.pytorch.build import CacheEntry
@@ -39,6 +39,8 @@ def prepare(job: Job, context: FrontEndContext, stage: Stages) -> ProgramUnderTe
         if job.keep_values:
             save_values(job, job_data, context.limits, context.folder.artifacts)
         model, example_outputs = build_and_run_eager(job.plan, job_data, context.limits)
+        results = example_outputs[: len(example_outputs) - len(model.writes)]
+        check_feedback(job_data, [array.shape for array in results])
     keys = keys_of(job, job_data, [write.at for write in model.writes])
     cached = context.cache.get(keys.program, KINDS) if job.cache else None
     compiled = (

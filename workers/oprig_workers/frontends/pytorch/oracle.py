@@ -36,6 +36,7 @@ from oprig_workers.judging.reference import (
 )
 from oprig_workers.judging.traced_tensors import Trace
 from oprig_workers.tensors.arrays import Array
+from oprig_workers.tensors.feedback import FeedbackLoop
 from oprig_workers.tensors.job_data import JobData, reference_to
 from oprig_workers.tensors.torch_arrays import magnitudes, to_numpy
 
@@ -116,18 +117,19 @@ class QuantizedOracle(FloatOracle):
         )
         self._floats: dict[str, Array] = {}
         self._decided: dict[str, Decided] = {}
+        # A model that came quantized has no float form to run a loop of its own.
+        self._float_loop = FeedbackLoop(job_data.feedback if calibrated.rewritten else {})
         self._rounded = {node.uses[0] for node in self._graph.nodes if node.op == QUANTIZE}
 
     def answers(
         self, inputs: Sequence[Array], got: Sequence[Array], trace: Trace | None
     ) -> SampleReferences:
-        frozen, in_floats = (
-            self._calibrated.quantized,
-            super().answers(inputs, got, trace).references,
-        )
+        frozen, float_inputs = self._calibrated.quantized, self._float_loop.inputs(inputs)
+        in_floats = super().answers(float_inputs, got, trace).references
+        self._float_loop.keep([one.original for one in in_floats if one.original is not None])
         rewritten = None
         if self._rewritten:
-            rewritten = self._next(self._rewritten).advance(inputs, self._keeping)
+            rewritten = self._next(self._rewritten).advance(float_inputs, self._keeping)
         layerwise, layers, luts = self._run_layerwise(inputs, trace) if trace else ([], [], {})
         references = [
             replace(

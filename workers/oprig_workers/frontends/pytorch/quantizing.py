@@ -1,6 +1,5 @@
 """Quantizes a model after training, with Arm's quantizer for the target."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,8 +17,10 @@ from oprig.job.schemes import Scheme
 from oprig_workers.frontends.pytorch.frozen_graph import FrozenGraph
 from oprig_workers.frontends.pytorch.model import STEP, JobModule, export
 from oprig_workers.frontends.pytorch.oracle import QuantizedModel
+from oprig_workers.frontends.pytorch.state_scales import share_state_scales
 from oprig_workers.targets.executorch import quantizer_for
 from oprig_workers.tensors.arrays import Array
+from oprig_workers.tensors.feedback import FeedbackLoop
 from oprig_workers.tensors.job_data import JobData
 from oprig_workers.tensors.torch_arrays import magnitudes, to_numpy, to_torch
 
@@ -32,13 +33,9 @@ def quantize(
     _group_by_scheme(exported, job)
     prepared = prepare_pt2e(exported, _quantizer(job))
     rewritten = FrozenGraph.of(model, prepared)
-    abs_max = _calibrate(prepared, job_data.calibration, has_state=bool(model.state))
+    share_state_scales(prepared, job_data.feedback)
+    input_abs_max, abs_max = _calibrate(prepared, job_data, has_state=bool(model.state))
     converted = convert_pt2e(prepared, fold_quantize=fold_weights)
-    input_abs_max = [0.0] * len(job_data.fed)
-    for sample in job_data.calibration:
-        input_abs_max = list(
-            map(max, (float(magnitudes(one).max(initial=0)) for one in sample), input_abs_max)
-        )
     return converted, QuantizedModel(
         FrozenGraph.of(model, converted), rewritten, abs_max, input_abs_max
     )
@@ -60,20 +57,27 @@ def _group_by_scheme(module: torch.fx.GraphModule, job: Job) -> None:
 
 
 def _calibrate(
-    prepared: torch.nn.Module, samples: Sequence[Sequence[Array]], *, has_state: bool
-) -> list[Array]:
-    """Returns the largest magnitude of each element of each result."""
+    prepared: torch.nn.Module, job_data: JobData, *, has_state: bool
+) -> tuple[list[float], list[Array]]:
+    """Returns the largest magnitude of each input, and of each element of each result."""
     # Not in submodules, which are the observers.
     state = list(prepared.buffers(recurse=False)) if has_state else []
     before, abs_max = [buffer.clone() for buffer in state], list[Array]()
+    input_abs_max = [0.0] * len(job_data.fed)
+
+    def run(inputs: list[Array]) -> list[Array]:
+        return list(map(to_numpy, prepared(*map(to_torch, inputs))))
+
     with torch.no_grad():
         # State carries from one sample to the next, as in a user's own loop, and is then put back.
-        for sample in samples:
-            seen = [magnitudes(to_numpy(result)) for result in prepared(*map(to_torch, sample))]
+        for inputs, results in FeedbackLoop(job_data.feedback).follow(job_data.calibration, run):
+            seen = list(map(magnitudes, results))
             abs_max = list(map(_wider, seen, abs_max or seen))
+            peaks = (float(magnitudes(one).max(initial=0)) for one in inputs)
+            input_abs_max = list(map(max, peaks, input_abs_max))
         for buffer, values in zip(state, before, strict=True):
             buffer.copy_(values)
-    return abs_max
+    return input_abs_max, abs_max
 
 
 def _wider(one: Array, other: Array) -> Array:

@@ -14,6 +14,7 @@ from oprig.spelling import unknown
 from oprig_simulators import Corrupt, SimulatorError, Unsupported
 from oprig_workers.frontends import prebuilt
 from oprig_workers.frontends.interface import FrontEndContext, ProgramUnderTest, Stages
+from oprig_workers.frontends.preparation import check_feedback
 from oprig_workers.frontends.tflite import kernels
 from oprig_workers.frontends.tflite.collapse import collapses
 from oprig_workers.frontends.tflite.compiling import VelaOutput, compile_model
@@ -79,7 +80,9 @@ def prepare(job: Job, context: FrontEndContext, stage: Stages) -> ProgramUnderTe
     else:
         under_test = replace(under_test, oracle=expecting(rules, under_test.data.expected))
     if floats:
-        with_floats = FloatOriginal(floats, model, under_test.oracle, ordered=job.is_ordered)
+        with_floats = FloatOriginal(
+            floats, model, under_test.oracle, job.feedback, ordered=job.is_ordered
+        )
         under_test = replace(under_test, oracle=with_floats, is_calibrated=quantizes)
     if model.is_compiled:
         with stage("load"), prebuilt.reading_given_file(".tflite"):
@@ -122,8 +125,9 @@ def _quantized(
         raise Stop("invalid_job", ONLY_WEIGHTS)
     program = TfliteProgram(model)
     data, _ = prebuilt.job_data_for(job, program, [None] * len(program.inputs), context, stage)
+    check_feedback(data, [port.shape for port in program.outputs])
     with stage("quantize"):
-        quantized = load(quantize(model, settings, data.calibration))
+        quantized = load(quantize(model, settings, data.calibration, data.feedback))
     (context.folder.artifacts / "quantized.tflite").write_bytes(quantized.data)
     return quantized
 
@@ -145,6 +149,7 @@ def _with_data(
     program = TfliteProgram(model)
     inputs, outputs = _float_qparams(model)
     job_data, found = prebuilt.job_data_for(job, program, inputs, context, stage)
+    check_feedback(job_data, [port.shape for port in program.outputs])
     is_random = program.inputs and not (job.inputs or job.samples or job_data.expected)
     if is_random and before_vela and job.runner != "none":
         with stage("reference"):

@@ -1,6 +1,6 @@
 """Pairs a `.tflite` with the one that it was made from, and holds it against its float model."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +15,7 @@ from oprig_workers.judging.traced_tensors import Trace
 from oprig_workers.messages.stop import Stop
 from oprig_workers.programs.program import Port
 from oprig_workers.tensors.arrays import Array
+from oprig_workers.tensors.feedback import FeedbackLoop
 
 # These keep the order of a tensor's elements.
 KEEP_ORDER = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "QUANTIZE", "DEQUANTIZE")
@@ -69,6 +70,7 @@ class FloatOriginal:
         floats: TfliteModel,
         model: TfliteModel,
         quantized: Oracle | list[Reference],
+        feedback: Mapping[int, int],
         *,
         ordered: bool,
     ) -> None:
@@ -77,6 +79,7 @@ class FloatOriginal:
         self._inputs, self._outputs = (_pairing(model, floats, s) for s in ("inputs", "outputs"))
         self._afresh = not ordered and not all(op.stands_alone for op in floats.ops)
         self._run: kernels.Run | None = None
+        self._loop = FeedbackLoop(feedback)
         makers = {tensor: op for op in floats.main.ops for tensor in op.outputs}
         outputs = [floats.main.outputs[at] for at in self._outputs]
         self._parts = [_parts(tensor, makers) for tensor in outputs]
@@ -91,7 +94,7 @@ class FloatOriginal:
             found = SampleReferences([replace(r, original=own, unchecked=True) for r, own in pairs])
         else:
             found = self.quantized.answers(inputs, got, trace)
-        outputs = self._evaluate(inputs)
+        self._loop.keep(outputs := self._evaluate(self._loop.inputs(inputs)))
         references = [self._with_floats(n, r, outputs[n]) for n, r in enumerate(found.references)]
         return replace(found, references=references)
 

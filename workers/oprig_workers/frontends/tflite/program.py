@@ -68,6 +68,7 @@ class TfliteProgram:
             inputs=list(map(summarize_port, self.inputs)),
             outputs=list(map(summarize_port, self.outputs)),
             kernels=sorted({op.name for op in self.model.ops}),
+            has_state=self.has_state,
             arena_bytes=sum(one.bytes for one in self.ram_parts if one.place == "scratch"),
         )
 

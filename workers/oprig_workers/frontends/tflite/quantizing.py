@@ -1,22 +1,31 @@
 """Quantizes a float `.tflite` with Google's AI Edge Quantizer."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from oprig.extras import how_to_install
 from oprig.job.quantize import Quantize
+from oprig_workers.frontends.tflite import kernels
 from oprig_workers.frontends.tflite.model import TfliteModel, TfliteTensor, load, schema
 from oprig_workers.frontends.tflite.writing import changed, pack
 from oprig_workers.messages.failures import compiler_failures
 from oprig_workers.messages.stop import Stop
 from oprig_workers.tensors.arrays import Array
+from oprig_workers.tensors.feedback import FeedbackLoop
 
 SIGNATURE = "serving_default"
 ACTIVATION_BITS = {"int8": 8, "16a8w": 16}
 WEIGHT_BITS = 8
 
 
-def quantize(model: TfliteModel, settings: Quantize, calibration: Sequence[list[Array]]) -> bytes:
+def quantize(
+    model: TfliteModel,
+    settings: Quantize,
+    calibration: Sequence[list[Array]],
+    feedback: Mapping[int, int],
+) -> bytes:
     """The inputs and outputs become integers too, unless the job asks for `io: float`."""
     try:
         from ai_edge_quantizer import calibrator, qtyping, quantizer, recipe_manager
@@ -34,6 +43,9 @@ def quantize(model: TfliteModel, settings: Quantize, calibration: Sequence[list[
         for side in (ops.INPUT, ops.OUTPUT):
             recipe.add_quantization_config(".*", side, algorithm_key="no_quantize")
     data, names = _up_to_date(model)
+    if feedback:
+        steps = FeedbackLoop(feedback).follow(calibration, kernels.start_float(model))
+        calibration = [inputs for inputs, _ in steps]
     feeds = [dict(zip(names, sample, strict=True)) for sample in calibration]
     with compiler_failures():
         # The default is a moving average of the ranges, which depends on the samples' order.
@@ -44,10 +56,23 @@ def quantize(model: TfliteModel, settings: Quantize, calibration: Sequence[list[
             qsv_update_func=qsv_utils.min_max_update,
         )
         ranges.calibrate({SIGNATURE: feeds}, recipe)
+        seen = ranges.get_model_qsvs()
+        main = load(data).main
+        for fed, given in feedback.items():
+            _share_range(seen, [main.inputs[fed].name, main.outputs[given].name])
         done = quantizer.Quantizer(bytearray(data), recipe.get_quantization_recipe()).quantize(
-            ranges.get_model_qsvs(), enable_progress_bar=False, enable_progress_report=False
+            seen, enable_progress_bar=False, enable_progress_report=False
         )
     return pack(load(bytes(done.quantized_model)).entry)
+
+
+def _share_range(seen: dict[str, Any], names: Sequence[str]) -> None:
+    """Gives both sides of a state the range that covers them."""
+    known = [seen[name] for name in names if seen.get(name)]
+    for end, furthest in (("min", np.min), ("max", np.max)):
+        values = [furthest(one[end]) for one in known]
+        for one in known:
+            one[end] = np.full_like(one[end], furthest(values))
 
 
 def _up_to_date(model: TfliteModel) -> tuple[bytes, list[str]]:

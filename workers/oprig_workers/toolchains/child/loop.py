@@ -27,6 +27,7 @@ from oprig_workers.messages.progress import JobRequest, Progress, Stage
 from oprig_workers.messages.stop import Stop
 from oprig_workers.messages.toolchain_info import ToolchainInfo
 from oprig_workers.pipeline.cache import Cache
+from oprig_workers.pipeline.calls import LoadedPrograms
 from oprig_workers.pipeline.context import JobContext
 from oprig_workers.pipeline.execute import JudgedRun, execute
 from oprig_workers.pipeline.result_builder import ResultBuilder
@@ -41,6 +42,8 @@ ALLOCATIONS_PER_COLLECTION = 500_000
 JOBS_PER_FULL_COLLECTION = 50
 # These are imported late, and are loaded ahead so that no job waits for them.
 NEED_TORCH = ("pipeline.kernel_job", "diagnosis.explain", "diagnosis.known_faults", "search.advice")
+
+_called = LoadedPrograms()
 
 
 def serve_jobs(pipe: Connection, worker_folder: Path, files: Files) -> None:
@@ -109,7 +112,8 @@ def run_job(job: Job, context: JobContext, builder: ResultBuilder) -> Progress:
         run = _execute_to_its_end(job, context, builder)
         # Diagnosing a graph compiles it again, so the first program is freed before that.
         run = run if job.is_tflite else None
-        diagnose(job, run, context, builder)
+        if not job.call:
+            diagnose(job, run, context, builder)
     except Exception as error:
         traceback.print_exc()
         found = builder.progress.cut_short(explain_error(error, builder.progress.stage))
@@ -120,6 +124,9 @@ def run_job(job: Job, context: JobContext, builder: ResultBuilder) -> Progress:
 
 def _execute_to_its_end(job: Job, context: JobContext, builder: ResultBuilder) -> JudgedRun | None:
     try:
+        if job.call:
+            _called.answer(job, context, builder)
+            return None
         if not (job.draw or job.measure_coverage):
             return execute(job, context, builder)
         # Only a hunt needs this, and it needs torch.
