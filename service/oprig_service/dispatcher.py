@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -20,7 +21,7 @@ from oprig.protocol.result import Result
 from oprig.rules.need import Need
 from oprig.rules.verdict import conclude, unreadable
 from oprig_service.routing import next_for
-from oprig_service.store import job_states, live_workers, queue_order, submissions
+from oprig_service.store import device_calls, job_states, live_workers, queue_order, submissions
 from oprig_service.store.database import Database
 from oprig_service.store.job_states import OpenAttempt
 from oprig_service.store.live_workers import Identity, WorkerState
@@ -104,12 +105,14 @@ class Dispatcher:
         """These are called when jobs have joined the queue, or the workers have changed."""
         self.on_result: list[Callable[[Result], None]] = []
         self.on_retry: list[Callable[[Outcome], None]] = []
+        self.answered_calls: deque[str] = deque()
+        """Their callers have the outputs. They are deleted together, so that no call waits."""
 
     def submit(
         self, new: Sequence[NewJob], run: Run | None, caller: str, receipt: Receipt | None
     ) -> str:
         """Queues a run's jobs, or one job, and returns the id of the run or the job."""
-        with self._change() as change:
+        with self._change(durable=bool(run) or not new[0].id.startswith(CALL)) as change:
             if receipt and (first := submissions.find_receipt(change.sql, receipt)):
                 return first
             run_id = submissions.add_run(change.sql, run.name, run.labels) if run else None
@@ -138,13 +141,14 @@ class Dispatcher:
 
         With `stay`, it would rather not load another toolchain.
         """
-        with self._change() as change:
+        # If the start of an attempt is lost, its job is still in the queue.
+        with self._change(durable=False) as change:
             row = _hear_from(change.sql, who)
             return self._assign(change, who, row.offers, row.held, stay)
 
     def exchange(self, who: Identity, attempt: OpenAttempt, result: Result, stay: bool) -> Claim:
         """Does `report` and then `claim`, in one transaction."""
-        with self._change() as change:
+        with self._change(durable=not attempt.job_id.startswith(CALL)) as change:
             row, refusal = _hear_from(change.sql, who), None
             if (held := row.held) == attempt:
                 change.settle(attempt, result)
@@ -231,9 +235,16 @@ class Dispatcher:
                     change.finish(job_id, change.conclude(job_id, Finding("no_runner", reason)))
         return bool(change.results)
 
+    def forget_calls(self) -> None:
+        answered = [self.answered_calls.popleft() for _ in range(len(self.answered_calls))]
+        with self.database.read() as sql:
+            is_due = answered or device_calls.any_abandoned(sql)
+        if is_due:
+            device_calls.forget(self.database, answered)
+
     @contextmanager
-    def _change(self) -> Iterator[_Change]:
-        with self.database.write() as sql:
+    def _change(self, *, durable: bool = True) -> Iterator[_Change]:
+        with self.database.write(durable=durable) as sql:
             yield (change := _Change(sql))
         self.wakeups.notify(change.topics)
         for listener in self.on_queue if QUEUE in change.topics else ():

@@ -34,6 +34,7 @@ from oprig_service.store.retention import describe, prune
 
 DRAIN_S = 5
 OBJECTS_BETWEEN_COLLECTIONS = 50_000
+FORGET_EVERY_S = 1.0
 PRUNE_EVERY_S = 3600
 WORK = "oprig-work"
 EVERY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
@@ -105,6 +106,7 @@ def _tasks(
     tasks = [
         BackgroundTask("keep the local workers running", workers.replace_dead, pool.WATCH_S),
         BackgroundTask("watch the queue", rounds.make_round, janitor.ROUND_S),
+        BackgroundTask("delete answered calls", dispatcher.forget_calls, FORGET_EVERY_S),
     ]
     if settings.redis:
         from oprig_service.background.feeder import REFILL_S, QueueFeeder

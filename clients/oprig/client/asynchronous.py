@@ -343,7 +343,7 @@ async def _whole_run(
 def _tell(record: JobRecord) -> None:
     """A check of a large data set must not look like a hang."""
     if record.progress:
-        print(f"oprig: {record.name}: {record.progress} run", file=sys.stderr, flush=True)
+        print(f"oprig: {record.name}: {record.progress}", file=sys.stderr, flush=True)
 
 
 def _path(kind: str, record: JobRecord | RunSummary | str) -> str:

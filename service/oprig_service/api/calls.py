@@ -3,7 +3,7 @@
 from functools import lru_cache
 from typing import Annotated, Any
 
-from fastapi import APIRouter, BackgroundTasks, Query, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from oprig.errors import Conflict
@@ -49,16 +49,19 @@ async def call_program(
 
 @router.get("/calls/{call_id}", response_model=CallRecord)
 async def get_call(call_id: str, service: Service, query: Annotated[Wait, Query()]) -> Response:
-    """A finished call is given only once."""
+    """A finished call is deleted a moment after it has been fetched."""
     return await _answer(service, call_id, query.wait)
 
 
 async def _answer(service: Context, call_id: str, wait_s: float) -> Response:
-    await service.wait(call_id, wait_s)
-    record, afterwards = await service.read(device_calls.call_record, call_id), BackgroundTasks()
-    if record.state in FINISHED:
-        afterwards.add_task(device_calls.forget, service.dispatcher.database, call_id)
-    return Response(record.model_dump_json(), media_type="application/json", background=afterwards)
+    async def finished() -> CallRecord | None:
+        record = await service.read(device_calls.call_record, call_id)
+        return record if record.state in FINISHED else None
+
+    if record := await service.dispatcher.wakeups.until(call_id, finished, wait_s):
+        service.dispatcher.answered_calls.append(call_id)
+    record = record or await service.read(device_calls.call_record, call_id)
+    return Response(record.model_dump_json(), media_type="application/json")
 
 
 @lru_cache(maxsize=64)

@@ -56,3 +56,7 @@ export function ago(moment) {
   const span = SPANS.find(([, length]) => past >= length);
   return span ? relative.format(-Math.floor(past / span[1]), span[0]) : "just now";
 }
+
+const METRICS = { accuracy: "Accuracy", top5: "Top-5 accuracy", auc: "AUC", iou: "IoU", r2: "R²" };
+export const metricTitle = (metric) => METRICS[metric] ?? metric;
+export const metricFigure = (metric, value) => (["auc", "r2"].includes(metric) ? value.toFixed(4) : percent(value));

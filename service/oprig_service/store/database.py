@@ -117,9 +117,15 @@ class Database:
             yield sql
 
     @contextmanager
-    def write(self) -> Iterator[Connection]:
+    def write(self, *, durable: bool = True) -> Iterator[Connection]:
+        """What is not `durable` may be undone by a power cut, and so need not wait for the disk."""
         lock = f"SELECT pg_advisory_xact_lock({WRITE_LOCK})" if self.shared else "BEGIN IMMEDIATE"
         with self._writing, _translated(), self._engine.begin() as sql:
+            if self.shared and not durable:
+                sql.exec_driver_sql("SET LOCAL synchronous_commit = off")
+            elif not self.shared and sql.info.get("durable", True) != durable:
+                sql.exec_driver_sql(f"PRAGMA synchronous={'FULL' if durable else 'NORMAL'}")
+                sql.info["durable"] = durable
             sql.exec_driver_sql(lock)
             yield sql
 

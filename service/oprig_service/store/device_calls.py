@@ -1,8 +1,9 @@
 """Reads a call's row, and deletes it once its caller has the outputs."""
 
+from collections.abc import Sequence
 from datetime import timedelta
 
-from sqlalchemy import Connection, bindparam, delete, select
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, exists, select
 
 from oprig.errors import NotFound
 from oprig.protocol.records import CallRecord
@@ -19,8 +20,6 @@ _WORKER = select(attempts.c.worker).where(attempts.c.job_id == jobs.c.id)
 _LAST_WORKER = _WORKER.order_by(attempts.c.number.desc()).limit(1).scalar_subquery()
 _THIS = jobs.c.id == bindparam("which")
 _READ = select(jobs.c.state, jobs.c.result, _LAST_WORKER).where(_THIS, _ARE_CALLS)
-_ABANDONED = _ARE_CALLS & (jobs.c.finished_at < bindparam("before"))
-_FORGET = delete(jobs).where(_THIS | _ABANDONED)
 
 
 def call_record(sql: Connection, call_id: str) -> CallRecord:
@@ -31,6 +30,14 @@ def call_record(sql: Connection, call_id: str) -> CallRecord:
     return CallRecord(id=call_id, state=state, worker=worker, result=result)
 
 
-def forget(database: Database, call_id: str) -> None:
-    with database.write() as sql:
-        sql.execute(_FORGET, {"which": call_id, "before": now() - KEPT_FOR})
+def forget(database: Database, answered: Sequence[str]) -> None:
+    with database.write(durable=False) as sql:
+        sql.execute(delete(jobs).where(jobs.c.id.in_(answered) | _abandoned()))
+
+
+def any_abandoned(sql: Connection) -> bool:
+    return bool(sql.scalar(select(exists().where(_abandoned()))))
+
+
+def _abandoned() -> ColumnElement[bool]:
+    return _ARE_CALLS & (jobs.c.finished_at < now() - KEPT_FOR)

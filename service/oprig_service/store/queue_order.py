@@ -24,6 +24,10 @@ _NEXT_HEAD = (
     .order_by(jobs.c.need, *_ORDER)
     .limit(1)
 )
+_TURNS = select(jobs.c.turn).where(_QUEUED, jobs.c.rank == bindparam("rank"))
+_CURRENT_TURN = _TURNS.where(jobs.c.need == bindparam("need")).order_by(jobs.c.turn).limit(1)
+_IN_LANE = _TURNS.where(jobs.c.lane == bindparam("lane"))
+_LAST_TURNS = _IN_LANE.order_by(jobs.c.turn.desc()).limit(JOBS_PER_TURN)
 
 
 class Head(NamedTuple):
@@ -57,9 +61,7 @@ def depths(sql: Connection) -> dict[str, int]:
 
 def next_turns(sql: Connection, lane: str, rank: int, need: str) -> Iterator[int]:
     """Returns the turns for jobs that join a lane now."""
-    queued = select(jobs.c.turn).where(_QUEUED, jobs.c.rank == rank)
-    current = sql.scalar(queued.filter_by(need=need).order_by(jobs.c.turn).limit(1)) or 0
-    own = queued.filter_by(lane=lane).order_by(jobs.c.turn.desc()).limit(JOBS_PER_TURN)
-    last = list(sql.scalars(own))
+    current = sql.scalar(_CURRENT_TURN, {"rank": rank, "need": need}) or 0
+    last = list(sql.scalars(_LAST_TURNS, {"rank": rank, "lane": lane}))
     turn = max([current, *last])
     return (turn + taken // JOBS_PER_TURN for taken in count(last.count(turn)))

@@ -1,22 +1,30 @@
-// A job's data set: how many samples are right, and how well each form of the model classifies.
+// A job's data set: how many samples are right, and how well each form of the model scores.
 
 import { h } from "../dom.js";
-import { percent, whole } from "../format.js";
+import { metricFigure, metricTitle, number, percent, whole } from "../format.js";
 import { card, tile } from "../widgets.js";
 
-const FORMS = { float: "Accuracy in floats", quantized: "Quantized", device: "On the device" };
+const answer = (value) => [value].flat().map((one) => (Number.isInteger(one) ? one : number(one))).join(", ");
+
+function withAnswers({ sample, expected, predicted, wrong }) {
+  if (wrong === 0) return sample;
+  if (expected === null) return wrong ? `${sample}: ${whole(wrong)} wrong` : sample;
+  return `${sample}: expected ${answer(expected)}, got ${answer(predicted)}`;
+}
 
 export function samples({ samples: summary, compared }) {
   if (!summary) return null;
-  const { count, failed, agreement, accuracy, worst, worst_samples: ranked } = summary;
-  const measured = Object.entries(FORMS).filter(([form]) => (accuracy?.[form] ?? null) !== null);
+  const { count, failed, agreement, accuracy, worst, worst_samples: ranked, worst_answers: answers, metric } = summary;
+  const forms = { float: `${metricTitle(metric)} in floats`, quantized: "Quantized", device: "On the device" };
+  const listed = answers.length ? answers.map(withAnswers) : ranked;
+  const measured = Object.entries(forms).filter(([form]) => (accuracy?.[form] ?? null) !== null);
   return card("Samples",
     h("dl.tiles",
       compared === "nothing"
         ? tile("Samples", whole(count), "with no reference")
         : tile("Failed samples", whole(failed), `of ${whole(count)}`, failed > 0),
-      measured.map(([form, name]) => tile(name, percent(accuracy[form]), "classified correctly")),
+      measured.map(([form, name]) => tile(name, metricFigure(metric, accuracy[form]), metric === "accuracy" ? "classified correctly" : metricTitle(metric))),
       agreement !== null && tile("Agreement", percent(agreement), "with the float model's classes")),
-    h("p.line", "The worst samples, counted from 0:", (ranked.length ? ranked : [worst]).map((n) => h("span.label", n))),
+    h("p.line", "The worst samples, counted from 0:", (listed.length ? listed : [worst]).map((n) => h("span.label", n))),
     h("p.footnote", `The outputs and files below are those of sample ${worst}.`));
 }

@@ -2,7 +2,7 @@
 
 import { get } from "../api.js";
 import { h } from "../dom.js";
-import { count, error, number, percent, whole } from "../format.js";
+import { count, error, metricFigure, metricTitle, number, whole } from "../format.js";
 import { decibels } from "../job/layers.js";
 import { MEMORIES, usage, uses } from "../job/memory.js";
 import { to } from "../links.js";
@@ -13,6 +13,7 @@ const ACCURACIES = { float: "in floats", quantized: "quantized", device: "on the
 
 const given = (value, write) => (value ?? null) !== null && write(value);
 const wrong = (words) => h("strong.wrong", words);
+const score = (metric, value) => (metric === "accuracy" ? "" : `${metricTitle(metric)} `) + metricFigure(metric, value);
 
 // Each gives a cell from a job's summary and its result, or nothing. A row of nothings is left out.
 const FIGURES = [
@@ -26,7 +27,7 @@ const FIGURES = [
     return worst && (worst.passed ? number(worst.frobenius) : wrong(number(worst.frobenius)));
   }],
   ...Object.entries(ACCURACIES).map(([form, words]) =>
-    [`Accuracy ${words}`, (_, { samples }) => given(samples?.accuracy?.[form], percent)]),
+    [`Accuracy ${words}`, (_, { samples }) => given(samples?.accuracy?.[form], (value) => score(samples.metric, value))]),
   ["Failed samples", (job, { samples }) => samples && job.compared && `${whole(samples.failed)} of ${whole(samples.count)}`],
   ["Cycles", ({ cycles }) => cycles && [whole(cycles.value), " ", h("span.tag", { class: cycles.source }, cycles.source)]],
   ...Object.entries(MEMORIES).map(([kind, title]) => [title, (_, { memory }) => {

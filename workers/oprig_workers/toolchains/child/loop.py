@@ -71,7 +71,8 @@ def serve_jobs(pipe: Connection, worker_folder: Path, files: Files) -> None:
     with suppress(EOFError):
         while True:
             request = JobRequest.model_validate_json(pipe.recv_bytes())
-            if files.edited(before=request.submitted_at):
+            # A call compiles nothing, so an edit of the toolchain does not concern it.
+            if "call" not in request.job and files.edited(before=request.submitted_at):
                 publish(Progress(stale=True, finished=True, spent=True))
                 return
             transcript.send_to(folder.log)
