@@ -2,7 +2,8 @@
 # Installs the Debian packages that the tests need and pip cannot bring.
 set -eu
 
-packages="chromium curl gcc g++ libvulkan1 mesa-vulkan-drivers nginx postgresql redis-server rsync sqlite3"
+packages="chromium curl gcc g++ gcc-arm-none-eabi libnewlib-arm-none-eabi libvulkan1 mesa-vulkan-drivers"
+packages="$packages nginx postgresql qemu-system-arm redis-server rsync sqlite3"
 
 if ! command -v dpkg-query >/dev/null; then
     echo "This is not Debian or Ubuntu. The tests need your system's own: $packages"

@@ -34,6 +34,10 @@ class Board(Request):
     """Null means no limit."""
     planned_in: Annotated[Ram, one_of("memory", Ram)] | None = None
     """ExecuTorch's planned buffers lie here. By default, they are beside Vela's scratch."""
+    program_section: Annotated[str, StringConstraints(pattern=r"^[\w.]{1,100}$")] | None = None
+    """The firmware's linker script puts this section where the NPU can read it."""
+    external_section: Annotated[str, StringConstraints(pattern=r"^[\w.]{1,100}$")] | None = None
+    """This section is for a program that lies in external flash."""
 
     @property
     def label(self) -> str:

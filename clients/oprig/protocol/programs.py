@@ -37,6 +37,8 @@ class ProgramSummary(Answer):
     """The firmware must link these. Each is listed once."""
     has_state: bool = False
     """One sample's outputs can depend on the samples before it."""
+    resource_variables: int = 0
+    """A `.tflite` with any of these needs a `MicroResourceVariables` of this size."""
     arena_bytes: int | None = None
     """A `.tflite` needs a tensor arena of about this size."""
 
@@ -47,6 +49,10 @@ class MemoryPart(Answer):
     bytes: int
     estimated: bool = False
     """The program does not state this figure."""
+    bank: str | None = None
+    """It lies in this bank of the board's memory."""
+    is_external: bool = False
+    """That bank is external flash."""
 
 
 class MemoryUse(Answer):
