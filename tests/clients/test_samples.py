@@ -23,7 +23,7 @@ PAIRS = TensorDataset(X, Y)
 
 class Two(nn.Module):
     def forward(self, a, b):
-        return a - b
+        return (a - b).flatten(1)
 
 
 @pytest.fixture(scope="module")

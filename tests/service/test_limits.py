@@ -110,7 +110,8 @@ def http(tmp_path_factory):
 
 
 def test_every_limit_is_tried():
-    assert set(Limits.model_fields) - {*EDGES, *SIZES} == {"max_body_bytes", "max_blob_bytes"}
+    elsewhere = {"max_body_bytes", "max_blob_bytes", "max_kept_bytes"}
+    assert set(Limits.model_fields) - {*EDGES, *SIZES} == elsewhere
 
 
 @pytest.mark.parametrize(("past", "taken"), [(-1, True), (0, True), (1, False)])

@@ -82,20 +82,16 @@ def accumulator(*, initialized=False):
         variable = model.tensor([], "resource")
         return model.op("VAR_HANDLE", [], variable, "VarHandleOptions", sharedName="sum")
 
-    def effect(model, name, *arguments, **fields):
-        model.op(name, *arguments[:1], model.tensor([0], "int8"), *arguments[1:], **fields)
-        model._operators[-1].outputs = []
-
     start, main = Model(), Model()
     five = start.constant(np.full((1, 4), 5), "int8", 0.1)
-    effect(start, "ASSIGN_VARIABLE", [handle(start), five])
+    start.effect("ASSIGN_VARIABLE", [handle(start), five])
     x = main.input([1, 4], "int8", 0.1)
     if initialized:
-        effect(main, "CALL_ONCE", [], "CallOnceOptions", initSubgraphIndex=1)
+        main.effect("CALL_ONCE", [], "CallOnceOptions", initSubgraphIndex=1)
     variable = handle(main)
     old = main.op("READ_VARIABLE", [variable], main.tensor([1, 4], "int8", 0.1))
     new = main.op("ADD", [x, old], main.tensor([1, 4], "int8", 0.1), "AddOptions")
-    effect(main, "ASSIGN_VARIABLE", [variable, new])
+    main.effect("ASSIGN_VARIABLE", [variable, new])
     return joined(main.serialize([new]), *[start.serialize([])] * initialized)
 
 

@@ -19,6 +19,7 @@ USAGE_ERRORS = (InvalidRequest, NotFailing, SuiteError, TooLarge)
 SUMMARIES = {
     "run": "Run suites or model files, and explain each failure.",
     "doctor": "Say which targets and runners work, and how to fix the rest.",
+    "boards": "List the boards that a job can name, with their memory and firmware.",
     "bundle": "Write a job's program, inputs and right outputs for firmware.",
     "hunt": "Search a target for miscompiles with generated graphs.",
     "shrink": "Cut a failing job down to its core.",
@@ -35,6 +36,7 @@ GROUP = "oprig.commands"
 OWN = [
     EntryPoint("run", "oprig.cli.run:RUN", GROUP),
     EntryPoint("doctor", "oprig.cli.doctor:DOCTOR", GROUP),
+    EntryPoint("boards", "oprig.cli.boards:LIST_BOARDS", GROUP),
     EntryPoint("bundle", "oprig.cli.bundle:BUNDLE", GROUP),
     EntryPoint("hunt", "oprig.cli.hunt:HUNT", GROUP),
     EntryPoint("shrink", "oprig.cli.shrink:SHRINK", GROUP),

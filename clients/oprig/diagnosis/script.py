@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from oprig.diagnosis.model_source import ModelSource
 from oprig.job.criteria import Tolerance
 from oprig.job.quantize import Quantize
-from oprig.job.recipe import EPSILON, OWN_INI, STOCK_INI, Recipe
+from oprig.job.recipe import EPSILON, OWN_INI, STOCK_INI, Recipe, passes_for
 from oprig.job.schema import Job
 from oprig.job.schemes import LayerScheme, Scheme
 from oprig.job.targets import ARM, Backend
@@ -271,7 +271,10 @@ def _execute(job: Job, method: ReproMethod) -> list[Snippet]:
     partitioner, imports = _construct(path, "spec") if path else Snippet("")
     if _writes(job) and any(operand.tensor.constant for operand in job.plan.operands):
         config, imports = WITH_STATE.code, (*imports, *WITH_STATE.imports)
-    compiled = Snippet(f"pte = lower({partitioner}).to_executorch({config}).buffer", imports)
+    edge = f"lower({partitioner})"
+    for code, needed in (_construct(one, "") for one in passes_for(job)):
+        edge, imports = f"{edge}.transform([{code}])", (*imports, *needed)
+    compiled = Snippet(f"pte = {edge}.to_executorch({config}).buffer", imports)
     endings = {
         "runtime": ON_RUNTIME,
         "board": ON_BOARD,

@@ -14,6 +14,7 @@ from oprig.job.targets import Family
 
 STOCK_INI = "Arm/vela.ini"
 OWN_INI = "./vela.ini"
+TO_CORTEX_M = "executorch.backends.cortex_m.passes.replace_quant_nodes_pass:ReplaceQuantNodesPass"
 EPSILON: dict[Scheme, float] = {"int8": 2**-16, "16a8w": 2**-12}
 # ExecuTorch's default, with the bf16 that its tests add. Quantizing is then part of the VGF.
 VGF_SPEC = ("TOSA-1.0", "FP", "INT", "int4", "int16", "bf16")
@@ -94,6 +95,8 @@ class Recipe(Answer):
     quantizer: Quantizer | None = None
     """This is null for a model in floats, and for one that was already quantized."""
     io: IoType = "float"
+    passes: list[str] = Field(default_factory=list)
+    """These are applied to the edge program after lowering, for the kernels of the firmware."""
 
     @classmethod
     def of(cls, job: Job) -> Self:
@@ -109,4 +112,13 @@ class Recipe(Answer):
             vela=Vela.of(job) if target.npu else None,
             quantizer=Quantizer.of(settings) if settings else None,
             io="quantized" if job.has_quantized_io else "float",
+            passes=passes_for(job),
         )
+
+
+def passes_for(job: Job) -> list[str]:
+    """Without the pass, a program quantizes its inputs with the kernels of Arm's test firmware."""
+    kernels = job.firmware.kernels_for("pte") or ()
+    has_own = "quantized_decomposed::quantize_per_tensor.out" in kernels
+    has_cortex_m = "cortex_m::quantize_per_tensor.out" in kernels
+    return [TO_CORTEX_M] if has_cortex_m and not (has_own or job.program) else []

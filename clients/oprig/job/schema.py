@@ -17,11 +17,12 @@ from pydantic import (
 from pydantic.json_schema import SkipJsonSchema
 
 from oprig.errors import InvalidRequest, Location
-from oprig.job.boards import BOARDS, Board, read_board
+from oprig.job.boards import Board, Firmware
 from oprig.job.call import Call
 from oprig.job.criteria import Expect, Tolerance, Xfail
 from oprig.job.draw import Draw
 from oprig.job.fields import Count, Labels, Name, Request, Text, one_of
+from oprig.job.known_boards import BOARDS, read_board
 from oprig.job.metrics import Metric
 from oprig.job.ops import TFLITE_OP, is_quantizing, namespace_of, split_name
 from oprig.job.options import Options
@@ -78,6 +79,8 @@ class Job(Request):
     """The `.tflite` that `program` was made from: the one from before Vela, or the float model."""
     method: Name | None = None
     """Which method of a `.pte` to run. By default `forward`, or the only one."""
+    methods_take_turns: bool = False
+    """The firmware unloads one method before it loads the next, so they can share memory."""
     draw: Draw | None = None
     """For a hunt: test nothing, and give graphs for the target in the artifact `drawn.json`."""
     call: SkipJsonSchema[Call | None] = None
@@ -187,6 +190,7 @@ class Job(Request):
     def _contradictions(self) -> list[tuple[str, object, str]]:
         target = self.named_target
         kernel = self.op is not None and target.family == "portable"
+        methodless = "only a .pte has methods"
         compiled = "a program is already compiled"
         direct = "a job with `out` calls its kernel directly, and has no graph"
         opaque = "this needs an op or a graph that oprig compiles"
@@ -196,10 +200,9 @@ class Job(Request):
         may_have_floats = not self.program or self.reference or self.quantize
         return [
             ("kwargs", self.kwargs and self.op is None, "only an op takes keyword arguments"),
-            (
-                "method",
-                self.method and not (self.program and self.program.format == "pte"),
-                "only a .pte has methods",
+            *(
+                (name, getattr(self, name) and (self.is_tflite or not self.program), methodless)
+                for name in ("method", "methods_take_turns")
             ),
             (
                 "quantize.io",
@@ -296,7 +299,15 @@ class Job(Request):
 
     @property
     def board_row(self) -> Board | None:
-        return BOARDS[self.board] if isinstance(self.board, str) else self.board
+        if not isinstance(self.board, str):
+            return self.board
+        # A Corstone-300 comes with either of two NPUs.
+        npu = read_target(self.target).npu if self.target else None
+        return BOARDS.get(f"{self.board}-{npu and npu.name[-3:]}") or BOARDS[self.board]
+
+    @property
+    def firmware(self) -> Firmware:
+        return self.board_row.firmware if self.board_row else Firmware()
 
     @cached_property
     def named_target(self) -> Target:

@@ -23,8 +23,10 @@ class Rule(NamedTuple):
 # By a finding's kind, or by its cause where it has no kind. Of one cause, the first is the root.
 RULES: dict[str, Rule] = {
     "budget": Rule("budget", "fit"),
+    "kernel": Rule("budget", "fit"),
     "cycles": Rule("budget", "speed"),
     "damaged": Rule("run", "numbers"),
+    "alignment": Rule("run", "fit"),
     "run": Rule("run", "numbers"),
     "rewrite": Rule("mismatch", "numbers", "lowering", tolerable=True),
     "layer": Rule("mismatch", "numbers", "lowering"),

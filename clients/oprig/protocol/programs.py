@@ -9,6 +9,8 @@ from oprig.job.fields import Answer
 from oprig.job.numbers import Number
 from oprig.job.programs import Format
 
+TITLES: dict[MemoryKind, str] = {"sram": "SRAM", "dram": "DRAM", "flash": "flash"}
+
 
 class PortSummary(Answer):
     """Describes an input or an output as firmware sees it."""
@@ -40,7 +42,7 @@ class ProgramSummary(Answer):
     resource_variables: int = 0
     """A `.tflite` with any of these needs a `MicroResourceVariables` of this size."""
     arena_bytes: int | None = None
-    """A `.tflite` needs a tensor arena of about this size."""
+    """A `.tflite` needs a tensor arena of this size."""
 
 
 class MemoryPart(Answer):
@@ -56,12 +58,20 @@ class MemoryPart(Answer):
 
 
 class MemoryUse(Answer):
-    """A board must hold this, beside the firmware's own code, data and stack."""
+    """A board must hold these parts."""
 
     parts: list[MemoryPart]
     board: str | None = None
     capacity: dict[MemoryKind, int] = Field(default_factory=dict)
-    """Each memory that the board has a limit for holds this many bytes."""
+    """Each memory that the board has a limit for has this many bytes beside its firmware."""
+    left: dict[MemoryKind, int] = Field(default_factory=dict)
+    """This many of them stay free. Where the parts do not fit, it is the shortfall, under 0."""
+    counting: int = 1
+    """This numbers the rules by which the parts were counted, which a release may change."""
 
     def used(self, memory: MemoryKind) -> int:
         return sum(part.bytes for part in self.parts if part.memory == memory)
+
+    def title_of(self, memory: MemoryKind) -> str:
+        is_external = any(part.is_external for part in self.parts if part.memory == memory)
+        return "external flash" if is_external else TITLES[memory]

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from oprig.job.boards import MemoryKind
 from oprig.job.metrics import write_drop, write_figure
 from oprig.protocol.findings import Check
+from oprig.protocol.programs import TITLES
 from oprig.protocol.records import JobRecord
 from oprig.protocol.result import Result
 from oprig.reports.costs import cycles_of, describe_cycles
@@ -17,7 +18,6 @@ from oprig.reports.numbers import (
     worst_output,
 )
 from oprig.rules.changes import is_unfinished
-from oprig.rules.fit import TITLES
 from oprig.rules.models import is_captured
 
 STATUSES = {True: "ok", False: "failed", None: "not checked"}
@@ -33,6 +33,8 @@ CALIBRATIONS = {
 # By a finding's kind, or by its cause where it has none. A check's figures may not show these.
 FAULTS = {
     "damaged": "the file is damaged",
+    "kernel": "the firmware cannot load it",
+    "alignment": "the driver would refuse it",
     "run": "the program faults",
     "rewrite": "Arm's passes change the float model",
     "layer": "an inner layer is wrong",
@@ -175,11 +177,11 @@ def _fit(job: JobRecord, result: Result) -> Figures:
         kind: _expected(job, f"max_{kind}_bytes") for kind in TITLES
     }
     figures = []
-    for kind, title in TITLES.items():
+    for kind in TITLES:
         if used := memory.used(kind):
             room = f" of {memory.capacity[kind]:,}" if kind in memory.capacity else ""
             budget = "" if budgets[kind] is None else f" (budget {budgets[kind]:,})"
-            figures.append(f"{title} {used:,}{room} bytes{budget}")
+            figures.append(f"{memory.title_of(kind)} {used:,}{room} bytes{budget}")
     where = f" on {memory.board}" if memory.board else ""
     asked = memory.board or any(budget is not None for budget in budgets.values())
     return [", ".join(figures) + where], None if asked else "give a `board`"

@@ -1,8 +1,7 @@
 """Describes a program's inputs, outputs, kernels and memory, for every report."""
 
-from oprig.protocol.programs import MemoryPart, PortSummary, ProgramSummary
+from oprig.protocol.programs import TITLES, MemoryPart, PortSummary, ProgramSummary
 from oprig.protocol.records import JobRecord
-from oprig.rules.fit import TITLES
 
 BUDGETS = {"max_sram_bytes", "max_flash_bytes"}
 # These are in every build of ExecuTorch.
@@ -18,16 +17,17 @@ def program_details(job: JobRecord) -> list[str]:
         lines += [f"output {n}: {describe_port(port)}" for n, port in enumerate(program.outputs)]
         lines += [f"kernels to link: {kernels_to_link(program)}"]
         if program.arena_bytes:
-            lines.append(f"tensor arena: about {program.arena_bytes:,} bytes")
-    for kind, title in TITLES.items():
+            lines.append(f"tensor arena: {program.arena_bytes:,} bytes")
+    for kind in TITLES:
         parts = [part for part in memory.parts if part.memory == kind] if memory else []
-        if any(part.bytes for part in parts):
-            lines.append(f"in {title}: {', '.join(map(_describe_part, parts))}")
+        if memory and any(part.bytes for part in parts):
+            lines.append(f"in {memory.title_of(kind)}: {', '.join(map(_describe_part, parts))}")
     return lines
 
 
 def _describe_part(part: MemoryPart) -> str:
-    return f"{part.name} {part.bytes:,}" + (" (estimated)" if part.estimated else "")
+    remarks = ", ".join(filter(None, ["estimated" if part.estimated else None, part.bank]))
+    return f"{part.name} {part.bytes:,}" + (f" ({remarks})" if remarks else "")
 
 
 def describe_port(port: PortSummary) -> str:

@@ -34,10 +34,17 @@ def _bytes(kind: MemoryKind, job: JobRecord) -> str:
     return f"{used:,}" if used else ""
 
 
+def _left(kind: MemoryKind, job: JobRecord) -> str:
+    left = job.result.memory.left.get(kind) if job.result and job.result.memory else None
+    return "" if left is None else f"{left:,}"
+
+
 FIGURES: Columns = {
     "Accuracy": _accuracy,
     "SRAM": partial(_bytes, "sram"),
+    "SRAM left": partial(_left, "sram"),
     "Flash": partial(_bytes, "flash"),
+    "Flash left": partial(_left, "flash"),
     "Cycles": describe_cycles,
 }
 

@@ -36,8 +36,7 @@ def _figures(target: str, old: Result, new: Result) -> Iterator[FigureDiff]:
         if output.quantization and not output.quantization.passed and was.quantization:
             errors = was.quantization.frobenius, output.quantization.frobenius
             yield FigureDiff("failed_output", "frobenius", *errors)
-    # A result with no `memory` counted only what Vela uses.
-    for name in ("cycles", *(MEMORY if bool(new.memory) == bool(old.memory) else MEMORY[-1:])):
+    for name in ("cycles", *_counted_alike(old, new)):
         before, after = (getattr(result.performance, name, None) for result in (old, new))
         if before and after and before.source == after.source:
             topic: FigureTopic = "memory" if name in MEMORY else "cycles"
@@ -47,6 +46,13 @@ def _figures(target: str, old: Result, new: Result) -> Iterator[FigureDiff]:
         latest.pop("accuracy", None)
     for name, value in _accuracy(old).items():
         yield FigureDiff("accuracy", name, value, latest.get(name, value))
+
+
+def _counted_alike(old: Result, new: Result) -> tuple[str, ...]:
+    if old.memory and new.memory:
+        return MEMORY if old.memory.counting == new.memory.counting else ("flash_bytes",)
+    # A result with no `memory` counted only what Vela uses.
+    return ("scratch_bytes",) if old.memory or new.memory else MEMORY
 
 
 def _accuracy(result: Result) -> dict[str, float]:

@@ -1,41 +1,110 @@
-"""Checks that a program fits its board and its budgets, and says what to try if not."""
+"""Checks that a program loads on its board and within its budgets, and says what to try if not."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from oprig.job.boards import MemoryKind
+from oprig.job.micro_kernels import MICRO_KERNELS
+from oprig.job.programs import Format
 from oprig.job.schema import Job
 from oprig.protocol.findings import Finding
 from oprig.protocol.programs import MemoryUse, ProgramSummary
+from oprig.rules.banks import (
+    ARENA,
+    FAST_SCRATCH,
+    FIXED_ARENA,
+    OTHER_METHODS,
+    OWN_IO,
+    PLANNED,
+    PROGRAM,
+    SCRATCH,
+)
 
-TITLES: dict[MemoryKind, str] = {"sram": "SRAM", "dram": "DRAM", "flash": "flash"}
-PROGRAM, PLANNED, SCRATCH, FAST_SCRATCH = "program", "planned buffers", "scratch", "fast scratch"
-ARENA, TABLES, OWN_IO = "tensor arena", "interpreter's tables", "inputs and outputs"
+RUNTIMES = {"pte": "ExecuTorch", "tflite": "TFLite Micro"}
+# Every build of ExecuTorch has these.
+PRIM_OPS = ("executorch_prim::", "aten::sym_", "aten::_local_scalar_dense")
+QUANTIZED_IO = "quantized I/O (`quantize: {io: quantized}`)"
 
 
-def check_board(job: Job, memory: MemoryUse, program: ProgramSummary) -> Iterator[Finding]:
-    for kind, most in memory.capacity.items():
-        if (used := memory.used(kind)) > most:
-            over = f"it needs {used:,} bytes of {TITLES[kind]}, and there are {most:,}"
-            way_out = what_to_try(job, kind, memory, program)
+def lacking_kernels(job: Job, kind: Format, kernels: Sequence[str]) -> list[str]:
+    """Unless the firmware lists its kernels, it may have any custom op."""
+    own, used = job.firmware.kernels_for(kind), dict.fromkeys(kernels)
+    if own is None:
+        builtin = (name for name in used if kind == "tflite" and name.isupper())
+        return [name for name in builtin if name not in MICRO_KERNELS]
+    own = {name.removesuffix(".default") for name in own}
+    return [
+        name
+        for name in used
+        if name.removesuffix(".default") not in own and not name.startswith(PRIM_OPS)
+    ]
+
+
+def check_firmware(
+    job: Job, kind: Format, kernels: Sequence[str], *, quantizes_int16: bool
+) -> Iterator[Finding]:
+    firmware, board = job.firmware, job.board_row
+    whose = f"the firmware of {board.name}" if board else ""
+    own = "For other firmware, give a board of your own, with its `firmware`"
+    if firmware.format not in (None, kind):
+        yield Finding.of("kernel", f"{whose} has no {RUNTIMES[kind]}, and loads no .{kind}. {own}")
+    elif lacking := ", ".join(lacking_kernels(job, kind, kernels)):
+        if firmware.kernels_for(kind) is None:
+            why = "TFLite Micro has no kernel for {}; take that out of the model, and compute it"
+            yield Finding.of("kernel", f"{why.format(lacking)} in the application")
+        else:
+            yield Finding.of("kernel", f"{whose} has no kernel for {lacking}. {own}")
+    elif quantizes_int16 and not firmware.quantizes_int16:
+        way_out = "a program with quantized I/O" if job.program else QUANTIZED_IO
+        yield Finding.of("kernel", f"{whose} quantizes only to int8; try {way_out}. {own}")
+
+
+def check_board(
+    job: Job, memory: MemoryUse, program: ProgramSummary, *, compiled_here: bool
+) -> Iterator[Finding]:
+    for kind, left in memory.left.items():
+        if left < 0:
+            way_out = what_to_try(job, kind, memory, program, compiled_here=compiled_here)
+            over = _describe_shortfall(job, kind, memory)
             yield Finding("budget", f"the program does not fit {memory.board}: {over}; {way_out}")
 
 
-def what_to_try(job: Job, kind: MemoryKind, memory: MemoryUse, program: ProgramSummary) -> str:
+def _describe_shortfall(job: Job, kind: MemoryKind, memory: MemoryUse) -> str:
+    used, board = memory.used(kind), job.board_row
+    in_arena = sum(p.bytes for p in memory.parts if (p.memory, p.bank) == (kind, FIXED_ARENA))
+    if in_arena > (fixed := job.firmware.arena_bytes or 0):
+        return f"it needs an arena of {in_arena:,} bytes, and the firmware's has {fixed:,}"
+    needs = f"it needs {used:,} bytes of {memory.title_of(kind)}"
+    if used > memory.capacity[kind] or board is None:
+        return f"{needs}, and there are {memory.capacity[kind]:,}"
+    banks = " and ".join(f"{size:,}" for size in board.sram_banks)
+    return f"{needs}, but no part can span two banks, and those have {banks}"
+
+
+def what_to_try(
+    job: Job, kind: MemoryKind, memory: MemoryUse, program: ProgramSummary, *, compiled_here: bool
+) -> str:
     parts = sorted((p for p in memory.parts if p.memory == kind), key=lambda part: -part.bytes)
     if not parts:
         return "it has no parts there"
-    ways = (way for part in parts for way in _ways(job, part.name, kind, memory, program))
+    floats = any(end.dtype.startswith("float") for end in (*program.inputs, *program.outputs))
+    ways = []
+    for part in (part.name for part in parts):
+        if part == OTHER_METHODS:
+            ways.append("`methods_take_turns: true`, if your firmware loads one at a time")
+        if part in (PLANNED, OWN_IO, ARENA) and floats:
+            ways.append("exporting it with quantized I/O" if job.program else QUANTIZED_IO)
+        if compiled_here:
+            ways += _settings(job, part, kind, memory)
+        elif part in (SCRATCH, ARENA, FAST_SCRATCH):
+            ways.append("the model from before Vela, which oprig compiles to fit a board")
+        if part == PROGRAM and kind == "flash":
+            ways.append("a model with fewer weights, or pruned ones, which Vela compresses better")
     listed = "; or ".join(dict.fromkeys(ways)) or "a smaller model, or smaller inputs"
     return f"the largest part is the {parts[0].name}, at {parts[0].bytes:,}. Try {listed}"
 
 
-def _ways(
-    job: Job, part: str, kind: MemoryKind, memory: MemoryUse, program: ProgramSummary
-) -> Iterator[str]:
-    floats = any(end.dtype.startswith("float") for end in (*program.inputs, *program.outputs))
+def _settings(job: Job, part: str, kind: MemoryKind, memory: MemoryUse) -> Iterator[str]:
     has_dram = memory.capacity.get("dram", 1) and job.named_target.name[:9] != "ethos-u55"
-    if part in (PLANNED, OWN_IO, ARENA) and floats:
-        yield "quantized I/O" + ("" if job.program else " (`quantize: {io: quantized}`)")
     if part in (SCRATCH, ARENA) and job.all_options.optimise != "Size":
         yield "compiling with `optimise: Size`, or a smaller `arena_cache_size`"
     if part in (SCRATCH, ARENA, PLANNED) and kind == "sram" and has_dram:
@@ -46,5 +115,3 @@ def _ways(
         yield "the memory mode Shared_Sram, which needs no DRAM"
     if part == PROGRAM and kind == "sram":
         yield "the memory mode Shared_Sram, which leaves the weights out of SRAM"
-    if part == PROGRAM and kind == "flash":
-        yield "a model with fewer weights, or pruned ones, which Vela compresses better"

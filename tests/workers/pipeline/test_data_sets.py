@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import re
 import runpy
 from functools import partial
 
@@ -205,7 +206,7 @@ def test_the_command_reports_accuracy_and_a_drop_is_a_regression(service, tmp_pa
     assert "drop  relu  portable float: accuracy 0.8 -> 0.6" in worse.stdout
     for text in (worse.stdout, *((tmp_path / name).read_text() for name in reports[1::2])):
         assert "60.00% device" in text
-        assert "5 run; worst: 2, 3" in text
+        assert re.search(r"5 run; worst: 2 \(expected \d, got \d\), 3 ", text)
 
 
 def test_a_diagnosis_takes_the_worst_sample_with_the_same_calibration(service, records, capsys):

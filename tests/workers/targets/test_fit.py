@@ -8,7 +8,7 @@ from ruamel.yaml import YAML
 
 from oprig import Job, Run
 from oprig.errors import InvalidRequest
-from oprig.job.boards import BOARDS
+from oprig.job.known_boards import BOARDS
 from oprig.job.limits import Limits
 from oprig.reports.programs import kernels_to_link
 from tests.jobs import COSH, normal, op, weight
@@ -45,7 +45,9 @@ def records(client):
         "cached": WIDEN | {"target": "u65"},
         "kernels": op("atan2", normal(4), normal(4), target="u55", expect={"delegates": "any"}),
     }
-    return run_all(client, jobs | {name: SMALL | {"board": name} for name in DISTINCT.values()})
+    any_runtime = {"firmware": {"format": None}}
+    each = {name: SMALL | {"board": {"like": name} | any_runtime} for name in DISTINCT.values()}
+    return run_all(client, jobs | each)
 
 
 def parts(record):

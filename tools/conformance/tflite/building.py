@@ -142,6 +142,11 @@ class Model:
         self._operators.append(operator)
         return results[0]
 
+    def effect(self, name: str, inputs: Sequence[Tensor], *options: str, **fields: Any) -> None:
+        """Adds an operator that has no output."""
+        self.op(name, inputs, inputs[:1] or self.tensor([0], "int8"), *options, **fields)
+        self._operators[-1].outputs = []
+
     def serialize(self, outputs: Sequence[Tensor]) -> bytes:
         subgraph = schema.SubGraphT()
         subgraph.name = "main"

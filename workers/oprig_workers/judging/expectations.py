@@ -9,7 +9,7 @@ from oprig.job.schema import Job
 from oprig.protocol.findings import Finding
 from oprig.protocol.programs import MemoryUse, ProgramSummary
 from oprig.protocol.result import Delegation, HostOp, Performance
-from oprig.rules.fit import what_to_try
+from oprig.rules.fit import lacking_kernels, what_to_try
 from oprig.spelling import counted
 from oprig_workers.judging.op_kinds import BOUNDARIES, computes
 
@@ -83,9 +83,12 @@ def _not_accepted(job: Job, host_ops: Sequence[HostOp]) -> list[HostOp]:
     counted = not job.canonical_target.npu and (delegates or len(unasked) == len(host_ops))
     if accepts_all or counted:
         return []
+    # To accept an op that has no kernel would not help, and that is a finding of its own.
+    hopeless = lacking_kernels(job, "tflite", [one.op for one in unasked]) if job.is_tflite else ()
     return [
         host_op
         for host_op in unasked
+        if host_op.op not in hopeless
         if computes(host_op.op) and not any(names_op(op, host_op.op) for op in listed)
     ]
 
@@ -95,6 +98,8 @@ def check_limits(
     performance: Performance | None,
     memory: MemoryUse | None,
     program: ProgramSummary | None,
+    *,
+    compiled_here: bool,
 ) -> Iterator[Finding]:
     for budget, kind in BUDGETS.items():
         name = budget.removeprefix("max_")
@@ -105,5 +110,6 @@ def check_limits(
         elif most is not None and figure and figure.value > most:
             message = f"{figure.value:,} {name} ({figure.source}) is over {budget}, {most:,}"
             if kind and memory and program:
-                message += f"; {what_to_try(job, kind, memory, program)}"
+                way_out = what_to_try(job, kind, memory, program, compiled_here=compiled_here)
+                message += f"; {way_out}"
             yield Finding("budget", message, None if kind else "cycles")

@@ -83,7 +83,7 @@ class Quality:
         return scored or {self.threshold: Scored()}
 
     def _new_boards(self, output: Array, sample: Sample) -> dict[float, Scoreboard]:
-        metric, batch = self._job.metric, next(iter(sample.inputs[0].shape), 1)
+        metric, batch = self._job.metric, next((n for x in sample.inputs[:1] for n in x.shape), 1)
         described = ScoredOutput(output.shape, output.dtype.name, batch=batch)
         if self._classes is not None:
             reading = reading_for(metric, described, self._classes)

@@ -17,6 +17,7 @@ from oprig_workers.messages.partial_result import PartialResult
 from oprig_workers.pipeline.calibration import describe_calibration
 from oprig_workers.pipeline.context import JobContext
 from oprig_workers.pipeline.diagnostics import find_coarse_lut
+from oprig_workers.pipeline.fitting import prepare_to_fit
 from oprig_workers.pipeline.inspection import check_budgets, describe_job, inspect_program
 from oprig_workers.pipeline.launching import choose_runner, launch_of
 from oprig_workers.pipeline.result_builder import ResultBuilder
@@ -43,7 +44,7 @@ def execute(job: Job, context: JobContext, builder: ResultBuilder) -> JudgedRun 
         return None
 
     prepare = front_end_for(job)
-    under_test = prepare(job, context, builder.stage)
+    job, under_test = prepare_to_fit(job, lambda changed: prepare(changed, context, builder.stage))
     builder.add(under_test.found)
     with builder.stage("load"):
         if under_test.is_calibrated:

@@ -2,23 +2,26 @@
 
 from collections.abc import Mapping
 
-from oprig.job.boards import MemoryKind
 from oprig.job.recipe import Recipe
 from oprig.job.schema import Job
 from oprig.job.training import LEAVE_TRAINING, normalizing_by_batch
-from oprig.protocol.findings import Check
-from oprig.protocol.programs import MemoryPart, MemoryUse
+from oprig.protocol.findings import Check, Finding
+from oprig.protocol.programs import TITLES
 from oprig.protocol.result import Figure, Performance
-from oprig.rules import fit
+from oprig.rules import banks, fit
 from oprig_workers.frontends.interface import ProgramUnderTest
 from oprig_workers.judging.expectations import check_delegation, check_limits, summarize
 from oprig_workers.messages.partial_result import PartialResult
-from oprig_workers.programs.delegates import fast_scratch_of
-from oprig_workers.programs.program import BoardMemory, RamPart
+from oprig_workers.pipeline.fitting import memory_use
+from oprig_workers.programs.program import BoardMemory
 
 FOREIGN = (
     "The model was not quantized by Arm's quantizer, and Arm's back end takes only the nodes that "
     "this has marked. Quantize it with `{}`, or check the float model."
+)
+MISALIGNED = (
+    "Arm's driver refuses an address that is no multiple of 16, and {}. A tool that rewrote the "
+    "file may have done that, so use it as its compiler wrote it"
 )
 TRAINING = (
     "The model is in training mode, so `{}` normalizes by each input's own statistics, and changes "
@@ -54,24 +57,30 @@ def inspect_program(
     )
     if memory is None:
         return found
-    ram_parts = [*under_test.program.ram_parts, *_fast_scratch(under_test, memory)]
-    use = _memory_use(job, len(under_test.program.data), ram_parts, memory)
-    figures = {f"{kind}_bytes": use.used(kind) for kind in fit.TITLES} | _cycles(under_test)
+    program, use = under_test.program, memory_use(job, under_test, memory)
+    figures = {f"{kind}_bytes": use.used(kind) for kind in TITLES} | _cycles(under_test)
     if count:
-        figures["scratch_bytes"] = sum(one.bytes for one in ram_parts if one.place == "scratch")
+        figures["scratch_bytes"] = sum(one.bytes for one in use.parts if one.name in banks.IN_ARENA)
     estimated = {name: Figure(value=value, source="estimated") for name, value in figures.items()}
-    return found + PartialResult(memory=use, performance=Performance(**estimated))
+    needs = program.firmware_needs
+    findings = [
+        *fit.check_firmware(job, program.format, needs.kernels, quantizes_int16=needs.has_int16),
+        *(Finding.of("alignment", MISALIGNED.format(what)) for what in needs.misaligned[:1]),
+    ]
+    return found + PartialResult(
+        memory=use, performance=Performance(**estimated), findings=findings
+    )
 
 
 def check_budgets(job: Job, found: PartialResult, measured: Mapping[str, int]) -> PartialResult:
     """Checks fit and speed. A board's `measured` figures replace the estimates."""
     figures = {name: Figure(value=value, source="measured") for name, value in measured.items()}
-    performance = found.performance
+    performance, own = found.performance, found.recipe is not None
     if figures:
         performance = (performance or Performance()).model_copy(update=figures)
-    findings = list(check_limits(job, performance, found.memory, found.program))
+    findings = list(check_limits(job, performance, found.memory, found.program, compiled_here=own))
     if found.memory and found.program:
-        findings += fit.check_board(job, found.memory, found.program)
+        findings += fit.check_board(job, found.memory, found.program, compiled_here=own)
     expect, known = job.expect, performance or Performance()
     limits = job.board, expect.max_sram_bytes, expect.max_flash_bytes
     done: dict[Check, object] = {
@@ -80,36 +89,6 @@ def check_budgets(job: Job, found: PartialResult, measured: Mapping[str, int]) -
     }
     completed = {check for check in done if done[check]}
     return PartialResult(performance=performance, findings=findings, completed=completed)
-
-
-def _fast_scratch(under_test: ProgramUnderTest, memory: BoardMemory) -> list[RamPart]:
-    if under_test.program.format != "pte":
-        return []
-    if under_test.sources:
-        caching = memory.scratch_in != "sram"
-        size = max(source.estimates["sram"] for source in under_test.sources.values()) * caching
-    else:
-        size = fast_scratch_of(under_test.program)
-    return [RamPart(fit.FAST_SCRATCH, size, "fast scratch", estimated=True)]
-
-
-def _memory_use(job: Job, size: int, ram_parts: list[RamPart], memory: BoardMemory) -> MemoryUse:
-    board = job.board_row
-    places: dict[str, MemoryKind] = {
-        "planned": (board and board.planned_in) or memory.scratch_in,
-        "scratch": memory.scratch_in,
-        "fast scratch": "sram",
-    }
-    parts = [
-        MemoryPart(name=name, memory=places[place], bytes=count, estimated=estimated)
-        for name, count, place, estimated in ram_parts
-        if count
-    ]
-    # The weights are inside the program, so it is copied whole to where the NPU reads them.
-    for kind in dict.fromkeys([memory.constants_in, "flash"]):
-        parts.append(MemoryPart(name=fit.PROGRAM, memory=kind, bytes=size))
-    named = {"board": board.name, "capacity": board.capacity} if board else {}
-    return MemoryUse(parts=parts, **named)
 
 
 def _cycles(under_test: ProgramUnderTest) -> dict[str, int]:

@@ -58,7 +58,10 @@ class KernelCall:
             runner=job.acceptable_runners[0],
             executed="kernels",
             delegation=Delegation(count=0),
-            findings=[*check_delegation(job, 0, []), *check_limits(job, None, None, None)],
+            findings=[
+                *check_delegation(job, 0, []),
+                *check_limits(job, None, None, None, compiled_here=False),
+            ],
             notes=optimized_notes([self.kernel]),
         )
 

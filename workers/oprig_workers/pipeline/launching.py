@@ -61,7 +61,8 @@ def launch_of(
             (artifacts / f"vela{index}_{name}.csv").write_text(text)
     # The pools are those of ExecuTorch's stock firmware. A board has only its memories.
     if memory and not job.board and under_test.program.format == "pte":
-        scratch = sum(one.bytes for one in under_test.program.ram_parts if one.place == "scratch")
+        parts = under_test.program.ram_parts(taking_turns=True)
+        scratch = sum(one.bytes for one in parts if one.place == "scratch")
         if scratch > memory.scratch_pool:
             raise Stop(
                 "budget",

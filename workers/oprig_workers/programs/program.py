@@ -76,6 +76,17 @@ class RamPart(NamedTuple):
     estimated: bool = False
 
 
+class FirmwareNeeds(NamedTuple):
+    """Says what loading a program takes, apart from memory."""
+
+    kernels: list[str]
+    """Any of its methods calls these on the CPU."""
+    misaligned: list[str]
+    """Each says what lies at an address that the NPU's driver refuses."""
+    has_int16: bool = False
+    """A `cortex_m::` kernel converts to or from 16-bit integers."""
+
+
 @dataclass(frozen=True)
 class BoardMemory:
     """Describes the memory of the Ethos-U board that a program runs on."""
@@ -130,9 +141,14 @@ class Program(Protocol):
     def kernels(self) -> list[str]:
         """Lists the kernel of each call that stays on the CPU, such as `aten::add.out`."""
 
+    def ram_parts(self, *, taking_turns: bool) -> list[RamPart]:
+        """Counts all its methods, which may take turns with their memory.
+
+        This leaves out a `.pte`'s fast scratch, which only its compiler or its commands can tell.
+        """
+
     @property
-    def ram_parts(self) -> list[RamPart]:
-        """Leaves out a `.pte`'s fast scratch, which only its compiler or its commands can tell."""
+    def firmware_needs(self) -> FirmwareNeeds: ...
 
     @property
     def has_state(self) -> bool:

@@ -5,8 +5,8 @@ import hashlib
 from fastapi import APIRouter, Request
 from fastapi.concurrency import contextmanager_in_threadpool
 
-from oprig.job.boards import BOARDS
 from oprig.job.fields import Answer
+from oprig.job.known_boards import BOARDS
 from oprig.job.toolchains import DEFAULT
 from oprig.protocol.records import TargetList, WorkerList
 from oprig_service.api.access import Calling, may

@@ -8,28 +8,29 @@ import { card, facts } from "../widgets.js";
 export const MEMORIES = { sram: "SRAM", dram: "DRAM", flash: "Flash" };
 
 /** Each memory that is used, with its parts and perhaps its `size`. */
-export const uses = ({ parts, capacity }) =>
+export const uses = ({ parts, capacity, left }) =>
   Object.entries(MEMORIES).map(([kind, title]) => {
     const own = parts.filter(({ memory }) => memory === kind);
     const [used, size] = [sum(own.map((part) => part.bytes)), capacity[kind]];
-    return { kind, title, parts: own, used, size, over: used > size };
+    const lacking = -(left?.[kind] ?? size - used);
+    const named = own.some((part) => part.is_external) ? "External flash" : title;
+    return { kind, title: named, parts: own, used, size, lacking, over: lacking > 0 };
   }).filter(({ used }) => used > 0);
 
 export const usage = ({ used, size }) => bytes(used) + (size === undefined ? "" : ` of ${bytes(size)}`);
 
 export function memory({ memory: all }) {
   if (!all) return null;
-  const part = ({ name, bytes: size, estimated }) =>
-    [name, [estimated && [h("span.tag.estimated", "estimated"), " "], bytes(size)]];
+  const part = ({ name, bytes: size, estimated, bank }) =>
+    [bank ? `${name}, in ${bank}` : name, [estimated && [h("span.tag.estimated", "estimated"), " "], bytes(size)]];
   const one = (use) => h("div.memory", { class: use.over ? "fail" : "within", "data-key": use.kind },
     h("div.line", h("strong", use.title), usage(use),
-      use.over && badge("fail", `${bytes(use.used - use.size)} too much`)),
+      use.over && badge("fail", `${bytes(use.lacking)} too much`)),
     use.size !== undefined && gauge(use),
     facts(use.parts.map(part)));
   return card(all.board ? `Memory on ${all.board}` : "Memory",
     h("div.memories", uses(all).map(one)),
-    h("p.footnote", "The firmware's own code, data and stack come on top.",
-      !all.board && " Name a board to see whether it fits."));
+    !all.board && h("p.footnote", "Name a board to see whether it fits."));
 }
 
 function gauge(use) {
@@ -38,5 +39,5 @@ function gauge(use) {
     svg("rect", { class: kind, x: from / whole, width: (end - from) / whole, height: 1 });
   const box = { viewBox: "0 0 1 1", preserveAspectRatio: "none" };
   return svg("svg.progress", { ...box, role: "img", "aria-label": `${use.title}: ${usage(use)}` },
-    bar("queued", 0, whole), bar("within", 0, Math.max(use.used, whole / 100)), use.over && bar("fail", use.size, whole));
+    bar("queued", 0, whole), bar("within", 0, Math.max(use.used, whole / 100)), use.over && bar("fail", whole - use.lacking, whole));
 }

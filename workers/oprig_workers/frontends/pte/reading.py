@@ -10,20 +10,26 @@ from typing import Any
 from executorch.exir import schema
 
 from oprig.job.programs import Format, choose_method
-from oprig.rules import fit
 from oprig.spelling import quote
-from oprig_simulators import Corrupt, Unsupported, ethosu
+from oprig_simulators import Corrupt, Unsupported
+from oprig_workers.frontends.pte import footprint
 from oprig_workers.frontends.pte.interpreter import LISTS_OF_ROWS, READERS, Method, PteInterpreter
 from oprig_workers.frontends.pte.slot import port_of
 from oprig_workers.internals import private
 from oprig_workers.judging.quant_params import QuantParams
 from oprig_workers.messages.stop import Stop
-from oprig_workers.programs.program import Delegate, DelegateExecutor, Port, RamPart, RunSample
+from oprig_workers.programs.program import (
+    Delegate,
+    DelegateExecutor,
+    FirmwareNeeds,
+    Port,
+    RamPart,
+    RunSample,
+)
 
 QUANTIZE, DEQUANTIZE = "::quantize_per_tensor.out", "::dequantize_per_tensor.out"
 # ExecuTorch's QuantizeInputs and QuantizeOutputs store scales and zero points in these methods.
 STORED = re.compile(r"(?:(.+)_)?(input|output)(\d{1,6})_(scale|zp|quant_min|quant_max)")
-ALIGNMENT = 16
 EXTERNAL = schema.TensorDataLocation.EXTERNAL
 
 
@@ -36,6 +42,8 @@ class PteProgram(Method):
     """ExecuTorch's firmware runs this method."""
     all_qparams: Mapping[tuple[str, int], QuantParams]
     """Its quantized inputs and outputs have these, by "input" or "output" and position."""
+    methods: Sequence[footprint.MethodFootprint]
+    """This one comes first, and then the others that compute something."""
 
     @property
     def format(self) -> Format:
@@ -59,21 +67,12 @@ class PteProgram(Method):
         flags = next((bytes(s.value) for s in specs if s.key == "compile_flags"), b"")
         return flags.decode(errors="replace").split()
 
+    def ram_parts(self, *, taking_turns: bool) -> list[RamPart]:
+        return footprint.ram_parts(self.methods, taking_turns=taking_turns)
+
     @property
-    def ram_parts(self) -> list[RamPart]:
-        planned = sum(
-            -(-size // ALIGNMENT) * ALIGNMENT for size in self.plan.non_const_buffer_sizes[1:]
-        )
-        specs = (self.plan.values[row].val for row in {*self.input_rows, *self.plan.outputs})
-        unplanned = (spec for spec in specs if not (spec.allocation_info or spec.data_buffer_idx))
-        blobs = (d.blob for d in self.delegate_calls if d.backend == "EthosUBackend")
-        # Delegates take turns with the scratch.
-        scratch = max((ethosu.load(blob).scratch_size for blob in blobs), default=0)
-        return [
-            RamPart(fit.PLANNED, planned, "planned"),
-            RamPart(fit.OWN_IO, sum(port_of(spec).nbytes for spec in unplanned), "planned"),
-            RamPart(fit.SCRATCH, scratch, "scratch"),
-        ]
+    def firmware_needs(self) -> FirmwareNeeds:
+        return footprint.firmware_needs(self.methods, self.data)
 
     @property
     def kernels(self) -> list[str]:
@@ -197,6 +196,10 @@ def load(data: bytes, method: str | None = None) -> PteProgram:
             data,
             plans[0].name,
             _stored_qparams(plans, plan),
+            [
+                footprint.of_method(one, blobs)
+                for one in (plan, *(o for o in plans if o is not plan and _computes(o)))
+            ],
         )
         # Each of these follows indices that could be out of range.
         _ = program.kernels, program.input_rows, program.delegate_calls, program.output_qparams

@@ -26,5 +26,7 @@ def summarize(program: PteProgram, job_data: JobData) -> ProgramSummary:
         inputs=[summarize_port(port) if port else next(plain) for port in program.inputs],
         outputs=outputs,
         has_state=program.has_state,
-        kernels=sorted({kernel.removesuffix(".default") for kernel in program.kernels}),
+        kernels=sorted(
+            {kernel.removesuffix(".default") for kernel in program.firmware_needs.kernels}
+        ),
     )

@@ -10,7 +10,7 @@ import torch
 
 from oprig.errors import Location
 from oprig.job.arguments import Operand, TorchName
-from oprig.job.recipe import Vela
+from oprig.job.recipe import Vela, passes_for
 from oprig.job.schema import Job
 from oprig.protocol.result import HostOp
 from oprig_workers.frontends.pytorch.build import CacheEntry, LoweredProgram
@@ -68,6 +68,7 @@ def keys_of(job: Job, job_data: JobData, writes: Sequence[Location]) -> CacheKey
         list(job_data.constants),
         writes,
         width,
+        passes_for(job),
         sorted(job.feedback.items()),
     ]
     digest = hashlib.sha256(json.dumps(described, sort_keys=True).encode())

@@ -11,6 +11,7 @@ from oprig_workers.frontends.interface import FrontEndContext, Oracle, ProgramUn
 from oprig_workers.frontends.prebuilt import input_qparams
 from oprig_workers.frontends.preparation import check_feedback, prepare_inputs
 from oprig_workers.frontends.pte import reading
+from oprig_workers.frontends.pte.cortex_m import stand_in_notes
 from oprig_workers.frontends.pte.summary import summarize
 from oprig_workers.frontends.pytorch.build import CacheEntry
 from oprig_workers.frontends.pytorch.cache_keys import KINDS, CacheKeys, keys_of
@@ -90,6 +91,7 @@ def prepare(job: Job, context: FrontEndContext, stage: Stages) -> ProgramUnderTe
         found=PartialResult(cached=bool(cached), program=summary, findings=findings, notes=notes),
         vela=Vela.of(job) if job.canonical_target.npu else None,
         as_floats=as_floats,
+        kernel_notes=stand_in_notes(program.kernels),
         is_calibrated=job.quantization is not None,
         input_qparams=input_qparams(program, program.input_quantization),
     )

@@ -3,12 +3,14 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from pkgutil import resolve_name
 from typing import Any
 
 import torch
 from executorch.exir import ExecutorchBackendConfig, to_edge_transform_and_lower
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
 
+from oprig.job.recipe import passes_for
 from oprig.job.schema import Job
 from oprig.job.schemes import ARM_MARK
 from oprig.protocol.result import HostOp
@@ -37,6 +39,8 @@ def lower(job: Job, exported: torch.export.ExportedProgram, state: Sequence[str]
             exported, partitioner=partitioners, compile_config=private.edge_config()
         )
     edge, io = with_quantized_io(edge) if job.has_quantized_io else (edge, QuantizedIo())
+    if passes := passes_for(job):
+        edge = edge.transform([resolve_name(path)() for path in passes])
     host_ops = [
         HostOp(op=op, reason=_reason(seen, op, node) if seen else NO_PARTITIONER)
         for node, op in calls_in(edge.exported_program().graph_module)

@@ -55,21 +55,28 @@ def _guarded(model: TfliteModel, name: str, load: Callable[[TfliteModel], Run]) 
     return guarded
 
 
-def _micro(model: TfliteModel) -> Run:
-    from tflite_micro import runtime
-
+def ample_arena(model: TfliteModel) -> int:
     tensors, weights = model.tensors, (t for op in model.ops for t in op.inputs if t and t.data)
-    size = (
+    return (
         max((tensor.offset or 0 for tensor in tensors), default=0)
         + 2 * sum(tensor.nbytes for tensor in tensors if tensor.data is None)
         + BUFFER_FACTOR * max((tensor.size for tensor in tensors), default=0)
         # A kernel keeps a few words for each channel of its weights.
         + BUFFER_FACTOR * sum(max(tensor.shape, default=0) for tensor in weights)
+        # BATCH_MATMUL keeps copies of its operands.
+        + sum(t.nbytes for op in model.ops if op.name == "BATCH_MATMUL" for t in op.inputs if t)
         + ARENA_PER_OP * (len(model.ops) + len(tensors))
         + SPARE_ARENA
     )
+
+
+def _micro(model: TfliteModel) -> Run:
+    from tflite_micro import runtime
+
     # A copy, as the interpreter works in the file's own bytes.
-    interpreter = runtime.Interpreter.from_bytes(bytes(bytearray(model.data)), arena_size=size)
+    interpreter = runtime.Interpreter.from_bytes(
+        bytes(bytearray(model.data)), arena_size=ample_arena(model)
+    )
 
     def run(inputs: Sequence[Array]) -> list[Array]:
         for index, array in enumerate(inputs):

@@ -168,6 +168,25 @@ class TfliteModel:
         return sorted({op.name for op in self.ops} - {*OP_NAMES.values(), NPU_OP})
 
     @property
+    def resource_variables(self) -> dict[tuple[bytes, bytes], int]:
+        """Returns the bytes of each, by its container and its name."""
+        options = {op.outputs[0]: op.entry.builtinOptions for op in self._named("VAR_HANDLE")}
+        names = {handle: (own.container or b"", own.sharedName) for handle, own in options.items()}
+        sizes = dict.fromkeys(names.values(), 0)
+        for handle, value in (op.inputs[:2] for op in self._named("ASSIGN_VARIABLE")):
+            if handle in names and value:
+                sizes[names[handle]] = value.nbytes
+        return sizes
+
+    def _named(self, name: str) -> Iterator[Op]:
+        return (op for op in self.ops if op.name == name)
+
+    def place_of(self, constant: TfliteTensor) -> int:
+        """Finds a constant's bytes in the file. Its buffer is a view of them."""
+        view = self.entry.buffers[constant.entry.buffer].data
+        return int(view.ctypes.data - np.frombuffer(self.data, np.uint8).ctypes.data)
+
+    @property
     def has_buffers_outside(self) -> bool:
         """A converter may put them behind the tables, where TFLite Micro does not look."""
         return any(buffer.offset > 1 for buffer in self.entry.buffers or ())

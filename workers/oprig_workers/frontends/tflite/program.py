@@ -1,26 +1,32 @@
 """Presents a `.tflite` that Vela has compiled as a `Program`."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 from oprig.job.programs import Format
 from oprig.protocol.programs import ProgramSummary
-from oprig.rules import fit
+from oprig.rules import banks
 from oprig_simulators import ethosu
+from oprig_workers.frontends.tflite.arena import Arena, arena_of
 from oprig_workers.frontends.tflite.interpreter import (
     SharedRuntime,
     TfliteInterpreter,
     npu_operands,
-    planned_bytes,
 )
-from oprig_workers.frontends.tflite.model import NPU_OP, VARIABLE_OPS, TfliteModel
-from oprig_workers.programs.program import Delegate, DelegateExecutor, Port, RamPart, RunSample
+from oprig_workers.frontends.tflite.model import NPU_OP, VARIABLE_OPS, Op, TfliteModel
+from oprig_workers.programs.program import (
+    Delegate,
+    DelegateExecutor,
+    FirmwareNeeds,
+    Port,
+    RamPart,
+    RunSample,
+)
 from oprig_workers.programs.program_io import summarize_port
 
 ALIGNMENT = 16
-# What TFLite Micro keeps at the end of the arena, on a 32-bit processor: its allocator and graph,
-# a TfLiteEvalTensor for each tensor, a node for each op with room for its data, and for each
-# channel of a weight on the CPU a multiplier and a shift.
-FOR_THE_INTERPRETER, FOR_A_TENSOR, FOR_AN_OP, FOR_A_CHANNEL = 1024, 12, 160, 8
+# The driver is given the addresses of so many of an op's tensors, after its commands.
+BASE_ADDRESSES = 8
 
 
 class TfliteProgram:
@@ -47,19 +53,32 @@ class TfliteProgram:
         return max((npu_operands(op)[2].nbytes for op in cached), default=0)
 
     @cached_property
-    def ram_parts(self) -> list[RamPart]:
-        tensors, ops = self.model.tensors, self.model.ops
-        unplanned = sum(_aligned(t.nbytes) for t in tensors if t.data is None and t.offset is None)
-        scales = (t.entry.quantization.scale for t in tensors if t.data and t.entry.quantization)
-        channels = sum(len(scale) for scale in scales if scale is not None)
-        tables = FOR_THE_INTERPRETER + FOR_A_TENSOR * len(tensors) + FOR_AN_OP * len(ops)
-        tables += FOR_A_CHANNEL * channels
-        planned = _aligned(planned_bytes(self.model))
+    def _arena(self) -> Arena:
+        return arena_of(self.model)
+
+    def ram_parts(self, *, taking_turns: bool) -> list[RamPart]:
+        total, tables = self._arena
         return [
-            RamPart(fit.ARENA, planned + unplanned, "scratch", estimated=bool(unplanned)),
-            RamPart(fit.TABLES, _aligned(tables), "scratch", estimated=True),
-            RamPart(fit.FAST_SCRATCH, self.fast_scratch, "fast scratch"),
+            RamPart(banks.ARENA, total - tables, "scratch"),
+            RamPart(banks.TABLES, tables, "scratch", estimated=True),
+            RamPart(banks.FAST_SCRATCH, self.fast_scratch, "fast scratch"),
         ]
+
+    @property
+    def firmware_needs(self) -> FirmwareNeeds:
+        on_npu = (op for op in self.model.ops if op.name == NPU_OP)
+        return FirmwareNeeds(self.kernels, [one for op in on_npu for one in self._misaligned(op)])
+
+    def _misaligned(self, op: Op) -> Iterator[str]:
+        payload, *others = filter(None, [*op.inputs, *op.outputs])
+        driver_data = npu_operands(op)[0]
+        header = len(driver_data) - len(ethosu.read_driver_payload(driver_data)[1])
+        if (at := self.model.place_of(payload) + header) % ALIGNMENT:
+            yield f"the command stream lies at byte {at:,} of the file"
+        for tensor in others[:BASE_ADDRESSES]:
+            at = self.model.place_of(tensor) if tensor.data else tensor.offset or 0
+            if at % ALIGNMENT:
+                yield f"{tensor} lies at byte {at:,} of the {'file' if tensor.data else 'arena'}"
 
     @property
     def summary(self) -> ProgramSummary:
@@ -69,7 +88,8 @@ class TfliteProgram:
             outputs=list(map(summarize_port, self.outputs)),
             kernels=sorted({op.name for op in self.model.ops}),
             has_state=self.has_state,
-            arena_bytes=sum(one.bytes for one in self.ram_parts if one.place == "scratch"),
+            arena_bytes=self._arena.total,
+            resource_variables=len(self.model.resource_variables),
         )
 
     @property
@@ -79,7 +99,3 @@ class TfliteProgram:
     def start(self, device: DelegateExecutor | None = None) -> RunSample:
         """Its streams work in its own arena, so they cannot be handed to a device."""
         return TfliteInterpreter(self._loaded).run
-
-
-def _aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
