@@ -18,6 +18,7 @@ from oprig_workers.frontends.tflite import kernels
 from oprig_workers.frontends.tflite.arena import arena_of
 from oprig_workers.frontends.tflite.cmsis_buffers import buffers_of
 from oprig_workers.frontends.tflite.model import TfliteModel, load
+from oprig_workers.frontends.tflite.trial import trial
 from tools.conformance import vela
 from tools.conformance.tflite import operators
 from tools.conformance.tflite.building import Tensor
@@ -50,17 +51,15 @@ class Arenas(NamedTuple):
 def _runs(model: TfliteModel, size: int) -> bool:
     from tflite_micro import runtime
 
-    if (child := os.fork()) == 0:
-        status = 1
-        try:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-            interpreter = runtime.Interpreter.from_bytes(model.data, arena_size=size)
-            for index, tensor in enumerate(model.main.inputs):
-                interpreter.set_input(tensor.zeros() + tensor.dtype.type(1), index)
-            status = interpreter.invoke()
-        finally:
-            os._exit(status)
-    return os.waitpid(child, 0)[1] == 0
+    def run() -> None:
+        interpreter = runtime.Interpreter.from_bytes(model.data, arena_size=size)
+        for index, tensor in enumerate(model.main.inputs):
+            interpreter.set_input(tensor.zeros() + tensor.dtype.type(1), index)
+        if interpreter.invoke():
+            raise RuntimeError
+
+    with Path(os.devnull).open("w") as nowhere:
+        return trial(run, nowhere) == 0
 
 
 def measure(model: TfliteModel) -> Arenas | None:

@@ -28,6 +28,7 @@ RULES: dict[str, Rule] = {
     "damaged": Rule("run", "numbers"),
     "alignment": Rule("run", "fit"),
     "run": Rule("run", "numbers"),
+    "refused": Rule("run", "fit"),
     "rewrite": Rule("mismatch", "numbers", "lowering", tolerable=True),
     "layer": Rule("mismatch", "numbers", "lowering"),
     "last_layer": Rule("mismatch", "numbers", "lowering", tolerable=True),

@@ -34,6 +34,7 @@ CALIBRATIONS = {
 FAULTS = {
     "damaged": "the file is damaged",
     "kernel": "the firmware cannot load it",
+    "refused": "TFLite Micro does not load it",
     "alignment": "the driver would refuse it",
     "run": "the program faults",
     "rewrite": "Arm's passes change the float model",

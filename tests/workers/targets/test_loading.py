@@ -48,13 +48,13 @@ def run(client, model, *inputs, **fields):
 )
 def test_the_arena_is_tflite_micros_least(operator):
     found = arenas.measure(arenas.drawn(operator, "int8", 0))
-    assert not (found.is_under or found.is_far_over), found
+    assert (found.is_under, found.is_far_over) == (False, False), found
 
 
 @pytest.mark.parametrize("make", [models.branching, models.looping, models.accumulator])
 def test_so_it_is_with_subgraphs(make):
     found = arenas.measure(load(make()))
-    assert not (found.is_under or found.is_far_over), found
+    assert (found.is_under, found.is_far_over) == (False, False), found
 
 
 def test_cmsis_nn_needs_more_for_a_convolution():
@@ -113,7 +113,7 @@ def test_vela_is_told_how_much_room_there_is(client):
 
 
 def test_a_large_program_goes_to_external_flash_and_is_slower(client):
-    job = op("linear", normal(1, 256), weight(256, 256))
+    job = op("linear", normal(1, 256), weight(256, 256), target=None)
     inside = client.run(job | {"board": "renesas-ra8p1"}).result
     outside = client.run(job | {"board": {"like": "renesas-ra8p1", "flash_bytes": 300_000}}).result
     assert (outside.verdict, outside.memory.title_of("flash")) == ("pass", "external flash")
@@ -121,7 +121,7 @@ def test_a_large_program_goes_to_external_flash_and_is_slower(client):
 
 
 def test_a_program_is_compiled_for_the_firmwares_kernels(client):
-    job = op("tanh", normal(8), board="himax-we2")
+    job = op("tanh", normal(8), target=None, board="himax-we2")
     result = client.run(job).result
     assert (result.verdict, len(result.recipe.passes)) == ("pass", 1)
     assert {kernel.partition("::")[0] for kernel in result.program.kernels} == {"cortex_m"}
@@ -143,6 +143,19 @@ def test_a_kernel_that_tflite_micro_or_the_firmware_lacks_fails(client):
     nowhere = run(client, models.split_by("SIGN"), target="u55", **fields).result
     assert (nowhere.verdict, nowhere.checks.fit) == ("fail", False)
     assert "TFLite Micro has no kernel for SIGN" in nowhere.message
+
+
+def test_a_model_that_a_kernel_refuses_does_not_fit_even_if_it_is_not_run(client):
+    model = models.Model()
+    y, sizes = (
+        models.conv(model, model.input([1, 4, 4, 3], "int8", 0.1), 2),
+        model.input([1], "int32"),
+    )
+    filled = model.op("FILL", [sizes, model.constant(1)], model.tensor([2], "int32"))
+    fields = {"board": "himax-we2", "runner": "none", "expect": {"delegates": "any"}}
+    result = run(client, model.serialize([y, filled]), **fields).result
+    assert (result.cause, result.checks.fit) == ("run", False)
+    assert "of a FILL" in result.message
 
 
 def test_a_file_that_the_driver_would_refuse_fails(client):
@@ -205,4 +218,4 @@ def test_a_corstone_300_has_a_u65_too():
     job = Job.parse(op("abs", normal(4), board="corstone-300", target="u65-512"))
     assert job.board_row.name == "corstone-300-u65"
     with pytest.raises(InvalidRequest, match="one for each of up to 4 banks"):
-        Job.parse(op("abs", normal(4), board={"target": "u55", "sram_bytes": []}))
+        Job.parse(op("abs", normal(4), target=None, board={"target": "u55", "sram_bytes": []}))

@@ -23,6 +23,7 @@ MISALIGNED = (
     "Arm's driver refuses an address that is no multiple of 16, and {}. A tool that rewrote the "
     "file may have done that, so use it as its compiler wrote it"
 )
+REFUSED = "TFLite Micro does not load it, as its kernel refuses the types or shapes of a {}"
 TRAINING = (
     "The model is in training mode, so `{}` normalizes by each input's own statistics, and changes "
     "its running ones. Unless you mean that, {}."
@@ -67,6 +68,8 @@ def inspect_program(
         *fit.check_firmware(job, program.format, needs.kernels, quantizes_int16=needs.has_int16),
         *(Finding.of("alignment", MISALIGNED.format(what)) for what in needs.misaligned[:1]),
     ]
+    if needs.refused:
+        findings.append(Finding.of("refused", REFUSED.format(needs.refused)))
     return found + PartialResult(
         memory=use, performance=Performance(**estimated), findings=findings
     )

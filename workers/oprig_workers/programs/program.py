@@ -85,6 +85,8 @@ class FirmwareNeeds(NamedTuple):
     """Each says what lies at an address that the NPU's driver refuses."""
     has_int16: bool = False
     """A `cortex_m::` kernel converts to or from 16-bit integers."""
+    refused: str | None = None
+    """This op's kernel refuses its types or shapes as the program is loaded."""
 
 
 @dataclass(frozen=True)

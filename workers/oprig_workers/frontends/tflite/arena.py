@@ -3,11 +3,10 @@
 The host's tables have 64-bit pointers, so they are a little larger than a board's.
 """
 
-import faulthandler
-import os
 import re
 import tempfile
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -19,8 +18,8 @@ from oprig_workers.frontends.tflite import kernels
 from oprig_workers.frontends.tflite.cmsis_buffers import buffers_of
 from oprig_workers.frontends.tflite.interpreter import planned_bytes
 from oprig_workers.frontends.tflite.model import NPU_OP, PLAN, Op, TfliteModel, schema
+from oprig_workers.frontends.tflite.trial import trial
 from oprig_workers.frontends.tflite.writing import changed, pack
-from oprig_workers.messages import transcript
 
 ALIGNMENT = 16
 # The search for the least arena stops this near to it.
@@ -37,6 +36,7 @@ SCRATCH_FOR_AN_ELEMENT = {
     "SVDF": 64,
     "UNIDIRECTIONAL_SEQUENCE_LSTM": 16,
 }
+REFUSAL = re.compile(r"Node (\w+) \(number \d+\w?\) failed to prepare")
 USAGE = re.compile(r"Arena allocation head (\d+) bytes.*Arena allocation tail (\d+) bytes", re.S)
 
 
@@ -44,6 +44,8 @@ class Arena(NamedTuple):
     total: int
     tables: int
     """This much of it is neither tensors, variables nor scratch."""
+    refused: str | None = None
+    """The kernel of this op refuses it as the model is loaded."""
 
 
 def arena_of(model: TfliteModel) -> Arena:
@@ -52,10 +54,11 @@ def arena_of(model: TfliteModel) -> Arena:
     variables = state + sum(map(_aligned, model.resource_variables.values()))
     kept = sum(_aligned(buffers_of(op).persistent) for op in model.ops)
     ample = kernels.ample_arena(model) + sum(buffers_of(op).scratch for op in model.ops)
-    measured = least_arena(_for_the_host(model), ample) if kernels.has_micro() else None
-    total, tail = measured or _upper_bound(model, variables)
+    measured = _least_arena(_for_the_host(model), ample) if kernels.has_micro() else ""
+    total, tail = _upper_bound(model, variables) if isinstance(measured, str) else measured
+    refused = REFUSAL.search(measured) if isinstance(measured, str) else None
     # The allocator skips the bytes before the arena's first aligned one.
-    return Arena(total + kept + ALIGNMENT, max(0, tail - variables) + kept)
+    return Arena(total + kept + ALIGNMENT, max(0, tail - variables) + kept, refused and refused[1])
 
 
 def _aligned(size: int) -> int:
@@ -114,36 +117,31 @@ def _without_npu_data(model: TfliteModel) -> Iterator[Any]:
         yield buffer if is_needed else schema.BufferT(data=buffer.data[:ALIGNMENT])
 
 
-def least_arena(data: bytes, ample: int) -> tuple[int, int] | None:
-    """Returns the least arena in which the model loads, and the size of its persistent tail."""
-    if (usage := _load_apart(data, ample)) is None:
-        return None
-    head, tail = usage
+@lru_cache(maxsize=8)
+def _least_arena(data: bytes, ample: int) -> tuple[int, int] | str:
+    """Returns the least arena in which the model loads and its persistent tail, or the error."""
+    if not (usage := USAGE.search(report := _load_in(data, ample))):
+        return report
+    head, tail = map(int, usage.groups())
     # While it plans, the allocator may need more than it keeps.
     low, high, step = head + tail - ALIGNMENT, ample, NEAR // 2
     while high - low > NEAR:
         size, step = _aligned(min(low + step, (low + high) // 2)), 8 * step
-        low, high = (size, high) if _load_apart(data, size) is None else (low, size)
+        low, high = (low, size) if USAGE.search(_load_in(data, size)) else (size, high)
     return high, tail
 
 
-def _load_apart(data: bytes, size: int) -> tuple[int, int] | None:
-    """Returns the arena's head and tail, or None if it fails. It may abort, so a child tries."""
+def _load_in(data: bytes, size: int) -> str:
+    """Returns what TFLite Micro prints."""
     from tflite_micro import runtime
 
-    transcript.flush()
+    def load() -> None:
+        runtime.Interpreter.from_bytes(data, arena_size=size).print_allocations()
+
     with tempfile.TemporaryFile("w+", errors="replace") as report:
-        if (child := os.fork()) == 0:
-            try:
-                faulthandler.disable()
-                os.dup2(report.fileno(), 2)
-                runtime.Interpreter.from_bytes(data, arena_size=size).print_allocations()
-            finally:
-                os._exit(0)
-        os.waitpid(child, 0)
+        trial(load, report)
         report.seek(0)
-        usage = USAGE.search(report.read())
-    return (int(usage[1]), int(usage[2])) if usage else None
+        return report.read()
 
 
 def _upper_bound(model: TfliteModel, variables: int) -> tuple[int, int]:

@@ -57,7 +57,7 @@ class TfliteProgram:
         return arena_of(self.model)
 
     def ram_parts(self, *, taking_turns: bool) -> list[RamPart]:
-        total, tables = self._arena
+        total, tables, _ = self._arena
         return [
             RamPart(banks.ARENA, total - tables, "scratch"),
             RamPart(banks.TABLES, tables, "scratch", estimated=True),
@@ -67,7 +67,8 @@ class TfliteProgram:
     @property
     def firmware_needs(self) -> FirmwareNeeds:
         on_npu = (op for op in self.model.ops if op.name == NPU_OP)
-        return FirmwareNeeds(self.kernels, [one for op in on_npu for one in self._misaligned(op)])
+        misaligned = [one for op in on_npu for one in self._misaligned(op)]
+        return FirmwareNeeds(self.kernels, misaligned, refused=self._arena.refused)
 
     def _misaligned(self, op: Op) -> Iterator[str]:
         payload, *others = filter(None, [*op.inputs, *op.outputs])

@@ -4,9 +4,7 @@ The NPU takes ops for which TFLite Micro has no kernel, such as an int8 EXP. Ask
 Micro may abort, as it may for a damaged file. So each first run is tried in a process of its own.
 """
 
-import faulthandler
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 from oprig.hosting.exits import describe_exit
@@ -14,10 +12,8 @@ from oprig_simulators import Fault
 from oprig_workers.frontends.tflite import kernels
 from oprig_workers.frontends.tflite.interpreter import SharedRuntime, TfliteInterpreter
 from oprig_workers.frontends.tflite.model import TfliteModel
-from oprig_workers.messages import transcript
+from oprig_workers.frontends.tflite.trial import REFUSED, trial
 from oprig_workers.tensors.arrays import Array
-
-REFUSED = 1
 
 
 class ReferenceInterpreter:
@@ -27,7 +23,7 @@ class ReferenceInterpreter:
         self._model, self._by_op = model, None
         self._on_micro: set[object] = set()
         """Kinds of call that have passed their trial. An unrolled model has hundreds of each."""
-        if _trial(lambda: kernels.start(model)(inputs)):
+        if trial(lambda: kernels.start(model)(inputs)):
             self._by_op = SharedRuntime(model, self._start_op)
 
     @property
@@ -52,25 +48,11 @@ class ReferenceInterpreter:
         start, (op,) = partial(kernels.start, alone), alone.ops
         tensors = (*filter(None, op.inputs), *op.outputs)
         kind = op.name, *((t.entry.type, t.shape, t.data is None) for t in tensors)
-        if kind in self._on_micro or not _trial(lambda: start()(inputs)):
+        if kind in self._on_micro or not trial(lambda: start()(inputs)):
             self._on_micro.add(kind)
             return start()
-        if (status := _trial(lambda: start(litert=True)(inputs))) not in (0, REFUSED):
+        if (status := trial(lambda: start(litert=True)(inputs))) not in (0, REFUSED):
             raise Fault(f"the kernel of {op.name} {describe_exit(status)}")
         self.on_litert.add(op.name)
         # If this one refuses too, it says why.
         return start(litert=True)
-
-
-def _trial(work: Callable[[], object]) -> int:
-    """Returns the exit status, which is 0 if the work was done."""
-    transcript.flush()
-    if (child := os.fork()) == 0:
-        status = REFUSED
-        try:
-            faulthandler.disable()
-            work()
-            status = 0
-        finally:
-            os._exit(status)
-    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
