@@ -54,7 +54,7 @@ def test_each_verdict_has_its_outcome(verdicts):
 
 
 def test_failures_and_errors_are_explained(verdicts):
-    assert "would pass with tolerance" in verdicts.text("fail[portable-float]")
+    assert "it would be 33% of the range" in verdicts.text("fail[portable-float]")
     assert "PyTorch rejects mm" in verdicts.text("error[portable-float]")
 
 

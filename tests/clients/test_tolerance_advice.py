@@ -97,3 +97,19 @@ def test_a_job_that_ran_out_of_time_is_offered_more_than_it_had(found):
     assert changes_for(record(*found, job={"timeout_s": 6}))["longer"] == {"timeout_s": 24}
     assert changes_for(record(*found, timings={"total": 3000}))["longer"] == {"timeout_s": 12_000}
     assert "longer" not in changes_for(record("internal"))
+
+
+@pytest.mark.parametrize(
+    ("output", "found"),
+    [
+        ({"dtype": "int8", "scale": 1, "least_atol": 161}, "63% of the range of output 0"),
+        ({"dtype": "int8", "scale": 1, "least_atol": 3}, {"atol": 3}),
+        ({"dtype": "int16", "scale": 1, "span": 900, "least_atol": 300}, "33% of the range"),
+        ({"span": 2, "least_atol": 0.5}, "25% of the range"),
+        ({"span": 2, "least_atol": 0.125}, {"atol": 0.125}),
+        ({"span": 2, "least_atol": 0.125, "explained_by": "layout"}, "it would hide the cause"),
+    ],
+)
+def test_none_is_offered_that_is_much_of_the_range_or_hides_a_known_cause(output, found):
+    said = offered(record("mismatch/output", outputs=[WRONG | output], compared="expected"))
+    assert said == found if isinstance(found, dict) else found in said

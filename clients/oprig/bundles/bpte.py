@@ -5,8 +5,9 @@ from typing import Any
 import flatbuffers
 import numpy as np
 
-from oprig.bundles.contents import Bundled, Contents
+from oprig.bundles.contents import Contents
 from oprig.bundles.tables import OFFSET, aligned, table, vector
+from oprig.bundles.vectors import Bundled
 from oprig.capture.headers.pte import SCALAR_TYPES
 from oprig.errors import SuiteError
 from oprig.protocol.programs import PortSummary

@@ -1,137 +1,143 @@
-"""Writes a bundle as one C header and one C file."""
+"""Writes a bundle's program and its first vector as one C header and one C file."""
 
-import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator
+from string import Template
 
-from oprig.bundles.contents import Bundled, Contents
+from oprig.bundles.c_text import array, c_type, comment, string, tensor_array
+from oprig.bundles.contents import Contents
+from oprig.bundles.vectors import Bundled
 from oprig.reports.programs import describe_port
+from oprig.rules.fit import PROGRAM, TITLES
 
-STEM = "oprig_bundle"
-FLOATS = {"float32": "float", "float64": "double"}
 BYTES_PER_LINE = 24
-HEADER = """\
-/*
-{about}
- */
-#ifndef OPRIG_BUNDLE_H
-#define OPRIG_BUNDLE_H
+HEADER = Template("""\
+${about}
+#ifndef ${P}_BUNDLE_H
+#define ${P}_BUNDLE_H
 
 #include <stddef.h>
 #include <stdint.h>
 
 #ifdef __cplusplus
-extern "C" {{
+extern "C" {
 #endif
 
-{declarations}
+${declarations}
 
 #ifdef __cplusplus
-}}
+}
 #endif
 #endif
-"""
-SOURCE = """\
-#include "{stem}.h"
+""")
+SOURCE = Template("""\
+#include "${p}_bundle.h"
 
 #include <math.h>
 
 /* The Ethos-U driver refuses an address that is not a multiple of 16. */
-#define OPRIG_ALIGNED __attribute__((aligned(16)))
+#define ${P}_ALIGNED __attribute__((aligned(16)))
+
 /* Define this to place the program, as in __attribute__((section("network_model_sec"))). */
-#ifndef OPRIG_PROGRAM_SECTION
-#define OPRIG_PROGRAM_SECTION
+#ifndef ${P}_PROGRAM_SECTION
+${placement}
 #endif
 
-{definitions}
-"""
+${definitions}
+""")
+ANY_SECTION = "OPRIG_PROGRAM_SECTION"
+ON_CORTEX_M = "defined(__ARM_ARCH_PROFILE) && __ARM_ARCH_PROFILE == 'M'"
+NO_SECTION = (
+    "The NPU may not be able to read the program where the linker puts it by default. Define {} as "
+    "__attribute__((section(NAME))) with a section in {}, or as nothing if constants lie there."
+)
 
 
-def header(contents: Contents) -> str:
+def header(contents: Contents, prefix: str) -> str:
+    upper = prefix.upper()
     lines = [
-        f"#define OPRIG_PROGRAM_SIZE {len(contents.program)}",
-        "extern const uint8_t oprig_program[OPRIG_PROGRAM_SIZE];",
+        f"#define {upper}_PROGRAM_SIZE {len(contents.program)}",
+        f"extern const uint8_t {prefix}_program[{upper}_PROGRAM_SIZE];",
     ]
     if method := contents.summary.method:
-        lines.append(f"#define OPRIG_METHOD {_string(method)}")
-    if arena := contents.summary.arena_bytes:
-        lines.append(f"#define OPRIG_TENSOR_ARENA_SIZE {arena} /* an estimate */")
-    for tensor in contents.tensors:
-        lines += ["", *_declare(tensor)]
+        lines.append(f"#define {upper}_METHOD {string(method)}")
+    lines += [f"#define {upper}_{size}" for size in _buffer_sizes(contents)]
+    for tensor in contents.vectors[0].tensors:
+        lines += ["", *_declare(tensor, prefix)]
+    for fed, given in contents.feedback.items():
+        lines += [
+            f"\n/* After the first frame, input {fed} takes this output of the frame before. */",
+            f"#define {upper}_INPUT{fed}_FED_FROM {given}",
+        ]
     for side, tensors in (("input", contents.inputs), ("output", contents.outputs)):
         lines += [
-            f"\n#define OPRIG_{side.upper()}_COUNT {len(tensors)}",
-            f"extern const void *const oprig_{side}s[];",
-            f"extern const size_t oprig_{side}_sizes[]; /* in bytes */",
+            f"\n#define {upper}_{side.upper()}_COUNT {len(tensors)}",
+            f"extern const void *const {prefix}_{side}s[];",
+            f"extern const size_t {prefix}_{side}_sizes[]; /* in bytes */",
         ]
     about = [
         f"A program for {contents.target}, its inputs and its outputs, from `oprig bundle`.",
         "Each tensor is laid out as the program has it in memory.",
         *contents.origin,
     ]
-    comment = "\n".join(f" * {sentence}" for sentence in about)
-    return HEADER.format(about=comment, declarations="\n".join(lines))
+    return HEADER.substitute(about=comment(about), declarations="\n".join(lines), P=upper)
 
 
-def _declare(tensor: Bundled) -> Iterator[str]:
-    macro, port = f"#define OPRIG_{tensor.name.upper()}", tensor.port
+def _buffer_sizes(contents: Contents) -> Iterator[str]:
+    sizes, places = Counter[str](), dict[str, str]()
+    for part in contents.memory:
+        if part.name != PROGRAM:
+            name = "_".join(re.findall(r"[A-Z0-9]+", part.name.upper().replace("'", "")))
+            sizes[name] += part.bytes
+            places[name] = f"in {TITLES[part.memory]}" + (", estimated" if part.estimated else "")
+    if arena := contents.summary.arena_bytes:
+        # The part of that name is less than what the interpreter has to be given.
+        sizes["TENSOR_ARENA"], places["TENSOR_ARENA"] = arena, "all that the interpreter is given"
+    yield from (f"{name}_SIZE {size} /* {places[name]} */" for name, size in sizes.items())
+
+
+def _declare(tensor: Bundled, prefix: str) -> Iterator[str]:
+    macro, port = f"#define {prefix.upper()}_{tensor.name.upper()}", tensor.port
     yield f"/* {describe_port(port)} */"
     yield f"{macro}_LENGTH {tensor.values.size}"
+    yield f"{macro}_SIZE {tensor.values.nbytes} /* in bytes */"
     if port.scale:
         yield f"{macro}_SCALE {port.scale!r}"
         yield f"{macro}_ZERO_POINT ({port.zero_point})"
-    if tensor.bounds and tensor.values.dtype.kind == "f":
-        atol, rtol, qtol, scale = tensor.bounds
-        yield "/* The job's tolerance: |got - want| <= ATOL + RTOL * |want| */"
-        yield f"{macro}_ATOL {atol + qtol * (scale or 0.0)!r}"
-        yield f"{macro}_RTOL {rtol!r}"
-    yield f"extern const {_type(tensor)} oprig_{tensor.name}[{tensor.values.size or 1}];"
+    if tensor.rtol:
+        yield "/* A board is right if |got - want| <= ATOL + RTOL * |want| */"
+        yield f"{macro}_ATOL {tensor.atol!r}"
+        yield f"{macro}_RTOL {tensor.rtol!r}"
+    yield f"extern const {c_type(tensor)} {prefix}_{tensor.name}[{tensor.values.size or 1}];"
 
 
-def source(contents: Contents) -> str:
-    name = "uint8_t oprig_program[OPRIG_PROGRAM_SIZE] OPRIG_ALIGNED OPRIG_PROGRAM_SECTION"
-    parts = [_array(name, list(map(str, contents.program)), BYTES_PER_LINE)]
-    for tensor in contents.tensors:
-        name = f"{_type(tensor)} oprig_{tensor.name}[{tensor.values.size or 1}] OPRIG_ALIGNED"
-        parts.append(_array(name, list(_literals(tensor)), max(4, 16 // tensor.values.itemsize)))
+def source(contents: Contents, prefix: str) -> str:
+    upper = prefix.upper()
+    name = f"uint8_t {prefix}_program[{upper}_PROGRAM_SIZE] {upper}_ALIGNED {upper}_PROGRAM_SECTION"
+    parts = [array(name, list(map(str, contents.program)), BYTES_PER_LINE)]
+    for tensor in contents.vectors[0].tensors:
+        parts.append(tensor_array(f"{prefix}_{tensor.name}", tensor, f"{upper}_ALIGNED"))
     for side, tensors in (("input", contents.inputs), ("output", contents.outputs)):
         parts += [
-            _array(f"void *const oprig_{side}s[]", [f"oprig_{t.name}" for t in tensors], 4),
-            _array(f"size_t oprig_{side}_sizes[]", [str(t.values.nbytes) for t in tensors], 8),
+            array(f"void *const {prefix}_{side}s[]", [f"{prefix}_{t.name}" for t in tensors], 4),
+            array(f"size_t {prefix}_{side}_sizes[]", [str(t.values.nbytes) for t in tensors], 8),
         ]
-    return SOURCE.format(stem=STEM, definitions="\n\n".join(parts))
+    placement = "\n".join(_placement(contents, f"{upper}_PROGRAM_SECTION"))
+    return SOURCE.substitute(p=prefix, P=upper, placement=placement, definitions="\n\n".join(parts))
 
 
-def _array(declaration: str, items: Sequence[str], width: int) -> str:
-    """C has no empty arrays."""
-    rows = (", ".join(items[start : start + width]) for start in range(0, len(items), width))
-    body = "".join(f"    {row},\n" for row in rows) or "    0,\n"
-    return f"const {declaration} = {{\n{body}}};"
-
-
-def _type(tensor: Bundled) -> str:
-    """float16 goes as its bits, as compilers do not agree on a type for it."""
-    dtype = tensor.values.dtype
-    signed = dtype.kind == "i"
-    return FLOATS.get(dtype.name) or f"{'int' if signed else 'uint'}{8 * dtype.itemsize}_t"
-
-
-def _literals(tensor: Bundled) -> Iterable[str]:
-    flat = tensor.values.reshape(-1)
-    if flat.dtype.name in FLOATS:
-        return (_float(value, "f" if flat.itemsize == 4 else "") for value in flat.tolist())
-    if flat.dtype.kind != "i":
-        return (f"{value}u" for value in flat.view(f"u{flat.itemsize}").tolist())
-    return ("INT64_MIN" if value == -(2**63) else str(value) for value in flat.tolist())
-
-
-def _float(value: float, suffix: str) -> str:
-    if not math.isfinite(value):
-        return "NAN" if math.isnan(value) else ("-" if value < 0 else "") + "INFINITY"
-    # Nine digits tell any two float32 values apart.
-    return f"{value:.8e}{suffix}" if suffix else repr(value)
-
-
-def _string(text: str) -> str:
-    escaped = re.sub(rb"\W", lambda found: b"\\%03o" % found[0][0], text.encode())
-    return f'"{escaped.decode()}"'
+def _placement(contents: Contents, macro: str) -> Iterator[str]:
+    """The macro without a prefix places every bundle's program."""
+    cases = {}
+    if macro != ANY_SECTION:
+        cases[f"defined({ANY_SECTION})"] = f"#define {macro} {ANY_SECTION}"
+    if contents.section:
+        attribute = f'__attribute__((section("{contents.section}")))'
+        cases[f"defined(__ELF__) || ({ON_CORTEX_M})"] = f"#define {macro} {attribute}"
+    elif contents.has_npu:
+        where = "external flash" if contents.is_external else "memory that the NPU can read"
+        cases[ON_CORTEX_M] = f'#error "{NO_SECTION.format(macro, where)}"\n#define {macro}'
+    for number, (condition, lines) in enumerate(cases.items()):
+        yield f"#{'elif' if number else 'if'} {condition}\n{lines}"
+    yield f"#else\n#define {macro}\n#endif" if cases else f"#define {macro}"

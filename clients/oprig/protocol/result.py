@@ -18,7 +18,11 @@ from oprig.protocol.programs import MemoryUse, ProgramSummary
 Verdict = Literal["pass", "fail", "xfail", "xpass", "error"]
 Compared = Literal["reference", "followed", "expected", "nothing"]
 FaultyStage = Literal["quantization", Blame, "kernels"]
+DumpCause = Literal["layout", "sign", "zero_point", "swapped", "stale_cache", "desktop_kernels"]
 CalibratedOn = Literal["input", "samples", "calibration"]
+
+# This artifact has the program's own inputs and outputs for a data set's first samples.
+FIRST_SAMPLES = "first_samples.npz"
 
 # Before results had `findings`, each but the first was only a note.
 LESSER_FINDING = re.compile(rf"Also ({'|'.join(get_args(Cause))}): (.*)")
@@ -83,6 +87,10 @@ class Output(Answer):
     snr_db: Number | None = None
     least_atol: Number | None = None
     """This is the least `atol` that would pass, or null if none would."""
+    span: Number | None = None
+    """The reference's finite values, and zero, lie within a range of this width."""
+    explained_by: DumpCause | None = None
+    """This accounts for the whole difference from `expect.outputs`."""
     noise: Number | None = None
     """With `measure_noise`, rounding inside the graph moves an element by this much at most."""
     beyond_noise: int | None = None

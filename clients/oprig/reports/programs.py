@@ -4,8 +4,8 @@ from oprig.protocol.programs import TITLES, MemoryPart, PortSummary, ProgramSumm
 from oprig.protocol.records import JobRecord
 
 BUDGETS = {"max_sram_bytes", "max_flash_bytes"}
-# These are in every build of ExecuTorch.
-ALWAYS_LINKED = "executorch_prim::"
+# Arm's runner selects this prim op only by a name with its overload.
+FULL_NAMES = {"executorch_prim::et_view": "executorch_prim::et_view.default"}
 
 
 def program_details(job: JobRecord) -> list[str]:
@@ -38,9 +38,13 @@ def describe_port(port: PortSummary) -> str:
     return f"{port.dtype}{port.shape}{order.get(port.layout, ', channels-last')}{steps}"
 
 
+def selected_kernels(program: ProgramSummary) -> list[str]:
+    return [FULL_NAMES.get(kernel, kernel) for kernel in program.kernels]
+
+
 def kernels_to_link(program: ProgramSummary) -> str:
     """Writes them as the runtime's build takes them."""
-    kernels = [kernel for kernel in program.kernels if not kernel.startswith(ALWAYS_LINKED)]
+    kernels = selected_kernels(program)
     if kernels and program.format == "pte":
         return f'-DEXECUTORCH_SELECT_OPS_LIST="{",".join(kernels)}"'
     return ", ".join(kernels) or "none"

@@ -18,6 +18,8 @@ NONE = "no tolerance would pass"
 WITHHELD = "no tolerance is offered"
 ABOUT_TOLERANCES = ("mismatch", "quantization")
 LEAST_AGREEMENT = 0.95
+# A tolerance above this share of an output's range would let a useless output pass.
+LARGEST_SHARE = 0.1
 
 
 def describe_tolerance(result: Result, job: Mapping[str, Any]) -> str | None:
@@ -45,7 +47,11 @@ def find_tolerance(result: Result, job: Mapping[str, Any]) -> Settings | str | N
             return f"{NONE}: shapes, dtypes, integers, inf and nan are exact"
         if not any(needed):
             return f"{WITHHELD}: the outputs' figures do not account for the mismatch"
-        changes["atol"] = _rounded(max(filter(None, needed)), ROUND_CEILING)
+        atol = changes["atol"] = _rounded(max(filter(None, needed)), ROUND_CEILING)
+        for output in result.outputs:
+            is_limited = result.compared == "expected" or "int" in output.dtype
+            if is_limited and (width := _range_of(output)) and atol > LARGEST_SHARE * width:
+                return f"{WITHHELD}: it would be {atol / width:.0%} of the range of {output.title}"
     if not changes:
         return f"{WITHHELD}: the outputs' figures do not account for the failure"
     # A result does not say which keys the job gave, and one may be equal to the usual default.
@@ -57,6 +63,8 @@ def find_tolerance(result: Result, job: Mapping[str, Any]) -> Settings | str | N
 def _objection(result: Result) -> str | None:
     if is_unfinished(result):
         return f"{WITHHELD}: the job ran out of time, so there may be larger errors"
+    if any(output.explained_by for output in result.outputs):
+        return f"{WITHHELD}: it would hide the cause"
     if loss := _measured_loss(result.samples):
         return f"{WITHHELD}: it would hide that {loss}"
     if any(error.float_shape is not None for error in _quantization_errors(result)):
@@ -71,6 +79,19 @@ def _objection(result: Result) -> str | None:
     if sum(map(_is_untyped_quantization, result.findings)) > len(poor):
         return f"{NONE} by itself: the job also fails by its accuracy"
     return None
+
+
+def _range_of(output: Output) -> float | None:
+    """Integers without a scale are exact, whatever the tolerance."""
+    if output.dtype in ("int8", "uint8"):
+        return 255 if output.scale else None
+    if "int" in output.dtype and not output.scale:
+        return None
+    if output.span is None:
+        # An older result has only the worst element to go by.
+        return abs(output.worst.want) if output.worst else None
+    # Against a reference of zeros, any error is the whole output.
+    return output.span or output.max_abs_error
 
 
 def _is_untyped_quantization(finding: Finding) -> bool:

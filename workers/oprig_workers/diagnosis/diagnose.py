@@ -14,7 +14,10 @@ def diagnose(job: Job, run: JudgedRun | None, context: JobContext, builder: Resu
 
         if run and (run.judge.worst.findings or job.layers):
             with builder.stage("second_opinion"):
-                builder.add(diagnose_tflite(job, run))
+                found, known = diagnose_tflite(job, run), builder.found
+                if any(output.explained_by for output in known.outputs) and not found.blame:
+                    found += PartialResult(located=known.located)
+                builder.add(found)
         return
     from oprig_workers.diagnosis.explain import explain
     from oprig_workers.diagnosis.known_faults import add_diagnosis

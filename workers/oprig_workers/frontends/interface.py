@@ -75,6 +75,8 @@ class ProgramUnderTest:
     """These say what runs in place of a board's kernels, unless firmware runs the program."""
     vela_report: DelegateSource | None = None
     """Vela compiles a `.tflite` in one go, so one report covers all its delegates."""
+    on_desktop: Mapping[str, Callable[[Sequence[Array]], list[Array]]] = field(default_factory=dict)
+    """Each runs the model from before Vela on other kernels, which users take for a reference."""
 
     def feed(self, inputs: Sequence[Array]) -> list[Array]:
         """Converts a sample to the dtypes that the program takes."""

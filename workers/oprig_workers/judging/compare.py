@@ -35,6 +35,7 @@ def compare(index: int, got: Array, want: Array, bounds: Bounds) -> Output:
             "max_error_steps": round(largest / bounds.scale, 3) if bounds.scale else None,
             "worst": Element(index=list(map(int, at)), got=got[at].item(), want=want[at].item()),
             "weak": bool((_errors(np.zeros_like(want), want, bounds)[1] <= bounds.atol).all()),
+            "span": _span(want),
             "snr_db": _snr_db(want, error),
             "least_atol": max(0.0, most) if most < math.inf else None,
         }
@@ -69,6 +70,11 @@ def _errors(got: Array, want: Array, bounds: Bounds) -> tuple[Array, Array]:
         got, want = (array.astype(np.float64, copy=False) for array in (got, want))
         needed = bounds.needed_atol(got, want)
         return np.where(np.isfinite(needed), np.abs(got - want), needed.clip(0)), needed
+
+
+def _span(want: Array) -> float:
+    finite = want[np.isfinite(want)]
+    return float(finite.max(initial=0)) - float(finite.min(initial=0))
 
 
 def _snr_db(want: Array, error: Array) -> float | None:

@@ -17,6 +17,7 @@ from oprig_workers.messages.partial_result import PartialResult
 from oprig_workers.pipeline.calibration import describe_calibration
 from oprig_workers.pipeline.context import JobContext
 from oprig_workers.pipeline.diagnostics import find_coarse_lut
+from oprig_workers.pipeline.expected_outputs import explain_expected
 from oprig_workers.pipeline.fitting import prepare_to_fit
 from oprig_workers.pipeline.inspection import check_budgets, describe_job, inspect_program
 from oprig_workers.pipeline.launching import choose_runner, launch_of
@@ -68,4 +69,8 @@ def execute(job: Job, context: JobContext, builder: ResultBuilder) -> JudgedRun 
     if judge.worst.findings and job.measure_noise:
         with builder.stage("second_opinion"):
             builder.add(noise.measure(judge.worst, builder.found.outputs, job.tolerance))
+    if job.expect.outputs and any(one.cause == "mismatch" for one in builder.found.findings):
+        with builder.stage("second_opinion"):
+            sample = judge.worst.sample
+            builder.add(explain_expected(under_test, launch, choice.runner, sample, builder.found))
     return JudgedRun(under_test, judge)

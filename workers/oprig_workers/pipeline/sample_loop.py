@@ -18,6 +18,7 @@ from oprig_workers.messages.stop import Stop
 from oprig_workers.pipeline.cross_check import CrossChecker
 from oprig_workers.pipeline.device_loop import DeviceLoop
 from oprig_workers.pipeline.diagnostics import find_blame
+from oprig_workers.pipeline.first_samples import FirstSamples
 from oprig_workers.pipeline.inspection import check_budgets
 from oprig_workers.pipeline.kept_outputs import KeptOutputs
 from oprig_workers.pipeline.launching import RunnerChoice
@@ -66,11 +67,14 @@ class SampleLoop:
         kept = KeptOutputs(
             self.launch.artifacts, len(data.samples), self.limits, has_floats=not job.is_quantized
         )
+        first = FirstSamples(self.limits.max_kept_bytes)
         done, saved = 0, None
         for batch in self._run_batches(device):
             with builder.stage("judge", samples_done=done):
                 samples = [collector.sample(inputs, ran.outputs) for inputs, ran in batch]
                 kept.add(samples)
+                for inputs, ran in batch if job.samples and not first.is_full else ():
+                    first.add(self.under_test.feed(inputs), ran.outputs)
                 try:
                     judge.add(samples)
                 except Misfit as error:
@@ -91,6 +95,7 @@ class SampleLoop:
                     + cross_checker.found
                 )
         kept.finish()
+        first.save(self.launch.artifacts)
         return judge
 
     def _run_batches(self, device: DeviceLoop) -> Iterator[Batch]:

@@ -76,7 +76,9 @@ def prepare(job: Job, context: FrontEndContext, stage: Stages) -> ProgramUnderTe
             first = under_test.data.each_sample[0]
             oracle = TfliteOracle(before_vela, rules, first, settings, ordered=job.is_ordered)
         found = under_test.found + PartialResult(notes=oracle.notes)
-        under_test = replace(under_test, oracle=oracle, found=found)
+        under_test = replace(
+            under_test, oracle=oracle, found=found, on_desktop=kernels.on_desktop(before_vela)
+        )
     else:
         under_test = replace(under_test, oracle=expecting(rules, under_test.data.expected))
     if floats:

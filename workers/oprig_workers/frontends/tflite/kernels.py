@@ -23,6 +23,12 @@ STAND_IN = (
 # A kernel's working buffers may hold 64-bit sums for each element of its largest tensor.
 BUFFER_FACTOR = 16
 ARENA_PER_OP, SPARE_ARENA = 2**10, 2**16
+# By LiteRT's `OpResolverType`.
+DESKTOP_KERNELS = {
+    "AUTO": "its default optimized kernels",
+    "BUILTIN_WITHOUT_DEFAULT_DELEGATES": "its optimized kernels, without XNNPACK",
+    "BUILTIN_REF": "its reference kernels",
+}
 MISSING = ("Didn't find op", "Failed to get registration", "unresolved custom op")
 
 
@@ -38,7 +44,16 @@ def start(model: TfliteModel, *, litert: bool = False) -> Run:
 
 def start_float(model: TfliteModel) -> Run:
     """A float model need not be exact, so it runs on LiteRT's faster kernels."""
-    return _guarded(model, "LiteRT", partial(_litert, optimized=True))
+    return _guarded(model, "LiteRT", partial(_litert, resolver="BUILTIN_WITHOUT_DEFAULT_DELEGATES"))
+
+
+def on_desktop(model: TfliteModel) -> dict[str, Run]:
+    """Each runs the model once, as a user's script would."""
+
+    def run(resolver: str, inputs: Sequence[Array]) -> list[Array]:
+        return _guarded(model, "LiteRT", partial(_litert, resolver=resolver))(inputs)
+
+    return {kernels: partial(run, resolver) for resolver, kernels in DESKTOP_KERNELS.items()}
 
 
 def _guarded(model: TfliteModel, name: str, load: Callable[[TfliteModel], Run]) -> Run:
@@ -88,13 +103,13 @@ def _micro(model: TfliteModel) -> Run:
     return run
 
 
-def _litert(model: TfliteModel, *, optimized: bool = False) -> Run:
+def _litert(model: TfliteModel, *, resolver: str | None = None) -> Run:
+    """Without a `resolver`, it stands in for TFLite Micro."""
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-    resolver = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
     interpreter = Interpreter(
-        model_content=model.data if optimized else as_micro_rounds(model),
-        experimental_op_resolver_type=resolver if optimized else OpResolverType.BUILTIN_REF,
+        model_content=model.data if resolver else as_micro_rounds(model),
+        experimental_op_resolver_type=OpResolverType[resolver or "BUILTIN_REF"],
     )
     interpreter.allocate_tensors()
 
