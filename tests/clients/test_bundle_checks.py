@@ -93,6 +93,7 @@ def test_an_exported_module_needs_data_even_without_weights(service, tmp_path, c
         assert main([*command, flag, str(data)]) == 0
         for text in (capsys.readouterr().out, (out / "oprig_bundle.h").read_text()):
             assert all(part in text for part in (RIGHT, "NOT checked: accuracy, speed.", words))
+    assert "calibration sample 1; outputs NOT checked" in (out / "oprig_self_test.h").read_text()
 
 
 def test_an_expected_failure_is_no_good_bundle(service, tmp_path, capsys):

@@ -48,7 +48,7 @@ async def _run(
     ]
     answer = await client.call(record, Call(device=device, inputs=stacks))
     result = answer.result
-    if result and result.cause == "run":
+    if result and result.cause in ("run", "invalid_job", "unsupported"):
         return None
     if not (result and result.call and result.call.stacks):
         why = result.message if result else answer.state

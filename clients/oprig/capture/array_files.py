@@ -18,7 +18,7 @@ from oprig.capture.names import Naming, by_name, check_order, place_of
 from oprig.capture.pictures import PictureFile
 from oprig.capture.pixels import Pixels
 from oprig.capture.ports import TensorSpec
-from oprig.capture.raw_files import RawFile
+from oprig.capture.raw_files import RawFile, refuse_swapped
 from oprig.errors import CaptureError
 from oprig.job.dtypes import DTYPES
 from oprig.job.foreign import START_BYTES, name_by_start
@@ -121,6 +121,8 @@ def with_shapes_known(
     if len(specs) != len(given):
         listed = ", ".join(map(str, specs))
         raise CaptureError(f"expected a file for each of {listed}, but got {len(given)}")
+    if not several:
+        refuse_swapped(given, specs)
     return Flat(map(partial(_read_as, pixels, several), given, specs), given.names)
 
 

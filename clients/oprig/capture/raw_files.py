@@ -39,6 +39,20 @@ class RawFile:
         )
 
 
+def refuse_swapped(files: Sequence[Any], specs: Sequence[TensorSpec]) -> None:
+    """Says so if raw files have the tensors' sizes, but in another order."""
+    if not all(isinstance(file, RawFile) and file.path.is_file() for file in files):
+        return
+    sizes = [file.path.stat().st_size for file in files]
+    wanted = [spec.size * DTYPES[spec.dtype].size for spec in specs if spec.dtype in DTYPES]
+    if sizes != wanted and sorted(sizes) == sorted(wanted):
+        order = ", ".join(
+            f"{s.name} ({size:,} bytes)" for s, size in zip(specs, wanted, strict=True)
+        )
+        names = ", ".join(str(file.path) for file in files)
+        raise CaptureError(f"by their sizes, the files {names} are swapped: the order is {order}")
+
+
 def from_memory(data: Any, dtype: str, shape: Sequence[int], dim_order: Sequence[int]) -> Any:
     """Reads little-endian values whose axes lie in `dim_order`."""
     import numpy as np

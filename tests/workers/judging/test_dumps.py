@@ -68,11 +68,14 @@ def test_noise_has_no_cause():
         assert cause_of(np.where(rng.random(GOT.shape) < share, noise, GOT)) is None
 
 
-def two_heads(channels=4):
+def two_heads(channels=64):
     model = models.Model()
     x = model.input([1, 8, 8, 3], "int8", 0.03)
-    heads = models.conv(model, x, 4, 1), models.conv(model, x, channels, 2)
-    return model.serialize(list(heads))
+    heads = [
+        models.conv(model, models.conv(model, x, 64, n), size, n + 2)
+        for n, size in enumerate([64, channels])
+    ]
+    return model.serialize(heads)
 
 
 def micro(model, x):
