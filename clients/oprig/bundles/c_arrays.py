@@ -8,8 +8,9 @@ from string import Template
 from oprig.bundles.c_text import array, c_type, comment, string, tensor_array
 from oprig.bundles.contents import Contents
 from oprig.bundles.vectors import Bundled
+from oprig.protocol.programs import TITLES
 from oprig.reports.programs import describe_port
-from oprig.rules.fit import PROGRAM, TITLES
+from oprig.rules.banks import PROGRAM, TABLES
 
 BYTES_PER_LINE = 24
 HEADER = Template("""\
@@ -87,12 +88,12 @@ def header(contents: Contents, prefix: str) -> str:
 def _buffer_sizes(contents: Contents) -> Iterator[str]:
     sizes, places = Counter[str](), dict[str, str]()
     for part in contents.memory:
-        if part.name != PROGRAM:
+        if part.name not in (PROGRAM, TABLES):
             name = "_".join(re.findall(r"[A-Z0-9]+", part.name.upper().replace("'", "")))
             sizes[name] += part.bytes
             places[name] = f"in {TITLES[part.memory]}" + (", estimated" if part.estimated else "")
     if arena := contents.summary.arena_bytes:
-        # The part of that name is less than what the interpreter has to be given.
+        # This includes the interpreter's tables, which the part of that name does not.
         sizes["TENSOR_ARENA"], places["TENSOR_ARENA"] = arena, "all that the interpreter is given"
     yield from (f"{name}_SIZE {size} /* {places[name]} */" for name, size in sizes.items())
 

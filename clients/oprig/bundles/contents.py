@@ -18,8 +18,8 @@ from oprig.protocol.findings import Check
 from oprig.protocol.programs import MemoryPart, ProgramSummary
 from oprig.protocol.records import JobRecord
 from oprig.protocol.result import FIRST_SAMPLES, CalibratedOn, Result
+from oprig.rules.banks import PROGRAM
 from oprig.rules.bounds import Bounds
-from oprig.rules.fit import PROGRAM
 from oprig.rules.models import calibrated_on, has_weights, is_captured
 
 VECTORS, FRAMES = 4, 16
