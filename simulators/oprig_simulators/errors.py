@@ -27,3 +27,7 @@ class TimedOut(SimulatorError):
 
 class Broken(SimulatorError):
     """A tool is missing or does not work. This says nothing about the program."""
+
+
+class BadFirmware(Broken):
+    """The file cannot be firmware for this board."""

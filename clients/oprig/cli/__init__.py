@@ -26,6 +26,7 @@ SUMMARIES = {
     "explain": "Name the first node of a failing job that goes wrong, and the stage to blame.",
     "repro": "Write a script and a bug report for a failing job.",
     "faults": "List and search the known faults of ExecuTorch and Vela.",
+    "emulate": "Run Corstone firmware on QEMU, with oprig's simulator as the NPU.",
     "serve": "Start the service, with local workers.",
     "worker": "Take jobs from a service, one at a time.",
     "toolchain": "Add, list and remove the toolchains that this machine's workers offer.",

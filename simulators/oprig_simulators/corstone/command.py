@@ -61,6 +61,7 @@ def command_line(
     ]
     return [
         str(setup.executable),
+        *setup.arguments,
         *(word for parameter in parameters for word in ("-C", parameter)),
         *("-a", str(setup.firmware.elf), "--timelimit", str(time_limit_s)),
     ]

@@ -16,6 +16,9 @@ FVP_PATH = "OPRIG_FVP_PATH"
 FIRMWARE_PATH = "OPRIG_FIRMWARE_PATH"
 CHECKOUT = "EXECUTORCH_ROOT"
 
+# A script that calls the emulator may have an FVP's name. This is its answer to `--version`.
+NOT_AN_FVP = "oprig emulate: QEMU and oprig's simulator, and not an FVP"
+
 _PROBE_S = 60
 _NO_FVP = f"put it on PATH, or set {FVP_PATH} or {CHECKOUT} (see docs/fvp.md)"
 _NO_FIRMWARE = (
@@ -31,6 +34,8 @@ class FvpSetup:
     executable: Path
     firmware: Firmware
     environment: Mapping[str, str] = field(repr=False)
+    arguments: tuple[str, ...] = ()
+    """These come before the FVP's own. The emulator has some, as its executable is Python."""
 
 
 @dataclass(frozen=True)
@@ -50,15 +55,14 @@ def find(environment: Mapping[str, str]) -> Installation:
     executables = {board: _executable(board, environment, checkout) for board in BOARDS}
     if not any(executables.values()):
         return Installation([], {b.product: f"no Corstone FVP is here; {_NO_FVP}" for b in BOARDS})
-    builds, unreadable = _builds(environment, checkout)
+    builds, unreadable = find_firmware(environment)
     setups, problems = [], {}
     for board, executable in executables.items():
         own = [build for build in builds if build.board == board]
         if executable is None:
             problems[board.product] = f"{board.executable} is not here; {_NO_FVP}"
         elif not own:
-            reasons = [f"{board.name} has no firmware", *unreadable, _NO_FIRMWARE]
-            problems[board.product] = "; ".join(reasons)
+            problems[board.product] = no_firmware(board, unreadable)
         elif problem := _probe(executable, needed := _environment(executable, environment)):
             problems[board.product] = problem
         else:
@@ -92,11 +96,15 @@ def _executable(
     return Path(found) if found else None
 
 
-def _builds(
-    environment: Mapping[str, str], checkout: list[Path]
-) -> tuple[list[Firmware], list[str]]:
+def no_firmware(board: CorstoneBoard | None, unreadable: list[str]) -> str:
+    lack = f"{board.name} has no firmware" if board else "no firmware is here"
+    return "; ".join([lack, *unreadable, _NO_FIRMWARE])
+
+
+def find_firmware(environment: Mapping[str, str]) -> tuple[list[Firmware], list[str]]:
+    """Returns the builds, and says why each other one cannot be used."""
     builds, unreadable = [], []
-    for build in _build_folders(environment, checkout):
+    for build in _build_folders(environment, _checkout(environment)):
         try:
             if elf := firmware.elf_in(build):
                 builds.append(firmware.read(build, elf))
@@ -134,5 +142,7 @@ def _probe(executable: Path, environment: Mapping[str, str]) -> str | None:
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         return f"{executable} does not start: {error}"
+    if NOT_AN_FVP in " ".join(done.stdout.split()):
+        return f"{executable} is oprig's emulator and not an FVP; it serves `runner: qemu`"
     said = (done.stderr or done.stdout).strip().rpartition("\n")[2]
     return f"{executable} does not start: {said or done.returncode}" if done.returncode else None

@@ -11,6 +11,8 @@ class MissingKernel(SimulatorError):
     """The firmware was built without a CPU kernel that the program calls."""
 
 
+# The emulator begins its own lines with this.
+EMULATOR = "oprig emulate"
 CLOSING_LINE = "Program complete, exiting."
 LAST_WORDS = re.compile(rf"{re.escape(CLOSING_LINE)}|Hard fault|assert failed")
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from oprig_simulators.ethosu.commands import Command, Repeats
 from oprig_simulators.ethosu.feature_map import FeatureMap
 from oprig_simulators.ethosu.machine import FAST_SCRATCH_REGION, Machine
-from oprig_simulators.ethosu.memory import Region, Span
+from oprig_simulators.ethosu.memory import Span
 from oprig_simulators.ethosu.npu import NpuConfig
 from oprig_simulators.ethosu.operations.dma import destination_of
 from oprig_simulators.ethosu.output import stored_shape
@@ -15,7 +15,7 @@ _WITH_AN_OFM = ("OP_CONV", "OP_DEPTHWISE", "OP_POOL", "OP_ELEMENTWISE", "OP_RESI
 
 def fast_scratch_extent(npu: NpuConfig, commands: Mapping[int, Command | Repeats]) -> int:
     """Returns one past the highest address that is written. To read any other is a fault."""
-    machine = Machine(npu, b"", Region.blank("scratch memory", 0), 0)
+    machine = Machine(npu, regions=())
     extent = 0
     for command in commands.values():
         further = 0

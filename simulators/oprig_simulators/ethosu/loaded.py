@@ -60,7 +60,9 @@ class Stream:
             return
         # What another stream left here is no constant of this one.
         scratch.set_written(written)
-        machine = Machine(self._hardware, self._constants, scratch, self._fast_scratch_size)
+        constants = Region.constant("the constants", self._constants)
+        fast_scratch = Region.blank("fast scratch memory", self._fast_scratch_size)
+        machine = Machine(self._hardware, (constants, scratch, fast_scratch))
         machine.earlier_weights = self._decoded_weights
         steps = StreamInterpreter(machine, self._commands).run()
         self._decoded_weights = machine.decoded_weights

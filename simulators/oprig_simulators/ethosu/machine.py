@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,17 +28,11 @@ class Read(NamedTuple):
 
 
 class Machine:
-    def __init__(
-        self, npu: NpuConfig, constants: bytes, scratch: Region, fast_scratch_size: int
-    ) -> None:
+    def __init__(self, npu: NpuConfig, regions: Sequence[Region]) -> None:
         self.npu = npu
         self.registers = Registers()
-        # The base addresses that a runtime gives the driver.
-        self.regions = (
-            Region.constant("the constants", constants),
-            scratch,
-            Region.blank("fast scratch memory", fast_scratch_size),
-        )
+        # One for each base address that a runtime gives the driver. The first has the constants.
+        self.regions = regions
         self.internal = Region.blank("internal memory", self.npu.internal_kib * 1024)
         # Internal addresses of the tables that an operation may have used as its buffers.
         self.overlaid_tables: set[int] = set()
@@ -96,7 +90,7 @@ class Machine:
         """Returns a digest of everything that decides what happens next."""
         digest = hashlib.sha256(repr((self.registers.latest, self.result_flag)).encode())
         for region in (*self.regions[1:], self.internal):
-            digest.update(region.data.data)
+            digest.update(region.in_use.data)
         for values in self._held.values():
             digest.update(values.tobytes())
         return digest.digest()

@@ -92,7 +92,13 @@ class Region:
             raise Unsupported(f"{size} bytes of {name}; the limit is {MAX_REGION_SIZE}")
         return cls(name, np.zeros(size, np.uint8), np.zeros(size, np.uint8))
 
+    @property
+    def in_use(self) -> Bytes:
+        """Returns the bytes that a program can depend on."""
+        return self.data
+
     def check(self, span: Span, what: str) -> None:
+        """Comes before any use of the span's bytes or flags."""
         start, end = span.bounds()
         if start < 0 or end > len(self.data):
             raise Fault(

@@ -38,7 +38,10 @@ class _Blocks:
         places = (addresses - lowest) // span.dtype.itemsize
         blocks = cls(region, span._replace(address=lowest), places)
         start, end = blocks.every_place.bounds()
-        return blocks if start >= 0 and end <= len(region.data) else None
+        if start < 0 or end > len(region.data):
+            return None
+        region.check(blocks.every_place, f"the {feature_map.name}")
+        return blocks
 
     @property
     def every_place(self) -> Span:

@@ -39,7 +39,7 @@ def read_weights(machine: Machine, kernel: Kernel, *, depthwise: bool) -> Filter
         if fast:
             decoded = _deal_out(order, npu.weight_streams, streams[0])
         else:
-            with_numba = compiled.pays_off(len(machine.regions[0].data))
+            with_numba = compiled.pays_off(len(machine.regions[0].in_use))
             decoded = [standard_codec.decode(stream, with_numba=with_numba) for stream in streams]
         merge = _merge_decoders if npu.is_u85 else _merge_cores
         weights = merge(order, decoded)
