@@ -21,6 +21,7 @@ FIGURES = {
 IN_CHECKS = ("accuracy", "samples", "weak", "cycles", "cycles_note")
 MEANINGS = {
     "firmware": "Arm's firmware",
+    "emulated_firmware": "Arm's firmware on QEMU, with the NPU simulated",
     "command_stream": "Vela's command stream, simulated",
     "tosa": "the TOSA graph, simulated",
     "vgf": "the VGF, on Vulkan",

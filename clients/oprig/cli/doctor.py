@@ -10,6 +10,7 @@ from oprig.cli.progress import show_progress
 from oprig.cli.text import Cell, Terminal
 from oprig.client.blocking import Client
 from oprig.job.known import KNOWN_JOB
+from oprig.job.targets import FIRMWARE
 from oprig.protocol.records import JobRecord, RunnerStatus, TargetRecord
 
 STARTUP_S = 120
@@ -79,7 +80,7 @@ def _known_job(client: Client, target: str, runner: RunnerStatus) -> dict[str, A
         "name": f"doctor/{target}/{runner.name}",
         "target": target,
         "runner": runner.name,
-        "cross_check": target.startswith("ethos-u") and runner.executes == "firmware",
+        "cross_check": target.startswith("ethos-u") and runner.executes in FIRMWARE,
     }
 
 

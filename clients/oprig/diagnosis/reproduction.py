@@ -96,7 +96,7 @@ def choose_reproducer(symptom: Symptom, result: Result, on_reference: Result | N
             "reference",
             f"**Only oprig's simulator shows this fault.** {reference} So it may be oprig's own.",
         )
-    if result.executed == "command_stream":
+    if result.executed in ("command_stream", "emulated_firmware"):
         return Reproducer(
             "board",
             "**Only oprig's simulator shows this fault**, by executing Vela's command stream. That "

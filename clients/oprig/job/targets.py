@@ -7,7 +7,10 @@ from typing import Literal
 from oprig.spelling import unknown
 
 Family = Literal["tosa", "ethos-u", "vgf", "portable"]
-Executed = Literal["firmware", "command_stream", "tosa", "vgf", "kernels", "nothing"]
+Executed = Literal[
+    "firmware", "emulated_firmware", "command_stream", "tosa", "vgf", "kernels", "nothing"
+]
+FIRMWARE: tuple[Executed, ...] = ("firmware", "emulated_firmware")
 
 
 @dataclass(frozen=True)
@@ -98,7 +101,12 @@ BACKENDS: dict[Family, Backend] = {
         partitioner=f"{ARM}.tosa.partitioner:TOSAPartitioner",
     ),
     "ethos-u": Backend(
-        runners={"fvp": "firmware", "numpy": "command_stream", **ON_TOSA},
+        runners={
+            "fvp": "firmware",
+            "qemu": "emulated_firmware",
+            "numpy": "command_stream",
+            **ON_TOSA,
+        },
         auto=("fvp", "numpy"),
         options=("system_config", "memory_mode", "optimise", "arena_cache_size", "vela_ini"),
         delegate="EthosUBackend",

@@ -174,6 +174,10 @@ class Figure(Answer):
 class Performance(Answer):
     cycles: Figure | None = None
     npu_cycles: Figure | None = None
+    cpu_instructions: Figure | None = None
+    """Emulated firmware ran this many from reset to its exit. They are not cycles."""
+    inference_instructions: Figure | None = None
+    """This many of them were for the inference itself."""
     sram_bytes: Figure | None = None
     dram_bytes: Figure | None = None
     flash_bytes: Figure | None = None

@@ -5,6 +5,8 @@ import { bytes, number, percent, whole } from "./format.js";
 export const COSTS = {
   cycles: ["Cycles", whole],
   npu_cycles: ["NPU cycles", whole],
+  cpu_instructions: ["CPU instructions in all", whole],
+  inference_instructions: ["CPU instructions of the inference", whole],
   sram_bytes: ["SRAM", bytes],
   dram_bytes: ["DRAM", bytes],
   flash_bytes: ["Flash", bytes],

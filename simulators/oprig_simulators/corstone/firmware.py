@@ -23,8 +23,12 @@ STOCK_KERNELS = (
 )
 
 _CACHE_ENTRY = re.compile(r"^(\w+)(?::\w+)?=(.*\S)", re.MULTILINE)
-# The build links the kernels in this list and no other, whatever their namespace.
+# ExecuTorch 1.5 links the kernels in this list and no other, whatever their namespace.
 _KERNELS = "EXECUTORCH_SELECT_OPS_LIST"
+# 1.4 links these libraries whole, with or without a list. The ELF has the names that they register.
+_LINKED_WHOLE = re.compile(
+    rb"((?:quantized_decomposed::|cortex_m::|executorch_prim::|aten::sym_)\w+\.\w+)\0"
+)
 _POOL = "ET_ARM_BAREMETAL_SCRATCH_TEMP_ALLOCATOR_POOL_SIZE"
 _FAST_POOL = "ET_ARM_BAREMETAL_FAST_SCRATCH_TEMP_ALLOCATOR_POOL_SIZE"
 
@@ -57,22 +61,24 @@ def read(build: Path, elf: Path) -> Firmware:
     cache = build / "CMakeCache.txt"
     entries = _stock_entries(build.name)
     if cache.is_file():
-        entries |= {_KERNELS: ""} | dict(_CACHE_ENTRY.findall(cache.read_text(errors="replace")))
+        text = cache.read_text(errors="replace")
+        assumed = "" if _KERNELS in text else ",".join(STOCK_KERNELS)
+        entries |= {_KERNELS: assumed} | dict(_CACHE_ENTRY.findall(text))
     if entries.get("SEMIHOSTING", "ON").upper() in ("OFF", "0", "FALSE", "NO"):
         raise Broken(f"{build} was not built with --pte=semihosting")
     try:
         product, _, macs = entries["ETHOSU_TARGET_NPU_CONFIG"].rpartition("-")
         mode = entries["MEMORY_MODE"]
         pool, fast_pool = _default_pools(mode)
+        kernels = re.findall(r"[\w:.]+", entries[_KERNELS])
+        kernels += map(bytes.decode, _LINKED_WHOLE.findall(elf.read_bytes()))
         return Firmware(
             elf=elf,
             board={board.product: board for board in BOARDS}[product],
             macs=int(macs),
             system_config=entries["SYSTEM_CONFIG"],
             memory_mode=mode,
-            kernels=frozenset(
-                name.removesuffix(".default") for name in re.findall(r"[\w:.]+", entries[_KERNELS])
-            ),
+            kernels=frozenset(name.removesuffix(".default") for name in kernels),
             scratch_pool=int(entries.get(_POOL, str(pool)), 0),
             fast_scratch=int(entries.get(_FAST_POOL, str(fast_pool)), 0),
         )

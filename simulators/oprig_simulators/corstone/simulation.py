@@ -1,7 +1,7 @@
 """Runs one program once on an FVP."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -15,6 +15,7 @@ class FvpOutcome:
     outputs: list[bytes]
     counters: uart.Counters | None
     """These are set only where cycles were asked for. In fast mode they mean nothing."""
+    instructions: uart.Instructions = field(default_factory=uart.Instructions)
 
 
 def run(
@@ -65,7 +66,7 @@ def run(
     counters = uart.counters(text) if count_cycles else None
     if count_cycles and not (counters and counters.cycles):
         raise Broken("cycles were asked for, but the firmware counted none")
-    return FvpOutcome(outputs, counters)
+    return FvpOutcome(outputs, counters, uart.instructions(text))
 
 
 def _read_output(folder: Path, index: int, size: int) -> bytes:

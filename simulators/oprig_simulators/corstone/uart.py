@@ -3,8 +3,9 @@
 import re
 import signal
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from oprig_simulators.errors import Broken, Exhausted, Fault, SimulatorError, TimedOut
+from oprig_simulators.errors import Broken, Exhausted, Fault, SimulatorError, TimedOut, Unsupported
 
 
 class MissingKernel(SimulatorError):
@@ -14,7 +15,8 @@ class MissingKernel(SimulatorError):
 # The emulator begins its own lines with this.
 EMULATOR = "oprig emulate"
 CLOSING_LINE = "Program complete, exiting."
-LAST_WORDS = re.compile(rf"{re.escape(CLOSING_LINE)}|Hard fault|assert failed")
+_NO_NPU = r"Failed to initialize (?:Ethos-U|NPU)"
+LAST_WORDS = re.compile(rf"{re.escape(CLOSING_LINE)}|Hard fault|assert failed|{_NO_NPU}")
 
 _FIRMWARE_LINE = re.compile(r"\b[IEF] \[executorch:")
 _TIME_LIMIT = "CPU time has been exceeded"
@@ -37,11 +39,17 @@ _CAUSES: tuple[tuple[str, type[SimulatorError], str], ...] = (
         "semihosting does not work: {}",
     ),
     (
-        r"(Failed to initialize Ethos-U.*|ethosu_reserve_driver\w* failed)",
+        rf"({_NO_NPU}.*|ethosu_reserve_driver\w* failed)",
         Broken,
         "the firmware cannot reach the NPU: {}",
     ),
-    (r"Missing operator: (?:\[\d+\] )?(\S+)", MissingKernel, "the firmware has no kernel {}"),
+    # A C library without `%z` prints "zd" or "zu" for a size, and garbles what follows it.
+    (r"kernel '(\S+)' not found", MissingKernel, "the firmware has no kernel {}"),
+    (
+        r"Missing operator: (?:\[\d+\] )?([^\s\[]\S*)",
+        MissingKernel,
+        "the firmware has no kernel {}",
+    ),
     (
         r"(?s)(\d+)B available.*Failed to allocate scratch buffer of (\d+) bytes",
         Exhausted,
@@ -58,6 +66,16 @@ _CAUSES: tuple[tuple[str, type[SimulatorError], str], ...] = (
         "a memory pool of the firmware is exhausted: {} bytes were requested, and {} are left",
     ),
     (
+        r"Failed to allocate scratch buffer of zu bytes",
+        Exhausted,
+        "the program needs more scratch memory than the firmware has",
+    ),
+    (
+        r"Memory allocation failed: zuB requested",
+        Exhausted,
+        "a memory pool of the firmware is exhausted",
+    ),
+    (
         r"(Program loading failed.*|Malformed vela_bin_stream.*|Backend \w+ is not registered.*)",
         Broken,
         "the firmware cannot load the program, and may be from another release of ExecuTorch: {}",
@@ -68,6 +86,8 @@ _CAUSES: tuple[tuple[str, type[SimulatorError], str], ...] = (
         "the firmware does not take the inputs as they were written: {}",
     ),
     (r"Ethos-U invocation failed error \((.*)\)", Fault, "the NPU stopped with error {}"),
+    (rf"(?m)^{EMULATOR}: unsupported: (.*)", Unsupported, "{}"),
+    (rf"(?m)^{EMULATOR}: error: (.*)", Broken, "the emulator cannot run the firmware: {}"),
 )
 
 
@@ -80,6 +100,13 @@ class Counters:
     events: dict[str, int]
 
 
+class Instructions(NamedTuple):
+    """Only the emulator counts the CPU's instructions."""
+
+    whole: int | None = None
+    inference: int | None = None
+
+
 def check(log: str, status: int | None) -> None:
     """Raises unless the program ran cleanly to its end. `status` is None for a stopped FVP.
 
@@ -88,7 +115,12 @@ def check(log: str, status: int | None) -> None:
     for pattern, error, sentence in _CAUSES:
         if found := re.search(pattern, log):
             raise error(sentence.format(*map(_readable, found.groups())))
+    diagnosis = re.search(rf"(?m)^{EMULATOR}: (fault|timeout): (.*)", log)
     complaints = [line for line in _COMPLAINT.findall(log) if not _HARMLESS.search(line)]
+    if diagnosis and not _FIRMWARE_LINE.search(log):
+        raise Broken(f"the firmware fails before it has started: {diagnosis[2]}")
+    if diagnosis and diagnosis[1] == "fault":
+        complaints.insert(0, diagnosis[2])
     if not _FIRMWARE_LINE.search(log):
         said = complaints[:1] or log.strip().splitlines()[-1:] or ["it printed nothing"]
         raise Broken(f"the FVP {_ending(status)} before the firmware started: {said[0].strip()}")
@@ -99,6 +131,8 @@ def check(log: str, status: int | None) -> None:
         raise Fault(f"the firmware fails: {reason}")
     if CLOSING_LINE in log:
         return
+    if diagnosis:
+        raise TimedOut(diagnosis[2])
     if status is None or _TIME_LIMIT in log:
         raise TimedOut("the program was still running on the FVP when its time was up")
     raise Broken(f"the FVP {_ending(status)} before the firmware had finished")
@@ -108,10 +142,19 @@ def counters(log: str) -> Counters | None:
     cycles = re.search(r"ethosu_pmu_cycle_cntr *: *(\d+)", log)
     if cycles is None:
         return None
+    # Without `%z`, the firmware prints "cntrzd" and then the counter's index, and never its value.
     counts = map(int, re.findall(r"ethosu_pmu_cntr\d+ *: *(\d+)", log))
     legend = re.search(r"Ethos-U PMU Events:\[(.*?)\]", log)
     names = re.findall(r"ETHOSU_PMU_(\w+)", legend[1]) if legend else []
     return Counters(int(cycles[1]), dict(zip(names, counts, strict=False)))
+
+
+def instructions(log: str) -> Instructions:
+    if not (whole := re.search(rf"(?m)^{EMULATOR}: ran: (\d+)?", log)):
+        return Instructions()
+    # The firmware reads the CPU's cycle counter, which counts instructions on the emulator.
+    inference = re.search(r"Inference runtime: (\d+) CPU cycles", log)
+    return Instructions(*(int(one[1]) if one and one[1] else None for one in (whole, inference)))
 
 
 def _readable(text: str) -> str:

@@ -41,13 +41,13 @@ class Access(NamedTuple):
     registers: tuple[int, ...]
     base: int
     offset: int = 0
-    index: int | None = None
+    indexed_by: int | None = None
     shift: int = 0
     step: int = 0
     """This is added to the base register afterwards."""
 
     def address(self, registers: list[int]) -> int:
-        indexed = 0 if self.index is None else registers[self.index] << self.shift
+        indexed = 0 if self.indexed_by is None else registers[self.indexed_by] << self.shift
         return (registers[self.base] + self.offset + indexed) & WORD
 
     def perform(self, registers: list[int], device: Device, offset: int) -> None:
@@ -97,7 +97,7 @@ def decode(code: bytes) -> Access | None:
             registers,
             base=_NUMBERS.get(memory.base, PC),
             offset=0 if after else memory.disp,
-            index=_NUMBERS.get(memory.index),
+            indexed_by=_NUMBERS.get(memory.index),
             shift=operand.shift.value,
             step=after[0].imm if after else memory.disp * ("!" in instruction.op_str),
         )

@@ -4,9 +4,10 @@ import argparse
 import math
 import re
 import sys
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 from oprig_simulators.corstone.installation import NOT_AN_FVP
 from oprig_simulators.corstone.uart import EMULATOR
@@ -44,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser, target: Callable[[str], str] 
     add("--stat", action="store_true", help="say how many instructions the CPU ran")
     fvp = parser.add_argument_group("as for an FVP").add_argument
     fvp("-a", "--application", metavar="FIRMWARE.elf", help="another way to name the firmware")
-    repeated = {"action": "append", "default": []}
+    repeated: dict[str, Any] = {"action": "append", "default": []}
     fvp("-C", "--parameter", metavar="NAME=VALUE", help="see docs/emulator.md", **repeated)
     fvp("-f", "--config-file", type=Path, metavar="FILE", help="of parameters", **repeated)
     fvp("--data", metavar="FILE@ADDRESS", help="load a file into memory", **repeated)
@@ -78,11 +79,11 @@ def _emulate(arguments: argparse.Namespace, output: Output) -> int:
         raise argparse.ArgumentTypeError(f"there is no {name}; the NPUs are {', '.join(npus)}")
     if not (folder := Path(values.get("folder", "."))).is_dir():
         raise argparse.ArgumentTypeError(f"semihosting-cwd is {folder}, which is not a folder")
-    with ExitStack() as files:
+    with _console(values, output) as console:
         setup = Setup(
             firmware=Path(arguments.firmware or _without_instance(arguments.application)),
             npu=npus[name],
-            uart=_console(values, output, files),
+            uart=console,
             console=output.write,
             folder=folder,
             time_limit_s=arguments.timelimit,
@@ -106,17 +107,21 @@ def _npu_name(target: str | None, parameters: fvp_parameters.Parameters) -> str:
     return f"ethos-{family}-{macs or _DEFAULT_MACS[family]}"
 
 
-def _console(values: dict[str, str], output: Output, files: ExitStack) -> Console:
-    sink, source = values.get("out_file") or "-", values.get("in_file")
-    console = Console(
-        output if sink == "-" else Output(files.enter_context(Path(sink).open("wb"))),
-        stops_at_eot=values.get("shutdown_on_eot", "1").lower() not in ("0", "false"),
-        shutdown_tag=values.get("shutdown_tag", "").encode(),
-    )
-    if source:
-        is_stdin = source == "-"
-        console.source = sys.stdin.buffer if is_stdin else files.enter_context(Path(source).open("rb"))
-    return console
+@contextmanager
+def _console(values: dict[str, str], output: Output) -> Iterator[Console]:
+    sink, name = values.get("out_file") or "-", values.get("in_file")
+    with ExitStack() as files:
+        source = sys.stdin.buffer if name == "-" else None
+        if name and not source:
+            source = files.enter_context(Path(name).open("rb"))
+        if sink != "-":
+            output = Output(files.enter_context(Path(sink).open("wb")))
+        yield Console(
+            output,
+            source,
+            stops_at_eot=values.get("shutdown_on_eot", "1").lower() not in ("0", "false"),
+            shutdown_tag=values.get("shutdown_tag", "").encode(),
+        )
 
 
 def _without_instance(text: str) -> str:

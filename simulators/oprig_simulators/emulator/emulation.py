@@ -129,7 +129,9 @@ class _Emulation:
             self._after_write(range(control, control + 4), partial(self._keep_sending, control))
         for memory in platform.memories:
             for end in aliases(memory.start + memory.size) if memory.surplus else ():
-                self._watch(Trap.ACCESS, range(end, end + memory.surplus), partial(self._stray, end))
+                self._watch(
+                    Trap.ACCESS, range(end, end + memory.surplus), partial(self._stray, end)
+                )
         self._after_write(range(_VTOR, _VTOR + 4), self._follow_vectors)
         self._follow_vectors()
         found = self._elf.find_code(semihosting_sites.CALL)

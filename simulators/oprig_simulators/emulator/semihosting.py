@@ -8,6 +8,7 @@ import os
 import stat
 import struct
 from collections.abc import Callable
+from itertools import count
 from pathlib import Path
 
 from oprig_simulators.emulator.platforms import Platform
@@ -77,7 +78,7 @@ class Semihosting:
             raise Broken(f"the firmware made more than {MOST_NEW_FILES:,} files")
         descriptor = os.open(path, own | os.O_NOFOLLOW, 0o644)
         self._created += not exists
-        handle = min({*range(_FIRST_FILE, _FIRST_FILE + MOST_OPEN_FILES)} - {*self._files})
+        handle = next(free for free in count(_FIRST_FILE) if free not in self._files)
         self._files[handle] = descriptor
         return handle
 

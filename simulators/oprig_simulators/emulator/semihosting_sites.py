@@ -19,8 +19,13 @@ _LOOK_BACK = 96
 
 def has_one_purpose(cpu: Cpu, site: int, operation: int) -> bool:
     """Says whether the function sets the operation's number itself, and takes it from no caller."""
-    for (code,) in reversed(list(struct.iter_unpack("<H", cpu.read(site - _LOOK_BACK, _LOOK_BACK)))):
-        is_push, is_return = code >> 9 == 0x5A or code == 0xE92D, code >> 8 == 0xBD or code == 0x4770
+    for (code,) in reversed(
+        list(struct.iter_unpack("<H", cpu.read(site - _LOOK_BACK, _LOOK_BACK)))
+    ):
+        is_push, is_return = (
+            code >> 9 == 0x5A or code == 0xE92D,
+            code >> 8 == 0xBD or code == 0x4770,
+        )
         if is_push or is_return:
             break
         # This is `movs rN, #operation`.

@@ -16,7 +16,7 @@ from oprig_workers.judging.traced_tensors import Trace
 from oprig_workers.messages.folder import JobFolder
 from oprig_workers.messages.partial_result import PartialResult
 from oprig_workers.messages.progress import Stage
-from oprig_workers.programs import program_io
+from oprig_workers.programs import program_io, ties
 from oprig_workers.programs.program import DelegateSource, Program
 from oprig_workers.tensors.arrays import Array
 from oprig_workers.tensors.job_data import JobData
@@ -77,10 +77,16 @@ class ProgramUnderTest:
     """Vela compiles a `.tflite` in one go, so one report covers all its delegates."""
     on_desktop: Mapping[str, Callable[[Sequence[Array]], list[Array]]] = field(default_factory=dict)
     """Each runs the model from before Vela on other kernels, which users take for a reference."""
+    rounding: ties.Rounding | None = None
+    """If set, the program is fed floats that any kernel quantizes as this would the job's."""
 
     def feed(self, inputs: Sequence[Array]) -> list[Array]:
         """Converts a sample to the dtypes that the program takes."""
-        return program_io.feed(list(filter(None, self.program.inputs)), inputs, self.program.format)
+        fed = program_io.feed(list(filter(None, self.program.inputs)), inputs, self.program.format)
+        if self.rounding is None:
+            return fed
+        pairs = zip(fed, self.input_qparams, strict=True)
+        return [ties.break_ties(values, qparams, self.rounding) for values, qparams in pairs]
 
     @cached_property
     def returned(self) -> list[int]:

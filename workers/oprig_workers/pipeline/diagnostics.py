@@ -21,6 +21,7 @@ LOWERING = "The TOSA graph is already wrong, so the fault is in ExecuTorch's low
 SUSPECTS = {
     "command_stream": "Vela or oprig's simulator",
     "firmware": "Vela, the firmware or the board",
+    "emulated_firmware": "Vela, the firmware, QEMU or oprig's simulator",
 }
 COARSE_TABLE = (
     "Most of the error of quantizing comes from 16-bit tables, and that of `{}` ({}) is the "

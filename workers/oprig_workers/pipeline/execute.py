@@ -14,6 +14,7 @@ from oprig_workers.frontends.registry import front_end_for
 from oprig_workers.judging import noise
 from oprig_workers.judging.judge import Judge
 from oprig_workers.messages.partial_result import PartialResult
+from oprig_workers.pipeline import input_ties
 from oprig_workers.pipeline.calibration import describe_calibration
 from oprig_workers.pipeline.context import JobContext
 from oprig_workers.pipeline.diagnostics import find_coarse_lut
@@ -63,6 +64,8 @@ def execute(job: Job, context: JobContext, builder: ResultBuilder) -> JudgedRun 
             builder.add(PartialResult(notes=run_from_reset(session, launch.inputs).notes))
         return None
 
+    with builder.stage("run"):
+        under_test = input_ties.settle(under_test, launch, choice)
     judge = SampleLoop(under_test, launch, choice, builder, context.limits).run()
     builder.commit_provisional()
     builder.add(find_coarse_lut(judge.worst))

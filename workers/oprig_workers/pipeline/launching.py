@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from oprig.job.schema import Job
-from oprig.job.targets import Executed
+from oprig.job.targets import FIRMWARE, Executed
 from oprig_workers.frontends.interface import ProgramUnderTest
 from oprig_workers.messages.partial_result import PartialResult
 from oprig_workers.messages.stop import Stop
@@ -20,6 +20,11 @@ class RunnerChoice:
     executed: Executed
     passed_over: list[PassedOver]
     """These say why each better runner does not take the job."""
+
+    @property
+    def runs_firmware(self) -> bool:
+        """The CPU's kernels are then the board's, even if nothing is delegated."""
+        return any(kind in FIRMWARE for kind in self.runner.executes.values())
 
     @property
     def found(self) -> PartialResult:

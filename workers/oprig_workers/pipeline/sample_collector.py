@@ -3,7 +3,6 @@
 from dataclasses import replace
 from itertools import compress
 
-from oprig.job.targets import Executed
 from oprig_simulators import Fault
 from oprig_workers.frontends.interface import ProgramUnderTest
 from oprig_workers.judging.reference import (
@@ -13,6 +12,7 @@ from oprig_workers.judging.reference import (
     expecting,
     on_demand,
 )
+from oprig_workers.pipeline.launching import RunnerChoice
 from oprig_workers.pipeline.tracing import Tracer
 from oprig_workers.runners.protocol import Launch, RunnerSession
 from oprig_workers.runners.sessions import run_from_reset
@@ -28,10 +28,10 @@ class SampleCollector:
         self,
         under_test: ProgramUnderTest,
         launch: Launch,
-        executed: Executed,
+        choice: RunnerChoice,
         device: RunnerSession,
     ) -> None:
-        self._under_test, self._executed, self._device = under_test, executed, device
+        self._under_test, self._choice, self._device = under_test, choice, device
         job = launch.job
         in_integers = job.is_quantized or job.canonical_target.npu
         self._tracer = Tracer(under_test, launch) if in_integers and not job.program else None
@@ -64,7 +64,7 @@ class SampleCollector:
             outputs,
             lowered=list(compress(traced.outputs, kept)) if traced and traced.in_integers else None,
             tosa_fault=fault,
-            same_kernels=self._executed != "firmware",
+            same_kernels=not self._choice.runs_firmware,
         )
 
     def _with_rounding(

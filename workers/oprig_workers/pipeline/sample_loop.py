@@ -15,6 +15,7 @@ from oprig_workers.judging.quality import Quality
 from oprig_workers.messages.partial_result import PartialResult
 from oprig_workers.messages.progress import out_of_time
 from oprig_workers.messages.stop import Stop
+from oprig_workers.pipeline import input_ties
 from oprig_workers.pipeline.cross_check import CrossChecker
 from oprig_workers.pipeline.device_loop import DeviceLoop
 from oprig_workers.pipeline.diagnostics import find_blame
@@ -50,7 +51,7 @@ class SampleLoop:
     notes: dict[str, None] = field(default_factory=dict)
 
     def run(self) -> Judge:
-        if self.choice.executed != "firmware":
+        if not self.choice.runs_firmware:
             self.notes |= dict.fromkeys(self.under_test.kernel_notes)
         with self.builder.stage("run"):
             session = open_session(self.choice.runner, self.launch)
@@ -60,7 +61,7 @@ class SampleLoop:
     def _judge_all(self, session: RunnerSession) -> Judge:
         job, builder, data = self.launch.job, self.builder, self.under_test.data
         judge = Judge(job, Quality(job, data.classes, self.under_test.input_qparams))
-        collector = SampleCollector(self.under_test, self.launch, self.choice.executed, session)
+        collector = SampleCollector(self.under_test, self.launch, self.choice, session)
         cross_checker = CrossChecker(self.launch, self.choice.name)
         device = DeviceLoop(self.under_test, session, job.feedback, ordered=job.is_ordered)
         self.notes |= dict.fromkeys(device.notes)
@@ -107,7 +108,7 @@ class SampleLoop:
             try:
                 with self.builder.stage("run", samples_done=done), self._blaming_the_file():
                     for one, ran in device.run(list(samples[done : done + size])):
-                        self._note(ran)
+                        self._note(one, ran)
                         batch.append((one, ran))
                         last_answer = time.monotonic()
             except Stop as stop:
@@ -124,8 +125,8 @@ class SampleLoop:
         is_given = self.launch.job.program and not self.under_test.vela_report
         return reading_given_file(f".{self.launch.program.format}") if is_given else nullcontext()
 
-    def _note(self, execution: Execution) -> None:
-        self.notes |= dict.fromkeys(execution.notes)
+    def _note(self, inputs: list[Array], execution: Execution) -> None:
+        self.notes |= dict.fromkeys([*execution.notes, *input_ties.notes(self.under_test, inputs)])
         for name, value in execution.measured.items():
             self.measured[name] = max(value, self.measured.get(name, value))
 

@@ -1,4 +1,4 @@
-"""The runner `fvp` runs a whole program on ExecuTorch's firmware, on a Corstone FVP."""
+"""The runners `fvp` and `qemu` run a whole program on ExecuTorch's firmware for a Corstone."""
 
 import os
 from collections.abc import Iterator
@@ -8,12 +8,16 @@ from functools import cached_property
 from oprig.job.targets import Family, read_target, served_by
 from oprig.rules.need import configuration
 from oprig_simulators import corstone, ethosu
+from oprig_simulators.emulator import installation as emulator
 from oprig_workers.messages.stop import Stop
 from oprig_workers.runners.external import from_raw, raw_inputs, time_left, tool_failures
 from oprig_workers.runners.protocol import Execution, Launch, RunnerSession
 from oprig_workers.runners.sessions import SampleBySample
 from oprig_workers.runners.simulated import NUMPY, check_reads
 from oprig_workers.tensors.arrays import Array
+
+Report = tuple[dict[str, int], list[str]]
+"""A report has what was measured, and notes."""
 
 
 class Fvp:
@@ -70,18 +74,46 @@ class Fvp:
                 )
         except corstone.MissingKernel as error:
             raise Stop("no_runner", f"{error}, which its build should have had") from None
+        return Execution(from_raw(launch, outcome.outputs), *self._report(setup, outcome))
+
+    def _report(self, setup: corstone.FvpSetup, outcome: corstone.FvpOutcome) -> Report:
         notes = [f"Ran on {setup.executable}, with the firmware {setup.firmware.elf}."]
-        measured = {}
-        if counters := outcome.counters:
-            # The firmware stops the cycle counter while the NPU is idle.
-            measured = {"cycles": counters.cycles, "npu_cycles": counters.cycles}
-            notes += [f"PMU {name}: {count:,}." for name, count in counters.events.items()]
-        return Execution(from_raw(launch, outcome.outputs), measured, notes)
+        if not (counters := outcome.counters):
+            return {}, notes
+        notes += [f"PMU {name}: {count:,}." for name, count in counters.events.items()]
+        # The firmware stops the cycle counter while the NPU is idle.
+        return {"cycles": counters.cycles, "npu_cycles": counters.cycles}, notes
 
     def _setups(self, launch: Launch) -> list[corstone.FvpSetup]:
         npu = launch.job.canonical_target.npu
         setups = self._installation.setups
         return [setup for setup in setups if npu and setup.firmware.board.product == npu.name]
+
+
+class Qemu(Fvp):
+    """The emulator takes an FVP's command line, so only what it is and what it measures differ."""
+
+    executes = served_by("qemu")
+
+    @cached_property
+    def _installation(self) -> corstone.Installation:
+        return emulator.find(os.environ)
+
+    def objection(self, launch: Launch) -> str | None:
+        if launch.wants_cycles:
+            return "the job asks for measured cycles, and QEMU counts only instructions"
+        return super().objection(launch)
+
+    def _report(self, setup: corstone.FvpSetup, outcome: corstone.FvpOutcome) -> Report:
+        note = (
+            f"Ran on QEMU, with the firmware {setup.firmware.elf}. "
+            "The NPU was oprig's simulator, and not Arm's model or silicon."
+        )
+        counts = {
+            "cpu_instructions": outcome.instructions.whole,
+            "inference_instructions": outcome.instructions.inference,
+        }
+        return {name: count for name, count in counts.items() if count}, [note]
 
 
 def _beyond_any_firmware(launch: Launch) -> str | None:

@@ -12,15 +12,18 @@ from oprig.rules.need import Need
 from oprig.rules.verdict import one_line
 from oprig_workers.messages.stop import Stop
 from oprig_workers.runners.compile_only import CompileOnly
-from oprig_workers.runners.fvp import Fvp
+from oprig_workers.runners.fvp import Fvp, Qemu
 from oprig_workers.runners.protocol import Launch, Runner
 from oprig_workers.runners.sessions import keeps_state
 from oprig_workers.runners.simulated import NUMPY, TOSA, TOSA_REFERENCE
 from oprig_workers.runners.vulkan import Vulkan
 
-NO_TFLITE = {"fvp": "the Corstone firmware that oprig drives runs only ExecuTorch, not a .tflite"}
+NO_TFLITE = dict.fromkeys(
+    ["fvp", "qemu"], "the Corstone firmware that oprig drives runs only ExecuTorch, not a .tflite"
+)
 BUILT_IN: dict[str, Runner] = {
     "fvp": Fvp(),
+    "qemu": Qemu(),
     "numpy": NUMPY,
     "vulkan": Vulkan(),
     "tosa": TOSA,

@@ -29,9 +29,10 @@ export const toolchainChoices = ({ toolchains }) =>
 
 export function runnerChoices(offered, fields) {
   const target = targetOf(offered, fields);
-  // A file has no TOSA graph from before Vela, and the FVP's firmware runs only ExecuTorch.
+  // A file has no TOSA graph from before Vela, and the Corstone firmware runs only ExecuTorch.
   const takesFile = ({ name, executes }) =>
-    (executes !== "tosa" || target.name === "tosa") && !(name === "fvp" && fields.program.includes("tflite"));
+    (executes !== "tosa" || target.name === "tosa") &&
+    !(["fvp", "qemu"].includes(name) && fields.program.includes("tflite"));
   const runners = (target?.runners ?? [])
     .filter((runner) => !fields.program || takesFile(runner))
     .map(({ name, available }) => [name, available ? name : `${name} (no worker has it)`]);

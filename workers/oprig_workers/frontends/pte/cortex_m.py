@@ -4,6 +4,7 @@ import importlib
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from executorch.exir import schema
 from executorch.exir.tensor import get_scalar_type
@@ -12,9 +13,12 @@ from oprig_simulators import Fault, Unsupported
 from oprig_workers.frontends.pte.kernel_call import Items
 from oprig_workers.frontends.pte.shadow import Action, Shadow
 from oprig_workers.frontends.pte.slot import Slot
+from oprig_workers.programs import ties
 from oprig_workers.tensors.torch_arrays import to_numpy, to_torch
 
 NAMESPACE = "cortex_m::"
+QUANTIZE = f"{NAMESPACE}quantize_per_tensor."
+VECTOR_BYTES = 16
 # The module of the operators imports this package in a circle, and so cannot come first.
 DEFINITIONS = "executorch.backends.cortex_m.passes"
 
@@ -51,8 +55,23 @@ def call(kernel: str, arguments: Sequence[Any], shadow: Shadow) -> None:
             raise Fault(f"the kernel {kernel} gives {result.dtype}, but writes to {out}")
         out.resize(result.shape)
         out.array[...] = result
+        if kernel.startswith(QUANTIZE):
+            _round_as_on_helium(given, out)
 
     shadow.run(Action(kernel, sources, [out], perform, writes_all=True))
+
+
+def _round_as_on_helium(arguments: Sequence[Any], out: Slot) -> None:
+    """The kernel rounds near-ties otherwise than its definition. It takes whole vectors first."""
+    source, scale, zero_point, least, most, _ = arguments
+    values = source.array
+    in_memory = np.argsort(np.negative(values.strides), kind="stable")
+    flat, codes = values.transpose(in_memory).ravel(), out.array.transpose(in_memory)
+    whole = flat.size - flat.size % (VECTOR_BYTES // out.dtype.itemsize)
+    with np.errstate(over="ignore", invalid="ignore"):
+        parts = ties.as_helium(flat[:whole], scale), ties.as_portable(flat[whole:], scale)
+    rounded = (np.concatenate(parts) + zero_point).clip(least, most).reshape(codes.shape)
+    codes[...] = np.where(np.isnan(rounded), codes, rounded)
 
 
 def _definition(kernel: str) -> Any:
