@@ -9,17 +9,18 @@ from contextlib import suppress
 from enum import IntEnum
 
 from oprig_simulators.emulator.qemu import Gone, Qemu
-from oprig_simulators.emulator.uart import Uart
+from oprig_simulators.emulator.uart import Shutdown, Uart
 from oprig_simulators.errors import Broken
 
 SP, LR, PC, XPSR = 13, 14, 15, 16
+PSP, MSPLIM, PSPLIM = 9, 10, 11
 WORD = 0xFFFF_FFFF
 THUMB = 1 << 24
 _REGISTERS = struct.Struct("<17I")
 _PACKET = re.compile(rb"\$([^#]*)#..")
 _IT_BITS = 0x0600_FC00
 _STR_R1_AT_R0 = bytes.fromhex("0160")
-_MRS_R0_PSP = bytes.fromhex("eff30980")
+_MRS_R0 = 0x8000_F3EF
 
 
 class Trap(IntEnum):
@@ -77,9 +78,9 @@ class Cpu:
         """Writes to a device's register, which QEMU lets no debugger do."""
         self._slip_in(_STR_R1_AT_R0, address, value)
 
-    def process_stack(self) -> int:
-        """Returns PSP, which QEMU 7 shows to no debugger."""
-        return self._slip_in(_MRS_R0_PSP, 0, 0)
+    def special(self, register: int) -> int:
+        """Returns a register that `mrs` reads, which QEMU 7 shows to no debugger."""
+        return self._slip_in((_MRS_R0 | register << 16).to_bytes(4, "little"), 0, 0)
 
     def _slip_in(self, code: bytes, r0: int, r1: int) -> int:
         """Runs one instruction in place of the next, puts all back, and returns its r0."""
@@ -97,21 +98,30 @@ class Cpu:
     def resume(self, packet: str, until: float) -> str:
         """Sends a packet that lets the CPU run, and returns the one that says why it stopped.
 
-        At the time `until`, the CPU is stopped wherever it is.
+        At the time `until`, or at a `Shutdown`, the CPU is stopped wherever it is.
         """
         self._send(packet)
-        channel = self._qemu.gdb
+        has_ended = False
         try:
             while not _PACKET.search(self._received):
                 if (left := until - time.monotonic()) <= 0:
-                    channel.sendall(b"\x03")
-                    break
+                    return self._interrupt()
                 if self._wait(left):
                     self._receive()
             return self._reply()
+        except Shutdown:
+            has_ended = True
+            with suppress(Gone, ConnectionError):
+                self._interrupt()
+            raise
         finally:
             # What was printed comes before whatever stopped the CPU.
-            self._pass_output_on()
+            if not has_ended:
+                self._pass_output_on()
+
+    def _interrupt(self) -> str:
+        self._qemu.gdb.sendall(b"\x03")
+        return self._reply()
 
     def _wait(self, seconds: float) -> bool:
         """Serves the UART. Returns whether QEMU has something to say."""

@@ -103,6 +103,11 @@ class Elf:
                 if (address := piece.address + found.start()) % 2 == 0:
                     yield address
 
+    def is_code(self, address: int) -> bool:
+        return any(
+            one.is_code and 0 <= address - one.address < len(one.data) for one in self.pieces
+        )
+
     def place(self, address: int) -> str:
         """Words an address of code, with its function unless the file is stripped."""
         # A damaged table of symbols must not hide the fault that is being explained.

@@ -22,6 +22,8 @@ from oprig_simulators.ethosu.npu import NpuConfig
 
 # The handler of a fault that firmware has enabled gets this long to recover from it.
 RECOVERY_S = 1.0
+# One that is back at its start after this few instructions never will.
+_SHORT_LOOP = 4
 _VTOR, _DWT_CYCCNT, _PMU_CCNTR, _PMU_CTRL = 0xE000_ED08, 0xE000_1004, 0xE000_307C, 0xE000_3E04
 _UART_CONTROL, _TRANSMIT = 8, 1
 _WATCHED = re.compile(r"watch:([0-9a-f]+)")
@@ -88,6 +90,7 @@ class _Emulation:
         self._fault: SimulatorError | None = None
         """This is the fault that the firmware's own handler is dealing with."""
         self._recovery_ends = self._deadline
+        self._faulted_at = 0
         self._counted: int | None = None
 
     def run(self, vector_table: int) -> Ending:
@@ -100,6 +103,8 @@ class _Emulation:
             status = int(event[1:3], 16)
         except Shutdown:
             status = 0
+            if self._fault:
+                self._note_recovery(self._cpu.registers())
         if self._fault:
             raise self._fault
         return Ending(status, self._counted, self._npu.jobs)
@@ -149,7 +154,9 @@ class _Emulation:
                 raise self._fault or self._hang(self._cpu.registers())
             return self._resume(self._host.answer(event))
         registers = self._cpu.registers()
-        self._check_time(registers)
+        self._note_recovery(registers)
+        if time.monotonic() >= min(self._deadline, self._recovery_ends):
+            raise self._fault or self._hang(registers)
         if watched := _WATCHED.search(event):
             return self._watches[int(watched[1], 16)](registers)
         if registers[PC] in self._fault_handlers:
@@ -158,12 +165,9 @@ class _Emulation:
             return self._at_semihosting_call(registers)
         return ""
 
-    def _check_time(self, registers: list[int]) -> None:
-        now = time.monotonic()
-        if self._fault and faults.exception_number(registers) not in faults.FAULTS:
+    def _note_recovery(self, registers: list[int]) -> None:
+        if faults.exception_number(registers) not in faults.FAULTS:
             self._fault, self._recovery_ends = None, self._deadline
-        if now >= min(self._deadline, self._recovery_ends):
-            raise self._fault or self._hang(registers)
 
     def _hang(self, registers: list[int]) -> TimedOut:
         return TimedOut(
@@ -236,15 +240,20 @@ class _Emulation:
         self._fault_handlers = handlers
 
     def _at_fault_handler(self, registers: list[int]) -> str:
-        number = faults.exception_number(registers)
-        is_new = registers[PC] == self._cpu.word(self._cpu.word(_VTOR) + 4 * number) & ~1
-        is_a_loop = self._cpu.read(registers[PC], 2) == faults.BRANCH_TO_ITSELF
-        if number in faults.FAULTS and is_new:
-            self._fault = faults.diagnose(self._cpu, self._elf, self._platform)
-            if number == faults.HARD_FAULT or is_a_loop:
+        cpu, number = self._cpu, faults.exception_number(registers)
+        vector = cpu.word(cpu.word(_VTOR) + 4 * number)
+        # One handler may call another.
+        if number in faults.FAULTS and registers[PC] == vector & ~1:
+            before, self._faulted_at = self._faulted_at, cpu.instructions()
+            is_stuck = self._faulted_at - before <= _SHORT_LOOP and number != faults.HARD_FAULT
+            if self._fault and is_stuck:
+                raise self._fault
+            self._fault = faults.diagnose(cpu, self._elf, self._platform)
+            if number == faults.HARD_FAULT:
                 raise self._fault
             self._recovery_ends = time.monotonic() + RECOVERY_S
-        elif number and is_a_loop:
+        elif number and cpu.read(registers[PC], 2) == faults.BRANCH_TO_ITSELF:
+            # Start-up code gives one such handler to all that the firmware does not handle.
             where = faults.whereabouts(registers, self._elf)
             raise Fault(f"an exception that the firmware does not expect; the PC is {where}")
         return self._resume(_STEP)

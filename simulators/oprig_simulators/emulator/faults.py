@@ -1,8 +1,9 @@
 """Explains why the CPU has taken a fault, from the registers that Armv8-M keeps for it."""
 
 import re
+import struct
 
-from oprig_simulators.emulator.cpu import LR, PC, SP, XPSR, Cpu
+from oprig_simulators.emulator.cpu import LR, MSPLIM, PC, PSP, PSPLIM, SP, XPSR, Cpu
 from oprig_simulators.emulator.elf import Elf
 from oprig_simulators.emulator.platforms import Platform
 from oprig_simulators.errors import Fault, SimulatorError, Unsupported
@@ -45,8 +46,8 @@ _HARD_CAUSES = {
 }
 # The bit in CFSR that says that each address register is valid.
 _ADDRESSES = {7: _MMFAR, 15: _BFAR}
-# After these, the stack does not hold the registers of the code that faulted.
-_NO_FRAME = 1 << 4 | 1 << 12 | 1 << 20
+_STACKING_FAILED, _OVERFLOW = 1 << 4 | 1 << 12, 1 << 20
+_SEARCHED_BYTES = 1024
 _ON_PROCESS_STACK = 4
 _STACKED_LR, _STACKED_PC = 20, 24
 
@@ -65,9 +66,14 @@ def diagnose(cpu: Cpu, elf: Elf, platform: Platform) -> SimulatorError:
     said = " and ".join(causes) or "an exception that could not be taken (FORCED)"
     addresses = [cpu.word(at) for bit, at in _ADDRESSES.items() if status >> bit & 1]
     said += "".join(f" at address {one:#010x}, {platform.describe(one)}" for one in addresses)
-    stack = cpu.process_stack() if registers[LR] & _ON_PROCESS_STACK else registers[SP]
-    if status & _NO_FRAME:
+    in_thread = registers[LR] & _ON_PROCESS_STACK
+    stack = cpu.special(PSP) if in_thread else registers[SP]
+    is_full = status & _OVERFLOW and stack == cpu.special(PSPLIM if in_thread else MSPLIM)
+    if is_full or status & _STACKING_FAILED:
         said += f"; the stack pointer is {stack:#010x}, and the PC was not saved"
+        words = (word for (word,) in struct.iter_unpack("<I", cpu.read(stack, _SEARCHED_BYTES)))
+        if caller := next((word for word in words if word & 1 and elf.is_code(word)), None):
+            said += f"; the last address of code on the stack is {elf.place(caller)}"
     else:
         addresses.append(pc := cpu.word(stack + _STACKED_PC))
         said += f"; the PC is {elf.place(pc)}, and LR {elf.place(cpu.word(stack + _STACKED_LR))}"
