@@ -11,9 +11,10 @@ EXPOSE 8000
 CMD ["oprig", "serve", "--host=0.0.0.0", "--data-dir=/data", "--workers=0"]
 
 FROM base AS worker
-# The first two are for the target vgf, and the last is for Arm's FVPs.
+# The first two are for the target vgf, the third is for Arm's FVPs, and the last for `runner: qemu`.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends libvulkan1 mesa-vulkan-drivers libatomic1 \
+    && apt-get install --yes --no-install-recommends \
+        libvulkan1 mesa-vulkan-drivers libatomic1 qemu-system-arm \
     && rm -rf /var/lib/apt/lists/*
 # PyPI's own torch would bring gigabytes of CUDA.
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
