@@ -9,6 +9,7 @@ from torch import nn
 
 import oprig
 from oprig.capture import capture
+from oprig.job.change import changed
 from oprig.reports.explanation import explain
 from oprig.spelling import in_yaml
 
@@ -145,3 +146,18 @@ def test_settings_read_back_as_they_were(version):
     settings = {"epsilon": 1e-12, "cosine": None, "layers": dict.fromkeys(names, "16a8w")}
     text = f"%YAML {version}\n---\n{in_yaml(settings)}"
     assert YAML(typ="safe", pure=True).load(text) == settings
+
+
+def test_advice_on_memory_was_run_and_can_be_merged(client):
+    model, x = nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU()).eval(), torch.randn(1, 3, 32, 32)
+    fields = {"target": NPU, "quantize": {"calibration": [x]}, "expect": {"max_sram_bytes": 24_000}}
+    job, blobs = capture(model, x, **fields)
+    for data in blobs.values():
+        client.upload(data)
+    result = client.run(job).result
+    (advice,) = result.advice
+    assert (result.cause, advice.tried) == ("budget", True)
+    assert advice.paste == "quantize: {io: quantized}"
+    assert "Keep its `quantize.calibration`" in advice.summary
+    assert client.run(changed(job, advice.fields)).result.verdict == "pass"
+    assert client.run(changed(job, {"diagnose": False})).result.advice[0].tried is False

@@ -7,6 +7,7 @@ from typing import Any, Literal, Self, get_args
 from pydantic import Field, model_validator
 
 from oprig.job.call import Stack
+from oprig.job.change import Change
 from oprig.job.criteria import Tolerance
 from oprig.job.fields import Answer
 from oprig.job.numbers import Number
@@ -231,16 +232,6 @@ class KnownFault(Answer):
     """This says what was run to show that it is this fault."""
 
 
-class Workaround(Answer):
-    """The job was run again with this change, and passed."""
-
-    summary: str
-    fields: dict[str, Any]
-    """Merge these into the job. An object such as `quantize` keeps its other keys."""
-    paste: str
-    """These are the same fields, as lines of a suite file."""
-
-
 class CallOutputs(Answer):
     stacks: list[Stack] | None
     """The program gave these. It is null if the worker lacks the state at the stream's start."""
@@ -264,7 +255,10 @@ class Result(Answer):
     cross_check: CrossCheck | None = None
     explanation: Explanation | None = None
     known_fault: KnownFault | None = None
-    way_out: Workaround | None = None
+    way_out: Change | None = None
+    """With this, the job got past a fault of the compiler."""
+    advice: list[Change] = Field(default_factory=list)
+    """These may make the model fit or quantize well. The most promising is first."""
     recipe: Recipe | None = None
     """This says how the program was compiled. It is null where the job compiled nothing."""
     tolerance: Tolerance = Tolerance()

@@ -88,11 +88,14 @@ def describe_fault(fault: KnownFault) -> str:
 
 
 def describe_remedy(result: Result) -> list[str]:
-    """Names the known fault that a job has met, and the workaround that was tried."""
+    """Names the known fault that a job has met, the workaround that was tried, and any advice."""
     lines = [describe_fault(result.known_fault)] if result.known_fault else []
-    if workaround := result.way_out:
-        lines += [f"workaround: {workaround.summary} Put this in the job:"]
-        lines += [f"  {line}" for line in workaround.paste.splitlines()]
+    changes = [("workaround", result.way_out), *(("advice", one) for one in result.advice)]
+    for kind, change in changes:
+        if change:
+            untried = "" if change.tried else " This has not been run."
+            lines += [f"{kind}: {change.summary}{untried} Put this in the job:"]
+            lines += [f"  {line}" for line in change.paste.splitlines()]
     return lines
 
 

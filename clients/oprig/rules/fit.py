@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from oprig.job.boards import MemoryKind
+from oprig.job.change import Candidate
 from oprig.job.micro_kernels import MICRO_KERNELS
 from oprig.job.programs import Format
 from oprig.job.schema import Job
 from oprig.protocol.findings import Finding
-from oprig.protocol.programs import MemoryUse, ProgramSummary
+from oprig.protocol.programs import MemoryPart, MemoryUse, ProgramSummary
 from oprig.rules.banks import (
     ARENA,
     FAST_SCRATCH,
@@ -83,35 +84,56 @@ def _describe_shortfall(job: Job, kind: MemoryKind, memory: MemoryUse) -> str:
 def what_to_try(
     job: Job, kind: MemoryKind, memory: MemoryUse, program: ProgramSummary, *, compiled_here: bool
 ) -> str:
-    parts = sorted((p for p in memory.parts if p.memory == kind), key=lambda part: -part.bytes)
-    if not parts:
+    if not (parts := _largest_first(memory, kind)):
         return "it has no parts there"
-    floats = any(end.dtype.startswith("float") for end in (*program.inputs, *program.outputs))
-    ways = []
-    for part in (part.name for part in parts):
-        if part == OTHER_METHODS:
-            ways.append("`methods_take_turns: true`, if your firmware loads one at a time")
-        if part in (PLANNED, OWN_IO, ARENA) and floats:
-            ways.append("exporting it with quantized I/O" if job.program else QUANTIZED_IO)
-        if compiled_here:
-            ways += _settings(job, part, kind, memory)
-        elif part in (SCRATCH, ARENA, FAST_SCRATCH):
-            ways.append("the model from before Vela, which oprig compiles to fit a board")
-        if part == PROGRAM and kind == "flash":
-            ways.append("a model with fewer weights, or pruned ones, which Vela compresses better")
+    ways = (way.summary for way in ways_to_fit(job, kind, memory, program, compiled_here))
     listed = "; or ".join(dict.fromkeys(ways)) or "a smaller model, or smaller inputs"
     return f"the largest part is the {parts[0].name}, at {parts[0].bytes:,}. Try {listed}"
 
 
-def _settings(job: Job, part: str, kind: MemoryKind, memory: MemoryUse) -> Iterator[str]:
+def ways_to_fit(
+    job: Job, kind: MemoryKind, memory: MemoryUse, program: ProgramSummary, compiled_here: bool
+) -> Iterator[Candidate]:
+    """Each summary follows the word "try". A way that is not in the job's hands has no fields."""
+    floats = any(end.dtype.startswith("float") for end in (*program.inputs, *program.outputs))
+    for part in (part.name for part in _largest_first(memory, kind)):
+        if part == OTHER_METHODS:
+            summary = "`methods_take_turns: true`, if your firmware loads one at a time"
+            yield Candidate(summary, {"methods_take_turns": True})
+        if part in (PLANNED, OWN_IO, ARENA) and floats:
+            yield quantized_io(job)
+        if compiled_here:
+            yield from _settings(job, part, kind, memory)
+        elif part in (SCRATCH, ARENA, FAST_SCRATCH):
+            yield Candidate("the model from before Vela, which oprig compiles to fit a board", {})
+        if part == PROGRAM and kind == "flash":
+            summary = "a model with fewer weights, or pruned ones, which Vela compresses better"
+            yield Candidate(summary, {})
+
+
+def quantized_io(job: Job) -> Candidate:
+    if job.program:
+        return Candidate("exporting it with quantized I/O", {})
+    return Candidate(QUANTIZED_IO, {"quantize": {"io": "quantized"}} if job.is_quantized else {})
+
+
+def _largest_first(memory: MemoryUse, kind: MemoryKind) -> list[MemoryPart]:
+    return sorted((p for p in memory.parts if p.memory == kind), key=lambda part: -part.bytes)
+
+
+def _settings(job: Job, part: str, kind: MemoryKind, memory: MemoryUse) -> Iterator[Candidate]:
+    def in_mode(mode: str, why: str) -> Candidate:
+        return Candidate(f"the memory mode {mode}, which {why}", {"options": {"memory_mode": mode}})
+
     has_dram = memory.capacity.get("dram", 1) and job.named_target.name[:9] != "ethos-u55"
     if part in (SCRATCH, ARENA) and job.all_options.optimise != "Size":
-        yield "compiling with `optimise: Size`, or a smaller `arena_cache_size`"
+        summary = "compiling with `optimise: Size`, or a smaller `arena_cache_size`"
+        yield Candidate(summary, {"options": {"optimise": "Size"}})
     if part in (SCRATCH, ARENA, PLANNED) and kind == "sram" and has_dram:
-        yield "the memory mode Dedicated_Sram_384KB, which works in DRAM"
+        yield in_mode("Dedicated_Sram_384KB", "works in DRAM")
     if part == FAST_SCRATCH:
-        yield "a memory mode with a smaller cache, or a smaller `arena_cache_size`"
+        yield Candidate("a memory mode with a smaller cache, or a smaller `arena_cache_size`", {})
     if kind == "dram" and memory.capacity.get("dram") == 0:
-        yield "the memory mode Shared_Sram, which needs no DRAM"
+        yield in_mode("Shared_Sram", "needs no DRAM")
     if part == PROGRAM and kind == "sram":
-        yield "the memory mode Shared_Sram, which leaves the weights out of SRAM"
+        yield in_mode("Shared_Sram", "leaves the weights out of SRAM")

@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Mapping
 
+from oprig.job.change import Change
 from oprig.job.schema import Job
 from oprig.job.toolchains import in_ranges
-from oprig.protocol.result import Result, Workaround
-from oprig.spelling import in_yaml
+from oprig.protocol.result import Result
 
 MOST_TRIED = 3
 MENDABLE = ("mismatch", "compile", "run")
@@ -27,8 +27,6 @@ def worth_trying(
     return [name for name in fixing if name in warm or not result.way_out][:1]
 
 
-def on_toolchain(name: str) -> Workaround:
+def on_toolchain(job: Job, name: str) -> Change:
     summary = f"Use the toolchain `{name}`. The job was run on it, and passed."
-    return Workaround(
-        summary=summary, fields={"toolchain": name}, paste=f"toolchain: {in_yaml(name)}"
-    )
+    return Change.of(job, summary, {"toolchain": name}, tried=True)

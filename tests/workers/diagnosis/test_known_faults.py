@@ -10,9 +10,10 @@ from oprig import Job, Result
 from oprig.diagnosis.catalogue import faults
 from oprig.diagnosis.nodes import as_graph
 from oprig.diagnosis.patterns import ANY_OP, contains, pattern_of
+from oprig.job.change import Change
 from oprig.protocol.result import KnownFault
 from oprig.reports.explanation import explain
-from oprig.rules.other_toolchains import on_toolchain, worth_trying
+from oprig.rules.other_toolchains import worth_trying
 from oprig_workers.diagnosis import excerpts
 from oprig_workers.frontends.pytorch import lowering
 from oprig_workers.frontends.pytorch.node_values import values_of
@@ -142,7 +143,7 @@ def test_a_known_fault_has_its_own_form_and_is_more_than_an_ops_name(fault, tmp_
 def test_another_toolchain_is_loaded_only_for_a_reason(mended_in, has_way, warm, explaining, tried):
     versions = {"default": "5.1.0", "new": "5.2.0", "old": "5.0.0"}
     known = KnownFault(name="", summary="", steps=[], versions=[], mended_in=mended_in, evidence="")
-    way = on_toolchain("any") if has_way else None
+    way = Change(summary="", fields={}, paste="") if has_way else None
     result = Result(verdict="fail", cause="mismatch", known_fault=known, way_out=way)
     toolchains = {name: {"ethos-u-vela": version} for name, version in versions.items()}
     job = Job.parse(PERCEPTRON | {"explain": explaining})

@@ -109,7 +109,7 @@ def test_a_bundles_self_test_runs_its_command_stream(
         ("WORD(0x50) = WORD(0x12345678);", Fault, "at address 0x12345678.* in main"),
         ("for (;;) {}", TimedOut, "still running"),
         (
-            'static int junk[] IN_DDR = {0x3FF}; run_stream(junk, 4, 0, 0);',
+            "static int junk[] IN_DDR = {0x3FF}; run_stream(junk, 4, 0, 0);",
             Unsupported,
             "opcode 0x03ff",
         ),

@@ -5,10 +5,14 @@ from oprig_workers.messages.partial_result import PartialResult
 from oprig_workers.pipeline.context import JobContext
 from oprig_workers.pipeline.execute import JudgedRun
 from oprig_workers.pipeline.result_builder import ResultBuilder
+from oprig_workers.search.fit_advice import advise_on_fit
 
 
 def diagnose(job: Job, run: JudgedRun | None, context: JobContext, builder: ResultBuilder) -> None:
     """The imports are late, as a worker may have only one of TFLite and torch."""
+    if any(finding.cause == "budget" for finding in builder.found.findings):
+        with builder.stage("second_opinion"):
+            builder.add(PartialResult(advice=advise_on_fit(job, builder.found, context)))
     if job.is_tflite:
         from oprig_workers.diagnosis.tflite_ops import diagnose_tflite
 
@@ -25,7 +29,7 @@ def diagnose(job: Job, run: JudgedRun | None, context: JobContext, builder: Resu
 
     if wants_advice(job, builder.found):
         with builder.stage("second_opinion"):
-            builder.add(PartialResult(notes=advise(job, builder.found, context)))
+            builder.add(advise(job, builder.found, context))
     if job.explain:
         with builder.stage("second_opinion"):
             builder.add(PartialResult(explanation=explain(job, builder.found, context)))

@@ -1,9 +1,7 @@
 """Names the known fault that a failed job has met, and looks for a workaround."""
 
-import time
 from collections.abc import Iterator
 from importlib.metadata import version
-from itertools import takewhile
 from typing import NamedTuple
 
 from oprig.diagnosis.requests import EXPLAINABLE
@@ -16,7 +14,8 @@ from oprig_workers.diagnosis.recognition import recognize
 from oprig_workers.messages.partial_result import PartialResult
 from oprig_workers.pipeline.context import JobContext
 from oprig_workers.pipeline.result_builder import ResultBuilder
-from oprig_workers.search.workarounds import changes, try_change
+from oprig_workers.search.trying import first_passing
+from oprig_workers.search.workarounds import changes
 
 
 class Effort(NamedTuple):
@@ -68,12 +67,8 @@ def _diagnose(job: Job, found: PartialResult, context: JobContext) -> Iterator[P
     ordered = sorted(
         changes(job, nodes, after_lowering=after_lowering), key=lambda c: c.name != hint
     )
-    for change in takewhile(
-        lambda _: time.monotonic() + 2 * took_s < context.deadline, ordered[:most]
-    ):
-        if way_out := try_change(job, change, context):
-            yield PartialResult(way_out=way_out)
-            return
+    if way_out := first_passing(job, ordered[:most], context, took_s):
+        yield PartialResult(way_out=way_out)
 
 
 def _located(result: Result) -> list[str]:

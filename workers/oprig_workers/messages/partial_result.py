@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
+from oprig.job.change import Change
 from oprig.job.recipe import Recipe
 from oprig.job.schema import Job
 from oprig.job.targets import Executed
@@ -24,7 +25,6 @@ from oprig.protocol.result import (
     Performance,
     Result,
     SampleSummary,
-    Workaround,
 )
 from oprig.rules.verdict import conclude
 
@@ -64,17 +64,19 @@ class PartialResult(BaseModel):
     cross_check: CrossCheck | None = None
     explanation: Explanation | None = None
     known_fault: KnownFault | None = None
-    way_out: Workaround | None = None
+    way_out: Change | None = None
+    advice: list[Change] = []
     call: CallOutputs | None = None
 
     def __add__(self, later: "PartialResult") -> "PartialResult":
-        """Findings, notes and timings add up. Anything else that `later` says replaces the old."""
+        """Findings, notes, advice and timings add up. Anything else of `later` replaces the old."""
         timings = Counter(self.timings)
         timings.update(later.timings)
         sums = {
             "findings": self.findings + later.findings,
             "completed": self.completed | later.completed,
             "notes": self.notes + later.notes,
+            "advice": self.advice + later.advice,
             "timings": {stage: round(seconds, 4) for stage, seconds in timings.items()},
         }
         said = {name: getattr(later, name) for name in later.model_fields_set}

@@ -1,16 +1,15 @@
 """Says why a model quantizes poorly, and what to try.
 
-A setting is offered only once the model, quantized with it, has been seen to be within the job's
-tolerance. Nothing is lowered or run on a device for that.
+Each remedy is screened in PyTorch, with nothing lowered. The whole job is then run with it, unless
+it fails for another reason too.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
+from oprig.job.change import Candidate, Change, changed
 from oprig.job.schema import Job
 from oprig.rules.symptom import changes_shape
 from oprig.rules.verdict import decide, root_cause
-from oprig.spelling import in_yaml
 from oprig_workers.frontends.pytorch.cache_keys import KINDS, keys_of
 from oprig_workers.frontends.pytorch.frozen_graph import GraphInstance
 from oprig_workers.frontends.pytorch.model import JobModule, build_and_run_eager
@@ -25,9 +24,12 @@ from oprig_workers.messages.stop import Stop
 from oprig_workers.pipeline.context import JobContext
 from oprig_workers.search.ranges import Ranges
 from oprig_workers.search.remedies import RemedyFinder
+from oprig_workers.search.trying import has_time, try_change
 from oprig_workers.tensors.arrays import Array
 from oprig_workers.tensors.feedback import FeedbackLoop
 from oprig_workers.tensors.job_data import load_job_data
+
+MOST_TRIED = 2
 
 
 def wants_advice(job: Job, found: PartialResult) -> bool:
@@ -38,7 +40,7 @@ def wants_advice(job: Job, found: PartialResult) -> bool:
     return bool(poor and own and not changes_shape("quantization", found.outputs))
 
 
-def advise(job: Job, found: PartialResult, context: JobContext) -> list[str]:
+def advise(job: Job, found: PartialResult, context: JobContext) -> PartialResult:
     settings = job.quantization
     assert settings is not None
     job_data = load_job_data(job, context.folder.blobs)
@@ -56,20 +58,22 @@ def advise(job: Job, found: PartialResult, context: JobContext) -> list[str]:
     frozen = calibrated.quantized
     ranges = Ranges(frozen.graph, GraphInstance(frozen, model), inputs, references, job.tolerance)
 
-    certain, given = [], settings.to_json()
+    certain, took_s, tries = [], sum(found.timings.values()), 0
+    is_only_fault = all(finding.cause == "quantization" for finding in found.findings)
     for remedy in RemedyFinder(job, settings, job_data, ranges).remedies():
-        changed = job.to_json() | {"quantize": given | remedy.settings}
-        if remedy.settings and _is_near_enough(Job.parse(changed), model, first, context):
-            shown = settings.model_dump(exclude={"calibration"}, exclude_defaults=True)
-            return [f"{remedy.why} {_offer(shown | remedy.settings, bool(settings.calibration))}"]
+        candidate = Candidate(remedy.why, {"quantize": remedy.settings})
         if remedy.is_certain:
             certain.append(remedy.why)
-    return certain[-1:]
-
-
-def _offer(settings: dict[str, Any], calibrated: bool) -> str:
-    kept = ", with the same calibration," if calibrated and "calibration" not in settings else ""
-    return f"Try{kept} quantize: {in_yaml(settings)}"
+        if not remedy.settings or tries == MOST_TRIED:
+            continue
+        if not _is_near_enough(changed(job, candidate.fields), model, first, context):
+            continue
+        if not (job.diagnose and is_only_fault and has_time(context, took_s)):
+            return PartialResult(advice=[Change.of(job, *candidate[:2], tried=False)])
+        tries += 1
+        if change := try_change(job, candidate, context):
+            return PartialResult(advice=[change])
+    return PartialResult(notes=certain[-1:])
 
 
 def _is_near_enough(

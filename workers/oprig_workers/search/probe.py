@@ -46,9 +46,12 @@ def probe(
     context: JobContext,
     blobs: Mapping[str, Blob] | None = None,
     *,
-    must_fit: bool = False,
+    is_whole_job: bool = False,
 ) -> Probe:
-    """`blobs` are those that the original job does not have."""
+    """`blobs` are those that the original job does not have.
+
+    A part of a job is held to no budget, and would only crowd the cache.
+    """
     # The supervisor never sees this builder, so a crash here changes no verdict.
     own, builder, given = context.folder, ResultBuilder(), list[bytes]()
 
@@ -63,15 +66,15 @@ def probe(
         for digest, data in (blobs or {}).items():
             if not (folder.blobs / digest).exists():
                 (folder.blobs / digest).write_bytes(data)
-        for back_end in private.BACK_END_CALLS:
+        # A worker for TFLite has no ExecuTorch to watch.
+        for back_end in () if job.program else private.BACK_END_CALLS:
             watching.enter_context(private.around(back_end, noting))
-        no_cache = replace(context.cache, most_bytes=0)
+        cache = context.cache if is_whole_job else replace(context.cache, most_bytes=0)
         try:
-            execute(job, replace(context, folder=folder, cache=no_cache), builder)
+            execute(job, replace(context, folder=folder, cache=cache), builder)
         except Stop as stop:
             builder.add(PartialResult(findings=[stop.finding]))
     gc.collect()
-    # A board that is too small would stand in front of the numbers.
-    findings = [one for one in builder.found.findings if must_fit or one.cause != "budget"]
+    findings = [one for one in builder.found.findings if is_whole_job or one.cause != "budget"]
     result = builder.found.model_copy(update={"findings": findings}).conclude(job, {})
     return Probe(result, Symptom.of(result), builder.progress.stage, given[0] if given else None)

@@ -19,6 +19,7 @@ from oprig.errors import (
     ServiceError,
     TooLarge,
 )
+from oprig.job.change import TRIAL, merged
 from oprig.job.limits import Limits
 from oprig.job.schema import Job
 from oprig.protocol.assignment import CLAIM_WAIT_S, HEARTBEAT_S, Assignment, Handover, Registration
@@ -212,10 +213,11 @@ class Worker:
         own = self._pool.registration()
         warm = {offer.toolchain for offer in own.offers if offer.warm}
         for name in worth_trying(job, result, own.toolchains, warm):
-            plain = {"toolchain": name, "diagnose": False, "explain": False, "xfail": None}
-            again = assignment.model_copy(update={"job": assignment.job | plain})
+            change = on_toolchain(job, name)
+            fields = merged(assignment.job, change.fields | TRIAL)
+            again = assignment.model_copy(update={"job": fields})
             if not over.is_set() and self._run(Job.parse(again.job), again, over).verdict == "pass":
-                return result.model_copy(update={"way_out": on_toolchain(name)})
+                return result.model_copy(update={"way_out": change})
         return result
 
     def _lacking(self, job: Job) -> Result:
