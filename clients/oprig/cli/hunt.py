@@ -36,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=whole_number(0), default=0, metavar="S", help="default 0")
     add("--out", type=Path, required=True, metavar="DIR", help="name it again to carry on")
     add("--quantize", type=str.lower, choices=SCHEMES, help="by default, what the target takes")
+    add("--blocks", action="store_true", help="draw real models' blocks, on large feature maps")
     again = "repeat it to see where toolchains differ"
     add("--toolchain", action="append", default=[], metavar="NAME", help=again)
     add_server(parser)
@@ -69,6 +70,7 @@ def _read_settings(arguments: argparse.Namespace) -> HuntSettings:
     if scheme == "float" and target.integer_only:
         raise InvalidRequest.at(("--quantize",), f"{target.name} would leave floats to the CPU")
     fields = {"target": target.name, "seed": arguments.seed, "scheme": scheme}
+    fields["blocks"] = arguments.blocks
     settings = HuntSettings.model_validate(
         fields | {"toolchains": [*dict.fromkeys(arguments.toolchain)]}
     )

@@ -38,6 +38,9 @@ class Journal:
         if "job 0" in self and "drawn 0" not in self:
             raise SuiteError(f"{folder} holds a hunt of an earlier release; name another folder")
         folder.mkdir(parents=True, exist_ok=True)
+        if brief := self.facts("brief"):
+            # A hunt from before a setting existed ran with its default.
+            self._entries["brief"] = {"blocks": False} | brief
         if other := self.differs("brief", settings.model_dump()):
             raise SuiteError(f"{folder} holds another hunt ({other}); name another folder")
 

@@ -24,6 +24,8 @@ class HuntSettings(Answer):
     seed: int
     scheme: Literal[Scheme, "float"] | None = None
     """By default each job has its own, with every other one in floats where the target has both."""
+    blocks: bool = False
+    """The jobs are networks of real models' blocks, and not graphs of any ops."""
     toolchains: list[str] = Field(default_factory=list)
     """Each job runs on each. The first draws the jobs, and its coverage steers them."""
 
@@ -35,7 +37,7 @@ class HuntSettings(Answer):
     def drawing(self, first: int, count: int, steering: dict[str, Any]) -> dict[str, Any]:
         """Returns the job that draws these jobs."""
         scheme = "float" if read_target(self.target).profiles == ("FP",) else self.scheme
-        draw = {"seed": self.seed, "first": first, "count": count} | steering
+        draw = {"seed": self.seed, "first": first, "count": count, "blocks": self.blocks} | steering
         return on_toolchain(
             {
                 "name": f"hunt-{self.seed}-draws-{first}",

@@ -36,6 +36,8 @@ class Draw(Request):
     count: Annotated[int, Field(ge=1, le=MOST_DRAWN)]
     scheme: Scheme | None = None
     """By default each graph gets its own. The job's `quantize` says whether there is one."""
+    blocks: bool = False
+    """Draw networks from the blocks of real models, with large feature maps."""
     untaken: dict[Name, Count] = Field(default_factory=dict)
     """Each pass's file has this many branches that no job has taken. By default, all are."""
     tried: list[Name] = Field(default_factory=list)

@@ -2,6 +2,6 @@
 
 from oprig_simulators.tosa.graph import Graph, TensorSpec
 from oprig_simulators.tosa.interpreter import run
-from oprig_simulators.tosa.reader import load
+from oprig_simulators.tosa.reader import load, with_outputs
 
-__all__ = ["Graph", "TensorSpec", "load", "run"]
+__all__ = ["Graph", "TensorSpec", "load", "run", "with_outputs"]

@@ -5,6 +5,8 @@ and loop over lengths that the file cannot hold.
 """
 
 import struct
+from collections.abc import Sequence
+from itertools import count
 
 from oprig_simulators.errors import Corrupt
 
@@ -19,7 +21,7 @@ class Buffer:
     """Holds the bytes of one flatbuffer."""
 
     def __init__(self, blob: bytes) -> None:
-        self._bytes = memoryview(blob)
+        self.whole = memoryview(blob)
         self._strings: dict[int, str] = {}
         # Offsets may alias, so a small file can describe a vast tree. A sound one has each byte
         # read about once.
@@ -29,12 +31,12 @@ class Buffer:
         return Table(self, self.follow(0))
 
     def span(self, start: int, size: int) -> memoryview:
-        if start < 0 or start + size > len(self._bytes):
+        if start < 0 or start + size > len(self.whole):
             raise Corrupt(
-                f"the flatbuffer is cut short or damaged: it has {len(self._bytes)} bytes, "
+                f"the flatbuffer is cut short or damaged: it has {len(self.whole)} bytes, "
                 f"and refers to {size} at offset {start}"
             )
-        return self._bytes[start : start + size]
+        return self.whole[start : start + size]
 
     def number(self, layout: struct.Struct, position: int) -> int:
         value: int = layout.unpack(self.span(position, layout.size))[0]
@@ -105,6 +107,23 @@ class Table:
 
     def tables(self, field: int) -> "list[Table]":
         return [Table(self._buffer, target) for target in self._targets(field)]
+
+    def with_strings(self, field: int, texts: Sequence[str]) -> bytes:
+        """Returns the whole flatbuffer, with these in a field that is present.
+
+        Offsets point forwards, so the new vector can be appended.
+        """
+        position = self._locate(field)
+        assert position is not None
+        blob = bytearray(self._buffer.whole)
+        blob += bytes(-len(blob) % 4)
+        vector = len(blob)
+        _UINT32.pack_into(blob, position, vector - position)
+        blob += _UINT32.pack(len(texts)) + bytes(4 * len(texts))
+        for slot, text in zip(count(vector + 4, 4), map(str.encode, texts)):
+            _UINT32.pack_into(blob, slot, len(blob) - slot)
+            blob += _UINT32.pack(len(text)) + text + bytes(4 - len(text) % 4)
+        return bytes(blob)
 
     def has_fields_from(self, field: int) -> bool:
         return any(self._field_offsets[2 * field :])

@@ -1,6 +1,6 @@
 """Reads a TOSA flatbuffer into a graph. This checks the file's structure, not its operators."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from typing import Any
 
@@ -40,6 +40,14 @@ def load(blob: bytes) -> Graph:
     if "main" not in blocks:
         raise Corrupt("the TOSA graph has no block named 'main'")
     return Graph(version, blocks["main"], blocks)
+
+
+def with_outputs(blob: bytes, names: Sequence[str]) -> bytes:
+    """Returns the same graph, with these tensors of its main block as its outputs."""
+    regions = Buffer(blob).root().tables(_Graph.REGIONS)
+    blocks = (block for region in regions for block in region.tables(_Region.BLOCKS))
+    main = next(block for block in blocks if block.string(_Block.NAME) == "main")
+    return main.with_strings(_Block.OUTPUTS, names)
 
 
 def _read_version(root: Table) -> tuple[int, int]:

@@ -12,6 +12,7 @@ from oprig.job.limits import Limits
 from oprig.job.schema import Job
 from oprig_workers.frontends.pytorch.model import build_and_run_eager
 from oprig_workers.frontends.pytorch.node_values import values_of
+from oprig_workers.fuzzing.blocks import draw_network
 from oprig_workers.fuzzing.graphs import grow
 from oprig_workers.fuzzing.op_pool import weights
 from oprig_workers.fuzzing.profiles import PROFILES
@@ -29,6 +30,12 @@ MEMORY_MODES = {
     "ethos-u65": ("Sram_Only", "Shared_Sram", "Dedicated_Sram"),
     "ethos-u85": ("Shared_Sram", "Dedicated_Sram", "Dedicated_Sram_384KB"),
 }
+# Vela stripes and cascades layers only to save memory. The last leaves it at ease.
+SHORT_OF_MEMORY: tuple[dict[str, Any], ...] = (
+    *[{"optimise": "Size"}] * 3,
+    *({"arena_cache_size": kib * 1024} for kib in (32, 96)),
+    {},
+)
 
 
 def draw_graphs(job: Job, folder: Path) -> PartialResult:
@@ -57,10 +64,10 @@ def _candidate(
     # Each profile has graphs in floats too.
     profile = PROFILES[number // 2 % 2]
     while True:
-        fields = grow(rng, profile, by_op)
+        fields = draw_network(rng) if draw.blocks else grow(rng, profile, by_op)
         fields["target"] = job.target
         fields["quantize"] = not in_floats and _quantize(rng, draw, fields["graph"])
-        if target.npu and (options := _options(rng, target.npu.name)):
+        if target.npu and (options := _options(rng, target.npu.name, draw)):
             fields["options"] = options
         graph = Job.parse(fields)
         job_data = load_job_data(graph, Path())
@@ -92,6 +99,10 @@ def _quantize(rng: random.Random, draw: Draw, nodes: list[dict[str, Any]]) -> di
     return settings
 
 
-def _options(rng: random.Random, npu: str) -> dict[str, str]:
-    mode = {"memory_mode": rng.choice(MEMORY_MODES[npu])} if rng.random() < 0.3 else {}
+def _options(rng: random.Random, npu: str, draw: Draw) -> dict[str, Any]:
+    mode: dict[str, Any] = (
+        {"memory_mode": rng.choice(MEMORY_MODES[npu])} if rng.random() < 0.3 else {}
+    )
+    if draw.blocks:
+        return mode | rng.choice(SHORT_OF_MEMORY)
     return mode | ({"optimise": "Size"} if rng.random() < 0.1 else {})
