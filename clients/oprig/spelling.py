@@ -3,6 +3,7 @@
 import difflib
 import heapq
 import json
+import math
 import re
 from collections.abc import Collection, Mapping
 
@@ -23,6 +24,12 @@ def quote(value: object) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def milliseconds(ms: float) -> str:
+    """Writes three significant digits, and never an exponent."""
+    places = max(2 - math.floor(math.log10(ms)), 0) if 0 < ms < math.inf else 0
+    return f"{ms:,.{places}f}"
 
 
 def printable(text: str) -> str:

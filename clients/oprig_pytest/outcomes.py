@@ -125,7 +125,13 @@ def _line(record: JobRecord) -> Line:
 
 
 def _figures(record: JobRecord) -> Line:
-    from oprig.reports.costs import ESTIMATES, describe_cycles, describe_host_ops, has_estimates
+    from oprig.reports.costs import (
+        ESTIMATES,
+        describe_cycles,
+        describe_host_ops,
+        describe_latency,
+        has_estimates,
+    )
     from oprig.reports.numbers import describe_accuracy, describe_samples, describe_weak
 
     return {
@@ -133,6 +139,7 @@ def _figures(record: JobRecord) -> Line:
         "samples": describe_samples(record),
         "weak": describe_weak(record),
         "host_ops": describe_host_ops(record),
+        "latency": describe_latency(record),
         "cycles": describe_cycles(record),
         "cycles_note": ESTIMATES if has_estimates([record]) else "",
     }

@@ -15,10 +15,11 @@ FIGURES = {
     "samples": "samples",
     "weak": "weak",
     "host_ops": "on the CPU",
+    "latency": "latency",
     "cycles": "cycles",
 }
 # A model's four lines have these.
-IN_CHECKS = ("accuracy", "samples", "weak", "cycles", "cycles_note")
+IN_CHECKS = ("accuracy", "samples", "weak", "latency", "cycles", "cycles_note")
 MEANINGS = {
     "firmware": "Arm's firmware",
     "emulated_firmware": "Arm's firmware on QEMU, with the NPU simulated",

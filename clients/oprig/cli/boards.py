@@ -10,7 +10,7 @@ from oprig.job.boards import Board
 from oprig.job.known_boards import BOARDS, read_board
 from oprig.rules.fit import RUNTIMES
 
-HEADER = ["Board", "NPU", "SRAM", "Flash", "External", "DRAM", "Firmware"]
+HEADER = ["Board", "NPU", "MHz (NPU, CPU)", "SRAM", "Flash", "External", "DRAM", "Firmware"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,7 +39,8 @@ def _firmware(board: Board) -> str:
 def _row(board: Board) -> list[str]:
     sizes = map(_size, (board.flash_bytes, board.external_flash_bytes, board.dram_bytes))
     banks = " + ".join(map(_size, board.sram_banks))
-    return [board.name, board.target, banks, *sizes, _firmware(board)]
+    clocks = ", ".join(f"{mhz:g}" for mhz in (board.npu_mhz, board.cpu_mhz) if mhz)
+    return [board.name, board.target, clocks, banks, *sizes, _firmware(board)]
 
 
 def run(arguments: argparse.Namespace) -> int:

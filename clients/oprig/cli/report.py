@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from oprig.cli.text import Cell, Terminal
 from oprig.protocol.records import JobRecord, RunRecord
 from oprig.reports.checks import is_model, model_checks
-from oprig.reports.costs import ESTIMATES, describe_host_ops, has_estimates
+from oprig.reports.costs import ESTIMATES, describe_host_ops, has_estimates, why_slow
 from oprig.reports.explanation import (
     UNCHECKED,
     describe_outcome,
@@ -94,6 +94,8 @@ def _job_lines(job: JobRecord, server: str | None) -> list[list[Cell]]:
         lines = explain(result, job.job)
     elif checks:
         lines = note_lines(result)
+    if checks or result.checks.speed is False:
+        lines += why_slow(job)
     # A failure that was expected needs no table of its layers.
     if job.verdict != "xfail" or job.job.get("layers"):
         lines += details(job)

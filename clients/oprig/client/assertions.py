@@ -8,6 +8,7 @@ from oprig.job.schema import Job
 from oprig.protocol.records import JobRecord
 from oprig.protocol.result import Result
 from oprig.reports.checks import model_checks
+from oprig.reports.costs import why_slow
 from oprig.reports.explanation import details, explain
 from oprig.reports.upgrade import on_toolchain
 
@@ -23,6 +24,8 @@ class _AboutJob(Exception):
         heading += on_toolchain(record)
         lines = list(map(str, model_checks(record)))
         lines += explain(record.result, record.job) if record.result else []
+        if record.result and record.result.checks.speed is False:
+            lines += why_slow(record)
         return "\n  ".join([heading, *lines, *details(record), f"job {record.id}"])
 
     def __repr__(self) -> str:

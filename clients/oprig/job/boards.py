@@ -13,6 +13,8 @@ from oprig.job.targets import read_target
 Ram = Literal["sram", "dram"]
 MemoryKind = Literal[Ram, "flash"]
 Section = Annotated[str, StringConstraints(pattern=r"^[\w.]{1,100}$")]
+Cpu = Literal["cortex-m55", "cortex-m85", "cortex-a55"]
+Mhz = Annotated[float, Field(ge=1, le=10_000, allow_inf_nan=False)]
 MOST_BANKS = 4
 
 
@@ -56,6 +58,11 @@ class Board(Request):
     """A job may name another size of that NPU, as an FVP can be set to any."""
     options: Options = Options()
     """These are Vela's settings. A job's own come first."""
+    npu_mhz: Mhz | None = None
+    """By default, the NPU runs at the `core_clock` of Vela's system configuration."""
+    cpu_mhz: Mhz | None = None
+    """By default, the CPU has the NPU's clock."""
+    cpu: Annotated[Cpu, one_of("CPU", Cpu)] = "cortex-m55"
     sram_bytes: Annotated[Count | list[Count], BeforeValidator(_check_banks)]
     """A list has the size of each bank. No part of a program can span two."""
     dram_bytes: Count = 0

@@ -67,7 +67,10 @@ class Expect(Request):
     """The kernel must reject the call."""
     executed: Annotated[Executed, one_of("value", Executed)] | None = None
     """If anything else would execute the program, the job is `no_runner`."""
+    max_latency_ms: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    """One inference may take this long, on the NPU and the CPU together."""
     max_cycles: Count | None = None
+    """Ops on the CPU count too, as the NPU's cycles that pass meanwhile."""
     max_sram_bytes: Count | None = None
     max_flash_bytes: Count | None = None
     min_accuracy: Share | None = None

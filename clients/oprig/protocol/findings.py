@@ -24,6 +24,7 @@ class Rule(NamedTuple):
 RULES: dict[str, Rule] = {
     "budget": Rule("budget", "fit"),
     "kernel": Rule("budget", "fit"),
+    "latency": Rule("budget", "speed"),
     "cycles": Rule("budget", "speed"),
     "damaged": Rule("run", "numbers"),
     "alignment": Rule("run", "fit"),
@@ -76,7 +77,7 @@ class Checks(Answer):
     fit: bool | None = None
     """It fits the job's board, and its budgets of memory."""
     speed: bool | None = None
-    """It is within the job's budget of cycles."""
+    """It is within the job's budgets of milliseconds and of cycles."""
 
     @classmethod
     def of(cls, findings: list[Finding], completed: set[Check]) -> "Checks":

@@ -15,6 +15,7 @@ from oprig.job.recipe import Recipe
 from oprig.job.targets import Executed
 from oprig.protocol.findings import Blame, Cause, Check, Checks, Finding
 from oprig.protocol.programs import MemoryUse, ProgramSummary
+from oprig.protocol.speed import Speed
 
 Verdict = Literal["pass", "fail", "xfail", "xpass", "error"]
 Compared = Literal["reference", "followed", "expected", "nothing"]
@@ -117,7 +118,7 @@ class Layer(Answer):
     snr_db: Number | None = None
     """This is against the float model."""
     cycles: int | None = None
-    """Vela estimates these."""
+    """These are estimated from the command stream."""
 
 
 class Accuracy(Answer):
@@ -173,8 +174,16 @@ class Figure(Answer):
 
 
 class Performance(Answer):
+    latency_ms: float | None = None
+    """One inference takes this long. It is the sum of the next two."""
+    npu_ms: float | None = None
+    """This is `npu_cycles` at the NPU's clock."""
+    cpu_ms: float | None = None
+    """This is always an estimate."""
     cycles: Figure | None = None
     npu_cycles: Figure | None = None
+    vela_cycles: Figure | None = None
+    """Vela estimates these, where it compiled the program for this job."""
     cpu_instructions: Figure | None = None
     """Emulated firmware ran this many from reset to its exit. They are not cycles."""
     inference_instructions: Figure | None = None
@@ -270,8 +279,9 @@ class Result(Answer):
     samples: SampleSummary | None = None
     delegation: Delegation | None = None
     performance: Performance | None = None
+    speed: Speed | None = None
     memory: MemoryUse | None = None
-    """Only an Ethos-U target has this."""
+    """Only an Ethos-U target has these two."""
     program: ProgramSummary | None = None
     timings: dict[str, float] = Field(default_factory=dict)
     """Each stage took this many seconds."""

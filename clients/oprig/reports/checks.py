@@ -9,7 +9,7 @@ from oprig.protocol.findings import Check
 from oprig.protocol.programs import TITLES
 from oprig.protocol.records import JobRecord
 from oprig.protocol.result import Result
-from oprig.reports.costs import cycles_of, describe_cycles
+from oprig.reports.costs import describe_cycles, describe_latency, performance_of
 from oprig.reports.numbers import (
     describe_accuracy,
     describe_error,
@@ -19,6 +19,7 @@ from oprig.reports.numbers import (
 )
 from oprig.rules.changes import is_unfinished
 from oprig.rules.models import is_captured
+from oprig.spelling import milliseconds
 
 STATUSES = {True: "ok", False: "failed", None: "not checked"}
 REFERENCES = {
@@ -189,14 +190,25 @@ def _fit(job: JobRecord, result: Result) -> Figures:
 
 
 def _speed(job: JobRecord, result: Result) -> Figures:
-    most = _expected(job, "max_cycles")
-    if (cycles := cycles_of(job)) is None:
+    most_ms, most = _expected(job, "max_latency_ms"), _expected(job, "max_cycles")
+    performance, speed, figures = performance_of(job), result.speed, []
+    if speed and performance.latency_ms is not None:
+        times = performance.npu_ms, performance.cpu_ms, speed.low_ms, speed.high_ms
+        npu, cpu, low, high = (milliseconds(ms or 0) for ms in times)
+        budget = "" if most_ms is None else f" (budget {most_ms:,g})"
+        span = f"at least, as {speed.left_out}" if speed.left_out else f"likely {low} to {high}"
+        figures.append(f"{describe_latency(job)}{budget}, {span}")
+        figures.append(f"NPU {npu} at {speed.npu_mhz:,g} MHz, CPU {cpu} at {speed.cpu_mhz:,g} MHz")
+    if performance.cycles:
+        budget = "" if most is None else f" (budget {most:,})"
+        alone = ", for the NPU alone" if performance.cycles.source == "estimated" else ""
+        figures.append(f"cycles: {describe_cycles(job)}{alone}{budget}")
+    if not figures:
         ran = result.outputs or not result.cause
         return [], "nothing counted or estimated its cycles" if ran else None
-    alone = ", for the NPU alone" if cycles.source == "estimated" else ""
-    budget = "" if most is None else f" (budget {most:,})"
-    figure = f"cycles: {describe_cycles(job)}{alone}{budget}"
-    return [figure], "give `expect.max_cycles`" if most is None else None
+    if most is None and most_ms is None:
+        return figures, f"give `expect.{'max_latency_ms' if speed else 'max_cycles'}`"
+    return figures, "its budget cannot be checked" if speed and speed.left_out else None
 
 
 def _expected(job: JobRecord, name: str) -> float | None:

@@ -8,7 +8,13 @@ from xml.etree.ElementTree import Element
 from oprig.job.toolchains import DEFAULT
 from oprig.protocol.records import JobRecord, RunRecord
 from oprig.reports.checks import model_checks
-from oprig.reports.costs import ESTIMATES, describe_cycles, describe_host_ops, has_estimates
+from oprig.reports.costs import (
+    ESTIMATES,
+    describe_cycles,
+    describe_host_ops,
+    describe_latency,
+    has_estimates,
+)
 from oprig.reports.explanation import details, explain, note_lines
 from oprig.reports.numbers import (
     describe_accuracy,
@@ -91,6 +97,7 @@ def _case(job: JobRecord, name: str) -> Element:
         "board": board_of(job),
         "executed": job.result.executed if job.result else "nothing",
         "host_ops": on_cpu,
+        "latency": describe_latency(job),
         "cycles": describe_cycles(job),
         "cycles_note": caveat,
         "compared": describe_compared(job),

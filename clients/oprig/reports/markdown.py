@@ -7,7 +7,7 @@ from itertools import islice
 
 from oprig.protocol.records import JobRecord, RunRecord
 from oprig.reports.checks import is_model, model_checks
-from oprig.reports.costs import ESTIMATES, describe_host_ops, has_estimates
+from oprig.reports.costs import ESTIMATES, describe_host_ops, has_estimates, why_slow
 from oprig.reports.explanation import describe_outcome, is_troubled, notes_of, shared_notes, tally
 from oprig.reports.numbers import LAYER_HEADER, describe_compared, describe_weak, layer_rows
 from oprig.reports.tables import FIGURES, board_of, filled
@@ -76,6 +76,7 @@ def _models(run: RunRecord) -> list[str]:
             f"- {line.check}: **{line.status}** {_span(line.details)}".rstrip()
             for line in model_checks(job)
         ]
+        lines += [f"  - {_span(line)}" for line in why_slow(job)]
         notes = notes_of(job.result)
         lines += [f"- note: {_span(note)}" for note in notes[:MOST_NOTES]]
         if more := len(notes[MOST_NOTES:]):

@@ -6,7 +6,7 @@ from functools import partial
 from oprig.job.boards import MemoryKind
 from oprig.job.metrics import write_figure
 from oprig.protocol.records import JobRecord
-from oprig.reports.costs import describe_cycles
+from oprig.reports.costs import describe_cycles, describe_latency
 from oprig.reports.numbers import metric_prefix
 
 Columns = dict[str, Callable[[JobRecord], str]]
@@ -45,6 +45,7 @@ FIGURES: Columns = {
     "SRAM left": partial(_left, "sram"),
     "Flash": partial(_bytes, "flash"),
     "Flash left": partial(_left, "flash"),
+    "Latency": describe_latency,
     "Cycles": describe_cycles,
 }
 

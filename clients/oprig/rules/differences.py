@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from oprig.protocol.result import Result
+from oprig.protocol.result import Performance, Result
 from oprig.rules.delegation import host_ops
 
 OpTopic = Literal["to_the_cpu", "off_the_cpu"]
@@ -36,16 +36,33 @@ def _figures(target: str, old: Result, new: Result) -> Iterator[FigureDiff]:
         if output.quantization and not output.quantization.passed and was.quantization:
             errors = was.quantization.frobenius, output.quantization.frobenius
             yield FigureDiff("failed_output", "frobenius", *errors)
-    for name in ("cycles", *_counted_alike(old, new)):
+    if old.performance and new.performance:
+        yield from _speeds(old.performance, new.performance)
+    for name in _counted_alike(old, new):
         before, after = (getattr(result.performance, name, None) for result in (old, new))
         if before and after and before.source == after.source:
-            topic: FigureTopic = "memory" if name in MEMORY else "cycles"
-            yield FigureDiff(topic, name, before.value, after.value)
+            yield FigureDiff("memory", name, before.value, after.value)
     latest = _accuracy(new)
     if old.samples and new.samples and old.samples.metric != new.samples.metric:
         latest.pop("accuracy", None)
     for name, value in _accuracy(old).items():
         yield FigureDiff("accuracy", name, value, latest.get(name, value))
+
+
+def _speeds(old: Performance, new: Performance) -> Iterator[FigureDiff]:
+    """A measurement is never compared with an estimate, nor Vela's estimate with ours."""
+    before, after = old.cycles, new.cycles
+    if before and after and before.source != after.source:
+        return
+    if old.latency_ms is not None and new.latency_ms is not None:
+        yield FigureDiff("cycles", "latency_ms", old.latency_ms, new.latency_ms)
+    elif before and before.source == "estimated":
+        # A result with no latency is of a release that had only Vela's cycles.
+        before, after = (
+            one.cycles if one.latency_ms is None else one.vela_cycles for one in (old, new)
+        )
+    if before and after:
+        yield FigureDiff("cycles", "cycles", before.value, after.value)
 
 
 def _counted_alike(old: Result, new: Result) -> tuple[str, ...]:

@@ -2,9 +2,15 @@
 
 import { bytes, number, percent, whole } from "./format.js";
 
+export const milliseconds = (ms) => `${number(ms)} ms`;
+
 export const COSTS = {
+  latency_ms: ["Latency", milliseconds],
+  npu_ms: ["On the NPU", milliseconds],
+  cpu_ms: ["On the CPU", milliseconds],
   cycles: ["Cycles", whole],
   npu_cycles: ["NPU cycles", whole],
+  vela_cycles: ["Vela's cycles", whole],
   cpu_instructions: ["CPU instructions in all", whole],
   inference_instructions: ["CPU instructions of the inference", whole],
   sram_bytes: ["SRAM", bytes],

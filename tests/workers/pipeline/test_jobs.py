@@ -5,6 +5,7 @@ import io
 import numpy as np
 import pytest
 
+from oprig.protocol.result import Figure
 from tests.jobs import COSH, NEG_OF_RELU, normal, op, step, weight
 from tests.serving import outcome, run_all
 
@@ -178,7 +179,7 @@ def test_the_artifacts_bear_the_figures_out(client, records):
 def test_velas_figures_are_marked_as_estimates(records):
     performance = records["conv"].result.performance
     assert performance.cycles.value > 0
-    assert {figure.source for _, figure in performance if figure} == {"estimated"}
+    assert {one.source for _, one in performance if isinstance(one, Figure)} == {"estimated"}
 
 
 def test_a_vendors_configuration_reaches_vela(records):

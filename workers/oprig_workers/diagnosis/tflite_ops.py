@@ -26,8 +26,6 @@ from oprig_workers.frontends.tflite.writing import one_op, with_outputs
 from oprig_workers.messages.partial_result import PartialResult
 from oprig_workers.messages.stop import Stop
 from oprig_workers.pipeline.execute import JudgedRun
-from oprig_workers.programs.program import DelegateSource
-from oprig_workers.targets.vela_reports import rows
 from oprig_workers.tensors.arrays import Array
 
 SAME_BEFORE_VELA = "the model gives the same before Vela, so check `expect.outputs`"
@@ -43,7 +41,8 @@ def diagnose_tflite(job: Job, run: JudgedRun) -> PartialResult:
     end = run.judge.worst_index + 1
     samples = under_test.data.each_sample[0 if job.is_ordered else end - 1 : end]
     fed = list(map(under_test.feed, [worst.sample.inputs] if job.feedback else samples))
-    model = _CutModel(oracle.model, oracle.settings, under_test.vela_report, fed)
+    cycles = sum(map(Counter, under_test.layer_cycles.values()), Counter[str]())
+    model = _CutModel(oracle.model, oracle.settings, cycles, fed)
     as_before_vela = all(
         one.plain is not None and np.array_equal(got, one.plain, equal_nan=got.dtype.kind == "f")
         for got, one in zip(worst.sample.got, worst.sample.answers.references, strict=False)
@@ -79,13 +78,14 @@ class _CutModel:
     model: TfliteModel
     """This is the model from before Vela."""
     settings: Vela
-    source: DelegateSource
+    cycles: Counter[str]
+    """This many go into the tensor of each name."""
     samples: Sequence[Sequence[Array]]
     """The last sample is judged. Those before it only build up the model's state."""
 
     def layers(self) -> list[Layer]:
         """Judges each op on the inputs that it had on the device."""
-        main, cycles = self.model.main, self._cycles()
+        main = self.model.main
         # Vela fuses a PAD into the op that reads it, and then never writes its result, even as
         # an output. So the reference pads the device's tensor, and the next op is judged on that.
         fused = {t for op in main.ops if op.name == "PAD" for t in op.outputs} - {*main.outputs}
@@ -105,7 +105,7 @@ class _CutModel:
                 step=str(index),
                 passed=max(errors) <= allowed if errors else None,
                 max_error_steps=int(max(errors)) if in_lsbs else None,
-                cycles=cycles.get(op),
+                cycles=sum(self.cycles[tensor.name] for tensor in op.outputs) or None,
             )
             layers.append(layer)
         return layers
@@ -146,18 +146,6 @@ class _CutModel:
         inputs = [got[tensor] for tensor in fed]
         results = ReferenceInterpreter(load(one_op(self.model, op)), inputs).start()(inputs)
         return dict(zip(op.outputs, results, strict=True))
-
-    def _cycles(self) -> dict[Op, int]:
-        """Vela names an op that it adds after a neighbour, so its cycles go to the next named."""
-        makers = {
-            tensor.name.replace('"', ""): op for op in self.model.ops for tensor in op.outputs
-        }
-        cycles, unnamed = Counter[Op](), 0
-        for row in rows(self.source.reports, "layers"):
-            unnamed += int(row["Op Cycles"])
-            if row["Target"] == "NPU" and (op := makers.get(row["Name"].replace('"', ""))):
-                cycles[op], unnamed = cycles[op] + unnamed, 0
-        return cycles
 
 
 def _results(ops: Sequence[Op]) -> list[TfliteTensor]:

@@ -62,6 +62,10 @@ class ProgramUnderTest:
     sources: dict[bytes, DelegateSource] = field(default_factory=dict)
     origins: dict[bytes, dict[str, list[str]]] = field(default_factory=dict)
     """For each TOSA graph, this maps its tensors to the model's nodes that they come from."""
+    node_names: Mapping[str, str] = field(default_factory=dict)
+    """Each of those nodes belongs to the layer of this name."""
+    layer_cycles: Mapping[bytes, Mapping[str, int]] = field(default_factory=dict)
+    """For each delegate's blob, this has the cycles that go into each tensor that Vela names."""
     found: PartialResult = field(default_factory=PartialResult)
     """The front end has found this much of the result."""
     vela: Vela | None = None
@@ -79,6 +83,13 @@ class ProgramUnderTest:
     """Each runs the model from before Vela on other kernels, which users take for a reference."""
     rounding: ties.Rounding | None = None
     """If set, the program is fed floats that any kernel quantizes as this would the job's."""
+
+    def layer_name(self, blob: bytes, tensor: str) -> str | None:
+        """Names the user's layer that a delegate's tensor comes from."""
+        if not (source := self.sources.get(blob)):
+            return tensor
+        nodes = self.origins.get(source.tosa, {}).get(tensor, ())
+        return next(filter(None, map(self.node_names.get, nodes)), None)
 
     def feed(self, inputs: Sequence[Array]) -> list[Array]:
         """Converts a sample to the dtypes that the program takes."""

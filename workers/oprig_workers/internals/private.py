@@ -87,6 +87,11 @@ def configured_constants_port(board: Any) -> str:
     return str(board._read_config(f"Memory_Mode.{board.memory_mode}", "const_mem_area", "Axi0"))
 
 
+def system_setting(board: Any, key: str, default: int) -> str:
+    """Reads a key of the system configuration, which only Vela's compiler may know."""
+    return str(board._read_config(f"System_Config.{board.system_config}", key, default))
+
+
 @dataclass
 class Partitioning:
     ops: list[str] = field(default_factory=list)

@@ -13,15 +13,7 @@ from oprig.rules.fit import lacking_kernels, what_to_try
 from oprig.spelling import counted
 from oprig_workers.judging.op_kinds import BOUNDARIES, computes
 
-BUDGETS: dict[str, MemoryKind | None] = {
-    "max_cycles": None,
-    "max_sram_bytes": "sram",
-    "max_flash_bytes": "flash",
-}
-NO_CYCLES = (
-    "there is a figure only where Vela compiled a delegate for this job, or a board measured it. "
-    "A compiled program does not keep Vela's estimate, so check the model that it came from"
-)
+BUDGETS: dict[str, MemoryKind] = {"max_sram_bytes": "sram", "max_flash_bytes": "flash"}
 MOST_LISTED = 12
 LEFT_IN_FLOATS = "its layer is left in floats"
 
@@ -105,11 +97,11 @@ def check_limits(
         name = budget.removeprefix("max_")
         most, figure = getattr(job.expect, budget), getattr(performance, name, None)
         if most is not None and figure is None:
-            why = "memory is counted only on an Ethos-U" if kind else NO_CYCLES
+            why = "memory is counted only on an Ethos-U"
             yield Finding("unsupported", f"{budget} cannot be checked: {why}")
         elif most is not None and figure and figure.value > most:
             message = f"{figure.value:,} {name} ({figure.source}) is over {budget}, {most:,}"
-            if kind and memory and program:
+            if memory and program:
                 way_out = what_to_try(job, kind, memory, program, compiled_here=compiled_here)
                 message += f"; {way_out}"
-            yield Finding("budget", message, None if kind else "cycles")
+            yield Finding("budget", message)

@@ -26,6 +26,7 @@ from oprig.protocol.result import (
     Result,
     SampleSummary,
 )
+from oprig.protocol.speed import Speed
 from oprig.rules.verdict import conclude
 
 
@@ -51,6 +52,7 @@ class PartialResult(BaseModel):
     recipe: Recipe | None = None
     delegation: Delegation | None = None
     performance: Performance | None = None
+    speed: Speed | None = None
     memory: MemoryUse | None = None
     program: ProgramSummary | None = None
     runner: str | None = None

@@ -25,6 +25,7 @@ from oprig_workers.pipeline.launching import choose_runner, launch_of
 from oprig_workers.pipeline.result_builder import ResultBuilder
 from oprig_workers.pipeline.sample_loop import SampleLoop
 from oprig_workers.runners.sessions import open_session, run_from_reset
+from oprig_workers.speed.estimate import estimate_speed
 from oprig_workers.targets.vela_settings import memory_of
 
 
@@ -53,6 +54,8 @@ def execute(job: Job, context: JobContext, builder: ResultBuilder) -> JudgedRun 
             builder.add(describe_calibration(under_test.data))
         memory = memory_of(job, under_test.vela) if under_test.vela else None
         builder.add(inspect_program(job, under_test, memory))
+        under_test, timed = estimate_speed(job, under_test, builder.found)
+        builder.add(timed)
         launch = launch_of(job, under_test, context, memory)
 
     # An estimate that is over its budget is a finding even if the program then faults.

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, cast
 
 from oprig.job.boards import MemoryKind
 from oprig.job.options import Options
@@ -14,7 +13,7 @@ from oprig_workers.frontends.interface import ProgramUnderTest
 from oprig_workers.messages.partial_result import PartialResult
 from oprig_workers.programs.delegates import fast_scratch_of
 from oprig_workers.programs.program import BoardMemory, RamPart
-from oprig_workers.targets.vela_settings import memory_of
+from oprig_workers.targets.vela_settings import memory_of, with_options
 
 # Vela takes `arena_cache_size` as an aim, and may go over it.
 MOST_AIMS = 2
@@ -68,7 +67,7 @@ def prepare_to_fit(
     use = _use_of(job, under_test)
     is_external = any(part.is_external for part in use.parts)
     if is_external and board.external_options and not own.system_config:
-        job = _with_options(job, own.over(board.external_options))
+        job = with_options(job, own.over(board.external_options))
         use = _use_of(job, under_test := prepare(job))
         notes.append(EXTERNAL)
     is_free = own.arena_cache_size is None and own.optimise is None
@@ -79,7 +78,7 @@ def prepare_to_fit(
         aim = min(aim, _velas_sram(use)) + use.left["sram"]
         is_aimed = tries < MOST_AIMS and aim > 0
         change = Options(arena_cache_size=aim) if is_aimed else Options(optimise="Size")
-        job = _with_options(job, change.over(base))
+        job = with_options(job, change.over(base))
         use = _use_of(job, under_test := prepare(job))
         squeezed = [SQUEEZED.format(f"{name}: {value}") for name, value in change.to_json().items()]
     found = under_test.found + PartialResult(notes=notes + squeezed, recipe=Recipe.of(job))
@@ -93,9 +92,3 @@ def _use_of(job: Job, under_test: ProgramUnderTest) -> MemoryUse:
 
 def _velas_sram(use: MemoryUse) -> int:
     return sum(part.bytes for part in use.parts if part.memory == "sram" and part.name in VELAS_OWN)
-
-
-def _with_options(job: Job, options: Options) -> Job:
-    """A copy would keep what the job has worked out from its old options."""
-    fields = {name: getattr(job, name) for name in job.model_fields_set} | {"options": options}
-    return Job.model_construct(None, **cast(dict[str, Any], fields))

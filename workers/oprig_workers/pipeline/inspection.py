@@ -14,6 +14,8 @@ from oprig_workers.judging.expectations import check_delegation, check_limits, s
 from oprig_workers.messages.partial_result import PartialResult
 from oprig_workers.pipeline.fitting import memory_use
 from oprig_workers.programs.program import BoardMemory
+from oprig_workers.speed.budgets import check_speed
+from oprig_workers.speed.estimate import with_measured
 
 FOREIGN = (
     "The model was not quantized by Arm's quantizer, and Arm's back end takes only the nodes that "
@@ -59,7 +61,7 @@ def inspect_program(
     if memory is None:
         return found
     program, use = under_test.program, memory_use(job, under_test, memory)
-    figures = {f"{kind}_bytes": use.used(kind) for kind in TITLES} | _cycles(under_test)
+    figures = {f"{kind}_bytes": use.used(kind) for kind in TITLES} | _velas_cycles(under_test)
     if count:
         figures["scratch_bytes"] = sum(one.bytes for one in use.parts if one.name in banks.IN_ARENA)
     estimated = {name: Figure(value=value, source="estimated") for name, value in figures.items()}
@@ -77,27 +79,28 @@ def inspect_program(
 
 def check_budgets(job: Job, found: PartialResult, measured: Mapping[str, int]) -> PartialResult:
     """Checks fit and speed. A board's `measured` figures replace the estimates."""
-    figures = {name: Figure(value=value, source="measured") for name, value in measured.items()}
-    performance, own = found.performance, found.recipe is not None
-    if figures:
-        performance = (performance or Performance()).model_copy(update=figures)
-    findings = list(check_limits(job, performance, found.memory, found.program, compiled_here=own))
+    figures, own = with_measured(found, measured), found.recipe is not None
+    performance, expect = figures.performance, job.expect
+    too_slow = list(check_speed(expect, performance, figures.speed))
+    findings = [
+        *too_slow,
+        *check_limits(job, performance, found.memory, found.program, compiled_here=own),
+    ]
     if found.memory and found.program:
         findings += fit.check_board(job, found.memory, found.program, compiled_here=own)
-    expect, known = job.expect, performance or Performance()
+    is_known = not any(check.cause == "unsupported" for check in too_slow)
     limits = job.board, expect.max_sram_bytes, expect.max_flash_bytes
     done: dict[Check, object] = {
         "fit": found.memory and any(limit is not None for limit in limits),
-        "speed": known.cycles and expect.max_cycles is not None,
+        "speed": (expect.max_cycles, expect.max_latency_ms) != (None, None) and is_known,
     }
     completed = {check for check in done if done[check]}
-    return PartialResult(performance=performance, findings=findings, completed=completed)
+    return figures + PartialResult(findings=findings, completed=completed)
 
 
-def _cycles(under_test: ProgramUnderTest) -> dict[str, int]:
+def _velas_cycles(under_test: ProgramUnderTest) -> dict[str, int]:
     calls = [under_test.sources.get(call.blob) for call in under_test.program.delegate_calls]
     if calls:
         calls.append(under_test.vela_report)
-    estimates = [source.estimates for source in calls if source and source.estimates]
-    names = ("cycles", "npu_cycles") if estimates else ()
-    return {name: sum(each[name] for each in estimates) for name in names}
+    cycles = [source.estimates["cycles"] for source in calls if source and source.estimates]
+    return {"vela_cycles": sum(cycles)} if cycles else {}

@@ -44,10 +44,10 @@ class Tracer:
         return len(load_tosa(self._graphs[delegate.blob]).inputs)
 
     def run(self, delegate: Delegate, arguments: Sequence[Array]) -> None:
-        graph, source = self._graphs[delegate.blob], self._under_test.sources.get(delegate.blob)
+        graph = self._graphs[delegate.blob]
         run_tosa(self._watched, graph, arguments)
         origins = self._under_test.origins.get(graph, {})
-        for tensor, cycles in source.cycles.items() if source else ():
+        for tensor, cycles in self._under_test.layer_cycles.get(delegate.blob, {}).items():
             for origin in origins.get(tensor, ()):
                 self._trace.cycles[origin, tensor] = cycles
 

@@ -10,6 +10,7 @@ import numpy as np
 from oprig.job.boards import MemoryKind
 from oprig.job.programs import Format
 from oprig_simulators import Fault
+from oprig_simulators.ethosu.npu import NpuConfig
 from oprig_workers.judging.quant_params import QuantParams
 from oprig_workers.tensors.arrays import Array
 
@@ -60,11 +61,33 @@ class DelegateSource:
     tosa: bytes
     """This is empty for a `.tflite`."""
     estimates: dict[str, int] = field(default_factory=dict)
-    """The keys are `cycles`, `npu_cycles` and `sram`, which is in bytes."""
-    cycles: dict[str, int] = field(default_factory=dict)
-    """Each operator of the TOSA graph has its cycles here, under the name of its result."""
+    """The keys are `cycles` and `sram`, which is in bytes."""
+    layer_starts: dict[int, dict[int, str]] = field(default_factory=dict)
+    """For each command stream, this names the result of the layer that begins at each byte."""
     reports: dict[str, str] = field(default_factory=dict)
     """These are Vela's `summary` and its table of `layers`, as CSV."""
+
+
+class NpuStream(NamedTuple):
+    blob: bytes
+    """It belongs to the delegate with this blob."""
+    npu: NpuConfig
+    commands: bytes
+    constants: bytes
+
+
+class CpuCall(NamedTuple):
+    """Says how much work one call of a kernel is, or one start of the NPU."""
+
+    kernel: str
+    elements: int
+    """For a delegate, these are the bytes that the runtime copies."""
+    steps: int = 0
+    """It has this many MACs, or taps of a pool."""
+    is_float: bool = False
+    is_delegate: bool = False
+    converts_io: bool = False
+    """It quantizes an input of the program, or dequantizes an output."""
 
 
 class RamPart(NamedTuple):
@@ -142,6 +165,17 @@ class Program(Protocol):
     @property
     def kernels(self) -> list[str]:
         """Lists the kernel of each call that stays on the CPU, such as `aten::add.out`."""
+
+    @property
+    def npu_streams(self) -> Sequence[NpuStream]:
+        """Lists the command stream of each call of an Ethos-U."""
+
+    @property
+    def cpu_calls(self) -> Sequence[CpuCall]: ...
+
+    @property
+    def has_loop(self) -> bool:
+        """This is true if the CPU may run some of it many times for one sample."""
 
     def ram_parts(self, *, taking_turns: bool) -> list[RamPart]:
         """Counts all its methods, which may take turns with their memory.

@@ -1,7 +1,8 @@
 """Sets Vela up for ExecuTorch, and collects its reports."""
 
-from collections import Counter
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -14,7 +15,13 @@ from oprig_simulators import SimulatorError
 from oprig_workers.internals import private
 from oprig_workers.programs.delegates import load_tosa
 from oprig_workers.programs.program import DelegateSource
-from oprig_workers.targets.vela_reports import WITH_LAYERS, estimates, read_reports, rows
+from oprig_workers.targets.vela_reports import (
+    WITH_LAYERS,
+    VelaOp,
+    estimates,
+    layer_starts,
+    read_reports,
+)
 from oprig_workers.targets.vela_settings import checked
 
 FUSED = ("TABLE", "CLAMP", "RESCALE")
@@ -39,27 +46,25 @@ def watch(sources: dict[bytes, DelegateSource]) -> AbstractContextManager[Any]:
         with TemporaryDirectory(dir=".") as path:
             folder = Path(Path(path).name)
             options["intermediate_path"] = str(folder)
-            compiled = vela_compile(tosa, [*flags, WITH_LAYERS], **options)
+            compiled = vela_compile(tosa, [*flags, *WITH_LAYERS], **options)
             blob, graph = bytes(compiled.processed_bytes), bytes(tosa)
             reports = read_reports(folder / "output")
-        sources[blob] = DelegateSource(graph, estimates(reports), _cycles(reports, graph), reports)
+            starts = layer_starts(folder / "output", partial(_results, graph))
+        sources[blob] = DelegateSource(graph, estimates(reports), starts, reports)
         return compiled
 
     return private.around("vela", watched)
 
 
-def _cycles(reports: dict[str, str], graph: bytes) -> dict[str, int]:
+def _results(graph: bytes, ops: list[VelaOp]) -> Iterator[str]:
     """Vela lists a fused operation under its last result, such as the table after a convolution."""
-    cycles: Counter[str] = Counter()
     try:
-        makers = {
-            tensor.name: node for node in load_tosa(graph).main.nodes for tensor in node.outputs
-        }
+        nodes = load_tosa(graph).main.nodes
     except SimulatorError:
-        return {}
-    for row in rows(reports, "layers"):
-        operator, node = row["Original Operator"].upper(), makers.get(row["Name"])
-        while node and node.operator in FUSED and not operator.startswith(node.operator):
+        nodes = ()
+    makers = {tensor.name: node for node in nodes for tensor in node.outputs}
+    for kind, result in ops:
+        node = makers.get(result)
+        while node and node.operator in FUSED and not kind.upper().startswith(node.operator):
             node = makers.get(node.input.name)
-        cycles[node.output.name if node else row["Name"]] += int(row["Op Cycles"])
-    return dict(cycles)
+        yield node.output.name if node else result

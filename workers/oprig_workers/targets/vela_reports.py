@@ -2,34 +2,60 @@
 
 import csv
 import io
+import re
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import NamedTuple
 
-# The flag only adds the table of layers.
-WITH_LAYERS = "--verbose-performance"
+# These flags only add the table of layers, and the place of each in the command stream.
+WITH_LAYERS = ("--verbose-performance", "--enable-debug-db")
 FILES = {"summary": "*_summary_*.csv", "layers": "*_per-layer.csv"}
+
+
+# Vela's debug database escapes nothing in a name, so it is neither XML nor CSV.
+TABLE = re.compile(r'^<table name="(\w+)">\n<!\[CDATA\[\n(.*?)^\]\]>\n</table>$', re.M | re.S)
+SOURCE_ROW = re.compile(r'^(\d+),"(\w+)",', re.M)
+OP_ROW = re.compile(r'^(\d+),"?(-?\d+)"?,[^,]*,"\w+","?(.*?)"?(?:,\d+){4,8}$', re.M | re.S)
+QUEUE_ROW = re.compile(r"^(\d+),(\d+),[^,]*,(\d+)$", re.M)
+
+
+class VelaOp(NamedTuple):
+    kind: str
+    """It comes from an op of this kind in the model."""
+    result: str
 
 
 def read_reports(folder: Path) -> dict[str, str]:
     return {name: path.read_text() for name, glob in FILES.items() for path in folder.glob(glob)}
 
 
-def rows(reports: dict[str, str], name: str) -> list[dict[str, str]]:
-    """A layer's last column is its name, and Vela quotes no comma or line break in that."""
-    header, *lines = [*csv.reader(io.StringIO(reports.get(name, ""), newline=""))] or [[]]
-    found: list[dict[str, str]] = []
-    for cells in lines:
-        if len(cells) >= len(header):
-            whole = [*cells[: len(header) - 1], ",".join(cells[len(header) - 1 :])]
-            found.append(dict(zip(header, whole, strict=True)))
-        elif found:
-            found[-1][header[-1]] += "\n" + ",".join(cells)
-    return found
-
-
 def estimates(reports: dict[str, str]) -> dict[str, int]:
-    (row,) = rows(reports, "summary")
+    (row,) = csv.DictReader(io.StringIO(reports["summary"], newline=""))
     return {
         "cycles": round(float(row["cycles_total"])),
-        "npu_cycles": round(float(row["cycles_npu"])),
         "sram": round(1024 * float(row["sram_memory_used"])),
     }
+
+
+def layer_starts(
+    folder: Path, rename: Callable[[list[VelaOp]], Iterable[str]]
+) -> dict[int, dict[int, str]]:
+    """Says for each command stream at which bytes the work on each op begins or goes on.
+
+    `rename` gives the name that each of Vela's ops is to go by.
+    """
+    text = "".join(path.read_text("utf-8") for path in folder.glob("*_debug.xml"))
+    tables = dict(TABLE.findall(text))
+    kinds = dict(SOURCE_ROW.findall(tables.get("source", "")))
+    ops = {
+        number: VelaOp(kinds.get(source, ""), name)
+        for number, source, name in OP_ROW.findall(tables.get("perf", ""))
+    }
+    names = dict(zip(ops, rename(list(ops.values())), strict=True))
+    starts: dict[str, dict[int, str]] = {}
+    latest = None
+    for offset, stream, number in QUEUE_ROW.findall(tables.get("queue", "")):
+        if (stream, name := names.get(number, "")) != latest:
+            starts.setdefault(stream, {})[int(offset)] = name
+            latest = stream, name
+    return dict(enumerate(starts[stream] for stream in sorted(starts, key=int)))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from ethosu.vela.architecture_features import CONFIG_FILES_PATH, ArchitectureFeatures
 from ethosu.vela.errors import VelaError
@@ -47,6 +47,12 @@ def as_compiled(npu: Npu, flags: Sequence[str], fast_scratch: int) -> Options:
     return Options(system_config=config, memory_mode=mode, arena_cache_size=fast_scratch or None)
 
 
+def with_options(job: Job, options: Options) -> Job:
+    """A copy would keep what the job has worked out from its old options."""
+    fields = {name: getattr(job, name) for name in job.model_fields_set} | {"options": options}
+    return Job.model_construct(None, **cast(dict[str, Any], fields))
+
+
 def memory_of(job: Job, settings: Vela) -> BoardMemory:
     npu = job.canonical_target.npu
     assert npu is not None
@@ -56,8 +62,8 @@ def memory_of(job: Job, settings: Vela) -> BoardMemory:
     pool = SRAM_POOL if unlimited else max(size, SRAM_POOL)
     # With only SRAM, Vela moves the constants to a port of its own invention, and calls that flash.
     only_sram = private.configured_constants_port(board) != board.const_mem_area.name
-    constants_in = "sram" if only_sram else _kind(board.permanent_storage_mem_area)
-    scratch_in = _kind(board.feature_map_storage_mem_area)
+    constants_in = "sram" if only_sram else kind_of(board.permanent_storage_mem_area)
+    scratch_in = kind_of(board.feature_map_storage_mem_area)
     memory = BoardMemory(
         settings.system_config, mode, mode, size, pool, 0, constants_in, scratch_in
     )
@@ -74,7 +80,7 @@ def memory_of(job: Job, settings: Vela) -> BoardMemory:
     return memory
 
 
-def _kind(area: Any) -> MemoryKind:
+def kind_of(area: Any) -> MemoryKind:
     return AREAS.get(area.identifier_name(), "flash")
 
 

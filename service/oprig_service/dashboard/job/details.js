@@ -24,6 +24,7 @@ export function hostOps({ target, result: { delegation, program } }) {
 
 export function figures({ performance }) {
   const known = Object.entries(COSTS).filter(([name]) => performance?.[name]).map(([name, [title, write]]) => {
+    if (typeof performance[name] === "number") return [title, write(performance[name])];
     const { value, source } = performance[name];
     return [title, [write(value), " ", h("span.tag", { class: source }, source)]];
   });

@@ -12,7 +12,7 @@ _INDEX = np.dtype("<i4")
 
 
 def transfer(machine: Machine) -> Step:
-    planes, rows, length = shape = _shape(machine)
+    planes, rows, length = shape = shape_of(machine)
     machine.check_size(shape, "the transfer")
     source, destination = _region(machine, "SRC"), _region(machine, "DST")
     source_span, destination_span = _span(machine, "SRC", shape), _span(machine, "DST", shape)
@@ -52,7 +52,7 @@ def transfer(machine: Machine) -> Step:
 
 def destination_of(machine: Machine) -> Span:
     """Returns all that the transfer may write, whatever its indices are."""
-    planes, rows, length = _shape(machine)
+    planes, rows, length = shape_of(machine)
     if _is_indexed(machine, "DST"):
         rows = machine.registers.number("DMA0_IDX_MAX") + 1
     return _span(machine, "DST", (planes, rows, length))
@@ -80,7 +80,7 @@ def _dimensions(machine: Machine) -> int:
     return 1
 
 
-def _shape(machine: Machine) -> tuple[int, int, int]:
+def shape_of(machine: Machine) -> tuple[int, int, int]:
     length = machine.registers.number("DMA0_LEN")
     if length == 0:
         raise Unsupported("a DMA0_LEN of 0")

@@ -191,7 +191,7 @@ def _u55_order(machine: Machine, kernel: Kernel, traversal: str) -> WeightOrder:
 
 
 # The depth of each OFM microblock that a U85 of so many MACs has.
-_U85_MICROBLOCKS = {
+U85_MICROBLOCKS = {
     128: {"U1X2": 8, "U1X1": 16},
     256: {"U1X2": 16, "U1X4": 8, "U2X2": 8},
     512: {"U2X2": 16, "U1X4": 16},
@@ -204,7 +204,7 @@ def _u85_order(machine: Machine, kernel: Kernel, traversal: str) -> WeightOrder:
     registers, macs = machine.registers, machine.npu.macs
     wide = FeatureMap(machine, "IFM").bits == 16
     sparse = registers.choice("WEIGHT_FORMAT", "weight_sparsity") == "SPARSE_2_4"
-    microblocks = _U85_MICROBLOCKS[macs]
+    microblocks = U85_MICROBLOCKS[macs]
     ofm_microblock = microblocks[registers.require("ACC_FORMAT", "microblock", *microblocks)]
     ofm_block = registers.size("OFM_BLK_DEPTH")
     if ofm_block % ofm_microblock:

@@ -11,17 +11,20 @@ from executorch.exir import schema
 
 from oprig.job.programs import Format, choose_method
 from oprig.spelling import quote
-from oprig_simulators import Corrupt, Unsupported
+from oprig_simulators import Corrupt, Unsupported, ethosu
 from oprig_workers.frontends.pte import footprint
+from oprig_workers.frontends.pte.cpu_calls import cpu_calls
 from oprig_workers.frontends.pte.interpreter import LISTS_OF_ROWS, READERS, Method, PteInterpreter
 from oprig_workers.frontends.pte.slot import port_of
 from oprig_workers.internals import private
 from oprig_workers.judging.quant_params import QuantParams
 from oprig_workers.messages.stop import Stop
 from oprig_workers.programs.program import (
+    CpuCall,
     Delegate,
     DelegateExecutor,
     FirmwareNeeds,
+    NpuStream,
     Port,
     RamPart,
     RunSample,
@@ -121,6 +124,27 @@ class PteProgram(Method):
             if isinstance(instruction, schema.DelegateCall)
         )
         return [self.delegates[call.delegate_index] for call in calls]
+
+    @property
+    def npu_streams(self) -> list[NpuStream]:
+        blobs = (one.blob for one in self.delegate_calls if one.backend == "EthosUBackend")
+        networks = ((blob, ethosu.load(blob)) for blob in blobs)
+        return [
+            NpuStream(b, one.hardware, one.command_stream, one.constants) for b, one in networks
+        ]
+
+    @property
+    def cpu_calls(self) -> list[CpuCall]:
+        return list(cpu_calls(self, self.instructions))
+
+    @property
+    def has_loop(self) -> bool:
+        return any(
+            isinstance(one.instr_args, schema.JumpFalseCall)
+            and one.instr_args.destination_instruction <= position
+            for chain in self.plan.chains
+            for position, one in enumerate(chain.instructions)
+        )
 
     @property
     def input_quantization(self) -> list[QuantParams | None]:

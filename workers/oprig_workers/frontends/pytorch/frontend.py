@@ -17,6 +17,7 @@ from oprig_workers.frontends.pytorch.build import CacheEntry
 from oprig_workers.frontends.pytorch.cache_keys import KINDS, CacheKeys, keys_of
 from oprig_workers.frontends.pytorch.graphs import constant_name
 from oprig_workers.frontends.pytorch.layer_schemes import ignored_schemes
+from oprig_workers.frontends.pytorch.layer_table import node_names
 from oprig_workers.frontends.pytorch.lowering import lower, recompile_with_vela
 from oprig_workers.frontends.pytorch.model import JobModule, build_and_run_eager, export
 from oprig_workers.frontends.pytorch.node_values import save_values
@@ -88,6 +89,7 @@ def prepare(job: Job, context: FrontEndContext, stage: Stages) -> ProgramUnderTe
         host_ops=build.host_ops,
         sources=build.sources,
         origins=build.origins,
+        node_names=node_names(calibrated.quantized.graph, job.plan) if calibrated else {},
         found=PartialResult(cached=bool(cached), program=summary, findings=findings, notes=notes),
         vela=Vela.of(job) if job.canonical_target.npu else None,
         as_floats=as_floats,

@@ -4,6 +4,7 @@ from collections import Counter
 
 from oprig.job.plan import Plan
 from oprig.protocol.result import Layer
+from oprig_workers.frontends.pytorch.graphs import FxGraph
 from oprig_workers.frontends.pytorch.layerwise import LayerwiseReference
 from oprig_workers.frontends.pytorch.segments import QuantizedSegment
 from oprig_workers.judging.layers import LayerCheck, title
@@ -33,6 +34,10 @@ def layer_checks(follower: LayerwiseReference, plan: Plan) -> list[LayerCheck]:
         )
         checks.append(check)
     return checks
+
+
+def node_names(graph: FxGraph, plan: Plan) -> dict[str, str]:
+    return {node.name: _names(node.step, plan)[0] for node in graph.nodes if node.step}
 
 
 def _step_of(segment: QuantizedSegment) -> str:

@@ -2,17 +2,25 @@
 
 import re
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from ethosu.vela import vela
 
 from oprig.job.recipe import Vela
+from oprig_workers.frontends.tflite.model import load
 from oprig_workers.messages import transcript
 from oprig_workers.messages.failures import compiler_failures
 from oprig_workers.messages.stop import Stop
 from oprig_workers.programs.program import DelegateSource
-from oprig_workers.targets.vela_reports import WITH_LAYERS, estimates, read_reports
+from oprig_workers.targets.vela_reports import (
+    WITH_LAYERS,
+    VelaOp,
+    estimates,
+    layer_starts,
+    read_reports,
+)
 
 MOST_PRINTED = 2**26
 REFUSAL = re.compile(
@@ -34,10 +42,20 @@ def compile_model(data: bytes, settings: Vela) -> VelaOutput:
         folder = Path(Path(path).name)
         (given := folder / "model.tflite").write_bytes(data)
         mark = transcript.mark()
-        status = vela.main([str(given), *settings.flags, WITH_LAYERS, f"--output-dir={folder}"])
+        status = vela.main([str(given), *settings.flags, *WITH_LAYERS, f"--output-dir={folder}"])
         printed = transcript.since(mark, MOST_PRINTED)
         if status:
             raise Stop("compile", f"Vela ends with the status {status}: {printed[-500:]}")
         reports, built = read_reports(folder), (folder / "model_vela.tflite").read_bytes()
+        starts = layer_starts(folder, partial(_results, data))
     reasons = [[op, name, " ".join(why.split())] for op, name, why in REFUSAL.findall(printed)]
-    return VelaOutput(built, DelegateSource(b"", estimates(reports), reports=reports), reasons)
+    return VelaOutput(built, DelegateSource(b"", estimates(reports), starts, reports), reasons)
+
+
+def _results(model: bytes, ops: list[VelaOp]) -> list[str]:
+    """Vela makes up a name for an op that it adds, so that goes by the next op of the model."""
+    known = {tensor.name for op in load(model).ops for tensor in op.outputs}
+    names, latest = [], ""
+    for op in reversed(ops):
+        names.append(latest := op.result if op.result in known else latest)
+    return names[::-1]

@@ -8,6 +8,7 @@ from oprig.protocol.programs import ProgramSummary
 from oprig.rules import banks
 from oprig_simulators import ethosu
 from oprig_workers.frontends.tflite.arena import Arena, arena_of
+from oprig_workers.frontends.tflite.cpu_calls import cpu_calls
 from oprig_workers.frontends.tflite.interpreter import (
     SharedRuntime,
     TfliteInterpreter,
@@ -15,9 +16,11 @@ from oprig_workers.frontends.tflite.interpreter import (
 )
 from oprig_workers.frontends.tflite.model import NPU_OP, VARIABLE_OPS, Op, TfliteModel
 from oprig_workers.programs.program import (
+    CpuCall,
     Delegate,
     DelegateExecutor,
     FirmwareNeeds,
+    NpuStream,
     Port,
     RamPart,
     RunSample,
@@ -45,6 +48,22 @@ class TfliteProgram:
     @property
     def npus(self) -> list[str]:
         return [ethosu.read_driver_payload(delegate.blob)[0].name for delegate in self.delegates]
+
+    @property
+    def npu_streams(self) -> list[NpuStream]:
+        operands = (npu_operands(op) for op in self.model.ops if op.name == NPU_OP)
+        return [
+            NpuStream(payload, *ethosu.read_driver_payload(payload), constants)
+            for payload, constants, _ in operands
+        ]
+
+    @property
+    def cpu_calls(self) -> list[CpuCall]:
+        return list(cpu_calls(self.model))
+
+    @property
+    def has_loop(self) -> bool:
+        return "WHILE" in self.kernels
 
     @cached_property
     def fast_scratch(self) -> int:

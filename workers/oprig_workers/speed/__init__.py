@@ -1,0 +1,1 @@
+"""Estimates how long a program takes on its board, and says why."""

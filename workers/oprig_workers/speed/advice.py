@@ -1,0 +1,128 @@
+"""Finds what makes a program slow, and says in a line what would help."""
+
+from collections.abc import Callable, Iterator, Sized
+from typing import NamedTuple
+
+from oprig.job.schema import Job
+from oprig.spelling import counted, milliseconds
+from oprig_simulators.ethosu.timing import waste
+from oprig_workers.frontends.interface import ProgramUnderTest
+from oprig_workers.frontends.prebuilt import AS_COMPILED
+from oprig_workers.judging.expectations import LEFT_IN_FLOATS
+from oprig_workers.speed.profile import Profile
+
+MOST_ADVICE = 5
+# A cause is named if it takes this share of the latency.
+WORTH_SAYING = 0.1
+
+
+class Cause(NamedTuple):
+    ms: float
+    what: str
+    remedy: str
+
+
+Finder = Callable[[Job, ProgramUnderTest, Profile], Iterator[Cause]]
+
+
+def advise(job: Job, under_test: ProgramUnderTest, profile: Profile) -> list[str]:
+    finders: list[Finder] = [_on_the_cpu, _float_io, _dilations, _padding, _layout, _memories]
+    causes = [cause for find in finders for cause in find(job, under_test, profile)]
+    worth = [cause for cause in causes if cause.ms > WORTH_SAYING * profile.ms]
+    return [
+        f"{milliseconds(ms)} ms ({ms / profile.ms:.0%}) go to {what}. {remedy}."
+        for ms, what, remedy in sorted(worth, reverse=True)[:MOST_ADVICE]
+    ]
+
+
+def _on_the_cpu(job: Job, under_test: ProgramUnderTest, profile: Profile) -> Iterator[Cause]:
+    reasons = {one.op.partition(".")[0]: one.reason for one in under_test.host_ops}
+    for kernel in (kernel for kernel in profile.kernels if kernel.is_work):
+        reason = reasons.get(kernel.short_name.partition(".")[0], AS_COMPILED)
+        if reason == LEFT_IN_FLOATS:
+            remedy = "Quantize its layer, with 16a8w if int8 is too coarse"
+        elif reason == AS_COMPILED:
+            remedy = "Check the model from before it was compiled, to see why it is there"
+        else:
+            remedy = f"Use a form of it that the NPU takes ({reason.rstrip('.')[:200]})"
+        yield Cause(kernel.ms, f"{kernel.op} on the CPU", remedy)
+
+
+def _float_io(job: Job, under_test: ProgramUnderTest, profile: Profile) -> Iterator[Cause]:
+    if job.is_tflite:
+        remedy = "Convert the model with int8 inputs and outputs"
+    elif job.program:
+        remedy = "Export it with ExecuTorch's QuantizeInputs and QuantizeOutputs passes"
+    else:
+        remedy = "Set `quantize.io` to quantized, and give the program integers"
+    ms = sum(kernel.ms for kernel in profile.kernels if kernel.first.converts_io)
+    yield Cause(ms, "converting float inputs and outputs on the CPU", remedy)
+
+
+def _dilations(job: Job, under_test: ProgramUnderTest, profile: Profile) -> Iterator[Cause]:
+    found = []
+    for layer in (layer for layer in profile.layers if layer.ms > profile.ms / 100):
+        if dilation := waste.hidden_dilation(
+            layer.stream.npu, layer.timing, layer.stream.constants
+        ):
+            found.append((layer.ms * (1 - 1 / dilation.growth), layer, dilation))
+    if found:
+        _, layer, dilation = max(found, key=lambda one: one[0])
+        op = layer.timing.operation
+        what = (
+            f"zeros in dilated kernels: {layer.title} has a dilation of {dilation.step}, so its "
+            f"{dilation.rows}x{dilation.columns} weights grow to {op.y.taps}x{op.x.taps}"
+        )
+        remedy = "The NPU dilates only by 2, so use that, or a stride and a resize"
+        yield Cause(sum(one[0] for one in found), what + _others(found), remedy)
+
+
+def _padding(job: Job, under_test: ProgramUnderTest, profile: Profile) -> Iterator[Cause]:
+    found = []
+    for layer in profile.layers:
+        if padding := waste.padded_channels(layer.stream.npu, layer.timing):
+            found.append((layer.ms * padding.wasted, layer, padding))
+    if found:
+        _, layer, padding = max(found, key=lambda one: one[0])
+        what = (
+            f"padded channels: {layer.title} has {padding.channels} {padding.side} channels, "
+            f"which the NPU pads to {padding.padded}"
+        )
+        remedy = f"Use {padding.channels - padding.channels % 16 or 8} or {padding.padded} channels"
+        yield Cause(sum(one[0] for one in found), what + _others(found), remedy)
+
+
+def _others(found: Sized) -> str:
+    return f" (and {counted(len(found) - 1, 'more layer')})" if len(found) > 1 else ""
+
+
+def _layout(job: Job, under_test: ProgramUnderTest, profile: Profile) -> Iterator[Cause]:
+    ports = filter(None, [*under_test.program.inputs, *under_test.program.outputs])
+    is_nchw = not job.is_tflite and any(
+        port.dim_order == (0, 1, 2, 3) and port.shape[1] > 1 for port in ports
+    )
+    if is_nchw:
+        remedy = "The NPU works in NHWC, so let the model take and give that, and permute inside it"
+    else:
+        remedy = "Use fewer transposes, concatenations, slices and pads"
+    ms = sum(layer.ms for layer in profile.layers if layer.timing.only_moves)
+    yield Cause(ms, "changes of layout and other copies on the NPU", remedy)
+
+
+def _memories(job: Job, under_test: ProgramUnderTest, profile: Profile) -> Iterator[Cause]:
+    system = profile.system
+    layers = [layer for layer in profile.layers if not layer.timing.only_moves]
+    for memory in dict.fromkeys(system.regions):
+        waiting = sum(layer.timing.waiting.get(memory.name, 0) for layer in layers)
+        rate = f"{memory.bytes_per_cycle * system.npu_mhz:,.0f} MB/s"
+        if memory.name == "sram":
+            what, remedy = f"SRAM, at {rate}", "Make the largest feature maps smaller"
+        elif job.all_options.optimise == "Size":
+            what = f"{memory.name}, from which `optimise: Size` reads weights again and again"
+            remedy = "Give Vela an `arena_cache_size` instead, as large as the board allows"
+        elif memory.name == "dram":
+            what, remedy = f"DRAM, at {rate}", "Give Vela more SRAM, with `arena_cache_size`"
+        else:
+            what = f"weights from flash, at {rate}"
+            remedy = "Use fewer weights, or keep them in SRAM with `memory_mode: Sram_Only`"
+        yield Cause(system.npu_ms(waiting), f"waiting for {what}", remedy)
