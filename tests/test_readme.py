@@ -41,8 +41,8 @@ def shell(script, cwd, **settings):
 
 def test_the_demos_table(service):
     def cells(table):
-        """Vela's estimates may vary from one compile to the next."""
-        return [re.sub(r"[\d,]+ estimated", "estimated", row).split() for row in table.splitlines()]
+        """Estimates may vary from one compile to the next."""
+        return [re.sub(r"[\d,.]+ (?=estimated|ms)", "", row).split() for row in table.splitlines()]
 
     done = shell("oprig run examples/first.yaml", ROOT, OPRIG_SERVER=service.url)
     _, shown = blocks("text")
