@@ -78,6 +78,11 @@ class Setting:
             raise InvalidRequest.at((self.variable,), str(error)) from None
 
 
+def split_boards(text: str | None) -> list[str]:
+    """A variable parts several with commas, as a path may have a space."""
+    return [url for part in (text or "").split(",") if (url := part.strip())]
+
+
 def limits_of(model: "type[BaseModel]") -> list[Setting]:
     """Makes settings of the fields of `Limits`, which are not listed here as workers are sent
     them."""
@@ -132,6 +137,11 @@ WARM_TOOLCHAINS = Setting(
     "warm_toolchains", whole_number(1), "how many a worker keeps loaded; else what fits"
 )
 FIRST_TOOLCHAIN = Setting("first_toolchain", Kind("NAME"), "the one that a worker loads at once")
+BOARD = Setting("board", URL, "a board's serial port, or a URL of pyserial's; several may be given")
+BOARD_BAUD = Setting("board_baud", whole_number(300, 10**8), "the speed of a board's line", 921_600)
+BOARD_RESET = Setting(
+    "board_reset", Kind("HOW"), "dtr, rts, or a command in which {board} is the board's URL"
+)
 # The simulators import nothing of ours, and find these two in the environment that they are given.
 FVP_PATH = Setting("fvp_path", Kind("DIRS"), "where to look for FVPs")
 FIRMWARE_PATH = Setting("firmware_path", Kind("DIRS"), "where to look for their firmware")

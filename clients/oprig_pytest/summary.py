@@ -21,8 +21,9 @@ FIGURES = {
 # A model's four lines have these.
 IN_CHECKS = ("accuracy", "samples", "weak", "latency", "cycles", "cycles_note")
 MEANINGS = {
+    "silicon": "Vela's command stream, on a real NPU",
     "firmware": "Arm's firmware",
-    "emulated_firmware": "Arm's firmware on QEMU, with the NPU simulated",
+    "emulated_firmware": "firmware on QEMU, with the NPU simulated",
     "command_stream": "Vela's command stream, simulated",
     "tosa": "the TOSA graph, simulated",
     "vgf": "the VGF, on Vulkan",

@@ -6,8 +6,16 @@ from collections.abc import Callable
 from importlib import import_module
 
 from oprig import settings
-from oprig.cli.command import Exit, Subcommand, add_flag, needs_extra
+from oprig.cli.command import (
+    Exit,
+    Subcommand,
+    add_board_flags,
+    add_flag,
+    give_boards_to_workers,
+    needs_extra,
+)
 from oprig.cli.logs import start_logging
+from oprig.errors import InvalidRequest
 from oprig.hosting.memory import usable_mib, usual_workers
 from oprig.job.limits import Limits
 from oprig_service.roles import GRANTS
@@ -38,6 +46,7 @@ def _add_serve(parser: argparse.ArgumentParser) -> None:
     add_flag(parser, settings.WORKERS, default=usual_workers(usable_mib()))
     for setting in (*SERVING, *settings.limits_of(Limits)):
         add_flag(parser, setting)
+    add_board_flags(parser)
     # For `oprig.local_service`: a free port, throwaway data, and an end when stdin closes.
     parser.add_argument("--private", action="store_true", help=argparse.SUPPRESS)
 
@@ -45,6 +54,9 @@ def _add_serve(parser: argparse.ArgumentParser) -> None:
 def _serve(arguments: argparse.Namespace) -> int:
     with needs_extra("all", otherwise="give --server URL"):
         from oprig_service.server import serve, serve_privately
+    if arguments.boards and not arguments.workers:
+        raise InvalidRequest.at(("--board",), "it is for local workers, and there are none")
+    give_boards_to_workers(arguments.boards, arguments)
     given = vars(arguments)
     given["limits"] = Limits(**{name: given[name] for name in Limits.model_fields})
     chosen = Settings(**{field.name: given[field.name] for field in dataclasses.fields(Settings)})

@@ -17,6 +17,10 @@ class Corrupt(Fault):
     """The bytes are not a well-formed program."""
 
 
+class MemoryFault(Fault):
+    """The program uses memory that is not its own, or that nothing wrote. No board notices."""
+
+
 class Exhausted(SimulatorError):
     """The program needs more memory than the board has."""
 

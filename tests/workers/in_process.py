@@ -2,6 +2,7 @@
 
 import math
 import tempfile
+import time
 from contextlib import chdir
 from functools import cache
 from pathlib import Path
@@ -18,7 +19,7 @@ from oprig_workers.toolchains.child.loop import run_job
 runners = cache(find_runners)
 
 
-def result_of(fields, blobs=None):
+def result_of(fields, blobs=None, board=None):
     # A fault that a test has planted has no workaround worth the time.
     job = Job.parse({"diagnose": False} | fields)
     with (
@@ -28,5 +29,12 @@ def result_of(fields, blobs=None):
     ):
         for digest, data in (blobs or {}).items():
             (folder.blobs / digest).write_bytes(data)
-        context = JobContext(Limits(), folder, runners(), Cache(Path(scratch), 0, ""), math.inf)
+        offers = [
+            one.model_copy(update={"reason": None}) if board and one.runner == "board" else one
+            for one in runners().offers
+        ]
+        offered, deadline = runners().for_job(offers, board), math.inf
+        if board:
+            deadline = time.monotonic() + job.timeout_s
+        context = JobContext(Limits(), folder, offered, Cache(Path(scratch), 0, ""), deadline)
         return run_job(job, context, ResultBuilder()).found.conclude(job, {})

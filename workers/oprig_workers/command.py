@@ -3,7 +3,14 @@
 import argparse
 
 from oprig import settings
-from oprig.cli.command import Exit, Subcommand, add_flag, needs_extra
+from oprig.cli.command import (
+    Exit,
+    Subcommand,
+    add_board_flags,
+    add_flag,
+    give_boards_to_workers,
+    needs_extra,
+)
 from oprig.cli.logs import start_logging
 from oprig.errors import InvalidRequest
 from oprig.hosting.memory import job_limit_mib, usable_mib, usual_workers
@@ -18,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_flag(parser, settings.MEMORY_LIMIT_MIB, meaning="for a job", default=fits)
     for setting in (settings.REDIS, settings.ALIVE_FILE, settings.LOG_LEVEL):
         add_flag(parser, setting)
+    add_board_flags(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -26,6 +34,7 @@ def run(arguments: argparse.Namespace) -> int:
     with needs_extra("worker"):
         from oprig_workers.supervision.remote import join_lab
     start_logging(arguments.log_level)
+    give_boards_to_workers(arguments.boards, arguments)
     join_lab(
         arguments.server,
         arguments.redis,

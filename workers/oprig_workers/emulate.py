@@ -7,7 +7,7 @@ from oprig.job.targets import read_target
 from oprig_simulators.emulator import command
 
 
-def _npu(text: str) -> str:
+def read_npu(text: str) -> str:
     try:
         target = read_target(text)
     except ValueError as error:
@@ -22,4 +22,4 @@ def _run(arguments: argparse.Namespace) -> int:
         return command.run(arguments)
 
 
-EMULATE = Subcommand(lambda parser: command.add_arguments(parser, _npu), _run)
+EMULATE = Subcommand(lambda parser: command.add_arguments(parser, read_npu), _run)

@@ -27,6 +27,7 @@ SUMMARIES = {
     "repro": "Write a script and a bug report for a failing job.",
     "faults": "List and search the known faults of ExecuTorch and Vela.",
     "emulate": "Run Corstone firmware on QEMU, with oprig's simulator as the NPU.",
+    "board": "Put a real board in the loop: its agent's source, a check, or an emulated one.",
     "serve": "Start the service, with local workers.",
     "worker": "Take jobs from a service, one at a time.",
     "toolchain": "Add, list and remove the toolchains that this machine's workers offer.",

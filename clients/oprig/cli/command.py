@@ -1,12 +1,14 @@
 """Defines a subcommand. Other packages add theirs through the entry point `oprig.commands`."""
 
 import argparse
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Any
 
+from oprig import settings
 from oprig.errors import ServiceError
 from oprig.extras import how_to_install
 from oprig.settings import Setting
@@ -36,6 +38,23 @@ def add_flag(parser: argparse.ArgumentParser, setting: Setting, **changes: Any) 
         metavar=setting.kind.placeholder,
         help=f"{setting.meaning} ({setting.variable}{shown})",
     )
+
+
+def add_board_flags(parser: argparse.ArgumentParser) -> None:
+    meaning = f"{settings.BOARD.meaning} ({settings.BOARD.variable})"
+    parser.add_argument("--board", action="append", dest="boards", metavar="URL", help=meaning)
+    add_flag(parser, settings.BOARD_BAUD)
+    add_flag(parser, settings.BOARD_RESET)
+
+
+def give_boards_to_workers(urls: list[str] | None, arguments: argparse.Namespace) -> None:
+    """A worker reads these from its environment, whether it is this process or a child."""
+    given = {
+        settings.BOARD: ",".join(urls or ()),
+        settings.BOARD_BAUD: arguments.board_baud,
+        settings.BOARD_RESET: arguments.board_reset,
+    }
+    os.environ.update({setting.variable: str(value) for setting, value in given.items() if value})
 
 
 @contextmanager

@@ -80,13 +80,21 @@ def _known_job(client: Client, target: str, runner: RunnerStatus) -> dict[str, A
         "name": f"doctor/{target}/{runner.name}",
         "target": target,
         "runner": runner.name,
-        "cross_check": target.startswith("ethos-u") and runner.executes in FIRMWARE,
+        "cross_check": target.startswith("ethos-u") and runner.executes in ("silicon", *FIRMWARE),
     }
 
 
+def _on_own_npu(job: dict[str, Any], npus: list[str]) -> dict[str, Any]:
+    """A board takes only jobs for its own NPU, which need not have the default size."""
+    own = [npu for npu in npus if "program" in job or npu.startswith(job["target"])]
+    return job | {"target": own[0]} if own and job["runner"] == "board" else job
+
+
 def _try_each(client: Client, targets: list[TargetRecord]) -> Trials:
+    offers = (offer for worker in client.workers() for offer in worker.offers)
+    npus = [npu for one in offers if one.runner == "board" for npu in one.configurations or ()]
     jobs = {
-        (target.name, runner.name): _known_job(client, target.name, runner)
+        (target.name, runner.name): _on_own_npu(_known_job(client, target.name, runner), npus)
         for target in targets
         for runner in target.runners
         if runner.available

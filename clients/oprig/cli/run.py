@@ -67,7 +67,7 @@ def run(arguments: argparse.Namespace) -> int:
             if base:
                 compared = baseline_labels(base, arguments.allow_growth)
                 suite = _labelled(suite, suite.run.labels | compared)
-            record = _finish(client, suite, quiet=arguments.json)
+            record = finish(client, suite, quiet=arguments.json)
         except OprigError as error:
             ci.write_unfinished(arguments, str(error))
             raise
@@ -129,7 +129,7 @@ def _find_baseline(client: Client, suite: Suite, reference: str | None) -> RunRe
     return find_baseline(lambda: client, reference, run.name, run.labels, "--baseline", targets)
 
 
-def _finish(client: Client, suite: Suite, *, quiet: bool) -> RunRecord:
+def finish(client: Client, suite: Suite, *, quiet: bool) -> RunRecord:
     record = client.submit_run(suite)
     try:
         if quiet:

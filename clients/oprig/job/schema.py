@@ -104,7 +104,8 @@ class Job(Request):
     """By default, true where the target is integer-only and the graph is not yet quantized."""
     options: Options = Options()
     runner: Annotated[str, AfterValidator(check_runner)] = "auto"
-    """`auto`, `numpy`, `fvp`, `qemu`, `vulkan`, `executorch`, `tosa`, `tosa-reference`, `none`."""
+    """`auto`, `numpy`, `board`, `fvp`, `qemu`, `vulkan`, `executorch`, `tosa`, `tosa-reference`
+    or `none`."""
     toolchain: ToolchainName = DEFAULT
     """A name from `oprig toolchain list`."""
     cross_check: bool = False

@@ -8,7 +8,14 @@ from oprig.spelling import unknown
 
 Family = Literal["tosa", "ethos-u", "vgf", "portable"]
 Executed = Literal[
-    "firmware", "emulated_firmware", "command_stream", "tosa", "vgf", "kernels", "nothing"
+    "silicon",
+    "firmware",
+    "emulated_firmware",
+    "command_stream",
+    "tosa",
+    "vgf",
+    "kernels",
+    "nothing",
 ]
 FIRMWARE: tuple[Executed, ...] = ("firmware", "emulated_firmware")
 
@@ -102,6 +109,7 @@ BACKENDS: dict[Family, Backend] = {
     ),
     "ethos-u": Backend(
         runners={
+            "board": "silicon",
             "fvp": "firmware",
             "qemu": "emulated_firmware",
             "numpy": "command_stream",

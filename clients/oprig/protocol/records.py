@@ -140,7 +140,7 @@ class Offer(Answer):
     executes: Executed
     reason: str | None = None
     configurations: list[str] | None = None
-    """It takes only these boards, each like `ethos-u55-128/Shared_Sram`."""
+    """It takes only these boards, each like `ethos-u55-128/Shared_Sram` or `ethos-u55-128`."""
     lacks: dict[str, str] = Field(default_factory=dict)
     """It does not take these formats, each for its reason. An op or a graph counts as `pte`."""
     withdrawn: dict[str, str] = Field(default_factory=dict)

@@ -42,7 +42,7 @@ def markdown_summary(run: RunRecord, comparison: Comparison | None = None) -> st
     for upgrade in upgrades(run.jobs):
         parts += _upgrade(upgrade)
     troubled = (job for job in run.jobs if job.failed or not has_verdict(job))
-    parts += _table(
+    parts += table(
         "Failures and errors",
         (*CASE, "Verdict", "Why"),
         ((*_case(job), job.outcome, _why(job)) for job in troubled),
@@ -53,8 +53,8 @@ def markdown_summary(run: RunRecord, comparison: Comparison | None = None) -> st
         ("Ops on the CPU", "Ops", describe_host_ops),
     ):
         rows = ((*_case(job), words) for job in run.jobs if (words := describe(job)))
-        parts += _table(title, (*CASE, column), rows)
-    parts += _table("Notes", ("Note", "Jobs"), shared_notes(run.jobs))
+        parts += table(title, (*CASE, column), rows)
+    parts += table("Notes", ("Note", "Jobs"), shared_notes(run.jobs))
     if has_estimates(run.jobs):
         parts.append(ESTIMATES)
     parts += _layers(run)
@@ -93,7 +93,7 @@ def _figures(run: RunRecord) -> list[str]:
     models_first = sorted(run.jobs, key=is_model, reverse=True)
     cells = ((job, [describe(job) for describe in columns.values()]) for job in models_first)
     rows = ((*_case(job), *figures) for job, figures in cells if any(figures))
-    return _table("Figures", (*CASE, *columns), rows)
+    return table("Figures", (*CASE, *columns), rows)
 
 
 def _layers(run: RunRecord) -> list[str]:
@@ -101,7 +101,7 @@ def _layers(run: RunRecord) -> list[str]:
     parts = []
     for job in islice(shown, MOST_LAYER_TABLES):
         title = f"Layers of {code_span(' '.join(_case(job)))}"
-        parts += _table(title, LAYER_HEADER, layer_rows(job, whole=False))
+        parts += table(title, LAYER_HEADER, layer_rows(job, whole=False))
     return parts
 
 
@@ -118,7 +118,7 @@ def _upgrade(upgrade: Upgrade) -> list[str]:
     parts = [f"{heading}: **{describe_counts(upgrade)}**."]
     for title, listed in reversed(list(differences(upgrade))):
         rows = ((one.name, one.target, one.scheme, words) for one, words in listed)
-        parts += _table(f"With {code_span(upgrade.toolchain)}: {title}", (*CASE, "Change"), rows)
+        parts += table(f"With {code_span(upgrade.toolchain)}: {title}", (*CASE, "Change"), rows)
     return parts
 
 
@@ -136,25 +136,27 @@ def _changes(comparison: Comparison) -> list[str]:
         ("No longer checked", comparison.no_longer_checked),
         ("Fixed", comparison.mended),
     ):
-        parts += _table(title, (*CASE, "Before", "After"), map(_change_row, changes))
+        parts += table(title, (*CASE, "Before", "After"), map(_change_row, changes))
     rows = (
         (g.name, g.target, g.scheme, g.subject, f"{g.before:.7g}", f"{g.after:.7g}")
         for g in comparison.growth
     )
-    return parts + _table("Growth", (*CASE, "Figure", "Before", "After"), rows)
+    return parts + table("Growth", (*CASE, "Figure", "Before", "After"), rows)
 
 
 def _change_row(change: Change) -> Sequence[str | None]:
     return change.name, change.target, change.scheme, change.before, change.now
 
 
-def _table(title: str, header: Sequence[str], rows: Iterable[Sequence[str | None]]) -> list[str]:
+def table(
+    title: str, header: Sequence[str], rows: Iterable[Sequence[str | None]], most: int = MOST_ROWS
+) -> list[str]:
     if not (listed := list(rows)):
         return []
-    cells = [header, ["---"] * len(header), *([*map(code_span, row)] for row in listed[:MOST_ROWS])]
-    table = "\n".join(f"| {' | '.join(row)} |" for row in cells)
-    more = [f"And {len(listed) - MOST_ROWS} more."] if listed[MOST_ROWS:] else []
-    return [f"### {title} ({len(listed)})", table, *more]
+    cells = [header, ["---"] * len(header), *([*map(code_span, row)] for row in listed[:most])]
+    lines = "\n".join(f"| {' | '.join(row)} |" for row in cells)
+    more = [f"And {len(listed) - most} more."] if listed[most:] else []
+    return [f"### {title} ({len(listed)})", lines, *more]
 
 
 def code_span(text: str | None) -> str:

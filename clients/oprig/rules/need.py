@@ -106,7 +106,15 @@ class Need(NamedTuple):
         return offer.lacks.get(self.format) or offer.reason
 
     def _misfit(self, offer: Offer) -> str | None:
-        only = offer.configurations
-        if only and self.configuration and self.configuration not in only:
+        only, reason = offer.configurations, self.withdrawal(offer)
+        if not reason and only and self.configuration and not set(self._names) & set(only):
             return f"it is there for {', '.join(only)}, but not for {self.configuration}"
-        return offer.withdrawn.get(self.configuration)
+        return reason
+
+    def withdrawal(self, offer: Offer) -> str | None:
+        return next(filter(None, map(offer.withdrawn.get, self._names)), None)
+
+    @property
+    def _names(self) -> tuple[str, str]:
+        """An offer may name an NPU alone, for all its memory modes."""
+        return self.configuration, self.configuration.partition("/")[0]

@@ -5,8 +5,9 @@ import { error, sum, whole } from "./format.js";
 import { icon } from "./icons.js";
 
 export const EXECUTED = {
+  silicon: ["silicon", "Vela's command stream, on a real board's NPU"],
   firmware: ["firmware", "Arm's firmware, on an FVP or a board"],
-  emulated_firmware: ["emulated firmware", "Arm's firmware on QEMU, with oprig's simulator as the NPU"],
+  emulated_firmware: ["emulated firmware", "firmware on QEMU, with oprig's simulator as the NPU"],
   command_stream: ["simulated NPU", "Vela's command stream, on oprig's simulator"],
   tosa: ["simulated TOSA", "the TOSA graph, on a simulator"],
   vgf: ["Vulkan", "the VGF, on Vulkan"],

@@ -1,6 +1,7 @@
 """Models the registers that QEMU lacks: the NPU's, the CPU's cycle counters, and a UART's."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from oprig_simulators.emulator.platforms import Platform
@@ -16,6 +17,8 @@ _IDS = {"u55": 0x1010_4201, "u65": 0x1006_6001, "u85": 0x2000_7001}
 # The bits of CMD, and those of STATUS.
 _START, _CLEAR_IRQ, _CLOCK_AND_POWER = 0x01, 0x02, 0x0C
 _IRQ_RAISED, _END_REACHED = 0x02, 0x20
+
+AroundJob = Callable[[], AbstractContextManager[object]]
 
 
 class NpuMemory:
@@ -36,8 +39,10 @@ class NpuMemory:
 class NpuRegisters:
     """A job runs while the CPU stands still, so firmware never sees the NPU busy."""
 
-    def __init__(self, npu: NpuConfig, qemu: Qemu, platform: Platform, deadline: float) -> None:
-        self._npu = GuestNpu(npu, NpuMemory(qemu, platform))
+    def __init__(
+        self, npu: NpuConfig, qemu: Qemu, platform: Platform, deadline: float, around: AroundJob
+    ) -> None:
+        self._npu, self._around = GuestNpu(npu, NpuMemory(qemu, platform)), around
         self._qemu, self._interrupt, self._deadline = qemu, platform.npu_interrupt, deadline
         config = next(key for key, known in NPUS.items() if known == npu)
         self._fixed = {_ID: _IDS[npu.family], _CONFIG: config}
@@ -63,9 +68,11 @@ class NpuRegisters:
 
     def _run(self) -> None:
         bases = [self._address(_BASEP + 8 * index) for index in range(8)]
-        self._npu.run(self._address(_QBASE), self.read(_QSIZE), bases, self._deadline)
-        self._words[_QREAD] = self.read(_QSIZE)
-        self._set_status(_IRQ_RAISED | _END_REACHED)
+        status, self._words[_QREAD] = _IRQ_RAISED, 0
+        with self._around():
+            self._npu.run(self._address(_QBASE), self.read(_QSIZE), bases, self._deadline)
+            status, self._words[_QREAD] = status | _END_REACHED, self.read(_QSIZE)
+        self._set_status(status)
         self.jobs += 1
 
     def _address(self, offset: int) -> int:

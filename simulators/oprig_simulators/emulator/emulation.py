@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -12,7 +12,13 @@ from pathlib import Path
 from oprig_simulators.emulator import accesses, faults, qemu, semihosting_sites
 from oprig_simulators.emulator.accesses import Device
 from oprig_simulators.emulator.cpu import PC, SP, THUMB, XPSR, Cpu, Trap
-from oprig_simulators.emulator.devices import CycleCounter, NpuRegisters, PmuControl, Transmitter
+from oprig_simulators.emulator.devices import (
+    AroundJob,
+    CycleCounter,
+    NpuRegisters,
+    PmuControl,
+    Transmitter,
+)
 from oprig_simulators.emulator.elf import Elf, check_place
 from oprig_simulators.emulator.platforms import PLATFORMS, QEMU_UART, aliases
 from oprig_simulators.emulator.semihosting import Semihosting
@@ -50,6 +56,8 @@ class Setup:
     vector_table: int | None = None
     counts_to_shutdown: bool = False
     """The CPU waits for each byte that it sends, so that a `Shutdown` has an exact count."""
+    around_npu_job: AroundJob = nullcontext
+    """If this suppresses a job's error, the firmware sees an NPU that stopped short of the end."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +90,9 @@ class _Emulation:
         self._platform = PLATFORMS[setup.npu.family]
         self._deadline = time.monotonic() + setup.time_limit_s
         self._cpu = Cpu(machine, setup.uart)
-        self._npu = NpuRegisters(setup.npu, machine, self._platform, self._deadline)
+        self._npu = NpuRegisters(
+            setup.npu, machine, self._platform, self._deadline, setup.around_npu_job
+        )
         self._watches: dict[int, Handler] = {}
         self._fault_handlers: set[int] = set()
         self._sites: set[int] = set()

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from oprig_simulators.errors import Fault, Unsupported
+from oprig_simulators.errors import MemoryFault, Unsupported
 from oprig_simulators.ethosu.integers import Bytes
 
 MAX_REGION_SIZE = 1 << 30
@@ -101,7 +101,7 @@ class Region:
         """Comes before any use of the span's bytes or flags."""
         start, end = span.bounds()
         if start < 0 or end > len(self.data):
-            raise Fault(
+            raise MemoryFault(
                 f"{what} covers bytes {start} to {end} of {self.name}, "
                 f"which has {len(self.data)} bytes"
             )
@@ -115,7 +115,7 @@ class Region:
                 np.argmax(span.view(self.flags) & wanted != wanted), span.shape
             )
             address = span.address + int(np.dot(index, span.strides))
-            raise Fault(f"{what} reads address {address} of {self.name}, which nothing wrote")
+            raise MemoryFault(f"{what} reads address {address} of {self.name}, which nothing wrote")
         return span.view(self.data)
 
     def read_bytes(self, address: int, length: int, what: str) -> Bytes:
@@ -180,7 +180,7 @@ class Region:
 
     def _writable(self, span: Span, what: str) -> NDArray[Any]:
         if self.flags is None:
-            raise Fault(f"{what} writes to address {span.address} of {self.name}")
+            raise MemoryFault(f"{what} writes to address {span.address} of {self.name}")
         self.check(span, what)
         if span.may_overlap_itself():
             raise Unsupported(f"{what} overlaps itself: shape {span.shape}, strides {span.strides}")

@@ -41,6 +41,8 @@ class Network:
     scratch_size: int
     command_stream: bytes = field(repr=False)
     constants: bytes = field(repr=False)
+    payload: bytes = field(repr=False)
+    """Arm's driver is given this: a header, and then the command stream."""
 
     @property
     def npu(self) -> str:
@@ -61,6 +63,7 @@ def load(blob: bytes) -> Network:
         scratch_size=int.from_bytes(blocks["scratch_size"], "little"),
         command_stream=command_stream,
         constants=blocks["weight_data"],
+        payload=blocks["cmd_data"],
     )
 
 

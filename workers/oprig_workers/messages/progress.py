@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict
 from oprig.job.limits import Limits
 from oprig.protocol.findings import Cause, Finding
 from oprig.protocol.records import Offer
+from oprig_workers.hardware.description import KnownBoard
 from oprig_workers.messages.partial_result import PartialResult
 
 Stage = Literal[
@@ -40,6 +41,7 @@ class JobRequest(BaseModel):
     limits: Limits
     offers: list[Offer]
     """Runners that are withdrawn are left out."""
+    board: KnownBoard | None = None
     submitted_at: float | None = None
     """This is on the clock of `time.monotonic`, which the two processes share."""
 

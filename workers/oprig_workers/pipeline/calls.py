@@ -20,7 +20,6 @@ from oprig_workers.pipeline.launching import RunnerChoice, choose_runner, launch
 from oprig_workers.pipeline.result_builder import ResultBuilder
 from oprig_workers.programs import program_io
 from oprig_workers.runners.protocol import RunnerSession
-from oprig_workers.runners.sessions import open_session
 from oprig_workers.targets.vela_settings import memory_of
 from oprig_workers.tensors.arrays import Array, numpy_dtype
 
@@ -80,7 +79,7 @@ def _load(job: Job, call: Call, context: JobContext, builder: ResultBuilder) -> 
         launch = replace(launch, tosa={**launch.tosa, **graphs})
     choice = choose_runner(launch, context.runners)
     with builder.stage("run"):
-        return _Loaded(under_test, choice, open_session(choice.runner, launch))
+        return _Loaded(under_test, choice, choice.open(launch))
 
 
 def _run(loaded: _Loaded, call: Call) -> CallOutputs:

@@ -20,6 +20,7 @@ REWRITTEN = (
 LOWERING = "The TOSA graph is already wrong, so the fault is in ExecuTorch's lowering, before Vela"
 SUSPECTS = {
     "command_stream": "Vela or oprig's simulator",
+    "silicon": "Vela or the board",
     "firmware": "Vela, the firmware or the board",
     "emulated_firmware": "Vela, the firmware, QEMU or oprig's simulator",
 }

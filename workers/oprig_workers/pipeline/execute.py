@@ -24,7 +24,7 @@ from oprig_workers.pipeline.inspection import check_budgets, describe_job, inspe
 from oprig_workers.pipeline.launching import choose_runner, launch_of
 from oprig_workers.pipeline.result_builder import ResultBuilder
 from oprig_workers.pipeline.sample_loop import SampleLoop
-from oprig_workers.runners.sessions import open_session, run_from_reset
+from oprig_workers.runners.sessions import run_from_reset
 from oprig_workers.speed.estimate import estimate_speed
 from oprig_workers.targets.vela_settings import memory_of
 
@@ -63,7 +63,7 @@ def execute(job: Job, context: JobContext, builder: ResultBuilder) -> JudgedRun 
     choice = choose_runner(launch, context.runners)
     builder.add(choice.found)
     if choice.executed == "nothing":
-        with builder.stage("run"), closing(open_session(choice.runner, launch)) as session:
+        with builder.stage("run"), closing(choice.open(launch)) as session:
             builder.add(PartialResult(notes=run_from_reset(session, launch.inputs).notes))
         return None
 

@@ -3,14 +3,16 @@
 from dataclasses import dataclass
 
 from oprig.job.schema import Job
-from oprig.job.targets import FIRMWARE, Executed
+from oprig.job.targets import FIRMWARE, PLUG_IN, Executed
 from oprig_workers.frontends.interface import ProgramUnderTest
 from oprig_workers.messages.partial_result import PartialResult
 from oprig_workers.messages.stop import Stop
 from oprig_workers.pipeline.context import JobContext
 from oprig_workers.programs.program import BoardMemory
-from oprig_workers.runners.protocol import Launch, Runner
+from oprig_workers.runners.protocol import Launch, Runner, RunnerSession
 from oprig_workers.runners.registry import PassedOver, Runners
+from oprig_workers.runners.sessions import open_session
+from oprig_workers.runners.simulated import NUMPY, WithCheckedReads
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,16 @@ class RunnerChoice:
     @property
     def runs_firmware(self) -> bool:
         """The CPU's kernels are then the board's, even if nothing is delegated."""
-        return any(kind in FIRMWARE for kind in self.runner.executes.values())
+        # Our own agent leaves them to the host.
+        return self.name != "board" and any(
+            one in FIRMWARE for one in self.runner.executes.values()
+        )
+
+    def open(self, launch: Launch) -> RunnerSession:
+        session = open_session(self.runner, launch)
+        if self.executed != "nothing" and (self.name == "board" or PLUG_IN.fullmatch(self.name)):
+            return WithCheckedReads(session, NUMPY.open(launch))
+        return session
 
     @property
     def found(self) -> PartialResult:

@@ -26,7 +26,6 @@ from oprig_workers.pipeline.launching import RunnerChoice
 from oprig_workers.pipeline.result_builder import ResultBuilder
 from oprig_workers.pipeline.sample_collector import SampleCollector
 from oprig_workers.runners.protocol import Execution, Launch, RunnerSession
-from oprig_workers.runners.sessions import open_session
 from oprig_workers.tensors import arrays
 from oprig_workers.tensors.arrays import Array
 
@@ -54,7 +53,7 @@ class SampleLoop:
         if not self.choice.runs_firmware:
             self.notes |= dict.fromkeys(self.under_test.kernel_notes)
         with self.builder.stage("run"):
-            session = open_session(self.choice.runner, self.launch)
+            session = self.choice.open(self.launch)
         with closing(session):
             return self._judge_all(session)
 

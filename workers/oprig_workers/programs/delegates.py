@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from typing import Protocol
 
 import numpy as np
 
@@ -55,7 +56,17 @@ def run_tosa(simulator: RunTosa, blob: bytes, arguments: Sequence[Array]) -> Non
         fill(sink, output.tobytes())
 
 
-def run_ethos_u(session: ethosu.Session, arguments: Sequence[Array]) -> None:
+class LoadedNetwork(Protocol):
+    """The simulator or a board holds this."""
+
+    @property
+    def network(self) -> ethosu.Network: ...
+
+    def run(self, inputs: Sequence[Array]) -> Sequence[Array]:
+        """Returns each output's bytes."""
+
+
+def run_ethos_u(session: LoadedNetwork, arguments: Sequence[Array]) -> None:
     stream = session.network
     sources, sinks = split_arguments(arguments, len(stream.inputs), len(stream.outputs))
     for index, (array, wanted) in enumerate(zip(sources, stream.inputs, strict=True)):

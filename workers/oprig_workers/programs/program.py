@@ -9,7 +9,7 @@ import numpy as np
 
 from oprig.job.boards import MemoryKind
 from oprig.job.programs import Format
-from oprig_simulators import Fault
+from oprig_simulators import MemoryFault
 from oprig_simulators.ethosu.npu import NpuConfig
 from oprig_workers.judging.quant_params import QuantParams
 from oprig_workers.tensors.arrays import Array
@@ -18,7 +18,7 @@ RunSample = Callable[[Sequence[Array]], list[Array]]
 """This runs a loaded program on one sample after another. Its state carries over."""
 
 
-class UnwrittenRead(Fault):
+class UnwrittenRead(MemoryFault):
     """The program reads memory that nothing wrote, or that another tensor has overwritten."""
 
 
@@ -134,6 +134,20 @@ class DelegateExecutor(Protocol):
 
     def run(self, delegate: Delegate, arguments: Sequence[Array]) -> None:
         """Fills in the outputs, which follow the inputs. Each has its axes in memory order."""
+
+
+class ArenaExecutor(Protocol):
+    """A device executes the streams of a `.tflite`, which all work in its one tensor arena."""
+
+    def run_in_arena(self, index: int) -> None:
+        """Runs the delegate that has this index."""
+
+    def read_bytes(self, address: int, length: int, what: str) -> Array: ...
+
+    def write_bytes(self, address: int, data: bytes, what: str) -> None: ...
+
+    def forget(self) -> None:
+        """A sample begins, which needs nothing that the arena holds."""
 
 
 class Program(Protocol):

@@ -10,7 +10,9 @@ from oprig.job.targets import PLUG_IN, Family
 from oprig.protocol.records import Offer
 from oprig.rules.need import Need
 from oprig.rules.verdict import one_line
+from oprig_workers.hardware.description import KnownBoard
 from oprig_workers.messages.stop import Stop
+from oprig_workers.runners.board import Board
 from oprig_workers.runners.compile_only import CompileOnly
 from oprig_workers.runners.fvp import Fvp, Qemu
 from oprig_workers.runners.protocol import Launch, Runner
@@ -22,6 +24,7 @@ NO_TFLITE = dict.fromkeys(
     ["fvp", "qemu"], "the Corstone firmware that oprig drives runs only ExecuTorch, not a .tflite"
 )
 BUILT_IN: dict[str, Runner] = {
+    "board": Board(),
     "fvp": Fvp(),
     "qemu": Qemu(),
     "numpy": NUMPY,
@@ -47,12 +50,16 @@ class Runners:
     by_name: Mapping[str, Runner]
     offers: list[Offer]
 
+    def for_job(self, offers: list[Offer], board: KnownBoard | None) -> "Runners":
+        """The supervisor knows what still works, and holds the board."""
+        return Runners({**self.by_name, "board": Board(board)}, offers)
+
     def choose(self, launch: Launch) -> tuple[str, list[PassedOver]]:
         """Returns the first acceptable runner that takes the program, and why others did not."""
         family = launch.job.canonical_target.family
         need = Need.of(launch.job)
         missing = {
-            offer.runner: need.lacking(offer) or offer.withdrawn.get(need.configuration)
+            offer.runner: need.lacking(offer) or need.withdrawal(offer)
             for offer in self.offers
             if offer.family == family
         }

@@ -1,14 +1,14 @@
 """These runners interpret a program on the host, and give its delegates to a simulator."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from oprig.job.targets import Executed, Family, served_by
-from oprig_simulators import SimulatorError, Unsupported, ethosu, tosa, tosa_reference
+from oprig_simulators import MemoryFault, SimulatorError, Unsupported, ethosu, tosa, tosa_reference
 from oprig_workers.programs.delegates import RunTosa, load_tosa, run_ethos_u, run_tosa
-from oprig_workers.programs.program import Delegate, UnwrittenRead
+from oprig_workers.programs.program import Delegate
 from oprig_workers.runners.protocol import Execution, Launch, RunnerSession
-from oprig_workers.runners.sessions import RunOne, SampleBySample, run_from_reset
+from oprig_workers.runners.sessions import RunOne, SampleBySample
 from oprig_workers.targets.vgf import converter_missing
 from oprig_workers.tensors.arrays import Array
 
@@ -91,10 +91,44 @@ TOSA_REFERENCE = Simulated(served_by("tosa-reference"), tosa_reference.run, runs
 
 def check_reads(numpy: RunnerSession, inputs: list[Array]) -> list[str]:
     """A runner that cannot watch its memory has `numpy` run the sample too. Returns notes."""
+    numpy.reset()
+    return _check_next(numpy, inputs)
+
+
+def _check_next(numpy: RunnerSession, inputs: list[Array]) -> list[str]:
     try:
-        run_from_reset(numpy, inputs)
-    except UnwrittenRead:
+        list(numpy.run([inputs]))
+    except MemoryFault:
         raise
     except SimulatorError as error:
         return [f"Reads of unwritten memory were not ruled out, as `numpy` stops: {error}."]
     return []
+
+
+@dataclass
+class WithCheckedReads:
+    """`numpy` runs each sample first, so a board never gets one that strays from its memory."""
+
+    device: RunnerSession
+    numpy: RunnerSession
+    _notes: list[str] = field(default_factory=list)
+
+    def run(self, batch: Sequence[list[Array]]) -> Iterator[Execution]:
+        sound, fault = 0, None
+        try:
+            for inputs in batch:
+                self._notes = self._notes or _check_next(self.numpy, inputs)
+                sound += 1
+        except MemoryFault as error:
+            fault = error
+        for execution in self.device.run(batch[:sound]) if sound else ():
+            yield replace(execution, notes=[*execution.notes, *self._notes])
+        if fault:
+            raise fault
+
+    def reset(self) -> None:
+        self.numpy.reset()
+        self.device.reset()
+
+    def close(self) -> None:
+        self.device.close()

@@ -50,7 +50,8 @@ class RunnerHealth:
     def doubt(self, job: Job, result: Result) -> str | None:
         """Says why the runner is to blame for this result, if it is."""
         runner = result.runner
-        if runner is None or runner in SELF_CONTAINED or result.cause not in SUSPICIOUS:
+        # A board is checked with a stored program, while its job still holds it.
+        if runner is None or runner in (*SELF_CONTAINED, "board") or result.cause not in SUSPICIOUS:
             return None
         known = known_job(job, runner)
         alike = known.model_copy(update={"toolchain": job.toolchain})

@@ -29,8 +29,11 @@ from oprig.protocol.result import Result
 from oprig.rules.need import no_toolchain
 from oprig.rules.other_toolchains import on_toolchain, worth_trying
 from oprig.rules.verdict import conclude, one_line, unreadable
+from oprig_workers.hardware.description import KnownBoard
+from oprig_workers.hardware.errors import BoardError
 from oprig_workers.messages.progress import JobRequest
 from oprig_workers.supervision.artifacts import Parcel, pack, with_digests, with_uploads
+from oprig_workers.supervision.boards import BoardPool
 from oprig_workers.supervision.health import RunnerHealth
 from oprig_workers.supervision.heartbeat import Heartbeat
 from oprig_workers.supervision.link import ServiceLink
@@ -50,6 +53,7 @@ class Worker:
     ) -> None:
         self._link = link
         self._pool = pool
+        self._boards = BoardPool()
         self._idle = idle
         self._health = RunnerHealth(self._try_job)
         self._heartbeat = Heartbeat(link)
@@ -93,12 +97,15 @@ class Worker:
     def _announce(self) -> Registration:
         with self._announcing:
             ready = self._pool.registration()
-            current = ready.model_copy(update={"offers": self._health.applied_to(ready.offers)})
+            current = ready.model_copy(update={"offers": self._working(ready.offers)})
             if current != self._announced:
                 self._link.register(current)
                 self._announced = current
                 log.info("offering %s", _describe(current))
             return current
+
+    def _working(self, offers: Sequence[Offer]) -> list[Offer]:
+        return self._health.applied_to(self._boards.applied_to(offers))
 
     def _take(self, assignment: Assignment) -> Assignment | None:
         """Returns the next job, if one came with the answer to this one's result."""
@@ -156,26 +163,36 @@ class Worker:
         except InvalidRequest as error:
             return unreadable(error), {}
         try:
-            with self._pool.job_folder.in_use() as folder:
-                result = self._run(job, assignment, over)
-                if over.is_set():
+            with self._boards.holding(job, over) as held, self._pool.job_folder.in_use() as folder:
+                board = held.known if held else None
+                # It may have been cancelled while it waited for the board.
+                result = None if over.is_set() else self._run(job, assignment, over, board)
+                if result is None or over.is_set():
                     raise Conflict("it was cancelled, or given to another worker")
+                reason = held.doubt(result) if held else None
                 if (parcel := {} if job.call else pack(folder.artifacts)) is None:
                     files = ((p.name, p.read_bytes()) for p in sorted(folder.artifacts.iterdir()))
                     result = with_uploads(result, files, self._link)
                 # Only now, as another run writes over the artifacts.
-                result = self._try_elsewhere(job, assignment, result, over)
-            if reason := self._health.doubt(job, result):
+                result = (
+                    result if reason else self._try_elsewhere(job, assignment, result, over, board)
+                )
+            if reason := reason or self._health.doubt(job, result):
                 # Before the report, so that the next attempt is not sent to the same runner.
                 self._announce()
                 kept = {"artifacts": result.artifacts, "toolchain": result.toolchain}
                 result = conclude(job, [Finding("lab", reason)]).model_copy(update=kept)
+        except BoardError as error:
+            self._announce()
+            return conclude(job, [Finding("lab", str(error))]), {}
         except (OSError, NotFound) as error:
             lack = Finding("lab", f"the worker cannot get its files: {error}")
             return conclude(job, [lack]), {}
         return result, parcel or {}
 
-    def _run(self, job: Job, assignment: Assignment, over: threading.Event) -> Result:
+    def _run(
+        self, job: Job, assignment: Assignment, over: threading.Event, board: KnownBoard | None
+    ) -> Result:
         submitted_at = time.monotonic() - assignment.age_s
         for digest in set(job.blobs.values()):
             if not (path := self._pool.job_folder.blobs / digest).exists():
@@ -185,9 +202,13 @@ class Worker:
                     path.write_bytes(self._link.download(digest))
         if (toolchain := self._pool.take(job.toolchain, submitted_at)) is None:
             return self._lacking(job)
-        offers = self._health.applied_to(toolchain.loaded.offers if toolchain.loaded else [])
+        offers = self._working(toolchain.loaded.offers if toolchain.loaded else [])
         request = JobRequest(
-            job=assignment.job, limits=assignment.limits, offers=offers, submitted_at=submitted_at
+            job=assignment.job,
+            limits=assignment.limits,
+            offers=offers,
+            submitted_at=submitted_at,
+            board=board,
         )
         tell, timeout_s = partial(self._heartbeat.tell, job), assignment.limits.time_for(job)
         return toolchain.conclude(job, toolchain.run(request, timeout_s, over, tell))
@@ -205,7 +226,12 @@ class Worker:
         return path
 
     def _try_elsewhere(
-        self, job: Job, assignment: Assignment, result: Result, over: threading.Event
+        self,
+        job: Job,
+        assignment: Assignment,
+        result: Result,
+        over: threading.Event,
+        board: KnownBoard | None,
     ) -> Result:
         """Tries other toolchains, as that is the workaround that costs a model least."""
         if result.verdict != "fail":
@@ -216,7 +242,9 @@ class Worker:
             change = on_toolchain(job, name)
             fields = merged(assignment.job, change.fields | TRIAL)
             again = assignment.model_copy(update={"job": fields})
-            if not over.is_set() and self._run(Job.parse(again.job), again, over).verdict == "pass":
+            if over.is_set():
+                break
+            if self._run(Job.parse(again.job), again, over, board).verdict == "pass":
                 return result.model_copy(update={"way_out": change})
         return result
 

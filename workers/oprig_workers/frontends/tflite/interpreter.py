@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from oprig_simulators import Corrupt, Fault, Unsupported, ethosu
+from oprig_simulators import Corrupt, Fault, MemoryFault, Unsupported, ethosu
 from oprig_workers.frontends.tflite import kernels
 from oprig_workers.frontends.tflite.model import (
     NPU_OP,
@@ -17,6 +17,7 @@ from oprig_workers.frontends.tflite.model import (
     load,
 )
 from oprig_workers.frontends.tflite.writing import one_op
+from oprig_workers.programs.program import ArenaExecutor
 from oprig_workers.tensors.arrays import Array
 
 
@@ -47,6 +48,7 @@ class SharedRuntime:
         self, model: TfliteModel, start: Callable[[TfliteModel], kernels.Run] = kernels.start
     ) -> None:
         self.model, self._start = model, start
+        self.npu_ops = [op for op in model.ops if op.name == NPU_OP]
         self._kernels: dict[Op, kernels.Run] = {}
 
     @cached_property
@@ -57,7 +59,7 @@ class SharedRuntime:
     @cached_property
     def streams(self) -> dict[Op, ethosu.Stream]:
         streams = {}
-        for op in (op for op in self.model.ops if op.name == NPU_OP):
+        for op in self.npu_ops:
             payload, constants, fast = npu_operands(op)
             npu, commands = ethosu.read_driver_payload(payload)
             streams[op] = ethosu.Stream(
@@ -76,8 +78,8 @@ class SharedRuntime:
 class TfliteInterpreter:
     """Holds a model in memory. Its state carries over between runs, and nothing else does."""
 
-    def __init__(self, loaded: SharedRuntime) -> None:
-        self._loaded, self._model = loaded, loaded.model
+    def __init__(self, loaded: SharedRuntime, device: ArenaExecutor | None = None) -> None:
+        self._loaded, self._model, self._device = loaded, loaded.model, device
         self._kernels: dict[Op, kernels.Run] = {}
         on_cpu = [tensor for op in self._model.ops if op.name != NPU_OP for tensor in op.state]
         on_npu = {tensor for op in self._model.ops if op.name == NPU_OP for tensor in op.state}
@@ -91,8 +93,12 @@ class TfliteInterpreter:
         self._called: set[int] = set()
         self._unplanned: dict[TfliteTensor, Array] = {}
 
+    @property
+    def _arena(self) -> ArenaExecutor | ethosu.Region:
+        return self._device or self._loaded.arena
+
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        self._loaded.arena.forget()
+        self._arena.forget()
         self._unplanned.clear()
         self._write(list(self._state), list(self._state.values()), "the state")
         main = self._model.main
@@ -132,10 +138,10 @@ class TfliteInterpreter:
         if not tensor.size:
             return tensor.zeros()
         if tensor.offset is not None:
-            raw = self._loaded.arena.read_bytes(tensor.offset, tensor.nbytes, reader)
+            raw = self._arena.read_bytes(tensor.offset, tensor.nbytes, reader)
             return raw.copy().view(tensor.dtype).reshape(tensor.shape)
         if tensor not in self._unplanned:
-            raise Fault(f"{reader} is read, but nothing wrote it")
+            raise MemoryFault(f"{reader} is read, but nothing wrote it")
         return self._unplanned[tensor]
 
     def _write(self, tensors: Sequence[TfliteTensor], arrays: Sequence[Array], writer: str) -> None:
@@ -149,10 +155,13 @@ class TfliteInterpreter:
             if tensor.offset is None:
                 self._unplanned[tensor] = array.reshape(tensor.shape)
             elif tensor.size:
-                self._loaded.arena.write_bytes(tensor.offset, array.tobytes(), writer)
+                self._arena.write_bytes(tensor.offset, array.tobytes(), writer)
 
     def _on_npu(self, op: Op) -> None:
-        self._loaded.streams[op].run()
+        if self._device:
+            self._device.run_in_arena(self._loaded.npu_ops.index(op))
+        else:
+            self._loaded.streams[op].run()
 
     def _on_cpu(self, op: Op) -> None:
         if op not in self._kernels:

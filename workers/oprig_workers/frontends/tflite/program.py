@@ -13,9 +13,11 @@ from oprig_workers.frontends.tflite.interpreter import (
     SharedRuntime,
     TfliteInterpreter,
     npu_operands,
+    planned_bytes,
 )
 from oprig_workers.frontends.tflite.model import NPU_OP, VARIABLE_OPS, Op, TfliteModel
 from oprig_workers.programs.program import (
+    ArenaExecutor,
     CpuCall,
     Delegate,
     DelegateExecutor,
@@ -41,7 +43,7 @@ class TfliteProgram:
         self.inputs: list[Port] = [tensor.port for tensor in model.main.inputs]
         self.outputs: list[Port] = [tensor.port for tensor in model.main.outputs]
         self.kernels = [op.name for op in model.ops if op.name != NPU_OP]
-        payloads = (npu_operands(op)[0] for op in model.ops if op.name == NPU_OP)
+        payloads = (npu_operands(op)[0] for op in self._loaded.npu_ops)
         self.delegates = [Delegate(NPU_OP, payload) for payload in payloads]
         self.delegate_calls = self.delegates
 
@@ -85,8 +87,7 @@ class TfliteProgram:
 
     @property
     def firmware_needs(self) -> FirmwareNeeds:
-        on_npu = (op for op in self.model.ops if op.name == NPU_OP)
-        misaligned = [one for op in on_npu for one in self._misaligned(op)]
+        misaligned = [one for op in self._loaded.npu_ops for one in self._misaligned(op)]
         return FirmwareNeeds(self.kernels, misaligned, refused=self._arena.refused)
 
     def _misaligned(self, op: Op) -> Iterator[str]:
@@ -117,5 +118,18 @@ class TfliteProgram:
         return any(op.state or op.name in VARIABLE_OPS for op in self.model.ops)
 
     def start(self, device: DelegateExecutor | None = None) -> RunSample:
-        """Its streams work in its own arena, so they cannot be handed to a device."""
+        """Its streams work in its own arena, so they cannot be handed over one by one."""
         return TfliteInterpreter(self._loaded).run
+
+    @property
+    def planned_bytes(self) -> int:
+        return planned_bytes(self.model)
+
+    @property
+    def npu_operands(self) -> list[tuple[bytes, bytes, int]]:
+        """Returns each delegate's payload, its weights, and the size of the fast scratch listed."""
+        each = map(npu_operands, self._loaded.npu_ops)
+        return [(payload, weights, fast.nbytes) for payload, weights, fast in each]
+
+    def start_in(self, device: ArenaExecutor) -> RunSample:
+        return TfliteInterpreter(self._loaded, device).run

@@ -7,7 +7,6 @@ import time
 import traceback
 import warnings
 from contextlib import chdir, suppress
-from dataclasses import replace
 from itertools import count
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -76,7 +75,7 @@ def serve_jobs(pipe: Connection, worker_folder: Path, files: Files) -> None:
                 publish(Progress(stale=True, finished=True, spent=True))
                 return
             transcript.send_to(folder.log)
-            offered = replace(runners, offers=request.offers)
+            offered = runners.for_job(request.offers, request.board)
             job = Job.parse(request.job)
             own = {
                 "xfail": job.xfail_on(loaded.versions),
