@@ -108,8 +108,9 @@ class Session:
             raise NpuError("the NPU's driver refuses the command stream")
         if reply.outcome == Outcome.NPU_FAULT:
             faults = " and ".join(what for bit, what in _FAULTS.items() if status & bit)
+            word = f" (STATUS {status:#x})" if status else ""
             place = f", at byte {position:,} of the command stream" if position else ""
-            raise NpuError(f"the NPU reports {faults or 'a fault'} (STATUS {status:#x}){place}")
+            raise NpuError(f"the NPU reports {faults or 'a fault'}{word}{place}")
         return Counters(*counts)
 
     def _differing(self, span: Span, data: bytes) -> list[int]:

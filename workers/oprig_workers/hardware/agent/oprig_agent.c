@@ -16,6 +16,10 @@
 #error "Define ETHOSU55, ETHOSU65 or ETHOSU85, as for Arm's driver."
 #endif
 
+/* Older drivers lack these two, which only add detail to a fault. */
+uint32_t ETHOSU_PMU_Get_STATUS(struct ethosu_driver *driver) __attribute__((weak));
+uint32_t ETHOSU_PMU_Get_QREAD(struct ethosu_driver *driver) __attribute__((weak));
+
 enum { VERSION = 1, BLOCK = 4096, MOST_BLOCKS = 64, MOST_NAME = 48, REGIONS = 3 };
 enum { END = 0xC0, ESCAPE = 0xDB, ESCAPED_END = 0xDC, ESCAPED_ESCAPE = 0xDD };
 enum { HELLO = 1, CLAIM, RELEASE, WRITE, FILL, READ, CHECKSUMS, RUN, REPLY = 0x80 };
@@ -172,8 +176,8 @@ static void start_job(const uint8_t *body) {
 
 /* The registers are read first, as the driver resets an NPU that has faulted. */
 static void end_job(void) {
-    job.status = ETHOSU_PMU_Get_STATUS(job.driver);
-    job.position = ETHOSU_PMU_Get_QREAD(job.driver);
+    if (ETHOSU_PMU_Get_STATUS) job.status = ETHOSU_PMU_Get_STATUS(job.driver);
+    if (ETHOSU_PMU_Get_QREAD) job.position = ETHOSU_PMU_Get_QREAD(job.driver);
     job.cycles = ETHOSU_PMU_Get_CCNTR(job.driver);
     job.active_cycles = ETHOSU_PMU_Get_EVCNTR(job.driver, 0);
     job.outcome = ethosu_wait(job.driver, true) == 0 ? OK : NPU_FAULT;
