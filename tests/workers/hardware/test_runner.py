@@ -116,7 +116,7 @@ def test_a_read_of_unwritten_memory_fails_though_the_board_would_not_notice(boar
         (True, {"expect": {"max_cycles": CYCLES - 1}}, "fail/budget: 1,000 cycles (measured)"),
         (
             True,
-            {"expect": {"max_cycles": 10**6}, "options": {"memory_mode": "Sram_Only"}},
+            {"expect": {"max_latency_ms": 99}, "options": {"memory_mode": "Sram_Only"}},
             "error/no_runner: no runner `board`: the board holds the weights in flash, and the job",
         ),
         (False, {"measure_cycles": True}, "error/no_runner"),

@@ -33,7 +33,11 @@ def test_a_known_job_shows_what_merely_starting_a_tool_does_not(lab):
     )
     assert "apt-get install mesa-vulkan-drivers" in found.pop(("vgf", "vulkan"))
     assert "runs only ExecuTorch" in found.pop((".tflite", "fvp"))
-    assert {status for (_, runner), status in found.items() if "." not in runner} == {"passes"}
+    assert "`--board URL`" in found["ethos-u55", "board"]
+    # The stand-in's firmware is no ELF file.
+    assert "is not an ELF file" in found["ethos-u55", "qemu"]
+    own = {key: said for key, said in found.items() if key[1] not in ("board", "qemu")}
+    assert {status for (_, runner), status in own.items() if "." not in runner} == {"passes"}
 
 
 @pytest.mark.parametrize(

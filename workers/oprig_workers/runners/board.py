@@ -54,7 +54,8 @@ class Board:
         if not board.silicon:
             asked = "the job asks for measured cycles, and this board is emulated"
             return asked if job.measure_cycles else None
-        if job.expect.max_cycles is not None and (moved := _moved(launch, board)):
+        budgets = job.expect.max_cycles, job.expect.max_latency_ms
+        if budgets != (None, None) and (moved := _moved(launch, board)):
             return (
                 f"{moved}, so its cycles cannot be held to the job's budget. Take the budget out, "
                 "or give the job a `memory_mode` that is like the board's, such as Sram_Only"
