@@ -1,5 +1,6 @@
 """Pages in Chromium, for tests."""
 
+import re
 from contextlib import contextmanager
 
 from playwright.sync_api import expect
@@ -29,3 +30,14 @@ def card(page, title):
 def fits_a_phone(page):
     page.set_viewport_size(PHONE)
     return page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
+
+
+def send(page):
+    """Presses the form's button, and gives the job or the run that went out."""
+    with page.expect_request(re.compile("/v1/(jobs|runs)$")) as sent:
+        page.get_by_role("button", name="Run the job").click()
+    return sent.value.post_data_json
+
+
+def as_file(name, data):
+    return {"name": name, "mimeType": "application/octet-stream", "buffer": data}

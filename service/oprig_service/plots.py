@@ -136,7 +136,7 @@ def summarize(got: Path, want: Path, bounds: Bounds) -> Plots:
     )
 
 
-def _open(path: Path) -> Array:
+def open_array(path: Path) -> Array:
     try:
         array: Array = np.lib.format.open_memmap(path, mode="r")  # type: ignore[no-untyped-call]
     except ValueError as error:
@@ -148,7 +148,7 @@ def _open(path: Path) -> Array:
 
 def _common_shape(got_path: Path, want_path: Path) -> tuple[int, ...]:
     """A complex number is a pair, along one more axis."""
-    got, want = _open(got_path), _open(want_path)
+    got, want = open_array(got_path), open_array(want_path)
     if (got.shape, got.dtype) != (want.shape, want.dtype):
         raise NotFound("the output and its reference differ in shape or dtype")
     return (*got.shape, 2) if got.dtype.kind == "c" else got.shape
@@ -156,7 +156,7 @@ def _common_shape(got_path: Path, want_path: Path) -> tuple[int, ...]:
 
 def _read(path: Path, start: int) -> Array:
     """The file is mapped anew for each piece, as the pages of a map count as memory in use."""
-    array = _open(path)
+    array = open_array(path)
     flat = array.reshape(-1) if array.flags.c_contiguous else array.flat
     values = np.array(flat[start : start + PIECE])
     return values.view(values.real.dtype)
@@ -164,13 +164,13 @@ def _read(path: Path, start: int) -> Array:
 
 def _pieces(got_path: Path, want_path: Path, bounds: Bounds) -> Iterator[_Piece]:
     position = 0
-    for start in range(0, _open(got_path).size, PIECE):
+    for start in range(0, open_array(got_path).size, PIECE):
         raw = _read(got_path, start), _read(want_path, start)
         with np.errstate(all="ignore"):
             got, want = (values.astype(np.float64) for values in raw)
             finite = np.isfinite(got) & np.isfinite(want)
             wrong = raw[0] != raw[1]
-            if raw[0].dtype.kind == "f":
+            if not bounds.is_exact(raw[0]):
                 wrong = bounds.needed_atol(got, want) > bounds.atol
             got, want = got.clip(-LARGEST, LARGEST), want.clip(-LARGEST, LARGEST)
             error = np.where(finite, got - want, 0.0)

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from oprig.job.criteria import Tolerance
 from oprig.protocol.result import Result
+from oprig.rules.baseline import TUNING
 
 # The worst first.
 Support = Literal["wrong", "not_compiling", "cpu", "right"]
@@ -25,11 +26,24 @@ def releases_in(versions: Mapping[str, str]) -> str:
     return json.dumps({tool: v for tool, v in versions.items() if tool != "oprig"}, sort_keys=True)
 
 
+def has_own_terms(job: Mapping[str, Any]) -> bool:
+    """Such a job tells of its own settings or data, and not of its op."""
+    expect, quantize = job.get("expect", {}), job.get("quantize")
+    settings = quantize if isinstance(quantize, dict) else {}
+    return any(
+        [
+            expect.get("outputs"),
+            expect.get("refusal"),
+            job.get("options"),
+            settings.keys() - {"scheme"},
+            TUNING in job.get("labels", {}),
+        ]
+    )
+
+
 def support_shown(job: Mapping[str, Any], family: str, result: Result) -> Support | None:
     """Returns None where the job proves nothing, or proves it only on terms of its own."""
-    expect = job.get("expect", {})
-    own_terms = expect.get("outputs") or expect.get("refusal") or job.get("options")
-    if own_terms or result.tolerance.model_dump() != USUAL_TOLERANCE:
+    if has_own_terms(job) or result.tolerance.model_dump() != USUAL_TOLERANCE:
         return None
     if result.verdict == "error" or result.cause in ("timeout", "no_runner"):
         return None

@@ -3,6 +3,7 @@
 import inspect
 import itertools
 import json
+import random
 import re
 import uuid
 from contextlib import closing
@@ -14,14 +15,17 @@ from alembic import command
 from alembic.config import Config
 from sqlalchemy import column, create_engine, insert, table
 
+from oprig.job.schema import Job
 from oprig.protocol.result import Result
 from oprig.rules import differences
 from oprig.rules.bounds import Bounds
 from oprig_pytest.summary import links
 from oprig_service.plots import summarize
-from oprig_service.store import database, diffs, tables
+from oprig_service.store import database, diffs, job_states, searching, tables
 from oprig_service.store.grid import run_grid
+from oprig_service.store.job_summaries import summary_page
 from oprig_service.store.matrix import support_matrix
+from oprig_service.store.submissions import NewJob, add_jobs, add_run
 from oprig_service.support import support_shown
 from oprig_workers.judging.compare import compare, difference
 from tests.jobs import COSH, FILL
@@ -98,6 +102,7 @@ def test_the_first_releases_jobs_fill_the_matrix(database_url):
                 ("mended", "right", {}),
                 ("another call", "cpu", {"seed": 1}),
                 ("no longer valid", "wrong", {"seed": -1}),
+                ("on its own terms", "wrong", {"quantize": {"epsilon": 9}}),
             ]
         )
     ]
@@ -112,6 +117,52 @@ def test_the_first_releases_jobs_fill_the_matrix(database_url):
         assert (cell.job.id, cell.calls) == ("job-2", {"cpu": 1, "right": 1})
         sql.execute(tables.jobs.delete())
         assert support_matrix(sql, None).rows == []
+
+
+def test_an_upgrade_takes_a_poor_calibration_out_of_the_matrix(database_url):
+    url, config = database.database_url(database_url, None), Config()
+    config.set_main_option("script_location", "oprig_service:store/migrations")
+    common = dict.fromkeys(("name", "name_key", "family", "need", "lane", "target", "scheme"), "")
+    common |= {"rank": 0, "turn": 0, "created_at": "2026-01-01 00:00:00", "state": "done"}
+    texts = ['{"quantize":{"scheme":"int8"}}', '{"quantize":{"calibration":[]}}', '{"quantize":{']
+    rows = [common | {"serial": n, "id": str(n), "job": text} for n, text in enumerate(texts)]
+    kind = dict.fromkeys(("toolchain", "op", "target", "scheme", "versions", "support"), "")
+    engine = create_engine(url)
+    with engine.begin() as sql:
+        config.attributes["connection"] = sql
+        command.upgrade(config, "3")
+        sql.execute(insert(table("jobs", *map(column, rows[0]))), rows)
+        sql.execute(insert(tables.op_calls), [kind | {"key": str(n), "job": n} for n in range(3)])
+    engine.dispose()
+    with closing(database.Database(url)) as store, store.read() as sql:
+        assert sorted(call.job for call in sql.execute(tables.op_calls.select())) == [0, 2]
+
+
+def test_a_filter_finds_the_same_jobs_by_either_index(database_url, monkeypatch):
+    rng, labelled = random.Random(0), {}
+    with closing(database.Database(database.database_url(database_url, None))) as store:
+        with store.write() as sql:
+            for number in range(12):
+                of_run = {"branch": rng.choice("ab")} if number % 4 else {}
+                run_id = add_run(sql, None, of_run) if of_run else None
+                own = [rng.choice([{}, {"branch": "a"}, {"team": "t"}]) for _ in range(4)]
+                new = [NewJob.of(Job.parse(COSH | {"labels": labels})) for labels in own]
+                add_jobs(sql, new, run_id, "")
+                for job, labels in zip(new, own, strict=True):
+                    result = Result.model_validate(rng.choice([stories.RIGHT, stories.WRONG]))
+                    job_states.finish(sql, job.id, result)
+                    labelled[job.id] = {*labels.items(), *of_run.items(), result.verdict}
+        asked = [[("branch", "a")], [("team", "t")], [("branch", "b"), ("team", "t")]]
+        for tried, labels, verdict in itertools.product([0, 5, 99], asked, ["pass", "fail", None]):
+            monkeypatch.setattr(searching, "NEWEST_TRIED", tried)
+            having, found, cursor = {"verdict": verdict} if verdict else {}, [], None
+            while cursor or not found:
+                with store.read() as sql:
+                    page = summary_page(sql, having, labels, cursor and int(cursor), 4)
+                found, cursor = [*found, *(job.id for job in page.jobs)], page.next_cursor
+                assert page.jobs
+            wanted = {*labels, *having.values()}
+            assert found == [job for job in reversed(labelled) if wanted <= labelled[job]]
 
 
 def test_the_grid_compares_every_field_that_the_rules_read():

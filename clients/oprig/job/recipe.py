@@ -31,13 +31,14 @@ class Quantizer(Answer):
     """These layers have a scheme of their own, or false for floats."""
 
     @classmethod
-    def of(cls, settings: Quantize) -> Self:
+    def of(cls, job: Job, settings: Quantize) -> Self:
+        of_data_set = range(0, job.samples.count if job.samples else 1, job.calibration_stride)
         return cls(
             scheme=settings.scheme,
             per_channel=settings.per_channel,
             symmetric_io=settings.symmetric_io,
             epsilon=settings.epsilon or EPSILON[settings.scheme],
-            calibration_samples=len(settings.calibration) or 1,
+            calibration_samples=len(settings.calibration or of_data_set),
             layers=settings.layers,
         )
 
@@ -110,7 +111,7 @@ class Recipe(Answer):
             target=target.name,
             tosa_spec=specs.get(target.family),
             vela=Vela.of(job) if target.npu else None,
-            quantizer=Quantizer.of(settings) if settings else None,
+            quantizer=Quantizer.of(job, settings) if settings else None,
             io="quantized" if job.has_quantized_io else "float",
             passes=passes_for(job),
         )

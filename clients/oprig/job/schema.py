@@ -40,6 +40,8 @@ from oprig.spelling import quote, unknown
 Priority = Literal["low", "normal", "high"]
 
 IN_NAME = ("op", "graph", "program", "method", "inputs", "kwargs", "outputs", "out", "seed")
+# Of a data set, where the job gives nothing else to calibrate on.
+MOST_CALIBRATED = 100
 
 
 def _read_quantize(value: Any) -> Any:
@@ -380,6 +382,14 @@ class Job(Request):
         if self.call:
             return self.call.stream is not None
         return self.samples is not None and (self.samples.ordered or bool(self.feedback))
+
+    @property
+    def calibration_stride(self) -> int:
+        """Without `quantize.calibration`, every so many of its samples are calibrated on."""
+        # State reaches its range only over all the frames.
+        if self.samples is None or self.is_ordered:
+            return 1
+        return -(-self.samples.count // MOST_CALIBRATED)
 
     @property
     def feedback(self) -> dict[int, int]:

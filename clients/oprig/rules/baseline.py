@@ -10,6 +10,8 @@ BASELINE = "baseline"
 """This label keeps the id of the run that a build was compared with."""
 ALLOW_GROWTH = "allow_growth"
 """This label keeps the percent of growth that a build allowed, if that was not the usual."""
+TUNING = "tuning"
+"""A run with this label, like each of its jobs, tries settings. It is no build."""
 
 MOST_LOOKED_INTO = 50
 
@@ -36,7 +38,8 @@ def choose_baseline(
     shares_a_target: Callable[[Candidate], bool],
 ) -> Candidate | None:
     """Picks the best baseline among these runs, for a run with this name and these labels."""
-    ours = [run for run in oldest_first if same_repository(run.labels, labels)]
+    builds = (run for run in oldest_first if TUNING not in run.labels)
+    ours = [run for run in builds if same_repository(run.labels, labels)]
     # A commit's place in history is that of its first run, however late it is tried again.
     places: dict[str, int] = {}
     for place, run in enumerate(ours):

@@ -26,6 +26,10 @@ class Bounds(NamedTuple):
         qtol = tolerance.qtol if output.qtol is None else output.qtol
         return cls(atol or 0.0, rtol or 0.0, qtol, output.scale)
 
+    def is_exact(self, array: NDArray[Any]) -> bool:
+        """Integers must be exact, unless they have a scale and so are counted in LSBs."""
+        return array.dtype.kind in "biu" and not self.scale
+
     def needed_atol(self, got: Floats, want: Floats) -> Floats:
         """Returns each element's least passing `atol`, which is infinite where none would pass."""
         with np.errstate(all="ignore"):

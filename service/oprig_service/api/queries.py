@@ -15,7 +15,7 @@ from oprig.protocol.records import State
 from oprig.protocol.result import Verdict
 from oprig.spelling import unknown
 from oprig_service.store.records import LONGEST_PAGE
-from oprig_service.store.searching import Label, Labelled, commit_label
+from oprig_service.store.searching import Label, Labelled, as_stored, commit_label
 from oprig_service.store.tables import key_of
 
 T = TypeVar("T")
@@ -76,9 +76,13 @@ class RunFilter(Paging):
     verdict: Annotated[Verdict, one_of("verdict", Verdict)] | None = None
     """One of a run's jobs must have it. With `pass`, all of them must."""
 
-    def page_of(self, lister: Lister[T]) -> Callable[[Connection], T]:
+    def page_of(self, lister: Lister[T], *, forgiving: bool = False) -> Callable[[Connection], T]:
+        """`forgiving` is for labels that were typed: it overlooks capitals and stray spaces."""
+
         def read(sql: Connection) -> T:
             labelled: list[Label] = [tuple(text.split("=", 1)) for text in self.label]
+            if forgiving:
+                labelled = [as_stored(sql, *label) for label in labelled]
             labelled += [commit_label(sql, self.commit)] if self.commit else []
             return lister(sql, self.having(), labelled, self.cursor, self.limit)
 

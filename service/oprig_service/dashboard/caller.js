@@ -9,10 +9,6 @@ export const caller = () => (known.secret === token.get() ? known.me : undefined
 /** Until the service has said otherwise, everything is offered. */
 export const may = (grant) => caller()?.grants.includes(grant) ?? true;
 
-/** Attributes for a button that needs this grant. */
-export const needing = (grant) =>
-  may(grant) ? {} : { disabled: true, title: `This needs a token with the role ${grant}.` };
-
 export async function identify() {
   const secret = token.get();
   if (!caller()) known = { secret, me: await get("views/me") };

@@ -21,6 +21,8 @@ export function number(value, digits = 3) {
 /** A toolchain's name, unless it is the one that needs none. */
 export const named = (toolchain) => (toolchain === "default" ? null : toolchain);
 
+export const shortDigest = (digest) => digest.slice(0, 8);
+
 export const percent = (share) => `${(100 * share).toFixed(2)}%`;
 
 /** Two numbers with as many digits as it takes to tell them apart. */

@@ -14,6 +14,7 @@ const SHAPES = {
   running: "M8 1.75A6.25 6.25 0 1 1 1.75 8",
   cancelled: `${RING}M3.75 12.25l8.5-8.5`,
   cpu: "M4 4h8v8H4zM6.5 1.5V4m3-2.5V4m-3 8v2.5m3-2.5v2.5M1.5 6.5H4m-2.5 3H4m8-3h2.5m-2.5 3h2.5",
+  tuning: "M2 4.5h12M2 11.5h12M5.5 2.5v4m5 3v4",
   theme: `${RING}v12.5M10 3v10m2-8.5v7`,
 };
 

@@ -8,8 +8,8 @@ export const to = {
   run: (id, query = {}) => `#/runs/${id}${queryString(query)}`,
   jobs: (query = {}) => `#/jobs${queryString(query)}`,
   job: (id) => `#/jobs/${id}`,
-  case: ({ name, target, scheme, toolchain }, { branch, repository } = {}) =>
-    `#/case${queryString({ name, target, scheme, toolchain: named(toolchain), branch, repository })}`,
+  case: ({ name, target, scheme, toolchain }, { branch, repository, job } = {}) =>
+    `#/case${queryString({ name, target, scheme, toolchain: named(toolchain), branch, repository, job })}`,
   model: (name, query = {}) => `#/model${queryString({ name, ...query })}`,
   support: () => "#/support",
   workers: () => "#/workers",

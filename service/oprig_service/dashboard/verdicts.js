@@ -60,6 +60,7 @@ export const knownFault = ({ known_fault: name }) => name && h("small.known", `K
 export function runBadge(run) {
   const trouble = ["fail", "xpass", "error"].find((verdict) => run.counts[verdict]);
   if (run.state !== "done") return badge(run.state);
+  if (Object.hasOwn(run.labels, "tuning")) return badge("tuning");
   if (trouble ?? run.states.cancelled) return badge(trouble ?? "cancelled");
   if (!run.counts.pass) return badge("xfail");
   return badge(run.unchecked === run.counts.pass ? "unchecked" : "pass");

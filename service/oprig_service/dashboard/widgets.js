@@ -1,9 +1,10 @@
 // Small parts that several pages use.
 
-import { needing } from "./caller.js";
+import { may } from "./caller.js";
 import { h } from "./dom.js";
 import { ago, named } from "./format.js";
 import { changed, to } from "./links.js";
+import { jobBadge } from "./verdicts.js";
 
 export const NO_BRANCH = "-";
 
@@ -15,9 +16,13 @@ export const card = (title, ...content) =>
 
 export const empty = (title, ...content) => h("section.card.empty", h("h2", title), content);
 
-/** A button that sends or cancels work. */
-export const button = (words, onclick) =>
-  h("button.button", { "data-key": words, onclick, ...needing("submit") }, words);
+/** A button that sends or cancels work. Where the token may not, it says why, and can still be reached. */
+export function button(words, onclick, attributes = {}) {
+  if (may("submit")) return h("button.button", { "data-key": words, onclick, ...attributes }, words);
+  const why = "This needs a token with the role submit.";
+  const refused = { type: "button", "aria-disabled": "true", "aria-description": why };
+  return h("span.line", { "data-key": words }, h("button.button", refused, words), h("small", why));
+}
 
 export const time = (moment) =>
   h("time", { datetime: moment, title: new Date(moment).toLocaleString() }, ago(moment));
@@ -59,9 +64,17 @@ export const branchFilter = (visit, { branch, branches }) =>
   choiceFilter(visit, "branch", "Branch",
     branches.map((name) => [name, name === NO_BRANCH ? "No branch" : name]), branch);
 
-/** Each label leads to the list that it filters. */
+/** Jobs that share a name with what a page shows. Each leads to the same page for itself. */
+export const otherJobs = (words, jobs) =>
+  jobs.length > 0 && h("p.line.namesakes", h("span.quiet", words), jobs.map((job) =>
+    h("a", { href: changed({ job: job.id, cursor: null }) }, jobBadge(job), " ", time(job.created_at))));
+
+/** Each label leads to the list that it filters, but a build's address leads to the build. */
 export function labels(given, list = to.runs) {
   const chip = ([name, value]) => {
+    if (name === "build" && /^https?:\/\//i.test(value)) {
+      return h("a.label", { href: value, title: value, rel: "noreferrer" }, "build ↗");
+    }
     const shown = name === "commit" ? value.slice(0, 10) : value;
     const query = ["branch", "commit"].includes(name) ? { [name]: value } : { label: `${name}=${value}` };
     return h("a.label", { href: list(query), title: value }, h("span.quiet", name), " ", shown);
@@ -72,7 +85,7 @@ export function labels(given, list = to.runs) {
 export function textFilter(visit, name, title, placeholder) {
   const oninput = (event) => visit.filter({ [name]: event.target.value });
   const value = visit.query[name] ?? "";
-  return h("label", title, h("input", { type: "search", value, placeholder, oninput }));
+  return h("label", title, h("input", { type: "search", value, placeholder, autocapitalize: "off", oninput }));
 }
 
 export function choiceFilter(visit, name, title, choices, fallback = "") {

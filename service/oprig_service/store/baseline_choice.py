@@ -1,6 +1,7 @@
 """Chooses what a run's page compares it with: another run, or one of its own toolchains."""
 
 import math
+from itertools import product
 
 from pydantic import Field
 from sqlalchemy import Connection, select
@@ -8,19 +9,21 @@ from sqlalchemy import Connection, select
 from oprig.errors import NotFound
 from oprig.job.fields import Answer
 from oprig.protocol.records import JobRecord, RunSummary
-from oprig.rules.baseline import ALLOW_GROWTH, BASELINE
+from oprig.rules.baseline import ALLOW_GROWTH, BASELINE, TUNING
 from oprig.rules.changes import kind_of_change, pair_cases
 from oprig.rules.comparison import ALLOWED_GROWTH, Growth, growth_of
 from oprig.spelling import quote
-from oprig_service.store.baselines import Why, usual_baselines
+from oprig_service.store.baselines import MAIN_BRANCHES, Why, usual_baselines
 from oprig_service.store.diffs import JobDiff, Pairs, across_toolchains, against_a_run
 from oprig_service.store.job_rows import JobRow, job_rows, rows_of_run
-from oprig_service.store.records import run_page, run_summary
+from oprig_service.store.records import run_page, run_summary, summary_of
+from oprig_service.store.searching import runs_with_words
 from oprig_service.store.tables import jobs, key_of, runs
 
 NONE = "none"
 TOOLCHAIN = "toolchain:"
-BASELINES_OFFERED = 30
+BASELINES_OFFERED = 10
+BASELINES_FOUND = 20
 
 
 class BaselineOption(RunSummary):
@@ -42,6 +45,8 @@ def pair_up(
     sql: Connection, run: RunSummary, own: list[JobRow], asked: str | None
 ) -> tuple[BaselineChoice, Pairs]:
     """Returns the jobs that are compared, each with its counterpart if it has one."""
+    if TUNING in run.labels:
+        return BaselineChoice(baselines=[], toolchains=[], allowed_growth=ALLOWED_GROWTH), []
     usual = usual_baselines(sql, run)
     choices = _choices(sql, run, usual)
     toolchains = list(dict.fromkeys(job.toolchain for job in own))
@@ -94,6 +99,13 @@ def growth_in_run(sql: Connection, run: RunSummary, record: JobRecord) -> list[G
     ]
 
 
+def find_baselines(sql: Connection, run_id: str, words: str) -> list[RunSummary]:
+    """Searches all other runs, whether earlier or later."""
+    query = runs_with_words(words).where(runs.c.id != run_id)
+    query = query.where(~runs.c.labels.contains(f'"{TUNING}": ')).limit(BASELINES_FOUND)
+    return [summary_of(sql, row) for row in sql.execute(query).all()]
+
+
 def _across(own: list[JobRow], first: str, toolchains: list[str]) -> Pairs:
     on = {name: [job for job in own if job.toolchain == name] for name in toolchains}
     old = on.pop(first)
@@ -101,14 +113,15 @@ def _across(own: list[JobRow], first: str, toolchains: list[str]) -> Pairs:
 
 
 def _choices(sql: Connection, run: RunSummary, usual: dict[Why, str]) -> dict[str, BaselineOption]:
-    """After the usual baselines, runs of the same name come first."""
+    """After the usual baselines, runs of the same name come first, and main's before others."""
     found: dict[str, BaselineOption] = {}
     for why, run_id in usual.items():
         found.setdefault(run_id, BaselineOption(**dict(run_summary(sql, run_id)), why=why))
     before = sql.execute(select(runs.c.serial).filter_by(id=run.id)).scalar_one() - 1
-    for having in [{"name_key": key_of(run.name)}, {}] if run.name else [{}]:
-        for other in run_page(sql, having, [], before, BASELINES_OFFERED).runs:
-            if other.state == "done":
+    namesakes = [{"name_key": key_of(run.name)}] if run.name else []
+    for having, labelled in product([*namesakes, {}], [[("branch", *MAIN_BRANCHES)], []]):
+        for other in run_page(sql, having, labelled, before, BASELINES_OFFERED).runs:
+            if other.state == "done" and TUNING not in other.labels:
                 found.setdefault(other.id, BaselineOption(**dict(other)))
     return found
 

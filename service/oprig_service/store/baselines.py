@@ -7,7 +7,7 @@ from sqlalchemy import Connection, exists, select, type_coerce
 
 from oprig.errors import NotFound
 from oprig.protocol.records import RunSummary
-from oprig.rules.baseline import BASELINE, Candidate, choose_baseline
+from oprig.rules.baseline import BASELINE, TUNING, Candidate, choose_baseline
 from oprig.spelling import quote
 from oprig_service.store.documents import read_labels, read_tally
 from oprig_service.store.searching import Labelled, newest_runs
@@ -39,6 +39,8 @@ def labelled_baseline(
 
 def usual_baselines(sql: Connection, run: RunSummary) -> dict[Why, str]:
     """Lists the usual baselines that exist, the best first."""
+    if TUNING in run.labels:
+        return {}
     found: dict[Why, str | None] = {
         "rerun": sql.scalar(select(runs.c.id).filter_by(id=run.labels.get(RERUN, ""))),
         "build": sql.scalar(select(runs.c.id).filter_by(id=run.labels.get(BASELINE, ""))),

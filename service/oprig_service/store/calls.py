@@ -9,7 +9,7 @@ from oprig.errors import InvalidRequest
 from oprig.job.schema import Job
 from oprig_service.store.documents import read_document
 from oprig_service.store.tables import jobs, key_of, op_calls
-from oprig_service.support import Support, call_in, releases_in
+from oprig_service.support import Support, call_in, has_own_terms, releases_in
 
 _THIS = op_calls.c.key == bindparam("which")
 _LAST = select(op_calls.c.job).where(_THIS)
@@ -50,4 +50,5 @@ def fill_op_calls(sql: Connection) -> None:
     for number in sql.scalars(latest).all():
         row = sql.execute(one.filter_by(serial=number)).one()
         versions = read_document(row.result).get("versions", {})
-        note_call(sql, row, read_document(row.job), row.support, versions)
+        if not has_own_terms(job := read_document(row.job)):
+            note_call(sql, row, job, row.support, versions)

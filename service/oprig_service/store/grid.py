@@ -7,6 +7,7 @@ from typing import Literal
 from sqlalchemy import Connection, select
 
 from oprig.job.fields import Answer
+from oprig.rules.baseline import TUNING
 from oprig_service.store.baseline_choice import BaselineChoice, diff_of, pair_up
 from oprig_service.store.diffs import NO_DIFF, FigureChange, Topic
 from oprig_service.store.job_rows import JobRow, rows_of_run
@@ -14,6 +15,7 @@ from oprig_service.store.job_summaries import JobSummary, summaries_of
 from oprig_service.store.records import run_summary
 from oprig_service.store.run_cards import RunCard, card_of
 from oprig_service.store.tables import jobs
+from oprig_service.store.tuning import Candidate, candidates
 
 Shown = Literal[Topic, "failures", "all"]
 
@@ -53,6 +55,8 @@ class RunGrid(BaselineChoice):
     rows: list[GridRow]
     matching: int
     """There are this many rows on all pages."""
+    candidates: list[Candidate] | None
+    """Only a tuning run has these."""
 
 
 def run_grid(
@@ -98,6 +102,7 @@ def run_grid(
             for case in cases[page]
         ],
         matching=len(cases),
+        candidates=candidates(sql, run_id) if TUNING in run.labels else None,
     )
 
 

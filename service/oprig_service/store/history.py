@@ -1,44 +1,33 @@
-"""Lists a case or a model over time, on one branch, without the trials that people make of it."""
+"""Lists a case over time, on one branch, without the trials that people make of it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby, islice
-from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, case, exists, select
+from sqlalchemy import Connection
 
-from oprig.diagnosis.requests import EXPLAINS
 from oprig.job.fields import Answer
 from oprig.protocol.records import JobRecord
 from oprig.rules.baseline import same_repository
-from oprig.rules.changes import pair_cases
-from oprig_service.store.baselines import MAIN_BRANCHES, RERUN
-from oprig_service.store.documents import labels_in, read_document, read_labels
+from oprig.rules.changes import job_key, pair_cases
+from oprig_service.store.baselines import MAIN_BRANCHES
 from oprig_service.store.job_rows import JobRow, job_rows
 from oprig_service.store.job_summaries import JobSummary, JobSummaryPage, summaries_of
-from oprig_service.store.searching import newest_jobs
-from oprig_service.store.tables import job_labels, jobs, key_of, runs
+from oprig_service.store.origins import (
+    MOST_LOOKED_AT,
+    NO_BRANCH,
+    Entry,
+    by_commit,
+    entries,
+    entry_of,
+    place_of,
+)
+from oprig_service.store.tables import jobs, key_of
 
-NO_BRANCH = "-"
-"""git allows no branch this name."""
 CASE = {"target", "scheme", "toolchain"}
-EDITS = "edits"
-TRIAL_LABELS = (EXPLAINS, EDITS, RERUN, "shrinks", "reproduces")
-BATCHES = (1, 19, 80, *[100] * 19)
-MOST_LOOKED_AT = sum(BATCHES)
 LOOKED_AT_FOR_BRANCHES = 300
-
-
-class HistoryEntry(NamedTuple):
-    serial: int
-    run_id: str | None
-    done: bool
-    labels: Mapping[str, str]
-    """These are its run's labels, and its own where the run names no branch."""
-    trial: bool
-
-    @property
-    def branch(self) -> str:
-        return self.labels.get("branch") or NO_BRANCH
+LOOKED_AT_FOR_NAMESAKES = 20
+# So many more are read than are shown, as a retry of an old commit may be among the newest.
+RETRIES = 20
 
 
 class HistoryKey(Answer):
@@ -47,16 +36,19 @@ class HistoryKey(Answer):
     branch: str
     repository: str | None = None
 
-    def holds(self, entry: HistoryEntry) -> bool:
+    def is_on_branch(self, entry: Entry) -> bool:
         own = {"repository": self.repository} if self.repository else {}
-        return (
-            entry.branch == self.branch and not entry.trial and same_repository(entry.labels, own)
-        )
+        return entry.branch == self.branch and same_repository(entry.labels, own)
+
+    def holds(self, entry: Entry) -> bool:
+        return self.is_on_branch(entry) and not entry.trial
 
 
 class History(JobSummaryPage):
     branch: str
     branches: list[str]
+    namesakes: list[JobSummary]
+    """These are other cases of the same name, each by its latest job."""
 
 
 class Past(HistoryKey):
@@ -64,34 +56,9 @@ class Past(HistoryKey):
 
     trial: bool
     earlier: list[JobSummary]
-    """These are on its own branch, the newest first."""
+    """These are of the earlier commits on its own branch, the latest first."""
     on_main: JobSummary | None
     """A job of another branch has the main branch's last result before it here."""
-
-
-def entries(
-    sql: Connection, having: Mapping[str, str], cursor: int | None
-) -> Iterator[HistoryEntry]:
-    """Yields the newest first."""
-    c = jobs.c
-    # A job can be megabytes, so it is read only where its run does not tell enough.
-    untold = ~runs.c.labels.contains('"branch": ') & exists().where(job_labels.c.owner == c.serial)
-    document = case((c.run_id.is_(None) | untold, c.job)).label("job")
-    for size in BATCHES:
-        query = newest_jobs(having, [], cursor, size).outerjoin(runs, runs.c.id == c.run_id)
-        query = query.with_only_columns(c.serial, c.run_id, c.state, runs.c.labels, document)
-        if not (found := list(map(_entry, sql.execute(query)))):
-            return
-        yield from found
-        cursor = found[-1].serial - 1
-
-
-def _entry(row: Any) -> HistoryEntry:
-    job = read_document(row.job or "")
-    labels = labels_in(job) | read_labels(row.labels)
-    diagnosis = row.run_id is None and (job.get("explain") or job.get("keep_values"))
-    trial = bool(diagnosis) or any(name in labels for name in TRIAL_LABELS)
-    return HistoryEntry(row.serial, row.run_id, row.state == "done", labels, trial)
 
 
 def choose_branch(
@@ -108,34 +75,55 @@ def choose_branch(
 def case_history(
     sql: Connection,
     having: Mapping[str, str],
+    job_id: str | None,
     branch: str | None,
     repository: str | None,
     cursor: int | None,
     limit: int,
 ) -> History:
-    branch, branches = choose_branch(sql, having, branch)
-    line, serials, after = HistoryKey(branch=branch, repository=repository), list[int](), None
+    """Of several cases with one name, it follows that of `job_id`, or else of the latest job."""
+    own = entry_of(sql, job_id) if job_id else None
+    branch, branches = choose_branch(sql, having, branch or (own.branch if own else None))
+    line = HistoryKey(branch=branch, repository=repository)
+    latest = list(islice(filter(line.holds, entries(sql, having, None)), LOOKED_AT_FOR_NAMESAKES))
+    if not (own := own or next(iter(latest), None)):
+        return History(jobs=[], branch=branch, branches=branches, namesakes=[])
+    page, after = list[Entry](), None
     for count, entry in enumerate(entries(sql, having, cursor), 1):
-        if count == MOST_LOOKED_AT or (line.holds(entry) and len(serials) == limit):
+        if count == MOST_LOOKED_AT or (line.holds(entry) and len(page) == limit):
             after = str(entry.serial)
             break
         if line.holds(entry):
-            serials.append(entry.serial)
-    found = summaries_of(sql, serials, whole=True)
-    listed = [found[serial] for serial in serials]
-    return History(jobs=listed, next_cursor=after, branch=branch, branches=branches)
+            page.append(entry)
+    listed = by_commit(sql, _counterparts(sql, having, own, page))
+    namesakes = list(_namesakes(sql, having, own, latest))
+    found = summaries_of(sql, [entry.serial for entry in (*listed, *namesakes)], whole=True)
+    return History(
+        jobs=[found[entry.serial] for entry in listed],
+        next_cursor=after,
+        branch=branch,
+        branches=branches,
+        namesakes=[found[entry.serial] for entry in namesakes],
+    )
 
 
 def past_of(sql: Connection, record: JobRecord, limit: int) -> Past:
-    serial = sql.execute(select(jobs.c.serial).filter_by(id=record.id)).scalar_one()
     having = {"name_key": key_of(record.name)} | record.model_dump(include=CASE)
-    own = next(entries(sql, having, serial))
-    repository = own.labels.get("repository")
+    if not (own := entry_of(sql, record.id)):
+        # A call of a device is in no list.
+        return Past(branch=NO_BRANCH, trial=True, earlier=[], on_main=None)
+    repository, own_place = own.labels.get("repository"), place_of(sql, own)
 
     def before(branch: str, most: int) -> list[JobSummary]:
         line = HistoryKey(branch=branch, repository=repository)
-        found = (one for one in entries(sql, having, serial - 1) if one.done and line.holds(one))
-        serials = list(islice(_counterparts(sql, having, own, found), most))
+        found = (
+            one
+            for one in entries(sql, having, own.serial - 1)
+            if one.done and line.holds(one)
+            if branch != own.branch or place_of(sql, one) < own_place
+        )
+        same = islice(_counterparts(sql, having, own, found), most + RETRIES)
+        serials = [entry.serial for entry in by_commit(sql, same)[:most]]
         summaries = summaries_of(sql, serials)
         return [summaries[serial] for serial in serials]
 
@@ -149,20 +137,46 @@ def past_of(sql: Connection, record: JobRecord, limit: int) -> Past:
     )
 
 
-def _counterparts(
-    sql: Connection, having: Mapping[str, str], own: HistoryEntry, others: Iterator[HistoryEntry]
-) -> Iterator[int]:
-    """Of a run's jobs with this name, this keeps the one that CI would pair with this job."""
+def _namesakes(
+    sql: Connection, having: Mapping[str, str], own: Entry, latest: list[Entry]
+) -> Iterator[Entry]:
+    """Yields the first job of each case among these, but for the case of `own`."""
+    while True:
+        same = {entry.serial for entry in (own, *_counterparts(sql, having, own, latest))}
+        if not (latest := [entry for entry in latest if entry.serial not in same]):
+            return
+        yield (own := latest[0])
 
-    def namesakes(entry: HistoryEntry) -> list[JobRow]:
+
+def _counterparts(
+    sql: Connection, having: Mapping[str, str], own: Entry, others: Iterable[Entry]
+) -> Iterator[Entry]:
+    """Keeps the jobs of the same case. Of a run's, that is the one that CI would pair with it."""
+
+    def with_its_name(entry: Entry) -> list[JobRow]:
         if entry.run_id is None:
             return job_rows(sql, jobs.c.serial == entry.serial)
         same = (jobs.c[name] + "" == value for name, value in having.items() if name != "name_key")
         named = jobs.c.name_key == having["name_key"]
         return job_rows(sql, named, jobs.c.run_id + "" == entry.run_id, *same)
 
-    ours = namesakes(own)
-    for _, (entry, *_) in groupby(others, lambda entry: entry.run_id or entry.serial):
-        if entry.run_id is None or entry.run_id != own.run_id:
-            pairs = pair_cases(ours, namesakes(entry))
-            yield from (old.serial for job, old in pairs if old and job.serial == own.serial)
+    ours = with_its_name(own)
+    for _, group in groupby(others, lambda entry: entry.run_id or entry.serial):
+        together = {entry.serial: entry for entry in group}
+        for job, old in pair_cases(ours, with_its_name(next(iter(together.values())))):
+            other = together.get(old.serial) if old and job.serial == own.serial else None
+            if old and other and _is_one_case(own, job, other, old):
+                yield other
+
+
+def _is_one_case(own: Entry, job: JobRow, other: Entry, old: JobRow) -> bool:
+    """A job may change from one build of a suite to the next. Otherwise the two must be equal."""
+    shorter, longer = sorted((own.run_name or "", other.run_name or ""), key=len)
+    # `pytest tests -k conv` has the cases of `pytest tests`.
+    is_one_suite = longer.startswith(shorter) if shorter else not longer
+    in_runs = own.run_id and other.run_id
+    are_builds = in_runs or own.labels.get("commit") != other.labels.get("commit")
+    if not (own.trial or (is_one_suite and are_builds)):
+        return job_key(job) == job_key(old)
+    # Without a branch, nothing says that one `model.tflite` takes the place of another.
+    return own.branch != NO_BRANCH or job.job.get("program") == old.job.get("program")

@@ -18,7 +18,7 @@ from oprig.rules.changes import is_checked
 from oprig.rules.delegation import host_ops
 from oprig_service.store.documents import labels_in, read_document, read_labels, read_result
 from oprig_service.store.job_rows import toolchain_in
-from oprig_service.store.searching import Labelled, newest_jobs
+from oprig_service.store.searching import Labelled, labelled_jobs
 from oprig_service.store.tables import job_labels, jobs, runs
 
 AT_ONCE = 1000
@@ -69,7 +69,7 @@ def summary_page(
     sql: Connection, having: Mapping[str, str], labelled: Labelled, cursor: int | None, limit: int
 ) -> JobSummaryPage:
     """Lists the newest jobs first."""
-    found = _summaries(sql, newest_jobs(having, labelled, cursor, limit + 1), whole=True)
+    found = _summaries(sql, labelled_jobs(sql, having, labelled, cursor, limit + 1), whole=True)
     more = list(found)[limit:]
     return JobSummaryPage(
         jobs=list(found.values())[:limit], next_cursor=str(more[0]) if more else None

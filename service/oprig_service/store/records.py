@@ -28,7 +28,7 @@ from oprig_service.store.documents import (
     read_result,
     read_tally,
 )
-from oprig_service.store.searching import Labelled, newest_jobs, newest_runs
+from oprig_service.store.searching import Labelled, labelled_jobs, newest_runs
 from oprig_service.store.tables import attempts, jobs, runs
 
 # A job can hold megabytes of data, so a page ends early once it is this large.
@@ -47,7 +47,7 @@ def job_page(
     sql: Connection, having: Mapping[str, str], labelled: Labelled, cursor: int | None, limit: int
 ) -> JobPage:
     """Lists the newest jobs first."""
-    return _job_page(sql, newest_jobs(having, labelled, cursor, limit + 1), limit)
+    return _job_page(sql, labelled_jobs(sql, having, labelled, cursor, limit + 1), limit)
 
 
 def run_record(sql: Connection, run_id: str, cursor: int | None, limit: int) -> RunRecord:

@@ -1,17 +1,30 @@
 """Builds queries for the newest jobs or runs that pass some filters, each along an index."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Select, Table, exists, select, union_all
+from sqlalchemy import (
+    ColumnElement,
+    CompoundSelect,
+    Connection,
+    Select,
+    Table,
+    exists,
+    or_,
+    select,
+    union_all,
+)
 
-from oprig_service.store.documents import labels_in, read_document
+from oprig_service.store.documents import labels_in, read_document, read_labels
 from oprig_service.store.tables import CALL, job_labels, jobs, key_of, run_labels, runs
 
-NARROW = {"name_key", "run_id", "op"}
+NARROW = {"id", "name_key", "run_id", "op"}
 COMMON_LABELS = ("branch", "repository")
 MOST_COMMITS = 50
 LONE_JOBS_SEARCHED = 5000
+NEWEST_TRIED = 3000
+MOST_WORDS = 10
 
 Label = tuple[str, ...]
 """A label is a name, and the values of which it must have one."""
@@ -28,32 +41,85 @@ def newest_runs(having: Mapping[str, str], labelled: Labelled, cursor: int | Non
     return _from(query, serial, cursor)
 
 
-def newest_jobs(
-    having: Mapping[str, str], labelled: Labelled, cursor: int | None, limit: int
+def newest_jobs(having: Mapping[str, str], cursor: int | None) -> Select[Any]:
+    query = select(jobs).where(*_conditions(jobs, having), ~jobs.c.id.startswith(CALL))
+    return _from(query, jobs.c.serial, cursor)
+
+
+def labelled_jobs(
+    sql: Connection, having: Mapping[str, str], labelled: Labelled, cursor: int | None, limit: int
 ) -> Select[Any]:
     """A job has its own labels, and those of its run."""
+    c, newest = jobs.c, newest_jobs(having, cursor)
+    if having.keys() & NARROW or not labelled:
+        return newest.where(*map(_carries, labelled)).limit(limit)
+    # A common label fills a page from the newest jobs. A rare one is quicker found by its index.
+    serials = newest.with_only_columns(c.serial)
+    edge = sql.scalar(serials.offset(NEWEST_TRIED).limit(1))
+    recent = serials.where(c.serial > (edge or -1), *map(_carries, labelled))
+    found = list(sql.scalars(recent.limit(limit)))
+    if len(found) < limit and edge is not None:
+        found += sql.scalars(_by_label(having, labelled, edge, limit))
+    return _from(select(jobs).where(c.serial.in_(found)), c.serial, None).limit(limit)
+
+
+def _by_label(
+    having: Mapping[str, str], labelled: Labelled, cursor: int, limit: int
+) -> CompoundSelect[Any]:
+    """Finds the serials of the newest jobs that have a label, and of those whose run has it."""
     c = jobs.c
-    few = having.keys() & {*NARROW, "cause"} or having.get("verdict", "pass") != "pass"
-    if few or not labelled:
-        query = select(jobs).where(*_conditions(jobs, having), *map(_carries, labelled))
-        query = query.where(~c.id.startswith(CALL))
-        return _from(query, c.serial, cursor).limit(limit)
     rarest, *others = sorted(labelled, key=lambda label: label[0] in COMMON_LABELS)
     unindexed = {name: c[name] + "" == value for name, value in having.items()}
     passing = select(c.serial).where(*map(_carries, others))
     own = passing.join(job_labels).where(_is(job_labels.c.key, rarest), *unindexed.values())
-    # The index of a run's outcomes then answers without reading a job. As an expression, the
-    # serial cannot lead SQLite to walk every pass instead.
-    passes = {"verdict": (c.state == "done") & (c.verdict == "pass")} if "verdict" in having else {}
-    of_runs = passing.where(c.run_id.in_(_runs_with(rarest)), *(unindexed | passes).values())
-    firsts = (
-        select(_from(query, serial, cursor).limit(limit).subquery())
-        for query, serial in (
-            (own, job_labels.c.owner),
-            (of_runs, c.serial + 0 if passes else c.serial),
+    # The index of a run's outcomes answers without reading a job. As an expression, the serial
+    # cannot lead SQLite to walk every job of that verdict instead.
+    if verdict := having.get("verdict"):
+        unindexed["verdict"] = (c.state == "done") & (c.verdict == verdict)
+    of_runs = passing.where(c.run_id.in_(_runs_with(rarest)), *unindexed.values())
+    return union_all(
+        *(
+            select(_from(query, serial, cursor).limit(limit).subquery())
+            for query, serial in ((own, job_labels.c.owner), (of_runs, c.serial + 0))
         )
     )
-    return _from(select(jobs).where(c.serial.in_(union_all(*firsts))), c.serial, None).limit(limit)
+
+
+def as_stored(sql: Connection, name: str, value: str) -> Label:
+    """Finds a label that was typed with stray spaces, or with other capitals."""
+    typed = name.strip(), value.strip()
+    for label in ((name, value), typed, (typed[0].lower(), typed[1].lower())):
+        if any(
+            sql.scalar(select(exists().where(_is(table.c.key, label))))
+            for table in (run_labels, job_labels)
+        ):
+            return label
+    # An index holds only digests, so this reads the labels.
+    text = json.dumps(typed[1])
+    of_runs = select(runs.c.labels).where(runs.c.labels.icontains(text, autoescape=True))
+    owners = select(job_labels.c.owner).distinct().order_by(job_labels.c.owner.desc())
+    of_jobs = select(jobs.c.job).where(
+        jobs.c.serial.in_(owners.limit(LONE_JOBS_SEARCHED)),
+        jobs.c.job.icontains(text, autoescape=True),
+    )
+    found = [read_labels(labels) for labels in sql.scalars(of_runs.limit(MOST_COMMITS))]
+    found += [labels_in(read_document(job)) for job in sql.scalars(of_jobs.limit(MOST_COMMITS))]
+    wanted = [word.casefold() for word in typed]
+    pairs = (pair for labels in found for pair in labels.items())
+    return next((pair for pair in pairs if [word.casefold() for word in pair] == wanted), typed)
+
+
+def runs_with_words(words: str) -> Select[Any]:
+    """Finds each word in a run's id, name or labels. Whole values come first, then the newest."""
+    c, query, whole = runs.c, select(runs), []
+    for word in words.replace("=", " ").split()[:MOST_WORDS]:
+        # A run's address stands for its id.
+        word = word.rpartition("#/runs/")[2].partition("?")[0] or word
+        stored = json.dumps(word)
+        parts = ((c.id, word), (c.name, word), (c.labels, stored[1:-1]))
+        query = query.where(or_(*(one.icontains(part, autoescape=True) for one, part in parts)))
+        whole.append(c.labels.icontains(stored, autoescape=True).desc())
+    return query.order_by(*whole, c.serial.desc())
 
 
 def commit_label(sql: Connection, start: str) -> Label:

@@ -21,6 +21,21 @@ def page(browser):
 
 
 @pytest.fixture(scope="package")
+def shared_page(browser):
+    from tests.browsing import watched_page
+
+    with watched_page(browser) as page:
+        yield page
+
+
+@pytest.fixture
+def tab(shared_page):
+    """A page that other tests use too, which is cheaper. Add no route, clock or token to it."""
+    shared_page.set_viewport_size({"width": 1280, "height": 720})
+    return shared_page
+
+
+@pytest.fixture(scope="package")
 def stories(tmp_path_factory):
     with open_stories(tmp_path_factory.mktemp("stories")) as stories:
         yield stories

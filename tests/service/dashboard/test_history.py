@@ -2,12 +2,13 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from oprig.client.gate import baseline_labels
 from oprig.reports.links import job_link, run_link
 from oprig.rules.comparison import compare_runs
-from tests.browsing import fits_a_phone
+from tests.browsing import card, fits_a_phone
 from tests.service.dashboard.stories import CRASH, RIGHT, UNCHECKED, WRONG, costing
 
 NONE = "\N{EN DASH}"
@@ -51,7 +52,7 @@ def test_the_baseline_is_the_builds_or_else_mains_however_long_ago(page, stories
     def run(result, branch, **labels):
         return stories.run("old main", [("a", result)], branch=branch, repository="old", **labels)
 
-    chosen, latest = run(WRONG, "main"), run(RIGHT, "main")
+    chosen, latest = run(WRONG, "main", commit="01d5ea"), run(RIGHT, "main")
     for number in range(31):
         run(WRONG, f"topic {number}")
     summary, baseline = page.locator(".summary"), page.get_by_label("Baseline")
@@ -62,6 +63,12 @@ def test_the_baseline_is_the_builds_or_else_mains_however_long_ago(page, stories
     page.goto(run_link(stories.url, run(WRONG, "mine").id, "run-gone"))
     expect(summary).to_contain_text("there is no run 'run-gone'")
     expect(baseline).to_have_value(latest.id)
+    expect(baseline.locator(f"[value={chosen.id}]")).to_have_count(1)
+    for words, found in (("Main 01D5", "01d5ea"), ("branch=topic 30", "topic 30")):
+        page.get_by_label("Find another run").fill(words)
+        page.locator(".found a", has_text=found).click()
+        expect(summary).to_contain_text("0 new failures, 0 fixed against the baseline")
+        expect(baseline.locator(":checked")).to_contain_text(found)
     page.goto(run_link(stories.url, run(WRONG, "mine", baseline="run-in-a-file").id))
     expect(summary).to_contain_text("'run-in-a-file', is not on this service")
 
@@ -168,3 +175,129 @@ def test_a_run_stands_side_by_side_across_toolchains_and_a_model_across_targets(
         ["9 estimated", "7 estimated", "100 estimated", NONE, "50 estimated"]
     )
     assert fits_a_phone(page)
+
+
+def test_a_retried_commit_keeps_its_place(tab, stories):
+    def run(commit, result):
+        return stories.run("retries", [("retried", result)], branch="main", commit=commit).jobs[0]
+
+    run("r1", RIGHT)
+    run("r2", WRONG)
+    run("r1", RIGHT)
+    known = run("r3", WRONG)
+    run("r4", RIGHT)
+    for job, answer in (
+        (known, "No. The result before it had the same outcome"),
+        (run("r3", WRONG), "No. The result before it had the same outcome"),
+        (run("r2", WRONG), "Yes. The result before it was pass"),
+    ):
+        tab.goto(job_link(stories.url, job.id))
+        expect(tab.get_by_role("link", name="Edit and run")).to_have_attribute(
+            "href", re.compile(job.id)
+        )
+        expect(tab.locator(".verdict")).to_contain_text(answer)
+    tab.get_by_role("link", name="This case over time").click()
+    commits = [f"commit r{number}" for number in (4, 3, 3, 2, 2, 1, 1)]
+    expect(tab.locator("tbody .label", has_text="commit")).to_have_text(commits)
+    tab.get_by_role("link", name="Side by side").click()
+    expect(tab.locator(".results .badge")).to_have_text(["pass"])
+
+
+def test_a_reruns_history_is_that_of_its_branch(tab, stories):
+    stories.run("reruns", [("rerun", RIGHT)], branch="main")
+    tab.goto(run_link(stories.url, stories.run("reruns", [("rerun", WRONG)], branch="topic").id))
+    tab.get_by_role("button", name="Run the failures again").click()
+    expect(tab.locator("h1")).to_contain_text("Failures of")
+    stories.end(stories.client.get_run(tab.url.rpartition("/")[2]).jobs[0], RIGHT)
+    tab.locator(".cell").click()
+    tab.get_by_role("link", name="This case over time").click()
+    expect(tab.get_by_label("Branch")).to_have_value("topic")
+    expect(tab.locator("tbody .badge")).to_have_text(["fail · mismatch"])
+
+
+@pytest.mark.parametrize("sent", ["in one run", "in two suites", "alone"])
+def test_two_jobs_of_one_name_have_a_history_each(tab, stories, sent):
+    cases = [({"name": sent, "op": "sinh"}, RIGHT), ({"name": sent, "op": "cosh"}, WRONG)]
+    for _ in range(2):
+        if sent == "in one run":
+            last = stories.run("both", cases, branch="main").jobs[1]
+        for job, result in cases if sent != "in one run" else ():
+            if sent == "alone":
+                last = stories.job(result, **job)
+            else:
+                (last,) = stories.run(job["op"], [(job, result)], branch="main").jobs
+    tab.goto(job_link(stories.url, last.id))
+    expect(tab.locator("h1")).to_contain_text(sent)
+    expect(tab.locator(".verdict")).to_contain_text("No. The result before it had the same")
+    tab.get_by_role("link", name="This case over time").click()
+    expect(tab.locator("tbody .badge")).to_have_text(["fail · mismatch"] * 2)
+    tab.locator(".namesakes a").click()
+    expect(tab.locator("tbody .badge")).to_have_text(["pass"] * 2)
+
+
+def test_a_cancelled_run_says_how_many_jobs_were_not_compared(tab, stories):
+    base = stories.run("halted", [(name, RIGHT) for name in "abc"])
+    run = stories.client.cancel(stories.run("halted", [("a", RIGHT), ("b", None), ("c", None)]))
+    tab.goto(run_link(stories.url, run.id, base.id))
+    bold = tab.locator(".summary strong")
+    expect(bold).to_have_text("2 of 3 jobs were cancelled, and not compared.")
+    expect(tab.locator(".summary")).to_contain_text("Of the rest: 0 new failures")
+
+
+def test_lists_forgive_spaces_and_capitals_and_all_passed_has_xfails(tab, stories):
+    build = "https://ci.example/builds/7"
+    xfail = ({"xfail": "known"}, WRONG | {"verdict": "xfail"})
+    labels = {"branch": "Fix/KWS", "commit": "abcd12", "build": build}
+    stories.run("green", [("a", RIGHT), xfail], **labels)
+    stories.run("red", [("a", RIGHT), ("b", WRONG)], branch="Fix/KWS", build="javascript:x")
+    stories.job(RIGHT, name="teamed", labels={"team": "Vision"})
+    for address, found in (
+        ("?branch=+fix/kws+", ["red", "green"]),
+        ("jobs?label=Team+%3D+vision+", ["teamed"]),
+        ("?label=Branch%3DFix/KWS&verdict=fail", ["red"]),
+        ("?commit=+ABCD1", ["green"]),
+        ("?branch=Fix/KWS", ["red", "green"]),
+    ):
+        tab.goto(f"{stories.url}/#/{address}")
+        expect(tab.locator(".list .name")).to_have_text(found)
+    links = tab.locator(".list .label", has_text="build")
+    expect(links.first).to_have_attribute("href", re.compile("^#/"))
+    expect(links.last).to_have_attribute("href", build)
+    tab.get_by_label("Verdict").select_option(label="All passed")
+    expect(tab.locator(".list .name")).to_have_text(["green"])
+
+
+def test_a_tuning_run_shows_its_front_and_is_no_build(tab, stories):
+    def candidate(name, stage, accuracy, ms, result=RIGHT):
+        samples = {"count": 9, "failed": 0, "worst": 0, "accuracy": {"device": accuracy}}
+        performance = costing(sram_bytes=1024 * ms)["performance"] | {"latency_ms": ms}
+        job = {"name": name, "labels": {"tuning": stage}}
+        return job, result | {"samples": samples, "performance": performance}
+
+    poor, labels = RIGHT | {"verdict": "fail", "cause": "quantization"}, {"branch": "tuned"}
+    cases = [
+        candidate("screened", "screening", 0.99, 1),
+        candidate("int8", "choosing", 0.7, 2, poor),
+        candidate("beaten", "choosing", 0.85, 5),
+        candidate("mixed", "choosing", 0.9, 3),
+        candidate("miscompiled", "choosing", 0.95, 1, WRONG),
+        candidate("mixed", "held-out", 0.88, 3),
+    ]
+    base = stories.run("tunes", [("int8", RIGHT)], **labels)
+    tab.goto(run_link(stories.url, stories.run("tunes", cases, tuning="net", **labels).id))
+    plot = tab.get_by_role("img", name="Accuracy against latency")
+    marks = [plot.locator(mark) for mark in (".dots", ".crosses", ".ring")]
+    for found, count in zip(marks, (2, 2, 1), strict=True):
+        expect(found).to_have_count(count)
+    expect(tab.get_by_role("img", name="Accuracy against SRAM")).to_be_visible()
+    rows = ["mixedpass90.00%88.00% pass3 ms3 KiB", "int8fail70.00%2 ms2 KiB"]
+    expect(card(tab, "The front").locator("tbody tr")).to_have_text(rows)
+    expect(tab.locator(".summary")).not_to_contain_text("new failure")
+    assert fits_a_phone(tab)
+    later = stories.run("tunes", [("int8", RIGHT)], **labels)
+    tab.goto(run_link(stories.url, later.id))
+    expect(tab.get_by_label("Baseline")).to_have_value(base.id)
+    tab.locator(".cell").click()
+    expect(tab.locator(".verdict")).to_contain_text("No. The result before it had the same")
+    tab.goto(f"{stories.url}/#/?branch=tuned&verdict=fail")
+    expect(tab.get_by_role("heading", name="No run matches")).to_be_visible()

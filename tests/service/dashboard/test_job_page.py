@@ -105,3 +105,37 @@ def test_a_runs_page_agrees_with_the_gate_on_timeouts_kinds_and_lost_checks(page
     page.goto(run_link(stories.url, run.id, base.id))
     for words in ("1 new failure", "1 still without a verdict", "1 no longer checked"):
         expect(page.locator(".summary")).to_contain_text(words)
+
+
+def test_a_long_layer_name_fits_a_phone(tab, stories):
+    name = "functional_1/" + "batch_normalization_FusedBatchNormV3;" * 6
+    layers = [{"name": name + end, "op": "CONV_2D", "step": end, "passed": False} for end in "ab"]
+    result = WRONG | {"layers": layers, "message": f"`{name}` is wrong", "notes": [name]}
+    tab.goto(job_link(stories.url, stories.job(result, name="long names").id))
+    expect(card(tab, "Layers")).to_contain_text("first wrong")
+    assert fits_a_phone(tab)
+    scrollers = tab.locator(".scroller")
+    assert scrollers.evaluate_all("(all) => all.every((e) => e.scrollWidth <= e.clientWidth)")
+    tab.get_by_role("link", name="Side by side").click()
+    expect(tab.locator(".results")).to_contain_text(name)
+    assert fits_a_phone(tab)
+
+
+def test_a_model_opens_with_the_room_that_is_left_and_its_costliest_layers(tab, stories):
+    memory = {"board": "tiny", "capacity": {"sram": 8192, "flash": 8192}}
+    parts = [("scratch", "sram", 3072), ("program", "flash", 4096)]
+    memory["parts"] = [{"name": name, "memory": at, "bytes": size} for name, at, size in parts]
+    speed = {"low_ms": 9, "high_ms": 20, "npu_mhz": 400, "cpu_mhz": 400, "cpu": "cortex-m55"}
+    layer = {"name": "net/block/conv;net/relu", "op": "conv 3x3", "ms": 7.5, "bound": "flash"}
+    speed |= {"system_config": "", "layers": [layer], "advice": ["use quantized I/O"]}
+    result = RIGHT | {"memory": memory, "speed": speed, "performance": {"latency_ms": 12.5}}
+    job = stories.job(result, name="roomy", expect={"max_sram_bytes": 4096})
+    tab.goto(job_link(stories.url, job.id))
+    fit, fast = (tab.locator(f".checks [data-key={check}]") for check in ("fit", "speed"))
+    expect(fit).to_contain_text("1 KiB left in SRAM4 KiB left in Flash")
+    expect(fast).to_contain_text("12.5 ms estimatedblock/conv7.5 ms")
+    expect(fast).to_be_in_viewport()
+    expect(card(tab, "Where the time goes")).to_contain_text("flash7.5 ms, 60%")
+    tab.get_by_role("link", name="Side by side").click()
+    rows = ["Numbersok", "Accuracynot checked", "Fitok", "Speednot checked", "Latency12.5 ms"]
+    expect(tab.locator(".results tbody tr")).to_contain_text(rows)

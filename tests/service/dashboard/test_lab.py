@@ -38,6 +38,37 @@ def test_a_support_cell_is_the_worst_of_its_calls(page, stories):
     expect(cells).to_have_text([re.compile("^wrong")])
 
 
+def test_a_job_on_its_own_terms_leaves_the_matrix_as_it_is(tab, stories):
+    stories.job(RIGHT, toolchain="terms")
+    poor = WRONG | {"cause": "quantization"}
+    calibration = [[{"shape": [10, 10], "fill": 0}]]
+    stories.job(poor, toolchain="terms", quantize={"calibration": calibration})
+    stories.job(poor, toolchain="terms", labels={"tuning": "choosing"})
+    stories.job(poor, toolchain="terms", quantize={"scheme": "16a8w"})
+    tab.goto(f"{stories.url}/#/support?toolchain=terms")
+    expect(tab.locator(".cell .badge")).to_have_text(["wrong", "right"])
+
+
+def test_an_op_is_found_as_a_model_spells_it(tab, stories):
+    picture = {"shape": [1, 1, 4, 4], "fill": 1}
+    norm = [picture, None, None, None, None, True, 0.1, 1e-5, False]
+    calls = {"relu": [picture], "leaky_relu": [picture], "batch_norm": norm}
+    calls |= {"conv2d": [picture, picture], "max_pool2d": [picture, [2, 2]]}
+    jobs = [{"op": op, "inputs": inputs, "toolchain": "spelt"} for op, inputs in calls.items()]
+    stories.run("spelt", [(job, RIGHT) for job in jobs])
+    tab.goto(f"{stories.url}/#/support?toolchain=spelt")
+    for typed, found in (
+        ("F.relu", ["relu"]),
+        ("nn.Conv2d", ["conv2d"]),
+        (" ReLU ", ["leaky_relu", "relu"]),
+        ("torch.nn.MaxPool2d(2)", ["max_pool2d"]),
+        ("nn.BatchNorm2d", ["batch_norm"]),
+        ("F.gelu", []),
+    ):
+        tab.get_by_label("Find an op").fill(typed)
+        expect(tab.locator("tbody th")).to_have_text(found)
+
+
 def test_the_headings_of_the_matrix_stay_in_sight(page, stories):
     ops = "abs acos asin atan ceil cos erf exp floor log neg relu sigmoid sin sqrt tan tanh"
     targets = ["u55-32", "u55-64", "u55", "u65", "u85", "u85-256"]
@@ -124,9 +155,19 @@ def test_a_lab_on_redis_and_postgresql_behind_the_manuals_nginx(browser, lab, po
         page.goto(f"{proxy.url}/#/jobs?branch=main")
         expect(page.locator(".list .badge")).to_have_text("pass, unchecked")
 
-        page.get_by_role("link", name="Workers").click()
+        waiting = client.submit_run([COSH | {"runner": "fvp"}])
+        page.goto(run_link(proxy.url, waiting.id))
+        cancel = page.get_by_role("button", name="Cancel")
+        cancel.press("Enter")
+        expect(cancel).to_be_focused()
+        expect(page.locator(".actions")).to_contain_text("needs a token with the role submit")
+        assert client.get_run(waiting).state == "queued"
+
+        page.get_by_role("link", name="Workers").first.click()
         expect(page.locator(".offers")).to_contain_text("there is no board here")
         api.kill()
         expect(page.get_by_role("alert")).to_contain_text("unreachable")
         api.start()
         expect(page.get_by_role("alert")).to_be_empty()
+        oprig("token", "revoke", "visitor", f"--data-dir={lab.data_dir}", OPRIG_DATABASE=database)
+        expect(page.locator("form")).to_contain_text("you signed in with has been revoked")

@@ -21,7 +21,7 @@ def compare(index: int, got: Array, want: Array, bounds: Bounds) -> Output:
     if got.size == 0:
         nothing = {"passed": True, "mismatches": 0, "max_abs_error": 0.0, "least_atol": 0.0}
         return output.model_copy(update=nothing)
-    exact = _is_exact(got, bounds)
+    exact = bounds.is_exact(got)
     got, want = _as_real(got), _as_real(want)
     error, needed = _errors(got, want, bounds)
     at = np.unravel_index(np.argmax(error if exact else needed), got.shape)
@@ -45,12 +45,7 @@ def compare(index: int, got: Array, want: Array, bounds: Bounds) -> Output:
 def past_tolerance(got: Array, want: Array, bounds: Bounds) -> Array:
     """Says by how much each element is past its tolerance. Only a mismatch is above 0."""
     error, needed = _errors(_as_real(got), _as_real(want), bounds)
-    return error if _is_exact(got, bounds) else needed - bounds.atol
-
-
-def _is_exact(array: Array, bounds: Bounds) -> bool:
-    """Integers must be exact, unless they have a scale and so are counted in LSBs."""
-    return array.dtype.kind in "biu" and not bounds.scale
+    return error if bounds.is_exact(got) else needed - bounds.atol
 
 
 def _as_real(array: Array) -> Array:
@@ -63,7 +58,7 @@ def _as_real(array: Array) -> Array:
 def _errors(got: Array, want: Array, bounds: Bounds) -> tuple[Array, Array]:
     """Returns each element's error, and how much of it `atol` has to cover."""
     with np.errstate(all="ignore"):
-        if _is_exact(got, bounds):
+        if bounds.is_exact(got):
             # Unsigned, since two int64 values can be further apart than int64 or float64 can say.
             high, low = (pick(got, want).astype(np.uint64) for pick in (np.maximum, np.minimum))
             return np.asarray(high - low, np.float64), np.where(high != low, math.inf, 0.0)

@@ -1,6 +1,5 @@
 """Loads a job's inputs, constants, calibration data and samples as arrays."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -16,8 +15,6 @@ from oprig_workers.tensors.values import materialize, streams
 # No job has this many arguments, so expected outputs never share a stream with one.
 EXPECTED_POSITION = 2**31
 SAMPLES_POSITION = EXPECTED_POSITION + 1
-# Of a data set, where the job gives nothing else to calibrate on.
-MOST_CALIBRATED = 100
 
 
 @dataclass(frozen=True)
@@ -66,10 +63,7 @@ def load_job_data(job: Job, blobs: Path) -> JobData:
         for number, tensor in enumerate(job.expect.outputs or [])
     ]
     samples, classes = _data_set(job, list(fed.values()), blobs)
-    # State reaches its range only over all the frames.
-    stride = 1 if job.is_ordered else math.ceil(len(samples) / MOST_CALIBRATED)
-    spread_out = samples[:: stride or 1]
-    seen = calibration or spread_out or [list(fed.values())]
+    seen = calibration or samples[:: job.calibration_stride] or [list(fed.values())]
     return JobData(fed, constants, seen, expected or None, samples, classes, job.feedback)
 
 

@@ -2,8 +2,8 @@
 
 from fastapi import APIRouter
 
-from oprig_service.api.views import jobs, lab, lists, runs
+from oprig_service.api.views import form, jobs, lab, lists, runs
 
 router = APIRouter(prefix="/v1/views", tags=["dashboard"])
-for module in (runs, lists, jobs, lab):
+for module in (runs, lists, jobs, lab, form):
     router.include_router(module.router)

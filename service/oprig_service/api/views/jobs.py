@@ -1,6 +1,5 @@
 """Serves the page of one job."""
 
-import json
 from typing import Any, Literal
 
 from fastapi import APIRouter
@@ -24,11 +23,20 @@ from oprig.rules.comparison import Growth
 from oprig_service.api.access import Caller, Calling, may
 from oprig_service.api.context import Context, Service
 from oprig_service.api.intake import read_job
-from oprig_service.api.views.changes import Kind, SuggestedChange, changed, changes_for
+from oprig_service.api.views.changes import (
+    FileFault,
+    JobText,
+    SuggestedChange,
+    file_fault,
+    suggestions,
+    with_change,
+)
+from oprig_service.api.views.samples import SampleView, sample_view
 from oprig_service.plots import Plots, summarize
 from oprig_service.store.baseline_choice import growth_in_run
 from oprig_service.store.baselines import RERUN
 from oprig_service.store.history import Past, past_of
+from oprig_service.store.origins import EDITS
 from oprig_service.store.records import job_page, job_record, run_summary
 
 EARLIER_SHOWN = 12
@@ -61,20 +69,16 @@ class JobView(Answer):
     notes: list[str]
     """These are its findings after the first, and its notes."""
     run: RunSummary | None
-    changes: dict[Kind, SuggestedChange]
+    budgets: dict[str, float]
+    """These are the numbers in its `expect`."""
+    file_fault: FileFault | None
+    changes: list[SuggestedChange]
     no_tolerance: str | None
     """This says why no tolerance is offered."""
     past: Past
     growth: list[Growth]
     explainable: bool
     explaining: Explaining | None
-
-
-class JobText(Answer):
-    """Holds a job's fields as text, as a browser would read 1.0 as 1, and round a large integer."""
-
-    as_json: dict[str, str]
-    as_python: dict[str, str]
 
 
 @router.get("")
@@ -109,8 +113,23 @@ async def run_job_again(job_id: str, service: Service, caller: Calling) -> JobRe
     return await service.read(job_record, new_id)
 
 
+@router.post("/changes/{key}", status_code=202, dependencies=[may("submit")])
+async def run_changed_job(job_id: str, key: str, service: Service, caller: Calling) -> JobRecord:
+    """Queue it with one of its suggested changes, as a trial."""
+    job = with_change(await service.read(job_record, job_id), key)
+    new_id = await _submit(job | {"labels": {EDITS: job_id}}, service, caller)
+    return await service.read(job_record, new_id)
+
+
+@router.get("/samples/{number}")
+async def view_sample(job_id: str, number: Count, service: Service) -> SampleView:
+    """Shows one sample of the job's data set, and what the model made of it."""
+    record = await service.read(job_record, job_id)
+    return await run_in_threadpool(sample_view, record, number, service.blobs)
+
+
 @router.get("/source")
-async def view_source(job_id: str, service: Service, change: Kind | None = None) -> JobText:
+async def view_source(job_id: str, service: Service, change: str | None = None) -> JobText:
     """Returns the job without its labels, which belong to the build that sent it."""
     return await service.read(_source, job_id, change)
 
@@ -155,13 +174,21 @@ def _job_view(sql: Connection, job_id: str) -> JobView:
         ],
         notes=lesser_findings(result) + notes_of(result) if result else [],
         run=run,
-        changes={kind: SuggestedChange.of(fields) for kind, fields in changes_for(record).items()},
+        budgets=_budgets(record.job),
+        file_fault=file_fault(result),
+        changes=[one.written(key) for key, one in suggestions(record).items()],
         no_tolerance=advice if isinstance(advice, str) else None,
         past=past_of(sql, record, EARLIER_SHOWN),
         growth=growth_in_run(sql, run, record) if run and record.result else [],
         explainable=_is_explainable(record),
         explaining=_explaining(sql, record),
     )
+
+
+def _budgets(job: dict[str, Any]) -> dict[str, float]:
+    """A stored job may be damaged."""
+    given = job["expect"].items() if isinstance(job.get("expect"), dict) else ()
+    return {name: value for name, value in given if type(value) in (int, float)}
 
 
 def _is_explainable(record: JobRecord) -> bool:
@@ -178,11 +205,7 @@ def _explaining(sql: Connection, record: JobRecord) -> Explaining | None:
     return Explaining(id=record.id, state=record.state, explanation=explanation)
 
 
-def _source(sql: Connection, job_id: str, change: Kind | None) -> JobText:
+def _source(sql: Connection, job_id: str, change: str | None) -> JobText:
     record = job_record(sql, job_id)
-    job = changed(record.job, changes_for(record).get(change, {})) if change else record.job
-    job = {name: value for name, value in job.items() if name != "labels"}
-    return JobText(
-        as_json={name: json.dumps(value) for name, value in job.items()},
-        as_python={name: repr(value) for name, value in job.items()},
-    )
+    job = with_change(record, change) if change else record.job
+    return JobText.of({name: value for name, value in job.items() if name != "labels"})

@@ -25,6 +25,8 @@ class CaseQuery(Paging):
     branch: str | None = None
     """`-` finds the jobs that name none. The default is the main branch, or else the latest."""
     repository: str | None = None
+    job: str | None = None
+    """Where several cases share a name, this job says which is meant."""
 
 
 class SupportQuery(Parameters):
@@ -35,26 +37,28 @@ class ModelQuery(Parameters):
     name: str
     run: str | None = None
     branch: str | None = None
+    job: str | None = None
+    """This job is shown in any case, and says which model and which branch are meant."""
 
 
 @router.get("/jobs")
 async def view_jobs(service: Service, query: Annotated[JobFilter, Query()]) -> JobSummaryPage:
     """Lists jobs as `/v1/jobs` does, but only their summaries."""
-    return await service.read(query.page_of(summary_page))
+    return await service.read(query.page_of(summary_page, forgiving=True))
 
 
 @router.get("/case")
 async def view_case(service: Service, query: Annotated[CaseQuery, Query()]) -> History:
-    """Lists a case's jobs on one branch, the newest first, and without trials."""
+    """Lists a case's jobs on one branch, the latest commit first, and without trials."""
     having = {"name_key": key_of(query.name)} | query.model_dump(include=CASE)
-    where = query.branch, query.repository, query.cursor, query.limit
+    where = query.job, query.branch, query.repository, query.cursor, query.limit
     return await service.read(case_history, having, *where)
 
 
 @router.get("/model")
 async def view_model(service: Service, query: Annotated[ModelQuery, Query()]) -> SideBySide:
     """Lists the jobs of one name, across targets, schemes, boards and toolchains."""
-    return await service.read(side_by_side, query.name, query.run, query.branch)
+    return await service.read(side_by_side, query.name, query.run, query.branch, query.job)
 
 
 @router.get("/support")

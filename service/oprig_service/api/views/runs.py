@@ -14,6 +14,7 @@ from oprig_service.api.access import Calling, may
 from oprig_service.api.context import Service
 from oprig_service.api.intake import read_run
 from oprig_service.api.queries import Parameters, RunFilter
+from oprig_service.store.baseline_choice import find_baselines
 from oprig_service.store.baselines import RERUN
 from oprig_service.store.grid import RunGrid, Shown, run_grid, troubled_jobs
 from oprig_service.store.records import run_summary
@@ -31,10 +32,14 @@ class GridView(Parameters):
     limit: Annotated[int, Field(ge=1, le=200)] = 100
 
 
+class Search(Parameters):
+    words: Annotated[str, Field(max_length=MOST_NAME)]
+
+
 @router.get("")
 async def view_runs(service: Service, query: Annotated[RunFilter, Query()]) -> CardPage:
-    """Lists runs as `/v1/runs` does, but the verdict `fail` stands for all that fails a build."""
-    page = await service.read(query.page_of(card_page))
+    """Lists runs as `/v1/runs` does, but the verdicts `fail` and `pass` stand for a build's."""
+    page = await service.read(query.page_of(card_page, forgiving=True))
     service.mention_loading(*page.runs)
     return page
 
@@ -46,6 +51,14 @@ async def view_run(run_id: str, service: Service, query: Annotated[GridView, Que
     grid = await service.read(run_grid, run_id, query.base, query.show, query.search, page)
     service.mention_loading(grid.run)
     return grid
+
+
+@router.get("/{run_id}/baselines")
+async def view_baselines(
+    run_id: str, service: Service, query: Annotated[Search, Query()]
+) -> list[RunSummary]:
+    """Finds other runs by words of their names, labels and ids."""
+    return await service.read(find_baselines, run_id, query.words)
 
 
 @router.post("/{run_id}/again", status_code=202, dependencies=[may("submit")])

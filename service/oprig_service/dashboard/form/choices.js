@@ -1,7 +1,7 @@
 // What the form's lists offer. Each choice is a value and its words.
 
-export const SCHEMES = [
-  ["", "If the target needs it"],
+export const schemeChoices = (hasSettings) => [
+  ["", hasSettings ? "int8 (the default)" : "If the target needs it"],
   ['"int8"', "int8"],
   ['"16a8w"', "16a8w"],
   ["false", "No"],
@@ -21,8 +21,8 @@ export function targetChoices({ targets }, { program, board }) {
   return [["", implied], ...sizes.map((name) => [name, name])];
 }
 
-export const boardChoices = ({ boards }) =>
-  [["", "None"], ...boards.map(({ name, target }) => [name, `${name} (${target})`])];
+export const boardChoices = ({ boards }, none, taken) =>
+  [["", none], ...boards.filter(({ name }) => !taken.includes(name)).map(({ name, target }) => [name, `${name} (${target})`])];
 
 export const toolchainChoices = ({ toolchains }) =>
   toolchains.map((name) => [name === "default" ? "" : name, name]);

@@ -6,7 +6,7 @@ import { prose } from "../widgets.js";
 import { change, forms } from "./next-steps.js";
 
 export function knownFault(visit, view) {
-  const { known_fault: fault, way_out: way } = view.record.result;
+  const [fault, way] = [view.record.result.known_fault, view.changes.find(({ role }) => role === "workaround")];
   return (fault ?? way) && h("section.card.known", { "data-key": "known" },
     fault && [
       h("h2", "A known fault: ", h("code", fault.name)),
@@ -16,8 +16,7 @@ export function knownFault(visit, view) {
     ],
     way && [
       h(fault ? "h3" : "h2", "A workaround, which was run and passed"),
-      h("p", prose(sentence(way.summary))),
       forms(visit),
-      change(visit, view, "way_out"),
+      change(visit, way),
     ]);
 }

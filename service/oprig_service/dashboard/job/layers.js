@@ -2,8 +2,8 @@
 
 import { h, svg } from "../dom.js";
 import { count, number, whole } from "../format.js";
-import { to } from "../links.js";
-import { card, table } from "../widgets.js";
+import { button, card, table } from "../widgets.js";
+import { sending } from "./next-steps.js";
 
 const HEADINGS = ["Layer", "Op", "Verdict", "LSBs off", "SNR against float", "Cycles"];
 // An int8 tensor cannot be much closer to its floats than this.
@@ -11,15 +11,15 @@ const GOOD_SNR_DB = 50;
 
 export const decibels = (snr) => (snr === null ? "–" : `${number(snr)} dB`);
 
-const bar = (share) =>
+export const bar = (share) =>
   svg("svg.meter", { viewBox: "0 0 1 1", preserveAspectRatio: "none", "aria-hidden": "true" },
     svg("rect", { width: Math.min(1, Math.max(0, share || 0)), height: 1 }));
 
-export function layers({ record: { id, result: { layers: all } }, changes }) {
-  if (changes.layers) {
+export function layers(visit, { record: { result: { layers: all } }, changes }) {
+  const asking = changes.find(({ role }) => role === "layers");
+  if (asking) {
     return card("Layers", h("p.line",
-      h("a.button", { href: to.form({ from: id, change: "layers" }) }, "Run it with its layers"),
-      h("span.quiet", "A job lists them on a pass only if it asks for that.")));
+      button("Run it with its layers", sending(visit, `changes/${asking.key}`)), h("span.quiet", asking.summary)));
   }
   // A single layer is the job itself.
   if (all.length < 2) return null;
@@ -33,7 +33,7 @@ export function layers({ record: { id, result: { layers: all } }, changes }) {
     h("code", layer.name), layer.op, verdict(layer, index), number(layer.max_error_steps),
     [layer.snr_db !== null && bar(layer.snr_db === "inf" ? 1 : layer.snr_db / GOOD_SNR_DB), decibels(layer.snr_db)],
     layer.cycles === null ? "–" : [bar(layer.cycles / slowest), whole(layer.cycles)],
-  ].map((cell) => h("td", [cell])));
+  ].map((cell, n) => h("td", { "data-heading": HEADINGS[n] }, [cell])));
   const show = () => document.querySelector(".first-wrong").scrollIntoView({ block: "center" });
   return card("Layers",
     first < 0

@@ -7,17 +7,21 @@ import { card, facts } from "../widgets.js";
 
 export const MEMORIES = { sram: "SRAM", dram: "DRAM", flash: "Flash" };
 
-/** Each memory that is used, with its parts and perhaps its `size`. */
-export const uses = ({ parts, capacity, left }) =>
+/** Each memory that is used, with its parts and perhaps its `size`: the board's, or a tighter budget. */
+export const uses = ({ parts, capacity, left }, budgets = {}) =>
   Object.entries(MEMORIES).map(([kind, title]) => {
     const own = parts.filter(({ memory }) => memory === kind);
-    const [used, size] = [sum(own.map((part) => part.bytes)), capacity[kind]];
-    const lacking = -(left?.[kind] ?? size - used);
+    const [used, budget] = [sum(own.map((part) => part.bytes)), budgets[`max_${kind}_bytes`]];
+    const onBoard = -(left?.[kind] ?? capacity[kind] - used);
+    const isBudget = budget !== undefined && !(onBoard >= used - budget);
+    const [size, lacking] = isBudget ? [budget, used - budget] : [capacity[kind], onBoard];
     const named = own.some((part) => part.is_external) ? "External flash" : title;
     return { kind, title: named, parts: own, used, size, lacking, over: lacking > 0 };
   }).filter(({ used }) => used > 0);
 
 export const usage = ({ used, size }) => bytes(used) + (size === undefined ? "" : ` of ${bytes(size)}`);
+
+export const room = ({ lacking, over }) => `${bytes(Math.abs(lacking))} ${over ? "too much" : "left"}`;
 
 export function memory({ memory: all }) {
   if (!all) return null;
@@ -25,7 +29,7 @@ export function memory({ memory: all }) {
     [bank ? `${name}, in ${bank}` : name, [estimated && [h("span.tag.estimated", "estimated"), " "], bytes(size)]];
   const one = (use) => h("div.memory", { class: use.over ? "fail" : "within", "data-key": use.kind },
     h("div.line", h("strong", use.title), usage(use),
-      use.over && badge("fail", `${bytes(use.lacking)} too much`)),
+      use.over && badge("fail", room(use))),
     use.size !== undefined && gauge(use),
     facts(use.parts.map(part)));
   return card(all.board ? `Memory on ${all.board}` : "Memory",
@@ -33,7 +37,7 @@ export function memory({ memory: all }) {
     !all.board && h("p.footnote", "Name a board to see whether it fits."));
 }
 
-function gauge(use) {
+export function gauge(use) {
   const whole = Math.max(use.used, use.size);
   const bar = (kind, from, end) =>
     svg("rect", { class: kind, x: from / whole, width: (end - from) / whole, height: 1 });

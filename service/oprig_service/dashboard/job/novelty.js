@@ -21,7 +21,7 @@ export function novelty(job, { past, growth }) {
     h("p.line",
       earlier.length > 0 && h("span.strip", earlier.toReversed().map(mark),
         h("span", { class: kindOf(job), title: "This job" }, icon(kindOf(job)))),
-      h("a", { href: to.case(job, past.trial ? {} : past) }, "This case over time")));
+      h("a", { href: to.case(job, { ...past, job: job.id }) }, "This case over time")));
 }
 
 function answer(job, { trial, branch, earlier: all, on_main: onMain }) {

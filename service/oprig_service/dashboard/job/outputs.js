@@ -46,7 +46,8 @@ function whyNoFigures({ passed }) {
   return passed ? "It has no elements." : "Its shape or dtype is not that of the reference.";
 }
 
-const isExact = ({ dtype }) => /^(bool|u?int)/.test(dtype);
+/** Integers with a scale are counted in LSBs. */
+const isExact = ({ dtype, scale }) => /^(bool|u?int)/.test(dtype) && !scale;
 
 function rule(output, { atol, rtol, qtol }) {
   if (isExact(output)) return "Booleans and integers must be exact.";

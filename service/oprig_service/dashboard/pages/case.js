@@ -7,7 +7,7 @@ import { count, error, whole } from "../format.js";
 import { to } from "../links.js";
 import { ESTIMATES, executedBy, jobBadge, onCpu, outcome } from "../verdicts.js";
 import {
-  branchFilter, cursorPager, empty, heading, labels, runLink, stackingTable, time,
+  branchFilter, cursorPager, empty, heading, labels, otherJobs, runLink, stackingTable, time,
 } from "../widgets.js";
 
 const PAGE = 100;
@@ -15,22 +15,23 @@ const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignif
 
 export default (visit) => ({
   async load() {
-    const { name, target, scheme, toolchain, branch, repository, cursor } = visit.query;
+    const { name, target, scheme, toolchain, branch, repository, job, cursor } = visit.query;
     if (!(name && target && scheme)) {
       throw new Refused(404, { detail: "A case needs a name, a target and a scheme." });
     }
-    return get("views/case", { name, target, scheme, toolchain, branch, repository, cursor, limit: PAGE });
+    return get("views/case", { name, target, scheme, toolchain, branch, repository, job, cursor, limit: PAGE });
   },
   title: () => `${visit.query.name} over time`,
-  view({ jobs, next_cursor: next, ...branches }) {
+  view({ jobs, next_cursor: next, namesakes, ...branches }) {
     const { name, target, scheme, toolchain } = visit.query;
     const history = withToolchainChanges(jobs.toReversed());
     const headings = ["Verdict", "Sent", "Run", "Executed", "Largest error", "Cycles", "Toolchain"];
     return [
       heading([name, " ", h("span.quiet", "on ", [target, scheme, toolchain].filter(Boolean).join(", "))],
-        `${count(jobs.length, "job")} with this name, target and scheme. Trials are left out.`,
-        h("a.button", { href: to.model(name, { branch: branches.branch }) }, "Side by side")),
+        `${count(jobs.length, "job")} of this case, in the order of their commits. Trials are left out.`,
+        h("a.button", { href: to.model(name, { branch: branches.branch, job: jobs[0]?.id }) }, "Side by side")),
       h("div.filters", branchFilter(visit, branches)),
+      otherJobs("Other jobs have this name too, and each has a history of its own:", namesakes),
       jobs.length
         ? [
           trends(history),

@@ -2,7 +2,10 @@
 
 import { get, post } from "../api.js";
 import { h } from "../dom.js";
+import { differences } from "../form/differences.js";
+import { objectOf } from "../form/json-text.js";
 import { named, sentence, underWay } from "../format.js";
+import { fourChecks } from "../job/checks.js";
 import { attempts, figures, files, hostOps, log, recipe, toolchain } from "../job/details.js";
 import { explanation } from "../job/explanation.js";
 import { knownFault } from "../job/known-fault.js";
@@ -13,6 +16,7 @@ import { novelty } from "../job/novelty.js";
 import { outputs } from "../job/outputs.js";
 import { reproduce } from "../job/reproduce.js";
 import { samples } from "../job/samples.js";
+import { speed } from "../job/speed.js";
 import { to } from "../links.js";
 import { CAUSES, EXECUTED, isFinished, jobBadge, kindOf } from "../verdicts.js";
 import { button, heading, labels, prose, runLink, time } from "../widgets.js";
@@ -26,7 +30,11 @@ const HEADLINES = {
   cancelled: "It was cancelled, and has no verdict",
 };
 
-const TONES = { ok: "pass", failed: "fail", "not checked": "unchecked" };
+const FILE_FAULTS = {
+  damaged: "The file is damaged",
+  floats: "The model is in floats, which an Ethos-U cannot run",
+  weights: "Only its weights are quantized, which is not enough for an Ethos-U",
+};
 
 export default (visit) => ({
   load: () => get(`views/jobs/${visit.id}`),
@@ -37,10 +45,11 @@ export default (visit) => ({
     return [
       top(visit, view),
       verdict(view),
+      edits(visit, record),
       result && knownFault(visit, view),
       explanation(visit, view),
-      result && [samples(result), layers(view), outputs(visit, view), memory(result)],
       nextSteps(visit, view),
+      result && [samples(visit, result), memory(result), speed(result), layers(visit, view), outputs(visit, view)],
       h("div.columns",
         h("div", reproduce(visit), result && [hostOps(record), log(visit, result)], attempts(record)),
         result && h("div", figures(result), files(visit, result), recipe(result), toolchain(result))),
@@ -48,7 +57,7 @@ export default (visit) => ({
   },
 });
 
-function top(visit, { record, run, past }) {
+function top(visit, { record, run }) {
   const own = Object.entries(record.labels).filter(([name, value]) => run?.labels[name] !== value);
   const cancel = visit.action(() => post(`jobs/${record.id}/cancel`));
   return heading(
@@ -58,22 +67,28 @@ function top(visit, { record, run, past }) {
       run && labels(run.labels),
       labels(Object.fromEntries(own), to.jobs),
     ],
-    h("a.button", { href: to.model(record.name, past.trial ? {} : { branch: past.branch }) }, "Side by side"),
+    h("a.button", { href: to.model(record.name, { job: record.id }) }, "Side by side"),
     h("a.button", { href: to.form({ from: record.id }) }, "Edit and run"),
     !isFinished(record) && button("Cancel", cancel));
 }
 
-const checkRow = ({ check, status, details }) =>
-  [h("dt", sentence(check)), h("dd.status", { class: TONES[status] }, status), h("dd", prose(details))];
+/** A job that was sent from the dashboard says how it differs from the one that it was made from. */
+function edits(visit, { labels: { edits: from } }) {
+  if (!from) return null;
+  const job = async (id) => JSON.parse(objectOf(Object.entries((await get(`views/jobs/${encodeURIComponent(id)}/source`)).as_json)));
+  const { value: both } = visit.extra("edits", () => Promise.all([from, visit.id].map(job)));
+  return both && h("div.changes", { "data-key": "changes" },
+    h("h2", "Changed from ", h("a", { href: to.job(from) }, "an earlier job")), differences(...both));
+}
 
 function verdict(view) {
   const { record, record: { result }, compared, checks, notes } = view;
   const job = { ...result, ...record, compared };
-  const headline = CAUSES[job.cause] ?? HEADLINES[kindOf(job)];
+  const headline = FILE_FAULTS[view.file_fault] ?? CAUSES[job.cause] ?? HEADLINES[kindOf(job)];
   const reason = result?.message ?? record.waiting;
   return h("section.card.verdict", { class: kindOf(job), "data-key": "verdict" },
     h("div.line", h("h2", headline, job.verdict === "xfail" && ", as expected"), jobBadge(job)),
-    checks.length > 0 && h("dl.checks", checks.map(checkRow)),
+    checks.length > 0 && fourChecks(view),
     reason && h("p.message", prose(reason)),
     record.progress && h("p.message", underWay(record.progress)),
     record.state === "queued" && h("p", h("a", { href: to.workers() }, "See the workers")),

@@ -4,6 +4,7 @@ import { get, post } from "../api.js";
 import { h } from "../dom.js";
 import { describeMove } from "../figures.js";
 import { ago, between, count, plain, sentence, underWay, whole } from "../format.js";
+import { front } from "../front.js";
 import { changed, to } from "../links.js";
 import {
   counts, evidence, isFinished, jobBadge, kindOf, knownFault, onCpu, progress, runBadge,
@@ -49,6 +50,7 @@ export default (visit) => ({
   view: (grid) => [
     top(visit, grid),
     summary(visit, grid),
+    grid.candidates && front(grid.candidates),
     h("div.filters.spread",
       tabs("show", visit.query.show ?? "all", views(grid)),
       textFilter(visit, "search", h("span.unseen", "Find a case"), "Find a case")),
@@ -57,7 +59,7 @@ export default (visit) => ({
   ],
 });
 
-function top(visit, { run, troubled }) {
+function top(visit, { run, troubled, candidates }) {
   const cancel = visit.action(async () => {
     if (confirm("Cancel the jobs that have not finished?")) await post(`runs/${run.id}/cancel`);
   });
@@ -68,7 +70,7 @@ function top(visit, { run, troubled }) {
   return heading(
     [run.name ?? run.id, " ", runBadge(run)],
     [h("span", `${count(run.total, "job")}, sent `, time(run.created_at), took), labels(run.labels)],
-    troubled > 0 && button("Run the failures again", again),
+    troubled > 0 && !candidates && button("Run the failures again", again),
     !isFinished(run) && button("Cancel", cancel));
 }
 
@@ -83,15 +85,36 @@ function summary(visit, grid) {
     h("div", progress(run), counts(run),
       run.progress && h("p", underWay(run.progress)),
       run.waiting && h("p", "Waiting: ", prose(run.waiting), ". ", h("a", { href: to.workers() }, "Workers"))),
-    h("div",
+    grid.candidates ? h("div", h("p.quiet", "A tuning run tries settings, so some of its jobs are meant to fail.")) : h("div",
       remarks.map((remark) => h("p.problem", prose(remark))),
       grid.against === "none"
         ? h("p.quiet", choices.length ? "Choose a baseline to see what is new." : "No earlier run.")
-        : h("p", h("strong", headline(grid)), isFinished(run) && !grid.changes.unweighed ? " against " : " so far against ",
-          baselineName(grid)),
+        : comparison(grid),
       grid.changes.unweighed && h("p.quiet", `Still comparing the figures of ${count(grid.changes.unweighed, "job")}…`),
-      choices.length > 0 && choiceFilter(visit, "base", h("span.unseen", "Baseline"),
-        [["none", "No baseline"], ...choices], grid.against)));
+      h("div.filters.baselines",
+        choices.length > 0 && choiceFilter(visit, "base", h("span.unseen", "Baseline"),
+          [["none", "No baseline"], ...choices], grid.against),
+        textFilter(visit, "find", h("span.unseen", "Find another run"), "Find another run")),
+      found(visit)));
+}
+
+/** A count of new failures says little while jobs are missing from it. */
+function comparison(grid) {
+  const { run, run: { total, states: { cancelled, done } }, changes } = grid;
+  const against = [isFinished(run) && !changes.unweighed ? " against " : " so far against ", baselineName(grid)];
+  if (!cancelled) return h("p", h("strong", headline(grid)), against);
+  return h("p",
+    h("strong", `${whole(cancelled)} of ${count(total, "job")} ${cancelled === 1 ? "was" : "were"} cancelled, and not compared.`),
+    done > 0 && [` Of the rest: ${headline(grid)}`, against, "."]);
+}
+
+function found(visit) {
+  const words = visit.query.find?.trim();
+  if (!words) return null;
+  const { value: runs, error } = visit.extra(`find ${words}`, () => get(`views/runs/${visit.id}/baselines`, { words }));
+  if (!runs?.length) return h("p.quiet", error?.message ?? (runs ? "No other run has that in its name, labels or id." : "Searching…"));
+  return h("ul.found", runs.map((other) =>
+    h("li", h("a", { href: changed({ base: other.id, find: null, offset: null }) }, describe(other)))));
 }
 
 const headline = ({ changes, base }) => [
@@ -110,8 +133,8 @@ const baselineName = ({ against, base }) =>
     : ["the toolchain ", h("code", against.replace("toolchain:", ""))];
 
 function describe(run) {
-  const { id, name, why, labels: { branch, commit }, created_at: sent } = run;
-  const words = [name ?? id, branch, commit?.slice(0, 10), ago(sent)].filter(Boolean).join(" · ");
+  const { id, name, why, state, labels: { branch, commit }, created_at: sent } = run;
+  const words = [name ?? id, branch, commit?.slice(0, 10), ago(sent), state !== "done" && state].filter(Boolean).join(" · ");
   return why ? `${sentence(BASELINES[why](run))}: ${words}` : words;
 }
 

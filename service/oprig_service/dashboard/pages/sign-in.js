@@ -5,6 +5,7 @@ import { h } from "../dom.js";
 import { prose } from "../widgets.js";
 
 const UNKNOWN = "This token is unknown or revoked.";
+const REVOKED = "The token that you signed in with has been revoked, or this service no longer knows it.";
 
 export default function signIn(visit) {
   let secret = "";
@@ -36,6 +37,7 @@ export default function signIn(visit) {
   return () =>
     h("form.card.form.narrow", { onsubmit },
       h("h1", "Sign in"),
+      token.get() && h("p.problem", REVOKED),
       h("p.quiet", "This service needs a token. Whoever runs it can make one with ",
         h("code", "oprig token create"), "."),
       h("div.field", h("label", { for: "token" }, "Token"),

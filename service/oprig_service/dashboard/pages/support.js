@@ -4,6 +4,7 @@ import { get, server } from "../api.js";
 import { h } from "../dom.js";
 import { ago, count, plain, sentence, sum } from "../format.js";
 import { changed, to } from "../links.js";
+import { bareOp, matching } from "../op-search.js";
 import { badge, executedBy, knownFault } from "../verdicts.js";
 import {
   choiceFilter, code, empty, heading, table, tabs, targetHeading, textFilter,
@@ -30,19 +31,6 @@ export default (visit) => ({
   ],
 });
 
-/** As PyTorch, ExecuTorch's kernels or an exported graph spell it. */
-const bare = (text) =>
-  text.trim().toLowerCase().replace(/^(?:[\w.]*\.)?(?:aten(?:::|[._])|torch\.(?:nn\.functional\.)?)/, "")
-    .replace(/_default$/, ".default");
-
-function matching(rows, search) {
-  const [name, ...rest] = bare(search).split(".");
-  const named = rows.filter(({ op }) => op.toLowerCase().split(".")[0].includes(name));
-  // A kernel is named by its out variant, which no job has tried.
-  const exact = named.filter(({ op }) => op.toLowerCase().startsWith([name, ...rest].join(".")));
-  return rest.length && exact.length ? exact : named;
-}
-
 function filled(visit, { toolchain, toolchains, columns, rows }) {
   const { show = "all", op: search = "" } = visit.query;
   const named = matching(rows, search);
@@ -63,13 +51,13 @@ function filled(visit, { toolchain, toolchains, columns, rows }) {
       tabs("show", show, [["all", ["All ops ", h("span.quiet", named.length)]], ...choices]),
       h("div.filters",
         choiceFilter(visit, "toolchain", "Toolchain", toolchains.map((name) => [name, name]), toolchain),
-        textFilter(visit, "op", "Find an op", "aten::amin"))),
+        textFilter(visit, "op", "Find an op", "amin, F.relu, nn.Conv2d"))),
     h("p.legend", Object.values(SUPPORT).map(([kind, words, meaning]) =>
       h("span", badge(kind, words), ` ${meaning}`))),
     shown.length
       ? h("div.card.flush", table(["Op", ...headings], shown.map(line), "grid matrix"))
       : empty("No op matches", h("p", "An op is listed once a job has tried it."),
-        h("a.button.primary", { href: to.form({ op: search.trim().replace("::", ".") }) }, "Try a job"), " ",
+        h("a.button.primary", { href: to.form({ op: bareOp(search) }) }, "Try a job"), " ",
         h("a.button", { href: changed({ op: null, show: null }) }, "Show all ops")),
   ];
 }
