@@ -58,6 +58,8 @@ class Setup:
     """The CPU waits for each byte that it sends, so that a `Shutdown` has an exact count."""
     around_npu_job: AroundJob = nullcontext
     """If this suppresses a job's error, the firmware sees an NPU that stopped short of the end."""
+    on_start: Callable[[qemu.Qemu], None] = lambda machine: None
+    """This is given the machine before its CPU runs, and may then use its memory from a `Uart`."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,7 @@ def emulate(setup: Setup) -> Ending:
             qemu.started(setup.firmware, setup.command_line or elf.path.name, setup.data) as own,
             closing(Semihosting(own, platform, setup.folder, setup.console)) as host,
         ):
+            setup.on_start(own)
             return _Emulation(setup, elf, own, host).run(vector_table)
     except qemu.Died as died:
         raise faults.lockup(died.last_words, elf) or died from None

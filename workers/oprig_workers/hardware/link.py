@@ -21,7 +21,7 @@ LINES = ("dtr", "rts")
 # A line that has been quiet for one poll after a damaged frame has nothing more to bring.
 _POLL_S = 0.02
 _PULSE_S = 0.1
-_LEAST_CHUNK = 32
+_LEAST_CHUNK, _FIRST_CHUNK = 32, 1024
 _BITS_PER_BYTE = 10
 _MOST_QUOTED = 80
 
@@ -39,7 +39,7 @@ class Link:
         self._address, self.deadline = address, deadline
         self._decoder = frames.Decoder()
         self._session, self._sequence = 1 + secrets.randbelow(2**32 - 1), 0
-        self._chunk, self._usual_s = BLOCK, 0.0
+        self._chunk, self._usual_s = _FIRST_CHUNK, 0.0
         self.resent = 0
         try:
             self._port = port = serial.serial_for_url(
@@ -100,7 +100,9 @@ class Link:
             if reply and reply.outcome != Outcome.WORKING:
                 if kind in (Kind.WRITE, Kind.READ):
                     self._usual_s = max(now - sent_at, self._usual_s * 0.9)
-                    self._chunk = min(BLOCK, chunk + chunk // 4)
+                    # A line may be far slower than its baud rate says.
+                    if self._usual_s < SILENCE_S / 10:
+                        self._chunk = min(BLOCK, chunk + chunk // 4)
                 return _accepted(reply), chunk
             if reply and now - began > work_s:
                 raise NpuError(f"the NPU had not finished after {work_s:g} s")

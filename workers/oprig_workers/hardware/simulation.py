@@ -12,6 +12,7 @@ from pathlib import Path
 
 from oprig_simulators.emulator import installation
 from oprig_simulators.emulator.emulation import Setup, emulate
+from oprig_simulators.emulator.qemu import Qemu
 from oprig_simulators.emulator.uart import Shutdown
 from oprig_simulators.errors import Broken, Fault, Unsupported
 from oprig_simulators.ethosu.npu import NPUS
@@ -26,6 +27,8 @@ NO_COMPILER = (
 _FLAGS = "-mcpu=cortex-m55+nomve+nofp", "-std=c99", "-Os", "-nostartfiles", "--specs=nano.specs"
 _STILL_WORKING = bytes(Reply(Kind.NONE, session=0, sequence=0, outcome=Outcome.WORKING))
 _SAY_EVERY_S = 0.2
+# As in `agent/emulator/port.c`.
+_RING, _RING_BYTES = 0x7800_0000, 2**20
 
 
 def missing() -> str | None:
@@ -50,7 +53,7 @@ class SimulatedBoard:
         self.url = f"socket://127.0.0.1:{self._listener.getsockname()[1]}"
         self._incoming, self._received = os.pipe()
         self._clients: set[socket.socket] = set()
-        self._must_reset = False
+        self._must_reset, self._ring_at = False, 0
 
     def reset(self) -> None:
         """A signal's handler may call this."""
@@ -67,6 +70,7 @@ class SimulatedBoard:
             folder=firmware.parent,
             time_limit_s=math.inf,
             around_npu_job=self._npu_job,
+            on_start=self._start,
         )
         while True:
             try:
@@ -89,7 +93,14 @@ class SimulatedBoard:
         return self._incoming
 
     def read(self) -> bytes:
-        return os.read(self._incoming, 2**16)
+        """QEMU's UART wakes a thread for each byte, so it carries only how many are in a ring."""
+        data = os.read(self._incoming, min(2**16 - 1, _RING_BYTES - self._ring_at))
+        self._machine.write(_RING + self._ring_at, data)
+        self._ring_at = (self._ring_at + len(data)) % _RING_BYTES
+        return len(data).to_bytes(2, "little")
+
+    def _start(self, machine: Qemu) -> None:
+        self._machine, self._ring_at = machine, 0
 
     def _accept(self) -> None:
         while True:

@@ -11,6 +11,8 @@ enum { UART_CLEAR = UART_DATA + 12, UART_INTERRUPT = 33 };
 enum { SENDING = 1, RECEIVED = 2, SEND_RECEIVE_AND_INTERRUPT = 0xB };
 
 #define NVIC_ENABLE 0xE000E100u
+#define RING ((volatile uint8_t *)0x78000000)
+#define RING_BYTES (1u << 20)
 #define SRAM(size) {(uint8_t *)0x31000000, size, OPRIG_SRAM}
 #define DDR(offset) {(uint8_t *)0x70000000 + (offset), 64 * MIB, OPRIG_DRAM}
 
@@ -29,14 +31,26 @@ static const struct oprig_board board = {
 #endif
 };
 
-int oprig_port_receive(bool may_wait) {
-    if (may_wait && !(WORD(UART_STATE) & RECEIVED)) {
+static uint32_t wait_for_byte(void) {
+    while (!(WORD(UART_STATE) & RECEIVED)) {
         /* With interrupts masked, one that comes after the test still ends the wait. */
         __asm volatile("cpsid i" ::: "memory");
         if (!(WORD(UART_STATE) & RECEIVED)) __asm volatile("wfi");
         __asm volatile("cpsie i" ::: "memory");
     }
-    return WORD(UART_STATE) & RECEIVED ? (int)(WORD(UART_DATA) & 0xFF) : -1;
+    return WORD(UART_DATA) & 0xFF;
+}
+
+/* As with DMA, the line's bytes come into a ring. The UART says how many more there are. */
+int oprig_port_receive(bool may_wait) {
+    static uint32_t at, left;
+    if (!left && (may_wait || WORD(UART_STATE) & RECEIVED)) {
+        left = wait_for_byte();
+        left |= wait_for_byte() << 8;
+    }
+    if (!left) return -1;
+    left--;
+    return RING[at++ % RING_BYTES];
 }
 
 void oprig_port_send(uint8_t byte) {
