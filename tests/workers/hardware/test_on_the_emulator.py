@@ -15,6 +15,7 @@ from oprig_workers.hardware.layout import Stream, lay_out
 from oprig_workers.hardware.stored import stored_program
 from tests.serving import OPRIG, outcome, serving, until
 from tests.workers import tflite_models
+from tests.workers.hardware.bench import DONE, Bench, simulate
 
 SUB = KNOWN_JOB | {"target": "ethos-u55-64", "runner": "board", "cross_check": True}
 
@@ -37,9 +38,13 @@ def emulated():
 
 
 @pytest.fixture(scope="module")
-def lab(emulated, tmp_path_factory):
-    with serving(tmp_path_factory.mktemp("data"), "--board", emulated.url, workers=1) as served:
-        yield served
+def lab(emulated, agent, tmp_path_factory):
+    """Its second board is the agent on the host, which says that it is silicon."""
+    with Bench(agent) as other:
+        flags = "--board", emulated.url, "--board", other.url
+        with serving(tmp_path_factory.mktemp("data"), *flags, workers=1) as served:
+            served.on_the_host = other
+            yield served
 
 
 def test_a_pte_and_a_tflite_run_and_never_pass_for_silicon(lab):
@@ -53,16 +58,46 @@ def test_a_pte_and_a_tflite_run_and_never_pass_for_silicon(lab):
     assert lab.client.run(SUB | {"runner": "auto"}).result.runner == "numpy"
 
 
-def test_compare_moves_a_suite_to_the_boards_npu_and_writes_a_report(lab, tmp_path, capsys):
+def test_compare_reports_bits_and_cycles_and_finds_a_board_that_differs(lab, tmp_path, capsys):
     (suite := tmp_path / "suite.yaml").write_text(
-        "name: a|b\nop: abs\ninputs: [{shape: [9], uniform: [-1, 1]}]\ntarget: [tosa, u55, u85]"
+        "name: a|b\nop: abs\ninputs: [{shape: [9], uniform: [-1, 1]}]\n"
+        "target: [tosa, u55-64, u55-128, u85]"
     )
     report = tmp_path / "report.md"
-    assert main(["board", "compare", str(suite), "--server", lab.url, "--report", str(report)]) == 0
+    command = ["board", "compare", str(suite), "--server", lab.url, "--report", str(report)]
+    assert main(command) == 0
     for text in (capsys.readouterr().out, report.read_text()):
-        assert "1 of 1 job agree bit for bit" in text
-        assert "This says nothing of silicon" in text
+        assert "The same bit for bit: 2 of 2 jobs" in text
+        assert "times the estimate at the median of 1 job" in text
+        assert "For 1 job, the board was emulated" in text
     assert "| ` a\\|b ` | ` ethos-u55-64 ` | ` the same ` |  | ` " in report.read_text()
+    assert "| ` ethos-u55-128 ` | ` the same ` | ` 1,000 ` | ` " in report.read_text()
+
+    def right_only_for_the_stored_program(payload, *regions):
+        status, scratch = simulate(payload, *regions)
+        is_stored = payload == stored_program("ethos-u55-128").stream.payload
+        return status, scratch if is_stored else bytes(byte ^ 1 for byte in scratch)
+
+    lab.on_the_host.npu = right_only_for_the_stored_program
+    assert main(command) == 1
+    assert "board and numpy differ in 9 of 9 elements" in report.read_text()
+
+
+def test_wrong_numbers_of_a_board_that_breaks_during_a_job_are_not_the_models(lab):
+    board = lab.on_the_host
+    stored = stored_program("ethos-u55-128").stream.payload
+
+    def breaks_at_a_job(payload, *regions):
+        if payload != stored:
+            board.npu = lambda *parts: (DONE, parts[2])
+        return (simulate if payload == stored else board.npu)(payload, *regions)
+
+    board.npu = breaks_at_a_job
+    record = lab.client.run(SUB | {"target": "ethos-u55-128"})
+    board.npu = simulate
+    assert outcome(record) == "error/lab"
+    assert "does not work after the job" in record.attempts[0].message
+    until(lambda: "is out of service" not in str(lab.client.workers()), "it to be back")
 
 
 def test_a_board_that_is_unplugged_is_the_labs_fault_and_comes_back(lab, emulated):

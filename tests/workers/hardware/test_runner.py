@@ -8,6 +8,7 @@ import pytest
 
 from oprig.job.known import KNOWN_JOB
 from oprig_simulators import ethosu
+from oprig_workers.runners.registry import BUILT_IN, find_runners
 from tests.workers import tflite_models
 from tests.workers.hardware.bench import BUS_FAULT, CYCLES, DONE, Bench, Noise, simulate
 from tests.workers.in_process import result_of
@@ -92,8 +93,11 @@ def test_a_program_that_is_too_large_is_over_its_budget(agent):
     assert "but the arena of host" in result.message
 
 
-def test_a_read_of_unwritten_memory_fails_though_the_board_would_not_notice(board, monkeypatch):
-    """The input is put in the wrong place, on the board and on the simulator alike."""
+@pytest.mark.parametrize("runner", ["board", "acme.kit"])
+def test_a_read_of_unwritten_memory_fails_though_no_board_notices(board, monkeypatch, runner):
+    """An input is put in the wrong place. The plug-in would give the right numbers anyway."""
+    monkeypatch.setitem(BUILT_IN, "acme.kit", BUILT_IN["tosa"])
+    monkeypatch.setattr("tests.workers.in_process.runners", find_runners)
     load = ethosu.load
 
     def without_first_input(blob):
@@ -104,7 +108,7 @@ def test_a_read_of_unwritten_memory_fails_though_the_board_would_not_notice(boar
 
     for module in ("oprig_simulators.ethosu", "oprig_simulators.ethosu.loaded"):
         monkeypatch.setattr(f"{module}.load", without_first_input)
-    result = result_of(SUB, board=board.known())
+    result = result_of(SUB | {"runner": runner}, board=board.known())
     assert (result.cause, board.runs) == ("run", 0)
     assert "which nothing wrote" in result.message
 

@@ -27,7 +27,7 @@ from oprig.reports.markdown import code_span, table
 from oprig.spelling import counted
 
 HEADER = ("Job", "Target", "Outputs", "Measured cycles", "Estimated cycles", "Ratio")
-NOT_SILICON = "The board is emulated, and its NPU is the simulator. This says nothing of silicon."
+NOT_SILICON = "For {}, the board was emulated, with the simulator as its NPU, and not silicon."
 # These notes of a result say what the board is, and why its cycles may differ.
 ABOUT_THE_BOARD = ("The board is ", "The cycles are not")
 
@@ -168,7 +168,7 @@ def _outputs(board: Result | None, simulator: Result | None) -> tuple[bool | Non
 
 def _summary(rows: Sequence[Row], results: Sequence[Result], left_out: int) -> Iterator[str]:
     compared = [row.agrees for row in rows if row.agrees is not None]
-    yield f"{sum(compared)} of {counted(len(compared), 'job')} agree bit for bit."
+    yield f"The same bit for bit: {sum(compared)} of {counted(len(compared), 'job')}."
     if len(compared) < len(rows):
         yield f"Not compared: {len(rows) - len(compared)} more."
     if left_out:
@@ -178,15 +178,15 @@ def _summary(rows: Sequence[Row], results: Sequence[Result], left_out: int) -> I
             f"Measured cycles are {statistics.median(ratios):.2f} times the estimate at the median "
             f"of {counted(len(ratios), 'job')}, and {min(ratios):.2f} to {max(ratios):.2f} times."
         )
-    if any(result.executed == "emulated_firmware" for result in results):
-        yield NOT_SILICON
+    if emulated := sum(result.executed == "emulated_firmware" for result in results):
+        yield NOT_SILICON.format(counted(emulated, "job"))
 
 
 def _markdown(rows: Sequence[Row], results: Sequence[Result], summary: Sequence[str]) -> str:
     notes = (note for result in results for note in result.notes)
     about = dict.fromkeys(note for note in notes if note.startswith(ABOUT_THE_BOARD))
     versions = {f"{tool} {number}" for one in results for tool, number in one.versions.items()}
-    facts = [*about, ", ".join(sorted(versions))]
+    facts = [*about, *sorted(versions)]
     parts = [
         "## oprig: a board against the simulator",
         " ".join(summary),

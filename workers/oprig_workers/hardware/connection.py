@@ -40,8 +40,9 @@ def _lock_path(address: Address) -> Path:
 class Connection:
     """Whoever uses this has the board's lock, or works for a supervisor that has."""
 
-    def __init__(self, address: Address, deadline: float) -> None:
-        self._address, self._deadline = address, deadline
+    def __init__(self, address: Address, deadline: float, *, waits: bool = True) -> None:
+        """`waits` is for a board that a worker of another machine is using."""
+        self._address, self._deadline, self._waits = address, deadline, waits
         self._link: Link | None = None
         self._session: Session | None = None
         self._printed = b""
@@ -63,7 +64,8 @@ class Connection:
             try:
                 link = self._link = self._link or Link(self._address, self._deadline)
                 left_s = until - time.monotonic()
-                self._session = Session(link, holder_of(_lock_path(self._address)), left_s)
+                holder = holder_of(_lock_path(self._address))
+                self._session = Session(link, holder, left_s, waits=self._waits)
                 return self._session
             except BoardError:
                 self.close()

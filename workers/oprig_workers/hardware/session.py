@@ -52,9 +52,14 @@ def holder_of(lock: object) -> int:
 
 
 class Session:
-    def __init__(self, link: Link, holder: int, patience_s: float = 0) -> None:
-        """Claims the board. `patience_s` is for one that is still booting."""
-        self._link = link
+    def __init__(
+        self, link: Link, holder: int, patience_s: float = 0, *, waits: bool = True
+    ) -> None:
+        """Claims the board. `patience_s` is for one that is still booting.
+
+        Unless it `waits`, it gives up as soon as it sees another holder at work.
+        """
+        self._link, self._waits = link, waits
         self.identity = self._claim(holder, patience_s)
 
     def release(self) -> None:
@@ -126,13 +131,14 @@ class Session:
         while True:
             reply, _ = self._link.ask(Kind.HELLO, _fixed(b"", HELLO_BYTES), patience_s=patience_s)
             hello, now = Hello.read(reply.body), time.monotonic()
+            is_active = seen not in (None, hello.activity)
             if hello.activity != seen:
                 seen, since = hello.activity, now
             if hello.holder in (0, holder) or now - since > LEASE_S:
                 with suppress(SessionLost):
                     self._ask(Kind.CLAIM, struct.pack("<II", holder, hello.activity))
                     return hello.identity
-            if now + _LOOK_S > self._link.deadline:
+            if now + _LOOK_S > self._link.deadline or (is_active and not self._waits):
                 raise InUse
             time.sleep(_LOOK_S)
 

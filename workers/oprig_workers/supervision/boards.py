@@ -57,10 +57,11 @@ class _Board:
         with held:
             yield
 
-    def check(self, *, may_reset: bool, strikes: int = 1) -> bool:
+    def check(self, *, may_reset: bool, strikes: int = 1, waits: bool = False) -> bool:
         """Runs the stored program. Raises `InUse`."""
+        connection = Connection(self.address, time.monotonic() + _CHECK_S, waits=waits)
         try:
-            with closing(Connection(self.address, time.monotonic() + _CHECK_S)) as connection:
+            with closing(connection):
                 session, _ = connection.revive() if may_reset else connection.check()
         except (BoardError, OutOfTime) as error:
             self.strike(str(error) or f"its check took over {_CHECK_S:g} s", strikes)
@@ -82,14 +83,21 @@ class _Board:
         while not closed.is_set():
             if (now := time.monotonic()) >= self.look_at:
                 self.look_at = now + RECHECK_S
-                # Workers that start together wait for each other, and not for a long job.
-                with suppress(InUse), self.locked(0 if self.looked.is_set() else LEASE_S):
-                    if may_reset := now >= self.reset_at:
-                        self.reset_at = now + self.reset_pause_s
-                        self.reset_pause_s = min(2 * self.reset_pause_s, LAST_RESET_S)
-                    self.check(may_reset=may_reset, strikes=STRIKES)
+                try:
+                    self._look(now)
+                except Exception as error:
+                    # Such as a lock file that cannot be made. The worker has other runners.
+                    self.strike(repr(error), STRIKES)
                 self.looked.set()
             closed.wait(RECHECK_S / 10)
+
+    def _look(self, now: float) -> None:
+        # Workers that start together wait for each other, and not for a long job.
+        with suppress(InUse), self.locked(0 if self.looked.is_set() else LEASE_S):
+            if may_reset := now >= self.reset_at:
+                self.reset_at = now + self.reset_pause_s
+                self.reset_pause_s = min(2 * self.reset_pause_s, LAST_RESET_S)
+            self.check(may_reset=may_reset, strikes=STRIKES)
 
     def __str__(self) -> str:
         return f"the board at {self.address.url}"
@@ -111,7 +119,7 @@ class Held:
             return lab
         try:
             # A reset would hide what was wrong with it during the job.
-            works = board.check(may_reset=False)
+            works = board.check(may_reset=False, waits=True)
         except InUse:
             return f"{board} could not be checked after the job, as another worker has it"
         return None if works else f"{board} does not work after the job: {board.trouble}"
