@@ -11,6 +11,7 @@ from oprig.client.asynchronous import AsyncClient
 from oprig.diagnosis.requests import explaining
 from oprig.diagnosis.trials import require_failure, verdict_on
 from oprig.errors import ServiceError
+from oprig.protocol.records import JobRecord
 from oprig.reports.explanation import describe_explanation, describe_remedy
 from oprig.reports.links import job_link
 
@@ -20,11 +21,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print only the explanation, as JSON")
 
 
+def _describe(record: JobRecord) -> str:
+    return f"explaining: {record.waiting or record.progress or record.state}"
+
+
 def run(arguments: argparse.Namespace) -> int:
     async def explain(client: AsyncClient, subject: FailingJob) -> int:
         with show_status() as status:
-            status("compiling and running parts of the job")
-            record = await verdict_on(client, explaining(subject.job, subject.job_id))
+            job = explaining(subject.job, subject.job_id)
+            record = await verdict_on(client, job, lambda now: status(_describe(now)))
         result, _ = require_failure(record)
         terminal, explanation = Terminal(), result.explanation
         if explanation is None:

@@ -29,7 +29,10 @@ def work_on(
     *,
     or_whole: bool = False,
 ) -> T:
-    """A file is checked before any service is started. Of a data set, the worst sample is taken."""
+    """A file is checked before any service is started. Of a data set, the worst sample is taken.
+
+    With `or_whole`, a job that cannot be taken apart here is taken as it is.
+    """
 
     async def work_on_one_sample(client: AsyncClient, subject: FailingJob) -> T:
         job = await on_worst_sample(client, subject.job, or_whole=or_whole)
@@ -42,7 +45,7 @@ def work_on(
 
         return with_service(arguments.server, 1, fetch)
     job, blobs = found
-    plain_fields(job)
+    plain_fields(job, or_tflite=or_whole)
 
     async def upload(client: AsyncClient) -> T:
         for data in blobs.values():

@@ -164,7 +164,18 @@ class AsyncClient:
         """Waits until a job or run is done or cancelled. A string is a job's id."""
         if isinstance(record, RunRecord):
             return await self.wait_run(record, timeout_s=timeout_s)
-        return await self._poll(JobRecord, _path("jobs", record), timeout_s, LONG_POLL_S, None)
+        return await self.wait_job(record, timeout_s=timeout_s)
+
+    async def wait_job(
+        self,
+        job: JobRecord | str,
+        *,
+        timeout_s: float | None = None,
+        progress: Callable[[JobRecord], None] | None = None,
+    ) -> JobRecord:
+        """Waits until a job is finished. `progress` is told of it every second or so."""
+        interval = PROGRESS_POLL_S if progress else LONG_POLL_S
+        return await self._poll(JobRecord, _path("jobs", job), timeout_s, interval, progress)
 
     async def wait_run(
         self,

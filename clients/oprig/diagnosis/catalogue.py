@@ -5,14 +5,14 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib import resources
-from typing import Any
+from typing import Any, get_args
 
 from oprig.diagnosis.nodes import PlainNode, as_graph, nodes_of, source_of
 from oprig.diagnosis.patterns import contains, op_group, outline
 from oprig.job.draw import GraphPattern, PatternNode
 from oprig.job.limits import Limits
 from oprig.job.schema import Job
-from oprig.protocol.result import KnownFault
+from oprig.protocol.result import FaultyStage, KnownFault
 from oprig.rules.symptom import Symptom
 from oprig.suites.yaml_documents import read_yaml
 
@@ -62,6 +62,11 @@ class CatalogueEntry:
     def cause(self) -> str | None:
         assert self.job.xfail is not None
         return self.job.xfail.cause
+
+    @property
+    def stage(self) -> FaultyStage | None:
+        """The label of a crash says no stage."""
+        return next((one for one in get_args(FaultyStage) if one == self.job.labels["stage"]), None)
 
     @property
     def workaround(self) -> str | None:

@@ -392,7 +392,7 @@ jobs:
       - {name: c, op: conv2d, args: [$0, $1]}
       - {name: y, op: sigmoid, args: [$c]}
     inputs: [{shape: [1, 2, 4, 4], uniform: [-1, 1]}, {shape: [3, 2, 1, 1], uniform: [-1, 1], constant: true}]
-    labels: {stage: after_lowering, form: "any op; a curve", says: "of internal memory, which has 16384 bytes", seen: ethos-u-vela 5.1.0}
+    labels: {stage: after_lowering, form: "any op; a curve", says: "of internal memory, which has 16384 bytes", seen: ethos-u-vela 5.1.0 5.2.0}
     xfail: {reason: "on a U55-32 or U55-64, a table that is fused into a transposition gets no room, and is loaded past the end of the NPU's internal memory", cause: run}
   - name: a-chunk-as-an-output
     target: tosa
@@ -539,8 +539,29 @@ jobs:
       - {name: s, op: sigmoid, args: [$c]}
     outputs: [$a, $s]
     inputs: [{shape: [1, 4, 6, 6], uniform: [-2, 2]}, {shape: [5, 4, 3, 3], normal: [0, 0.3], constant: true}, {shape: [5], normal: [0, 0.3], constant: true}, {shape: [1, 5, 6, 6], uniform: [-6, 6]}]
-    labels: {stage: compile, form: "a convolution, 16a8w, several readers; any op; any op", says: "(Conv2D) could not run on NPU", workaround: int8 2, seen: executorch 1.4.1 1.5.1}
+    labels: {stage: compile, form: "a convolution, 16a8w, several readers; any op; any op", says: "(Conv2D) could not run on NPU", workaround: pool_after 1, seen: executorch 1.4.1 1.5.1}
     xfail: {reason: "each reader gets its own rescale of the 48-bit sums, which Vela can only fuse into the convolution", cause: compile, versions: {executorch: "<1.6.0"}}
+  - name: a-residual-block-in-16-bits
+    target: ethos-u55
+    quantize: 16a8w
+    graph:
+      - {name: c, op: conv2d, args: [$0, $1]}
+      - {name: n, op: batch_norm, args: [$c, $2, $2, $2, $2, false, 0.1, 0.00001, false]}
+      - {name: d, op: conv2d, args: [$n, $3]}
+      - {name: y, op: add, args: [$4, $n]}
+    outputs: [$d, $y]
+    inputs: [{shape: [1, 4, 6, 6], uniform: [-2, 2]}, {shape: [5, 4, 1, 1], normal: [0, 0.3], constant: true}, {shape: [5], uniform: [0.5, 1], constant: true}, {shape: [5, 5, 1, 1], normal: [0, 0.3], constant: true}, {shape: [1, 5, 6, 6], uniform: [-6, 6]}]
+    labels: {stage: compile, form: "a convolution, 16a8w; batch_norm, several readers; any op; any op", says: "(Conv2D) could not run on NPU", workaround: pool_after 2, seen: executorch 1.5.1}
+    xfail: {reason: "the skip connection gets its own rescale of the 48-bit sums, which Vela can only fuse into the convolution", cause: compile, versions: {executorch: "<1.6.0"}}
+  - name: a-recurrent-cell-that-writes-a-buffer
+    target: ethos-u55
+    graph:
+      - {name: c, op: gru_cell, args: [$0, $1, $2, $2]}
+      - {name: w, op: copy_, args: [$1, $c]}
+      - {name: y, op: abs, args: [$c]}
+    inputs: [{shape: [1, 2], uniform: [-1, 1]}, {shape: [1, 2], fill: 0, constant: true, role: buffer}, {shape: [6, 2], uniform: [-1, 1], constant: true, role: parameter}]
+    labels: {stage: compile, form: "gru_cell|lstm_cell|rnn_tanh_cell|rnn_relu_cell; copy; -", says: "a leaf Variable that requires grad", seen: executorch 1.5.1}
+    xfail: {reason: "Arm's quantizer leaves the cell in floats, so the new state still needs gradients when it is written to its buffer", cause: compile}
   - name: cumsum-in-16-bits
     target: tosa
     quantize: 16a8w

@@ -94,6 +94,11 @@ def as_graph(job: Job) -> Job:
         named = zip(job.plan.calls, nodes, strict=True)
         layers = {node.reference: schemes[own] for own, node in named if own in schemes}
         fields["quantize"] = fields["quantize"] | {"layers": layers}
+    if rewrites := job.plan.rewrites:
+        named = zip(job.plan.calls, nodes, strict=True)
+        fields["rewrites"] = {
+            node.reference: rewrites[own] for own, node in named if own in rewrites
+        }
     if job.is_already_quantized:
         # Or a part of it that has no quantizing node would be quantized anew.
         fields["quantize"] = False
@@ -102,11 +107,18 @@ def as_graph(job: Job) -> Job:
 
 
 def without_lost_layers(fields: dict[str, Any]) -> dict[str, Any]:
-    """In a part of a job from `as_graph`, `quantize.layers` may name only the nodes that stay."""
+    """In a part of a job from `as_graph`, only the nodes that stay may be named."""
+    left = {f"${node['name']}" for node in fields["graph"]}
+    if rewrites := fields.get("rewrites"):
+        kept = {
+            name: rewrite
+            for name, rewrite in rewrites.items()
+            if name in (fields["outputs"] if rewrite == "nhwc" else left)
+        }
+        fields = fields | {"rewrites": kept}
     quantize = fields.get("quantize")
     if not (isinstance(quantize, dict) and quantize.get("layers")):
         return fields
-    left = {f"${node['name']}" for node in fields["graph"]}
     layers = {name: scheme for name, scheme in quantize["layers"].items() if name in left}
     return fields | {"quantize": quantize | {"layers": layers}}
 

@@ -49,6 +49,9 @@ async def files_for(
     result = failure.result
     if failure.symptom.cause not in TITLES:
         raise NotFailing(f"a script cannot show fail/{result.cause}: {result.message}")
+    if rewrites := failure.editable.settings.get("rewrites"):
+        names = ", ".join(dict.fromkeys(rewrites.values()))
+        raise NotFailing(f"a script has no `rewrites` ({names}); make that change in the model")
     blobs = Blobs()
     fields = failure.editable.to_job(blobs)
     on_reference = None

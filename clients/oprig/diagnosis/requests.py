@@ -14,8 +14,8 @@ EXPLAINS = "explains"
 EXPLAINABLE = ("mismatch", "quantization", "compile", "run")
 
 
-def plain_fields(job: Job) -> dict[str, Any]:
-    if job.program or job.out:
+def plain_fields(job: Job, *, or_tflite: bool = False) -> dict[str, Any]:
+    if (job.program and not (or_tflite and job.is_tflite)) or job.out:
         what = "a compiled program" if job.program else "a direct call of one kernel"
         raise NotFailing(f"this needs an op or a graph that oprig compiles, and the job is {what}")
     return {name: value for name, value in job.to_json().items() if name not in DROPPED}
@@ -24,4 +24,4 @@ def plain_fields(job: Job) -> dict[str, Any]:
 def explaining(job: Job, job_id: str | None) -> dict[str, Any]:
     """Returns the job that explains this one. The dashboard finds it by its label."""
     labels = {EXPLAINS: job_id} if job_id else {}
-    return plain_fields(job) | {"explain": True, "labels": labels}
+    return plain_fields(job, or_tflite=True) | {"explain": True, "labels": labels}

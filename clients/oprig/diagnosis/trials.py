@@ -1,6 +1,7 @@
 """Sends a job again, to see it fail and to take its tensors."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -35,11 +36,13 @@ class Failure:
         return pattern_of(graph, {**self.values, **self.editable.inputs})
 
 
-async def verdict_on(client: AsyncClient, job: dict[str, Any]) -> JobRecord:
+async def verdict_on(
+    client: AsyncClient, job: dict[str, Any], progress: Callable[[JobRecord], None] | None = None
+) -> JobRecord:
     """Runs a job to its end, and cancels it if the caller is interrupted."""
     record = await client.submit(job)
     try:
-        record = await client.wait(record)
+        record = await client.wait_job(record, progress=progress)
     except asyncio.CancelledError:
         with suppress(OprigError):
             await client.cancel(record)

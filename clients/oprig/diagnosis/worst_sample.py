@@ -20,7 +20,7 @@ ABOUT_ALL = {"min_accuracy", "max_accuracy_drop"}
 
 async def on_worst_sample(client: AsyncClient, job: Job, *, or_whole: bool) -> Job:
     """`or_whole` gives the job as it is where no one sample shows its failure."""
-    if job.samples is None:
+    if job.samples is None or (or_whole and job.is_tflite):
         return job
     graph = as_graph(Job.parse(plain_fields(job)))
     record = await verdict_on(client, graph.to_json() | {"keep_values": True})

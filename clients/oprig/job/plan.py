@@ -1,8 +1,8 @@
 """Turns a job's op or graph into checked calls, which the service checks and the worker runs."""
 
 import re
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from oprig.errors import InvalidRequest, Location
@@ -40,6 +40,8 @@ class Plan:
     """A node has the path of the module that makes the call here, if the job gives one."""
     marks: dict[str, bool]
     """A node has its `quantized` here, if the job gives that."""
+    rewrites: Mapping[str, Any] = field(default_factory=dict)
+    """A node has its entry of the job's `rewrites` here."""
 
 
 def plan_job(job: Outline, fed_back: Collection[int] = ()) -> Plan:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
@@ -29,6 +30,7 @@ from oprig.job.options import Options
 from oprig.job.plan import Outline, Plan, plan_job
 from oprig.job.programs import ProgramBlob, ReferenceBlob
 from oprig.job.quantize import Quantize
+from oprig.job.rewrites import Rewrite, check_for_program, rewrites_by_node
 from oprig.job.samples import Samples
 from oprig.job.schemes import LayerScheme, Scheme, extensions_in, layers_by_node, scheme_in
 from oprig.job.step import Step
@@ -104,6 +106,8 @@ class Job(Request):
     """A name such as `himax-we2`, or a row of your own. The program must fit its memory."""
     quantize: Annotated[bool | Scheme | Quantize | None, BeforeValidator(_read_quantize)] = None
     """By default, true where the target is integer-only and the graph is not yet quantized."""
+    rewrites: dict[Name, Rewrite] = Field(default_factory=dict)
+    """Compile these layers in another form that the NPU takes, as in `{pool: split_pool}`."""
     options: Options = Options()
     runner: Annotated[str, AfterValidator(check_runner)] = "auto"
     """`auto`, `numpy`, `board`, `fvp`, `qemu`, `vulkan`, `executorch`, `tosa`, `tosa-reference`
@@ -252,7 +256,22 @@ class Job(Request):
             ("expect.host_ops", self.out and self.expect.host_ops, direct),
             *(
                 (name, getattr(self, name) and (self.program or self.out), opaque)
-                for name in ("measure_noise", "measure_coverage", "explain", "keep_values")
+                for name in ("measure_noise", "measure_coverage", "keep_values")
+            ),
+            (
+                "explain",
+                self.explain and (self.out or (self.program and not self.is_tflite)),
+                "this needs an op, a graph or a .tflite",
+            ),
+            (
+                "rewrites",
+                self.rewrites and self.is_already_quantized,
+                "the model is already quantized; make the change in the float model",
+            ),
+            (
+                "rewrites",
+                self.feedback and "nhwc" in self.rewrites.values(),
+                "nhwc changes an output's layout, so it cannot go with `samples.feedback`",
             ),
             ("samples", self.samples and self.out, direct),
             ("samples", self.samples and self.runner == "none", unrun),
@@ -262,7 +281,11 @@ class Job(Request):
                 self.feedback and not self.inputs,
                 "this needs `inputs`, which give the state's first value",
             ),
-            ("explain", self.explain and self.feedback, "a part of a graph has no loop to close"),
+            (
+                "explain",
+                self.explain and self.feedback and not self.program,
+                "a part of a graph has no loop to close",
+            ),
             ("cross_check", self.cross_check and self.is_ordered, "this needs unordered samples"),
             *(
                 (
@@ -344,7 +367,11 @@ class Job(Request):
     def plan(self) -> Plan:
         calibration = self.quantization.calibration if self.quantization else []
         subject = self.op, self.graph, self.inputs, self.kwargs, self.out, self.outputs
-        return plan_job(Outline(*subject, calibration), self.feedback)
+        plan = plan_job(Outline(*subject, calibration), self.feedback)
+        if self.program or self.out:
+            check_for_program(self.rewrites.values(), is_tflite=self.is_tflite)
+            return plan
+        return replace(plan, rewrites=rewrites_by_node(self.rewrites, plan))
 
     @cached_property
     def quantization(self) -> Quantize | None:

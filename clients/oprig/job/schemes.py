@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator
 
-from oprig.errors import InvalidRequest
+from oprig.errors import InvalidRequest, Location
 from oprig.job.arguments import TorchName
 from oprig.job.ops import QUANTIZED
 from oprig.job.plan import Plan
@@ -30,8 +30,10 @@ def _read_layer_scheme(value: Any) -> Any:
 LayerScheme = Annotated[Scheme | Literal[False], BeforeValidator(_read_layer_scheme)]
 
 
-def layers_by_node(layers: Mapping[str, object], plan: Plan) -> dict[str, str]:
-    """Maps each node to the narrowest key of `quantize.layers` that covers it."""
+def layers_by_node(
+    layers: Mapping[str, object], plan: Plan, field: Location = ("quantize", "layers")
+) -> dict[str, str]:
+    """Maps each node to the narrowest key of a field such as `quantize.layers` that covers it."""
     if not layers:
         return {}
     names = _names_by_node(plan)
@@ -39,7 +41,7 @@ def layers_by_node(layers: Mapping[str, object], plan: Plan) -> dict[str, str]:
     for name in layers:
         if name not in known:
             plain = [other for other in known if other.startswith("$") == name.startswith("$")]
-            raise InvalidRequest.at(("quantize", "layers", name), unknown("layer", name, plain))
+            raise InvalidRequest.at((*field, name), unknown("layer", name, plain))
     chosen = {step: [name for name in own if name in layers] for step, own in names.items()}
     return {step: own[0] for step, own in chosen.items() if own}
 

@@ -51,11 +51,13 @@ class JobProgress(Answer):
     samples_done: int = 0
     samples: int = 0
     """This is 0 unless a data set is being run."""
+    tries: int = 0
+    """A diagnosis has begun to compile and run this many parts or changes of the job."""
 
     def __str__(self) -> str:
         if self.samples:
             return f"running {self.samples_done:,} of {self.samples:,} samples"
-        return STAGES.get(self.stage, self.stage)
+        return STAGES.get(self.stage, self.stage) + (f", try {self.tries:,}" if self.tries else "")
 
 
 class JobRecord(Answer):

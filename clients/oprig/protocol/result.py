@@ -160,6 +160,12 @@ class SampleSummary(Answer):
 class HostOp(Answer):
     op: str
     reason: str
+    layer: str | None = None
+    """It belongs to this module, node or tensor. A program that came compiled names none."""
+    step: str | None = None
+    """This is the job's node, or the op's index in a `.tflite`."""
+    blame: Literal["job", "quantizer", "partitioner", "vela"] | None = None
+    """This left it on the CPU."""
 
 
 class Delegation(Answer):
@@ -260,7 +266,7 @@ class Result(Answer):
     runner: str | None = None
     executed: Executed = "nothing"
     blame: Blame | None = None
-    """After a mismatch, this says whether the numbers were wrong before the back end."""
+    """This says whether a mismatch, a compile error or a fault begins before the back end."""
     cross_check: CrossCheck | None = None
     explanation: Explanation | None = None
     known_fault: KnownFault | None = None

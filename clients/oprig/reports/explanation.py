@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from oprig.protocol.records import JobRecord, RunRecord
-from oprig.protocol.result import LESSER_FINDING, Explanation, KnownFault, Output, Result
+from oprig.protocol.result import LESSER_FINDING, Explanation, HostOp, KnownFault, Output, Result
 from oprig.reports.checks import is_model
 from oprig.reports.numbers import describe_error, describe_weak, layer_table
 from oprig.reports.programs import program_details
@@ -36,14 +36,21 @@ def explain(result: Result, job: Mapping[str, Any] | None = None) -> list[str]:
     """Says what went wrong, where, and which tolerance would pass in place of the job's."""
     lines = [result.message, *lesser_findings(result)]
     if result.delegation:
-        host_ops = dict.fromkeys((op.op, op.reason) for op in result.delegation.host_ops)
-        lines += [f"on the CPU: {op}: {reason}" for op, reason in host_ops][:MOST_LISTED]
+        lines += _describe_host_ops(result.delegation.host_ops)[:MOST_LISTED]
     wrong = [output for output in result.outputs if output.passed is False]
     lines += [_explain_output(output) for output in wrong[:MOST_LISTED] if output.worst]
     lines += filter(None, [describe_tolerance(result, job or {})])
     lines += describe_explanation(result.explanation) if result.explanation else []
     lines += describe_remedy(result)
     return lines + note_lines(result)
+
+
+def _describe_host_ops(host_ops: Iterable[HostOp]) -> list[str]:
+    layers: dict[str, dict[str, None]] = {}
+    for one in host_ops:
+        own = layers.setdefault(f"on the CPU: {one.op}: {one.reason}", {})
+        own |= {f"`{one.layer}`": None} if one.layer else {}
+    return [f"{line} (in {_some_of([*own])})" if own else line for line, own in layers.items()]
 
 
 def lesser_findings(result: Result) -> list[str]:

@@ -11,6 +11,7 @@ from oprig.rules.verdict import FAILURES
 # For the other causes, a message is all about the job's own numbers.
 TOLD_BY_MESSAGE = ("compile", "run", "delegation")
 WORDS_KEPT = 12
+IN_THE_LAYER = "; it is in the layer "
 
 
 class Symptom(Answer):
@@ -33,7 +34,7 @@ class Symptom(Answer):
         return cls(
             cause=result.cause,
             wording=wording(result.message) if told else "",
-            blame=result.blame,
+            blame=result.blame if result.cause == "mismatch" else None,
             delegated=result.executed != "kernels",
             rewritten=any(output.rewritten for output in result.outputs),
             noise=result.cause == "mismatch" and is_noise(result.outputs),
@@ -61,6 +62,7 @@ def is_noise(outputs: Sequence[Output]) -> bool:
 
 def wording(message: str) -> str:
     """Strips a message of what belongs to one graph: numbers, shapes, and the names of nodes."""
+    message = message.partition(IN_THE_LAYER)[0]
     raised = re.match(r"\w+ in [\w.]+:", message)
     rest = message[raised.end() :] if raised else message
     rest = re.sub(r"\[[^\]]*\]|\([^)]*\)|\{[^}]*\}", " ", rest)

@@ -55,6 +55,7 @@ class _Query(BaseModel):
     stage: Annotated[str, Field(pattern=r"^[a-z_]{0,40}$")] = ""
     samples_done: Count = 0
     samples: Count = 0
+    tries: Count = 0
 
 
 async def _admit(request: Request) -> tuple[Context, Identity, _Query]:

@@ -164,6 +164,7 @@ def _run_progress(sql: Connection, run_id: str) -> JobProgress | None:
         stage=stages.most_common(1)[0][0],
         samples_done=sum(one.samples_done for one in told.values()),
         samples=sum(one.samples for one in told.values()),
+        tries=sum(one.tries for one in told.values()),
     )
 
 

@@ -14,14 +14,7 @@ def diagnose(job: Job, run: JudgedRun | None, context: JobContext, builder: Resu
         with builder.stage("second_opinion"):
             builder.add(PartialResult(advice=advise_on_fit(job, builder.found, context)))
     if job.is_tflite:
-        from oprig_workers.diagnosis.tflite_ops import diagnose_tflite
-
-        if run and (run.judge.worst.findings or job.layers):
-            with builder.stage("second_opinion"):
-                found, known = diagnose_tflite(job, run), builder.found
-                if any(output.explained_by for output in known.outputs) and not found.blame:
-                    found += PartialResult(located=known.located)
-                builder.add(found)
+        _diagnose_tflite(job, run, context, builder)
         return
     from oprig_workers.diagnosis.explain import explain
     from oprig_workers.diagnosis.known_faults import add_diagnosis
@@ -34,3 +27,23 @@ def diagnose(job: Job, run: JudgedRun | None, context: JobContext, builder: Resu
         with builder.stage("second_opinion"):
             builder.add(PartialResult(explanation=explain(job, builder.found, context)))
     add_diagnosis(job, context, builder)
+
+
+def _diagnose_tflite(
+    job: Job, run: JudgedRun | None, context: JobContext, builder: ResultBuilder
+) -> None:
+    from oprig_workers.diagnosis.tflite_ops import diagnose_tflite, explain_otherwise
+    from oprig_workers.diagnosis.tflite_workarounds import find_workaround
+
+    if run and (run.judge.worst.findings or job.layers):
+        with builder.stage("second_opinion"):
+            found, known = diagnose_tflite(job, run, context.on_try), builder.found
+            if any(output.explained_by for output in known.outputs) and not found.blame:
+                found += PartialResult(located=known.located)
+            builder.add(found)
+    result = builder.found.conclude(job, {})
+    if job.explain and not result.explanation:
+        builder.add(PartialResult(explanation=explain_otherwise(result)))
+    elif job.diagnose and result.verdict == "fail" and result.explanation:
+        with builder.stage("second_opinion"):
+            builder.add(find_workaround(job, builder.found, context))

@@ -11,8 +11,9 @@ from oprig.protocol.result import Explanation, FaultyStage, Output
 from oprig.rules.symptom import Symptom, changes_shape
 from oprig.rules.verdict import FAILURES, root_cause
 from oprig_workers.diagnosis.excerpts import Excerpts
-from oprig_workers.diagnosis.first_wrong import first_by_cutting
+from oprig_workers.diagnosis.first_wrong import MOST_SCANNED, first_by_cutting
 from oprig_workers.diagnosis.layer_errors import rank_layers
+from oprig_workers.diagnosis.locating import explain_host_op
 from oprig_workers.diagnosis.prober import Prober
 from oprig_workers.diagnosis.rejections import examine_input
 from oprig_workers.diagnosis.wrong_layer import explain_earlier, explain_wrong_layer
@@ -39,7 +40,8 @@ def explain(job: Job, found: PartialResult, context: JobContext) -> Explanation 
     if root.cause == "quantization" and not changes_shape(root.cause, found.outputs):
         return _explain_quantization(job, found, context)
     if root.cause not in GOES_WRONG:
-        return Explanation(summary=f"No node's numbers are to blame: {root.message}")
+        blameless = Explanation(summary=f"No node's numbers are to blame: {root.message}")
+        return explain_host_op(found.conclude(job, {})) or blameless
     explanation = _explain_fault(job, root.cause, found, context)
     poor = any(finding.cause == "quantization" for finding in found.findings)
     if poor and not changes_shape("quantization", found.outputs) and job.quantization:
@@ -50,6 +52,9 @@ def explain(job: Job, found: PartialResult, context: JobContext) -> Explanation 
 def _explain_fault(
     job: Job, cause: Cause, found: PartialResult, context: JobContext
 ) -> Explanation:
+    # Each cut compiles the model again, which takes too long where the layer is known.
+    if found.explanation and (len(job.plan.calls) > MOST_SCANNED or job.feedback):
+        return found.explanation
     if cause == "mismatch" and (lost := _explain_lost_write(job, found.outputs)):
         return lost
     prober, excerpts = (Prober(job, found.outputs, context), Excerpts(job, found, context))
@@ -58,7 +63,10 @@ def _explain_fault(
     symptom = prober.run(prober.outputs).symptom
     if symptom is None or symptom.cause != cause:
         return Explanation(summary=_not_repeated(job))
-    return _Bisection(job, prober, excerpts, symptom).explain()
+    by_cutting = _Bisection(job, prober, excerpts, symptom).explain()
+    if found.explanation:
+        by_cutting.notes.append(f"In the whole job: {found.explanation.summary}")
+    return by_cutting
 
 
 def _with_quantization(fault: Explanation, poor: Explanation) -> Explanation:
@@ -134,7 +142,7 @@ class _Bisection:
             if earlier := explain_earlier(self.job, node, doubtful, self.prober, self.excerpts):
                 return earlier
         op = node and split_name(node.op)[0]
-        hidden_by = self._hidden_by(node, outputs) if node else []
+        hidden_by = self._hidden_by(node, outputs) if node and self.job.explain else []
         notes = [f"With that node as the output: {probe.result.message}"] if node else []
         if hidden_by:
             notes.append(
@@ -187,7 +195,8 @@ class _Bisection:
 
     def _alone(self) -> tuple[PlainNode, list[str]] | None:
         """Cuts the graph after each node. Only that node's value is new, so little else changes."""
-        node = first_by_cutting(self)
+        # Unasked, a few halvings must do.
+        node = first_by_cutting(self, MOST_SCANNED if self.job.explain else 0)
         return (node, self._values(node)) if node else None
 
     def _beside_the_outputs(self) -> tuple[PlainNode, list[str]] | None:

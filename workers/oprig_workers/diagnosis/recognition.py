@@ -81,7 +81,8 @@ def _evidence(match: Match, excerpts: Excerpts) -> str | None:
     named = ", ".join(f"`{node.name}`" for node in match.nodes)
     evidence = BY_PATTERN
     # A write gives no result, so no cut can show it.
-    if fault.outputs and len(names) < len(excerpts.nodes):
+    ends_in_a_write = match.nodes[-1].writes and len(match.nodes) - 1 not in fault.outputs
+    if fault.outputs and not ends_in_a_write and len(names) < len(excerpts.nodes):
         if not _shows(fault, excerpts.run(names, [match.nodes[at] for at in fault.outputs])):
             return None
         evidence = f"The job has its pattern in {named}, and that part fails in its way by itself."

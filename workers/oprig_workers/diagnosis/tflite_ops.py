@@ -5,22 +5,25 @@ op's result is an output and, if that hides the fault, some that end after fewer
 """
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from oprig.job.recipe import Vela
 from oprig.job.schema import Job
-from oprig.protocol.result import Explanation, Layer
+from oprig.protocol.result import Explanation, Layer, Result
+from oprig.rules.verdict import FAILURES
 from oprig_simulators import SimulatorError
 from oprig_workers.diagnosis.first_wrong import first_by_cutting, first_in_table
+from oprig_workers.diagnosis.locating import explain_host_op
 from oprig_workers.frontends.tflite.compiling import compile_model
 from oprig_workers.frontends.tflite.model import Op, TfliteModel, TfliteTensor, load
 from oprig_workers.frontends.tflite.oracle import TfliteOracle
 from oprig_workers.frontends.tflite.originals import FloatOriginal
 from oprig_workers.frontends.tflite.program import TfliteProgram
 from oprig_workers.frontends.tflite.reference import ReferenceInterpreter
+from oprig_workers.frontends.tflite.rewriting import rewritten
 from oprig_workers.frontends.tflite.rounding import rounds_otherwise
 from oprig_workers.frontends.tflite.writing import one_op, with_outputs
 from oprig_workers.messages.partial_result import PartialResult
@@ -29,11 +32,14 @@ from oprig_workers.pipeline.execute import JudgedRun
 from oprig_workers.tensors.arrays import Array
 
 SAME_BEFORE_VELA = "the model gives the same before Vela, so check `expect.outputs`"
+COMPILED_ELSEWHERE = (
+    "A compiled file does not say which op a command belongs to. Explain the file from before Vela."
+)
 
 Values = dict[TfliteTensor, Array]
 
 
-def diagnose_tflite(job: Job, run: JudgedRun) -> PartialResult:
+def diagnose_tflite(job: Job, run: JudgedRun, on_try: Callable[[], None]) -> PartialResult:
     under_test, worst, oracle = run.under_test, run.judge.worst, run.under_test.oracle
     oracle = oracle.quantized if isinstance(oracle, FloatOriginal) else oracle
     if not (isinstance(oracle, TfliteOracle) and under_test.vela_report):
@@ -42,7 +48,8 @@ def diagnose_tflite(job: Job, run: JudgedRun) -> PartialResult:
     samples = under_test.data.each_sample[0 if job.is_ordered else end - 1 : end]
     fed = list(map(under_test.feed, [worst.sample.inputs] if job.feedback else samples))
     cycles = sum(map(Counter, under_test.layer_cycles.values()), Counter[str]())
-    model = _CutModel(oracle.model, oracle.settings, cycles, fed)
+    before_vela = rewritten(oracle.model, job.rewrites)
+    model = _CutModel(before_vela, oracle.settings, cycles, fed, on_try)
     as_before_vela = all(
         one.plain is not None and np.array_equal(got, one.plain, equal_nan=got.dtype.kind == "f")
         for got, one in zip(worst.sample.got, worst.sample.answers.references, strict=False)
@@ -56,6 +63,15 @@ def diagnose_tflite(job: Job, run: JudgedRun) -> PartialResult:
     if worst.findings and as_before_vela:
         found += PartialResult(located=SAME_BEFORE_VELA)
     return found
+
+
+def explain_otherwise(result: Result) -> Explanation | None:
+    """Explains a failure for which no op has been found."""
+    if result.cause not in FAILURES:
+        return None
+    if result.recipe is None and result.cause in ("mismatch", "run"):
+        return Explanation(summary=COMPILED_ELSEWHERE)
+    return explain_host_op(result) or Explanation(summary=f"No op is named: {result.message}")
 
 
 def _blame_first_op(model: "_CutModel", layers: list[Layer]) -> PartialResult:
@@ -82,6 +98,7 @@ class _CutModel:
     """This many go into the tensor of each name."""
     samples: Sequence[Sequence[Array]]
     """The last sample is judged. Those before it only build up the model's state."""
+    on_try: Callable[[], None]
 
     def layers(self) -> list[Layer]:
         """Judges each op on the inputs that it had on the device."""
@@ -100,7 +117,7 @@ class _CutModel:
             in_lsbs = errors and all(tensor.dtype.kind in "biu" for tensor in right)
             allowed = 1 if rounds_otherwise(op) else 0
             layer = Layer(
-                name=op.outputs[0].name if op.outputs else f"#{index}",
+                name=self.model.name_of(op),
                 op=op.name,
                 step=str(index),
                 passed=max(errors) <= allowed if errors else None,
@@ -117,9 +134,7 @@ class _CutModel:
         return range(node + 1)
 
     def is_wrong_up_to(self, node: int) -> bool:
-        ops = self.model.main.ops
-        needed = {*self.model.main.outputs, *(t for op in ops[node + 1 :] for t in op.fed)}
-        if not (live := [tensor for tensor in _results(ops[: node + 1]) if tensor in needed]):
+        if not (live := self.model.main.in_use_after(node)):
             return False
         got, want = self._both(node + 1, live)
         return any(_error(got[tensor], want[tensor]) for tensor in live)
@@ -128,6 +143,7 @@ class _CutModel:
         self, count: int, outputs: list[TfliteTensor], hidden: Collection[TfliteTensor] = ()
     ) -> tuple[Values, Values]:
         """Returns the device's values and the reference's. Only the reference has `hidden`."""
+        self.on_try()
         exposed = [tensor for tensor in outputs if tensor not in hidden]
         built = compile_model(with_outputs(self.model, count, exposed), self.settings)
         device = TfliteProgram(load(built.data)).start()

@@ -66,6 +66,8 @@ class ProgramUnderTest:
     """Each of those nodes belongs to the layer of this name."""
     layer_cycles: Mapping[bytes, Mapping[str, int]] = field(default_factory=dict)
     """For each delegate's blob, this has the cycles that go into each tensor that Vela names."""
+    steps: dict[str, str] = field(default_factory=dict)
+    """This maps each node in `origins` to the job's node that it comes from."""
     found: PartialResult = field(default_factory=PartialResult)
     """The front end has found this much of the result."""
     vela: Vela | None = None

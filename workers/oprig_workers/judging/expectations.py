@@ -10,12 +10,19 @@ from oprig.protocol.findings import Finding
 from oprig.protocol.programs import MemoryUse, ProgramSummary
 from oprig.protocol.result import Delegation, HostOp, Performance
 from oprig.rules.fit import lacking_kernels, what_to_try
+from oprig.rules.symptom import IN_THE_LAYER
 from oprig.spelling import counted
 from oprig_workers.judging.op_kinds import BOUNDARIES, computes
 
 BUDGETS: dict[str, MemoryKind] = {"max_sram_bytes": "sram", "max_flash_bytes": "flash"}
 MOST_LISTED = 12
 LEFT_IN_FLOATS = "its layer is left in floats"
+LEFT_BY = {
+    "job": "the job leaves in floats",
+    "quantizer": "Arm's quantizer has left in floats",
+    "partitioner": "ExecuTorch's partitioner has refused",
+    "vela": "Vela has refused",
+}
 
 
 def summarize(delegates: int, host_ops: Sequence[HostOp]) -> Delegation:
@@ -48,14 +55,15 @@ def check_delegation(
         wanted = 0 if job.canonical_target.family == "portable" else 1
     if wanted not in ("any", delegates):
         message = f"expected {counted(wanted, 'delegate')}, but there are {delegates}"
-        left = summarize(delegates, host_ops).host_ops[:1]
-        why = "".join(f"; {op.op} stays on the CPU: {op.reason}" for op in left)
+        listed = summarize(delegates, host_ops).host_ops
+        left = sorted(listed, key=lambda host_op: not computes(host_op.op))[:1]
+        why = "".join(f"; {op.op} stays on the CPU: {why_on_cpu(op)}" for op in left)
         yield Finding("delegation", message + why)
     elif not elsewhere and (strays := _not_accepted(job, host_ops)):
         more = f" (and {len(strays) - 1} more)" if len(strays) > 1 else ""
         yield Finding(
             "delegation",
-            f"{strays[0].op}{more} stays on the CPU: {strays[0].reason.rstrip('.')}. To accept "
+            f"{strays[0].op}{more} stays on the CPU: {why_on_cpu(strays[0])}. To accept "
             "that, list it in `expect.host_ops`, or set `expect.delegates` to any",
         )
     for op, count in job.expect.host_ops.items():
@@ -63,6 +71,13 @@ def check_delegation(
         name = split_name(op)[0] if job.program else op
         if (found := sum(names_op(name, host_op.op) for host_op in host_ops)) != count:
             yield Finding("delegation", f"expected {count} of {op} on the CPU, but found {found}")
+
+
+def why_on_cpu(host_op: HostOp) -> str:
+    reason = host_op.reason.rstrip(".")
+    if not (host_op.layer and host_op.blame):
+        return reason
+    return f"{reason}{IN_THE_LAYER}`{host_op.layer}`, which {LEFT_BY[host_op.blame]}"
 
 
 def _not_accepted(job: Job, host_ops: Sequence[HostOp]) -> list[HostOp]:

@@ -1,14 +1,20 @@
 """Finds the one useful line in a failure of the compiler."""
 
+import signal
 import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from oprig.hosting.exits import describe_exit
+from oprig.protocol.findings import Finding
 from oprig_workers.messages import transcript
+from oprig_workers.messages.progress import CRASH_CAUSES, Stage
 from oprig_workers.messages.stop import Stop
 
+# These come from outside, as when memory runs out, and say nothing of the job.
+OUTSIDE_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 MOST_COMPLAINTS = 3
 OUR_PACKAGES = ("oprig", "oprig_workers", "oprig_simulators")
 # What one of these raises is the doing of whoever called it.
@@ -47,3 +53,11 @@ def _is_ours(error: BaseException) -> bool:
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     packages = (frame.f_globals.get("__name__", "").partition(".")[0] for frame in reversed(frames))
     return next((name for name in packages if name not in LIBRARIES), None) in OUR_PACKAGES
+
+
+def explain_death(status: int, stage: Stage, log: str) -> Finding:
+    message = f"the toolchain {describe_exit(status)} in the stage {stage}"
+    if -status in OUTSIDE_SIGNALS:
+        return Finding("lab", f"{message}; the machine may be short of memory")
+    last_words = [line for line in transcript.complaints(log) if "Fatal Python" not in line][-1:]
+    return Finding(CRASH_CAUSES[stage], ": ".join([message, *last_words]))

@@ -27,11 +27,12 @@ from oprig.protocol.result import (
     SampleSummary,
 )
 from oprig.protocol.speed import Speed
-from oprig.rules.verdict import conclude
+from oprig.rules.symptom import IN_THE_LAYER
+from oprig.rules.verdict import LONGEST_MESSAGE, conclude
 
 
 class PartialResult(BaseModel):
-    """Apart from the first five, the fields are those of a result."""
+    """Apart from the first six, the fields are those of a result."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -42,6 +43,8 @@ class PartialResult(BaseModel):
     """This is the message if the job has no finding. It says what was checked."""
     located: str = ""
     """This says where a mismatch begins, and is added to its message."""
+    stopped_in: str = ""
+    """A compile or a run has stopped in this layer, which is added to its message."""
     coarse_table: Layer | None = None
     """This layer's 16-bit table makes most of the quantization error."""
     notes: list[str] = []
@@ -87,12 +90,16 @@ class PartialResult(BaseModel):
     def conclude(self, job: Job, versions: dict[str, str]) -> Result:
         # A pass has to be earned: it is never what is left when nothing was said.
         silence = [] if self.success else [Finding("internal", "the job stopped, and said nothing")]
-        findings = [
-            replace(finding, message=f"{finding.message}; {self.located}")
-            if self.located and finding.cause == "mismatch"
-            else finding
-            for finding in self.findings
-        ]
+        findings = list(map(self._with_its_layer, self.findings))
         details: dict[str, Any] = dict(self) | {"findings": findings or silence}
-        del details["located"], details["coarse_table"]
+        del details["located"], details["stopped_in"], details["coarse_table"]
         return conclude(job, **details, versions=versions)
+
+    def _with_its_layer(self, finding: Finding) -> Finding:
+        if self.located and finding.cause == "mismatch":
+            return replace(finding, message=f"{finding.message}; {self.located}")
+        if self.stopped_in and finding.cause in ("compile", "run") and not finding.kind:
+            layer = f"{IN_THE_LAYER}{self.stopped_in}"
+            said = finding.message[: LONGEST_MESSAGE - len(layer)].rstrip(". \n")
+            return replace(finding, message=said + layer)
+        return finding

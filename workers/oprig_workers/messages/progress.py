@@ -44,6 +44,8 @@ class JobRequest(BaseModel):
     board: KnownBoard | None = None
     submitted_at: float | None = None
     """This is on the clock of `time.monotonic`, which the two processes share."""
+    guarded: bool = False
+    """The job has crashed a compiler before. Vela then gets a process of its own."""
 
 
 class Progress(BaseModel):
@@ -53,6 +55,8 @@ class Progress(BaseModel):
 
     stage: Stage = "prepare"
     samples_done: int | None = None
+    tries: int = 0
+    """A diagnosis has begun this many other jobs."""
     found: PartialResult = PartialResult()
     finished: bool = False
     spent: bool = False

@@ -9,7 +9,7 @@ from pathlib import Path
 TAIL_BYTES = 64 * 1024
 COMPLAINT = re.compile(
     r"^(?:\[\w+\.(?:cpp|h):\d+\]|[EF] [\d:.]+ executorch:|(?:fatal )?error\b|warning: unsupported"
-    r"|terminate called|\s+what\(\):|.*Assertion .* failed).*",
+    r"|\s*Could not find a valid|terminate called|\s+what\(\):|.*Assertion .* failed).*",
     re.IGNORECASE | re.MULTILINE,
 )
 SOURCE_PLACE = re.compile(r"^(?:\[\w+\.\w+:\d+\]|[EF] [\d:.]+ executorch:\S+\])\s*")

@@ -1,5 +1,6 @@
 """A job's context holds the worker's limits, folder, runners and cache."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from oprig.job.limits import Limits
@@ -16,3 +17,5 @@ class JobContext:
     cache: Cache
     deadline: float
     """The job's time is up then, on the clock of `time.monotonic`."""
+    on_try: Callable[[], None] = lambda: None
+    """A diagnosis calls this before each other job that it runs."""

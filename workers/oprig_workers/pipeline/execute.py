@@ -13,6 +13,7 @@ from oprig_workers.frontends.interface import ProgramUnderTest
 from oprig_workers.frontends.registry import front_end_for
 from oprig_workers.judging import noise
 from oprig_workers.judging.judge import Judge
+from oprig_workers.messages.clues import leaving
 from oprig_workers.messages.partial_result import PartialResult
 from oprig_workers.pipeline import input_ties
 from oprig_workers.pipeline.calibration import describe_calibration
@@ -24,6 +25,7 @@ from oprig_workers.pipeline.inspection import check_budgets, describe_job, inspe
 from oprig_workers.pipeline.launching import choose_runner, launch_of
 from oprig_workers.pipeline.result_builder import ResultBuilder
 from oprig_workers.pipeline.sample_loop import SampleLoop
+from oprig_workers.runners.protocol import Launch
 from oprig_workers.runners.sessions import run_from_reset
 from oprig_workers.speed.estimate import estimate_speed
 from oprig_workers.targets.vela_settings import memory_of
@@ -34,6 +36,14 @@ class JudgedRun(NamedTuple):
 
     under_test: ProgramUnderTest
     judge: Judge
+
+
+class Running(NamedTuple):
+    """A program that faults leaves this as a clue."""
+
+    under_test: ProgramUnderTest
+    launch: Launch
+    runner: str
 
 
 def execute(job: Job, context: JobContext, builder: ResultBuilder) -> JudgedRun | None:
@@ -67,9 +77,10 @@ def execute(job: Job, context: JobContext, builder: ResultBuilder) -> JudgedRun 
             builder.add(PartialResult(notes=run_from_reset(session, launch.inputs).notes))
         return None
 
-    with builder.stage("run"):
-        under_test = input_ties.settle(under_test, launch, choice)
-    judge = SampleLoop(under_test, launch, choice, builder, context.limits).run()
+    with leaving(Running(under_test, launch, choice.name)):
+        with builder.stage("run"):
+            under_test = input_ties.settle(under_test, launch, choice)
+        judge = SampleLoop(under_test, launch, choice, builder, context.limits).run()
     builder.commit_provisional()
     builder.add(find_coarse_lut(judge.worst))
     if judge.worst.findings and job.measure_noise:

@@ -15,6 +15,7 @@ class ResultBuilder:
         self._publish = publish
         self._stage: Stage = "prepare"
         self._samples_done: int | None = None
+        self._tries = 0
         self._committed = self._provisional = PartialResult()
 
     @property
@@ -23,7 +24,12 @@ class ResultBuilder:
 
     @property
     def progress(self) -> Progress:
-        return Progress(stage=self._stage, samples_done=self._samples_done, found=self.found)
+        done = self._samples_done
+        return Progress(stage=self._stage, samples_done=done, tries=self._tries, found=self.found)
+
+    def count_try(self) -> None:
+        self._tries += 1
+        self._publish(self.progress)
 
     def add(self, found: PartialResult) -> None:
         self._committed += found

@@ -66,6 +66,11 @@ class DelegateSource:
     """For each command stream, this names the result of the layer that begins at each byte."""
     reports: dict[str, str] = field(default_factory=dict)
     """These are Vela's `summary` and its table of `layers`, as CSV."""
+    streams: list[list[list[int]]] = field(default_factory=list)
+    """Each command stream is in runs. A run has the offset of its last operation, and then the
+    indices of the operators in Vela's input that it computes."""
+    errors: list[str] = field(default_factory=list)
+    """Vela printed these, and went on."""
 
 
 class NpuStream(NamedTuple):

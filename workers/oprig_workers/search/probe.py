@@ -52,6 +52,7 @@ def probe(
 
     A part of a job is held to no budget, and would only crowd the cache.
     """
+    context.on_try()
     # The supervisor never sees this builder, so a crash here changes no verdict.
     own, builder, given = context.folder, ResultBuilder(), list[bytes]()
 

@@ -12,6 +12,7 @@ from oprig.job.recipe import EPSILON
 from oprig.job.schema import Job
 from oprig.job.schemes import layer_names
 from oprig_workers.judging.quant_params import QuantParams
+from oprig_workers.search.naming import listed
 from oprig_workers.search.ranges import Ranges, Rounded
 from oprig_workers.tensors.arrays import Array
 from oprig_workers.tensors.job_data import JobData, reference_to
@@ -22,7 +23,6 @@ BEYOND = 0.05
 TOO_WIDE = 8
 # So many scales are given 16 bits, before the whole model is.
 WIDENED = (1, 2, 4, 8)
-MOST_NAMED = 4
 
 
 class Remedy(NamedTuple):
@@ -153,9 +153,3 @@ def _range(arrays: Sequence[Array]) -> tuple[float, float]:
 
 def _power_under(value: float) -> float:
     return float(f"1e{math.floor(math.log10(value))}")
-
-
-def listed(names: Sequence[str]) -> str:
-    if len(names) > MOST_NAMED:
-        names = [*names[: MOST_NAMED - 1], f"{len(names) - MOST_NAMED + 1} more layers"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

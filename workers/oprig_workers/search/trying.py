@@ -30,16 +30,24 @@ def has_time(context: JobContext, took_s: float) -> bool:
 
 
 def try_change(job: Job, candidate: Candidate, context: JobContext) -> Change | None:
+    return as_change(job, candidate, run_with(job, candidate, context))
+
+
+def run_with(job: Job, candidate: Candidate, context: JobContext) -> Result:
     """The whole job is run, with its own data, runner and tolerance.
 
     Its program stays in the cache, for when the user takes the change.
     """
+    other = changed(changed(job, candidate.fields), ANY_DELEGATES | TRIAL)
+    return probe(other, context, is_whole_job=True).result
+
+
+def as_change(job: Job, candidate: Candidate, result: Result) -> Change | None:
+    """Returns None unless the job has passed with the candidate."""
     fields = candidate.fields
-    other = changed(job, fields)
-    result = probe(changed(other, ANY_DELEGATES | TRIAL), context, is_whole_job=True).result
     if result.verdict != "pass":
         return None
-    if _moves_ops(other, result):
+    if _moves_ops(changed(job, fields), result):
         fields = fields | ANY_DELEGATES
     how = ", with nothing delegated" if result.executed == "kernels" else ""
     summary = f"{candidate.summary} The job was run so, and passed{how}."

@@ -6,9 +6,10 @@ from itertools import chain
 from oprig.job.change import Candidate
 from oprig.job.schema import Job
 from oprig.job.schemes import layer_names
-from oprig_workers.search.remedies import listed
+from oprig_workers.search.naming import listed
 
 OTHER_SCHEME = {"int8": "16a8w", "16a8w": "int8"}
+FOR_SIZE = Candidate("Have Vela optimise for size.", {"options": {"optimise": "Size"}}, "size")
 
 
 def changes(
@@ -16,7 +17,7 @@ def changes(
 ) -> Iterator[Candidate]:
     """Yields the likeliest first. Each suspect lists the nodes that play one part in the fault."""
     if after_lowering and job.canonical_target.npu and job.all_options.optimise != "Size":
-        yield Candidate("Have Vela optimise for size.", {"options": {"optimise": "Size"}}, "size")
+        yield FOR_SIZE
     if (settings := job.quantization) is None:
         return
     names, schemes = layer_names(job.plan), job.node_schemes

@@ -10,6 +10,7 @@ from oprig.errors import Conflict, Forbidden, NotFound, OprigError
 from oprig.job.schema import Job
 from oprig.protocol.assignment import HEARTBEAT_S, Assignment
 from oprig.protocol.records import JobProgress
+from oprig_workers.messages.progress import Progress
 from oprig_workers.supervision.link import ServiceLink
 
 
@@ -37,10 +38,10 @@ class Heartbeat:
         finally:
             self._current = _InHand()
 
-    def tell(self, job: Job, stage: str, samples_done: int | None) -> None:
-        progress = JobProgress(stage=stage)
-        if job.samples and samples_done is not None:
-            progress.samples_done, progress.samples = samples_done, job.samples.count
+    def tell(self, job: Job, told: Progress) -> None:
+        progress = JobProgress(stage=told.stage, tries=told.tries)
+        if job.samples and told.samples_done is not None:
+            progress.samples_done, progress.samples = told.samples_done, job.samples.count
         self._current.progress = progress
 
     def _beat(self) -> None:

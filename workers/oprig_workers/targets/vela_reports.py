@@ -17,6 +17,10 @@ TABLE = re.compile(r'^<table name="(\w+)">\n<!\[CDATA\[\n(.*?)^\]\]>\n</table>$'
 SOURCE_ROW = re.compile(r'^(\d+),"(\w+)",', re.M)
 OP_ROW = re.compile(r'^(\d+),"?(-?\d+)"?,[^,]*,"\w+","?(.*?)"?(?:,\d+){4,8}$', re.M | re.S)
 QUEUE_ROW = re.compile(r"^(\d+),(\d+),[^,]*,(\d+)$", re.M)
+OPERATOR_ROW = re.compile(r"^(\d+),.*,(\d+)$", re.M)
+GROUP_ROW = re.compile(r"^(\d+),(\d+)$", re.M)
+ERROR = re.compile(r"^Error: (.+)", re.M)
+MOST_ERRORS, MOST_PRINTED = 3, 2**26
 
 
 class VelaOp(NamedTuple):
@@ -44,8 +48,7 @@ def layer_starts(
 
     `rename` gives the name that each of Vela's ops is to go by.
     """
-    text = "".join(path.read_text("utf-8") for path in folder.glob("*_debug.xml"))
-    tables = dict(TABLE.findall(text))
+    tables = _debug_tables(folder)
     kinds = dict(SOURCE_ROW.findall(tables.get("source", "")))
     ops = {
         number: VelaOp(kinds.get(source, ""), name)
@@ -59,3 +62,31 @@ def layer_starts(
             starts.setdefault(stream, {})[int(offset)] = name
             latest = stream, name
     return dict(enumerate(starts[stream] for stream in sorted(starts, key=int)))
+
+
+def read_streams(folder: Path) -> list[list[list[int]]]:
+    """Returns `DelegateSource.streams`."""
+    tables = _debug_tables(folder)
+    indices = dict(OPERATOR_ROW.findall(tables.get("source", "")))
+    operators = {
+        number: [int(indices[source])] if source in indices else []
+        for number, source, _ in OP_ROW.findall(tables.get("perf", ""))
+    }
+    for fused, number in GROUP_ROW.findall(tables.get("group", "")):
+        operators[number] = [*operators.get(number, ()), *operators.get(fused, ())]
+    streams: dict[str, list[list[int]]] = {}
+    for offset, stream, number in QUEUE_ROW.findall(tables.get("queue", "")):
+        runs, own = streams.setdefault(stream, []), operators.get(number, [])
+        if runs and runs[-1][1:] == own:
+            runs.pop()
+        runs.append([int(offset), *own])
+    return [streams[stream] for stream in sorted(streams, key=int)]
+
+
+def errors_in(printed: str) -> list[str]:
+    return list(dict.fromkeys(ERROR.findall(printed)))[:MOST_ERRORS]
+
+
+def _debug_tables(folder: Path) -> dict[str, str]:
+    text = "".join(path.read_text("utf-8") for path in folder.glob("*_debug.xml"))
+    return dict(TABLE.findall(text))

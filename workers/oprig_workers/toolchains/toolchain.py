@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import signal
 import sys
 import threading
 import time
@@ -20,9 +19,10 @@ from oprig.protocol.findings import Finding
 from oprig.protocol.result import Result
 from oprig.rules.verdict import one_line
 from oprig_workers.messages import transcript
+from oprig_workers.messages.failures import OUTSIDE_SIGNALS, explain_death
 from oprig_workers.messages.folder import JobFolder
 from oprig_workers.messages.partial_result import PartialResult
-from oprig_workers.messages.progress import CRASH_CAUSES, JobRequest, Progress, Stage
+from oprig_workers.messages.progress import JobRequest, Progress, Stage
 from oprig_workers.messages.toolchain_info import ToolchainInfo
 from oprig_workers.toolchains.checkout import modules_of
 from oprig_workers.toolchains.child_process import ChildProcess
@@ -33,11 +33,9 @@ from oprig_workers.toolchains.stopwatch import LONGEST_LOOK_S, LOOK_S, Stopwatch
 START_S = 600
 LONGEST_STOP_S = 15
 LEAST_FREE_BYTES = 2**20
-# These come from outside, as when memory runs out, and say nothing of the job.
-OUTSIDE_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 PLACE = re.compile(r'^  File "(/.+)", line (\d+)', re.MULTILINE)
 
-Report = Callable[[Stage, int | None], None]
+Report = Callable[[Progress], None]
 """This is told a job's stage, and how many of its samples are done."""
 
 
@@ -102,7 +100,7 @@ class Toolchain:
         request: JobRequest,
         timeout_s: float,
         over: threading.Event,
-        tell: Report = lambda stage, samples_done: None,
+        tell: Report = lambda progress: None,
     ) -> PartialResult:
         """Does the job whose files are in `job_folder`, unless `over` is set first."""
         if self._modules() != self._linked:
@@ -119,6 +117,12 @@ class Toolchain:
             self.close()
         if last.stale:
             return self.run(request, timeout_s, over, tell)
+        if _is_worth_guarding(request, last) and not over.is_set():
+            guarded = request.model_copy(update={"guarded": True})
+            again = self.run(guarded, timeout_s - (time.monotonic() - started), over, tell)
+            # The crash stands, whatever comes of looking into it.
+            if any(finding.cause == "compile" for finding in again.findings):
+                return again
         found = last.found + PartialResult(timings={"total": time.monotonic() - started})
         if found.findings and shutil.disk_usage(self._folder).free < LEAST_FREE_BYTES:
             # A tool that cannot write fails in ways that look like its own.
@@ -188,12 +192,12 @@ class Toolchain:
             except EOFError:
                 log = transcript.tail(self.job_folder.log)
                 death = explain_death(child.exit_status(), last.stage, log)
-                return Progress(found=last.cut_short(death))
+                return Progress(stage=last.stage, found=last.cut_short(death))
             watch.look(stopped=not update and child.stopped())
             if update:
                 last, heard_s = Progress.model_validate_json(update), watch.ran_s
                 if not last.finished:
-                    tell(last.stage, last.samples_done)
+                    tell(last)
             if not last.finished and watch.ran_s >= timeout_s:
                 late = last.timed_out(watch.ran_s - heard_s, timeout_s)
                 return Progress(found=last.cut_short(late))
@@ -225,9 +229,9 @@ class Toolchain:
         return None
 
 
-def explain_death(status: int, stage: Stage, log: str) -> Finding:
-    message = f"the toolchain {describe_exit(status)} in the stage {stage}"
-    if -status in OUTSIDE_SIGNALS:
-        return Finding("lab", f"{message}; the machine may be short of memory")
-    last_words = [line for line in transcript.complaints(log) if "Fatal Python" not in line][-1:]
-    return Finding(CRASH_CAUSES[stage], ": ".join([message, *last_words]))
+def _is_worth_guarding(request: JobRequest, last: Progress) -> bool:
+    """A crash of the compiler takes with it all that could name the layer."""
+    crashed = last.stage == "compile" and any(one.cause == "compile" for one in last.found.findings)
+    job = request.job
+    wants_layer = job.get("diagnose", True) and not (job.get("xfail") or job.get("explain"))
+    return bool(crashed and not last.finished and wants_layer and not request.guarded)

@@ -9,11 +9,16 @@ import { card, code, facts, prose, row, table, time } from "../widgets.js";
 
 const LOG_BYTES = 64 * 1024;
 
+function within(ops) {
+  const layers = new Set(ops.filter(({ layer }) => layer).map(({ layer }) => `\`${layer}\``));
+  return layers.size ? ` (in ${[...layers].join(", ")})` : "";
+}
+
 export function hostOps({ target, result: { delegation, program } }) {
   if (!delegation || target === "portable") return null;
   const alike = Map.groupBy(delegation.host_ops, ({ op, reason }) => `${op} ${reason}`);
   const rows = [...alike].map(([key, ops]) =>
-    row(key, [h("code", ops[0].op), ops.length > 1 && ` × ${ops.length}`], prose(ops[0].reason)));
+    row(key, [h("code", ops[0].op), ops.length > 1 && ` × ${ops.length}`], prose(ops[0].reason + within(ops))));
   const delegates = `The program has ${count(delegation.count, "delegate")}.`;
   return card("Left on the CPU",
     h("p", rows.length ? delegates : `Nothing, apart from any quantizing. ${delegates}`),

@@ -13,6 +13,7 @@ from oprig_workers.frontends.pte import cortex_m, runtime
 from oprig_workers.frontends.pte.kernel_call import Items, call_in_program
 from oprig_workers.frontends.pte.shadow import Action, Shadow
 from oprig_workers.frontends.pte.slot import Slot, capacity_of
+from oprig_workers.messages.clues import leaving
 from oprig_workers.programs.program import Delegate, DelegateExecutor
 from oprig_workers.tensors.arrays import Array
 
@@ -104,7 +105,8 @@ class PteInterpreter:
             lambda: self._device.run(delegate, [slot.in_memory_order for slot in arguments]),
             writes_all=True,
         )
-        self.shadow.run(action)
+        with leaving(delegate):
+            self.shadow.run(action)
 
     def _call(self, kernel: str, rows: Sequence[int]) -> None:
         arguments = list(map(self.value, rows))

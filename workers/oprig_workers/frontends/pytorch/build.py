@@ -24,6 +24,20 @@ class LoweredProgram:
     origins: dict[bytes, dict[str, list[str]]] = field(default_factory=dict)
     """For each TOSA graph, this maps its tensors to the model's nodes that they come from."""
     io: QuantizedIo = field(default_factory=QuantizedIo)
+    steps: dict[str, str] = field(default_factory=dict)
+    """This maps each of those nodes to the job's node that it comes from."""
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """Leads from a tensor of a TOSA graph to the job's nodes. A failure leaves it as a clue."""
+
+    origins: dict[bytes, dict[str, list[str]]] = field(default_factory=dict)
+    steps: dict[str, str] = field(default_factory=dict)
+
+    def steps_of(self, graph: bytes, tensor: str) -> list[str]:
+        nodes = self.origins.get(graph, {}).get(tensor, ())
+        return [self.steps[node] for node in nodes if node in self.steps]
 
 
 @dataclass(frozen=True)

@@ -90,6 +90,7 @@ def prepare(job: Job, context: FrontEndContext, stage: Stages) -> ProgramUnderTe
         sources=build.sources,
         origins=build.origins,
         node_names=node_names(calibrated.quantized.graph, job.plan) if calibrated else {},
+        steps=build.steps,
         found=PartialResult(cached=bool(cached), program=summary, findings=findings, notes=notes),
         vela=Vela.of(job) if job.canonical_target.npu else None,
         as_floats=as_floats,

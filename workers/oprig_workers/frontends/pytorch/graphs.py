@@ -140,7 +140,7 @@ def freeze(module: GraphModule, steps: Sequence[str]) -> FxGraph:
 
     nodes = [
         FxNode(n.name, _op_name(n), plain(n.args), {k: plain(v) for k, v in n.kwargs.items()}, step)
-        for n, step in zip(calls, _steps_of(calls, steps), strict=True)
+        for n, step in zip(calls, steps_of(calls, steps), strict=True)
     ]
     returned: Any = module.graph.output_node().args[0]
     return FxGraph(inputs, constants, nodes, [names[node] for node in returned])
@@ -171,7 +171,7 @@ def _function(op: str) -> Any:
     return reduce(getattr, [namespace, name, *overload], torch.ops)
 
 
-def _steps_of(nodes: Sequence[torch.fx.Node], steps: Sequence[str]) -> Iterator[str | None]:
+def steps_of(nodes: Sequence[torch.fx.Node], steps: Sequence[str]) -> Iterator[str | None]:
     """Some decompositions lose the mark of the job's node, so their position decides."""
     marks = [node.meta.get("custom", {}).get(STEP) for node in nodes]
     present, places = set(marks), {step: place for place, step in enumerate(steps)}

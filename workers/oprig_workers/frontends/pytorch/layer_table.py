@@ -19,11 +19,13 @@ def layer_checks(follower: LayerwiseReference, plan: Plan) -> list[LayerCheck]:
         if not (one.segment.computing or one.wrong):
             continue
         nodes, step = [node.name for node in one.segment.nodes], _step_of(one.segment)
-        name, op = _names(step, plan)
+        name, op = name_and_op(step, plan)
         # A node that two segments share counts in the first.
         own = [cycles.pop(node) for node in nodes if node in cycles]
         figures = {"max_error_steps": one.lsbs, "snr_db": one.snr_db}
-        fused = {title(*_names(_step_of(other), plan)) for other in one.unseen if other.computing}
+        fused = {
+            title(*name_and_op(_step_of(other), plan)) for other in one.unseen if other.computing
+        }
         check = LayerCheck(
             key=one.key,
             row=Layer(name=name, op=op, step=step, cycles=sum(own) if own else None, **figures),
@@ -37,14 +39,14 @@ def layer_checks(follower: LayerwiseReference, plan: Plan) -> list[LayerCheck]:
 
 
 def node_names(graph: FxGraph, plan: Plan) -> dict[str, str]:
-    return {node.name: _names(node.step, plan)[0] for node in graph.nodes if node.step}
+    return {node.name: name_and_op(node.step, plan)[0] for node in graph.nodes if node.step}
 
 
 def _step_of(segment: QuantizedSegment) -> str:
     return next((node.step for node in segment.computing or segment.nodes if node.step), "input")
 
 
-def _names(step: str, plan: Plan) -> tuple[str, str]:
+def name_and_op(step: str, plan: Plan) -> tuple[str, str]:
     """Returns the layer's name and its op."""
     op = plan.calls[step].overload.op if step in plan.calls else "quantize_per_tensor"
     return plan.modules.get(step, op if step == "op" else step), op

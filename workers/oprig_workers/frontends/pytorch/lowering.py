@@ -1,6 +1,6 @@
 """Lowers an exported module to a `.pte`, and records which ops went where."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pkgutil import resolve_name
@@ -14,43 +14,66 @@ from oprig.job.recipe import passes_for
 from oprig.job.schema import Job
 from oprig.job.schemes import ARM_MARK
 from oprig.protocol.result import HostOp
-from oprig_workers.frontends.pytorch.build import LoweredProgram
-from oprig_workers.frontends.pytorch.model import NODE
+from oprig_workers.frontends.pytorch.build import LoweredProgram, Provenance
+from oprig_workers.frontends.pytorch.graphs import steps_of
+from oprig_workers.frontends.pytorch.model import NODE, STEP
 from oprig_workers.frontends.pytorch.quantized_io import QuantizedIo, with_quantized_io
 from oprig_workers.internals import private
 from oprig_workers.judging.expectations import LEFT_IN_FLOATS
+from oprig_workers.messages.clues import leaving
 from oprig_workers.programs.program import DelegateSource
 from oprig_workers.targets.executorch import compile_spec, partitioner_for, watch_compilers
 
 NO_REASON = "the partitioner gives no reason"
+NOT_QUANTIZED = "not marked as quantized"
 NO_PARTITIONER = "the target has no delegate"
 
 
 def lower(job: Job, exported: torch.export.ExportedProgram, state: Sequence[str]) -> LoweredProgram:
     """`state` names the buffers that the model writes to."""
+    steps = _mark_nodes(job, exported)
+    with private.watch_origins(NODE) as origins, leaving(Provenance(origins, steps)):
+        return replace(_lower(job, exported, state, steps), origins=origins, steps=steps)
+
+
+def _mark_nodes(job: Job, exported: torch.export.ExportedProgram) -> dict[str, str]:
+    """Returns the job's node for each mark under `NODE`. A float graph gets its marks here."""
+    calls = [node for node in exported.graph.nodes if node.op == "call_function"]
+    steps: dict[str, str] = {}
+    for node, step in zip(calls, steps_of(calls, [*job.plan.calls]), strict=True):
+        node.meta["custom"] = custom = {NODE: node.name} | node.meta.get("custom", {})
+        steps |= {custom[NODE]: step} if step else {}
+    return steps
+
+
+def step_in(meta: Mapping[str, Any], steps: Mapping[str, str]) -> str | None:
+    """Returns the job's node that an fx node with this `meta` comes from."""
+    custom = meta.get("custom", {})
+    return steps.get(custom.get(NODE)) or custom.get(STEP)
+
+
+def _lower(
+    job: Job, exported: torch.export.ExportedProgram, state: Sequence[str], steps: Mapping[str, str]
+) -> LoweredProgram:
     aten_ops, sources, seen = _ops_in(exported.graph_module), {}, None
     partitioners = list(filter(None, [partitioner_for(job)]))
     with ExitStack() as watching:
         if partitioners:
             sources = watching.enter_context(watch_compilers())
             seen = watching.enter_context(private.watch_partitioner(partitioners[0], _ops_in))
-        origins = watching.enter_context(private.watch_origins(NODE))
         edge = to_edge_transform_and_lower(
             exported, partitioner=partitioners, compile_config=private.edge_config()
         )
     edge, io = with_quantized_io(edge) if job.has_quantized_io else (edge, QuantizedIo())
     if passes := passes_for(job):
         edge = edge.transform([resolve_name(path)() for path in passes])
-    host_ops = [
-        HostOp(op=op, reason=_reason(seen, op, node) if seen else NO_PARTITIONER)
-        for node, op in calls_in(edge.exported_program().graph_module)
-    ]
+    host_ops = _host_ops(job, edge.exported_program().graph_module, seen, steps)
     # Without this pass, a program's state starts as whatever its memory held.
     passes = [InitializedMutableBufferPass(list(state))] if state else []
     program = edge.to_executorch(ExecutorchBackendConfig(passes=passes))
     edge_ops = seen.ops if seen else [host_op.op for host_op in host_ops]
     pte, written = bytes(program.buffer), _written(program)
-    return LoweredProgram(pte, aten_ops, edge_ops, host_ops, sources, written, origins, io)
+    return LoweredProgram(pte, aten_ops, edge_ops, host_ops, sources, written, io=io)
 
 
 def recompile_with_vela(build: LoweredProgram, job: Job) -> LoweredProgram:
@@ -58,7 +81,7 @@ def recompile_with_vela(build: LoweredProgram, job: Job) -> LoweredProgram:
     spec, blobs = compile_spec(job), {}
     sources: dict[bytes, DelegateSource] = {}
     for blob, source in build.sources.items():
-        with watch_compilers() as made:
+        with watch_compilers() as made, leaving(Provenance(build.origins, build.steps)):
             private.compile_tosa(source.tosa, spec)
         (blobs[blob],) = made
         sources |= made
@@ -72,12 +95,39 @@ def recompile_with_vela(build: LoweredProgram, job: Job) -> LoweredProgram:
     return replace(build, pte=private.write_pte(file), sources=sources)
 
 
-def _reason(seen: private.Partitioning, op: str, host: torch.fx.Node) -> str:
+def _host_ops(
+    job: Job, module: torch.nn.Module, seen: private.Partitioning | None, steps: Mapping[str, str]
+) -> list[HostOp]:
+    if seen is None:
+        return [HostOp(op=op, reason=NO_PARTITIONER) for _, op in calls_in(module)]
+    found = [
+        HostOp(op=op, reason=_reason(seen, op, node, steps), step=step_in(node.meta, steps))
+        for node, op in calls_in(module)
+    ]
+    # The partitioner refuses some parts of such a layer for their op, which is beside the point.
+    unquantized = {one.step for one in found if NOT_QUANTIZED in one.reason}
+    for one in found:
+        if one.step in job.plan.calls:
+            one.layer = job.plan.modules.get(one.step, one.step) if job.graph else None
+            by_quantizer = one.step in unquantized and job.is_quantized
+            one.blame = "quantizer" if by_quantizer else "partitioner"
+            one.blame = "job" if one.reason == LEFT_IN_FLOATS else one.blame
+    return found
+
+
+def _reason(
+    seen: private.Partitioning, op: str, host: torch.fx.Node, steps: Mapping[str, str]
+) -> str:
     if host.meta.get("custom", {}).get(ARM_MARK, {}).get("quantized") is False:
         return LEFT_IN_FLOATS
-    alike = {node.name: why for node, why in seen.rejected.items() if _op_name(node) == op}
+    own = step_in(host.meta, steps)
     # Lowering may rename a node.
-    return " ".join((alike.get(host.name) or next(iter(alike.values()), NO_REASON)).split())
+    nearest = min(
+        (node for node in seen.rejected if _op_name(node) == op),
+        key=lambda node: (step_in(node.meta, steps) != own, node.name != host.name),
+        default=None,
+    )
+    return " ".join(seen.rejected.get(nearest, NO_REASON).split())
 
 
 def _ops_in(module: torch.nn.Module) -> list[str]:

@@ -1,6 +1,7 @@
 """Builds a PyTorch module from a job's calls."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 # These two define the ops that a quantized graph holds beside ATen's.
@@ -14,7 +15,9 @@ from oprig.errors import Location
 from oprig.job.arguments import Call, NodeResult, Operand, TorchName
 from oprig.job.limits import Limits
 from oprig.job.plan import Plan
+from oprig.job.rewrites import RewriteName
 from oprig.job.schemes import ARM_MARK
+from oprig_workers.frontends.pytorch.rewriting import FORMS, in_nhwc
 from oprig_workers.messages.stop import Stop
 from oprig_workers.tensors.arrays import Array
 from oprig_workers.tensors.job_data import JobData
@@ -44,8 +47,9 @@ class Evaluation:
         self._device = device
         self.results: dict[str, Any] = {}
 
-    def step(self, name: str, call: Call) -> Any:
+    def step(self, name: str, call: Call, rewrite: RewriteName | None = None) -> Any:
         arguments = {key: self.resolve(value) for key, value in call.arguments.items()}
+        by_name = dict(arguments)
         if self._device != "cpu" and any(p.name == "device" for p in call.overload.parameters):
             arguments["device"] = self._device
         # By position as far as possible, as a user's own code would: the Arm passes count on it.
@@ -54,7 +58,9 @@ class Evaluation:
             if parameter.keyword_only or parameter.name not in arguments:
                 break
             args.append(arguments.pop(parameter.name))
-        self.results[name] = aten_op(call)(*args, **arguments)
+        as_given = partial(aten_op(call), *args, **arguments)
+        form = FORMS.get(rewrite) if rewrite else None
+        self.results[name] = form(call.overload.op, by_name, as_given) if form else as_given()
         return self.results[name]
 
     def resolve(self, value: Any) -> Any:
@@ -68,8 +74,14 @@ class Evaluation:
         return getattr(torch, value.name) if isinstance(value, TorchName) else value
 
     def outputs(self, plan: Plan) -> tuple[torch.Tensor, ...]:
-        leaves = tree_leaves(self.resolve(plan.outputs))
+        leaves = tree_leaves([self._output(value, plan) for value in plan.outputs])
         return tuple(leaf for leaf in leaves if isinstance(leaf, torch.Tensor))
+
+    def _output(self, value: Operand | NodeResult, plan: Plan) -> Any:
+        if isinstance(value, NodeResult) and plan.rewrites.get(value.step) == "nhwc":
+            with annotate({STEP: value.step}):
+                return in_nhwc(self.resolve(value))
+        return self.resolve(value)
 
 
 class Mutation(NamedTuple):
@@ -111,7 +123,7 @@ class JobModule(torch.nn.Module):
         for name, call in self.plan.calls.items():
             mark = self.plan.marks.get(name)
             with annotate({STEP: name} | ({} if mark is None else {ARM_MARK: {"quantized": mark}})):
-                evaluation.step(name, call)
+                evaluation.step(name, call, self.plan.rewrites.get(name))
         return evaluation.outputs(self.plan)
 
 

@@ -24,6 +24,7 @@ from oprig_workers.frontends.tflite.originals import FloatOriginal, check_same_p
 from oprig_workers.frontends.tflite.program import TfliteProgram
 from oprig_workers.frontends.tflite.quantizing import quantize
 from oprig_workers.frontends.tflite.reference import ReferenceInterpreter
+from oprig_workers.frontends.tflite.rewriting import rewritten
 from oprig_workers.frontends.tflite.structure import check_structure
 from oprig_workers.frontends.tflite.writing import pack
 from oprig_workers.judging.quant_params import QuantParams
@@ -87,9 +88,11 @@ def prepare(job: Job, context: FrontEndContext, stage: Stages) -> ProgramUnderTe
         )
         under_test = replace(under_test, oracle=with_floats, is_calibrated=quantizes)
     if model.is_compiled:
+        if job.rewrites:
+            raise Stop("invalid_job", "`rewrites` need the file from before Vela")
         with stage("load"), prebuilt.reading_given_file(".tflite"):
             return _as_it_is(job, under_test)
-    return _compiled(job, model, under_test, context, stage)
+    return _compiled(job, rewritten(model, job.rewrites), under_test, context, stage)
 
 
 def _read(blob: str, context: FrontEndContext) -> TfliteModel:
@@ -296,15 +299,17 @@ def _compiled(
     return replace(
         under_test,
         program=program,
-        host_ops=_host_ops(program.model, built, _what_to_do(model) if model.is_float else None),
+        host_ops=_host_ops(model, program.model, built),
         vela_report=built.source,
         found=under_test.found + found,
         vela=settings,
     )
 
 
-def _host_ops(model: TfliteModel, built: VelaOutput, advice: str | None) -> list[HostOp]:
-    """`advice` is the reason for every op, where Vela's own would miss the point."""
+def _host_ops(given: TfliteModel, model: TfliteModel, built: VelaOutput) -> list[HostOp]:
+    """Of a model in floats, Vela's own reasons would miss the point."""
+    advice = _what_to_do(given) if given.is_float else None
+    steps = {op.outputs[0].name: str(at) for at, op in enumerate(given.ops) if op.outputs}
     by_result = {name: why for _, name, why in built.reasons}
     by_kind = {kind: why for kind, _, why in built.reasons}
     return [
@@ -315,6 +320,9 @@ def _host_ops(model: TfliteModel, built: VelaOutput, advice: str | None) -> list
                 (by_result[tensor.name] for tensor in op.outputs if tensor.name in by_result),
                 by_kind.get(op.name, "Vela gives no reason"),
             ),
+            layer=op.outputs[0].name if op.outputs else None,
+            step=steps.get(op.outputs[0].name) if op.outputs else None,
+            blame="job" if advice else "vela",
         )
         for op in model.ops
         if op.name != NPU_OP

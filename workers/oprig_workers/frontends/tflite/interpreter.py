@@ -17,6 +17,7 @@ from oprig_workers.frontends.tflite.model import (
     load,
 )
 from oprig_workers.frontends.tflite.writing import one_op
+from oprig_workers.messages.clues import leaving
 from oprig_workers.programs.program import ArenaExecutor
 from oprig_workers.tensors.arrays import Array
 
@@ -112,7 +113,8 @@ class TfliteInterpreter:
 
     def _invoke(self, graph: Subgraph) -> None:
         for op in graph.ops:
-            HANDLERS.get(op.name, TfliteInterpreter._on_cpu)(self, op)
+            with leaving(op):
+                HANDLERS.get(op.name, TfliteInterpreter._on_cpu)(self, op)
 
     def _copy(
         self, sources: Sequence[TfliteTensor | None], sinks: Sequence[TfliteTensor], op: Op

@@ -143,6 +143,12 @@ class Subgraph:
     inputs: list[TfliteTensor]
     outputs: list[TfliteTensor]
 
+    def in_use_after(self, index: int) -> list[TfliteTensor]:
+        """Lists the results of the ops up to this one that the rest of the graph needs."""
+        needed = {*self.outputs, *(tensor for op in self.ops[index + 1 :] for tensor in op.fed)}
+        made = (tensor for op in self.ops[: index + 1] for tensor in op.outputs)
+        return [tensor for tensor in made if tensor in needed and tensor.is_plain and tensor.size]
+
 
 @dataclass(frozen=True)
 class TfliteModel:
@@ -177,6 +183,10 @@ class TfliteModel:
             if handle in names and value:
                 sizes[names[handle]] = value.nbytes
         return sizes
+
+    def name_of(self, op: Op) -> str:
+        """An op goes by the name of its result."""
+        return op.outputs[0].name if op.outputs else f"#{self.ops.index(op)}"
 
     def _named(self, name: str) -> Iterator[Op]:
         return (op for op in self.ops if op.name == name)

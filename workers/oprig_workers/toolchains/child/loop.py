@@ -6,7 +6,8 @@ import os
 import time
 import traceback
 import warnings
-from contextlib import chdir, suppress
+from contextlib import chdir, nullcontext, suppress
+from dataclasses import replace
 from itertools import count
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -17,6 +18,7 @@ from oprig.hosting.memory import IDLE_TOOLCHAIN_MIB
 from oprig.job.schema import Job
 from oprig.protocol.findings import Finding
 from oprig_workers.diagnosis.diagnose import diagnose
+from oprig_workers.diagnosis.locating import locate
 from oprig_workers.frontends.registry import load_front_ends
 from oprig_workers.internals import shortcuts
 from oprig_workers.messages import transcript
@@ -31,6 +33,7 @@ from oprig_workers.pipeline.context import JobContext
 from oprig_workers.pipeline.execute import JudgedRun, execute
 from oprig_workers.pipeline.result_builder import ResultBuilder
 from oprig_workers.runners.registry import find_runners
+from oprig_workers.targets.vela_guard import guarding_vela
 from oprig_workers.toolchains.child.files import Files
 from oprig_workers.toolchains.child.versions import versions
 
@@ -86,7 +89,8 @@ def serve_jobs(pipe: Connection, worker_folder: Path, files: Files) -> None:
                 request.limits, folder, offered, cache, time.monotonic() + job.timeout_s
             )
             # Vela cannot take a path with a space in it, so it is given relative ones.
-            with chdir(folder.root):
+            guard = guarding_vela() if request.guarded or job.explain else nullcontext()
+            with chdir(folder.root), guard:
                 publish(last := run_job(job, context, ResultBuilder(publish)))
             if not last.found.cached:
                 _tidy(thoroughly=next(compiled) % JOBS_PER_FULL_COLLECTION == 0)
@@ -113,7 +117,7 @@ def run_job(job: Job, context: JobContext, builder: ResultBuilder) -> Progress:
         # Diagnosing a graph compiles it again, so the first program is freed before that.
         run = run if job.is_tflite else None
         if not job.call:
-            diagnose(job, run, context, builder)
+            diagnose(job, run, replace(context, on_try=builder.count_try), builder)
     except Exception as error:
         traceback.print_exc()
         found = builder.progress.cut_short(explain_error(error, builder.progress.stage))
@@ -137,4 +141,5 @@ def _execute_to_its_end(job: Job, context: JobContext, builder: ResultBuilder) -
         if stop.__cause__:
             traceback.print_exception(stop.__cause__)
         builder.add(PartialResult(findings=[stop.finding]))
+        locate(job, stop, builder)
     return None
