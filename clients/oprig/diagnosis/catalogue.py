@@ -69,6 +69,11 @@ class CatalogueEntry:
         return next((one for one in get_args(FaultyStage) if one == self.job.labels["stage"]), None)
 
     @property
+    def is_told_by_message(self) -> bool:
+        """No other fault has its message, and it depends on what lies around its nodes."""
+        return self.job.labels.get("evidence") == "message"
+
+    @property
     def workaround(self) -> str | None:
         return self.job.labels.get("workaround")
 

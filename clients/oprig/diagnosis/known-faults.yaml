@@ -392,7 +392,7 @@ jobs:
       - {name: c, op: conv2d, args: [$0, $1]}
       - {name: y, op: sigmoid, args: [$c]}
     inputs: [{shape: [1, 2, 4, 4], uniform: [-1, 1]}, {shape: [3, 2, 1, 1], uniform: [-1, 1], constant: true}]
-    labels: {stage: after_lowering, form: "any op; a curve", says: "of internal memory, which has 16384 bytes", seen: ethos-u-vela 5.1.0 5.2.0}
+    labels: {stage: after_lowering, form: "-; a curve|leaky_relu|softmax|log_softmax", says: "of internal memory, which has 16384 bytes", evidence: message, seen: ethos-u-vela 5.1.0 5.2.0}
     xfail: {reason: "on a U55-32 or U55-64, a table that is fused into a transposition gets no room, and is loaded past the end of the NPU's internal memory", cause: run}
   - name: a-chunk-as-an-output
     target: tosa

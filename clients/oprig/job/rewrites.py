@@ -10,7 +10,9 @@ from oprig.job.plan import Plan
 from oprig.job.schemes import layers_by_node
 from oprig.spelling import quote
 
-RewriteName = Literal["split_pool", "plain_cell", "detach", "nhwc", "pool_after", "drop_transposes"]
+RewriteName = Literal[
+    "split_pool", "plain_cell", "detach", "nhwc", "pool_after", "pool_before", "drop_transposes"
+]
 Rewrite = Annotated[RewriteName, one_of("rewrite", RewriteName)]
 
 FOR_TFLITE: tuple[RewriteName, ...] = ("pool_after", "drop_transposes")
@@ -29,6 +31,8 @@ def fits(rewrite: RewriteName, step: str, plan: Plan) -> bool:
     overload = plan.calls[step].overload
     if rewrite in OPS:
         return overload.op in OPS[rewrite]
+    if rewrite == "pool_before":
+        return overload.parameters[0].type == "Tensor"
     returned = any(
         isinstance(output, NodeResult) and output.step == step for output in plan.outputs
     )

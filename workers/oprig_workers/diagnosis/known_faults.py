@@ -62,6 +62,8 @@ def _diagnose(job: Job, found: PartialResult, context: JobContext) -> Iterator[P
         result = (found + named).conclude(job, {})
 
     suspects = match.everywhere if match else [[name] for name in _located(result)]
+    if match and match.fault.is_told_by_message and (own := _located(result)):
+        suspects = [own[-1:]]
     hint = match.fault.workaround if match else None
     in_plan = ([planned.get(name, name) for name in alike] for alike in suspects)
     nodes = [alike for alike in in_plan if set(alike) <= job.plan.calls.keys()]
@@ -73,7 +75,9 @@ def _diagnose(job: Job, found: PartialResult, context: JobContext) -> Iterator[P
     # A pool only keeps Vela from fusing, and what is known to help goes first.
     has_other_hint = bool(others) and others[0].name == hint
     may_be_fusion = result.blame == "after_lowering" and not has_other_hint
-    on_npu = [c for c in on_npu if may_be_fusion or c.name == hint or "pool_after" not in c.name]
+    on_npu = [
+        c for c in on_npu if may_be_fusion or c.name == hint or not c.name.startswith("pool_")
+    ]
     yield (tried := rewrites.first_on_the_npu(job, on_npu[: effort.rewrites], context, took_s))
     if tried.way_out or not (match or job.explain or (suspects and excerpts.nodes[1:])):
         return

@@ -52,6 +52,7 @@ def _matches(excerpts: Excerpts, result: Result, versions: Mapping[str, str]) ->
     ]
     pattern = pattern_of(excerpts.graph, excerpts.values) if likely else []
     wrong = next((layer.step for layer in result.layers if layer.passed is False), None)
+    wrong = wrong or (result.explanation.step if result.explanation else None)
     ranked = []
     for fault in likely:
         places = list(islice(places_of(fault.pattern, pattern), MOST_PLACES))
@@ -64,7 +65,7 @@ def _matches(excerpts: Excerpts, result: Result, versions: Mapping[str, str]) ->
 
 
 def _misses(place: list[int], nodes: list[PlainNode], wrong: str | None) -> bool:
-    """Says whether the layer-wise check has found the first wrong layer elsewhere."""
+    """Says whether the failure has been traced to another layer."""
     return wrong is not None and all(nodes[at].name != wrong for at in place)
 
 
@@ -80,6 +81,8 @@ def _evidence(match: Match, excerpts: Excerpts) -> str | None:
     fault, names = match.fault, [node.name for node in (*match.nodes, *match.between)]
     named = ", ".join(f"`{node.name}`" for node in match.nodes)
     evidence = BY_PATTERN
+    if fault.is_told_by_message:
+        return evidence
     # A write gives no result, so no cut can show it.
     ends_in_a_write = match.nodes[-1].writes and len(match.nodes) - 1 not in fault.outputs
     if fault.outputs and not ends_in_a_write and len(names) < len(excerpts.nodes):

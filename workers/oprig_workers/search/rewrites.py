@@ -36,6 +36,10 @@ WORDS: dict[RewriteName, tuple[str, str]] = {
         "Put a 1x1 max pool after {}, which changes no value and keeps Vela from fusing across it",
         "pass that result through a max pool with a window of 1",
     ),
+    "pool_before": (
+        "Put a 1x1 max pool before {}, which changes no value and keeps Vela from fusing across it",
+        "pass that input through a max pool with a window of 1",
+    ),
     "drop_transposes": (
         "Drop {}, each with the TRANSPOSE that undoes it",
         "remove the two permutations before you convert it",
@@ -84,6 +88,8 @@ def for_graph(job: Job, result: Result, suspects: Sequence[list[str]]) -> Iterat
         yield from rewriting("nhwc", nhwc=at_fault)
     for number, alike in enumerate(suspects, 1):
         yield from rewriting(f"pool_after {number}", pool_after=alike)
+    if len(suspects) == 1:
+        yield from rewriting("pool_before 1", pool_before=at_fault)
 
 
 def _on_the_cpu(result: Result) -> list[str]:

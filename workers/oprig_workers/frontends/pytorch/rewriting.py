@@ -4,6 +4,7 @@ Only the module that is compiled has these. The float reference still makes the 
 """
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from itertools import zip_longest
 from typing import Any
 
@@ -25,7 +26,7 @@ def _refuse(rewrite: RewriteName, what: str) -> Stop:
     return Stop("invalid_job", f"the rewrite {rewrite} cannot be applied to {what}")
 
 
-def _split_pool(op: str, given: Arguments, call: Callable[..., Any]) -> Tensor:
+def _split_pool(op: str, given: Arguments, call: partial[Any]) -> Tensor:
     """Pools windows that do not overlap in several steps, each with a small stride."""
     x, flat = given["self"], op.endswith("1d")
     axes = 1 if flat else 2
@@ -83,7 +84,7 @@ def _pool_the_rest(pool: Pool, x: Tensor, rows: int, columns: int) -> Tensor:
     return x.reshape(batch, channels, rows, columns)
 
 
-def _plain_cell(op: str, given: Arguments, call: Callable[..., Any]) -> Any:
+def _plain_cell(op: str, given: Arguments, call: partial[Any]) -> Any:
     """These are the cells' own equations, in ops that Arm's quantizer knows."""
     hidden, *memory = given["hx"] if op == "lstm_cell" else [given["hx"]]
     fed = functional.linear(given["input"], given["w_ih"], given.get("b_ih"))
@@ -99,18 +100,26 @@ def _plain_cell(op: str, given: Arguments, call: Callable[..., Any]) -> Any:
     return torch.tanh(fed + kept) if op == "rnn_tanh_cell" else torch.relu(fed + kept)
 
 
-def _detach(op: str, given: Arguments, call: Callable[..., Any]) -> Any:
+def _detach(op: str, given: Arguments, call: partial[Any]) -> Any:
     return given["self"].copy_(given["src"].detach())
 
 
-def _pool_after(op: str, given: Arguments, call: Callable[..., Any]) -> Tensor:
+def _pool_after(op: str, given: Arguments, call: partial[Any]) -> Tensor:
+    return _pooled("pool_after", call())
+
+
+def _pool_before(op: str, given: Arguments, call: partial[Any]) -> Any:
+    first, *others = call.args
+    return call.func(_pooled("pool_before", first), *others, **call.keywords)
+
+
+def _pooled(rewrite: RewriteName, x: Tensor) -> Tensor:
     """A pool of one pixel changes no value, but nothing is fused across it."""
-    result: Tensor = call()
-    if not result.is_floating_point():
-        raise _refuse("pool_after", f"a tensor of {result.dtype}")
-    if result.dim() == 4:
-        return functional.max_pool2d(result, 1)
-    return functional.max_pool2d(result.reshape(1, -1, 1, 1), 1).reshape(result.shape)
+    if not x.is_floating_point():
+        raise _refuse(rewrite, f"a tensor of {x.dtype}")
+    if x.dim() == 4:
+        return functional.max_pool2d(x, 1)
+    return functional.max_pool2d(x.reshape(1, -1, 1, 1), 1).reshape(x.shape)
 
 
 def in_nhwc(output: Tensor) -> Tensor:
@@ -120,9 +129,10 @@ def in_nhwc(output: Tensor) -> Tensor:
 
 
 # Each takes the op, its arguments by name, and a function that makes the call as it stands.
-FORMS: dict[RewriteName, Callable[[str, Arguments, Callable[..., Any]], Any]] = {
+FORMS: dict[RewriteName, Callable[[str, Arguments, partial[Any]], Any]] = {
     "split_pool": _split_pool,
     "plain_cell": _plain_cell,
     "detach": _detach,
     "pool_after": _pool_after,
+    "pool_before": _pool_before,
 }
