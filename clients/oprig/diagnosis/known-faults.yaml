@@ -498,7 +498,7 @@ jobs:
       - {name: s, op: sin, args: [$0]}
       - {name: y, op: avg_pool2d, args: [$s, [3, 3], [1, 1], [1, 1]]}
     inputs: [{shape: [1, 1, 4, 4], uniform: [-1, 1]}]
-    labels: {stage: compile, form: "a curve; avg_pool2d", says: Unsupported input dtype torch.float32, seen: executorch 1.4.1 1.5.1 1.6.0}
+    labels: {stage: compile, form: "a curve; avg_pool2d|adaptive_avg_pool2d", says: Unsupported input dtype torch.float32, seen: executorch 1.4.1 1.5.1 1.6.0}
     xfail: {reason: "the lowering meets float32 in an integer graph", cause: compile}
   - name: cumsum-after-a-curve
     target: tosa

@@ -18,7 +18,7 @@ from oprig_workers.diagnosis import excerpts
 from oprig_workers.frontends.pytorch import lowering
 from oprig_workers.frontends.pytorch.node_values import values_of
 from oprig_workers.internals import shortcuts
-from oprig_workers.search import workarounds
+from oprig_workers.search import trying
 from oprig_workers.tensors.job_data import load_job_data
 from tests.jobs import NEG_OF_RELU, buried, normal, op, step, weight
 from tests.serving import run_all
@@ -109,7 +109,7 @@ def test_another_fault_in_the_same_ops_is_not_taken_for_the_known_one():
         shortcuts.apply(),
         mock.patch.object(lowering, "to_edge_transform_and_lower", spoiling),
         mock.patch.object(excerpts, "probe", wraps=excerpts.probe) as cut,
-        mock.patch.object(workarounds, "probe", wraps=workarounds.probe) as whole,
+        mock.patch.object(trying, "probe", wraps=trying.probe) as whole,
     ):
         result = result_of(NEG_OF_RELU | {"target": "tosa", "quantize": True, "diagnose": True})
     assert (result.cause, result.known_fault) == ("mismatch", None)
