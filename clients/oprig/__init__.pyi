@@ -30,6 +30,8 @@ from .job.tensor import Tensor
 from .protocol.records import JobRecord, RunRecord
 from .protocol.result import Result
 from .suites.loading import Suite, load_suite
+from .tuning.api import tune
+from .tuning.outcome import Tuned
 
 __version__: str
 
@@ -61,6 +63,7 @@ __all__ = [
     "Tensor",
     "Tolerance",
     "TooLarge",
+    "Tuned",
     "Unauthorized",
     "Unreachable",
     "WaitTimeout",
@@ -69,4 +72,5 @@ __all__ = [
     "compile",
     "load_suite",
     "local_service",
+    "tune",
 ]

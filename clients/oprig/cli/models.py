@@ -21,7 +21,7 @@ from oprig.job.fields import means_text
 from oprig.job.limits import Limits
 from oprig.job.run import Entry, Run
 from oprig.spelling import printable, quote
-from oprig.suites.loading import READERS, Suite, join_suites, load_suite, read_board_files
+from oprig.suites.loading import READERS, Suite, join_suites, load_suite, read_board_files, read_fields
 
 # The field that each flag gives.
 FIELDS = {
@@ -41,7 +41,7 @@ FIELDS = {
     "mean": "mean",
     "std": "std",
 }
-FLAGS = (*FIELDS, "set")
+FLAGS = (*FIELDS, "set", "settings")
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
@@ -75,6 +75,8 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--set", action="append", metavar="FIELD=VALUE", help="any job field: tolerance.qtol=2"
     )
+    meaning = "a JSON or YAML file of job fields, such as `oprig tune` writes"
+    group.add_argument("--settings", type=Path, metavar="FILE", help=meaning)
 
 
 def load_files(arguments: argparse.Namespace) -> Suite:
@@ -205,7 +207,9 @@ def _flag_fields(arguments: argparse.Namespace) -> Iterator[tuple[str, Any]]:
 
 
 def set_fields(arguments: argparse.Namespace) -> Iterator[tuple[str, Any]]:
-    """Returns the field and the value of each `--set`."""
+    """Returns the field and the value of each `--set`, and those in the file of `--settings`."""
+    if arguments.settings:
+        yield from read_fields(arguments.settings, Limits.from_environment()).items()
     for text in arguments.set or []:
         name, _, value = text.partition("=")
         if not (name and value.strip()):

@@ -39,7 +39,7 @@ def check(
     `CaptureError` if there is no job to send.
     """
     __tracebackhide__ = True
-    return _client_for(client, server).check(module, inputs, **job_fields)
+    return client_for(client, server).check(module, inputs, **job_fields)
 
 
 def compile(
@@ -55,11 +55,11 @@ def compile(
     (job, blobs), signature = capture_with_signature(module, inputs, job_fields)
     if job.runner == "none":
         raise InvalidRequest.at(("runner",), "`none` runs nothing, so it gives no device to call")
-    client = _client_for(client, server)
+    client = client_for(client, server)
     return Device(client, client.run_captured(job, blobs), signature())
 
 
-def _client_for(client: Client | None, server: str | None) -> Client:
+def client_for(client: Client | None, server: str | None) -> Client:
     """Clients are shared, as making one takes longer than all the requests of a small check."""
     __tracebackhide__ = True
     if client and server:

@@ -1,6 +1,8 @@
 """Writes a script that shows a failure with torch and ExecuTorch alone."""
 
+import ast
 import sys
+from importlib.resources import files
 from typing import Literal, NamedTuple
 
 from oprig.diagnosis.model_source import ModelSource
@@ -27,7 +29,7 @@ class Snippet(NamedTuple):
     imports: tuple[str, ...] = ()
 
 
-def _construct(path: str, arguments: str) -> Snippet:
+def construct(path: str, arguments: str) -> Snippet:
     """`path` names a class, as in a `Backend`."""
     module, name = path.split(":")
     return Snippet(f"{name}({arguments})", (f"from {module} import {name}",))
@@ -170,17 +172,34 @@ def script(source: ModelSource, result: Result, method: ReproMethod) -> str:
     job = source.job
     model = Snippet("aten = torch.ops.aten\n\n\n" + source.text())
     parts = [model, *_prepare(job, method), *_execute(job, method), *_judge(job, result, method)]
+    parts = [*ptq_source(job.quantization), *parts]
     if source.saved:
         saved = f'SAVED = numpy.load(Path(__file__).with_name("{SAVED_FILE}"))'
         parts.insert(0, Snippet(saved, ("import numpy", "from pathlib import Path")))
+    purpose = f"A failure of ExecuTorch on {job.canonical_target.name}.\n\n{PURPOSES[method]}"
+    return joined(purpose, parts)
+
+
+def joined(docstring: str, parts: list[Snippet]) -> str:
     imports = {"import torch", *(line for part in parts for line in part.imports)}
-    own = {line for line in imports if line.split()[1] in sys.stdlib_module_names}
+    own = {line for line in imports if line.split()[1].partition(".")[0] in sys.stdlib_module_names}
     blocks = [
-        f'"""A failure of ExecuTorch on {job.canonical_target.name}.\n\n{PURPOSES[method]}\n"""',
+        f'"""{docstring}\n"""',
         *("\n".join(sorted(lines, key=_import_order)) for lines in (own, imports - own) if lines),
         *(("\n" if part.code.startswith("def") else "") + part.code for part in parts),
     ]
     return "\n\n".join(blocks) + "\n"
+
+
+def ptq_source(settings: Quantize | None) -> list[Snippet]:
+    """A script holds the very code that the worker runs."""
+    if not (settings and settings.needs_ptq):
+        return []
+    text = files("oprig").joinpath("ptq.py").read_text("utf-8")
+    statements = ast.parse(text).body
+    imports = [one for one in statements if isinstance(one, ast.Import | ast.ImportFrom)]
+    code = "\n".join(text.splitlines()[imports[-1].end_lineno :]).strip()
+    return [Snippet(f"{code}\n", tuple(map(ast.unparse, imports)))]
 
 
 def _import_order(line: str) -> tuple[bool, str]:
@@ -190,7 +209,7 @@ def _import_order(line: str) -> tuple[bool, str]:
 def _prepare(job: Job, method: ReproMethod) -> list[Snippet]:
     recipe = Recipe.of(job)
     backend = job.canonical_target.backend
-    parts = [_spec(backend, recipe, job.all_options.vela_ini)] if backend.delegate else []
+    parts = [compile_spec(backend, recipe, job.all_options.vela_ini)] if backend.delegate else []
     parts.append(Snippet("model = Model().eval()"))
     # Copies, since a model may write to its inputs and its state.
     evaluate = "copy.deepcopy(model)(*copy.deepcopy(inputs))" if _writes(job) else "model(*inputs)"
@@ -202,7 +221,7 @@ def _prepare(job: Job, method: ReproMethod) -> list[Snippet]:
     if method == "writes":
         parts += [WRITES, Snippet("want = changes(model)")]
     if backend.quantizer and job.quantization:
-        parts.append(_quantize(job.quantization, backend, convert=method != "rewrite"))
+        parts.append(quantizing(job.quantization, backend, convert=method != "rewrite"))
     if method in ("compile", "writes"):
         return parts
     return [*parts, Snippet(f"{'got' if method == 'rewrite' else 'want'} = {evaluate}", copying)]
@@ -212,9 +231,9 @@ def _writes(job: Job) -> bool:
     return any(call.overload.op.endswith("_") for call in job.plan.calls.values())
 
 
-def _spec(backend: Backend, recipe: Recipe, vela_ini: str | None) -> Snippet:
+def compile_spec(backend: Backend, recipe: Recipe, vela_ini: str | None) -> Snippet:
     if (vela := recipe.vela) is None:
-        code, imports = _construct(backend.compile_spec, f'"{recipe.tosa_spec}"')
+        code, imports = construct(backend.compile_spec, f'"{recipe.tosa_spec}"')
         return Snippet(f"spec = {code}", imports)
     arguments = [
         repr(recipe.target),
@@ -224,23 +243,27 @@ def _spec(backend: Backend, recipe: Recipe, vela_ini: str | None) -> Snippet:
         f"config_ini={vela.config!r}",
     ]
     lines = "".join(f"    {line},\n" for line in arguments)
-    code, imports = _construct(backend.compile_spec, f"\n{lines}")
+    code, imports = construct(backend.compile_spec, f"\n{lines}")
     if vela_ini is None:
         return Snippet(f"spec = {code}", imports)
     written = OWN_CONFIG.format(text=vela_ini)
     return Snippet(f"{written}spec = {code}", (*imports, *OWN_CONFIG_IMPORTS))
 
 
-def _quantize(settings: Quantize, backend: Backend, *, convert: bool) -> Snippet:
+def quantizing(settings: Quantize, backend: Backend, *, convert: bool, exporting: str = "") -> Snippet:
+    """`exporting` makes `model` a graph, and marks the layers that have a scheme of their own."""
+
     def config(scheme: LayerScheme) -> str:
         if not scheme:
             return "None"
         maker, least = MAKERS[scheme]
         epsilon = settings.epsilon or EPSILON[scheme]
-        return f"{maker}(is_per_channel={settings.per_channel}, {least}={epsilon})"
+        stock = f"{maker}(is_per_channel={settings.per_channel}, {least}={epsilon})"
+        is_stock = settings.observer == "histogram"
+        return stock if is_stock else f"with_observer({stock}, {settings.observer!r}, {epsilon})"
 
     others = dict.fromkeys(settings.layers.values())
-    quantizer = _construct(backend.quantizer, "spec")
+    quantizer = construct(backend.quantizer, "spec")
     lines = [
         f"settings = {config(settings.scheme)}",
         f"quantizer = {quantizer.code}",
@@ -249,10 +272,17 @@ def _quantize(settings: Quantize, backend: Backend, *, convert: bool) -> Snippet
     ]
     if settings.symmetric_io or others:
         lines.append(f"quantizer.set_io({'settings' if settings.symmetric_io else None})")
-    lines += [BY_SCHEME if others else EXPORT, "model = prepare_pt2e(model, quantizer)"]
-    calibrate = ["for sample in samples:", "    model(*(tensor.clone() for tensor in sample))"]
-    if convert:
-        lines += [*calibrate, "model = convert_pt2e(model)"]
+    steps = {
+        exporting or (BY_SCHEME if others else EXPORT): True,
+        "add_biases(model)": settings.correct_bias,
+        "model = prepare_pt2e(model, quantizer)": True,
+        "equalize(model, samples)": settings.equalize and convert,
+        "clip(model)": settings.clip and convert,
+        "for sample in samples:\n    model(*(tensor.clone() for tensor in sample))": convert,
+        "correct_biases(model, samples)": settings.correct_bias and convert,
+        "model = convert_pt2e(model)": convert,
+    }
+    lines += [step for step, is_needed in steps.items() if is_needed]
     makers = (MAKERS[scheme][0] for scheme in (settings.scheme, *others) if scheme)
     imports = (
         *quantizer.imports,
@@ -268,11 +298,11 @@ def _execute(job: Job, method: ReproMethod) -> list[Snippet]:
     if method == "reference":
         return [LOWER, ON_REFERENCE]
     path, config = job.canonical_target.backend.partitioner, ""
-    partitioner, imports = _construct(path, "spec") if path else Snippet("")
+    partitioner, imports = construct(path, "spec") if path else Snippet("")
     if _writes(job) and any(operand.tensor.constant for operand in job.plan.operands):
         config, imports = WITH_STATE.code, (*imports, *WITH_STATE.imports)
     edge = f"lower({partitioner})"
-    for code, needed in (_construct(one, "") for one in passes_for(job)):
+    for code, needed in (construct(one, "") for one in passes_for(job)):
         edge, imports = f"{edge}.transform([{code}])", (*imports, *needed)
     compiled = Snippet(f"pte = {edge}.to_executorch({config}).buffer", imports)
     endings = {

@@ -52,6 +52,10 @@ def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+# The accuracy may drop by this much where the job has no gate on it.
+MOST_DROP = 0.05
+
+
 class Expect(Request):
     delegates: Annotated[int | Literal["any"] | None, BeforeValidator(_read_delegates)] = None
     """The default is 1, and 0 on `portable`. "any" also accepts every op that stays on the CPU."""

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from oprig.job.fields import Answer
 from oprig.job.options import Options
-from oprig.job.quantize import IoType, Quantize
+from oprig.job.quantize import IoType, Observer, Quantize
 from oprig.job.schema import Job
 from oprig.job.schemes import LayerScheme, Scheme
 from oprig.job.targets import Family
@@ -29,6 +29,10 @@ class Quantizer(Answer):
     calibration_samples: int
     layers: dict[str, LayerScheme] = Field(default_factory=dict)
     """These layers have a scheme of their own, or false for floats."""
+    observer: Observer = "histogram"
+    clip: bool = False
+    equalize: bool = False
+    correct_bias: bool = False
 
     @classmethod
     def of(cls, job: Job, settings: Quantize) -> Self:
@@ -40,6 +44,10 @@ class Quantizer(Answer):
             epsilon=settings.epsilon or EPSILON[settings.scheme],
             calibration_samples=len(settings.calibration or of_data_set),
             layers=settings.layers,
+            observer=settings.observer,
+            clip=settings.clip,
+            equalize=settings.equalize,
+            correct_bias=settings.correct_bias,
         )
 
 

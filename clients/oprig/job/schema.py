@@ -29,7 +29,7 @@ from oprig.job.ops import TFLITE_OP, is_quantizing, namespace_of, split_name
 from oprig.job.options import Options
 from oprig.job.plan import Outline, Plan, plan_job
 from oprig.job.programs import ProgramBlob, ReferenceBlob
-from oprig.job.quantize import Quantize
+from oprig.job.quantize import PYTORCH_ONLY, Quantize
 from oprig.job.rewrites import Rewrite, check_for_program, rewrites_by_node
 from oprig.job.samples import Samples
 from oprig.job.schemes import LayerScheme, Scheme, extensions_in, layers_by_node, scheme_in
@@ -128,6 +128,8 @@ class Job(Request):
     """On a failure, look for a known fault and a workaround. This compiles a few more times."""
     explain: bool = False
     """On a failure, find the first node that goes wrong. This compiles the job many times."""
+    screen: bool = False
+    """For tuning: compile and check nothing, and estimate what 16 bits in some layers gain."""
     keep_values: bool = False
     """Keep every input, and PyTorch's result of every node, in the artifact `values.npz`."""
     cache: bool = True
@@ -239,7 +241,7 @@ class Job(Request):
                     self.is_tflite and name in settings,
                     "a .tflite cannot have it",
                 )
-                for name in ("layers", "epsilon", "symmetric_io")
+                for name in PYTORCH_ONLY
             ),
             ("out", self.out and not kernel, "this is for an op on the target `portable`"),
             ("expect.refusal", self.expect.refusal and not self.out, "this needs `out`"),
@@ -272,6 +274,11 @@ class Job(Request):
                 "rewrites",
                 self.feedback and "nhwc" in self.rewrites.values(),
                 "nhwc changes an output's layout, so it cannot go with `samples.feedback`",
+            ),
+            (
+                "screen",
+                self.screen and (self.program or self.out or not self.quantization),
+                "this needs a PyTorch model that oprig quantizes",
             ),
             ("samples", self.samples and self.out, direct),
             ("samples", self.samples and self.runner == "none", unrun),

@@ -1,7 +1,7 @@
 """Works out each node's scheme, from `quantize.layers` or from a graph that is quantized."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator
@@ -52,6 +52,14 @@ def layer_names(plan: Plan) -> dict[str, str]:
         step: plan.modules.get(step) or (step if step in own else own[0])
         for step, own in _names_by_node(plan).items()
     }
+
+
+def names_for(steps: Collection[str], plan: Plan) -> list[str]:
+    """Names these nodes and no other for `quantize.layers`, by whole modules where it can."""
+    names = _names_by_node(plan)
+    others = {name for step, own in names.items() if step not in steps for name in own}
+    widest = ([name for name in own if name not in others] for own in names.values())
+    return list(dict.fromkeys(own[-1] for own in widest if own))
 
 
 def _names_by_node(plan: Plan) -> dict[str, list[str]]:

@@ -48,6 +48,8 @@ RULES: dict[str, Rule] = {
     "quantization": Rule("quantization", "accuracy"),
     "accepted": Rule("accepted", "numbers"),
 }
+# A finding of this kind says that an input or an output cannot be quantized as the job asks.
+FLOAT_IO = "float_io"
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from oprig.job.criteria import Tolerance
 from oprig.job.fields import Answer
 from oprig.job.numbers import Number
 from oprig.job.recipe import Recipe
+from oprig.job.schemes import LayerScheme
 from oprig.job.targets import Executed
 from oprig.protocol.findings import Blame, Cause, Check, Checks, Finding
 from oprig.protocol.programs import MemoryUse, ProgramSummary
@@ -247,6 +248,23 @@ class KnownFault(Answer):
     """This says what was run to show that it is this fault."""
 
 
+class Screened(Answer):
+    """PyTorch's simulation of one setting gives these figures. No device has."""
+
+    layers: dict[str, LayerScheme]
+    wide_share: float
+    """This share of the model's work has been given 16 bits."""
+    error: Number
+    """The worst output is off by this share of its length."""
+    accuracy: Number | None = None
+
+
+class Screening(Answer):
+    float_accuracy: Number | None = None
+    ladder: list[Screened]
+    """Each step has more layers in 16 bits, the most sensitive first."""
+
+
 class CallOutputs(Answer):
     stacks: list[Stack] | None
     """The program gave these. It is null if the worker lacks the state at the stream's start."""
@@ -302,6 +320,8 @@ class Result(Answer):
     """These say why the worker lacks each runner that would have been better, such as an FVP."""
     artifacts: dict[str, str] = Field(default_factory=dict)
     """Each file's name maps to the SHA-256 of its blob."""
+    screening: Screening | None = None
+    """Only a job with `screen` has this."""
     call: CallOutputs | None = None
     """Only the result of a call has this."""
 

@@ -124,11 +124,7 @@ def read_board_files(given: Any, folder: Path, limits: Limits) -> Any:
     def read(board: Any, *, named: bool) -> Any:
         if not (isinstance(board, str) and board.lower().endswith((".json", ".yaml", ".yml"))):
             return board
-        path = folder / board
-        try:
-            row = _read(path, limits)
-        except InvalidRequest as error:
-            raise SuiteError(f"{path}: {error}") from None
+        row = _read_named(path := folder / board, limits)
         if not (row and isinstance(row, dict | str)):
             raise SuiteError(f"{path}: expected one board, with its `target` and `sram_bytes`")
         return {"name": path.stem} | row if named and isinstance(row, dict) else row
@@ -137,6 +133,19 @@ def read_board_files(given: Any, folder: Path, limits: Limits) -> Any:
         # Reports must tell several boards apart, so a row with no name takes its file's.
         return [read(board, named=len(given) > 1) for board in given]
     return read(given, named=False)
+
+
+def read_fields(path: Path, limits: Limits) -> dict[str, Any]:
+    if not isinstance(fields := _read_named(path, limits), dict):
+        raise SuiteError(f"{path}: expected fields of a job, as in {{quantize: {{io: quantized}}}}")
+    return fields
+
+
+def _read_named(path: Path, limits: Limits) -> Any:
+    try:
+        return _read(path, limits)
+    except InvalidRequest as error:
+        raise SuiteError(f"{path}: {error}") from None
 
 
 def _read(path: Path, limits: Limits) -> Any:

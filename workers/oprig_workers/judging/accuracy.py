@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oprig.job.criteria import Expect
+from oprig.job.criteria import MOST_DROP, Expect
 from oprig.job.metrics import TITLES, Metric, Reading, write_drop, write_figure
 from oprig.protocol.findings import Finding
 from oprig.protocol.result import Accuracy, SampleAnswer
 from oprig_workers.judging.metrics import Meter, classes_in, meter_for
 from oprig_workers.tensors.arrays import Array
 
-# Where the job has no gate, a drop fails if it is over both this share and this many samples.
-MOST_DROP, MOST_LOST_SAMPLES = 0.05, 2
+# Where the job has no gate, a drop over `MOST_DROP` fails if it is over this many samples too.
+MOST_LOST_SAMPLES = 2
 PROBABILITY, LOGIT = 0.5, 0.0
 """These are the thresholds. Scores count as probabilities while all of them lie from 0 to 1."""
 # Quantizing can put a probability a few LSBs outside.

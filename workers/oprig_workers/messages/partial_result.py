@@ -25,6 +25,7 @@ from oprig.protocol.result import (
     Performance,
     Result,
     SampleSummary,
+    Screening,
 )
 from oprig.protocol.speed import Speed
 from oprig.rules.symptom import IN_THE_LAYER
@@ -71,6 +72,7 @@ class PartialResult(BaseModel):
     known_fault: KnownFault | None = None
     way_out: Change | None = None
     advice: list[Change] = []
+    screening: Screening | None = None
     call: CallOutputs | None = None
 
     def __add__(self, later: "PartialResult") -> "PartialResult":

@@ -37,7 +37,7 @@ def wants_advice(job: Job, found: PartialResult) -> bool:
     poor = root and root.cause == "quantization" and decide(root.cause, job.xfail) == "fail"
     # Advice is tried in PyTorch, which has no tables.
     own = job.quantization and not job.program and not found.coarse_table
-    return bool(poor and own and not changes_shape("quantization", found.outputs))
+    return bool(job.diagnose and poor and own and not changes_shape("quantization", found.outputs))
 
 
 def advise(job: Job, found: PartialResult, context: JobContext) -> PartialResult:
@@ -68,7 +68,7 @@ def advise(job: Job, found: PartialResult, context: JobContext) -> PartialResult
             continue
         if not _is_near_enough(changed(job, candidate.fields), model, first, context):
             continue
-        if not (job.diagnose and is_only_fault and has_time(context, took_s)):
+        if not (is_only_fault and has_time(context, took_s)):
             return PartialResult(advice=[Change.of(job, *candidate[:2], tried=False)])
         tries += 1
         if change := try_change(job, candidate, context):

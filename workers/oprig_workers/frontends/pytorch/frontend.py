@@ -6,7 +6,7 @@ import torch
 
 from oprig.job.recipe import Vela
 from oprig.job.schema import Job
-from oprig.protocol.findings import Finding
+from oprig.protocol.findings import FLOAT_IO, Finding
 from oprig_workers.frontends.interface import FrontEndContext, Oracle, ProgramUnderTest, Stages
 from oprig_workers.frontends.prebuilt import input_qparams
 from oprig_workers.frontends.preparation import check_feedback, prepare_inputs
@@ -79,7 +79,7 @@ def prepare(job: Job, context: FrontEndContext, stage: Stages) -> ProgramUnderTe
         oracle = FloatOracle(model, job_data, example_outputs, ordered=ordered)
     findings = [
         *check_graphs(job.expect, build.aten_ops, build.edge_ops),
-        *(Finding("delegation", f"with `quantize.io`, {why}") for why in build.io.left),
+        *(Finding("delegation", f"with `quantize.io`, {why}", FLOAT_IO) for why in build.io.left),
     ]
     return ProgramUnderTest(
         program=program,

@@ -44,6 +44,7 @@ ALLOCATIONS_PER_COLLECTION = 500_000
 JOBS_PER_FULL_COLLECTION = 50
 # These are imported late, and are loaded ahead so that no job waits for them.
 NEED_TORCH = ("pipeline.kernel_job", "diagnosis.explain", "diagnosis.known_faults", "search.advice")
+SCREENED = "screened in PyTorch; nothing was compiled or checked"
 
 _called = LoadedPrograms()
 
@@ -130,6 +131,12 @@ def _execute_to_its_end(job: Job, context: JobContext, builder: ResultBuilder) -
     try:
         if job.call:
             _called.answer(job, context, builder)
+            return None
+        if job.screen:
+            from oprig_workers.search.screening import screen
+
+            with builder.stage("quantize"):
+                builder.add(PartialResult(screening=screen(job, context), success=SCREENED))
             return None
         if not (job.draw or job.measure_coverage):
             return execute(job, context, builder)

@@ -1,0 +1,1 @@
+"""Searches for the fastest settings with which a model passes its gates."""
