@@ -74,7 +74,11 @@ def _readers(observer: Node) -> list[Node]:
 def add_biases(module: GraphModule) -> None:
     """Gives each layer a bias to correct. This comes before `prepare_pt2e`."""
     for node in list(module.graph.nodes):
-        if op_of(node) in CHANNEL_AXES and not any(node.args[2:3]) and node.args[1].op == "get_attr":
+        if (
+            op_of(node) in CHANNEL_AXES
+            and not any(node.args[2:3])
+            and node.args[1].op == "get_attr"
+        ):
             weight, name = operator.attrgetter(node.args[1].target)(module), f"{node.name}_bias"
             module.register_parameter(name, torch.nn.Parameter(weight.new_zeros(len(weight))))
             with module.graph.inserting_before(node):
@@ -136,9 +140,8 @@ def equalize(prepared: GraphModule, samples: Samples) -> None:
     simulate(prepared, stacked(samples), measure)
     for writers, readers in groups:
         gain = _gain(prepared, writers, readers, [peaks[reader.args[0]] for reader in readers])
-        for constant in (constant for writer in writers for constant in writer.args[1:3]):
-            if constant:
-                _change(prepared, constant, lambda x, by=gain: x * _along_rows(by, x))
+        for constant in (one for writer in writers for one in filter(None, writer.args[1:3])):
+            _change(prepared, constant, _along_rows(gain, _value(prepared, constant)).mul)
         for reader in readers:
             columns = _columns(_value(prepared, reader.args[1]), len(gain))
             scaled = columns / gain.view(len(columns), 1, -1, 1)
@@ -246,7 +249,7 @@ def _rounding(observer: Any) -> Callable[[torch.Tensor], torch.Tensor]:
             shape[observer.ch_axis] = -1
         step, zero = scale.view(shape), zero_point.view(shape)
         codes = (value / step).round_().add_(zero).clamp_(observer.quant_min, observer.quant_max)
-        return codes.sub_(zero).mul_(step).to(value.dtype)
+        return torch.as_tensor(codes.sub_(zero).mul_(step), dtype=value.dtype)
 
     return rounded
 
@@ -278,7 +281,9 @@ def _layers(prepared: GraphModule) -> list[Node]:
     def is_own(observer: Node) -> bool:
         constant = observer.args[0] if observer.op == "call_module" else observer
         is_constant = constant is not observer and constant.op == "get_attr"
-        return is_constant and len(observer.users) == len(constant.users) == uses[constant.target] == 1
+        return (
+            is_constant and len(observer.users) == len(constant.users) == uses[constant.target] == 1
+        )
 
     layers = (node for node in prepared.graph.nodes if op_of(node) in CHANNEL_AXES)
     return [node for node in layers if all(map(is_own, filter(None, node.args[1:3])))]

@@ -21,7 +21,14 @@ from oprig.job.fields import means_text
 from oprig.job.limits import Limits
 from oprig.job.run import Entry, Run
 from oprig.spelling import printable, quote
-from oprig.suites.loading import READERS, Suite, join_suites, load_suite, read_board_files, read_fields
+from oprig.suites.loading import (
+    READERS,
+    Suite,
+    join_suites,
+    load_suite,
+    read_board_files,
+    read_fields,
+)
 
 # The field that each flag gives.
 FIELDS = {

@@ -82,7 +82,7 @@ def _stored(client: Client, job_id: str) -> Captured:
 def _files(best: Tried) -> dict[str, str]:
     files = {SETTINGS_FILE: json.dumps(best.fields, indent=2) + "\n"}
     recipe, program = best.result.recipe, best.result.program
-    if recipe and program and not why_no_script(best.job):
+    if recipe and program and not why_no_script(best.job, best.result.program):
         files[SCRIPT_FILE] = export_script(best.job, recipe, program)
     return files
 
@@ -98,7 +98,10 @@ def _how_to_use(best: Tried, out: Path | None, files: dict[str, str]) -> list[st
     lines.append(f"`oprig run` and `oprig bundle` take them as --settings {out / SETTINGS_FILE}.")
     if SCRIPT_FILE in files:
         return [*lines, f"{out / SCRIPT_FILE} compiles the model in the same way, without oprig."]
-    return [*lines, f"There is no export script, as {why_no_script(best.job)}."]
+    return [
+        *lines,
+        f"There is no export script, as {why_no_script(best.job, best.result.program)}.",
+    ]
 
 
 def _write(folder: Path, files: dict[str, str]) -> None:

@@ -3,9 +3,18 @@
 import pprint
 from textwrap import indent
 
-from oprig.diagnosis.script import LOWER, Snippet, compile_spec, construct, joined, ptq_source, quantizing
+from oprig.diagnosis.script import (
+    LOWER,
+    Snippet,
+    compile_spec,
+    construct,
+    joined,
+    ptq_source,
+    quantizing,
+)
 from oprig.job.recipe import Recipe
 from oprig.job.schema import Job
+from oprig.protocol.programs import ProgramSummary
 
 PURPOSE = """Compiles a model for the {}, with the settings that `oprig tune` found.
 
@@ -15,7 +24,7 @@ Each .npy has the samples of one input, stacked. From Python, call `export`.
 It needs torch and executorch[ethos-u]."""
 SIGNATURE = '''\
 def export(model, inputs, samples):
-    """Takes a module or an ExportedProgram, its inputs, and a list of such tuples to calibrate on."""'''
+    """Takes a module or an ExportedProgram, its inputs, and more such tuples to calibrate on."""'''
 AS_GRAPH = """\
 if not isinstance(model, torch.export.ExportedProgram):
     model = torch.export.export(model, inputs)
@@ -41,21 +50,21 @@ if __name__ == "__main__":
     source, *arrays, out = sys.argv[1:]
     program = torch.export.load(source)
     inputs = tuple(torch.utils._pytree.tree_leaves(program.example_inputs))
-    columns = [
-        [torch.empty_like(x).copy_(one) for one in torch.from_numpy(numpy.load(name)).reshape(-1, *x.shape)]
-        for name, x in zip(arrays, inputs, strict=True)
-    ]
+    columns = []
+    for name, like in zip(arrays, inputs, strict=True):
+        stack = torch.from_numpy(numpy.load(name)).reshape(-1, *like.shape)
+        columns.append([torch.empty_like(like).copy_(one) for one in stack])
     Path(out).write_bytes(export(program, inputs, list(zip(*columns))))""",
     ("import numpy", "import sys", "from pathlib import Path"),
 )
 
 
-def why_no_script(job: Job) -> str | None:
+def why_no_script(job: Job, program: ProgramSummary | None) -> str | None:
     if job.program:
         return "a .tflite is compiled by Vela's own command; the result's `recipe` has its flags"
     if not job.quantization:
         return "oprig does not quantize this model"
-    if job.feedback or any(call.overload.op == "copy_" for call in job.plan.calls.values()):
+    if job.feedback or (program and program.has_state):
         return "the model has state; bundle it instead"
     return None
 
@@ -68,7 +77,10 @@ def export_script(job: Job, recipe: Recipe, program: ProgramSummary) -> str:
     body = [
         compile_spec(backend, recipe, job.all_options.vela_ini),
         quantizing(
-            settings, backend, convert=True, exporting=AS_GRAPH + (BY_LAYER if settings.layers else "")
+            settings,
+            backend,
+            convert=True,
+            exporting=AS_GRAPH + (BY_LAYER if settings.layers else ""),
         ),
         LOWER,
         Snippet(f"edge = lower({partitioner.code})", partitioner.imports),

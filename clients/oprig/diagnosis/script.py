@@ -250,7 +250,9 @@ def compile_spec(backend: Backend, recipe: Recipe, vela_ini: str | None) -> Snip
     return Snippet(f"{written}spec = {code}", (*imports, *OWN_CONFIG_IMPORTS))
 
 
-def quantizing(settings: Quantize, backend: Backend, *, convert: bool, exporting: str = "") -> Snippet:
+def quantizing(
+    settings: Quantize, backend: Backend, *, convert: bool, exporting: str = ""
+) -> Snippet:
     """`exporting` makes `model` a graph, and marks the layers that have a scheme of their own."""
 
     def config(scheme: LayerScheme) -> str:

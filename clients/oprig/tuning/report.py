@@ -53,7 +53,11 @@ def _plot(
     for letter, score, own in reversed([*zip(shown, scores, costs, strict=True)]):
         cells[HEIGHT - 1 - _place(score, scores, HEIGHT)][_place(own, costs, WIDTH)] = letter
     low, high = unit.format(min(costs)), unit.format(max(costs))
-    return [*(f"|{''.join(row)}" for row in cells), f"+{'-' * WIDTH}", f"{low}{high:>{WIDTH + 1 - len(low)}}"]
+    return [
+        *(f"|{''.join(row)}" for row in cells),
+        f"+{'-' * WIDTH}",
+        f"{low}{high:>{WIDTH + 1 - len(low)}}",
+    ]
 
 
 def _place(value: float, values: Sequence[float], cells: int) -> int:
@@ -83,7 +87,7 @@ def summary(tuned: Tuned) -> Iterator[str]:
     if rejected := [one for one in tuned.candidates if one.held_out and one.held_out.findings]:
         yield f"The held-out samples ruled out {len(rejected)} more that had passed."
     if best.result.calibrated_on in ("input", "samples"):
-        yield "The model was calibrated on the inputs that it was checked on. Give calibration data."
+        yield "It was calibrated on the inputs that it was checked on. Give calibration data."
 
 
 def as_json(tuned: Tuned) -> dict[str, Any]:
@@ -119,4 +123,6 @@ def _score(result: Result) -> str:
 
 def _written(result: Result, score: float) -> str:
     samples = result.samples
-    return write_figure(samples.metric, score) if samples and samples.accuracy else f"{score:.1f} dB"
+    return (
+        write_figure(samples.metric, score) if samples and samples.accuracy else f"{score:.1f} dB"
+    )

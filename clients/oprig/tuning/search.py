@@ -127,9 +127,10 @@ class Search:
 
     def _repair(self, attempt: Attempt, index: int, result: Result) -> Attempt | None:
         """Answers all that is wrong but the accuracy, for which there is the next rung."""
-        causes = {finding.cause for finding in result.findings}
+        causes: set[str] = {finding.cause for finding in result.findings}
         for extras in self._repairs(attempt, result, causes):
-            if (again := self._attempt(index, extras, repairs=attempt.repairs + 1)).fields != attempt.fields:
+            again = self._attempt(index, extras, repairs=attempt.repairs + 1)
+            if again.fields != attempt.fields:
                 # Another rung will need the same, unless it names this one's layers.
                 if "layers" not in extras.get("quantize", {}):
                     self._extras = extras
@@ -166,7 +167,7 @@ def _keys(value: object) -> list[str]:
 
 def _news(fields: Fields, job: Fields) -> Fields:
     """A change repeats the keys that its job has. This leaves those out."""
-    news = {}
+    news: Fields = {}
     for name, value in fields.items():
         own = merged(job, {name: {}})[name]
         if isinstance(value, dict):

@@ -74,7 +74,9 @@ class _Session:
         self._samples: dict[Part, Fields] = {}
         checks: list[Part] = []
         if job.samples and can_split(job.samples):
-            choosing, held_out = ({"samples": one} for one in halves(job.samples, blobs, seed=job.seed))
+            choosing, held_out = (
+                {"samples": one} for one in halves(job.samples, blobs, seed=job.seed)
+            )
             self._samples = {"screening": choosing, "choosing": choosing, "held-out": held_out}
             # Without calibration data, each part is calibrated on itself and gives another program.
             is_calibrated_on_samples = job.quantization and not job.quantization.calibration

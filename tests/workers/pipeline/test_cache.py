@@ -200,7 +200,7 @@ def test_for_another_size_or_mode_only_vela_runs_again(client):
     }
     assert "quantize" in client.run(job | {"target": "u55"}).result.timings
     for other in (
-        {"board": "himax-we2"},
+        {"board": {"like": "himax-we2", "firmware": {"kernels": None}}},
         {"target": "u55", "options": {"memory_mode": "Sram_Only"}},
     ):
         again, afresh = (client.run(job | other | {"cache": c}).result for c in (True, False))

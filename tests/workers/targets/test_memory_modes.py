@@ -4,6 +4,7 @@ import pytest
 
 from oprig import Job
 from oprig.job.recipe import Vela
+from oprig.rules import banks
 from oprig_simulators import ethosu
 from oprig_simulators.corstone import BOARDS, Firmware
 from oprig_workers.frontends.pte import reading
@@ -82,6 +83,8 @@ def test_the_program_and_its_buffers_count_beside_the_largest_scratch(client, re
     want[constants_in] = len(program.data)
     want[arena_in] += max(stream.scratch_size for stream in streams)
     want[arena_in] += sum(program.plan.non_const_buffer_sizes)
+    (tables,) = (part for part in result.memory.parts if part.name == banks.TABLES)
+    want[arena_in] += tables.bytes
     got = {kind: getattr(result.performance, f"{kind}_bytes").value for kind in want}
     if arena_in == "dram":
         # Vela rounds up what its commands reach of the cache.

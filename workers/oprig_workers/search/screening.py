@@ -91,7 +91,9 @@ class _Ladder:
     @cached_property
     def _narrow(self) -> dict[Node, Observer]:
         """Lists the activations that have 8 bits. Several may share an observer."""
-        observers = {node: self.prepared.get_submodule(str(node.target)) for node in self._roundings}
+        observers = {
+            node: self.prepared.get_submodule(str(node.target)) for node in self._roundings
+        }
         return {
             node: observer
             for node, observer in observers.items()
@@ -145,7 +147,9 @@ class _Ladder:
 
         def visit(node: Node, value: Any) -> Any:
             if node.name in self.steps and isinstance(value, torch.Tensor):
-                work[self.steps[node.name]] = max(_work(node, value), work.get(self.steps[node.name], 0))
+                work[self.steps[node.name]] = max(
+                    _work(node, value), work.get(self.steps[node.name], 0)
+                )
             value = value - errors[node] if node in errors else value
             return rounding[node](value) if node in rounding else value
 

@@ -88,7 +88,9 @@ def side_by_side(
     steps = FeedbackLoop(job_data.feedback).follow(
         samples, lambda inputs: evaluate(model, job_data.with_inputs(inputs, {}))
     )
-    return chosen, [list(map(to_torch, inputs)) for inputs, _ in islice(steps, 0, None, chosen.step)]
+    return chosen, [
+        list(map(to_torch, inputs)) for inputs, _ in islice(steps, 0, None, chosen.step)
+    ]
 
 
 @contextmanager
