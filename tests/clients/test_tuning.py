@@ -18,6 +18,7 @@ from oprig.protocol.result import Explanation, Result, Screened, Screening
 from oprig.tuning.search import Search
 from oprig.tuning.session import tune_job
 from oprig.tuning.split import halves
+from oprig_workers.frontends.pte import reading
 from tests.workers import tflite_models
 
 
@@ -129,9 +130,12 @@ def test_a_failing_model_is_tuned_and_its_script_gives_the_same_program(
     monkeypatch.setattr("sys.argv", ["export.py", "model.pt2", "calibration.npy", "own.pte"])
     runpy.run_path("tuned/export.py", run_name="__main__")
     assert "oprig" not in (files / "tuned/export.py").read_text().partition('"""\n')[2]
-    own = service.client.run_captured(*capture("own.pte", samples=X, board="himax-we2"))
-    ours = service.client.artifact(record["id"], "samples_output0.npy")
-    assert service.client.artifact(own, "samples_output0.npy") == ours
+    own, ours = (
+        (files / "own.pte").read_bytes(),
+        service.client.artifact(record["id"], "program.pte"),
+    )
+    own, ours = reading.load(own), reading.load(ours)
+    assert (own.delegates, own.kernels, own.inputs) == (ours.delegates, [], ours.inputs)
 
 
 def test_if_nothing_passes_it_says_what_is_in_the_way(client):
@@ -139,7 +143,7 @@ def test_if_nothing_passes_it_says_what_is_in_the_way(client):
     tuned = oprig.tune(model, target="ethos-u55", expect=expect, client=client)
     assert (tuned.best, tuned.is_complete) == (None, True)
     assert "over max_sram_bytes" in tuned.obstacles[0]
-    assert {"options": {"optimise": "Size"}} in [one.fields for one in tuned.candidates]
+    assert any("optimise Size" in one.name for one in tuned.candidates)
     assert client.get_run(tuned.run_id).labels.keys() >= {"tuning"}
 
 

@@ -25,7 +25,7 @@ class Tried:
 
     @property
     def name(self) -> str:
-        return describe(self.fields)
+        return describe_fields(self.fields)
 
     @property
     def job(self) -> Job:
@@ -97,7 +97,7 @@ def score_of(result: Result) -> float | None:
     return -20 * math.log10(max(*errors, 1e-6)) if errors else None
 
 
-def describe(fields: Fields) -> str:
+def describe_fields(fields: Fields) -> str:
     quantize, words = dict(fields.get("quantize", {})), []
     if wide := [*quantize.pop("layers", {}).values()].count("16a8w"):
         words.append(f"{counted(wide, 'layer')} in 16 bits")

@@ -17,7 +17,7 @@ from oprig.job.schema import Job
 from oprig.protocol.records import JobRecord
 from oprig.protocol.result import Result
 from oprig.spelling import shorten
-from oprig.tuning.outcome import Tried, Tuned, describe, fastest_first
+from oprig.tuning.outcome import Tried, Tuned, describe_fields, fastest_first
 from oprig.tuning.search import Attempt, Part, Search
 from oprig.tuning.split import can_split, halves
 
@@ -113,7 +113,7 @@ class _Session:
 
     def _job_for(self, attempt: Attempt) -> Job:
         own = {
-            "name": shorten(describe(attempt.fields), MOST_NAME),
+            "name": shorten(describe_fields(attempt.fields), MOST_NAME),
             "labels": ci_labels() | {LABEL: attempt.part},
             "diagnose": attempt.diagnose,
             "screen": attempt.part == "screening",

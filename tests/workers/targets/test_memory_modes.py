@@ -83,7 +83,7 @@ def test_the_program_and_its_buffers_count_beside_the_largest_scratch(client, re
     want[constants_in] = len(program.data)
     want[arena_in] += max(stream.scratch_size for stream in streams)
     want[arena_in] += sum(program.plan.non_const_buffer_sizes)
-    (tables,) = (part for part in result.memory.parts if part.name == banks.TABLES)
+    (tables,) = (part for part in result.memory.parts if part.name == banks.METHOD_TABLES)
     want[arena_in] += tables.bytes
     got = {kind: getattr(result.performance, f"{kind}_bytes").value for kind in want}
     if arena_in == "dram":

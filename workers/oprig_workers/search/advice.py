@@ -4,12 +4,15 @@ Each remedy is screened in PyTorch, with nothing lowered. The whole job is then 
 it fails for another reason too.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from oprig.job.change import Candidate, Change, changed
 from oprig.job.schema import Job
 from oprig.rules.symptom import changes_shape
 from oprig.rules.verdict import decide, root_cause
+from oprig.tuning.ladder import ladder, variants
+from oprig.tuning.outcome import describe_fields
 from oprig_workers.frontends.pytorch.cache_keys import KINDS, keys_of
 from oprig_workers.frontends.pytorch.frozen_graph import GraphInstance
 from oprig_workers.frontends.pytorch.model import JobModule, build_and_run_eager
@@ -24,12 +27,14 @@ from oprig_workers.messages.stop import Stop
 from oprig_workers.pipeline.context import JobContext
 from oprig_workers.search.ranges import Ranges
 from oprig_workers.search.remedies import RemedyFinder
-from oprig_workers.search.trying import has_time, try_change
+from oprig_workers.search.screening import screen
+from oprig_workers.search.trying import first_passing, has_time
 from oprig_workers.tensors.arrays import Array
 from oprig_workers.tensors.feedback import FeedbackLoop
 from oprig_workers.tensors.job_data import load_job_data
 
 MOST_TRIED = 2
+SEARCH_FURTHER = "No simple change was found to pass. `oprig tune` searches further."
 
 
 def wants_advice(job: Job, found: PartialResult) -> bool:
@@ -58,22 +63,41 @@ def advise(job: Job, found: PartialResult, context: JobContext) -> PartialResult
     frozen = calibrated.quantized
     ranges = Ranges(frozen.graph, GraphInstance(frozen, model), inputs, references, job.tolerance)
 
-    certain, took_s, tries = [], sum(found.timings.values()), 0
+    certain: list[str] = []
+
+    def screened() -> Iterator[Candidate]:
+        for remedy in RemedyFinder(job, settings, job_data, ranges).remedies():
+            certain.extend([remedy.why] if remedy.is_certain else [])
+            other = changed(job, {"quantize": remedy.settings})
+            if remedy.settings and _is_near_enough(other, model, first, context):
+                yield Candidate(remedy.why, {"quantize": remedy.settings})
+        if job.samples and not model.state:
+            yield from _from_ladder(job, found, context)
+
+    candidates, took_s = islice(screened(), MOST_TRIED), sum(found.timings.values())
     is_only_fault = all(finding.cause == "quantization" for finding in found.findings)
-    for remedy in RemedyFinder(job, settings, job_data, ranges).remedies():
-        candidate = Candidate(remedy.why, {"quantize": remedy.settings})
-        if remedy.is_certain:
-            certain.append(remedy.why)
-        if not remedy.settings or tries == MOST_TRIED:
-            continue
-        if not _is_near_enough(changed(job, candidate.fields), model, first, context):
-            continue
-        if not (is_only_fault and has_time(context, took_s)):
-            return PartialResult(advice=[Change.of(job, *candidate[:2], tried=False)])
-        tries += 1
-        if change := try_change(job, candidate, context):
-            return PartialResult(advice=[change])
-    return PartialResult(notes=certain[-1:])
+    if is_only_fault and has_time(context, took_s):
+        change = first_passing(job, candidates, context, took_s)
+    else:
+        change = next((Change.of(job, *one[:2], tried=False) for one in candidates), None)
+    if change:
+        return PartialResult(advice=[change])
+    return PartialResult(notes=certain[-1:] + ([SEARCH_FURTHER] if job.samples else []))
+
+
+def _from_ladder(job: Job, found: PartialResult, context: JobContext) -> Iterator[Candidate]:
+    """Takes the first step of `oprig tune`, with the settings that most often help."""
+    for variant in variants(job)[1:2]:
+        try:
+            screening = screen(changed(job, {"quantize": variant}), context)
+        except Stop:
+            return
+        rungs = ladder(job, found.conclude(job, {}), [(variant, screening)])
+        for rung in islice((one for one in rungs if one.is_promising and one.quantize), 1):
+            is_wide = "layers" in rung.quantize or "scheme" in rung.quantize
+            io = {"io": "quantized"} if is_wide and not job.firmware.quantizes_int16 else {}
+            fields = {"quantize": rung.quantize | io}
+            yield Candidate(f"Quantize it with {describe_fields(fields)}.", fields)
 
 
 def _is_near_enough(
