@@ -129,6 +129,7 @@ def test_a_failing_model_is_tuned_and_its_script_gives_the_same_program(
     (record,) = json.loads(capsys.readouterr().out)["jobs"]
     monkeypatch.setattr("sys.argv", ["export.py", "model.pt2", "calibration.npy", "own.pte"])
     runpy.run_path("tuned/export.py", run_name="__main__")
+    assert not (files / "vela.ini").exists()
     assert "oprig" not in (files / "tuned/export.py").read_text().partition('"""\n')[2]
     own, ours = (
         (files / "own.pte").read_bytes(),

@@ -24,7 +24,10 @@ Each .npy has the samples of one input, stacked. From Python, call `export`.
 It needs torch and executorch[ethos-u]."""
 SIGNATURE = '''\
 def export(model, inputs, samples):
-    """Takes a module or an ExportedProgram, its inputs, and more such tuples to calibrate on."""'''
+    """Takes a module or an ExportedProgram, its inputs, and more such tuples to calibrate on."""
+    # Vela's configuration is written to the current folder.
+    with TemporaryDirectory() as folder, chdir(folder):'''
+IN_FOLDER = ("from contextlib import chdir", "from tempfile import TemporaryDirectory")
 AS_GRAPH = """\
 if not isinstance(model, torch.export.ExportedProgram):
     model = torch.export.export(model, inputs)
@@ -64,6 +67,8 @@ def why_no_script(job: Job, program: ProgramSummary | None) -> str | None:
         return "a .tflite is compiled by Vela's own command; the result's `recipe` has its flags"
     if not job.quantization:
         return "oprig does not quantize this model"
+    if job.rewrites:
+        return "the job has `rewrites`; make those changes in your model, and tune it again"
     if job.feedback or (program and program.has_state):
         return "the model has state; bundle it instead"
     return None
@@ -99,7 +104,7 @@ def export_script(job: Job, recipe: Recipe, program: ProgramSummary) -> str:
     layers = [Snippet(f"LAYERS = {pprint.pformat(settings.layers, sort_dicts=False)}")]
     parts = [
         *(layers if settings.layers else []),
-        Snippet(f"{SIGNATURE}\n{indent(text, '    ')}\n", imports),
+        Snippet(f"{SIGNATURE}\n{indent(text, ' ' * 8)}\n", (*imports, *IN_FOLDER)),
         *ptq_source(settings),
         MAIN,
     ]
