@@ -63,6 +63,16 @@ jobs:
     inputs: [{data: [[[[-2, -1, 1, 2]]]]}, {data: [[[[1]]]], constant: true}]
     labels: {stage: lowering, form: "a convolution; a clamp; a join", seen: executorch 1.5.1 1.6.0}
     xfail: {reason: "a fused ReLU is lost where its result shares a range with negative values", cause: mismatch, versions: {executorch: ">=1.5"}}
+  - name: relu-before-upsampling-and-cat
+    target: tosa
+    graph:
+      - {name: c, op: conv2d, args: [$0, $1, null, [2, 2]]}
+      - {name: r, op: relu, args: [$c]}
+      - {name: u, op: upsample_nearest2d.vec, args: [$r, null, [2.0, 2.0]]}
+      - {name: y, op: cat, args: [[$u, $0], 1]}
+    inputs: [{data: [[[[-2, -1, 1, 2], [-2, -1, 1, 2]]]]}, {data: [[[[1]]]], constant: true}]
+    labels: {stage: lowering, form: "a convolution; a clamp; upsample_nearest2d|max_pool2d; a join", seen: executorch 1.5.1}
+    xfail: {reason: "a fused ReLU is lost where its result shares a range with negative values, as in a U-Net's skip connection", cause: mismatch, versions: {executorch: ">=1.5"}}
   - name: index-by-negative-constants
     target: ethos-u85
     op: index.Tensor
@@ -324,6 +334,18 @@ jobs:
     inputs: [{shape: [1, 1, 7, 1], uniform: [0.5, 1]}]
     labels: {stage: after_lowering, form: "-; a slice; sum|mean", seen: ethos-u-vela 5.1.0 5.2.0}
     xfail: {reason: "the sum is over the tensor from before the slice", cause: mismatch, versions: {executorch: ">=1.5"}}
+  - name: a-padded-pool-after-a-striped-sum
+    target: ethos-u55
+    options: {optimise: Size}
+    graph:
+      - {name: a, op: conv2d, args: [$0, $1]}
+      - {name: b, op: conv2d, args: [$a, $2]}
+      - {name: c, op: conv2d, args: [$b, $1]}
+      - {name: s, op: add, args: [$c, $a]}
+      - {name: y, op: max_pool2d, args: [$s, [2, 2], [2, 2], [1, 1]]}
+    inputs: [{shape: [1, 1, 14, 1], normal: [0, 1]}, {shape: [16, 1, 1, 1], normal: [0, 0.5], constant: true}, {shape: [1, 16, 1, 1], normal: [0, 0.5], constant: true}]
+    labels: {stage: after_lowering, form: "-; a convolution; a convolution; a sum; max_pool2d|avg_pool2d, padding given", workaround: performance, seen: ethos-u-vela 5.1.0}
+    xfail: {reason: "in a cascade, a sum works in place in a rolling buffer, and the layer before it overwrites a row that the pool has yet to read", cause: mismatch}
   - name: abs-before-a-sum-in-16-bits
     target: ethos-u85
     quantize: 16a8w

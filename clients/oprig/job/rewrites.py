@@ -11,7 +11,14 @@ from oprig.job.schemes import layers_by_node
 from oprig.spelling import quote
 
 RewriteName = Literal[
-    "split_pool", "plain_cell", "detach", "nhwc", "pool_after", "pool_before", "drop_transposes"
+    "split_pool",
+    "plain_cell",
+    "as_hardtanh",
+    "detach",
+    "nhwc",
+    "pool_after",
+    "pool_before",
+    "drop_transposes",
 ]
 Rewrite = Annotated[RewriteName, one_of("rewrite", RewriteName)]
 
@@ -22,6 +29,7 @@ OPS: dict[RewriteName, tuple[str, ...]] = {
         f"{kind}_pool{axes}d" for kind in ("avg", "max", "adaptive_avg") for axes in (1, 2)
     ),
     "plain_cell": ("gru_cell", "lstm_cell", "rnn_tanh_cell", "rnn_relu_cell"),
+    "as_hardtanh": ("relu6", "relu6_"),
     "detach": ("copy_",),
     "drop_transposes": (),
 }

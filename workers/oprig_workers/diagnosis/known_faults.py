@@ -21,6 +21,7 @@ from oprig_workers.search import rewrites
 from oprig_workers.search.trying import first_passing
 from oprig_workers.search.workarounds import changes
 
+STRATEGIES = ("size", "performance")
 TOOLS = ("executorch", "ethos-u-vela")
 
 
@@ -67,7 +68,7 @@ def _diagnose(job: Job, found: PartialResult, context: JobContext) -> Iterator[P
     hint = match.fault.workaround if match else None
     in_plan = ([planned.get(name, name) for name in alike] for alike in suspects)
     nodes = [alike for alike in in_plan if set(alike) <= job.plan.calls.keys()]
-    after_lowering = bool(job.explain and result.blame != "lowering") or hint == "size"
+    after_lowering = bool(job.explain and result.blame != "lowering") or hint in STRATEGIES
     others = sorted(
         changes(job, nodes, after_lowering=after_lowering), key=lambda c: c.name != hint
     )

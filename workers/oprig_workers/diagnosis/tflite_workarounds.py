@@ -12,7 +12,7 @@ from oprig_workers.messages.partial_result import PartialResult
 from oprig_workers.pipeline.context import JobContext
 from oprig_workers.search.rewrites import candidate, first_on_the_npu
 from oprig_workers.search.trying import first_passing
-from oprig_workers.search.workarounds import FOR_SIZE
+from oprig_workers.search.workarounds import other_strategy
 
 
 def find_workaround(job: Job, found: PartialResult, context: JobContext) -> PartialResult:
@@ -24,9 +24,9 @@ def find_workaround(job: Job, found: PartialResult, context: JobContext) -> Part
     # Vela is quick beside ExecuTorch, so there is time for one more.
     most = effort_for(job, took_s).rewrites + 1
     tried = first_on_the_npu(job, [*_rewrites(job, model, result)][:most], context, took_s)
-    if tried.way_out or job.all_options.optimise == "Size" or result.cause == "compile":
+    if tried.way_out or result.cause == "compile":
         return tried
-    return tried + PartialResult(way_out=first_passing(job, [FOR_SIZE], context, took_s))
+    return tried + PartialResult(way_out=first_passing(job, [other_strategy(job)], context, took_s))
 
 
 def _rewrites(job: Job, model: TfliteModel, result: Result) -> Iterator[Candidate]:

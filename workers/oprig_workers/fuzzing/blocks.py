@@ -11,7 +11,7 @@ from oprig.diagnosis.nodes import PlainNode
 MOST_ELEMENTS = 150_000
 SIDES = (7, 14, 16, 20, 24, 28, 32, 40, 48, 49, 56, 64, 80, 96)
 CHANNELS = (8, 12, 16, 16, 24, 32, 40, 48, 64, 96)
-ACTIVATIONS = ("relu", "relu", "relu6", "hardswish", "silu", "leaky_relu", "gelu", "tanh")
+ACTIVATIONS = ("relu", "relu", "hardtanh", "hardswish", "silu", "leaky_relu", "gelu", "tanh")
 
 
 class Map(NamedTuple):
@@ -55,7 +55,9 @@ class Network:
         return x._replace(reference=self.call(op, x.reference, *args))
 
     def activate(self, x: Map) -> Map:
-        return self.keeping_shape(self.one_of(*ACTIVATIONS), x)
+        op = self.one_of(*ACTIVATIONS)
+        # `nn.ReLU6` is exported as this.
+        return self.keeping_shape(op, x, *((0.0, 6.0) if op == "hardtanh" else ()))
 
     def conv(
         self,

@@ -27,6 +27,7 @@ WORDS: dict[RewriteName, tuple[str, str]] = {
         "write out the cell's equations with `F.linear`, `chunk`, `sigmoid` and `tanh`, on the "
         "same weights",
     ),
+    "as_hardtanh": ("Write {} as a hardtanh", "use `nn.ReLU6` in place of `F.relu6`"),
     "detach": ("Detach the value that {} writes", "write `state.copy_(value.detach())`"),
     "nhwc": (
         "Return the result of {} in NHWC, which your firmware then reads with its channels last",
@@ -76,10 +77,9 @@ def for_graph(job: Job, result: Result, suspects: Sequence[list[str]]) -> Iterat
         return
     at_fault = [step for alike in suspects for step in alike]
     needs_no_grad = result.cause == "compile" and "requires grad" in result.message
-    cells = plan.calls if needs_no_grad else [*_on_the_cpu(result), *at_fault]
-    yield from rewriting(
-        "plain_cell", plain_cell=cells, split_pool=[*_on_the_cpu(result), *at_fault]
-    )
+    left = [*_on_the_cpu(result), *at_fault]
+    cells = plan.calls if needs_no_grad else left
+    yield from rewriting("", plain_cell=cells, split_pool=left, as_hardtanh=left)
     if needs_no_grad:
         yield from rewriting("detach", detach=plan.calls)
     # Right answers and feedback are in the layout that the model has now.

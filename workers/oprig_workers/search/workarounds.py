@@ -9,15 +9,20 @@ from oprig.job.schemes import layer_names
 from oprig_workers.search.naming import listed
 
 OTHER_SCHEME = {"int8": "16a8w", "16a8w": "int8"}
-FOR_SIZE = Candidate("Have Vela optimise for size.", {"options": {"optimise": "Size"}}, "size")
+
+
+def other_strategy(job: Job) -> Candidate:
+    other = "Performance" if job.all_options.optimise == "Size" else "Size"
+    name = other.lower()
+    return Candidate(f"Have Vela optimise for {name}.", {"options": {"optimise": other}}, name)
 
 
 def changes(
     job: Job, suspects: Sequence[list[str]], *, after_lowering: bool
 ) -> Iterator[Candidate]:
     """Yields the likeliest first. Each suspect lists the nodes that play one part in the fault."""
-    if after_lowering and job.canonical_target.npu and job.all_options.optimise != "Size":
-        yield FOR_SIZE
+    if after_lowering and job.canonical_target.npu:
+        yield other_strategy(job)
     if (settings := job.quantization) is None:
         return
     names, schemes = layer_names(job.plan), job.node_schemes

@@ -100,6 +100,10 @@ def _plain_cell(op: str, given: Arguments, call: partial[Any]) -> Any:
     return torch.tanh(fed + kept) if op == "rnn_tanh_cell" else torch.relu(fed + kept)
 
 
+def _as_hardtanh(op: str, given: Arguments, call: partial[Any]) -> Tensor:
+    return functional.hardtanh(given["self"], 0.0, 6.0, inplace=op.endswith("_"))
+
+
 def _detach(op: str, given: Arguments, call: partial[Any]) -> Any:
     return given["self"].copy_(given["src"].detach())
 
@@ -132,6 +136,7 @@ def in_nhwc(output: Tensor) -> Tensor:
 FORMS: dict[RewriteName, Callable[[str, Arguments, partial[Any]], Any]] = {
     "split_pool": _split_pool,
     "plain_cell": _plain_cell,
+    "as_hardtanh": _as_hardtanh,
     "detach": _detach,
     "pool_after": _pool_after,
     "pool_before": _pool_before,
