@@ -61,6 +61,7 @@ class Client:
     submit = _blocking(AsyncClient.submit)
     submit_run = _blocking(AsyncClient.submit_run)
     run = _blocking(AsyncClient.run)
+    wait_job = _blocking(AsyncClient.wait_job)
     wait_run = _blocking(AsyncClient.wait_run)
     get = _blocking(AsyncClient.get)
     get_run = _blocking(AsyncClient.get_run)

@@ -71,7 +71,7 @@ jobs:
       - {name: u, op: upsample_nearest2d.vec, args: [$r, null, [2.0, 2.0]]}
       - {name: y, op: cat, args: [[$u, $0], 1]}
     inputs: [{data: [[[[-2, -1, 1, 2], [-2, -1, 1, 2]]]]}, {data: [[[[1]]]], constant: true}]
-    labels: {stage: lowering, form: "a convolution; a clamp; upsample_nearest2d|max_pool2d; a join", seen: executorch 1.5.1}
+    labels: {stage: lowering, form: "a convolution; a clamp; upsample_nearest2d|max_pool2d; a join", seen: executorch 1.5.1 1.6.0}
     xfail: {reason: "a fused ReLU is lost where its result shares a range with negative values, as in a U-Net's skip connection", cause: mismatch, versions: {executorch: ">=1.5"}}
   - name: index-by-negative-constants
     target: ethos-u85
@@ -344,7 +344,7 @@ jobs:
       - {name: s, op: add, args: [$c, $a]}
       - {name: y, op: max_pool2d, args: [$s, [2, 2], [2, 2], [1, 1]]}
     inputs: [{shape: [1, 1, 14, 1], normal: [0, 1]}, {shape: [16, 1, 1, 1], normal: [0, 0.5], constant: true}, {shape: [1, 16, 1, 1], normal: [0, 0.5], constant: true}]
-    labels: {stage: after_lowering, form: "-; a convolution; a convolution; a sum; max_pool2d|avg_pool2d, padding given", workaround: performance, seen: ethos-u-vela 5.1.0}
+    labels: {stage: after_lowering, form: "a convolution; a convolution; a convolution; a sum; max_pool2d|avg_pool2d, padding given", workaround: performance, seen: ethos-u-vela 5.1.0 5.2.0}
     xfail: {reason: "in a cascade, a sum works in place in a rolling buffer, and the layer before it overwrites a row that the pool has yet to read", cause: mismatch}
   - name: abs-before-a-sum-in-16-bits
     target: ethos-u85
@@ -582,8 +582,33 @@ jobs:
       - {name: w, op: copy_, args: [$1, $c]}
       - {name: y, op: abs, args: [$c]}
     inputs: [{shape: [1, 2], uniform: [-1, 1]}, {shape: [1, 2], fill: 0, constant: true, role: buffer}, {shape: [6, 2], uniform: [-1, 1], constant: true, role: parameter}]
-    labels: {stage: compile, form: "gru_cell|lstm_cell|rnn_tanh_cell|rnn_relu_cell; copy; -", says: "a leaf Variable that requires grad", seen: executorch 1.5.1}
+    labels: {stage: compile, form: "gru_cell|lstm_cell|rnn_tanh_cell|rnn_relu_cell; copy; -", says: "a leaf Variable that requires grad", seen: executorch 1.5.1 1.6.0}
     xfail: {reason: "Arm's quantizer leaves the cell in floats, so the new state still needs gradients when it is written to its buffer", cause: compile}
+  - name: conv-transpose-in-16-bits
+    target: ethos-u55
+    quantize: 16a8w
+    op: conv_transpose2d
+    inputs: [{shape: [1, 2, 3, 3], uniform: [-1, 1]}, {shape: [2, 2, 2, 2], normal: [0, 0.3], constant: true}, {shape: [2], normal: [0, 0.3], constant: true}, [2, 2]]
+    labels: {stage: compile, form: "conv_transpose2d, 16a8w", says: "(Conv2D) could not run on NPU", workaround: int8 1, seen: ethos-u-vela 5.1.0 5.2.0}
+    xfail: {reason: "the partitioner takes a transposed convolution with 48-bit sums, which Vela cannot run on a U55", cause: compile}
+  - name: softmax-of-a-conv-in-16-bits
+    target: ethos-u55
+    quantize: 16a8w
+    graph:
+      - {name: c, op: conv2d, args: [$0, $1, $2]}
+      - {name: y, op: softmax, args: [$c, 1]}
+    inputs: [{shape: [1, 2, 3, 3], uniform: [-1, 1]}, {shape: [3, 2, 1, 1], normal: [0, 0.3], constant: true}, {shape: [3], normal: [0, 0.3], constant: true}]
+    labels: {stage: compile, form: "a convolution, 16a8w; softmax|log_softmax", says: "(Conv2D) could not run on NPU", workaround: pool_after 1, seen: executorch 1.5.1}
+    xfail: {reason: "the softmax reads its input twice, and each gets its own rescale of the 48-bit sums", cause: compile, versions: {executorch: "<1.6.0"}}
+  - name: avg-pool-after-conv-transpose
+    target: tosa
+    graph:
+      - {name: t, op: tanh, args: [$0]}
+      - {name: c, op: conv_transpose2d, args: [$t, $1, $2, [2, 2]]}
+      - {name: y, op: avg_pool2d, args: [$c, [2, 2], [2, 2]]}
+    inputs: [{shape: [1, 2, 3, 3], uniform: [-1, 1]}, {shape: [2, 2, 2, 2], normal: [0, 0.3], constant: true}, {shape: [2], normal: [0, 0.3], constant: true}]
+    labels: {stage: compile, form: "a curve; conv_transpose2d; avg_pool2d|adaptive_avg_pool2d", says: Unsupported input dtype torch.float32, seen: executorch 1.5.1 1.6.0}
+    xfail: {reason: "the lowering meets float32 in an integer graph", cause: compile}
   - name: cumsum-in-16-bits
     target: tosa
     quantize: 16a8w

@@ -106,3 +106,12 @@ def test_each_answer_of_each_condition_is_a_branch(tmp_path):
         assert [module.Pass.sign(-2), module.Pass.sign(2)] == [-1, 1]
     assert module.Pass.sign(0) == 0
     assert (watched["a_pass"].branches, taken) == (4, {"a_pass": {0, 1, 3}})
+
+
+def test_networks_of_blocks_are_large_and_short_of_memory(tmp_path):
+    brief = HuntSettings(target="ethos-u55-32", seed=3, blocks=True)
+    draw_graphs(Job.parse(brief.drawing(0, 12, {})), tmp_path)
+    jobs = [Job.parse(one["job"]) for one in json.loads((tmp_path / DRAWN).read_text())]
+    assert max(np.prod(job.inputs[0].shape) for job in jobs) > 20_000
+    assert sum(bool(job.options.optimise or job.options.arena_cache_size) for job in jobs) >= 6
+    assert {"conv2d", "cat", "linear"} <= {node.op for job in jobs for node in job.graph}

@@ -68,19 +68,25 @@ def _diagnose(job: Job, found: PartialResult, context: JobContext) -> Iterator[P
     hint = match.fault.workaround if match else None
     in_plan = ([planned.get(name, name) for name in alike] for alike in suspects)
     nodes = [alike for alike in in_plan if set(alike) <= job.plan.calls.keys()]
+    # Vela's faults in striping depend on all the layers of a cascade, and so fit no pattern.
+    is_striped = result.blame == "after_lowering" and job.all_options.optimise == "Size"
     after_lowering = bool(job.explain and result.blame != "lowering") or hint in STRATEGIES
+    after_lowering |= is_striped and not match
     others = sorted(
         changes(job, nodes, after_lowering=after_lowering), key=lambda c: c.name != hint
     )
     on_npu = sorted(rewrites.for_graph(job, result, nodes), key=lambda c: c.name != hint)
     # A pool only keeps Vela from fusing, and what is known to help goes first.
     has_other_hint = bool(others) and others[0].name == hint
-    may_be_fusion = result.blame == "after_lowering" and not has_other_hint
+    in_vela = result.blame == "after_lowering" or "could not run on NPU" in result.message
+    may_be_fusion = in_vela and not has_other_hint
     on_npu = [
         c for c in on_npu if may_be_fusion or c.name == hint or not c.name.startswith("pool_")
     ]
     yield (tried := rewrites.first_on_the_npu(job, on_npu[: effort.rewrites], context, took_s))
-    if tried.way_out or not (match or job.explain or (suspects and excerpts.nodes[1:])):
+    if tried.way_out or not (
+        match or job.explain or is_striped or (suspects and excerpts.nodes[1:])
+    ):
         return
     most = effort.workarounds_if_known if match else effort.workarounds_otherwise
     yield PartialResult(way_out=first_passing(job, others[:most], context, took_s))

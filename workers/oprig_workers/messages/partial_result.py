@@ -92,15 +92,16 @@ class PartialResult(BaseModel):
     def conclude(self, job: Job, versions: dict[str, str]) -> Result:
         # A pass has to be earned: it is never what is left when nothing was said.
         silence = [] if self.success else [Finding("internal", "the job stopped, and said nothing")]
-        findings = list(map(self._with_its_layer, self.findings))
+        findings = [self._with_its_layer(finding, job) for finding in self.findings]
         details: dict[str, Any] = dict(self) | {"findings": findings or silence}
         del details["located"], details["stopped_in"], details["coarse_table"]
         return conclude(job, **details, versions=versions)
 
-    def _with_its_layer(self, finding: Finding) -> Finding:
+    def _with_its_layer(self, finding: Finding, job: Job) -> Finding:
         if self.located and finding.cause == "mismatch":
             return replace(finding, message=f"{finding.message}; {self.located}")
-        if self.stopped_in and finding.cause in ("compile", "run") and not finding.kind:
+        has_stopped = finding.cause in ("compile", "run") and not finding.kind
+        if self.stopped_in and has_stopped and not job.op:
             layer = f"{IN_THE_LAYER}{self.stopped_in}"
             said = finding.message[: LONGEST_MESSAGE - len(layer)].rstrip(". \n")
             return replace(finding, message=said + layer)
