@@ -49,6 +49,7 @@ FILE = Kind("FILE", annotation=Path)
 FOLDER = Kind("DIR", annotation=Path, prepare=lambda text: Path(text).expanduser().resolve())
 POSITIVE = Kind("N", "a number above 0", float, {"gt": 0, "lt": 10**5})
 SWITCH = Kind("0|1", "0 or 1", bool, prepare=str.strip)
+RESET = Kind("HOW", prepare=lambda text: text.lower() if text.lower() in ("dtr", "rts") else text)
 LEVELS = "debug, info, warning or error"
 LEVEL = Kind("LEVEL", LEVELS, Literal["debug", "info", "warning", "error"], prepare=str.lower)
 
@@ -140,7 +141,7 @@ FIRST_TOOLCHAIN = Setting("first_toolchain", Kind("NAME"), "the one that a worke
 BOARD = Setting("board", URL, "a board's serial port, or a URL of pyserial's; several may be given")
 BOARD_BAUD = Setting("board_baud", whole_number(300, 10**8), "the speed of a board's line", 921_600)
 BOARD_RESET = Setting(
-    "board_reset", Kind("HOW"), "dtr, rts, or a command in which {board} is the board's URL"
+    "board_reset", RESET, "dtr, rts, or a command in which {board} is the board's URL"
 )
 # The simulators import nothing of ours, and find these two in the environment that they are given.
 FVP_PATH = Setting("fvp_path", Kind("DIRS"), "where to look for FVPs")

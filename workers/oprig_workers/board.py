@@ -43,7 +43,7 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
     compare = action("compare", _compare, meaning)
     compare.add_argument("files", nargs="+", metavar="FILE", help="a suite or a model")
     meaning = "of the board, unless a worker of --server has it"
-    compare.add_argument("--url", default=settings.BOARD.given, help=meaning)
+    compare.add_argument("--url", help=meaning)
     default = Path("board-report.md")
     compare.add_argument("--report", type=Path, default=default, help=f"default {default}")
     add_flag(compare, settings.BOARD_BAUD)

@@ -72,7 +72,10 @@ def _workers_and_queue(sql: Connection) -> WorkerList:
 
 def _describe_target(name: str, offers: Sequence[Offer]) -> TargetRecord:
     target = NAMED_TARGETS[name]
-    need = Need(target.family, configuration(target, None), ())
+    usual = configuration(target, None)
+    # A real board has an NPU of one size, which need not be the default.
+    sizes = {f"{name}-{macs}" for macs in target.npu.sizes} if target.npu else set()
+    own = {o.runner: npu for o in offers for npu in sizes.intersection(o.configurations or ())}
     offered = {offer.runner: offer.executes for offer in offers if offer.family == target.family}
     runners = [
         RunnerStatus(
@@ -83,6 +86,7 @@ def _describe_target(name: str, offers: Sequence[Offer]) -> TargetRecord:
             no_tflite=need._replace(format="tflite").why_not(runner, offers),
         )
         for runner, executes in (target.backend.runners | offered).items()
+        for need in [Need(target.family, own.get(runner, usual), ())]
         for reason in [need.why_not(runner, offers)]
     ]
     return TargetRecord(

@@ -181,9 +181,14 @@ class Bench:
 
         parts = [part() for _ in range(4)]
         self.runs += 1
+        # The line is served meanwhile, as on a board.
+        threading.Thread(target=self._answer, args=[self._npu, parts], daemon=True).start()
+
+    def _answer(self, npu, parts):
         if (result := self.npu(*parts)) is None:
             self._unanswered += 1
             return
         status, scratch = result
         late, self._unanswered = bytes(12 * self._unanswered), 0
-        self._npu.sendall(late + struct.pack("<III", status, self.cycles, len(scratch)) + scratch)
+        with suppress(OSError):
+            npu.sendall(late + struct.pack("<III", status, self.cycles, len(scratch)) + scratch)

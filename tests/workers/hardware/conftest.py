@@ -24,5 +24,5 @@ def quick_resends(monkeypatch):
 @pytest.fixture
 def impatient(monkeypatch, quick_resends):
     """For a board that is known to stay silent."""
-    monkeypatch.setattr(link, "SILENCE_S", 0.5)
+    monkeypatch.setattr(link, "SILENCE_S", 1)
     monkeypatch.setattr("oprig_workers.runners.board_arena.SILENCE_S", 0)

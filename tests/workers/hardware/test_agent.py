@@ -151,13 +151,14 @@ def test_a_session_learns_that_the_board_has_restarted(board):
 
 
 def test_another_machine_waits_until_the_holder_has_gone_quiet(board, monkeypatch):
-    first, second = Link(board.address()), Link(board.address(), time.monotonic() + 0.3)
+    first, second = Link(board.address()), Link(board.address(), time.monotonic() + 600)
     mine = Session(first, holder=1)
+    monkeypatch.setattr(session, "_LOOK_S", 1000)
     with pytest.raises(InUse):
         Session(second, holder=2)
     mine.fill(Span(Memory.ARENA, 0, 4), 1)
+    monkeypatch.undo()
     monkeypatch.setattr(session, "LEASE_S", 0.1)
-    second.deadline += 60
     Session(second, holder=2)
     with pytest.raises(SessionLost):
         mine.read(Span(Memory.ARENA, 0, 4))

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from oprig.cli import main
+from oprig.cli import doctor, main
 from oprig.job.known import KNOWN_JOB
 from oprig_workers.hardware.connection import Connection
 from oprig_workers.hardware.description import Address
@@ -98,6 +98,15 @@ def test_wrong_numbers_of_a_board_that_breaks_during_a_job_are_not_the_models(la
     assert outcome(record) == "error/lab"
     assert "does not work after the job" in record.attempts[0].message
     until(lambda: "is out of service" not in str(lab.client.workers()), "it to be back")
+
+
+def test_doctor_tries_a_board_on_its_own_npu(lab):
+    boards = {one.name: one.runners[0] for one in lab.client.targets() if one.macs}
+    assert (boards["ethos-u55"].name, boards["ethos-u55"].available) == ("board", True)
+    assert "it is there for ethos-u55-128, ethos-u55-64" in boards["ethos-u85"].reason
+    job = doctor._known_job(lab.client, "ethos-u55", boards["ethos-u55"])
+    record = lab.client.run(doctor._on_own_npu(job, ["ethos-u85-256", "ethos-u55-64"]))
+    assert (record.target, record.result.cross_check.agrees) == ("ethos-u55-64", True)
 
 
 def test_a_board_that_is_unplugged_is_the_labs_fault_and_comes_back(lab, emulated):

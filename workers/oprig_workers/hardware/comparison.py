@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from oprig import settings
 from oprig.cli import models
 from oprig.cli.command import Exit, give_boards_to_workers
 from oprig.cli.connect import connect
@@ -52,7 +53,9 @@ class Row(NamedTuple):
 
 
 def compare(arguments: argparse.Namespace) -> int:
-    if bool(arguments.url) == bool(arguments.server):
+    if bool(arguments.url) == bool(arguments.server) and (
+        arguments.url or not settings.BOARD.given
+    ):
         raise InvalidRequest.at(("--url",), "name a board, or a --server that has one, not both")
     report: Path = arguments.report
     _write(report, "The comparison did not finish.\n")
