@@ -82,7 +82,7 @@ def test_outputs_of_an_earlier_run_cannot_pass_for_new_ones(board):
 def test_a_fault_of_the_npu_fails_the_run(board):
     board.npu = lambda *parts: (BUS_FAULT, b"")
     assert said(tflite(board, tflite_models.classifier())) == (
-        "fail/run: the NPU reports a bus fault (STATUS 0x4), at byte 64 of the command stream"
+        "fail/run: the NPU reports a bus fault (STATUS 0x4), having read 64 bytes of its commands"
     )
 
 

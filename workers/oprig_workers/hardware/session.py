@@ -114,7 +114,8 @@ class Session:
         if reply.outcome == Outcome.NPU_FAULT:
             faults = " and ".join(what for bit, what in _FAULTS.items() if status & bit)
             word = f" (STATUS {status:#x})" if status else ""
-            place = f", at byte {position:,} of the command stream" if position else ""
+            # The NPU reads ahead, so this does not name the command that went wrong.
+            place = f", having read {position:,} bytes of its commands" if position else ""
             raise NpuError(f"the NPU reports {faults or 'a fault'}{word}{place}")
         return Counters(*counts)
 
