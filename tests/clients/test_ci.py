@@ -15,6 +15,7 @@ from oprig.cli.text import Terminal
 from oprig.client.gate import find_baseline
 from oprig.client.labels import ci_labels
 from oprig.protocol.findings import Finding
+from oprig.protocol.result import Performance
 from oprig.reports.costs import ESTIMATES
 from oprig.reports.junit import junit_xml
 from oprig.reports.markdown import markdown_summary
@@ -237,6 +238,30 @@ def test_growth(now, grown):
     comparison = compare_runs(run_of(record("a", "pass", **now)), run_of(record("a", "pass")))
     assert [growth.figure for growth in comparison.growth] == grown
     assert comparison.regressed == bool(grown)
+
+
+def timed(latency, cycles=100, vela=100, source="estimated"):
+    job = record("a", "pass")
+    figures = {"cycles": {"value": cycles, "source": source}}
+    figures["vela_cycles"] = {"value": vela, "source": "estimated"}
+    job.result.performance = Performance(latency_ms=latency, **figures)
+    return job
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "grown"),
+    [
+        (timed(2.0), timed(2.1), []),
+        (timed(2.0), timed(2.2, cycles=50), ["latency_ms"]),
+        (timed(2.0), timed(9.0, cycles=900, source="measured"), []),
+        # A baseline with no latency has Vela's cycles.
+        (record("a", "pass"), timed(2.0, cycles=120), []),
+        (record("a", "pass"), timed(2.0, vela=120), ["cycles"]),
+    ],
+)
+def test_a_baseline_tracks_the_latency(before, now, grown):
+    comparison = compare_runs(run_of(now), run_of(before))
+    assert [growth.figure for growth in comparison.growth] == grown
 
 
 @pytest.mark.parametrize("verdict", ["fail/mismatch", "xfail/mismatch"])

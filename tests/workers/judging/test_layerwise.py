@@ -45,7 +45,6 @@ def test_the_table_has_each_layer(right):
     assert names[:3] == ["0.0", "1.body.0.0", "1.body.1.0"]
     assert len(names) == 9
     assert all(layer.passed is not False and layer.snr_db > 15 for layer in right.layers)
-    # Changing the layout of the input and the output belongs to no layer.
     assert (
         0.8 < sum(layer.cycles or 0 for layer in right.layers) / right.performance.cycles.value <= 1
     )

@@ -22,6 +22,12 @@ def records(lab):
         "two outputs": {"op": "split.Tensor", "inputs": [X, 3, 3], "target": "ethos-u85"},
         "cycles": SUB | {"expect": {"max_cycles": stand_in.CYCLES - 1}},
         "has kernel": ON_THE_CPU | {"op": "relu"},
+        "latency": SUB | {"expect": {"max_latency_ms": stand_in.CYCLES / 500e3}},
+        "latency elsewhere": SUB
+        | {
+            "expect": {"max_latency_ms": 9},
+            "options": {"system_config": "Ethos_U55_Deep_Embedded"},
+        },
         "no cycles": ON_THE_CPU | {"op": "relu", "expect": {"delegates": 0, "max_cycles": 9}},
         "lacks kernel": ON_THE_CPU | {"op": "tanh"},
         "size": SUB | {"target": "ethos-u55-256"},
@@ -59,6 +65,20 @@ def test_a_budget_is_held_against_measured_cycles(records):
     assert (performance.cycles.value, performance.cycles.source) == (stand_in.CYCLES, "measured")
     # The firmware's cycle counter does not run while the NPU is idle.
     assert performance.npu_cycles.value == stand_in.CYCLES
+
+
+def test_measured_cycles_replace_the_estimate_in_the_latency(records):
+    result = records["latency"].result
+    assert result.performance.npu_ms == pytest.approx(stand_in.CYCLES / 500e3)
+    assert result.speed.low_ms > result.performance.npu_ms
+    # The CPU's part alone takes it over the budget.
+    assert (outcome(records["latency"]), result.checks.speed) == ("fail/budget", False)
+
+
+def test_a_latency_is_estimated_where_the_firmware_has_another_timing(records):
+    result = records["latency elsewhere"].result
+    assert (result.runner, result.checks.speed) == ("fvp", True)
+    assert result.performance.cycles.source == "estimated"
 
 
 def test_cycles_are_measured_in_the_firmwares_own_mode(records):

@@ -90,6 +90,7 @@ class CpuCall(NamedTuple):
     steps: int = 0
     """It has this many MACs, or taps of a pool."""
     is_float: bool = False
+    broadcasts: bool = False
     is_delegate: bool = False
     converts_io: bool = False
     """It quantizes an input of the program, or dequantizes an output."""

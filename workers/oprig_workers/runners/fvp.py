@@ -69,12 +69,20 @@ class Fvp:
                     log=launch.artifacts / "uart.txt",
                     timeout_s=time_left(launch),
                     # The counters are the NPU's, and a budget must not pass on their zero.
-                    count_cycles=launch.wants_cycles and bool(launch.program.delegates),
+                    count_cycles=self._counts(setup, launch) and bool(launch.program.delegates),
                     workspace=launch.artifacts.parent,
                 )
         except corstone.MissingKernel as error:
             raise Stop("no_runner", f"{error}, which its build should have had") from None
         return Execution(from_raw(launch, outcome.outputs), *self._report(setup, outcome))
+
+    def _counts(self, setup: corstone.FvpSetup, launch: Launch) -> bool:
+        """A budget in milliseconds takes the estimate where the timing is another board's."""
+        memory, firmware = launch.memory, setup.firmware
+        assert memory is not None
+        timing = firmware.system_config, firmware.memory_mode
+        is_alike = timing == (memory.system_config, memory.compiled_for)
+        return launch.wants_cycles or (is_alike and launch.job.expect.max_latency_ms is not None)
 
     def _report(self, setup: corstone.FvpSetup, outcome: corstone.FvpOutcome) -> Report:
         notes = [f"Ran on {setup.executable}, with the firmware {setup.firmware.elf}."]
@@ -103,6 +111,9 @@ class Qemu(Fvp):
         if launch.wants_cycles:
             return "the job asks for measured cycles, and QEMU counts only instructions"
         return super().objection(launch)
+
+    def _counts(self, setup: corstone.FvpSetup, launch: Launch) -> bool:
+        return False
 
     def _report(self, setup: corstone.FvpSetup, outcome: corstone.FvpOutcome) -> Report:
         note = (

@@ -1,9 +1,11 @@
 """Finds what makes a program slow, and says in a line what would help."""
 
 from collections.abc import Callable, Iterator, Sized
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
+from oprig.job.boards import MemoryKind
 from oprig.job.schema import Job
+from oprig.protocol.programs import TITLES
 from oprig.spelling import counted, milliseconds
 from oprig_simulators.ethosu.timing import waste
 from oprig_workers.frontends.interface import ProgramUnderTest
@@ -14,6 +16,8 @@ from oprig_workers.speed.profile import Profile
 MOST_ADVICE = 5
 # A cause is named if it takes this share of the latency.
 WORTH_SAYING = 0.1
+# Constants are read again if the waits for them would carry the program this many times.
+READ_AGAIN = 2
 
 
 class Cause(NamedTuple):
@@ -110,19 +114,22 @@ def _layout(job: Job, under_test: ProgramUnderTest, profile: Profile) -> Iterato
 
 
 def _memories(job: Job, under_test: ProgramUnderTest, profile: Profile) -> Iterator[Cause]:
-    system = profile.system
+    system, size = profile.system, len(under_test.program.data)
     layers = [layer for layer in profile.layers if not layer.timing.only_moves]
     for memory in dict.fromkeys(system.regions):
         waiting = sum(layer.timing.waiting.get(memory.name, 0) for layer in layers)
-        rate = f"{memory.bytes_per_cycle * system.npu_mhz:,.0f} MB/s"
+        what = f"waiting for {TITLES[cast(MemoryKind, memory.name)]}"
+        what += f", at {memory.bytes_per_cycle * system.npu_mhz:,.0f} MB/s"
         if memory.name == "sram":
-            what, remedy = f"SRAM, at {rate}", "Make the largest feature maps smaller"
-        elif job.all_options.optimise == "Size":
-            what = f"{memory.name}, from which `optimise: Size` reads weights again and again"
-            remedy = "Give Vela an `arena_cache_size` instead, as large as the board allows"
-        elif memory.name == "dram":
-            what, remedy = f"DRAM, at {rate}", "Give Vela more SRAM, with `arena_cache_size`"
+            remedy = "Make the largest feature maps smaller"
+        elif memory.name == "dram" or waiting * memory.bytes_per_cycle > READ_AGAIN * size:
+            what += "" if memory.name == "dram" else ", as it reads its constants many times"
+            remedy = "Give Vela more SRAM, with a larger `arena_cache_size`"
+            is_given = not (under_test.sources or under_test.vela_report)
+            if is_given or job.all_options.optimise == "Size":
+                remedy += " and no `optimise: Size`"
+        elif profile.sram_left is None or size <= profile.sram_left:
+            remedy = "Keep the weights in SRAM, with `memory_mode: Sram_Only`, or use fewer"
         else:
-            what = f"weights from flash, at {rate}"
-            remedy = "Use fewer weights, or keep them in SRAM with `memory_mode: Sram_Only`"
-        yield Cause(system.npu_ms(waiting), f"waiting for {what}", remedy)
+            remedy = "Use fewer weights, or prune or cluster them so that they compress"
+        yield Cause(system.npu_ms(waiting), what, remedy)

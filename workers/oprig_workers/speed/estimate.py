@@ -21,8 +21,8 @@ from oprig_workers.targets.vela_settings import with_options
 
 MOST_LAYERS = 10
 # Hardware took between these multiples of the estimate. docs/speed.md has the evidence.
-NPU_RANGE = 0.6, 1.7
-CPU_RANGE = 0.5, 2.5
+NPU_RANGE = 0.6, 1.6
+CPU_RANGE = 0.4, 2.0
 A_LOOP = "a loop counts once, as the inputs decide how often it runs"
 
 
@@ -34,10 +34,11 @@ def estimate_speed(
         return under_test, PartialResult()
     system = system_of(*_settings(job, under_test, found.memory))
     try:
-        profile = profile_of(under_test, system)
+        profile = _profile(under_test, system)
     except SimulatorError as error:
         # A run says more of what is wrong with the stream.
         return under_test, PartialResult(notes=[f"Its speed could not be estimated: {error}."])
+    profile.sram_left = found.memory.left.get("sram")
     cycles = Figure(value=profile.cycles, source="estimated") if profile.layers else None
     figures = {"cycles": cycles, "npu_cycles": cycles, "cpu_ms": _rounded(profile.cpu_ms)}
     performance = found.performance.model_copy(update=figures)
@@ -96,7 +97,7 @@ def _settings(job: Job, under_test: ProgramUnderTest, use: MemoryUse) -> tuple[J
     return job, under_test.vela
 
 
-def profile_of(under_test: ProgramUnderTest, system: System) -> Profile:
+def _profile(under_test: ProgramUnderTest, system: System) -> Profile:
     program, profile = under_test.program, Profile(system)
     for index, stream in enumerate(program.npu_streams):
         if report := under_test.vela_report:

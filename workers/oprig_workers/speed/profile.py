@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import groupby
 
 from oprig.spelling import counted
 from oprig_simulators.ethosu.timing import LayerTiming
@@ -73,6 +74,8 @@ class Profile:
     layers: list[NpuLayer] = field(default_factory=list)
     kernels: list[CpuKernel] = field(default_factory=list)
     has_loop: bool = False
+    sram_left: int | None = None
+    """The board has this many bytes to spare."""
 
     @property
     def cpu_ms(self) -> float:
@@ -84,12 +87,16 @@ class Profile:
 
     @property
     def named_cycles(self) -> dict[bytes, dict[str, int]]:
-        """Returns for each delegate's blob the cycles of one call, by Vela's names."""
-        by_call: dict[int, Counter[str]] = {}
-        blobs = {}
-        for layer in self.layers:
-            own = by_call.setdefault(id(layer.stream), Counter())
-            blobs[layer.stream.blob] = own
-            if layer.timing.name:
-                own[layer.timing.name] += int(layer.timing.cycles)
-        return {blob: dict(own) for blob, own in blobs.items()}
+        """Returns for each delegate's blob the cycles of one call, by Vela's names.
+
+        A change of layout that the model does not name counts for the next layer, or the last.
+        """
+        found = {}
+        for _, call in groupby(self.layers, key=lambda layer: id(layer.stream)):
+            layers, cycles = list(call), Counter[str]()
+            name = next((one.timing.name for one in reversed(layers) if one.name), None)
+            for layer in reversed(layers):
+                if name := layer.timing.name if layer.name else name:
+                    cycles[name] += int(layer.timing.cycles)
+            found[layers[0].stream.blob] = dict(cycles)
+        return found

@@ -14,6 +14,7 @@ from oprig_simulators.ethosu.timing.memories import Channel, Memory
 from oprig_simulators.ethosu.timing.operations import Operand, Operation
 
 _BRICK = 16
+_SCALE_BYTES, _SCALE_BUFFER = 10, 256
 
 
 class Transfer(NamedTuple):
@@ -69,6 +70,10 @@ class CostModel:
             compute = max(each, issuing) * _stored_elements(op.ofm)
             return Cost(compute, *loads, pipeline=0)
         macs, output = units.mac_cycles(self._npu, op, block), each * math.prod(block)
+        if op.weights:
+            # The output unit waits for each channel's scale and bias.
+            latency = self.memory(op.weights.scale_region).read_latency
+            output = max(output, latency * block[2] * _SCALE_BYTES / _SCALE_BUFFER)
         blocks = _count(op.ofm.shape, op.microblock) / _count(block, op.microblock)
         issuing = (macs + output + (abs(reading - writing) if blocks > 1 else 0)) / 4
         compute = max(macs, output, issuing) * blocks
@@ -91,8 +96,9 @@ class CostModel:
         passes = divide_up(op.ofm.shape[2], block[2]) if op.sums_channels else 1
         for index, ifm in enumerate(op.ifms):
             if op.kind in ("elementwise", "resize"):
-                # Only the U85 keeps an operand that is broadcast.
-                read = _stored_elements(ifm if self._npu.is_u85 else op.ofm)
+                # As in Vela, only the U85 keeps a broadcast operand of more than one element.
+                is_kept = self._npu.is_u85 or ifm.shape == (1, 1, 1)
+                read = _stored_elements(ifm if is_kept else op.ofm)
                 yield from self._moving(ifm, op.block, read, "stream")
             elif index:
                 again = divide_up(op.ofm.shape[1], block[1])

@@ -21,6 +21,8 @@ from oprig_simulators.ethosu.timing.operations import (
 from oprig_simulators.ethosu.timing.timeline import Timeline
 
 _BRICK = 16
+# `read_operation` reads no command with one of these in its name.
+_IRRELEVANT = ("_BASE", "DMA", "_WAIT", "WIDTH0", "HEIGHT0", "HEIGHT1")
 
 
 @dataclass
@@ -54,7 +56,7 @@ class LayerTiming:
         if op.kind != "pooling" or op.mode == "REDUCE_SUM" or op.y.extent * op.x.extent > 1:
             return False
         scale = registers["OFM_SCALE"].numbers if "OFM_SCALE" in registers else None
-        is_scaled = scale is not None and scale["scale"] != 1 << scale["shift"]
+        is_scaled = scale and not math.isclose(scale["scale"], 1 << scale["shift"], rel_tol=1e-6)
         has_table = registers["ACTIVATION"].choices["activation_function"] not in WITHOUT_TABLE
         return not (is_scaled or has_table or op.upscale > 1)
 
@@ -84,6 +86,11 @@ def estimate(
     return StreamTiming(math.ceil(walk.timeline.end), [*walk.layers.values()], walk.has_loop)
 
 
+@cache
+def _shapes_operations(command: str) -> bool:
+    return not any(part in command for part in _IRRELEVANT)
+
+
 class _Walk:
     def __init__(self, npu: NpuConfig, regions: Sequence[Memory], names: Mapping[int, str]) -> None:
         self.timeline = Timeline(npu)
@@ -96,6 +103,9 @@ class _Walk:
         self._names = names
         self._name: str | None = None
         self._key: Hashable = None
+        # The decoder gives one object for equal commands, so its identity stands for its fields.
+        self._settings: dict[str, int] = {}
+        self._operations: dict[Hashable, Operation] = {}
         self._chain: list[Operation] = []
         self._copied_from: dict[tuple[int, int], int] = {}
         self._keys_by_weights: dict[Hashable, Hashable] = {}
@@ -103,16 +113,18 @@ class _Walk:
 
     def take(self, offset: int, command: Command | Repeats) -> None:
         if isinstance(command, Repeats):
-            self._chain.append(read_operation(self._machine, command.operation.name))
+            self._chain.append(self._operation(command.operation.name))
             self._operate(times=len(command.sources))
             return
         name, registers = command.name, self._registers
         registers.latest[name] = command
+        if _shapes_operations(name):
+            self._settings[name] = id(command)
         if not name.startswith("OP_"):
             return
         self._name = self._names.get(offset, self._name)
         if name in KINDS:
-            op = read_operation(self._machine, name)
+            op = self._operation(name)
             if not self._chain:
                 self._enter_layer(op, offset)
             self._chain.append(op)
@@ -126,6 +138,13 @@ class _Walk:
             self.timeline.wait_for_operations(registers.number(name))
         elif name == "OP_BRANCH":
             self.has_loop |= registers.number(name, "branch_target") <= offset
+
+    def _operation(self, name: str) -> Operation:
+        """Most operations differ from an earlier one only in their addresses."""
+        key = name, *self._settings.values()
+        if key not in self._operations:
+            self._operations[key] = read_operation(self._machine, name)
+        return self._operations[key]
 
     def _operate(self, times: int) -> None:
         layer, op = self.layers[self._key], self._chain[0]

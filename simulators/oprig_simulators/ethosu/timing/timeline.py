@@ -33,7 +33,7 @@ class Timeline:
         before = self._operations[-1]
         self._issued = max(self._issued, self._operations[0])
         start = max(self._issued, before)
-        computing = cost.compute * times + (0 if overlaps else cost.pipeline)
+        computing = (cost.compute + (0 if overlaps else cost.pipeline)) * times
         end, bound = self._finish(cost, start, start + computing, times)
         self._operations.append(end)
         waiting: dict[str, float] = defaultdict(float)

@@ -99,7 +99,9 @@ def mac_cycles(npu: NpuConfig, op: Operation, block: Shape) -> float:
         if op.kind == "depthwise":
             steps, each = divide_up(taps, 4), max(decoding, 4 * places * element_bytes)
         elif not op.sums_channels:
-            steps, each = 1, max(4, taps) * places * element_bytes * (4 if npu.macs > 32 else 1)
+            # Vela expects pooling to take four cycles for each tap. A copy has only one tap.
+            slowdown = 4 if npu.is_u85 or (npu.macs > 32 and taps > 1) else 1
+            steps, each = 1, max(4, taps) * places * element_bytes * slowdown
         elif op.mode == "PART_KERNEL_FIRST":
             steps = divide_up(taps, max(4 // element_bytes, 1)) * divide_up(depth, 8)
             each = max(decoding, 4 * places)

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Iterator
 
-from oprig_workers.frontends.tflite.model import NPU_OP, Op, TfliteModel
+from oprig_workers.frontends.tflite.model import NPU_OP, Op, TfliteModel, schema
 from oprig_workers.programs.program import CpuCall
 
 POOLS = ("AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D")
+BINARY = ("ADD", "SUB", "MUL", "MAXIMUM", "MINIMUM")
 # These read only as much of their input as they give.
 PICKING = ("GATHER", "GATHER_ND", "SLICE", "STRIDED_SLICE", "EMBEDDING_LOOKUP", "SHAPE")
 
@@ -28,6 +29,7 @@ def cpu_calls(model: TfliteModel) -> Iterator[CpuCall]:
             elements=max(given, read),
             steps=_steps(op),
             is_float=bool(floats),
+            broadcasts=op.name in BINARY and len({t.shape for t in op.inputs if t}) > 1,
             converts_io=op.name in ("QUANTIZE", "DEQUANTIZE") and bool(floats & ends),
         )
 
@@ -37,7 +39,7 @@ def _steps(op: Op) -> int:
         return 0
     first, result, options = op.inputs[0], op.outputs[0], op.entry.builtinOptions
     weights = op.inputs[1] if len(op.inputs) > 1 else None
-    if op.name in POOLS and options:
+    if op.name in POOLS and isinstance(options, schema.Pool2DOptionsT):
         return int(result.size * options.filterHeight * options.filterWidth)
     if not (weights and weights.size and result.size and result.shape):
         return 0
@@ -46,7 +48,7 @@ def _steps(op: Op) -> int:
     if op.name == "TRANSPOSE_CONV" and op.fed:
         return math.prod(op.fed[-1].shape[:-1]) * weights.size
     if op.name == "BATCH_MATMUL" and len(first.shape) > 1:
-        return result.size * first.shape[-2 if options and options.adjX else -1]
+        return result.size * first.shape[-2 if getattr(options, "adjX", False) else -1]
     if op.name in ("UNIDIRECTIONAL_SEQUENCE_LSTM", "SVDF"):
         constants = sum(tensor.size for tensor in op.inputs if tensor and tensor.data)
         return result.size // result.shape[-1] * constants

@@ -1,0 +1,1 @@
+"""Holds the estimates of speed against Vela, against hardware and against the emulator."""
