@@ -107,7 +107,7 @@ BASELINE = Setting(
     "compare with a run: its id, a label such as branch=main, or a file from --json",
 )
 ALLOW_GROWTH = Setting(
-    "allow_growth", whole_number(0), "percent more error, cycles or memory that is no regression"
+    "allow_growth", whole_number(0), "percent more error, time or memory that is no regression"
 )
 
 # The service

@@ -184,7 +184,7 @@ class Performance(Answer):
     latency_ms: float | None = None
     """One inference takes this long. It is the sum of the next two."""
     npu_ms: float | None = None
-    """This is `npu_cycles` at the NPU's clock."""
+    """This is `cycles` at the NPU's clock."""
     cpu_ms: float | None = None
     """This is always an estimate."""
     cycles: Figure | None = None

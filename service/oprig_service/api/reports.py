@@ -21,7 +21,7 @@ router = APIRouter(prefix="/v1/runs/{run_id}", tags=["runs"], dependencies=[may(
 
 class Comparing(Wait):
     allow_growth: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 100 * ALLOWED_GROWTH
-    """Error, cycles or memory may grow by this percent without being a regression."""
+    """Error, latency, cycles or memory may grow by this percent without being a regression."""
 
 
 @router.get("/junit.xml", response_class=Response)

@@ -71,10 +71,14 @@ class Repeats:
             yield offset + 16, self.operation
 
 
-@functools.cache
 def opcodes(npu: NpuConfig) -> dict[int, Opcode]:
     """Returns the NPU's commands, by their low 16 bits."""
-    file_name = "u85.json" if npu.is_u85 else "u55_u65.json"
+    return _opcodes(npu.is_u85)
+
+
+@functools.cache
+def _opcodes(is_u85: bool) -> dict[int, Opcode]:
+    file_name = "u85.json" if is_u85 else "u55_u65.json"
     table = json.loads((resources.files(__package__) / "tables" / file_name).read_text())
     enums = {
         enum: {int(value): member for value, member in members.items()}
@@ -118,7 +122,7 @@ def decode_folded(npu: NpuConfig, stream: bytes) -> dict[int, Command | Repeats]
                 raise Corrupt(f"the command stream ends inside {known[code].name}")
             bits |= words[offset // 4 + 1] << 32
         if bits not in seen:
-            seen[bits] = _decode_command(known[code], bits)
+            seen[bits] = _decoded(npu.is_u85, bits)
         commands[offset] = command = seen[bits]
         offset += command.size
         if not npu.is_u85 and (repeats := _repeats_of(command, stream, offset)):
@@ -135,6 +139,12 @@ def _repeats_of(command: Command, stream: bytes, offset: int) -> Repeats | None:
     # The last one stays outside, to leave its addresses in the registers.
     words = np.frombuffer(run[0][:-_REPEAT_SIZE], "<u4").reshape(-1, _REPEAT_SIZE // 4)
     return Repeats(command, words[:, 1].astype(np.int64), words[:, 3].astype(np.int64))
+
+
+@functools.lru_cache(1 << 13)
+def _decoded(is_u85: bool, bits: int) -> Command:
+    """A program's streams share most commands, and each is decoded to be timed and to be run."""
+    return _decode_command(_opcodes(is_u85)[bits & _CODE_MASK], bits)
 
 
 def _decode_command(opcode: Opcode, bits: int) -> Command:

@@ -1,6 +1,8 @@
 """Finds what makes a program slow, and says in a line what would help."""
 
 from collections.abc import Callable, Iterator, Sized
+from itertools import takewhile
+from operator import attrgetter
 from typing import NamedTuple, cast
 
 from oprig.job.boards import MemoryKind
@@ -101,15 +103,13 @@ def _others(found: Sized) -> str:
 
 
 def _layout(job: Job, under_test: ProgramUnderTest, profile: Profile) -> Iterator[Cause]:
-    ports = filter(None, [*under_test.program.inputs, *under_test.program.outputs])
-    is_nchw = not job.is_tflite and any(
-        port.dim_order == (0, 1, 2, 3) and port.shape[1] > 1 for port in ports
-    )
-    if is_nchw:
-        remedy = "The NPU works in NHWC, so let the model take and give that, and permute inside it"
+    layers, only_moves = profile.layers, attrgetter("timing.only_moves")
+    ms = sum(layer.ms for layer in filter(only_moves, layers))
+    at_the_ends = (*takewhile(only_moves, layers), *takewhile(only_moves, reversed(layers)))
+    if sum(layer.ms for layer in at_the_ends) > ms / 2:
+        remedy = "The NPU works with channels last, so let the model take and give that layout"
     else:
-        remedy = "Use fewer transposes, concatenations, slices and pads"
-    ms = sum(layer.ms for layer in profile.layers if layer.timing.only_moves)
+        remedy = "Use fewer transposes, reshapes, concatenations, slices and pads"
     yield Cause(ms, "changes of layout and other copies on the NPU", remedy)
 
 

@@ -72,7 +72,7 @@ def with_measured(found: PartialResult, measured: Mapping[str, int]) -> PartialR
 
 
 def _totalled(performance: Performance, speed: Speed) -> PartialResult:
-    figures = [figure for figure in (performance.npu_cycles, performance.cycles) if figure]
+    figures = [figure for figure in (performance.cycles, performance.npu_cycles) if figure]
     measured = [figure for figure in figures if figure.source == "measured"]
     cycles = next((figure.value for figure in measured or figures), 0)
     npu_ms, cpu_ms = cycles / speed.npu_mhz / 1000, performance.cpu_ms or 0

@@ -106,7 +106,7 @@ class CostModel:
             else:
                 rows, columns, _ = _within(ifm_block, ifm.shape)
                 one_pass = _stored_elements(ifm._replace(shape=(rows, columns, op.ifm_depth)))
-                reads = places * passes * units.sub_kernels(op).total()
+                reads = places * passes * units.sub_kernels(op.y, op.x).total()
                 yield from self._moving(ifm, ifm_block, one_pass * reads, "ifm")
         yield from self._moving(op.ofm, op.block, _stored_elements(op.ofm), "write")
         if weights := op.weights:

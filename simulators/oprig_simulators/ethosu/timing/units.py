@@ -5,6 +5,7 @@ The rates are those that Vela's performance model has for each NPU.
 
 import math
 from collections import Counter
+from functools import lru_cache
 from itertools import product
 
 from oprig_simulators.ethosu.integers import divide_up
@@ -95,7 +96,7 @@ def mac_cycles(npu: NpuConfig, op: Operation, block: Shape) -> float:
     decoding = 4 * op.microblock[2] // (npu.weight_streams if npu.is_u85 else 1)
     depth = min(op.ifm_depth, ifm_block_depth(npu, op))
     cycles = 0.0
-    for taps, count in sub_kernels(op).items():
+    for taps, count in sub_kernels(op.y, op.x).items():
         if op.kind == "depthwise":
             steps, each = divide_up(taps, 4), max(decoding, 4 * places * element_bytes)
         elif not op.sums_channels:
@@ -119,10 +120,11 @@ def mac_cycles(npu: NpuConfig, op: Operation, block: Shape) -> float:
     return cycles if npu.is_u85 else cycles / npu.weight_streams
 
 
-def sub_kernels(op: Operation) -> Counter[int]:
+@lru_cache(256)
+def sub_kernels(y: Window, x: Window) -> Counter[int]:
     """Counts the parts into which the NPU splits the kernel, by their taps."""
     parts: Counter[int] = Counter()
-    for pair in product(_parts(op.y), _parts(op.x)):
+    for pair in product(_parts(y), _parts(x)):
         taps, count = map(math.prod, zip(*pair, strict=True))
         parts[taps] += count
     return +parts
