@@ -155,6 +155,7 @@ def test_a_filter_finds_the_same_jobs_by_either_index(database_url, monkeypatch)
         asked = [[("branch", "a")], [("team", "t")], [("branch", "b"), ("team", "t")]]
         for tried, labels, verdict in itertools.product([0, 5, 99], asked, ["pass", "fail", None]):
             monkeypatch.setattr(searching, "NEWEST_TRIED", tried)
+            monkeypatch.setattr(searching, "MOST_READ", 10 * tried)
             having, found, cursor = {"verdict": verdict} if verdict else {}, [], None
             while cursor or not found:
                 with store.read() as sql:

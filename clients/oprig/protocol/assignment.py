@@ -6,7 +6,7 @@ from pydantic import ConfigDict, Field
 
 from oprig.job.fields import Answer
 from oprig.job.limits import Limits
-from oprig.protocol.records import Offer
+from oprig.protocol.records import BoardRecord, Offer
 from oprig.protocol.result import Result
 
 HEARTBEAT_S = 1.0
@@ -20,6 +20,7 @@ class Registration(Answer):
     offers: list[Offer]
     versions: dict[str, str]
     toolchains: dict[str, dict[str, str]] = Field(default_factory=dict)
+    boards: list[BoardRecord] = Field(default_factory=list)
 
 
 class Assignment(Answer):

@@ -152,6 +152,18 @@ class Offer(Answer):
     """The worker has that toolchain loaded."""
 
 
+class BoardRecord(Answer):
+    """A worker was given this board. What it is, is null until it has first answered."""
+
+    url: str
+    name: str | None = None
+    npu: str | None = None
+    silicon: bool | None = None
+    npu_hz: int | None = None
+    trouble: str | None = None
+    """It is out of service for this reason."""
+
+
 class WorkerRecord(Answer):
     id: str
     host: str = ""
@@ -161,6 +173,7 @@ class WorkerRecord(Answer):
     """Its default toolchain has these versions."""
     toolchains: dict[str, dict[str, str]] = Field(default_factory=dict)
     """Each toolchain that it offers has its versions here."""
+    boards: list[BoardRecord] = Field(default_factory=list)
     job_id: str | None = None
 
 

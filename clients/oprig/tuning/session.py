@@ -16,12 +16,12 @@ from oprig.job.fields import MOST_NAME
 from oprig.job.schema import Job
 from oprig.protocol.records import JobRecord
 from oprig.protocol.result import Result
+from oprig.rules.baseline import TUNING
 from oprig.spelling import shorten
 from oprig.tuning.outcome import Tried, Tuned, describe_fields, fastest_first
 from oprig.tuning.search import Attempt, Part, Search
 from oprig.tuning.split import can_split, halves
 
-LABEL = "tuning"
 TIME_LIMIT_S = 600.0
 # More would mostly compile rungs that the first results make needless.
 MOST_AT_ONCE = 4
@@ -114,7 +114,7 @@ class _Session:
     def _job_for(self, attempt: Attempt) -> Job:
         own = {
             "name": shorten(describe_fields(attempt.fields), MOST_NAME),
-            "labels": ci_labels() | {LABEL: attempt.part},
+            "labels": ci_labels() | {TUNING: attempt.part},
             "diagnose": attempt.diagnose,
             "screen": attempt.part == "screening",
         }
@@ -133,7 +133,7 @@ class _Session:
 
     def outcome(self, *, is_complete: bool) -> Tuned:
         ids, name = [sent.record.id for sent in self._done], self._job.case_name
-        labels = ci_labels() | {LABEL: name}
+        labels = ci_labels() | {TUNING: name}
         run_id = self._client.gather(ids, name=name, labels=labels).id if ids else None
         return self._tuned(is_complete=is_complete, run_id=run_id)
 

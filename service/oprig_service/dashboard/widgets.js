@@ -30,6 +30,12 @@ export const time = (moment) =>
 /** The service puts names between backticks. */
 export const prose = (text) => text.split(/`([^`]+)`/).map((part, n) => (n % 2 ? h("code", part) : part));
 
+/** A converter joins the names of all that it has fused, which can take hundreds of characters. */
+export function layerName(name) {
+  const [first, ...fused] = name.split(";");
+  return h("code", { title: fused.length > 0 && name }, first, fused.length > 0 && h("span.quiet", ` +${fused.length}`));
+}
+
 export const runLink = (run) => h("a", { href: to.run(run.id) }, run.name ?? run.id);
 
 export const facts = (pairs) =>

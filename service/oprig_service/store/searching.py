@@ -11,6 +11,7 @@ from sqlalchemy import (
     Select,
     Table,
     exists,
+    func,
     or_,
     select,
     union_all,
@@ -24,6 +25,7 @@ COMMON_LABELS = ("branch", "repository")
 MOST_COMMITS = 50
 LONE_JOBS_SEARCHED = 5000
 NEWEST_TRIED = 3000
+MOST_READ = 20_000
 MOST_WORDS = 10
 
 Label = tuple[str, ...]
@@ -59,30 +61,34 @@ def labelled_jobs(
     recent = serials.where(c.serial > (edge or -1), *map(_carries, labelled))
     found = list(sql.scalars(recent.limit(limit)))
     if len(found) < limit and edge is not None:
-        found += sql.scalars(_by_label(having, labelled, edge, limit))
+        found += _by_label(sql, having, labelled, edge, limit)
     return _from(select(jobs).where(c.serial.in_(found)), c.serial, None).limit(limit)
 
 
 def _by_label(
-    having: Mapping[str, str], labelled: Labelled, cursor: int, limit: int
-) -> CompoundSelect[Any]:
+    sql: Connection, having: Mapping[str, str], labelled: Labelled, cursor: int, limit: int
+) -> list[int]:
     """Finds the serials of the newest jobs that have a label, and of those whose run has it."""
-    c = jobs.c
+    c, owner, verdict = jobs.c, job_labels.c.owner, having.get("verdict")
     rarest, *others = sorted(labelled, key=lambda label: label[0] in COMMON_LABELS)
-    unindexed = {name: c[name] + "" == value for name, value in having.items()}
-    passing = select(c.serial).where(*map(_carries, others))
-    own = passing.join(job_labels).where(_is(job_labels.c.key, rarest), *unindexed.values())
-    # The index of a run's outcomes answers without reading a job. As an expression, the serial
-    # cannot lead SQLite to walk every job of that verdict instead.
-    if verdict := having.get("verdict"):
-        unindexed["verdict"] = (c.state == "done") & (c.verdict == verdict)
-    of_runs = passing.where(c.run_id.in_(_runs_with(rarest)), *unindexed.values())
-    return union_all(
-        *(
-            select(_from(query, serial, cursor).limit(limit).subquery())
-            for query, serial in ((own, job_labels.c.owner), (of_runs, c.serial + 0))
-        )
-    )
+    # As expressions, these cannot lead SQLite away from the label's index.
+    rest = [c[name] + "" == value for name, value in having.items() if name != "verdict"]
+    rest += map(_carries, others)
+    outcome = [c.state == "done", c.verdict == verdict] if verdict else []
+
+    owners = select(owner).where(_is(job_labels.c.key, rarest), owner <= cursor)
+    own: Any = owners.where(exists().where(c.serial == owner, *outcome, *rest))
+    if verdict and not rest and sql.scalar(owners.offset(MOST_READ).limit(1)):
+        # Two long indexes are quicker walked in step than each of the jobs is read.
+        own = owners.intersect(select(c.serial).where(c.verdict == verdict, c.serial <= cursor))
+    newest_own = own.order_by(own.selected_columns.owner.desc())
+
+    # A page's jobs all lie in the runs whose last such jobs are the newest.
+    passing = select(c.serial).where(*outcome, *rest)
+    last = _from(passing.where(c.run_id == runs.c.id), c.serial, cursor).limit(1).correlate(runs)
+    latest = _runs_with(rarest).order_by(func.coalesce(last.scalar_subquery(), -1).desc())
+    of_runs = _from(passing.where(c.run_id.in_(latest.limit(limit))), c.serial + 0, cursor)
+    return [serial for query in (newest_own, of_runs) for serial in sql.scalars(query.limit(limit))]
 
 
 def as_stored(sql: Connection, name: str, value: str) -> Label:

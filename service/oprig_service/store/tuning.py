@@ -7,10 +7,11 @@ from sqlalchemy import Connection, exists, select
 from oprig.job.fields import Answer
 from oprig.protocol.result import Result, Verdict
 from oprig.rules.baseline import TUNING
+from oprig.tuning.outcome import score_of
 from oprig_service.store.documents import read_result
 from oprig_service.store.tables import job_labels, jobs, key_of
 
-STAGES = ("choosing", "held-out")
+STAGES = ("choosing", "held-out", "whole")
 """A job whose label says neither, as `screening` does, is no candidate."""
 MOST_CANDIDATES = 500
 
@@ -21,7 +22,7 @@ class Candidate(Answer):
     stage: str
     verdict: Verdict
     right: bool
-    """None of its numbers is wrong."""
+    """It ran, and none of its numbers is wrong."""
     metric: str
     """This is the samples' metric, or `snr_db` where there are no classes."""
     quality: float | None
@@ -43,24 +44,15 @@ def candidates(sql: Connection, run_id: str) -> list[Candidate]:
 
 
 def _candidate(job_id: str, name: str, stage: str, result: Result) -> Candidate:
-    performance, (metric, quality) = result.performance, _quality(result)
+    performance, samples, score = result.performance, result.samples, score_of(result)
     return Candidate(
         id=job_id,
         name=name,
         stage=stage,
         verdict=result.verdict,
-        right=result.checks.numbers is not False,
-        metric=metric,
-        quality=quality,
+        right=result.executed != "nothing" and result.checks.numbers is not False,
+        metric=samples.metric if samples and samples.accuracy else "snr_db",
+        quality=score if score is not None and math.isfinite(score) else None,
         latency_ms=performance.latency_ms if performance else None,
         sram_bytes=performance.sram_bytes.value if performance and performance.sram_bytes else None,
     )
-
-
-def _quality(result: Result) -> tuple[str, float | None]:
-    if result.samples and result.samples.accuracy:
-        return result.samples.metric, result.samples.accuracy.device
-    # An output's own `snr_db` is against its quantized reference, and this one against floats.
-    errors = [output.quantization.frobenius for output in result.outputs if output.quantization]
-    is_finite = errors and all(map(math.isfinite, errors)) and max(errors) > 0
-    return "snr_db", -20 * math.log10(max(errors)) if is_finite else None

@@ -290,7 +290,7 @@ def test_a_tuning_run_shows_its_front_and_is_no_build(tab, stories):
     for found, count in zip(marks, (2, 2, 1), strict=True):
         expect(found).to_have_count(count)
     expect(tab.get_by_role("img", name="Accuracy against SRAM")).to_be_visible()
-    rows = ["mixedpass90.00%88.00% pass3 ms3 KiB", "int8fail70.00%2 ms2 KiB"]
+    rows = ["int8fail70.00%2 ms2 KiB", "mixedpass90.00%3 ms3 KiBpass 88.00% held out"]
     expect(card(tab, "The front").locator("tbody tr")).to_have_text(rows)
     expect(tab.locator(".summary")).not_to_contain_text("new failure")
     assert fits_a_phone(tab)

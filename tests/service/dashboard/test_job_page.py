@@ -108,7 +108,7 @@ def test_a_runs_page_agrees_with_the_gate_on_timeouts_kinds_and_lost_checks(page
 
 
 def test_a_long_layer_name_fits_a_phone(tab, stories):
-    name = "functional_1/" + "batch_normalization_FusedBatchNormV3;" * 6
+    name = "functional_1/" + "batch_normalization_FusedBatchNormV3_" * 6
     layers = [{"name": name + end, "op": "CONV_2D", "step": end, "passed": False} for end in "ab"]
     result = WRONG | {"layers": layers, "message": f"`{name}` is wrong", "notes": [name]}
     tab.goto(job_link(stories.url, stories.job(result, name="long names").id))

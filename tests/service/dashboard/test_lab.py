@@ -7,13 +7,14 @@ from playwright.sync_api import expect
 
 from oprig import Client
 from oprig.reports.links import run_link
-from tests.browsing import PHONE, watched_page
+from tests.browsing import PHONE, card, fits_a_phone, watched_page
 from tests.jobs import COSH, normal
 from tests.service.dashboard.stories import RIGHT, WRONG
 from tests.service.manual import block
 from tests.service.test_proxy import private_certificate
 from tests.serving import oprig, serving
-from tools.lab.processes import new_database
+from tests.workers.hardware.test_on_the_emulator import simulated
+from tools.lab.processes import free_port, new_database
 
 
 def test_a_support_cell_is_the_worst_of_its_calls(page, stories):
@@ -116,6 +117,18 @@ def test_the_workers_page_waits_for_a_toolchain_that_is_loading(page, tmp_path):
         page.goto(f"{served.url}/#/workers")
         expect(page.get_by_role("heading", name="The toolchain is loading")).to_be_visible()
         assert "oprig serve" not in page.locator("main").inner_text()
+
+
+def test_the_workers_page_shows_boards_as_they_say_themselves(tab, lab):
+    redis, nowhere = f"--redis={lab.redis().url}", f"socket://127.0.0.1:{free_port()}"
+    api = lab.api(redis)
+    with simulated("ethos-u55-64") as board:
+        lab.worker(api, redis, f"--board={board.url}", f"--board={nowhere}")
+        tab.goto(f"{api.url}/#/workers")
+        rows = card(tab, "Boards").locator("tbody tr")
+        expect(rows.first).to_contain_text(re.compile("ethos-u55-64.*emulatedin service"))
+        expect(rows.last).to_contain_text(re.compile(f"{nowhere}.*out of service"))
+        assert fits_a_phone(tab)
 
 
 def test_a_lab_on_redis_and_postgresql_behind_the_manuals_nginx(browser, lab, postgresql, tmp_path):

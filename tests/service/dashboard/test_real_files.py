@@ -46,7 +46,7 @@ def test_a_float_file_gets_its_pictures_and_boards_and_a_worst_sample_opens(tab,
     expect(tab.locator(".cell.pass")).to_have_count(2)
     tab.locator(".cell").first.click()
     expect(tab.locator(".checks .figure")).to_contain_text(
-        ["6 of 6 samples are right", "83.33% on the device", "left in"]
+        ["6 of 6 samples match", "83.33% on the device", "left in"]
     )
     tab.get_by_role("link", name="5: expected 0, got 2").click()
     expect(tab.locator(".sample .facts")).to_have_text("Expected0On the device2In floats2")

@@ -197,7 +197,7 @@ def drop(page, name, data):
 
 
 def test_a_dropped_file_gets_a_verdict_on_a_board(page, service):
-    compiled = service.client.run(COSH | {"target": "ethos-u55-64"})
+    compiled = service.client.run(COSH | {"target": "ethos-u55-64", "board": "himax-we2"})
     page.goto(f"{service.url}/#/try")
     drop(page, "dropped.pte", service.client.artifact(compiled, "program.pte"))
     page.locator("#board").select_option("himax-we2")

@@ -11,7 +11,7 @@ from filelock import Timeout
 
 from oprig import settings
 from oprig.job.schema import Job
-from oprig.protocol.records import Offer
+from oprig.protocol.records import BoardRecord, Offer
 from oprig.protocol.result import Result
 from oprig.rules.verdict import one_line
 from oprig.settings import split_boards
@@ -141,6 +141,16 @@ class BoardPool:
         """A toolchain knows of no board, so its offer is filled in here."""
         own = self._offer() if self._boards else {}
         return [one.model_copy(update=own) if one.reason == NO_BOARD else one for one in offers]
+
+    def records(self) -> list[BoardRecord]:
+        return [
+            BoardRecord(
+                url=board.address.url,
+                trouble=None if board.in_service else board.trouble,
+                **(board.identity.model_dump(exclude={"banks"}) if board.identity else {}),
+            )
+            for board in self._boards
+        ]
 
     @contextmanager
     def holding(self, job: Job, over: threading.Event) -> Iterator[Held | None]:

@@ -97,7 +97,8 @@ class Worker:
     def _announce(self) -> Registration:
         with self._announcing:
             ready = self._pool.registration()
-            current = ready.model_copy(update={"offers": self._working(ready.offers)})
+            own = {"offers": self._working(ready.offers), "boards": self._boards.records()}
+            current = ready.model_copy(update=own)
             if current != self._announced:
                 self._link.register(current)
                 self._announced = current

@@ -51,7 +51,10 @@ class Choices(TargetList):
 
 
 def _settings(model: type[BaseModel]) -> Iterator[Setting]:
-    for key, schema in model.model_json_schema()["properties"].items():
+    """Lists budgets and gates first."""
+    schemas = model.model_json_schema()["properties"]
+    for key in sorted(schemas, key=lambda key: not key.startswith(("max_", "min_"))):
+        schema = schemas[key]
         kinds = [kind for kind in schema.get("anyOf", [schema]) if kind.get("type") != "null"]
         values = list(map(_values, kinds))
         yield Setting(

@@ -1,7 +1,7 @@
 // What the form's lists offer. Each choice is a value and its words.
 
 export const schemeChoices = (hasSettings) => [
-  ["", hasSettings ? "int8 (the default)" : "If the target needs it"],
+  ["", hasSettings ? "int8 (default)" : "If the target needs it"],
   ['"int8"', "int8"],
   ['"16a8w"', "16a8w"],
   ["false", "No"],

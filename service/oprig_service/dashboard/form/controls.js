@@ -85,7 +85,7 @@ export function groupFields(form, group, known) {
   const own = Object.keys(form.state.fields).filter((name) => name.startsWith(`${group}.`));
   const others = own.map((name) => name.slice(group.length + 1)).filter((key) => !known.some((one) => one.key === key));
   const one = ({ key, meaning = "", usual, choices = [] }) => {
-    const shown = usual ? `${usual.replaceAll('"', "")} (the default)` : "";
+    const shown = usual ? `${usual.replaceAll('"', "")} (default)` : "";
     const make = choices.length
       ? choice([["", shown], ...choices.map((value) => [value, value.replaceAll('"', "")])])
       : (attributes) => text({ placeholder: shown, ...attributes });
@@ -98,7 +98,8 @@ export function groupFields(form, group, known) {
 /** A part of the form that is folded away until it holds something. Its heading says what. */
 export function section({ state: { fields, uploads } }, title, holds, ...content) {
   const names = [...new Set([...Object.keys(fields).filter((name) => isFilled(fields[name])), ...Object.keys(uploads)])];
-  const filled = names.filter(holds).map((name) => name.split(".").at(-1));
-  return h("details.part", { "data-key": title, "data-filled": filled.length > 0, open: filled.length > 0 },
+  const filled = names.filter((name) => holds(name) && fields[name] !== "null").map((name) => name.split(".").at(-1));
+  const open = filled.some((key) => key !== "edits");
+  return h("details.part", { "data-key": title, "data-filled": open, open },
     h("summary", title, " ", h("span.quiet", filled.join(", "))), h("div", content));
 }

@@ -2,7 +2,7 @@
 
 import { h } from "../dom.js";
 import { milliseconds } from "../figures.js";
-import { bytes, error, metricFigure, metricTitle, number, sentence, whole } from "../format.js";
+import { bytes, error, metricFigure, metricTitle, percent, sentence, whole } from "../format.js";
 import { prose } from "../widgets.js";
 import { gauge, room, uses } from "./memory.js";
 import { latencySource, shortName } from "./speed.js";
@@ -16,16 +16,19 @@ function numbers({ outputs, samples, compared }) {
   const judged = outputs.filter(({ worst }) => worst);
   if (!judged.length) return null;
   if (samples && compared !== "nothing") {
-    return main(`${whole(samples.count - samples.failed)} of ${whole(samples.count)}`, "samples are right");
+    return main(`${whole(samples.count - samples.failed)} of ${whole(samples.count)}`, "samples match");
   }
   const size = ({ max_abs_error: most }) => (typeof most === "number" ? most : Infinity);
   const [worst] = judged.toSorted((a, b) => a.passed - b.passed || size(b) - size(a));
   return main(error(worst), "is the largest error");
 }
 
-function accuracy({ samples }) {
+function accuracy({ samples, outputs }) {
   const { device = null, float = null } = samples?.accuracy ?? {};
-  if (device === null) return null;
+  if (device === null) {
+    const errors = outputs.map(({ quantization }) => quantization?.frobenius).filter((one) => typeof one === "number");
+    return errors.length > 0 && main(percent(Math.max(...errors)), "off the float model");
+  }
   const write = (value) => metricFigure(samples.metric, value);
   const name = samples.metric === "accuracy" ? "" : `${metricTitle(samples.metric)} `;
   return main(write(device), `${name}on the device${float === null ? "" : `, ${write(float)} in floats`}`);

@@ -2,7 +2,7 @@
 
 import { h, svg } from "../dom.js";
 import { count, number, whole } from "../format.js";
-import { button, card, table } from "../widgets.js";
+import { button, card, layerName, table } from "../widgets.js";
 import { sending } from "./next-steps.js";
 
 const HEADINGS = ["Layer", "Op", "Verdict", "LSBs off", "SNR against float", "Cycles"];
@@ -30,7 +30,7 @@ export function layers(visit, { record: { result: { layers: all } }, changes }) 
     return passed ? "right" : h("span.badge.fail", index === first ? "first wrong" : "wrong");
   };
   const line = (layer, index) => h("tr", { class: index === first && "first-wrong" }, [
-    h("code", layer.name), layer.op, verdict(layer, index), number(layer.max_error_steps),
+    layerName(layer.name), layer.op, verdict(layer, index), number(layer.max_error_steps),
     [layer.snr_db !== null && bar(layer.snr_db === "inf" ? 1 : layer.snr_db / GOOD_SNR_DB), decibels(layer.snr_db)],
     layer.cycles === null ? "–" : [bar(layer.cycles / slowest), whole(layer.cycles)],
   ].map((cell, n) => h("td", { "data-heading": HEADINGS[n] }, [cell])));
@@ -40,7 +40,7 @@ export function layers(visit, { record: { result: { layers: all } }, changes }) 
       ? h("p", all.some(({ passed }) => passed)
         ? `None of its ${count(all.length, "layer")} is wrong.`
         : "None of its layers could be judged by itself.")
-      : h("p", "The first wrong one is ", h("button.link", { onclick: show }, h("code", all[first].name)),
+      : h("p", "The first wrong one is ", h("button.link", { onclick: show }, layerName(all[first].name)),
         `, number ${first + 1} of ${all.length}.`),
     table(HEADINGS, all.map(line), "layers"),
     all.some((layer) => layer.passed === null) &&

@@ -3,21 +3,21 @@
 import { h } from "../dom.js";
 import { milliseconds } from "../figures.js";
 import { sentence } from "../format.js";
-import { card, prose, stackingTable } from "../widgets.js";
+import { card, layerName, prose, stackingTable } from "../widgets.js";
 import { bar } from "./layers.js";
 
 const BOUNDS = { compute: "compute", sram: "SRAM", dram: "DRAM", flash: "flash", cpu: "the CPU" };
 
 export const latencySource = ({ npu_cycles: npu }) => (npu?.source === "measured" ? "with the NPU measured" : "estimated");
 
-/** A converter joins the names of all that it has fused, and the end of a path tells most. */
-export const shortName = ({ name, op }) => name?.split(";")[0].split("/").slice(-2).join("/") || op;
+/** The end of a path tells most. */
+export const shortName = ({ name, op }) => name?.split(";")[0].split("/").slice(-2).join("/") || op.split("::").at(-1);
 
 export function speed({ speed: parts, performance }) {
   if (!parts?.layers.length) return null;
   const line = ({ name, op, ms, bound }, index) => {
     const share = ms / performance.latency_ms || 0;
-    return [index, name ? [h("code", name), h("small", op)] : op, BOUNDS[bound],
+    return [index, name ? [layerName(name), h("small", op)] : op, BOUNDS[bound],
       [bar(share), `${milliseconds(ms)}, ${Math.round(100 * share)}%`]];
   };
   return card("Where the time goes",

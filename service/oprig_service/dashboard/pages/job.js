@@ -88,8 +88,8 @@ function verdict(view) {
   const reason = result?.message ?? record.waiting;
   return h("section.card.verdict", { class: kindOf(job), "data-key": "verdict" },
     h("div.line", h("h2", headline, job.verdict === "xfail" && ", as expected"), jobBadge(job)),
-    checks.length > 0 && fourChecks(view),
     reason && h("p.message", prose(reason)),
+    checks.length > 0 && fourChecks(view),
     record.progress && h("p.message", underWay(record.progress)),
     record.state === "queued" && h("p", h("a", { href: to.workers() }, "See the workers")),
     result && [

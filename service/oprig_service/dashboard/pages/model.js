@@ -11,7 +11,7 @@ import { latencySource, shortName } from "../job/speed.js";
 import { to } from "../links.js";
 import { ESTIMATES, executedBy, isFinished, jobBadge, kindOf } from "../verdicts.js";
 import {
-  branchFilter, empty, heading, otherJobs, prose, runLink, table, targetHeading, time,
+  branchFilter, empty, heading, layerName, otherJobs, prose, runLink, table, targetHeading, time,
 } from "../widgets.js";
 
 const CHECKS = ["numbers", "accuracy", "fit", "speed"];
@@ -95,7 +95,7 @@ function comparison(results, own) {
   // Schemes fuse different layers, and the longest list has most of them in order.
   const lists = results.map(({ result }) => result?.layers ?? []).sort((a, b) => b.length - a.length);
   const names = new Set(lists.flat().map(({ name }) => name));
-  const layer = (name) => line(h("code", name), (_, { layers }) => {
+  const layer = (name) => line(layerName(name), (_, { layers }) => {
     const own = layers.filter((one) => one.name === name);
     const shown = own.find(({ passed }) => passed === false) ?? own.at(-1);
     return shown && [shown.passed === false && [wrong("wrong"), " "], decibels(shown.snr_db),

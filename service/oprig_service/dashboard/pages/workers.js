@@ -2,7 +2,7 @@
 
 import { get } from "../api.js";
 import { h } from "../dom.js";
-import { count, named, sum, whole } from "../format.js";
+import { count, named, number, sum, whole } from "../format.js";
 import { to } from "../links.js";
 import { EXECUTED, badge } from "../verdicts.js";
 import { card, code, empty, heading, prose, stackingTable } from "../widgets.js";
@@ -20,10 +20,26 @@ export default () => ({
         ? stackingTable(["Target", "Runner", "Jobs", "Why they wait"],
           queue.map((one) => line(one, loading && !workers.length)))
         : h("p.quiet", "No job is waiting.")),
+      boards(workers),
       workers.length ? workers.map(worker) : loading ? soon(loading) : nobody(),
     ];
   },
 });
+
+/** The workers of one machine share its boards. */
+function boards(workers) {
+  const all = workers.flatMap(({ id, host, boards: own }) => own.map((board) => ({ ...board, worker: id, host })));
+  const line = ([key, seen]) => {
+    const { url, host, name, npu, silicon, npu_hz: hz, trouble } = seen.find((one) => !one.trouble) ?? seen[0];
+    return [key,
+      [name ?? "It has not answered", h("small", url, host && ` on ${host}`)],
+      npu ? [npu, hz > 0 && ` at ${number(hz / 1e6, 4)} MHz`, " ", h("span.tag", { class: silicon && "measured" }, silicon ? "silicon" : "emulated")] : "–",
+      trouble ? [badge("error", "out of service"), " ", prose(trouble)] : badge("pass", "in service"),
+      seen.map(({ worker: id }) => id).join(", ")];
+  };
+  return all.length > 0 && card("Boards",
+    stackingTable(["Board", "NPU", "State", "Workers"], [...Map.groupBy(all, ({ host, url }) => `${host} ${url}`)].map(line)));
+}
 
 const soon = (loading) =>
   empty("The toolchain is loading",
