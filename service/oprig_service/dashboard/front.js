@@ -1,6 +1,6 @@
 // A tuning run's candidates: what each gains for what it costs.
 
-import { chart, cross, dot, figure, padded } from "./chart.js";
+import { chart, cross, dot, figure, padded, ticks } from "./chart.js";
 import { h, svg } from "./dom.js";
 import { milliseconds } from "./figures.js";
 import { bytes, count, metricFigure, metricTitle, number } from "./format.js";
@@ -60,7 +60,9 @@ function plot(shown) {
   const value = (one, { field, size }) => one[field] / size;
   function scale(axis) {
     const values = points.map((one) => value(one, axis));
-    return { range: padded(Math.min(...values), Math.max(...values)), title: [axis.title, axis.unit].filter(Boolean).join(", ") };
+    const range = padded(Math.min(...values), Math.max(...values));
+    const possible = ticks(...range).filter((tick) => axis.unit !== "%" || tick <= 100);
+    return { range, ticks: possible, title: [axis.title, axis.unit].filter(Boolean).join(", ") };
   }
   const title = `${up.title} against ${across === LATENCY ? "latency" : across.title}`;
   return figure(title, chart(title, scale(across), scale(up), (x, y) => {

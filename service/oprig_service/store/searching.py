@@ -6,7 +6,6 @@ from typing import Any
 
 from sqlalchemy import (
     ColumnElement,
-    CompoundSelect,
     Connection,
     Select,
     Table,
@@ -14,7 +13,6 @@ from sqlalchemy import (
     func,
     or_,
     select,
-    union_all,
 )
 
 from oprig_service.store.documents import labels_in, read_document, read_labels
