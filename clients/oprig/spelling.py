@@ -10,6 +10,7 @@ from collections.abc import Collection, Mapping
 MOST_LISTED = 16
 MOST_QUOTED = 80
 MOST_COMPARED = 40
+LONGEST_NAME = 40
 PLAIN = re.compile(r"16a8w|(?!(y|n|yes|no|on|off|true|false|null)$)[a-z_][\w.]*", re.IGNORECASE)
 
 
@@ -30,6 +31,12 @@ def milliseconds(ms: float) -> str:
     """Writes three significant digits, and never an exponent."""
     places = max(2 - math.floor(math.log10(ms)), 0) if 0 < ms < math.inf else 0
     return f"{ms:,.{places}f}"
+
+
+def short_name(layer: str) -> str:
+    """A converter joins the names of all that it has fused. The end of a path says most."""
+    first = layer.partition(";")[0]
+    return first if len(first) <= LONGEST_NAME else "..." + first[-LONGEST_NAME:]
 
 
 def printable(text: str) -> str:

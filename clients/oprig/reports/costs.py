@@ -5,13 +5,12 @@ from collections.abc import Iterable
 from oprig.protocol.records import JobRecord
 from oprig.protocol.result import Figure, Performance
 from oprig.rules.delegation import host_ops
-from oprig.spelling import milliseconds
+from oprig.spelling import milliseconds, short_name
 
 ESTIMATES = "Estimated cycles are for the NPU alone, and leave out all work on the CPU."
 BOUNDS = {"compute": "bound by compute", "sram": "bound by SRAM", "dram": "bound by DRAM"}
 BOUNDS |= {"flash": "bound by flash", "cpu": "on the CPU"}
 MOST_LAYERS = 3
-LONGEST_NAME = 40
 
 
 def describe_host_ops(job: JobRecord) -> str:
@@ -47,9 +46,6 @@ def why_slow(job: JobRecord) -> list[str]:
         return []
     lines = []
     for layer in speed.layers[:MOST_LAYERS]:
-        # A converter joins the names of all that it has fused.
-        name = (layer.name or "").partition(";")[0]
-        name = name if len(name) <= LONGEST_NAME else "..." + name[-LONGEST_NAME:]
-        what = f"`{name}` ({layer.op})" if name else layer.op
+        what = f"`{short_name(layer.name)}` ({layer.op})" if layer.name else layer.op
         lines.append(f"time: {milliseconds(layer.ms)} ms in {what}, {BOUNDS[layer.bound]}")
     return lines + [f"faster: {line}" for line in speed.advice]

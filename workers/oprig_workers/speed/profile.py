@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from oprig.spelling import counted
+from oprig.spelling import counted, short_name
 from oprig_simulators.ethosu.timing import LayerTiming
 from oprig_workers.judging.op_kinds import BOUNDARIES
 from oprig_workers.programs.program import CpuCall, NpuStream
@@ -41,7 +41,7 @@ class NpuLayer:
 
     @property
     def title(self) -> str:
-        return f"`{self.name}`" if self.name else f"the {self.op}"
+        return f"`{short_name(self.name)}`" if self.name else f"the {self.op}"
 
 
 @dataclass
