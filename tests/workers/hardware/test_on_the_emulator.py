@@ -44,6 +44,7 @@ def lab(emulated, agent, tmp_path_factory):
         flags = "--board", emulated.url, "--board", other.url
         with serving(tmp_path_factory.mktemp("data"), *flags, workers=1) as served:
             served.on_the_host = other
+            until(served.client.workers, "the worker")
             yield served
 
 
