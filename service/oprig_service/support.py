@@ -35,6 +35,7 @@ def has_own_terms(job: Mapping[str, Any]) -> bool:
             expect.get("outputs"),
             expect.get("refusal"),
             job.get("options"),
+            job.get("rewrites"),
             settings.keys() - {"scheme"},
             TUNING in job.get("labels", {}),
         ]

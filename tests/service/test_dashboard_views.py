@@ -219,3 +219,7 @@ def test_a_message_tells_two_neighbouring_floats_apart():
     want = np.float32([1.0000001])
     judged = compare(0, np.nextafter(want, np.float32(2)), want, Bounds(0, 0, 0, None))
     assert difference(judged, want).endswith("got 1.0000002, want 1.0000001")
+
+
+def test_an_op_that_was_rewritten_is_not_shown_as_right():
+    assert support_shown({"rewrites": ["any"]}, "ethos-u", Result.model_validate(RIGHT)) is None
