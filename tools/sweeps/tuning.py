@@ -8,13 +8,12 @@ from typing import Any
 
 import torch
 from sklearn import datasets
-from sklearn.linear_model import LogisticRegression
 from torch import Tensor, nn
 from torch.nn import functional
 
 import oprig
 from oprig.tuning.outcome import score_of
-from tools.sweeps.models import pretrained, zoo
+from tools.sweeps.models import zoo
 
 Case = tuple[nn.Module, dict[str, Any]]
 
@@ -53,19 +52,6 @@ def _folding_in(x: Tensor, model: Any) -> Any:
     model[0].weight /= x.std(0)
     model[0].bias -= model[0].weight @ x.mean(0)
     return model
-
-
-def mobilenet_v2() -> Case:
-    """Pretrained on ImageNet, with a new head for digits."""
-    model: Any = pretrained.mobilenet_v2().eval().requires_grad_(False)
-    x, y = _digits(32, 3)
-    features = model[-1][:-1](model[:-1](x[TESTED:1000]))
-    head = LogisticRegression(max_iter=300, C=0.1).fit(features, y[TESTED:1000])
-    model[-1][-1] = nn.Linear(features.shape[1], 10).requires_grad_(False)
-    model[-1][-1].load_state_dict(
-        {"weight": torch.tensor(head.coef_), "bias": torch.tensor(head.intercept_)}
-    )
-    return model.eval(), _data(x, y, expect=DROP)
 
 
 def tumours() -> Case:
@@ -117,8 +103,17 @@ def upscaled_digits() -> Case:
     return model, _data(x, y, expect=DROP | {"max_sram_bytes": 80_000})
 
 
+def segmenter() -> Case:
+    """It finds a digit's strokes under noise, and its float I/O takes too much SRAM."""
+    x, _ = _digits(48, 1)
+    mask, x = (x > 0).long(), x + 0.5 * torch.randn_like(x)
+    layers = nn.Sequential(zoo.conv(1, 16), zoo.conv(16, 16), nn.Conv2d(16, 2, 1))
+    model = _trained(layers, x, mask[:, 0], functional.cross_entropy, 40)
+    return model, _data(x, mask[:, 0], metric="iou", expect=DROP | {"max_sram_bytes": 60_000})
+
+
 CASES: list[Callable[[], Case]] = [
-    *(tumours, diabetes, masked_classes, detector, upscaled_digits, mobilenet_v2)
+    *(tumours, diabetes, masked_classes, detector, upscaled_digits, segmenter)
 ]
 
 

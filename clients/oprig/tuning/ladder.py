@@ -13,13 +13,15 @@ IMPROVED: Fields = {"clip": True, "correct_bias": True}
 VARIANTS: tuple[Fields, ...] = (
     {},
     IMPROVED | {"equalize": True},
-    IMPROVED | {"equalize": True, "observer": "min_max", "epsilon": 2**-20},
+    IMPROVED | {"equalize": True, "observer": "min_max"},
     IMPROVED | {"observer": "min_max"},
     IMPROVED | {"equalize": True, "observer": "moving_average"},
     {"observer": "min_max", "epsilon": 2**-20},
 )
 # A rung is worth a compile only if it has at most this share of the error of the one below.
 LEAST_GAIN = 0.8
+# A fine scale can overflow a bias, which screening does not see. So it must gain this much more.
+EPSILON_DOUBT = 2
 
 
 class Rung(NamedTuple):
@@ -50,22 +52,26 @@ def ladder(job: Job, as_given: Result, screened: Sequence[tuple[Fields, Screenin
     """Keeps the most accurate setting for each share of 16-bit work, and ends in 16a8w."""
     given = job.quantization.layers if job.quantization else {}
     points = [(variant, step, one) for variant, one in screened for step in one.ladder]
-    points.sort(key=lambda point: (point[1].wide_share, point[1].error))
+    points.sort(key=lambda point: (point[1].wide_share, _error(*point[:2])))
     # The stock quantizer comes first if it will do, as any export script has it.
     is_stock_enough = as_given.executed != "nothing" and as_given.checks.accuracy is not False
     is_stock_enough |= any(_will_do(job, one.ladder[0], one) for own, one in screened if not own)
     rungs, least_error = [Rung({})] if is_stock_enough or not points else [], float("inf")
     for variant, step, one in points:
-        if step.error <= LEAST_GAIN * least_error:
+        if _error(variant, step) <= LEAST_GAIN * least_error:
             layers = {"layers": step.layers} if step.layers != given else {}
             rungs.append(Rung(variant | layers, _will_do(job, step, one)))
-            least_error = step.error
-    best = min(points, key=lambda point: point[1].error)[0] if points else {}
+            least_error = _error(variant, step)
+    best = min(points, key=lambda point: _error(*point[:2]))[0] if points else {}
     # Only its result says whether a `.tflite` came in floats.
     is_quantized_here = as_given.calibrated_on if job.program else job.quantization
     if is_quantized_here and is_free(job, "quantize", "scheme"):
         rungs.append(Rung(best | {"scheme": "16a8w"}, not points or rungs[-1].is_promising))
     return list(_without_flukes(rungs))
+
+
+def _error(variant: Fields, step: Screened) -> float:
+    return step.error * (EPSILON_DOUBT if "epsilon" in variant else 1)
 
 
 def _will_do(job: Job, step: Screened, screening: Screening) -> bool:

@@ -59,7 +59,7 @@ class Search:
 
     def next(self) -> Attempt | None:
         """Returns None while nothing more is worth trying."""
-        while attempt := self._queue.pop(0) if self._queue else self._next_rung():
+        while attempt := self._next_in_queue() or self._next_rung():
             if (result := self._known(attempt)) is None:
                 return attempt
             self._follow(attempt, result)
@@ -81,6 +81,12 @@ class Search:
     def _known(self, attempt: Attempt) -> Result | None:
         key = attempt.fields, attempt.part, attempt.diagnose
         return next((r for a, r in self._seen if (a.fields, a.part, a.diagnose) == key), None)
+
+    def _next_in_queue(self) -> Attempt | None:
+        """What is above a rung that passes waits, in case the held-out samples rule that out."""
+        lowest = min(self._passing, default=len(self._rungs))
+        due = (place for place, one in enumerate(self._queue) if (one.rung or 0) <= lowest)
+        return None if (place := next(due, None)) is None else self._queue.pop(place)
 
     def _next_rung(self) -> Attempt | None:
         index = next((one for one in self._worth_trying() if one not in self._started), None)
