@@ -274,7 +274,8 @@ def test_a_tuning_run_shows_its_front_and_is_no_build(tab, stories):
         job = {"name": name, "labels": {"tuning": stage}}
         return job, result | {"samples": samples, "performance": performance}
 
-    poor, labels = RIGHT | {"verdict": "fail", "cause": "quantization"}, {"branch": "tuned"}
+    poor = RIGHT | {"verdict": "fail", "cause": "quantization"}
+    labels = {"branch": "main", "team": "tuned"}
     cases = [
         candidate("screened", "screening", 0.99, 1),
         candidate("int8", "choosing", 0.7, 2, poor),
@@ -299,5 +300,5 @@ def test_a_tuning_run_shows_its_front_and_is_no_build(tab, stories):
     expect(tab.get_by_label("Baseline")).to_have_value(base.id)
     tab.locator(".cell").click()
     expect(tab.locator(".verdict")).to_contain_text("No. The result before it had the same")
-    tab.goto(f"{stories.url}/#/?branch=tuned&verdict=fail")
+    tab.goto(f"{stories.url}/#/?label=team%3Dtuned&verdict=fail")
     expect(tab.get_by_role("heading", name="No run matches")).to_be_visible()

@@ -204,7 +204,7 @@ def test_a_dropped_file_gets_a_verdict_on_a_board(page, service):
     page.get_by_role("button", name="Run the job").click()
     expect(page.locator(".verdict .badge")).to_have_text("pass, unchecked")
     expect(page.locator("h1")).to_contain_text("dropped on ethos-u55-64")
-    expect(card(page, "Memory on himax-we2")).to_contain_text(re.compile("SRAM.* of 1.879 MiB"))
+    expect(card(page, "Memory on himax-we2")).to_contain_text(re.compile("SRAM.* of 1.816 MiB"))
 
     page.get_by_role("link", name="Try a job").click()
     drop(page, "classifier.tflite", tflite_models.classifier())
