@@ -189,3 +189,10 @@ def test_a_file_from_an_old_converter_is_quantized_as_a_new_one_is(client, files
     for code in entry.operatorCodes:
         code.builtinCode = 0
     assert made_from(client, pack(entry), X)[1] == files[1]
+
+
+def test_a_poor_calibration_gets_advice_that_was_run(client):
+    result = run(client, FLOATS, quantize={"calibration": X / 100}, **DATA, **U55).result
+    (advice,) = result.advice
+    assert (result.cause, advice.tried) == ("quantization", True)
+    assert run(client, FLOATS, **advice.fields, **DATA, **U55).result.verdict == "pass"

@@ -6,6 +6,7 @@ from oprig_workers.pipeline.context import JobContext
 from oprig_workers.pipeline.execute import JudgedRun
 from oprig_workers.pipeline.result_builder import ResultBuilder
 from oprig_workers.search.fit_advice import advise_on_fit
+from oprig_workers.search.tflite_advice import advise_on_tflite
 
 
 def diagnose(job: Job, run: JudgedRun | None, context: JobContext, builder: ResultBuilder) -> None:
@@ -42,6 +43,10 @@ def _diagnose_tflite(
                 found += PartialResult(located=known.located)
             builder.add(found)
     result = builder.found.conclude(job, {})
+    is_poor = (result.verdict, result.cause) == ("fail", "quantization")
+    if job.diagnose and is_poor and result.calibrated_on:
+        with builder.stage("second_opinion"):
+            builder.add(PartialResult(advice=advise_on_tflite(job, builder.found, context)))
     if job.explain and not result.explanation:
         builder.add(PartialResult(explanation=explain_otherwise(result)))
     elif job.diagnose and result.verdict == "fail" and result.explanation:
