@@ -4,7 +4,7 @@ import pytest
 
 from oprig import CheckFailed
 from oprig.reports.tolerances import find_tolerance
-from oprig_service.api.views.changes import changes_for
+from oprig_service.api.views.changes import suggestions
 from tests.clients.results import OUTPUT, from_format_3, record
 
 WRONG = OUTPUT | {"passed": False, "least_atol": 0.12345}
@@ -48,7 +48,7 @@ def test_one_finding_that_is_not_tolerable_withholds_it(found, why):
     job = record("mismatch/output", found, outputs=[WRONG])
     assert f"no tolerance is offered: {why}" in str(CheckFailed(job))
     assert "would pass" not in str(CheckFailed(job))
-    assert "tolerance" not in changes_for(job)
+    assert "tolerance" not in suggestions(job)
 
 
 @pytest.mark.parametrize("old", [False, True])
@@ -78,7 +78,7 @@ def test_it_keeps_each_key_of_the_jobs_and_adds_only_what_must_change():
     found = "mismatch/output", "quantization/frobenius"
     job = record(*found, job={"tolerance": given}, outputs=[POOR | WRONG])
     wanted = given | {"atol": 0.124, "frobenius": 0.433}
-    assert changes_for(job)["tolerance"] == {"tolerance": wanted}
+    assert suggestions(job)["tolerance"].fields == {"tolerance": wanted}
     assert "qtol: 1" in str(CheckFailed(job))
     turned = OUTPUT | {"quantization": {"frobenius": 0.1, "cosine": 0.8765, "passed": False}}
     assert offered(record("quantization/frobenius", outputs=[turned])) == {"cosine": 0.876}
@@ -94,9 +94,11 @@ def test_a_result_without_kinds_is_judged_by_its_outputs():
     "found", [["timeout"], ["internal/out_of_time"], ["mismatch/output", "internal/out_of_time"]]
 )
 def test_a_job_that_ran_out_of_time_is_offered_more_than_it_had(found):
-    assert changes_for(record(*found, job={"timeout_s": 6}))["longer"] == {"timeout_s": 24}
-    assert changes_for(record(*found, timings={"total": 3000}))["longer"] == {"timeout_s": 12_000}
-    assert "longer" not in changes_for(record("internal"))
+    assert suggestions(record(*found, job={"timeout_s": 6}))["longer"].fields == {"timeout_s": 24}
+    assert suggestions(record(*found, timings={"total": 3000}))["longer"].fields == {
+        "timeout_s": 12_000
+    }
+    assert "longer" not in suggestions(record("internal"))
 
 
 @pytest.mark.parametrize(

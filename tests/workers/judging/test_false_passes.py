@@ -222,7 +222,7 @@ CASES = {
 
 @pytest.fixture(scope="module")
 def records(client):
-    return run_all(client, {name: job for name, (job, _) in CASES.items()})
+    return run_all(client, {name: job | {"diagnose": False} for name, (job, _) in CASES.items()})
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -231,7 +231,7 @@ def test_verdict(records, name):
 
 
 def test_a_repeat_from_the_cache_is_judged_alike(client, records):
-    again = run_all(client, {name: job for name, (job, _) in CASES.items()})
+    again = run_all(client, {name: job | {"diagnose": False} for name, (job, _) in CASES.items()})
     for name, record in again.items():
         assert record.result.cached
         assert (record.result.message, record.result.outputs) == (

@@ -56,7 +56,7 @@ def draw_samples(rng, count):
             reference, got = Reference(original), (original + errors * 4e-4).astype(np.float32)
         else:
             reference = Reference(expected=want, qparams=GRID, exact=front_end == "tflite")
-        yield Sample([], [got], SampleReferences([reference], layers), lowered)
+        yield Sample([], [got], SampleReferences([reference], layers), lowered=lowered)
 
 
 def kinds(samples, fields, tolerance):

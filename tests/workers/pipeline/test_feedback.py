@@ -85,7 +85,7 @@ def test_a_sound_state_passes_with_one_scale(client, kind):
 def test_a_state_that_sticks_fails_and_says_so(client, kind):
     make, quantize = MODELS[kind]
     with pytest.raises(CheckFailed, match="the state in output 1 sticks") as raised:
-        client.check(make(0.002), (FRAMES[0], FIRST), quantize=quantize, **FIELDS)
+        client.check(make(0.002), (FRAMES[0], FIRST), quantize=quantize, diagnose=False, **FIELDS)
     result = raised.value.record.result
     assert (result.cause, result.checks.numbers) == ("quantization", True)
     assert result.findings[0].kind == "state"
