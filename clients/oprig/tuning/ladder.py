@@ -32,12 +32,10 @@ class Rung(NamedTuple):
 
 def is_free(job: Job, part: str, key: str) -> bool:
     """A setting that the job gives itself is kept, as firmware may depend on it."""
-    given = job.to_json().get(part)
-    return key not in ({"scheme": given} if isinstance(given, str) else _as_dict(given))
-
-
-def _as_dict(value: object) -> Fields:
-    return value if isinstance(value, dict) else {}
+    given = job.model_dump(include={part}, exclude_unset=True).get(part)
+    if isinstance(given, str):
+        return key != "scheme"
+    return not (isinstance(given, dict) and key in given)
 
 
 def variants(job: Job) -> list[Fields]:

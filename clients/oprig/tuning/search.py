@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from oprig.job.change import Fields, merged
+from oprig.job.change import Fields, changed, merged
 from oprig.job.schema import Job
 from oprig.protocol.findings import FLOAT_IO
 from oprig.protocol.result import Result, Screening
@@ -41,15 +41,12 @@ class Search:
     def __init__(self, job: Job, checks: Sequence[Part]) -> None:
         """Settings that pass on the choosing samples must then pass on each of `checks`."""
         self._job, self._checks = job, checks
-        screenings = [Attempt({"quantize": one}, "screening") for one in variants(job)]
-        self._queue = [AS_GIVEN, *screenings]
-        self._awaited = len(self._queue)
-        """The ladder is made once these first attempts are back."""
-        self._screened: list[tuple[Fields, Screening]] = []
+        self._screenings = [Attempt({"quantize": one}, "screening") for one in variants(job)]
+        self._queue = [AS_GIVEN, *self._screenings]
         self._rungs: list[Rung] = []
         self._started: set[int] = set()
         self._extras: Fields = {}
-        self._ceiling: int | None = None
+        self._ceiling = 0
         """No rung from this one up can be the answer, as it would be slower."""
         self._passing: set[int] = set()
         self._seen: list[tuple[Attempt, Result]] = []
@@ -66,17 +63,18 @@ class Search:
         return None
 
     def learn(self, attempt: Attempt, result: Result) -> None:
-        if result.screening:
-            self._screened.append((attempt.fields["quantize"], result.screening))
         self._seen.append((attempt, result))
-        if not self._awaited:
+        if self._rungs:
             self._follow(attempt, result)
-            return
-        self._awaited -= 1
-        if not self._awaited and (as_given := self._known(AS_GIVEN)):
-            # The order in which they came back must not decide a tie.
-            self._screened.sort(key=lambda one: variants(self._job).index(one[0]))
-            self._rungs = ladder(self._job, as_given, self._screened)
+        elif len(self._seen) > len(self._screenings) and (as_given := self._known(AS_GIVEN)):
+            self._rungs = ladder(self._job, as_given, list(self._screened()))
+            self._ceiling = len(self._rungs)
+
+    def _screened(self) -> Iterator[tuple[Fields, Screening]]:
+        """Keeps the order in which they were sent, as that decides a tie."""
+        for attempt in self._screenings:
+            if (result := self._known(attempt)) and result.screening:
+                yield attempt.fields["quantize"], result.screening
 
     def _known(self, attempt: Attempt) -> Result | None:
         key = attempt.fields, attempt.part, attempt.diagnose
@@ -100,12 +98,14 @@ class Search:
         return Attempt(merged(own, extras), rung=index, extras=extras, repairs=repairs)
 
     def _worth_trying(self) -> Iterator[int]:
-        limits = [*self._passing, len(self._rungs) if self._ceiling is None else self._ceiling]
-        below = range(min(limits))
+        below = range(min([*self._passing, self._ceiling]))
         promising = [index for index in below if self._rungs[index].is_promising]
         yield from promising
         # Screening is only an estimate, so the rungs next to the limit get their chance.
-        yield from below[-1:] if self._passing else () if promising else below[::-1][:LONG_SHOTS]
+        if self._passing:
+            yield from below[-1:]
+        elif not promising:
+            yield from below[::-1][:LONG_SHOTS]
 
     def _follow(self, attempt: Attempt, result: Result) -> None:
         index = attempt.rung
@@ -115,7 +115,7 @@ class Search:
         elif attempt.part != "choosing":
             self._passing.discard(index)
         elif index is not None and result.checks.speed is False:
-            self._ceiling = min(index, len(self._rungs) if self._ceiling is None else self._ceiling)
+            self._ceiling = min(index, self._ceiling)
         elif index is not None and attempt.repairs < MOST_REPAIRS:
             self._queue += filter(None, [self._repair(attempt, index, result)])
 
@@ -196,7 +196,7 @@ def _without_faulty_layer(job: Job, fields: Fields, result: Result) -> Fields | 
     step = result.explanation and result.explanation.step
     if result.cause not in ("compile", "run", "mismatch") or not step or job.program:
         return None
-    tried = Job.parse(merged(job.to_json(), fields))
+    tried = changed(job, fields)
     if tried.quantization and tried.node_schemes.get(step, tried.scheme) == "16a8w":
         return tried.quantization.layers | {f"${step}": "int8"}
     return None

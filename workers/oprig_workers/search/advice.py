@@ -67,7 +67,8 @@ def advise(job: Job, found: PartialResult, context: JobContext) -> PartialResult
 
     def screened() -> Iterator[Candidate]:
         for remedy in RemedyFinder(job, settings, job_data, ranges).remedies():
-            certain.extend([remedy.why] if remedy.is_certain else [])
+            if remedy.is_certain:
+                certain.append(remedy.why)
             other = changed(job, {"quantize": remedy.settings})
             if remedy.settings and _is_near_enough(other, model, first, context):
                 yield Candidate(remedy.why, {"quantize": remedy.settings})
@@ -87,17 +88,19 @@ def advise(job: Job, found: PartialResult, context: JobContext) -> PartialResult
 
 def _from_ladder(job: Job, found: PartialResult, context: JobContext) -> Iterator[Candidate]:
     """Takes the first step of `oprig tune`, with the settings that most often help."""
-    for variant in variants(job)[1:2]:
-        try:
-            screening = screen(changed(job, {"quantize": variant}), context)
-        except Stop:
-            return
-        rungs = ladder(job, found.conclude(job, {}), [(variant, screening)])
-        for rung in islice((one for one in rungs if one.is_promising and one.quantize), 1):
-            is_wide = "layers" in rung.quantize or "scheme" in rung.quantize
-            io = {"io": "quantized"} if is_wide and not job.firmware.quantizes_int16 else {}
-            fields = {"quantize": rung.quantize | io}
-            yield Candidate(f"Quantize it with {describe_fields(fields)}.", fields)
+    _stock, *improved = variants(job)
+    if not improved:
+        return
+    try:
+        screening = screen(changed(job, {"quantize": improved[0]}), context)
+    except Stop:
+        return
+    rungs = ladder(job, found.conclude(job, {}), [(improved[0], screening)])
+    if rung := next((one for one in rungs if one.is_promising and one.quantize), None):
+        is_wide = "layers" in rung.quantize or "scheme" in rung.quantize
+        io = {"io": "quantized"} if is_wide and not job.firmware.quantizes_int16 else {}
+        fields = {"quantize": rung.quantize | io}
+        yield Candidate(f"Quantize it with {describe_fields(fields)}.", fields)
 
 
 def _is_near_enough(
