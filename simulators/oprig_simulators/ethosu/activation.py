@@ -2,16 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from oprig_simulators.errors import Unsupported
-from oprig_simulators.ethosu.curves import CURVES, Curve, built_in_table
+from oprig_simulators.ethosu.curves import CURVES, Curve, Segments, built_in_segments
 from oprig_simulators.ethosu.feature_map import FeatureMap
 from oprig_simulators.ethosu.integers import Values, sign_extend
 from oprig_simulators.ethosu.machine import Machine
+from oprig_simulators.ethosu.memory import Span
 from oprig_simulators.ethosu.npu import LUT_SIZE
 from oprig_simulators.ethosu.signals import Signal
 
@@ -20,8 +19,8 @@ _SLOT_SIZE = 256
 # A 16-bit input picks one of 512 (base, slope) pairs, and interpolates with its low 7 bits.
 _FRACTION_BITS = 7
 
-# Gives the bases and the slopes. A table is read as the operation runs, since any may write it.
-_Segments = Callable[[], tuple[Values, Values]]
+# Looks up entries. A table is read as the operation runs, since any may write it.
+_Entries = Callable[[Values], Values]
 
 
 @dataclass(frozen=True)
@@ -81,7 +80,7 @@ def _activate_u55(machine: Machine, ofm: FeatureMap, values: Signal) -> Signal:
             machine.overlaid_tables.update(range(0, LUT_SIZE, _SLOT_SIZE))
         if function == "RELU":
             return _clip_u55(machine, ofm, values)
-        return _follow_curve(machine, ofm, CURVES[function], values, built_in_table)
+        return _follow_curve(machine, ofm, CURVES[function], values, built_in_segments)
 
     if ofm.bits == 32:
         registers.require("ACTIVATION", "activation_clip_range", "FORCE_INT8")
@@ -104,13 +103,13 @@ def _clip_u55(machine: Machine, ofm: FeatureMap, values: Signal) -> Signal:
 
 
 def _follow_curve(
-    machine: Machine, ofm: FeatureMap, curve: Curve, values: Signal, segments: _Segments
+    machine: Machine, ofm: FeatureMap, curve: Curve, values: Signal, segments: Segments
 ) -> Signal:
     ofm.require_bits(16)
     if ofm.zero_point or not ofm.signed:
         raise Unsupported("TANH or SIGMOID with a zero point, or unsigned")
     # The limits come after the curve: with them Vela's older compiler narrows an LSTM's gates.
-    heights = values.then(lambda x: curve.apply(x, *segments()), 1 << 15)
+    heights = values.then(lambda x: curve.apply(x, segments), 1 << 15)
     return _clip(heights, *_limits(machine, ofm))
 
 
@@ -135,14 +134,23 @@ def _clip(values: Signal, low: int, high: int) -> Signal:
     return values.then(lambda x: x.clip(*limits), max(-low, high))
 
 
-def _entries(machine: Machine, offset: int, size: int, dtype: str) -> NDArray[Any]:
-    data = machine.internal.read_bytes(machine.npu.lut_address + offset, size, "the lookup table")
-    return data.view(dtype)
+def _entries(machine: Machine, offset: int, size: int, dtype: str) -> _Entries:
+    span = Span.of_bytes(machine.npu.lut_address + offset, size)
+    machine.internal.read(span, "the lookup table")
+
+    def look_up(indices: Values) -> Values:
+        tables = machine.internal.each(span).view(dtype).astype(np.int64)
+        if len(tables) == 1:
+            return tables.take(indices)
+        starts = np.arange(0, tables.size, tables.shape[1])
+        return tables.take(indices + starts.reshape(-1, *[1] * (indices.ndim - 1)))
+
+    return look_up
 
 
-def _segments(machine: Machine, offset: int) -> _Segments:
+def _segments(machine: Machine, offset: int) -> Segments:
     entries = _entries(machine, offset, LUT_SIZE, "<i2")
-    return lambda: (entries[::2].astype(np.int64), entries[1::2].astype(np.int64))
+    return lambda segments: (entries(2 * segments), entries(2 * segments + 1))
 
 
 def _look_up(machine: Machine, table: _Table, offset: int, values: Signal) -> Signal:
@@ -151,15 +159,14 @@ def _look_up(machine: Machine, table: _Table, offset: int, values: Signal) -> Si
     if table.input_bits == 8:
         dtype = f"<{'i' if table.signed else 'u'}{table.output_bits // 8}"
         entries = _entries(machine, offset, table.size, dtype)
-        return values.then(lambda x: entries.astype(np.int64)[x - lowest], 1 << table.output_bits)
+        return values.then(lambda x: entries(x - lowest), 1 << table.output_bits)
     if not table.signed:
         raise Unsupported("a lookup table for an unsigned 16-bit OFM")
     segments = _segments(machine, offset)
 
     def interpolate(x: Values) -> Values:
-        base, slope = segments()
-        segment, fraction = (x - lowest) >> _FRACTION_BITS, x & ((1 << _FRACTION_BITS) - 1)
-        return np.asarray((base[segment] << _FRACTION_BITS) + slope[segment] * fraction)
+        base, slope = segments((x - lowest) >> _FRACTION_BITS)
+        return np.asarray((base << _FRACTION_BITS) + slope * (x & ((1 << _FRACTION_BITS) - 1)))
 
     result = values.then(interpolate, 1 << (16 + _FRACTION_BITS))
     if table.output_bits != 16:

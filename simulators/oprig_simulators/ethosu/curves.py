@@ -5,6 +5,7 @@ Inferred: the arithmetic is that of TFLite's reference kernels, for which Vela u
 
 import functools
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import resources
 
@@ -13,6 +14,10 @@ import numpy as np
 from oprig_simulators.ethosu.integers import Values
 
 _HALF = 1 << 15
+_SEGMENTS = 512
+
+Segments = Callable[[Values], tuple[Values, Values]]
+"""This looks up the base and the slope of each segment."""
 
 
 @dataclass(frozen=True)
@@ -22,12 +27,12 @@ class Curve:
     shift: int
     lowest: int
 
-    def apply(self, values: Values, base: Values, slope: Values) -> Values:
-        middle = len(base) // 2
+    def apply(self, values: Values, segments: Segments) -> Values:
+        middle = _SEGMENTS // 2
         limit = (middle << self.fraction_bits) - 1
         segment, fraction = np.divmod(np.clip(values, -limit, limit), 1 << self.fraction_bits)
-        segment += middle
-        height = ((base[segment] + self.offset) << self.fraction_bits) + slope[segment] * fraction
+        base, slope = segments(segment + middle)
+        height = ((base + self.offset) << self.fraction_bits) + slope * fraction
         rounding = (1 << (self.shift - 1)) - (values < 0)
         return np.asarray(np.clip((height + rounding) >> self.shift, self.lowest, _HALF - 1))
 
@@ -36,6 +41,11 @@ CURVES = {
     "TANH": Curve(fraction_bits=8, offset=0, shift=8, lowest=1 - _HALF),
     "SIGMOID": Curve(fraction_bits=9, offset=_HALF, shift=10, lowest=1),
 }
+
+
+def built_in_segments(segments: Values) -> tuple[Values, Values]:
+    bases, slopes = built_in_table()
+    return bases[segments], slopes[segments]
 
 
 @functools.cache

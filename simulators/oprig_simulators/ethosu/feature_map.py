@@ -1,6 +1,7 @@
 """Reads and writes the IFM, IFM2 and OFM: height × width × channels, in up to four tiles."""
 
 from collections.abc import Iterator
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ _BRICK = 16
 
 _ELEMENT_SIZES = {"B8": 1, "B16": 2, "B32": 4, "B64": 8}
 
-_Part = tuple[slice, slice, slice]
+_Part = tuple[EllipsisType, slice, slice, slice]
 
 
 def ofm_shape(machine: Machine) -> Shape:
@@ -88,15 +89,16 @@ class FeatureMap:
             return self.less_zero_point(self._read_chain_buffer(shape))
         region = self.machine.region(f"{self.name}_REGION")
         self._check_blocks()
-        views = []
+        spans = []
         for part, span in self.spans(shape):
-            views.append((part, region.read(span, f"the {self.name}")))
+            region.read(span, f"the {self.name}")
+            spans.append((part, span))
             self.machine.reads.append(Read(region, span, pointwise))
 
         def load() -> Values:
-            values = np.empty(shape, np.int64)
-            for part, view in views:
-                values[part].reshape(view.shape)[...] = view
+            values = np.empty((region.samples, *shape), np.int64)
+            for part, span in spans:
+                values[part].reshape(region.samples, *span.shape)[...] = region.each(span)
             return values
 
         return self.less_zero_point(Signal(load, shape, self._largest))
@@ -118,16 +120,17 @@ class FeatureMap:
             self.machine.chain_buffers[buffer] = held, self.dtype
             return values.for_effect()
         region = self.machine.region(f"{self.name}_REGION")
-        views = []
+        spans = []
         for part, span in self.spans(values.shape):
-            views.append((part, region.claim(span, f"the {self.name}")))
+            region.claim(span, f"the {self.name}")
+            spans.append((part, span))
             self._check_in_place(region, span, rearranged)
         self.machine.end_chain()
 
         def store() -> None:
             computed = values.compute()
-            for part, view in views:
-                view[...] = computed[part].reshape(view.shape)
+            for part, span in spans:
+                region.each(span)[...] = computed[part].reshape(len(computed), *span.shape)
 
         return store
 
@@ -203,7 +206,7 @@ class FeatureMap:
         for address, rows, columns in self._tiles(height, width):
             if address % alignment:
                 raise Fault(f"the {self.name} starts at {address}, not a multiple of {alignment}")
-            area = slice(rows.start, rows.stop), slice(columns.start, columns.stop)
+            area = ..., slice(rows.start, rows.stop), slice(columns.start, columns.stop)
             if bricks:
                 counts = len(rows), len(columns), bricks, _BRICK
                 span = Span(address, counts, (stride_y, stride_x, stride_c, size), self.dtype)

@@ -76,11 +76,11 @@ class Kernel:
         # Padding may outweigh a small IFM, but not by more than its registers can count.
         machine.check_size((divide_up(shape[0], 16), divide_up(shape[1], 16), depth), "the padding")
         inside = np.s_[
-            y.pad_before : y.pad_before + y.inputs, x.pad_before : x.pad_before + x.inputs
+            :, y.pad_before : y.pad_before + y.inputs, x.pad_before : x.pad_before + x.inputs
         ]
 
         def pad(ifm: Values) -> Values:
-            padded = np.full(shape, padding, np.int64)
+            padded = np.full((len(ifm), *shape), padding, np.int64)
             padded[inside] = ifm
             return padded
 
@@ -91,13 +91,13 @@ class Kernel:
         return self.y.taps * self.x.taps
 
     def windows(self, ifm: NDArray[Any]) -> NDArray[Any]:
-        """Returns a view with the axes OFM row, OFM column, kernel row, kernel column, channel."""
+        """Returns a view by sample, OFM row, OFM column, kernel row, kernel column and channel."""
         y, x = self.y, self.x
         ifm = np.ascontiguousarray(ifm)
-        row, column, channel = ifm.strides
-        shape = y.outputs, x.outputs, y.taps, x.taps, ifm.shape[2]
-        strides = row * y.stride, column * x.stride, row * y.dilation, column * x.dilation, channel
-        return np.ndarray(shape, ifm.dtype, ifm.data, strides=strides)
+        sample, row, column, channel = ifm.strides
+        shape = len(ifm), y.outputs, x.outputs, y.taps, x.taps, ifm.shape[3]
+        strides = row * y.stride, column * x.stride, row * y.dilation, column * x.dilation
+        return np.ndarray(shape, ifm.dtype, ifm.data, strides=(sample, *strides, channel))
 
 
 def _axis(machine: Machine, outputs: int, axis: str, size: str, before: str, after: str) -> Axis:
@@ -125,9 +125,9 @@ def _read_upscaled(machine: Machine, shape: Shape, pointwise: bool) -> Signal:
 
     def upscale(small: Values) -> Values:
         if mode == "NEAREST":
-            return small.repeat(2, axis=0).repeat(2, axis=1)[:height, :width]
-        values = np.zeros(shape, np.int64)
-        values[::2, ::2] = small
+            return small.repeat(2, axis=1).repeat(2, axis=2)[:, :height, :width]
+        values = np.zeros((len(small), *shape), np.int64)
+        values[:, ::2, ::2] = small
         return values
 
     return stored.then(upscale, shape=shape)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from oprig_simulators.errors import Fault
+from oprig_simulators.errors import Fault, Unsupported
 from oprig_simulators.ethosu.commands import decode_folded
 from oprig_simulators.ethosu.extent import fast_scratch_extent
 from oprig_simulators.ethosu.integers import Bytes
@@ -24,6 +24,7 @@ class _Plan(NamedTuple):
     steps: list[Planned]
     written_before: bytes
     written_after: bytes
+    own_regions: tuple[Region, ...]
 
 
 class Stream:
@@ -52,12 +53,17 @@ class Stream:
         return fast_scratch_extent(self._hardware, self._commands)
 
     def run(self) -> None:
+        """Runs the samples in the scratch memory. Several need the plan of an earlier one."""
         scratch = self._scratch
         written = scratch.written()
         if self._plan and self._plan.written_before == written:
+            for region in self._plan.own_regions:
+                region.hold_samples(scratch.samples)
             replay(self._plan.steps)
             scratch.set_written(self._plan.written_after)
             return
+        if scratch.samples > 1:
+            raise Unsupported("several samples at once, in a stream that has no plan")
         # What another stream left here is no constant of this one.
         scratch.set_written(written)
         constants = Region.constant("the constants", self._constants)
@@ -66,7 +72,8 @@ class Stream:
         machine.earlier_weights = self._decoded_weights
         steps = StreamInterpreter(machine, self._commands).run()
         self._decoded_weights = machine.decoded_weights
-        self._plan = None if steps is None else _Plan(steps, written, scratch.written())
+        own = fast_scratch, machine.internal
+        self._plan = None if steps is None else _Plan(steps, written, scratch.written(), own)
 
 
 class Session:
@@ -85,17 +92,22 @@ class Session:
 
     def run(self, inputs: Sequence[NDArray[Any]]) -> list[Bytes]:
         """Takes inputs in the delegate's order, and gives each output's bytes."""
+        return [rows[0] for rows in self.run_samples(inputs, 1)]
+
+    def run_samples(self, inputs: Sequence[NDArray[Any]], count: int) -> list[Bytes]:
+        """Runs samples side by side, once one has left a plan. They lie along each first axis."""
         network, scratch = self.network, self._scratch
         if len(inputs) != len(network.inputs):
             raise Fault(f"the program takes {len(network.inputs)} inputs, not {len(inputs)}")
         scratch.forget()
+        scratch.hold_samples(count)
         for index, (tensor, array) in enumerate(zip(network.inputs, inputs, strict=True)):
-            if array.nbytes != tensor.nbytes:
-                raise Fault(f"input {index} has {array.nbytes} bytes, not {tensor.nbytes}")
+            if array.nbytes != count * tensor.nbytes:
+                raise Fault(f"input {index} has {array.nbytes // count} bytes, not {tensor.nbytes}")
             scratch.write_bytes(tensor.offset, array.tobytes(), f"input {index}")
         self._stream.run()
         return [
-            scratch.read_bytes(tensor.offset, tensor.nbytes, f"output {index}").copy()
+            scratch.read_bytes(tensor.offset, tensor.nbytes, f"output {index}").reshape(count, -1)
             for index, tensor in enumerate(network.outputs)
         ]
 

@@ -6,11 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oprig_simulators.errors import MemoryFault, Unsupported
-from oprig_simulators.ethosu.integers import Bytes
+from oprig_simulators.ethosu.integers import Bytes, round_up
 
 MAX_REGION_SIZE = 1 << 30
 
 _BYTE = np.dtype(np.uint8)
+_ALIGNMENT = 16
 
 # The flags of a byte. A fixed one is a copy of a constant, and so the same for every sample.
 WRITTEN, _FIXED = 1, 2
@@ -81,6 +82,8 @@ class Region:
         self.flags = flags
         # Nothing from here on is written. Memory that is never touched costs nothing.
         self._reach = 0
+        # Steps work on these: a row for each sample. A lone sample's row is `data` itself.
+        self._rows = data[np.newaxis]
 
     @classmethod
     def constant(cls, name: str, data: bytes) -> "Region":
@@ -96,6 +99,23 @@ class Region:
     def in_use(self) -> Bytes:
         """Returns the bytes that a program can depend on."""
         return self.data
+
+    @property
+    def samples(self) -> int:
+        return len(self._rows)
+
+    def hold_samples(self, count: int) -> None:
+        """Gives each of so many samples bytes of its own. They share the flags."""
+        if count == 1 or self.flags is None:
+            self._rows = self.data[np.newaxis]
+        elif count != self.samples:
+            self._rows = np.zeros((count, round_up(len(self.data), _ALIGNMENT)), np.uint8)
+
+    def each(self, span: Span) -> NDArray[Any]:
+        """Returns a view of a span that has been checked, with the samples along a first axis."""
+        rows = self._rows
+        shape, strides = (len(rows), *span.shape), (rows.strides[0], *span.strides)
+        return np.ndarray(shape, span.dtype, rows.data, span.address, strides)
 
     def check(self, span: Span, what: str) -> None:
         """Comes before any use of the span's bytes or flags."""
@@ -119,21 +139,25 @@ class Region:
         return span.view(self.data)
 
     def read_bytes(self, address: int, length: int, what: str) -> Bytes:
-        return self.read(Span.of_bytes(address, length), what)
+        """Returns a copy of the bytes of one sample after another."""
+        self.read(span := Span.of_bytes(address, length), what)
+        return self.each(span).flatten()
 
     def is_fixed(self, span: Span) -> bool:
         return self._all_have(_FIXED, span)
 
-    def claim(self, span: Span, what: str) -> NDArray[Any]:
-        """Returns a view for the caller to fill. Its bytes now count as written."""
+    def claim(self, span: Span, what: str) -> None:
+        """The caller is to fill the span. Its bytes now count as written."""
         self._writable(span, what)[...] = span.in_each_byte(WRITTEN)
-        return span.view(self.data)
 
     def write_bytes(self, address: int, data: bytes, what: str) -> None:
-        self.claim(Span.of_bytes(address, len(data)), what)[...] = np.frombuffer(data, np.uint8)
+        """`data` has the bytes of one sample after another."""
+        rows = np.frombuffer(data, np.uint8).reshape(self.samples, len(data) // self.samples)
+        self.claim(span := Span.of_bytes(address, rows.shape[1]), what)
+        self.each(span)[...] = rows
 
-    def claim_copy(self, source: "Region", source_span: Span, span: Span) -> tuple[Bytes, Bytes]:
-        """Returns the views to copy to and from. Vela rounds copies up past a tensor's end.
+    def claim_copy(self, source: "Region", source_span: Span, span: Span) -> None:
+        """The caller is to copy the bytes. Vela rounds copies up past a tensor's end.
 
         So gaps may travel along. They stay unwritten, and fault when something uses them.
         """
@@ -147,7 +171,6 @@ class Region:
             flags[...] = source_span.view(source.flags)
         else:
             source.read(source_span, "the source")
-        return span.view(self.data), source_span.view(source.data)
 
     def written(self) -> bytes:
         """Returns a bit for each byte, up to the last that holds a value."""

@@ -110,7 +110,8 @@ def _as_condition(machine: Machine, values: Signal) -> Signal:
     """Inferred: Vela branches on a condition by making it the last OFM, a lone boolean."""
 
     def set_flag(lone: Values) -> Values:
-        machine.result_flag = bool(lone.item()) if abs(lone.item()) <= 1 else None
+        # A stream with a branch has no plan, and so runs one sample at a time.
+        machine.result_flag = bool(lone.item(0)) if abs(lone.item(0)) <= 1 else None
         return lone
 
     machine.result_flag = None
@@ -192,7 +193,8 @@ def _rearrange(machine: Machine, values: Signal) -> Signal:
     if order != sorted(order):
         if reverse != "NONE":
             raise Unsupported("an OFM that is both reversed and transposed")
-        return values.then(lambda ofm: ofm.transpose(order), shape=stored_shape(machine))
+        axes = [0, *(1 + axis for axis in order)]
+        return values.then(lambda ofm: ofm.transpose(axes), shape=stored_shape(machine))
     if reverse == "NONE":
         return values
-    return values.then(lambda ofm: np.flip(ofm, _AXES.index(reverse)))
+    return values.then(lambda ofm: np.flip(ofm, 1 + _AXES.index(reverse)))

@@ -1,29 +1,35 @@
 """A signal stands for values that an operation will compute for each sample.
 
 An operation reads its registers once. What it does to the data, it describes as a chain of
-signals from its inputs to the OFM, and that chain is all that runs for a later sample.
+signals from its inputs to the OFM, and that chain is all that runs for later samples.
+
+They run side by side, so computed values have a first axis for the samples. It has a length of 1
+where all samples share the values.
 """
 
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from oprig_simulators.errors import Unsupported
 from oprig_simulators.ethosu.integers import Values, sign_extend
 
 Step = Callable[[], None]
-"""A step is the work of one operation on one sample."""
+"""A step is the work of one operation on the samples that memory holds."""
 
 
 class Signal(NamedTuple):
     compute: Callable[[], Values]
     """Nothing may write to its result."""
     shape: tuple[int, ...]
+    """This is one sample's."""
     bound: int
     """No value has a greater magnitude, whatever the sample. Checks that it settles are dropped."""
 
     @classmethod
     def of(cls, values: Values) -> "Signal":
-        return cls(lambda: values, values.shape, magnitude(values))
+        return cls(lambda: values[np.newaxis], values.shape, magnitude(values))
 
     def then(
         self,

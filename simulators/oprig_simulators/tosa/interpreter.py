@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from oprig_simulators.errors import Corrupt, Fault, SimulatorError, Unsupported
+from oprig_simulators.tosa import samples
 from oprig_simulators.tosa.checks import check_size
 from oprig_simulators.tosa.control_flow import CONTROL_FLOW
 from oprig_simulators.tosa.dtypes import SHAPE, Array
@@ -14,8 +16,8 @@ from oprig_simulators.tosa.operators import OPERATORS
 from oprig_simulators.tosa.reader import load
 from oprig_simulators.tosa.schedule import Turn, schedule
 
-Watch = Callable[[str, str, Array], None]
-"""This is shown each tensor that is made, with its operator and its name."""
+Watch = Callable[[str, TensorSpec, Array], None]
+"""This is shown each tensor that is made, with its operator and its declaration."""
 
 # A flatbuffer does not state its level, so this is the limit of level "none".
 MAX_RANK = 32
@@ -23,12 +25,39 @@ MAX_RANK = 32
 MAX_BLOCK_CALLS = 200_000
 MAX_NESTING = 32
 
+_schedules = WeakKeyDictionary[Block, list[Turn]]()
+
 
 def run(blob: bytes | Graph, inputs: Sequence[Array], *, watch: Watch | None = None) -> list[Array]:
     """Runs a TOSA flatbuffer, or one that is loaded. Inputs and outputs are in graph order."""
     graph = blob if isinstance(blob, Graph) else load(blob)
     _refuse_unsupported(graph)
     graph.check_inputs(inputs)
+    return _run(graph, inputs, watch)
+
+
+def run_samples(
+    graph: Graph, inputs: Sequence[Array], *, watch: Watch | None = None
+) -> list[Array]:
+    """Runs samples side by side. They lie along an extra first axis of the inputs and outputs.
+
+    A fault does not say which sample has it, so `run` them one by one for that.
+    """
+    _refuse_unsupported(graph)
+    if not inputs or graph.operators.intersection(CONTROL_FLOW):
+        raise Unsupported("several samples at once, in a graph with control flow or no input")
+    count = len(inputs[0])
+    for number in range(count):
+        graph.check_inputs([array[number, ...] for array in inputs])
+
+    def for_each(tensor: TensorSpec, values: Array) -> Array:
+        shared = not samples.has_samples(tensor, values)
+        return np.broadcast_to(values, (count, *tensor.shape)) if shared else values
+
+    return list(map(for_each, graph.outputs, _run(graph, inputs, watch)))
+
+
+def _run(graph: Graph, inputs: Sequence[Array], watch: Watch | None) -> list[Array]:
     try:
         # Infinities and NaNs are results like any other.
         with np.errstate(all="ignore"):
@@ -51,7 +80,6 @@ class GraphInterpreter:
     def __init__(self, graph: Graph, watch: Watch | None = None) -> None:
         self.blocks = graph.blocks
         self._watch = watch
-        self._schedules: dict[Block, list[Turn]] = {}
         self._calls = 0
         self._depth = 0
 
@@ -62,20 +90,20 @@ class GraphInterpreter:
         if self._depth > MAX_NESTING:
             raise Unsupported(f"control flow nests more than {MAX_NESTING} deep")
         # Like the reference model, this finds no fault in a block that never runs.
-        if block not in self._schedules:
+        if block not in _schedules:
             _check_declarations(block)
-            self._schedules[block] = schedule(block)
+            _schedules[block] = schedule(block)
 
         self._depth += 1
         values = dict(zip(block.inputs, inputs, strict=True))
-        for turn in self._schedules[block]:
+        for turn in _schedules[block]:
             node = turn.node
             with _blaming(node):
                 results = self._evaluate(node, [values[tensor] for tensor in node.inputs])
             values.update(zip(node.outputs, results, strict=True))
             if self._watch:
                 for tensor in node.outputs:
-                    self._watch(node.operator, tensor.name, values[tensor])
+                    self._watch(node.operator, tensor, values[tensor])
             for tensor in turn.last_uses:
                 del values[tensor]
         self._depth -= 1
@@ -84,7 +112,7 @@ class GraphInterpreter:
     def _evaluate(self, node: Node, operands: list[Array]) -> list[Array]:
         if node.operator in CONTROL_FLOW:
             return CONTROL_FLOW[node.operator](self, node, operands)
-        return OPERATORS[node.operator].evaluate(node, operands)
+        return samples.evaluate(node, operands)
 
 
 @contextmanager

@@ -9,7 +9,7 @@ def _checking(make):
 
         def compute():
             values = signal.compute()
-            assert values.shape == signal.shape
+            assert values.shape[1:] == signal.shape
             assert magnitude(values) <= signal.bound
             return values
 

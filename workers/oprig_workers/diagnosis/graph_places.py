@@ -162,7 +162,7 @@ def _in_run(job: Job, stop: Stop, running: Running) -> PartialResult | None:
     sample = SAMPLE.match(finding.message)
     inputs = under_test.feed(under_test.data.each_sample[int(sample[1]) if sample else 0])
     try:
-        Tracer(under_test, launch).trace(inputs)
+        Tracer(under_test, launch).trace([inputs])
     except Fault as fault:
         places = places_of(_tensors_named(str(fault), graph))
         blame = "The TOSA graph faults too, so the stage to blame is ExecuTorch's lowering."

@@ -23,6 +23,8 @@ from oprig_workers.tensors.job_data import JobData
 
 Stages = Callable[[Stage], AbstractContextManager[None]]
 """`with stage("compile"):` times a block, and tells the supervisor which stage the job is in."""
+Group = Sequence[Sequence[Array]]
+"""This has the inputs, or the outputs, of each of a few samples."""
 
 
 class BuildCache(Protocol):
@@ -42,12 +44,13 @@ class FrontEndContext(Protocol):
 
 
 class Oracle(Protocol):
-    """An oracle computes what the program should give, one sample after another."""
+    """An oracle computes what the program should give, for one group of samples after another."""
 
-    def answers(
-        self, inputs: Sequence[Array], got: Sequence[Array], trace: Trace | None
-    ) -> SampleReferences:
-        """`got` has the runner's outputs, and `trace` the inner tensors of a TOSA run."""
+    def answers(self, group: Group, got: Group, trace: Trace | None) -> list[SampleReferences]:
+        """`got` has the runner's outputs, and `trace` the inner tensors of the TOSA runs.
+
+        A group of several may raise `Unsupported`. Its samples are then to come one by one.
+        """
 
 
 @dataclass(frozen=True, kw_only=True)

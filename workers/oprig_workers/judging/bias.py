@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from oprig_workers.judging.quant_params import QuantParams
 from oprig_workers.tensors.arrays import Array
 
@@ -20,11 +22,19 @@ class Bias(NamedTuple):
 
     @classmethod
     def of(cls, errors: Array, codes: Array, qparams: QuantParams) -> "Bias":
-        """A clamp hides a bias at the ends of the range, and a ReLU hides it at zero."""
-        free = errors[
-            (codes > qparams.minimum) & (codes < qparams.maximum) & (codes != qparams.zero_point)
+        return cls.of_each(errors.reshape(1, -1), codes.reshape(1, -1), qparams)[0]
+
+    @classmethod
+    def of_each(cls, errors: Array, codes: Array, qparams: QuantParams) -> list["Bias"]:
+        """Takes a row for each sample."""
+        # A clamp hides a bias at the ends of the range, and a ReLU hides it at zero.
+        free = (codes > qparams.minimum) & (codes < qparams.maximum) & (codes != qparams.zero_point)
+        totals = (errors * free).sum(1).tolist()
+        counts = map(np.count_nonzero, free)
+        return [
+            cls(total, int(count), free.shape[1])
+            for total, count in zip(totals, counts, strict=True)
         ]
-        return cls(float(free.sum()), free.size, errors.size)
 
     def join(self, other: "Bias") -> "Bias":
         return Bias(self.total + other.total, self.counted + other.counted, self.size + other.size)

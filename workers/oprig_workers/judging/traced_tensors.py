@@ -1,9 +1,12 @@
-"""A traced tensor is the TOSA graph's own tensor for a layer. Its axes may be in any order."""
+"""A traced tensor is the TOSA graph's own tensor for a layer. Its axes may be in any order.
+
+Every array here has a group of samples along its first axis.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 from itertools import permutations
 
 import numpy as np
@@ -32,7 +35,7 @@ class TracedTensor:
 
 
 class Trace:
-    """Keeps the integer tensors of one run, by the model's node that each was lowered from."""
+    """Keeps the integer tensors of a group's runs, by the model's node that each was lowered from."""
 
     def __init__(self) -> None:
         self._tensors: dict[str, list[TracedTensor]] = defaultdict(list)
@@ -46,6 +49,13 @@ class Trace:
     def __contains__(self, origin: str) -> bool:
         return origin in self._tensors
 
+    def of_samples(self, numbers: Array) -> "Trace":
+        part = Trace()
+        part.cycles = self.cycles
+        for origin, tensors in self._tensors.items():
+            part._tensors[origin] = [TracedTensor(t.values[numbers], t.computed) for t in tensors]
+        return part
+
     def like(self, own: Array, origins: Iterable[str]) -> list[TracedTensor]:
         found = (tensor for origin in origins for tensor in self._tensors.get(origin, ()))
         return [t for t in found if (t.values.size, t.values.dtype) == (own.size, own.dtype)]
@@ -56,7 +66,7 @@ class LayerBounds:
     """Says what a correct device may give for one layer, in LSBs, on that device's own inputs."""
 
     own: Array
-    """These are the reference's integers."""
+    """These are the reference's integers. Like the bounds, they have a flat row for each sample."""
     low: Array
     high: Array
     """The result before rounding lies from `low` to `high`, as the op's definition allows."""
@@ -78,34 +88,64 @@ class LayerBounds:
             return self.low, self.high
         return self.low - WIDE_ERROR * abs(self.low), self.high + WIDE_ERROR * abs(self.high)
 
-    def misses(self, values: Array) -> int:
-        return int(((values < self.limits[0]) | (values > self.limits[1])).sum())
+    def misses(self, values: Array) -> Array:
+        outside = (values < self.limits[0]) | (values > self.limits[1])
+        return outside.sum(1) if outside.any() else np.zeros(len(values), np.int64)
 
-    def bias(self, values: Array) -> Bias:
+    def biases(self, values: Array) -> list[Bias]:
         """Measures their distance from the result before rounding."""
-        return Bias.of(values - np.clip(values, *self._widened), self.own, self.qparams)
+        low, high = self._widened
+        nearest = low if low is high else np.minimum(np.maximum(values, low), high)
+        return Bias.of_each(values - nearest, self.own, self.qparams)
 
-    def holds_in_some_order(self, values: Array) -> bool:
-        low, high, mine = (np.sort(array, axis=None) for array in (*self.limits, values))
-        return bool(((low <= mine) & (mine <= high)).all())
+    def holds_in_some_order(self, values: Array) -> Array:
+        low, high, mine = (np.sort(rows(array)) for array in (*self.limits, values))
+        return np.asarray(((low <= mine) & (mine <= high)).all(1))
+
+
+def rows(array: Array) -> Array:
+    return array.reshape(len(array), -1)
+
+
+def lsbs_apart(values: Array, own: Array) -> Array:
+    return np.asarray(np.abs(np.subtract(values, own, dtype=np.int32)))
+
+
+def nearest_of(views: Sequence[Array], allowed: Array, own: Array) -> Array:
+    """Gives each sample its row of the view that is most like `own`, of those allowed for it."""
+    candidates = np.flatnonzero(allowed.any(1))
+    if len(candidates) == 1:
+        return rows(views[candidates[0]])
+    flat = [rows(views[at]) for at in candidates]
+    distances = [lsbs_apart(view, own).sum(1) for view in flat]
+    best = np.where(allowed[candidates], distances, np.iinfo(np.int64).max).argmin(0)
+    if (best == best[0]).all():
+        return flat[best[0]]
+    return np.stack([flat[at][sample] for sample, at in enumerate(best)])
 
 
 def nearest_layout(tensor: Array, own: Array) -> Array:
-    """Reshapes the tensor like `own`, with its axes in the order that is most like it."""
-    tensor, squeezed = tensor.squeeze(), own.squeeze()
-    # In a tensor of mostly zeros, only the largest elements tell the layouts apart.
-    extremes = np.argpartition(own, -min(PROBES, own.size), axis=None)[-PROBES:]
-    probes = np.concatenate([_random_places(own.size), extremes])
-    wanted = own.reshape(-1)[probes].astype(np.int32)
-    views = list(_layouts(tensor, squeezed.shape))
-    distances = [np.abs(view.flat[probes] - wanted).sum() for view in views]
-    near = [
-        v for v, d in zip(views, distances, strict=True) if d <= min(distances) + len(probes) / 4
-    ]
-    if len(near) == 1:
-        return near[0].reshape(own.shape)
-    wide = own.astype(np.int32)
-    return min((view.reshape(own.shape) for view in near), key=lambda v: np.abs(v - wide).sum())
+    """Returns a flat row for each sample, with the axes in the order that is most like `own`."""
+    flat, samples = rows(own), np.arange(len(own))[:, np.newaxis]
+    views = list(_layouts(tensor.reshape(_squeezed(tensor.shape)), _squeezed(own.shape)))
+    if len(views) == 1:
+        return rows(tensor)
+    probes = _probes(flat)
+    wanted, places = flat[samples, probes], cache(partial(np.unravel_index, probes))
+    distances = np.array(
+        [lsbs_apart(view[samples, *places(view.shape[1:])], wanted).sum(1) for view in views]
+    )
+    return nearest_of(views, distances <= distances.min(0) + probes.shape[1] / 4, flat)
+
+
+def _probes(own: Array) -> Array:
+    """In a tensor of mostly zeros, only the largest elements tell the layouts apart."""
+    count, size = own.shape
+    parts = min(PROBES, size)
+    length = size // parts
+    peaks = own[:, : parts * length].reshape(count, parts, length).argmax(2)
+    anywhere = np.broadcast_to(_random_places(size), (count, PROBES))
+    return np.concatenate([anywhere, peaks + length * np.arange(parts)], axis=1)
 
 
 @lru_cache(256)
@@ -113,12 +153,20 @@ def _random_places(size: int) -> Array:
     return np.random.default_rng(0).integers(size, size=PROBES)
 
 
+def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return shape[0], *(size for size in shape[1:] if size > 1)
+
+
 def _layouts(tensor: Array, shape: tuple[int, ...]) -> Iterator[Array]:
     """A lowering transposes and reshapes, in either order."""
     yield tensor
-    if tensor.ndim <= MOST_AXES:
-        yield from map(tensor.transpose, list(permutations(range(tensor.ndim)))[1:])
-    if len(shape) <= MOST_AXES:
-        for order in list(permutations(range(len(shape))))[1:]:
-            if (stored := tuple(shape[axis] for axis in order)) != tensor.shape:
-                yield tensor.reshape(stored).transpose(np.argsort(order))
+    yield from map(tensor.transpose, _other_orders(tensor.ndim))
+    for order in _other_orders(len(shape)):
+        if (stored := tuple(shape[axis] for axis in order)) != tensor.shape:
+            yield tensor.reshape(stored).transpose(np.argsort(order))
+
+
+def _other_orders(rank: int) -> list[tuple[int, ...]]:
+    """The samples' axis stays first."""
+    orders = permutations(range(1, rank)) if rank - 1 <= MOST_AXES else ()
+    return [(0, *order) for order in orders][1:]

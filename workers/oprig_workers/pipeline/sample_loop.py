@@ -30,9 +30,9 @@ from oprig_workers.tensors import arrays
 from oprig_workers.tensors.arrays import Array
 
 # A batch is sized to stay within all three. If the process is lost, so is its last batch.
-BATCH_S = 0.1
+BATCH_S = 0.25
 BATCH_BYTES = 2**21
-BATCH_SAMPLES = 32
+BATCH_SAMPLES = 64
 
 Batch = list[tuple[list[Array], Execution]]
 """A batch has each sample's inputs, and what the runner made of them."""
@@ -71,7 +71,7 @@ class SampleLoop:
         done, saved = 0, None
         for batch in self._run_batches(device):
             with builder.stage("judge", samples_done=done):
-                samples = [collector.sample(inputs, ran.outputs) for inputs, ran in batch]
+                samples = collector.samples([(inputs, ran.outputs) for inputs, ran in batch])
                 kept.add(samples)
                 for inputs, ran in batch if job.samples and not first.is_full else ():
                     first.add(self.under_test.feed(inputs), ran.outputs)

@@ -3,25 +3,33 @@
 The program is not changed for this. That the device computes the same shows in its outputs.
 """
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
 
 from oprig_simulators import tosa
-from oprig_workers.frontends.interface import ProgramUnderTest
+from oprig_simulators.tosa.interpreter import Watch
+from oprig_workers.frontends.interface import Group, ProgramUnderTest
 from oprig_workers.judging.traced_tensors import FROM_THE_CPU, Trace, TracedTensor
-from oprig_workers.programs.delegates import load_tosa, run_tosa
-from oprig_workers.programs.program import Delegate, RunSample
+from oprig_workers.programs.delegates import load_tosa, run_tosa, run_tosa_samples
+from oprig_workers.programs.program import Delegate, RunSample, RunSamples
 from oprig_workers.runners.protocol import Launch
 from oprig_workers.tensors.arrays import Array
 
 COPIES = ("CONCAT", "GATHER", "IDENTITY", "PAD", "RESHAPE", "REVERSE", "SLICE", "TILE", "TRANSPOSE")
-QUANTIZED = ("int8", "int16")
+QUANTIZED = (np.dtype(np.int8), np.dtype(np.int16))
+# Up to so many layers, the size of the largest decides how many samples go together.
+KEPT_LAYERS = 32
 
 
 @dataclass(frozen=True)
 class Traced:
     trace: Trace
-    outputs: list[Array]
+    outputs: list[list[Array]]
+    """Each sample has its outputs here."""
     in_integers: bool
     """This is true if the graphs compute no float, and so leave a back end no freedom."""
 
@@ -30,35 +38,59 @@ class Tracer:
     """Acts as the program's device: it runs each delegate's TOSA graph, and records its tensors."""
 
     def __init__(self, under_test: ProgramUnderTest, launch: Launch) -> None:
-        self._under_test, self._graphs = under_test, launch.tosa
-        ordered = launch.job.is_ordered
-        self._session: RunSample | None = under_test.program.start(self) if ordered else None
+        self._under_test, self._graphs, program = under_test, launch.tosa, under_test.program
+        self._run: RunSamples = program.start_groups(self)
+        if launch.job.is_ordered:
+            self._run = partial(_in_turn, program.start(self))
         self._trace, self._in_integers = Trace(), True
+        self._sizes: list[int] = []
 
-    def trace(self, inputs: Sequence[Array]) -> Traced:
-        self._trace = Trace()
-        outputs = (self._session or self._under_test.program.start(self))(inputs)
-        return Traced(self._trace, self._under_test.read(outputs), self._in_integers)
+    def trace(self, group: Group) -> Traced:
+        self._trace, self._sizes = Trace(), []
+        outputs = list(map(self._under_test.read, self._run(group)))
+        return Traced(self._trace, outputs, self._in_integers)
+
+    def elements(self) -> int:
+        """Weighs a sample by its largest tensor or, as a trace keeps them all, by their sum."""
+        return max([sum(self._sizes) // KEPT_LAYERS, *self._sizes]) if self._sizes else sys.maxsize
 
     def count_inputs(self, delegate: Delegate) -> int:
         return len(load_tosa(self._graphs[delegate.blob]).inputs)
 
     def run(self, delegate: Delegate, arguments: Sequence[Array]) -> None:
+        def watched(graph: bytes, inputs: Sequence[Array]) -> list[Array]:
+            self._note_call(delegate, [values[np.newaxis] for values in inputs])
+            return tosa.run(load_tosa(graph), inputs, watch=self._watch(graph, 1))
+
+        run_tosa(watched, self._graphs[delegate.blob], arguments)
+
+    def run_samples(self, delegate: Delegate, arguments: Sequence[Array]) -> None:
         graph = self._graphs[delegate.blob]
-        run_tosa(self._watched, graph, arguments)
-        origins = self._under_test.origins.get(graph, {})
+        inputs = run_tosa_samples(graph, arguments, self._watch(graph, len(arguments[0])))
+        self._note_call(delegate, inputs)
+
+    def _note_call(self, delegate: Delegate, inputs: Sequence[Array]) -> None:
+        for values in inputs:
+            self._trace.add([FROM_THE_CPU], TracedTensor(values, computed=False))
+        origins = self._under_test.origins.get(self._graphs[delegate.blob], {})
         for tensor, cycles in self._under_test.layer_cycles.get(delegate.blob, {}).items():
             for origin in origins.get(tensor, ()):
                 self._trace.cycles[origin, tensor] = cycles
 
-    def _watched(self, graph: bytes, inputs: Sequence[Array]) -> list[Array]:
+    def _watch(self, graph: bytes, count: int) -> Watch:
         origins = self._under_test.origins.get(graph, {})
 
-        def watch(operator: str, name: str, values: Array) -> None:
+        def watch(operator: str, tensor: tosa.TensorSpec, values: Array) -> None:
             self._in_integers &= values.dtype.kind in "biu"
-            if values.dtype.name in QUANTIZED and operator != "CONST":
-                self._trace.add(origins.get(name, ()), TracedTensor(values, operator not in COPIES))
+            if values.dtype in QUANTIZED and operator != "CONST":
+                each = np.broadcast_to(values, (count, *tensor.shape))
+                self._trace.add(
+                    origins.get(tensor.name, ()), TracedTensor(each, operator not in COPIES)
+                )
+                self._sizes += [tensor.size] if operator not in COPIES else []
 
-        for values in inputs:
-            self._trace.add([FROM_THE_CPU], TracedTensor(values, computed=False))
-        return tosa.run(load_tosa(graph), inputs, watch=watch)
+        return watch
+
+
+def _in_turn(run: RunSample, group: Group) -> list[list[Array]]:
+    return list(map(run, group))

@@ -9,6 +9,7 @@ import numpy as np
 
 from oprig_simulators import Fault, ethosu, tosa
 from oprig_simulators.ethosu.network import ScratchTensor
+from oprig_simulators.tosa.interpreter import Watch
 from oprig_workers.programs.program import Program
 from oprig_workers.tensors.arrays import Array, described
 
@@ -24,6 +25,12 @@ def fast_scratch_of(program: Program) -> int:
     """The delegates take turns with the fast scratch, so the largest decides."""
     blobs = (d.blob for d in program.delegates if d.backend == "EthosUBackend")
     return max(map(ethosu.fast_scratch_used, blobs), default=0)
+
+
+def largest_tensor(blob: bytes) -> int:
+    """Counts the elements of the largest tensor that a TOSA graph computes."""
+    nodes = (node for block in load_tosa(blob).blocks.values() for node in block.nodes)
+    return max((node.output.size for node in nodes if node.inputs and node.outputs), default=0)
 
 
 def split_arguments(
@@ -56,6 +63,19 @@ def run_tosa(simulator: RunTosa, blob: bytes, arguments: Sequence[Array]) -> Non
         fill(sink, output.tobytes())
 
 
+def run_tosa_samples(
+    blob: bytes, arguments: Sequence[Array], watch: Watch | None = None
+) -> list[Array]:
+    """`run_tosa` has checked these arguments for an earlier sample. Returns the graph's inputs."""
+    graph = load_tosa(blob)
+    pairs = zip(arguments, graph.inputs, strict=False)
+    inputs = [array.reshape(len(array), *spec.shape).copy() for array, spec in pairs]
+    outputs = tosa.run_samples(graph, inputs, watch=watch)
+    for sink, output in zip(arguments[len(inputs) :], outputs, strict=True):
+        sink[...] = output.reshape(sink.shape)
+    return inputs
+
+
 class LoadedNetwork(Protocol):
     """The simulator or a board holds this."""
 
@@ -80,6 +100,17 @@ def run_ethos_u(session: LoadedNetwork, arguments: Sequence[Array]) -> None:
     outputs = session.run(sources)
     for index, (sink, planned) in enumerate(zip(sinks, stream.outputs, strict=True)):
         fill(sink, copied_out(outputs[index], planned, sink, index).tobytes())
+
+
+def run_ethos_u_samples(session: ethosu.Session, arguments: Sequence[Array]) -> None:
+    """`run_ethos_u` has checked these arguments for an earlier sample."""
+    count, stream = len(arguments[0]), session.network
+    outputs = session.run_samples(arguments[: len(stream.inputs)], count)
+    for index, sinks in enumerate(arguments[len(stream.inputs) :]):
+        rows = (
+            copied_out(row, stream.outputs[index], sinks[0, ...], index) for row in outputs[index]
+        )
+        fill(sinks, b"".join(row.tobytes() for row in rows))
 
 
 def copied_out(output: Array, planned: ScratchTensor, sink: Array, index: int) -> Array:

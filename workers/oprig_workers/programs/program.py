@@ -16,6 +16,12 @@ from oprig_workers.tensors.arrays import Array
 
 RunSample = Callable[[Sequence[Array]], list[Array]]
 """This runs a loaded program on one sample after another. Its state carries over."""
+RunSamples = Callable[[Sequence[Sequence[Array]]], list[list[Array]]]
+"""This runs each of a group of samples from the program's initial state.
+
+The first group is of one sample. If a larger one raises a `SimulatorError`, either the program or
+one of its samples needs them to be run one by one.
+"""
 
 
 class UnwrittenRead(MemoryFault):
@@ -142,6 +148,13 @@ class DelegateExecutor(Protocol):
         """Fills in the outputs, which follow the inputs. Each has its axes in memory order."""
 
 
+class GroupExecutor(DelegateExecutor, Protocol):
+    """A simulator can also execute a delegate on several samples at once."""
+
+    def run_samples(self, delegate: Delegate, arguments: Sequence[Array]) -> None:
+        """Does what `run` has done for a sample before. The samples lie along each first axis."""
+
+
 class ArenaExecutor(Protocol):
     """A device executes the streams of a `.tflite`, which all work in its one tensor arena."""
 
@@ -212,3 +225,6 @@ class Program(Protocol):
 
     def start(self, device: DelegateExecutor) -> RunSample:
         """Loads it on the host, with its delegates on the device."""
+
+    def start_groups(self, device: GroupExecutor) -> RunSamples:
+        """Loads it likewise, for samples that share no state."""

@@ -5,7 +5,16 @@ from dataclasses import dataclass, field, replace
 
 from oprig.job.targets import Executed, Family, served_by
 from oprig_simulators import MemoryFault, SimulatorError, Unsupported, ethosu, tosa, tosa_reference
-from oprig_workers.programs.delegates import RunTosa, load_tosa, run_ethos_u, run_tosa
+from oprig_workers.programs.delegates import (
+    RunTosa,
+    largest_tensor,
+    load_tosa,
+    run_ethos_u,
+    run_ethos_u_samples,
+    run_tosa,
+    run_tosa_samples,
+)
+from oprig_workers.programs.groups import Groups
 from oprig_workers.programs.program import Delegate
 from oprig_workers.runners.protocol import Execution, Launch, RunnerSession
 from oprig_workers.runners.sessions import RunOne, SampleBySample
@@ -36,14 +45,29 @@ class Simulated:
     def open(self, launch: Launch) -> RunnerSession:
         program, simulators = launch.program, _Simulators(self, launch)
 
+        if not launch.job.is_ordered:
+            return _Unordered(Groups(program.start_groups(simulators), simulators.elements))
+
         def load() -> RunOne:
-            if not launch.job.is_ordered:
-                # Each sample gets blank memory, so that a read of what nothing wrote still shows.
-                return lambda inputs: Execution(program.start(simulators)(inputs))
             run = program.start(simulators)
             return lambda inputs: Execution(run(inputs))
 
         return SampleBySample(load)
+
+
+@dataclass(frozen=True)
+class _Unordered:
+    """Each sample gets blank memory, so that a read of what nothing wrote still shows."""
+
+    groups: Groups[Sequence[Array], list[Array]]
+
+    def run(self, batch: Sequence[list[Array]]) -> Iterator[Execution]:
+        return map(Execution, self.groups.map(batch))
+
+    def reset(self) -> None:
+        """No sample leaves anything behind."""
+
+    close = reset
 
 
 @dataclass(frozen=True)
@@ -61,6 +85,21 @@ class _Simulators:
             run_tosa(self.runner.tosa_simulator, graph, arguments)
         else:
             run_ethos_u(self._session(delegate), arguments)
+
+    def run_samples(self, delegate: Delegate, arguments: Sequence[Array]) -> None:
+        if (graph := self._graph_of(delegate)) is None:
+            run_ethos_u_samples(self._session(delegate), arguments)
+        elif self.runner.tosa_simulator is _run_loaded:
+            run_tosa_samples(graph, arguments)
+        else:
+            raise Unsupported("several samples at once on the reference model")
+
+    def elements(self) -> int:
+        """A stream's tensors lie in the program's RAM, and a TOSA graph's do not."""
+        program = self.launch.program
+        graphs = map(self._graph_of, program.delegates) if program.format == "pte" else ()
+        ram = sum(part.bytes for part in program.ram_parts(taking_turns=True) if not part.estimated)
+        return max([ram // 2, *map(largest_tensor, filter(None, graphs))])
 
     def _session(self, delegate: Delegate) -> ethosu.Session:
         """It keeps the plan of its command stream from one sample to the next, and no state."""

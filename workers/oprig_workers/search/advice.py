@@ -55,11 +55,8 @@ def advise(job: Job, found: PartialResult, context: JobContext) -> PartialResult
     )
     calibrated = (compiled and compiled.calibrated) or quantize(job, model, job_data)[1]
     inputs = job_data.each_sample[found.samples.worst if found.samples else 0]
-    references = (
-        QuantizedOracle(model, job_data, first, calibrated, ordered=False)
-        .answers(inputs, [], None)
-        .references
-    )
+    oracle = QuantizedOracle(model, job_data, first, calibrated, ordered=False)
+    references = oracle.answers([inputs], [], None)[0].references
     frozen = calibrated.quantized
     ranges = Ranges(frozen.graph, GraphInstance(frozen, model), inputs, references, job.tolerance)
 
@@ -116,7 +113,8 @@ def _is_near_enough(
     quality = Quality(job, job_data.classes)
     loop = FeedbackLoop(job_data.feedback)
     for inputs in map(loop.inputs, job_data.each_sample):
-        references = [one for one in oracle.answers(inputs, [], None).references if not one.waived]
+        (answers,) = oracle.answers([inputs], [], None)
+        references = [one for one in answers.references if not one.waived]
         # The quantized model stands in for the device.
         got = [one.plain for one in references if one.plain is not None]
         loop.keep(got)

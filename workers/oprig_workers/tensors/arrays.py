@@ -1,6 +1,7 @@
 """numpy arrays are what workers pass around."""
 
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,13 @@ SMALL_FLOATS = {
 }
 
 
+@cache
+def dtype_name(dtype: np.dtype[Any]) -> str:
+    """numpy works the name out in Python each time, which takes longer than a small op."""
+    return dtype.name
+
+
+@cache
 def numpy_dtype(dtype: object) -> np.dtype[Any]:
     """Takes a name, or a dtype of PyTorch's."""
     name = str(dtype).removeprefix("torch.")
@@ -30,7 +38,7 @@ def described(array: Array) -> str:
 
 def savable(array: Array) -> Array:
     """The `.npy` format has no small floats, so they go as float32, which holds them exactly."""
-    return array.astype(np.float32) if array.dtype.name in SMALL_FLOATS else array
+    return array.astype(np.float32) if dtype_name(array.dtype) in SMALL_FLOATS else array
 
 
 def save(folder: Path, stem: str, arrays: Sequence[Array | None]) -> None:

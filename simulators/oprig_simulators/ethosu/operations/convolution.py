@@ -40,7 +40,7 @@ def convolve_depthwise(machine: Machine) -> Step:
 
     def multiply(values: Values) -> Values:
         windows = kernel.windows(values.astype(exact))
-        return np.asarray(np.einsum("hwyxc,yxc->hwc", windows, factors), np.int64)
+        return np.asarray(np.einsum("nhwyxc,yxc->nhwc", windows, factors), np.int64)
 
     return accumulate(machine, ifm.then(multiply, ifm.bound * gain, ofm_shape(machine)))
 
@@ -54,16 +54,16 @@ def _multiply_by_weights(machine: Machine, kernel: Kernel, ifm: Signal) -> Signa
     weights, gain = read_weights(machine, kernel, depthwise=False)
     exact = _exact_float(ifm.bound * gain)
     window_size = weights.size // depth
-    rows = max(1, _BAND_ELEMENTS // (width * window_size))
 
     def multiply(values: Values) -> Values:
-        # Converted for each sample, as floats would take up to four times the memory.
+        # Converted each time, as floats would take up to four times the memory.
         factors = weights.astype(exact).reshape(window_size, depth)
         windows = kernel.windows(values.astype(exact))
-        sums = np.empty(shape, np.int64)
+        sums = np.empty((len(values), *shape), np.int64)
+        rows = max(1, _BAND_ELEMENTS // (len(values) * width * window_size))
         for row in range(0, height, rows):
-            band = np.ascontiguousarray(windows[row : row + rows]).reshape(-1, window_size)
-            sums[row : row + rows] = (band @ factors).reshape(-1, width, depth)
+            band = np.ascontiguousarray(windows[:, row : row + rows]).reshape(-1, window_size)
+            sums[:, row : row + rows] = (band @ factors).reshape(len(values), -1, width, depth)
         return sums
 
     return ifm.then(multiply, ifm.bound * gain, shape)
@@ -83,7 +83,7 @@ def _multiply_by_ifm2(machine: Machine, kernel: Kernel, ifm: Signal) -> Signal:
     exact = _exact_float(bound)
 
     def multiply(left: Values, right: Values) -> Values:
-        rows = kernel.windows(left)[:, :, 0, 0].astype(exact)
-        return np.asarray(rows @ right.astype(exact).transpose(0, 2, 1), np.int64)
+        rows = kernel.windows(left)[..., 0, 0, :].astype(exact)
+        return np.asarray(rows @ right.astype(exact).swapaxes(2, 3), np.int64)
 
     return ifm.join(weights, multiply, bound, shape)

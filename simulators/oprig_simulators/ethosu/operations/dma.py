@@ -27,11 +27,13 @@ def transfer(machine: Machine) -> Step:
         source_rows = _row_addresses(machine, "SRC", source_span, indices)
         destination_rows = _row_addresses(machine, "DST", destination_span, indices)
         copies = [
-            destination.claim_copy(source, Span.of_bytes(start, length), Span.of_bytes(to, length))
+            (Span.of_bytes(start, length), Span.of_bytes(to, length))
             for start, to in zip(source_rows, destination_rows, strict=True)
         ]
     else:
-        copies = [destination.claim_copy(source, source_span, destination_span)]
+        copies = [(source_span, destination_span)]
+    for spans in copies:
+        destination.claim_copy(source, *spans)
     if machine.npu.family == "u55" and length % 16:
         # Vela has both rounded such lengths up and left them, and Arm's own example runs one of 1
         # on the FVP. What the U55 leaves in the rest of the word is not known, so none may read it.
@@ -44,8 +46,8 @@ def transfer(machine: Machine) -> Step:
         machine.overlaid_tables.difference_update(range(start, end))
 
     def copy() -> None:
-        for target, values in copies:
-            target[...] = values
+        for read, written in copies:
+            destination.each(written)[...] = source.each(read)
 
     return copy
 

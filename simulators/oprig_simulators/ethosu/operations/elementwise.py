@@ -79,7 +79,7 @@ def elementwise(machine: Machine) -> Step:
             result = a.join(b, _BINARY[mode], _bound(mode, a.bound, b.bound))
         result = _scale_result(machine, mode, result)
     if result.shape != (shape := ofm_shape(machine)):
-        result = result.then(lambda values: np.broadcast_to(values, shape), shape=shape)
+        result = result.then(lambda x: np.broadcast_to(x, (len(x), *shape)), shape=shape)
     return write_ofm(machine, result)
 
 

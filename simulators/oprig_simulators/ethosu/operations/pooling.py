@@ -20,7 +20,7 @@ from oprig_simulators.ethosu.output import (
 from oprig_simulators.ethosu.scaling import Scale
 from oprig_simulators.ethosu.signals import Signal, Step
 
-_KERNEL_AXES = (2, 3)
+_KERNEL_AXES = (3, 4)
 
 
 def pool(machine: Machine) -> Step:
@@ -94,14 +94,13 @@ def _reduce_sum(machine: Machine, kernel: Kernel) -> Step:
         raise Unsupported("a sum over channels into more than one channel")
     ifm = kernel.read_ifm(machine, channelwise=False)
     height, width, depth = ifm.shape
-    sums = ifm.then(lambda x: x.sum(2, keepdims=True), ifm.bound * depth, (height, width, 1))
+    sums = ifm.then(lambda x: x.sum(3, keepdims=True), ifm.bound * depth, (height, width, 1))
     return accumulate(machine, _reduce(kernel, sums, np.add))
 
 
 def _none(machine: Machine, kernel: Kernel) -> Step:
     """Reads no IFM. It passes on what the accumulators start with."""
-    shape = ofm_shape(machine)
-    return accumulate(machine, Signal(lambda: np.zeros(shape, np.int64), shape, 0))
+    return accumulate(machine, Signal.of(np.zeros(ofm_shape(machine), np.int64)))
 
 
 def _argmax(machine: Machine, kernel: Kernel) -> Step:
@@ -116,7 +115,7 @@ def _argmax(machine: Machine, kernel: Kernel) -> Step:
         raise Unsupported("an OFM scale that does more than extract the index")
     FeatureMap(machine, "IFM").require_bits(8, 16)
     indices = _read(machine, kernel, -EMPTY).then(
-        lambda values: kernel.windows(values).squeeze(2 if along_x else 3).argmax(2),
+        lambda values: kernel.windows(values).squeeze(3 if along_x else 4).argmax(3),
         kernel.taps,
         ofm_shape(machine),
     )

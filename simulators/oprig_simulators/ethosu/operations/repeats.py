@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from oprig_simulators.ethosu.commands import Repeats
 from oprig_simulators.ethosu.feature_map import FeatureMap, ofm_shape
-from oprig_simulators.ethosu.integers import Bytes, Values
+from oprig_simulators.ethosu.integers import Values
 from oprig_simulators.ethosu.kernel import Kernel
 from oprig_simulators.ethosu.machine import Machine
 from oprig_simulators.ethosu.memory import WRITTEN, Region, Span
@@ -49,15 +49,16 @@ class _Blocks:
         count = int(self.places.max()) + 1
         return Span(address, (count, *shape), (dtype.itemsize, *strides), dtype)
 
-    def view(self, buffer: Bytes) -> NDArray[Any]:
-        """Indexed with `places`, it gives the blocks."""
-        return self.every_place.view(buffer)
+    def each(self) -> NDArray[Any]:
+        """Indexed with `places` along its second axis, it gives each sample's blocks."""
+        return self.region.each(self.every_place)
 
     def are_written(self) -> bool:
         if self.region.flags is None:
             return True
         wanted = self.span.in_each_byte(WRITTEN)
-        return bool((self.view(self.region.flags)[self.places] & wanted == wanted).all())
+        flags = self.every_place.view(self.region.flags)[self.places]
+        return bool((flags & wanted == wanted).all())
 
     def numbered(self) -> Values:
         """Returns the address of each element, counted in elements."""
@@ -83,13 +84,15 @@ def all_at_once(machine: Machine, repeats: Repeats) -> Step | None:
         WRITTEN
     )
 
-    source, target = sources.view(sources.region.data), targets.view(targets.region.data)
     shape = len(sources.places), *sources.span.shape
-    stored = Signal(lambda: source[sources.places].astype(np.int64), shape, 1 << ifm.bits)
+    stored = Signal(
+        lambda: sources.each()[:, sources.places].astype(np.int64), shape, 1 << ifm.bits
+    )
     compute = to_ofm(machine, global_scale(machine).of(ifm.less_zero_point(stored))).compute
 
     def step() -> None:
-        target[targets.places] = compute().reshape(-1, *targets.span.shape)
+        blocks = compute().reshape(-1, len(targets.places), *targets.span.shape)
+        targets.each()[:, targets.places] = blocks
 
     return step
 

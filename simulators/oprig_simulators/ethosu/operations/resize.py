@@ -26,11 +26,12 @@ class _Samples:
     unit: int
 
     def nearest(self, values: Values, axis: int) -> Values:
-        return values.take(np.where(2 * self.distance < self.unit, self.before, self.after), axis)
+        nearest = np.where(2 * self.distance < self.unit, self.before, self.after)
+        return values.take(nearest, 1 + axis)
 
     def linear(self, values: Values, axis: int) -> Values:
         distance = np.expand_dims(self.distance, (1 - axis, 2))
-        before, after = values.take(self.before, axis), values.take(self.after, axis)
+        before, after = values.take(self.before, 1 + axis), values.take(self.after, 1 + axis)
         return before * (self.unit - distance) + after * distance
 
 

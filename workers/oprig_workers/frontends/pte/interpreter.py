@@ -46,17 +46,23 @@ class Method:
 class PteInterpreter:
     """Holds one method in memory. What one run leaves there, the next finds."""
 
-    def __init__(self, program: Method, device: DelegateExecutor) -> None:
+    def __init__(
+        self, program: Method, device: DelegateExecutor, shadow: Shadow | None = None
+    ) -> None:
         self._program = program
         self._device = device
-        self.shadow = Shadow()
+        self.shadow = shadow or Shadow()
         self._arenas = [np.zeros(size, np.uint8) for size in program.plan.non_const_buffer_sizes]
         self._table = [self._read(value.val, row) for row, value in enumerate(program.plan.values)]
 
+    @property
+    def inputs(self) -> list[Slot]:
+        values = map(self.value, self._program.plan.inputs)
+        return [slot for slot in values if isinstance(slot, Slot)]
+
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         plan = self._program.plan
-        slots = [slot for slot in map(self.value, plan.inputs) if isinstance(slot, Slot)]
-        for index, (slot, array) in enumerate(zip(slots, inputs, strict=True)):
+        for index, (slot, array) in enumerate(zip(self.inputs, inputs, strict=True)):
             slot.resize(array.shape)
             slot.array[...] = array
             self.shadow.give(slot, f"input {index}")
@@ -104,6 +110,7 @@ class PteInterpreter:
             arguments[count:],
             lambda: self._device.run(delegate, [slot.in_memory_order for slot in arguments]),
             writes_all=True,
+            delegate=delegate,
         )
         with leaving(delegate):
             self.shadow.run(action)

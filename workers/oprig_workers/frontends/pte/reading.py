@@ -15,6 +15,7 @@ from oprig_simulators import Corrupt, Unsupported, ethosu
 from oprig_workers.frontends.pte import footprint
 from oprig_workers.frontends.pte.cpu_calls import cpu_calls
 from oprig_workers.frontends.pte.interpreter import LISTS_OF_ROWS, READERS, Method, PteInterpreter
+from oprig_workers.frontends.pte.replay import Replay
 from oprig_workers.frontends.pte.slot import port_of
 from oprig_workers.internals import private
 from oprig_workers.judging.quant_params import QuantParams
@@ -24,10 +25,12 @@ from oprig_workers.programs.program import (
     Delegate,
     DelegateExecutor,
     FirmwareNeeds,
+    GroupExecutor,
     NpuStream,
     Port,
     RamPart,
     RunSample,
+    RunSamples,
 )
 
 QUANTIZE, DEQUANTIZE = "::quantize_per_tensor.out", "::dequantize_per_tensor.out"
@@ -194,6 +197,9 @@ class PteProgram(Method):
 
     def start(self, device: DelegateExecutor) -> RunSample:
         return PteInterpreter(self, device).run
+
+    def start_groups(self, device: GroupExecutor) -> RunSamples:
+        return Replay(self, device, has_state=self.has_state)
 
     def with_outputs(self, rows: Sequence[int]) -> "PteProgram":
         """Adds these values to the outputs, so that any runner returns them."""

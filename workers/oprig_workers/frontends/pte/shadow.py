@@ -13,7 +13,7 @@ import numpy as np
 
 from oprig_simulators import Fault, Unsupported
 from oprig_workers.frontends.pte.slot import Slot, capacity_of
-from oprig_workers.programs.program import UnwrittenRead
+from oprig_workers.programs.program import Delegate, UnwrittenRead
 from oprig_workers.tensors.arrays import Array
 
 # Each byte has a mark. Those from 2 on number the sentences that say where the gap came from.
@@ -42,16 +42,20 @@ class Action:
     """Each element of a sink is computed from that element of every source."""
     in_place: bool = False
     """Its sink may be a view of another tensor, which then changes with it."""
+    delegate: Delegate | None = None
 
 
 class Shadow:
-    def __init__(self) -> None:
+    def __init__(self, on_action: Callable[[Action, Any], None] | None = None) -> None:
+        """`on_action` is shown each action that was performed, with its result."""
+        self._on_action = on_action
         # The buffer is kept with its marks, so that its id stays its own.
         self._buffers: dict[int, tuple[Array, Array]] = {}
         self._reasons: dict[str, int] = {}
         self._intact: list[Slot] = []
         self._overwritten: dict[Slot, str] = {}
         self._viewed: dict[Slot, Slot] = {}
+        self.has_met_gaps = False
 
     def give(self, slot: Slot, name: str) -> None:
         """The slot has been filled from outside, as an input is."""
@@ -85,6 +89,7 @@ class Shadow:
             if inherited is None:
                 raise Fault(f"{action.name} depends on what its out tensors held") from None
             raise self._fault(action.name, inherited) from None
+        self.has_met_gaps |= bool(gaps) or any(missing.any() for missing in varying)
         for slot, missing in zip(action.sinks, varying, strict=True):
             if action.pointwise:
                 for source, gap in gaps.items():
@@ -95,6 +100,8 @@ class Shadow:
                 left = f"{action.name} leaves {missing.sum()} of {missing.size} elements of {slot}"
                 marks[missing] = self._number(inherited or f"{left} unwritten")
             self._claim(slot, action.name, in_place=action.in_place)
+        if self._on_action:
+            self._on_action(action, result)
         return result
 
     def _marks(self, slot: Slot) -> Array:
@@ -157,12 +164,12 @@ def _try_fills(action: Action, gaps: dict[Slot, Array]) -> tuple[Any, list[Array
     def attempt(fill: int | None) -> tuple[Any, list[Array]]:
         for slot in action.sinks:
             whole = slot.buffer[slot.offset :][: capacity_of(slot.spec)]
-            whole[:] = _filling(fill, whole.size, slot)
+            whole[:] = filling(fill, whole.size, slot)
         for slot, contents in shared.items():
             slot.raw[:] = contents
         for slot, gap in gaps.items():
             missing = gap.repeat(slot.dtype.itemsize)
-            slot.raw[missing] = _filling(fill, int(missing.sum()), slot)
+            slot.raw[missing] = filling(fill, int(missing.sum()), slot)
         return action.perform(), [slot.raw.copy() for slot in action.sinks]
 
     result, first = attempt(FILLS[0])
@@ -183,9 +190,10 @@ def _try_fills(action: Action, gaps: dict[Slot, Array]) -> tuple[Any, list[Array
     return result, varying
 
 
-def _filling(fill: int | None, size: int, slot: Slot) -> Array:
-    rng = np.random.default_rng(slot.offset)
-    data = rng.integers(256, size=size, dtype="u1") if fill is None else np.full(size, fill, "u1")
+def filling(fill: int | None, size: int, slot: Slot) -> Array:
+    data: Array = np.array(fill or 0, "u1")
+    if fill is None:
+        data = np.random.default_rng(slot.offset).integers(256, size=size, dtype="u1")
     return data & 1 if slot.dtype == np.bool_ else data
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch.fx import GraphModule
 
+from oprig_workers.frontends.pytorch.each import Each, for_all, for_each
 from oprig_workers.frontends.pytorch.graphs import (
     DEQUANTIZE,
     QUANTIZE,
@@ -56,6 +57,19 @@ class FrozenGraph:
         return [*([name] for name in self.graph.outputs), *written]
 
     @cached_property
+    def weights(self) -> frozenset[str]:
+        """Lists the nodes that dequantize a constant, and whose result nothing can change."""
+        graph, fixed = self.graph, self.graph.constants.keys() - set(self.written)
+        exposed = {n for node in graph.nodes if node.mutates or _is_alias(node) for n in node.uses}
+        return frozenset(
+            node.name
+            for node in graph.nodes
+            if node.op.startswith("quantized_decomposed.dequantize")
+            and fixed.issuperset(node.uses)
+            and node.name not in exposed
+        )
+
+    @cached_property
     def coarsest_lsb(self) -> float:
         """Returns the largest scale of any activation or constant that has only one."""
         return max((n.args[1] for n in self.graph.nodes if n.op == DEQUANTIZE), default=0.0)
@@ -78,13 +92,41 @@ class GraphInstance:
 
     def advance(self, inputs: Sequence[Array], how: Evaluate = call) -> list[Any]:
         """Returns the graph's results and then its writes, with each tensor as an array."""
+        return list(map(_as_array, self.evaluate(list(map(to_torch, inputs)), how)))
+
+    def evaluate(self, inputs: Sequence[Any], how: Evaluate) -> list[Any]:
         graph = self._frozen.graph
-        given = self._constants | dict(zip(graph.inputs, map(to_torch, inputs), strict=True))
+        given = self._constants | dict(zip(graph.inputs, inputs, strict=True))
         with torch.no_grad():
             returned = graph.evaluate(given, how)
         written = zip(self._frozen.written, self._writes, strict=True)
-        results = [*returned, *(given[name] if name else write.before for name, write in written)]
-        return [to_numpy(r) if isinstance(r, torch.Tensor) else r for r in results]
+        return [*returned, *(given[name] if name else write.before for name, write in written)]
+
+
+@dataclass(frozen=True)
+class GroupCalls:
+    """Evaluates a frozen graph's nodes for a group of samples."""
+
+    count: int
+    weights: frozenset[str] = frozenset()
+    """These nodes are evaluated once, and their results kept."""
+    kept: dict[str, torch.Tensor] = field(default_factory=dict)
+
+    def __call__(self, node: FxNode, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        if node.name in self.weights:
+            if node.name not in self.kept:
+                self.kept[node.name] = call(node, args, kwargs)
+            return self.kept[node.name]
+        how = for_all if node.op in (QUANTIZE, DEQUANTIZE) else for_each
+        return how(self.count, node.function, args, kwargs)
+
+    def arrays(self, result: Any) -> list[Any]:
+        """Returns one of a graph's results for each sample."""
+        return list(map(_as_array, Each.of(result, self.count).values))
+
+
+def _as_array(result: Any) -> Any:
+    return to_numpy(result) if isinstance(result, torch.Tensor) else result
 
 
 def _find_written(model: JobModule, graph: FxGraph) -> list[str | None]:

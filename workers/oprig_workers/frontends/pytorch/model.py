@@ -17,6 +17,7 @@ from oprig.job.limits import Limits
 from oprig.job.plan import Plan
 from oprig.job.rewrites import RewriteName
 from oprig.job.schemes import ARM_MARK
+from oprig_workers.frontends.pytorch.each import Each, for_each
 from oprig_workers.frontends.pytorch.rewriting import FORMS, in_nhwc
 from oprig_workers.messages.stop import Stop
 from oprig_workers.tensors.arrays import Array
@@ -42,14 +43,24 @@ def aten_op(call: Call) -> Any:
 class Evaluation:
     """Makes one pass through a plan's calls."""
 
-    def __init__(self, tensors: Mapping[Location, torch.Tensor], device: str = "cpu") -> None:
+    def __init__(self, tensors: Mapping[Location, Any], device: str = "cpu") -> None:
         self._tensors = tensors
         self._device = device
         self.results: dict[str, Any] = {}
 
     def step(self, name: str, call: Call, rewrite: RewriteName | None = None) -> Any:
-        arguments = {key: self.resolve(value) for key, value in call.arguments.items()}
-        by_name = dict(arguments)
+        by_name = self.by_name(call)
+        args, kwargs = self.arguments(call, by_name)
+        as_given = partial(aten_op(call), *args, **kwargs)
+        form = FORMS.get(rewrite) if rewrite else None
+        self.results[name] = form(call.overload.op, by_name, as_given) if form else as_given()
+        return self.results[name]
+
+    def by_name(self, call: Call) -> dict[str, Any]:
+        return {key: self.resolve(value) for key, value in call.arguments.items()}
+
+    def arguments(self, call: Call, by_name: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+        arguments = dict(by_name)
         if self._device != "cpu" and any(p.name == "device" for p in call.overload.parameters):
             arguments["device"] = self._device
         # By position as far as possible, as a user's own code would: the Arm passes count on it.
@@ -58,10 +69,7 @@ class Evaluation:
             if parameter.keyword_only or parameter.name not in arguments:
                 break
             args.append(arguments.pop(parameter.name))
-        as_given = partial(aten_op(call), *args, **arguments)
-        form = FORMS.get(rewrite) if rewrite else None
-        self.results[name] = form(call.overload.op, by_name, as_given) if form else as_given()
-        return self.results[name]
+        return args, arguments
 
     def resolve(self, value: Any) -> Any:
         if isinstance(value, list):
@@ -140,12 +148,28 @@ def export(module: torch.nn.Module, inputs: Sequence[Array]) -> torch.export.Exp
 
 def evaluate(model: JobModule, job_data: JobData) -> list[Array]:
     """Returns the model's results and then its writes, for another sample."""
-    tensors = {at: to_torch(array) for at, array in (job_data.fed | job_data.constants).items()}
-    evaluation = Evaluation(tensors)
+    constants = {at: to_torch(array) for at, array in job_data.constants.items()}
+    return evaluate_each(model, constants, [job_data.inputs])[0]
+
+
+def evaluate_each(
+    model: JobModule, constants: Mapping[Location, torch.Tensor], group: Sequence[Sequence[Array]]
+) -> list[list[Array]]:
+    """The samples share the constants, so a model that writes to them takes one at a time."""
+    fed = dict(zip(model.fed, Each.of_inputs(group), strict=True))
+    together, count = Evaluation({**constants, **fed}), len(group)
     for name, call in model.plan.calls.items():
-        _or_invalid(f"{call.overload} ({name}) on a sample", evaluation.step, name, call)
-    written = (tensors[write.at] for write in model.writes)
-    return list(map(to_numpy, (*evaluation.outputs(model.plan), *written)))
+        args, kwargs = together.arguments(call, together.by_name(call))
+        where = f"{call.overload} ({name}) on a sample"
+        together.results[name] = _or_invalid(where, for_each, count, aten_op(call), args, kwargs)
+    returned, found = [one.step for one in model.plan.outputs if isinstance(one, NodeResult)], []
+    for number in range(count):
+        tensors = {**constants, **{at: each.values[number] for at, each in fed.items()}}
+        alone = Evaluation(tensors)
+        alone.results = {name: together.results[name].values[number] for name in returned}
+        written = (tensors[write.at] for write in model.writes)
+        found.append(list(map(to_numpy, (*alone.outputs(model.plan), *written))))
+    return found
 
 
 def build_and_run_eager(

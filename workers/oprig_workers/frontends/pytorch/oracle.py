@@ -1,22 +1,26 @@
-"""Computes what a job's outputs should be, for one sample after another."""
+"""Computes what a job's outputs should be, for one group of samples after another."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from oprig.errors import Location
+from oprig_simulators import Unsupported
+from oprig_workers.frontends.interface import Group
 from oprig_workers.frontends.pytorch import rounding
-from oprig_workers.frontends.pytorch.frozen_graph import FrozenGraph, GraphInstance
-from oprig_workers.frontends.pytorch.graphs import QUANTIZE, FxNode, call
+from oprig_workers.frontends.pytorch.each import Diverges, Each, for_each, for_every_sample
+from oprig_workers.frontends.pytorch.frozen_graph import FrozenGraph, GraphInstance, GroupCalls
+from oprig_workers.frontends.pytorch.graphs import QUANTIZE, FxNode
 from oprig_workers.frontends.pytorch.layer_table import layer_checks
 from oprig_workers.frontends.pytorch.layerwise import LayerwiseReference, Roundings
 from oprig_workers.frontends.pytorch.lut import LutEmulator
-from oprig_workers.frontends.pytorch.model import JobModule, evaluate
+from oprig_workers.frontends.pytorch.model import JobModule, evaluate, evaluate_each
 from oprig_workers.frontends.pytorch.parts import find_parts, has_one_unit
 from oprig_workers.frontends.pytorch.segments import QuantizedSegment, segments
 from oprig_workers.frontends.pytorch.tie_breaking import (
@@ -38,7 +42,7 @@ from oprig_workers.judging.traced_tensors import Trace
 from oprig_workers.tensors.arrays import Array
 from oprig_workers.tensors.feedback import FeedbackLoop
 from oprig_workers.tensors.job_data import JobData, reference_to
-from oprig_workers.tensors.torch_arrays import magnitudes, to_numpy
+from oprig_workers.tensors.torch_arrays import magnitudes, to_torch
 
 # Calibration on values this many times as large leaves next to nothing of an input.
 UNLIKE_CALIBRATION = 100
@@ -55,6 +59,16 @@ class QuantizedModel:
     """Calibration saw each element of the model's results reach this magnitude."""
     input_abs_max: list[float] | None = None
     """It saw each input reach this magnitude."""
+
+
+class _Layerwise(NamedTuple):
+    """Holds what the layer-wise check has found for one sample."""
+
+    candidates: Sequence[list[Array]] = ()
+    """Each output may have any of these values."""
+    layers: Sequence[LayerCheck] = ()
+    luts: Mapping[str, QuantizedSegment] = {}
+    """These curves are int16 tables on the device."""
 
 
 class FloatOracle:
@@ -75,11 +89,23 @@ class FloatOracle:
         )
         self._state: dict[Any, Array] = {}
 
-    def answers(
-        self, inputs: Sequence[Array], got: Sequence[Array], trace: Trace | None
-    ) -> SampleReferences:
-        job_data = self._data.with_inputs(inputs, self._state)
-        originals = evaluate(self._model, job_data) if job_data.samples else self._example_outputs
+    def answers(self, group: Group, got: Group, trace: Trace | None) -> list[SampleReferences]:
+        if len(group) > 1 and (self._ordered or self._model.writes):
+            raise Unsupported("several samples at once, in a model that writes to its tensors")
+        each = [self._data.with_inputs(inputs, self._state) for inputs in group]
+        if not self._data.samples:
+            originals: Group = [self._example_outputs]
+        elif self._model.writes:
+            originals = [evaluate(self._model, job_data) for job_data in each]
+        else:
+            originals = evaluate_each(self._model, self._constants, group)
+        return list(map(self._references, each, originals))
+
+    @cached_property
+    def _constants(self) -> dict[Location, torch.Tensor]:
+        return {at: to_torch(array) for at, array in self._data.constants.items()}
+
+    def _references(self, job_data: JobData, originals: Sequence[Array]) -> SampleReferences:
         returned = len(originals) - len(self._model.writes)
         written = dict(zip((w.at for w in self._model.writes), originals[returned:], strict=True))
         if self._ordered:
@@ -115,65 +141,126 @@ class QuantizedOracle(FloatOracle):
         self._rewritten = (
             GraphInstance(calibrated.rewritten, model) if calibrated.rewritten else None
         )
-        self._floats: dict[str, Array] = {}
-        self._decided: dict[str, Decided] = {}
+        # For a lone sample, the weights in floats would only take up memory.
+        self._calls = GroupCalls(
+            1, calibrated.quantized.weights if job_data.samples else frozenset()
+        )
         # A model that came quantized has no float form to run a loop of its own.
         self._float_loop = FeedbackLoop(job_data.feedback if calibrated.rewritten else {})
         self._rounded = {node.uses[0] for node in self._graph.nodes if node.op == QUANTIZE}
 
-    def answers(
-        self, inputs: Sequence[Array], got: Sequence[Array], trace: Trace | None
-    ) -> SampleReferences:
-        frozen, float_inputs = self._calibrated.quantized, self._float_loop.inputs(inputs)
-        in_floats = super().answers(float_inputs, got, trace).references
-        self._float_loop.keep([one.original for one in in_floats if one.original is not None])
+    def answers(self, group: Group, got: Group, trace: Trace | None) -> list[SampleReferences]:
+        float_inputs = list(map(self._float_loop.inputs, group))
+        in_floats = [one.references for one in super().answers(float_inputs, got, trace)]
+        self._float_loop.keep([one.original for one in in_floats[-1] if one.original is not None])
+        kept = _Kept(GroupCalls(len(group)), self._rounded)
         rewritten = None
         if self._rewritten:
-            rewritten = self._next(self._rewritten).advance(float_inputs, self._keeping)
-        layerwise, layers, luts = self._run_layerwise(inputs, trace) if trace else ([], [], {})
-        references = [
-            replace(
-                one, qparams=frozen.all_qparams[n], last_layers=frozen.last_layers[n], noise=None
-            )
-            for n, one in enumerate(in_floats)
-        ]
-        if layerwise:
-            pairs = zip(references, layerwise, strict=True)
-            references = [replace(one, layerwise=candidates) for one, candidates in pairs]
-        if rewritten is None:
+            results = self._next(self._rewritten).evaluate(Each.of_inputs(float_inputs), kept)
+            rewritten = _by_sample(kept.calls, results)
+        checked = (
+            self._run_layerwise(group, trace, kept.floats) if trace else [_Layerwise()] * len(group)
+        )
+        references = list(map(self._with_layerwise, in_floats, checked))
+        if not rewritten:
             # The model came quantized. A perturbation could flip an LSB, so there is no extra atol.
-            return SampleReferences([replace(one, rounding=float) for one in references], layers)
-        return SampleReferences(self._with_quantized(references, inputs, rewritten, luts), layers)
+            references = [[replace(one, rounding=float) for one in own] for own in references]
+        else:
+            adjusted = self._adjusted(group, kept.decided, [one.luts for one in checked])
+            calls = replace(self._calls, count=len(group))
+            results = self._next(self._quantized).evaluate(Each.of_inputs(group), calls)
+            values = _by_sample(calls, results)
+            columns = references, group, rewritten, values, adjusted, checked
+            references = list(map(self._with_quantized, *columns))
+        return [
+            SampleReferences(own, one.layers) for own, one in zip(references, checked, strict=True)
+        ]
+
+    def _with_layerwise(self, in_floats: list[Reference], checked: _Layerwise) -> list[Reference]:
+        frozen, candidates = self._calibrated.quantized, checked.candidates or [[]] * len(in_floats)
+        return [
+            replace(
+                one,
+                qparams=frozen.all_qparams[n],
+                last_layers=frozen.last_layers[n],
+                noise=None,
+                layerwise=own,
+            )
+            for n, (one, own) in enumerate(zip(in_floats, candidates, strict=True))
+        ]
 
     def _run_layerwise(
-        self, inputs: Sequence[Array], trace: Trace
-    ) -> tuple[list[list[Array]], list[LayerCheck], dict[str, QuantizedSegment]]:
-        """Returns each output's candidate values, the layers' checks, and the int16 LUTs."""
-        before = self._layerwise_graph.fork()
-        checker = LayerwiseReference(self._segments, trace, self._floats, past_faults=True)
-        results = self._next(self._layerwise_graph).advance(inputs, checker)
-        if any(check.wrong for check in checker.checks):
-            # No output may be held against what came of a wrong tensor.
-            results = before.advance(
-                inputs, LayerwiseReference(self._segments, trace, {}, past_faults=False)
+        self, group: Group, trace: Trace, floats: Mapping[str, Array]
+    ) -> list[_Layerwise]:
+        """Splits the group until the samples of each part are alike enough."""
+        try:
+            return self._layerwise_together(group, trace, floats)
+        except Diverges as split:
+            parts = split.parts
+        found: dict[int, _Layerwise] = {}
+        for part in parts:
+            own_floats = {name: values[part] for name, values in floats.items()}
+            checked = self._run_layerwise(
+                [group[n] for n in part], trace.of_samples(part), own_floats
             )
-        candidates = [
-            list(map(to_numpy, r.values)) if isinstance(r, Roundings) else [r] for r in results
+            found.update(zip(part.tolist(), checked, strict=True))
+        return [found[number] for number in range(len(group))]
+
+    def _layerwise_together(
+        self, group: Group, trace: Trace, floats: Mapping[str, Array]
+    ) -> list[_Layerwise]:
+        before, calls = self._layerwise_graph.fork(), replace(self._calls, count=len(group))
+        checker = LayerwiseReference(calls, self._segments, trace, floats, past_faults=True)
+        results = self._next(self._layerwise_graph).evaluate(Each.of_inputs(group), checker)
+        if for_every_sample(np.any([np.zeros(len(group)), *(c.wrong for c in checker.checks)], 0)):
+            # No output may be held against what came of a wrong tensor.
+            strict = LayerwiseReference(calls, self._segments, trace, {}, past_faults=False)
+            results = before.evaluate(Each.of_inputs(group), strict)
+        outputs = [
+            list(map(calls.arrays, r.values if isinstance(r, Roundings) else [r])) for r in results
         ]
         luts = {name: checker.curves[name] for name in checker.lut_errors}
-        return candidates, layer_checks(checker, self._model.plan), luts
+        return [
+            _Layerwise([[each[number] for each in output] for output in outputs], layers, luts)
+            for number, layers in enumerate(layer_checks(checker, self._model.plan))
+        ]
+
+    def _adjusted(
+        self,
+        group: Group,
+        decided: Sequence[Mapping[str, Decided]],
+        luts: Sequence[Mapping[str, QuantizedSegment]],
+    ) -> Sequence[list[Array] | None]:
+        """The layer-wise check allows for a coarse table, so that counts as quantization error."""
+        if not (special := {name for own in (*decided, *luts) for name in own}):
+            return [None] * len(group)
+        calls = replace(self._calls, count=len(group))
+        ways = Each(
+            [
+                LutEmulator(own, TieBreaker(self._graph, made))
+                for own, made in zip(luts, decided, strict=True)
+            ]
+        )
+
+        def adjust(node: FxNode, args: list[Any], kwargs: dict[str, Any]) -> Any:
+            if node.name not in special:
+                return calls(node, args, kwargs)
+            return for_each(
+                len(group), lambda way, own, **named: way(node, own, named), [ways, args], kwargs
+            )
+
+        results = self._quantized.fork().evaluate(Each.of_inputs(group), adjust)
+        return _by_sample(calls, results)
 
     def _with_quantized(
         self,
         references: list[Reference],
         inputs: Sequence[Array],
         rewritten: list[Array],
-        luts: dict[str, QuantizedSegment],
+        values: list[Array],
+        adjusted: list[Array] | None,
+        checked: _Layerwise,
     ) -> list[Reference]:
-        # The layer-wise check allows for a coarse table, so that counts as quantization error.
-        adjust = LutEmulator(luts, TieBreaker(self._graph, self._decided))
-        adjusted = self._quantized.fork().advance(inputs, adjust) if self._decided or luts else None
-        values = self._next(self._quantized).advance(inputs)
         writes = [*[None] * len(self._graph.outputs), *self._model.writes]
         before = self._data.constants | dict(zip(self._data.fed, inputs, strict=True))
         found = []
@@ -192,7 +279,7 @@ class QuantizedOracle(FloatOracle):
                 holds_infinity=self._holds_infinity,
                 parts=self._parts[index] if self._parts else None,
                 one_unit=index in self._in_one_unit,
-                adjusted=adjusted[index] if adjusted and (exact or luts) else None,
+                adjusted=adjusted[index] if adjusted and (exact or checked.luts) else None,
                 is_index=exact
                 and not write
                 and gives_index(self._graph, self._graph.outputs[index]),
@@ -203,14 +290,6 @@ class QuantizedOracle(FloatOracle):
 
     def _next(self, instance: GraphInstance) -> GraphInstance:
         return instance if self._ordered else instance.fork()
-
-    def _keeping(self, node: FxNode, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        result = call(node, args, kwargs)
-        if node.name in self._rounded and isinstance(result, torch.Tensor):
-            self._floats[node.name] = to_numpy(result.float())
-        if is_decision(node):
-            self._decided[node.name] = tree_map_only(torch.Tensor, torch.clone, args), result
-        return result
 
     def _abs_max(self, index: int, output: Array, inputs: Sequence[Array]) -> Array:
         own, seen = magnitudes(output), (self._calibrated.abs_max or [])[index:][:1]
@@ -246,3 +325,29 @@ class QuantizedOracle(FloatOracle):
             if array.dtype.kind in "fV" and array.size
             for extreme in (np.fmax, np.fmin)
         )
+
+
+class _Kept:
+    """Evaluates the rewritten model, and keeps what the quantized one is later held against."""
+
+    def __init__(self, calls: GroupCalls, rounded: set[str]) -> None:
+        self.calls, self._rounded = calls, rounded
+        self.floats: dict[str, Array] = {}
+        self.decided: list[dict[str, Decided]] = [{} for _ in range(calls.count)]
+
+    def __call__(self, node: FxNode, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        result: Each = self.calls(node, args, kwargs)
+        if node.name in self._rounded and isinstance(result.like, torch.Tensor):
+            self.floats[node.name] = result.stacked().float().numpy(force=True)
+        if is_decision(node):
+            clone = partial(tree_map_only, torch.Tensor, torch.clone)
+            given = for_each(self.calls.count, clone, [args], {})
+            for decided, own, outcome in zip(
+                self.decided, given.values, result.values, strict=True
+            ):
+                decided[node.name] = own, outcome
+        return result
+
+
+def _by_sample(calls: GroupCalls, results: Sequence[Any]) -> list[list[Array]]:
+    return list(map(list, zip(*map(calls.arrays, results), strict=True)))

@@ -1,6 +1,7 @@
 """Cuts a quantized graph at its quantize nodes. A segment lies between two roundings."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 
@@ -27,11 +28,11 @@ class QuantizedSegment:
     is_given: bool
     """This is true if it quantizes an input or a constant."""
 
-    @property
+    @cached_property
     def computing(self) -> list[FxNode]:
         return [n for n in self.nodes if not (keeps_values(n.kind) or n.kind == "getitem")]
 
-    @property
+    @cached_property
     def is_sum(self) -> bool:
         first, *rest = [node.kind.rstrip("_") for node in self.computing] or [""]
         return first in SUMS and all(kind in CLAMPS for kind in rest)

@@ -68,6 +68,12 @@ class SharedRuntime:
             )
         return streams
 
+    @cached_property
+    def is_straight(self) -> bool:
+        """This is true if every sample makes the same calls, and leaves nothing behind."""
+        ops = self.model.ops
+        return all(op.stands_alone or (op.name == NPU_OP and not op.state) for op in ops)
+
     def kernel(self, op: Op) -> kernels.Run:
         """A kernel that may have state is made anew each time."""
         run = self._kernels.get(op) or self._start(load(one_op(self.model, op)))
@@ -93,23 +99,36 @@ class TfliteInterpreter:
         self._handles: dict[TfliteTensor, Any] = {}
         self._called: set[int] = set()
         self._unplanned: dict[TfliteTensor, Array] = {}
+        self._count = 1
 
     @property
     def _arena(self) -> ArenaExecutor | ethosu.Region:
         return self._device or self._loaded.arena
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
+        return self.run_samples([inputs])[0]
+
+    def run_samples(self, group: Sequence[Sequence[Array]]) -> list[list[Array]]:
+        """Runs samples side by side. In here, each tensor has a first axis for them."""
+        self._count = len(group)
+        if len(group) > 1 and not self._loaded.is_straight:
+            raise Unsupported("several samples at once, in a model with state or control flow")
         self._arena.forget()
+        if not self._device:
+            self._loaded.arena.hold_samples(len(group))
         self._unplanned.clear()
         self._write(list(self._state), list(self._state.values()), "the state")
         main = self._model.main
-        self._write(main.inputs, inputs, "an input")
+        self._write(main.inputs, _stacked(group), "an input")
         self._invoke(main)
         outputs = self._read(main.outputs, "an output")
         self._state = dict(
             zip(self._state, self._read(list(self._state), "the state"), strict=True)
         )
-        return outputs
+        return self._each(outputs)
+
+    def _each(self, tensors: Sequence[Array]) -> list[list[Array]]:
+        return [[tensor[number, ...] for tensor in tensors] for number in range(self._count)]
 
     def _invoke(self, graph: Subgraph) -> None:
         for op in graph.ops:
@@ -135,13 +154,15 @@ class TfliteInterpreter:
         return [self._value(tensor, f"{reader} ({tensor})") for tensor in filter(None, tensors)]
 
     def _value(self, tensor: TfliteTensor, reader: str) -> Array:
+        shape = self._count, *tensor.shape
         if tensor.data is not None and not tensor.is_state:
-            return np.frombuffer(tensor.data, tensor.dtype, tensor.size).reshape(tensor.shape)
+            constant = np.frombuffer(tensor.data, tensor.dtype, tensor.size)
+            return np.broadcast_to(constant.reshape(tensor.shape), shape)
         if not tensor.size:
-            return tensor.zeros()
+            return np.zeros(shape, tensor.dtype)
         if tensor.offset is not None:
             raw = self._arena.read_bytes(tensor.offset, tensor.nbytes, reader)
-            return raw.copy().view(tensor.dtype).reshape(tensor.shape)
+            return raw.copy().view(tensor.dtype).reshape(shape)
         if tensor not in self._unplanned:
             raise MemoryFault(f"{reader} is read, but nothing wrote it")
         return self._unplanned[tensor]
@@ -150,12 +171,10 @@ class TfliteInterpreter:
         if len(tensors) != len(arrays):
             raise Corrupt(f"{writer} has {len(arrays)} values for {len(tensors)} tensors")
         for tensor, array in zip(tensors, arrays, strict=True):
-            if array.nbytes != tensor.nbytes:
-                raise Fault(
-                    f"{writer} gives {array.nbytes} bytes for the {tensor.nbytes} of {tensor}"
-                )
+            if (size := array.nbytes // self._count) != tensor.nbytes:
+                raise Fault(f"{writer} gives {size} bytes for the {tensor.nbytes} of {tensor}")
             if tensor.offset is None:
-                self._unplanned[tensor] = array.reshape(tensor.shape)
+                self._unplanned[tensor] = array.reshape(self._count, *tensor.shape)
             elif tensor.size:
                 self._arena.write_bytes(tensor.offset, array.tobytes(), writer)
 
@@ -168,7 +187,8 @@ class TfliteInterpreter:
     def _on_cpu(self, op: Op) -> None:
         if op not in self._kernels:
             self._kernels[op] = self._loaded.kernel(op)
-        self._write(op.outputs, self._kernels[op](self._read(op.fed, op.name)), op.name)
+        results = list(map(self._kernels[op], self._each(self._read(op.fed, op.name))))
+        self._write(op.outputs, _stacked(results), op.name)
 
     def _call_once(self, op: Op) -> None:
         if (index := op.called[0]) not in self._called:
@@ -209,6 +229,10 @@ class TfliteInterpreter:
 
     def _assign_variable(self, op: Op) -> None:
         (self._variables[self._handle(op)],) = self._read(op.inputs[1:], op.name)
+
+
+def _stacked(samples: Sequence[Sequence[Array]]) -> list[Array]:
+    return [np.stack(arrays) for arrays in zip(*samples, strict=True)]
 
 
 HANDLERS: dict[str, Callable[[TfliteInterpreter, Op], None]] = {

@@ -9,6 +9,7 @@ import numpy as np
 
 from oprig.job.recipe import Vela
 from oprig_simulators import Fault
+from oprig_workers.frontends.interface import Group
 from oprig_workers.frontends.tflite import kernels
 from oprig_workers.frontends.tflite.model import TfliteModel
 from oprig_workers.frontends.tflite.reference import ReferenceInterpreter
@@ -56,9 +57,10 @@ class TfliteOracle:
         ops = ", ".join(sorted(self._original.on_litert))
         return [f"TFLite Micro cannot run this {ops}, so LiteRT gave its reference."] if ops else []
 
-    def answers(
-        self, inputs: Sequence[Array], got: Sequence[Array], trace: Trace | None
-    ) -> SampleReferences:
+    def answers(self, group: Group, got: Group, trace: Trace | None) -> list[SampleReferences]:
+        return list(map(self._answer, group, got))
+
+    def _answer(self, inputs: Sequence[Array], got: Sequence[Array]) -> SampleReferences:
         fed = feed(self._ports, inputs, "tflite")
         with _as_the_models_fault():
             outputs = list(map(_as_judged, self._run(fed), self._output_rules))

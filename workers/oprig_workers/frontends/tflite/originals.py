@@ -7,7 +7,7 @@ import numpy as np
 
 from oprig.capture.headers import read_header
 from oprig_simulators import Fault
-from oprig_workers.frontends.interface import Oracle
+from oprig_workers.frontends.interface import Group, Oracle
 from oprig_workers.frontends.tflite import kernels
 from oprig_workers.frontends.tflite.model import Op, TfliteModel, TfliteTensor
 from oprig_workers.judging.reference import Parts, QuantizedOutput, Reference, SampleReferences
@@ -85,15 +85,16 @@ class FloatOriginal:
         self._parts = [_parts(tensor, makers) for tensor in outputs]
         self._is_squashed = [_maker(t, makers, SQUASHING) is not None for t in outputs]
 
-    def answers(
-        self, inputs: Sequence[Array], got: Sequence[Array], trace: Trace | None
-    ) -> SampleReferences:
+    def answers(self, group: Group, got: Group, trace: Trace | None) -> list[SampleReferences]:
+        return list(map(self._answer, group, got))
+
+    def _answer(self, inputs: Sequence[Array], got: Sequence[Array]) -> SampleReferences:
         if isinstance(self.quantized, list):
             # The device's outputs stand for the quantized model's, and so nothing checks them.
             pairs = zip(self.quantized, got, strict=True)
             found = SampleReferences([replace(r, original=own, unchecked=True) for r, own in pairs])
         else:
-            found = self.quantized.answers(inputs, got, trace)
+            (found,) = self.quantized.answers([inputs], [got], None)
         self._loop.keep(outputs := self._evaluate(self._loop.inputs(inputs)))
         references = [self._with_floats(n, r, outputs[n]) for n, r in enumerate(found.references)]
         return replace(found, references=references)

@@ -22,10 +22,12 @@ from oprig_workers.programs.program import (
     Delegate,
     DelegateExecutor,
     FirmwareNeeds,
+    GroupExecutor,
     NpuStream,
     Port,
     RamPart,
     RunSample,
+    RunSamples,
 )
 from oprig_workers.programs.program_io import summarize_port
 
@@ -120,6 +122,9 @@ class TfliteProgram:
     def start(self, device: DelegateExecutor | None = None) -> RunSample:
         """Its streams work in its own arena, so they cannot be handed over one by one."""
         return TfliteInterpreter(self._loaded).run
+
+    def start_groups(self, device: GroupExecutor | None = None) -> RunSamples:
+        return lambda group: TfliteInterpreter(self._loaded).run_samples(group)
 
     @property
     def planned_bytes(self) -> int:
