@@ -37,8 +37,9 @@ class Bounds(NamedTuple):
             if self.scale:
                 error = _in_whole_lsbs(error, np.maximum(abs(got), abs(want)), self.scale)
             needed = error - self.qtol * (self.scale or 0.0) - self.rtol * np.abs(want)
+        if (finite := np.isfinite(got) & np.isfinite(want)).all():
+            return np.asarray(needed)
         same = (got == want) | (np.isnan(got) & np.isnan(want))
-        finite = np.isfinite(got) & np.isfinite(want)
         return np.where(finite, needed, np.where(same, -np.inf, np.inf))
 
 

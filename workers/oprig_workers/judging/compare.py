@@ -1,45 +1,60 @@
 """Compares one array with another."""
 
 import math
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from oprig.protocol.result import Element, Output
 from oprig.rules.bounds import Bounds
-from oprig_workers.tensors.arrays import Array
+from oprig_workers.tensors.arrays import Array, dtype_name
 
 
-def describe(index: int, got: Array, scale: float | None) -> Output:
-    return Output(index=index, shape=list(got.shape), dtype=got.dtype.name, scale=scale)
+def describe(index: int, got: Array, scale: float | None, **figures: Any) -> Output:
+    dtype = dtype_name(got.dtype)
+    return Output(index=index, shape=list(got.shape), dtype=dtype, scale=scale, **figures)
 
 
 def compare(index: int, got: Array, want: Array, bounds: Bounds) -> Output:
-    applied = {"atol": bounds.atol, "rtol": bounds.rtol}
-    output = describe(index, got, bounds.scale).model_copy(update=applied)
+    output = partial(describe, index, got, bounds.scale, atol=bounds.atol, rtol=bounds.rtol)
     if (got.shape, got.dtype) != (want.shape, want.dtype):
-        return output.model_copy(update={"passed": False})
+        return output(passed=False)
     if got.size == 0:
-        nothing = {"passed": True, "mismatches": 0, "max_abs_error": 0.0, "least_atol": 0.0}
-        return output.model_copy(update=nothing)
+        return output(passed=True, mismatches=0, max_abs_error=0.0, least_atol=0.0)
     exact = bounds.is_exact(got)
     got, want = _as_real(got), _as_real(want)
     error, needed = _errors(got, want, bounds)
-    at = np.unravel_index(np.argmax(error if exact else needed), got.shape)
-    most, mismatches = float(needed.max()), int((needed > bounds.atol).sum())
-    largest = float(error.max())
-    return output.model_copy(
-        update={
-            "passed": mismatches == 0,
-            "mismatches": mismatches,
-            "max_abs_error": largest,
-            "max_error_steps": round(largest / bounds.scale, 3) if bounds.scale else None,
-            "worst": Element(index=list(map(int, at)), got=got[at].item(), want=want[at].item()),
-            "weak": bool((_errors(np.zeros_like(want), want, bounds)[1] <= bounds.atol).all()),
-            "span": _span(want),
-            "snr_db": _snr_db(want, error),
-            "least_atol": max(0.0, most) if most < math.inf else None,
-        }
+    at = np.unravel_index((error if exact else needed).argmax(), got.shape)
+    most, mismatches = float(needed.max()), int(np.count_nonzero(needed > bounds.atol))
+    largest, finite = float(error.max()), want[np.isfinite(want)]
+    low, high = float(finite.min(initial=0)), float(finite.max(initial=0))
+    return output(
+        passed=mismatches == 0,
+        mismatches=mismatches,
+        max_abs_error=largest,
+        max_error_steps=round(largest / bounds.scale, 3) if bounds.scale else None,
+        worst=Element(index=list(map(int, at)), got=got[at].item(), want=want[at].item()),
+        weak=_zeros_would_pass(want, max(-low, high), bounds),
+        span=high - low,
+        snr_db=_snr_db(finite, error),
+        least_atol=max(0.0, most) if most < math.inf else None,
     )
+
+
+def _zeros_would_pass(want: Array, peak: float, bounds: Bounds) -> bool:
+    # Most outputs have a value so far from zero that no rounding to whole LSBs could matter.
+    if peak / 2 > bounds.atol + bounds.qtol * (bounds.scale or 0) + bounds.rtol * peak:
+        return False
+    return bool((_errors(np.zeros_like(want), want, bounds)[1] <= bounds.atol).all())
+
+
+def least_passing_atol(got: Array, want: Array, bounds: Bounds) -> float | None:
+    """Gives `least_atol` alone, and None unless the arrays pass. Its message is the slow part."""
+    if (got.shape, got.dtype) != (want.shape, want.dtype):
+        return None
+    most = float(_errors(_as_real(got), _as_real(want), bounds)[1].max(initial=0))
+    return most if most <= bounds.atol and most < math.inf else None
 
 
 def past_tolerance(got: Array, want: Array, bounds: Bounds) -> Array:
@@ -64,17 +79,12 @@ def _errors(got: Array, want: Array, bounds: Bounds) -> tuple[Array, Array]:
             return np.asarray(high - low, np.float64), np.where(high != low, math.inf, 0.0)
         got, want = (array.astype(np.float64, copy=False) for array in (got, want))
         needed = bounds.needed_atol(got, want)
-        return np.where(np.isfinite(needed), np.abs(got - want), needed.clip(0)), needed
+        return np.where(np.isfinite(needed), np.abs(got - want), np.maximum(needed, 0)), needed
 
 
-def _span(want: Array) -> float:
-    finite = want[np.isfinite(want)]
-    return float(finite.max(initial=0)) - float(finite.min(initial=0))
-
-
-def _snr_db(want: Array, error: Array) -> float | None:
+def _snr_db(finite: Array, error: Array) -> float | None:
     with np.errstate(all="ignore"):
-        signal = np.square(want[np.isfinite(want)], dtype=np.float64).sum()
+        signal = np.square(finite, dtype=np.float64).sum()
         ratio = float(10 * np.log10(signal / np.square(error).sum()))
     return None if math.isnan(ratio) else round(ratio, 2)
 

@@ -19,7 +19,10 @@ DEQUANTIZE_RTOL = 2.0**-22
 
 
 def applying(tolerance: Tolerance, defaults: Bounds) -> Bounds:
-    given = tolerance.model_dump(include={"atol", "rtol", "qtol"}, exclude_unset=True)
+    given = {
+        name: getattr(tolerance, name)
+        for name in tolerance.model_fields_set & {"atol", "rtol", "qtol"}
+    }
     return defaults._replace(**{name: value for name, value in given.items() if value is not None})
 
 

@@ -255,4 +255,4 @@ def _distance(got: Array, original: Array | None) -> float:
         return 0.0
     with np.errstate(invalid="ignore"):
         apart = np.abs(got.astype(np.complex128) - original.astype(np.complex128))
-    return float(np.linalg.norm(np.nan_to_num(apart, posinf=0).ravel()))
+    return float(np.linalg.norm(np.where(np.isfinite(apart), apart, 0).ravel()))

@@ -11,7 +11,7 @@ from oprig.protocol.findings import Finding
 from oprig.protocol.result import Output
 from oprig.rules.bounds import Bounds
 from oprig_workers.judging.bias import Bias, off_by
-from oprig_workers.judging.compare import compare, describe, difference
+from oprig_workers.judging.compare import compare, describe, difference, least_passing_atol
 from oprig_workers.judging.defaults import DEQUANTIZE_RTOL, applying, default_bounds, float_bounds
 from oprig_workers.judging.layers import LayerCheck
 from oprig_workers.judging.reference import QuantizedOutput, Reference, Sample
@@ -154,6 +154,9 @@ def _with_rewriting(check: OutputCheck, reference: Reference, tolerance: Toleran
         float_bounds(original, reference.scale),
         _undo_intended_changes(quantized, original),
     )
+    if (needed := least_passing_atol(meant, original, applying(tolerance, defaults))) is not None:
+        check.output.least_atol = combine_atols([needed, check.output.least_atol])
+        return check
     output, _ = _compare(
         check.output.index, meant, original, defaults, tolerance, reference.rounding
     )
@@ -191,17 +194,22 @@ def _in_lsbs(got: Array, want: Array, reference: Reference) -> tuple[Bias, Array
     alike = (got.shape, got.dtype) == (want.shape, want.dtype)
     if not (qparams and got.size and alike) or got.dtype.kind == "c":
         return None
-    mine, codes = (
-        np.nan_to_num(array.astype(np.float64), posinf=0, neginf=0) for array in (got, want)
-    )
+    mine, codes = map(_finite, (got, want))
     if reference.qparams:
         mine, codes = (values / qparams.scale + qparams.zero_point for values in (mine, codes))
-    return Bias.of(mine - codes, np.rint(codes), qparams), np.rint(codes)
+    whole = np.rint(codes)
+    return Bias.of(mine - codes, whole, qparams), whole
+
+
+def _finite(array: Array) -> Array:
+    """Returns it in float64, with zeros in place of infinities and NaNs."""
+    values = array.astype(np.float64)
+    return np.where(np.isfinite(values), values, 0)
 
 
 def _tolerance_in_lsbs(want: Array, bounds: Bounds) -> float:
     """Says by how many LSBs the largest value may be off."""
-    peak = np.nan_to_num(np.abs(want.astype(np.float64)), posinf=0).max()
+    peak = np.abs(_finite(want)).max()
     return round(bounds.qtol + float(bounds.atol + bounds.rtol * peak) / (bounds.scale or 1), 6)
 
 

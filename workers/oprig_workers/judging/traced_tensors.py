@@ -4,9 +4,9 @@ Every array here has a group of samples along its first axis.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, lru_cache, partial
+from functools import cache, cached_property, lru_cache
 from itertools import permutations
 
 import numpy as np
@@ -23,6 +23,9 @@ PROBES = 48
 MOST_AXES = 6
 # The key of the tensors that the CPU hands to a delegate.
 FROM_THE_CPU = ""
+
+Pick = Callable[[Array], Array]
+"""This takes a few elements of each sample, at the same flat places whatever the shape."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,26 +129,30 @@ def nearest_of(views: Sequence[Array], allowed: Array, own: Array) -> Array:
 
 def nearest_layout(tensor: Array, own: Array) -> Array:
     """Returns a flat row for each sample, with the axes in the order that is most like `own`."""
-    flat, samples = rows(own), np.arange(len(own))[:, np.newaxis]
     views = list(_layouts(tensor.reshape(_squeezed(tensor.shape)), _squeezed(own.shape)))
-    if len(views) == 1:
-        return rows(tensor)
-    probes = _probes(flat)
-    wanted, places = flat[samples, probes], cache(partial(np.unravel_index, probes))
-    distances = np.array(
-        [lsbs_apart(view[samples, *places(view.shape[1:])], wanted).sum(1) for view in views]
-    )
-    return nearest_of(views, distances <= distances.min(0) + probes.shape[1] / 4, flat)
+    flat, near = rows(own), np.ones((len(views), len(own)), bool)
+    distances = np.zeros(near.shape)
+    for probe in (_anywhere, _at_peaks):
+        if len(left := np.flatnonzero(near.any(1))) > 1:
+            pick = probe(flat)
+            wanted = pick(flat)
+            distances[left] += [lsbs_apart(pick(views[at]), wanted).sum(1) for at in left]
+            near &= distances <= distances.min(0, where=near, initial=np.inf) + PROBES / 2
+    return nearest_of(views, near, flat)
 
 
-def _probes(own: Array) -> Array:
+def _anywhere(own: Array) -> Pick:
+    places = _random_places(own.shape[1])
+    return lambda view: view[:, *np.unravel_index(places, view.shape[1:])]
+
+
+def _at_peaks(own: Array) -> Pick:
     """In a tensor of mostly zeros, only the largest elements tell the layouts apart."""
-    count, size = own.shape
-    parts = min(PROBES, size)
-    length = size // parts
-    peaks = own[:, : parts * length].reshape(count, parts, length).argmax(2)
-    anywhere = np.broadcast_to(_random_places(size), (count, PROBES))
-    return np.concatenate([anywhere, peaks + length * np.arange(parts)], axis=1)
+    (count, size), parts = own.shape, min(PROBES, own.shape[1])
+    length, samples = size // parts, np.arange(count)[:, np.newaxis]
+    places = own[:, : parts * length].reshape(count, parts, length).argmax(2)
+    places += length * np.arange(parts)
+    return lambda view: view[samples, *np.unravel_index(places, view.shape[1:])]
 
 
 @lru_cache(256)
@@ -163,9 +170,10 @@ def _layouts(tensor: Array, shape: tuple[int, ...]) -> Iterator[Array]:
     yield from map(tensor.transpose, _other_orders(tensor.ndim))
     for order in _other_orders(len(shape)):
         if (stored := tuple(shape[axis] for axis in order)) != tensor.shape:
-            yield tensor.reshape(stored).transpose(np.argsort(order))
+            yield tensor.reshape(stored).transpose([*map(order.index, range(len(order)))])
 
 
+@cache
 def _other_orders(rank: int) -> list[tuple[int, ...]]:
     """The samples' axis stays first."""
     orders = permutations(range(1, rank)) if rank - 1 <= MOST_AXES else ()

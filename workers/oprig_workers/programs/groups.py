@@ -10,7 +10,7 @@ In = TypeVar("In")
 Out = TypeVar("Out")
 
 # A group's tensors for one layer should stay within the processor's cache.
-GROUP_ELEMENTS = 2**17
+GROUP_ELEMENTS = 2**18
 MOST_SAMPLES = 64
 
 

@@ -36,13 +36,20 @@ def convolve_depthwise(machine: Machine) -> Step:
     ifm = kernel.read_ifm(machine, channelwise=True)
     weights, gain = read_weights(machine, kernel, depthwise=True)
     exact = _exact_float(ifm.bound * gain)
-    factors = weights[:, :, 0].astype(exact, order="C")
+    height, width, depth = shape = ofm_shape(machine)
+    # einsum is slow on few channels, so where columns follow each other, a row counts as channels.
+    columns = width if kernel.x.stride == 1 else 1
+    taps = weights[:, :, 0].astype(exact, order="C")
 
     def multiply(values: Values) -> Values:
         windows = kernel.windows(values.astype(exact))
-        return np.asarray(np.einsum("nhwyxc,yxc->nhwc", windows, factors), np.int64)
+        rows = windows.transpose(0, 1, 3, 4, 2, 5).reshape(
+            len(values), height, *taps.shape[:2], -1, columns * depth
+        )
+        sums = np.einsum("nhyxwc,yxc->nhwc", rows, np.tile(taps, columns))
+        return np.asarray(sums, np.int64).reshape(-1, *shape)
 
-    return accumulate(machine, ifm.then(multiply, ifm.bound * gain, ofm_shape(machine)))
+    return accumulate(machine, ifm.then(multiply, ifm.bound * gain, shape))
 
 
 def _exact_float(largest_sum: int) -> type[np.floating[Any]]:

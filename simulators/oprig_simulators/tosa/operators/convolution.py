@@ -59,6 +59,12 @@ def conv(node: Node, x: Array, weight: Array, bias: Array, *zero_points: Array) 
     rank = 4 if node.operator == "CONV2D" else 5
     check_rank(x, rank, "input")
     check_rank(weight, rank, "weight")
+    return _multiply_matrices(node, x, weight, bias, zero_points)
+
+
+def _multiply_matrices(
+    node: Node, x: Array, weight: Array, bias: Array, zero_points: tuple[Array, ...]
+) -> Array:
     out_channels, *kernel, channels = weight.shape
     taps = _forward_taps(node, tuple(kernel), out_channels)
     sums, x, weight = _prepare(node, x, weight, zero_points, channels, len(taps) * channels)
@@ -85,13 +91,20 @@ def depthwise_conv2d(
     check_rank(x, 4, "input")
     check_rank(weight, 4, "weight")
     *kernel, channels, multiplier = weight.shape
+    if channels == 1 and not node.input.type.is_float:
+        # This is how a first layer on one channel is lowered.
+        return _multiply_matrices(node, x, weight.transpose(3, 0, 1, 2), bias, zero_points)
     taps = _forward_taps(node, tuple(kernel), channels * multiplier)
     sums, x, weight = _prepare(node, x, weight, zero_points, channels, len(taps))
 
-    total = np.zeros((*node.output.shape[:-1], channels, multiplier), sums.total_dtype)
-    for tap, factors in zip(taps, weight.reshape(-1, channels, multiplier), strict=True):
-        sums.add(total[tap.dense], x[tap.strided][..., None] * factors)
-    return _add_bias(node, total.reshape(node.output.shape), bias)
+    is_exact = len(taps) <= sums.part_length and not sums.may_overflow
+    shape = *node.output.shape[:-1], channels, multiplier
+    total = np.zeros(shape, sums.operand_dtype if is_exact else sums.total_dtype)
+    # With the factors repeated for each column, numpy's inner loop runs along a whole row.
+    rows = weight.reshape(-1, 1, channels, multiplier).repeat(shape[2], axis=1)
+    for tap, factors in zip(taps, rows, strict=True):
+        sums.add(total[tap.dense], x[tap.strided][..., None] * factors[tap.dense[2]])
+    return _add_bias(node, total.astype(sums.total_dtype).reshape(node.output.shape), bias)
 
 
 def transpose_conv2d(

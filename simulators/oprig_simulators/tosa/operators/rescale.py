@@ -36,7 +36,7 @@ def apply_scale_32(value: Array, multiplier: Array, shift: Array, *, double_roun
     result += half
     if double_round:
         nudge = np.where(shift > 31, 1 << 30, 0)
-        result += np.where(value >= 0, nudge, -nudge)
+        result += nudge - (value < 0) * (2 * nudge)
     result >>= shift
     return result
 

@@ -91,8 +91,9 @@ def _prepare(kernel: str, arguments: Sequence[Any]) -> Callable[[], Any]:
     outputs = [whole, *map(values.add, resized), *plain]
     pte = _one_instruction(kernel, indices, values.table, [whole], outputs, arena.size)
 
+    load = _load_small if arena.size <= MOST_KEPT_BYTES and not resized else runtime.load
+
     def perform() -> Any:
-        load = _load_small if arena.size <= MOST_KEPT_BYTES and not resized else runtime.load
         try:
             contents, *rest = load(pte, "forward")([torch.from_numpy(arena.gather())])
         except Fault:
@@ -128,6 +129,10 @@ class _Span:
     end: int
     place: int
 
+    @property
+    def in_arena(self) -> slice:
+        return slice(self.place, self.place + self.end - self.start)
+
 
 class _Arena:
     def __init__(self, slots: Sequence[Slot]) -> None:
@@ -146,13 +151,13 @@ class _Arena:
     def gather(self) -> Any:
         contents = np.zeros(self.size, np.uint8)
         for span in self._spans:
-            contents[span.place :][: span.end - span.start] = span.buffer[span.start : span.end]
+            contents[span.in_arena] = span.buffer[span.start : span.end]
         return contents
 
     def scatter(self, contents: Any) -> None:
         for span in self._spans:
             if span.buffer.flags.writeable:
-                span.buffer[span.start : span.end] = contents[span.place :][: span.end - span.start]
+                span.buffer[span.start : span.end] = contents[span.in_arena]
 
 
 class _Values:

@@ -1,8 +1,7 @@
 """Wraps ExecuTorch's own runtime, and tells its failures apart."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import executorch.kernels.quantized  # noqa: F401 (registers the quantize and dequantize kernels)
@@ -27,22 +26,19 @@ def has_kernel(kernel: str) -> bool:
 
 def load(pte: bytes, name: str) -> Callable[[Sequence[torch.Tensor | float]], list[Any]]:
     """Returns a function that executes the method."""
-    with _failures():
-        program = Runtime.get().load_program(pte)
-        method = program.load_method(name)
+    program = _explained(Runtime.get().load_program, pte)
+    method = _explained(program.load_method, name)
 
     def execute(inputs: Sequence[torch.Tensor | float], _owner: Any = program) -> list[Any]:
-        with _failures():
-            return list(method.execute(inputs))
+        return list(_explained(method.execute, inputs))
 
     return execute
 
 
-@contextmanager
-def _failures() -> Iterator[None]:
+def _explained(function: Callable[[Any], Any], argument: Any) -> Any:
     start = transcript.mark()
     try:
-        yield
+        return function(argument)
     except RuntimeError as error:
         log = transcript.since(start)
         reasons = [line for line in transcript.complaints(log) if not ECHO.search(line)]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch.fx import GraphModule
 
-from oprig_workers.frontends.pytorch.each import Each, for_all, for_each
+from oprig_workers.frontends.pytorch.each import Each, GroupCalls
 from oprig_workers.frontends.pytorch.graphs import (
     DEQUANTIZE,
     QUANTIZE,
@@ -104,21 +104,27 @@ class GraphInstance:
 
 
 @dataclass(frozen=True)
-class GroupCalls:
-    """Evaluates a frozen graph's nodes for a group of samples."""
+class NodeCalls:
+    """Evaluates one frozen graph's nodes for a group of samples."""
 
-    count: int
     weights: frozenset[str] = frozenset()
     """These nodes are evaluated once, and their results kept."""
-    kept: dict[str, torch.Tensor] = field(default_factory=dict)
+    _group: GroupCalls = field(default_factory=GroupCalls)
+    _kept: dict[str, torch.Tensor] = field(default_factory=dict)
+
+    @property
+    def count(self) -> int:
+        return self._group.count
+
+    def of(self, count: int) -> "NodeCalls":
+        return replace(self, _group=self._group.of(count))
 
     def __call__(self, node: FxNode, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        if node.name in self.weights:
-            if node.name not in self.kept:
-                self.kept[node.name] = call(node, args, kwargs)
-            return self.kept[node.name]
-        how = for_all if node.op in (QUANTIZE, DEQUANTIZE) else for_each
-        return how(self.count, node.function, args, kwargs)
+        if node.name not in self.weights:
+            return self._group.call(node.name, node.function, args, kwargs)
+        if node.name not in self._kept:
+            self._kept[node.name] = call(node, args, kwargs)
+        return self._kept[node.name]
 
     def arrays(self, result: Any) -> list[Any]:
         """Returns one of a graph's results for each sample."""

@@ -19,7 +19,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from oprig_workers.frontends.pytorch.each import Each, for_all, for_every_sample, found_in
-from oprig_workers.frontends.pytorch.frozen_graph import GroupCalls
+from oprig_workers.frontends.pytorch.frozen_graph import NodeCalls
 from oprig_workers.frontends.pytorch.graphs import DEQUANTIZE, FxNode
 from oprig_workers.frontends.pytorch.lut import in_lsbs, interpolated
 from oprig_workers.frontends.pytorch.segments import QuantizedSegment
@@ -75,7 +75,7 @@ class SegmentCheck:
 
 @dataclass
 class LayerwiseReference:
-    calls: GroupCalls
+    calls: NodeCalls
     segments: Mapping[str, QuantizedSegment]
     trace: Trace
     floats: Mapping[str, Array]

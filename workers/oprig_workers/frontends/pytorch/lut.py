@@ -30,8 +30,8 @@ class LutEmulator:
 
 
 def in_lsbs(value: torch.Tensor, qparams: QuantParams) -> Array:
-    lsbs = (value.double() / qparams.scale + qparams.zero_point).nan_to_num(qparams.zero_point)
-    return lsbs.float().clamp(-(2.0**31), 2.0**31).numpy()
+    lsbs = value.to(torch.float64, copy=True).div_(qparams.scale).add_(qparams.zero_point).float()
+    return lsbs.nan_to_num_(qparams.zero_point).clamp_(-(2.0**31), 2.0**31).numpy()
 
 
 def interpolated(

@@ -14,8 +14,14 @@ from oprig.errors import Location
 from oprig_simulators import Unsupported
 from oprig_workers.frontends.interface import Group
 from oprig_workers.frontends.pytorch import rounding
-from oprig_workers.frontends.pytorch.each import Diverges, Each, for_each, for_every_sample
-from oprig_workers.frontends.pytorch.frozen_graph import FrozenGraph, GraphInstance, GroupCalls
+from oprig_workers.frontends.pytorch.each import (
+    Diverges,
+    Each,
+    GroupCalls,
+    for_each,
+    for_every_sample,
+)
+from oprig_workers.frontends.pytorch.frozen_graph import FrozenGraph, GraphInstance, NodeCalls
 from oprig_workers.frontends.pytorch.graphs import QUANTIZE, FxNode
 from oprig_workers.frontends.pytorch.layer_table import layer_checks
 from oprig_workers.frontends.pytorch.layerwise import LayerwiseReference, Roundings
@@ -88,6 +94,7 @@ class FloatOracle:
             ordered,
         )
         self._state: dict[Any, Array] = {}
+        self._float_calls = GroupCalls()
 
     def answers(self, group: Group, got: Group, trace: Trace | None) -> list[SampleReferences]:
         if len(group) > 1 and (self._ordered or self._model.writes):
@@ -98,7 +105,7 @@ class FloatOracle:
         elif self._model.writes:
             originals = [evaluate(self._model, job_data) for job_data in each]
         else:
-            originals = evaluate_each(self._model, self._constants, group)
+            originals = evaluate_each(self._model, self._constants, group, self._float_calls)
         return list(map(self._references, each, originals))
 
     @cached_property
@@ -142,9 +149,8 @@ class QuantizedOracle(FloatOracle):
             GraphInstance(calibrated.rewritten, model) if calibrated.rewritten else None
         )
         # For a lone sample, the weights in floats would only take up memory.
-        self._calls = GroupCalls(
-            1, calibrated.quantized.weights if job_data.samples else frozenset()
-        )
+        self._calls = NodeCalls(calibrated.quantized.weights if job_data.samples else frozenset())
+        self._rewritten_calls = NodeCalls()
         # A model that came quantized has no float form to run a loop of its own.
         self._float_loop = FeedbackLoop(job_data.feedback if calibrated.rewritten else {})
         self._rounded = {node.uses[0] for node in self._graph.nodes if node.op == QUANTIZE}
@@ -153,7 +159,7 @@ class QuantizedOracle(FloatOracle):
         float_inputs = list(map(self._float_loop.inputs, group))
         in_floats = [one.references for one in super().answers(float_inputs, got, trace)]
         self._float_loop.keep([one.original for one in in_floats[-1] if one.original is not None])
-        kept = _Kept(GroupCalls(len(group)), self._rounded)
+        kept = _Kept(self._rewritten_calls.of(len(group)), self._rounded)
         rewritten = None
         if self._rewritten:
             results = self._next(self._rewritten).evaluate(Each.of_inputs(float_inputs), kept)
@@ -167,7 +173,7 @@ class QuantizedOracle(FloatOracle):
             references = [[replace(one, rounding=float) for one in own] for own in references]
         else:
             adjusted = self._adjusted(group, kept.decided, [one.luts for one in checked])
-            calls = replace(self._calls, count=len(group))
+            calls = self._calls.of(len(group))
             results = self._next(self._quantized).evaluate(Each.of_inputs(group), calls)
             values = _by_sample(calls, results)
             columns = references, group, rewritten, values, adjusted, checked
@@ -209,7 +215,7 @@ class QuantizedOracle(FloatOracle):
     def _layerwise_together(
         self, group: Group, trace: Trace, floats: Mapping[str, Array]
     ) -> list[_Layerwise]:
-        before, calls = self._layerwise_graph.fork(), replace(self._calls, count=len(group))
+        before, calls = self._layerwise_graph.fork(), self._calls.of(len(group))
         checker = LayerwiseReference(calls, self._segments, trace, floats, past_faults=True)
         results = self._next(self._layerwise_graph).evaluate(Each.of_inputs(group), checker)
         if for_every_sample(np.any([np.zeros(len(group)), *(c.wrong for c in checker.checks)], 0)):
@@ -234,7 +240,7 @@ class QuantizedOracle(FloatOracle):
         """The layer-wise check allows for a coarse table, so that counts as quantization error."""
         if not (special := {name for own in (*decided, *luts) for name in own}):
             return [None] * len(group)
-        calls = replace(self._calls, count=len(group))
+        calls = self._calls.of(len(group))
         ways = Each(
             [
                 LutEmulator(own, TieBreaker(self._graph, made))
@@ -330,7 +336,7 @@ class QuantizedOracle(FloatOracle):
 class _Kept:
     """Evaluates the rewritten model, and keeps what the quantized one is later held against."""
 
-    def __init__(self, calls: GroupCalls, rounded: set[str]) -> None:
+    def __init__(self, calls: NodeCalls, rounded: set[str]) -> None:
         self.calls, self._rounded = calls, rounded
         self.floats: dict[str, Array] = {}
         self.decided: list[dict[str, Decided]] = [{} for _ in range(calls.count)]
@@ -349,5 +355,5 @@ class _Kept:
         return result
 
 
-def _by_sample(calls: GroupCalls, results: Sequence[Any]) -> list[list[Array]]:
+def _by_sample(calls: NodeCalls, results: Sequence[Any]) -> list[list[Array]]:
     return list(map(list, zip(*map(calls.arrays, results), strict=True)))
