@@ -9,6 +9,7 @@ from pathlib import Path
 
 from oprig import Job
 from oprig.job.limits import Limits
+from oprig_workers.internals import shortcuts
 from oprig_workers.messages.folder import JobFolder
 from oprig_workers.pipeline.cache import Cache
 from oprig_workers.pipeline.context import JobContext
@@ -19,13 +20,14 @@ from oprig_workers.toolchains.child.loop import run_job
 runners = cache(find_runners)
 
 
-def result_of(fields, blobs=None, board=None):
+def result_of(fields, blobs=None, board=None, cache_folder=None):
     # A fault that a test has planted has no workaround worth the time.
     job = Job.parse({"diagnose": False} | fields)
     with (
         tempfile.TemporaryDirectory() as scratch,
         JobFolder(Path(scratch, "job")).in_use() as folder,
         chdir(folder.root),
+        shortcuts.apply(),
     ):
         for digest, data in (blobs or {}).items():
             (folder.blobs / digest).write_bytes(data)
@@ -36,5 +38,6 @@ def result_of(fields, blobs=None, board=None):
         offered, deadline = runners().for_job(offers, board), math.inf
         if board:
             deadline = time.monotonic() + job.timeout_s
-        context = JobContext(Limits(), folder, offered, Cache(Path(scratch), 0, ""), deadline)
+        kept = Cache(cache_folder or Path(scratch), 2**30 if cache_folder else 0, "")
+        context = JobContext(Limits(), folder, offered, kept, deadline)
         return run_job(job, context, ResultBuilder()).found.conclude(job, {})

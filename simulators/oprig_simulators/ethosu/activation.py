@@ -143,7 +143,7 @@ def _entries(machine: Machine, offset: int, size: int, dtype: str) -> _Entries:
         if len(tables) == 1:
             return tables.take(indices)
         starts = np.arange(0, tables.size, tables.shape[1])
-        return tables.take(indices + starts.reshape(-1, *[1] * (indices.ndim - 1)))
+        return np.asarray(tables.take(indices + starts.reshape(-1, *[1] * (indices.ndim - 1))))
 
     return look_up
 

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import tosa_serializer as ts
 
-from oprig_simulators import SimulatorError, ethosu, tosa_reference
+from oprig_simulators import SimulatorError, Unsupported, ethosu, tosa_reference
+from oprig_simulators.ethosu.commands import decode_folded
 from tools.conformance import vela
 
 _DTYPES = {
@@ -240,16 +241,34 @@ class Graph:
         self._serializer.addOperator(op, *names, attribute)
 
 
+def assert_same_side_by_side(session, samples):
+    alone = [session.run(inputs) for inputs in samples]
+    try:
+        together = session.run_samples([*map(np.stack, zip(*samples, strict=True))], len(samples))
+    except Unsupported as error:
+        refusal = str(error)
+    else:
+        for rows, own in zip(together, zip(*alone, strict=True), strict=True):
+            np.testing.assert_array_equal(rows, own)
+        return
+    # Only a branch or an index leaves no plan.
+    assert refusal.endswith("has no plan")
+    used = decode_folded(session.network.hardware, session.network.command_stream).values()
+    assert {"OP_BRANCH", "DMA0_IDX"} & {getattr(command, "name", None) for command in used}
+
+
 def assert_exact(graph: Graph, outputs: Sequence[Tensor], npu: str, **options: Any) -> bytes:
     """Requires that the NPU gives the bytes that the reference model gives. Returns the blob."""
     tosa = graph.serialize(outputs)
     wanted = tosa_reference.run(tosa, graph.inputs)
     blob = vela.compile_for(tosa, npu, **options)
     # Once as a first sample, and once by the plan that other inputs left.
-    session = ethosu.Session(blob)
+    session, samples = ethosu.Session(blob), [graph.inputs, graph.inputs]
     with contextlib.suppress(SimulatorError):
-        session.run([np.flip(values) for values in graph.inputs])
+        session.run(flipped := [np.flip(values) for values in graph.inputs])
+        samples.insert(1, flipped)
     results = [*ethosu.Session(blob).run(graph.inputs), *session.run(graph.inputs)]
+    assert_same_side_by_side(session, samples)
     for got, want in zip(results, [*wanted, *wanted], strict=True):
         # Compared as integers, so that a boolean must be exactly 0 or 1.
         dtype = np.dtype(f"i{want.itemsize}")

@@ -1,9 +1,11 @@
 """Seeded random calls of every operator, in every type, beside Arm's reference model."""
 
+from contextlib import suppress
+
 import numpy as np
 import pytest
 
-from oprig_simulators import tosa, tosa_reference
+from oprig_simulators import Fault, tosa, tosa_reference
 from oprig_simulators.tosa.dtypes import INT4
 from oprig_simulators.tosa.operators import OPERATORS
 from tests.simulators.tosa.graphs import build
@@ -66,6 +68,24 @@ def test_results_are_equal(name, in_types, out_types):
 def test_floats_are_within_the_bounds_of_the_specification(name, in_types, out_types):
     blob, inputs = build(*random_calls(5, name, in_types, out_types, whole_terms=False))
     assert float_bounds.violation(read(blob), inputs, tosa.run(blob, inputs)) is None
+
+
+@pytest.mark.parametrize(("name", "in_types", "out_types"), forms(lambda _, out: out is not INT4))
+def test_samples_side_by_side_give_what_they_give_alone(name, in_types, out_types):
+    for call in random_calls(4, name, in_types, out_types, whole_terms=False):
+        blob, inputs = build(call)
+        samples, alone = [], []
+        for one in (inputs, [np.flip(array) for array in inputs], inputs):
+            with suppress(Fault):
+                alone.append(tosa.run(blob, one))
+                samples.append(one)
+        if inputs:
+            stacks = [np.stack(arrays) for arrays in zip(*samples, strict=True)]
+            together = tosa.run_samples(tosa.load(blob), stacks)
+            wanted = [np.stack(arrays) for arrays in zip(*alone, strict=True)]
+            assert [(x.shape, x.tobytes()) for x in together] == [
+                (x.shape, x.tobytes()) for x in wanted
+            ]
 
 
 def direct_transform(call):

@@ -38,7 +38,7 @@ class TracedTensor:
 
 
 class Trace:
-    """Keeps the integer tensors of a group's runs, by the model's node that each was lowered from."""
+    """Keeps a group's integer tensors, by the model's node that each was lowered from."""
 
     def __init__(self) -> None:
         self._tensors: dict[str, list[TracedTensor]] = defaultdict(list)
@@ -119,11 +119,11 @@ def nearest_of(views: Sequence[Array], allowed: Array, own: Array) -> Array:
     candidates = np.flatnonzero(allowed.any(1))
     if len(candidates) == 1:
         return rows(views[candidates[0]])
-    flat = [rows(views[at]) for at in candidates]
+    flat: list[Array] = [rows(views[at]) for at in candidates]
     distances = [lsbs_apart(view, own).sum(1) for view in flat]
     best = np.where(allowed[candidates], distances, np.iinfo(np.int64).max).argmin(0)
     if (best == best[0]).all():
-        return flat[best[0]]
+        return flat[int(best[0])]
     return np.stack([flat[at][sample] for sample, at in enumerate(best)])
 
 

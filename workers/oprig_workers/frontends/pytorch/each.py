@@ -36,7 +36,7 @@ class Each:
 
     _values: list[Any] = field(default_factory=list)
     _stack: torch.Tensor | None = None
-    """Until they are wanted one by one, the values may be here, with only a pattern in `_values`."""
+    """Until they are wanted one by one, the values may be here. `_values` then has a pattern."""
 
     @classmethod
     def of(cls, value: Any, count: int) -> "Each":
@@ -111,7 +111,7 @@ def _as_one_batch(
 ) -> torch.Tensor:
     stack = given.stacked()
     result: torch.Tensor = function(stack.flatten(0, 1).contiguous(), *rest, **kwargs)
-    return result.unflatten(0, (len(stack), -1))
+    return result.reshape(len(stack), -1, *result.shape[1:])
 
 
 @dataclass(frozen=True)

@@ -79,7 +79,7 @@ class GraphInstance:
     """Evaluates a frozen graph with its own state, which carries over from call to call."""
 
     def __init__(self, frozen: FrozenGraph, model: JobModule) -> None:
-        self._frozen, self._writes = frozen, model.writes
+        self.graph, self._frozen, self._writes = frozen.graph, frozen, model.writes
         self._constants = {
             name: constant.tensor() for name, constant in frozen.graph.constants.items()
         }
@@ -95,10 +95,9 @@ class GraphInstance:
         return list(map(_as_array, self.evaluate(list(map(to_torch, inputs)), how)))
 
     def evaluate(self, inputs: Sequence[Any], how: Evaluate) -> list[Any]:
-        graph = self._frozen.graph
-        given = self._constants | dict(zip(graph.inputs, inputs, strict=True))
+        given = self._constants | dict(zip(self.graph.inputs, inputs, strict=True))
         with torch.no_grad():
-            returned = graph.evaluate(given, how)
+            returned = self.graph.evaluate(given, how)
         written = zip(self._frozen.written, self._writes, strict=True)
         return [*returned, *(given[name] if name else write.before for name, write in written)]
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,27 +15,23 @@ from oprig_simulators import Unsupported
 from oprig_workers.frontends.interface import Group
 from oprig_workers.frontends.pytorch import rounding
 from oprig_workers.frontends.pytorch.each import (
-    Diverges,
     Each,
     GroupCalls,
     for_each,
-    for_every_sample,
 )
 from oprig_workers.frontends.pytorch.frozen_graph import FrozenGraph, GraphInstance, NodeCalls
 from oprig_workers.frontends.pytorch.graphs import QUANTIZE, FxNode
-from oprig_workers.frontends.pytorch.layer_table import layer_checks
-from oprig_workers.frontends.pytorch.layerwise import LayerwiseReference, Roundings
+from oprig_workers.frontends.pytorch.layerwise_check import LayerwiseCheck, LayerwiseResult
 from oprig_workers.frontends.pytorch.lut import LutEmulator
 from oprig_workers.frontends.pytorch.model import JobModule, evaluate, evaluate_each
 from oprig_workers.frontends.pytorch.parts import find_parts, has_one_unit
-from oprig_workers.frontends.pytorch.segments import QuantizedSegment, segments
+from oprig_workers.frontends.pytorch.segments import QuantizedSegment
 from oprig_workers.frontends.pytorch.tie_breaking import (
     Decided,
     TieBreaker,
     gives_index,
     is_decision,
 )
-from oprig_workers.judging.layers import LayerCheck
 from oprig_workers.judging.outputs import AS_GOOD_AS_INFINITE
 from oprig_workers.judging.reference import (
     Parts,
@@ -65,16 +61,6 @@ class QuantizedModel:
     """Calibration saw each element of the model's results reach this magnitude."""
     input_abs_max: list[float] | None = None
     """It saw each input reach this magnitude."""
-
-
-class _Layerwise(NamedTuple):
-    """Holds what the layer-wise check has found for one sample."""
-
-    candidates: Sequence[list[Array]] = ()
-    """Each output may have any of these values."""
-    layers: Sequence[LayerCheck] = ()
-    luts: Mapping[str, QuantizedSegment] = {}
-    """These curves are int16 tables on the device."""
 
 
 class FloatOracle:
@@ -142,15 +128,16 @@ class QuantizedOracle(FloatOracle):
     ) -> None:
         super().__init__(model, job_data, example_outputs, ordered=ordered)
         self._calibrated, self._graph = calibrated, calibrated.quantized.graph
-        self._segments = segments(self._graph)
         self._quantized = GraphInstance(calibrated.quantized, model)
-        self._layerwise_graph = self._quantized.fork()
         self._rewritten = (
             GraphInstance(calibrated.rewritten, model) if calibrated.rewritten else None
         )
         # For a lone sample, the weights in floats would only take up memory.
         self._calls = NodeCalls(calibrated.quantized.weights if job_data.samples else frozenset())
         self._rewritten_calls = NodeCalls()
+        self._layerwise = LayerwiseCheck(
+            self._quantized.fork(), self._calls, model.plan, ordered=ordered
+        )
         # A model that came quantized has no float form to run a loop of its own.
         self._float_loop = FeedbackLoop(job_data.feedback if calibrated.rewritten else {})
         self._rounded = {node.uses[0] for node in self._graph.nodes if node.op == QUANTIZE}
@@ -165,7 +152,9 @@ class QuantizedOracle(FloatOracle):
             results = self._next(self._rewritten).evaluate(Each.of_inputs(float_inputs), kept)
             rewritten = _by_sample(kept.calls, results)
         checked = (
-            self._run_layerwise(group, trace, kept.floats) if trace else [_Layerwise()] * len(group)
+            self._layerwise.run(group, trace, kept.floats)
+            if trace
+            else [LayerwiseResult()] * len(group)
         )
         references = list(map(self._with_layerwise, in_floats, checked))
         if not rewritten:
@@ -182,7 +171,9 @@ class QuantizedOracle(FloatOracle):
             SampleReferences(own, one.layers) for own, one in zip(references, checked, strict=True)
         ]
 
-    def _with_layerwise(self, in_floats: list[Reference], checked: _Layerwise) -> list[Reference]:
+    def _with_layerwise(
+        self, in_floats: list[Reference], checked: LayerwiseResult
+    ) -> list[Reference]:
         frozen, candidates = self._calibrated.quantized, checked.candidates or [[]] * len(in_floats)
         return [
             replace(
@@ -193,42 +184,6 @@ class QuantizedOracle(FloatOracle):
                 layerwise=own,
             )
             for n, (one, own) in enumerate(zip(in_floats, candidates, strict=True))
-        ]
-
-    def _run_layerwise(
-        self, group: Group, trace: Trace, floats: Mapping[str, Array]
-    ) -> list[_Layerwise]:
-        """Splits the group until the samples of each part are alike enough."""
-        try:
-            return self._layerwise_together(group, trace, floats)
-        except Diverges as split:
-            parts = split.parts
-        found: dict[int, _Layerwise] = {}
-        for part in parts:
-            own_floats = {name: values[part] for name, values in floats.items()}
-            checked = self._run_layerwise(
-                [group[n] for n in part], trace.of_samples(part), own_floats
-            )
-            found.update(zip(part.tolist(), checked, strict=True))
-        return [found[number] for number in range(len(group))]
-
-    def _layerwise_together(
-        self, group: Group, trace: Trace, floats: Mapping[str, Array]
-    ) -> list[_Layerwise]:
-        before, calls = self._layerwise_graph.fork(), self._calls.of(len(group))
-        checker = LayerwiseReference(calls, self._segments, trace, floats, past_faults=True)
-        results = self._next(self._layerwise_graph).evaluate(Each.of_inputs(group), checker)
-        if for_every_sample(np.any([np.zeros(len(group)), *(c.wrong for c in checker.checks)], 0)):
-            # No output may be held against what came of a wrong tensor.
-            strict = LayerwiseReference(calls, self._segments, trace, {}, past_faults=False)
-            results = before.evaluate(Each.of_inputs(group), strict)
-        outputs = [
-            list(map(calls.arrays, r.values if isinstance(r, Roundings) else [r])) for r in results
-        ]
-        luts = {name: checker.curves[name] for name in checker.lut_errors}
-        return [
-            _Layerwise([[each[number] for each in output] for output in outputs], layers, luts)
-            for number, layers in enumerate(layer_checks(checker, self._model.plan))
         ]
 
     def _adjusted(
@@ -265,7 +220,7 @@ class QuantizedOracle(FloatOracle):
         rewritten: list[Array],
         values: list[Array],
         adjusted: list[Array] | None,
-        checked: _Layerwise,
+        checked: LayerwiseResult,
     ) -> list[Reference]:
         writes = [*[None] * len(self._graph.outputs), *self._model.writes]
         before = self._data.constants | dict(zip(self._data.fed, inputs, strict=True))
