@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import gc
 from collections.abc import Callable
 from importlib import import_module
 
@@ -52,8 +53,6 @@ def _add_serve(parser: argparse.ArgumentParser) -> None:
 
 
 def _serve(arguments: argparse.Namespace) -> int:
-    with needs_extra("all", otherwise="give --server URL"):
-        from oprig_service.server import serve, serve_privately
     if arguments.boards and not arguments.workers:
         raise InvalidRequest.at(("--board",), "it is for local workers, and there are none")
     give_boards_to_workers(arguments.boards, arguments)
@@ -61,7 +60,13 @@ def _serve(arguments: argparse.Namespace) -> int:
     given["limits"] = Limits(**{name: given[name] for name in Limits.model_fields})
     chosen = Settings(**{field.name: given[field.name] for field in dataclasses.fields(Settings)})
     start_logging("warning" if arguments.private else arguments.log_level)
-    (serve_privately if arguments.private else serve)(chosen)
+    # Imports make objects that last, so collecting among them is wasted.
+    gc.disable()
+    with needs_extra("all", otherwise="give --server URL"):
+        if arguments.private:
+            import_module("oprig_service.private").serve_privately(chosen)
+        else:
+            import_module("oprig_service.server").serve(chosen)
     return Exit.OK
 
 

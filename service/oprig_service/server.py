@@ -2,17 +2,12 @@
 
 import gc
 import logging
-import os
 import shutil
 import signal
 import socket
-import sys
-import tempfile
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import replace
-from pathlib import Path
+from functools import partial
 
 import uvicorn
 from filelock import FileLock, Timeout
@@ -24,6 +19,7 @@ from oprig_service.background import janitor, pool
 from oprig_service.background.queue_monitor import BEAT_S, QueueMonitor
 from oprig_service.background.task import BackgroundTask
 from oprig_service.dispatcher import Dispatcher
+from oprig_service.listener import Server, listen, url_of
 from oprig_service.metrics import collect_metrics
 from oprig_service.settings import Settings, is_loopback
 from oprig_service.store import live_workers, tokens
@@ -42,29 +38,22 @@ EVERY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 log = logging.getLogger("oprig")
 
 
-class _Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, before_shutdown: Callable[[], None]) -> None:
-        super().__init__(config)
-        self._before_shutdown = before_shutdown
-
-    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._before_shutdown()
-        await super().shutdown(sockets)
-
-
-def serve(settings: Settings) -> None:
+def serve(settings: Settings, early: tuple[socket.socket, pool.WorkerPool] | None = None) -> None:
+    """`early` has a socket and workers that were started before this module was loaded."""
     # uvicorn raises the signal again once it has stopped, and the cleaning up must still happen.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         dispatcher, blobs = stack.enter_context(_open_store(settings))
-        listener = stack.enter_context(_listen(settings.host, settings.port))
+        listener = early[0] if early else stack.enter_context(listen(settings.host, settings.port))
         host, port = listener.getsockname()[:2]
-        own_url = _url(EVERY_ADDRESS.get(host, host), port)
-        workers = pool.WorkerPool(dispatcher, own_url, settings.data_dir / WORK, settings)
+        own_url = url_of(EVERY_ADDRESS.get(host, host), port)
+        workers = (
+            early[1] if early else pool.WorkerPool(own_url, settings.data_dir / WORK, settings)
+        )
         queue_monitor = QueueMonitor(dispatcher.database, settings)
         running = stack.enter_context(ExitStack())
         running.callback(dispatcher.wakeups.close)
-        running.callback(workers.stop)
+        running.callback(workers.stop, dispatcher.strike_off)
         for task in _tasks(settings, dispatcher, blobs, workers):
             running.enter_context(task)
         running.enter_context(
@@ -82,21 +71,10 @@ def serve(settings: Settings) -> None:
         # A large run makes many objects and no cycles. Collecting would walk them again and again.
         gc.freeze()
         gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+        gc.enable()
         details = f"workers: {settings.workers}, data: {settings.data_dir}"
-        print(f"oprig is serving on {_url(host, port)} ({details})", flush=True)
-        _Server(config, running.close).run([listener])
-
-
-def serve_privately(settings: Settings) -> None:
-    def stop_with_parent() -> None:
-        os.read(sys.stdin.fileno(), 1)
-        os.kill(os.getpid(), signal.SIGTERM)
-
-    with tempfile.TemporaryDirectory(prefix="oprig-", ignore_cleanup_errors=True) as folder:
-        threading.Thread(target=stop_with_parent, daemon=True).start()
-        # The caller's environment may name a lab's database, which this must not join.
-        private = {"host": "127.0.0.1", "port": 0, "database": None, "redis": None}
-        serve(replace(settings, data_dir=Path(folder), **private))  # type: ignore[arg-type]
+        print(f"oprig is serving on {url_of(host, port)} ({details})", flush=True)
+        Server(config, running.close).run([listener])
 
 
 def _tasks(
@@ -104,7 +82,11 @@ def _tasks(
 ) -> list[BackgroundTask]:
     rounds = janitor.Janitor(dispatcher, settings, workers.kill)
     tasks = [
-        BackgroundTask("keep the local workers running", workers.replace_dead, pool.WATCH_S),
+        BackgroundTask(
+            "keep the local workers running",
+            partial(workers.replace_dead, dispatcher.strike_off),
+            pool.WATCH_S,
+        ),
         BackgroundTask("watch the queue", rounds.make_round, janitor.ROUND_S),
         BackgroundTask("delete answered calls", dispatcher.forget_calls, FORGET_EVERY_S),
     ]
@@ -162,19 +144,3 @@ def _open_store(settings: Settings) -> Iterator[tuple[Dispatcher, BlobStore]]:
             for worker in left_over:
                 dispatcher.strike_off(worker, "interrupted", "its service stopped")
         yield dispatcher, blobs
-
-
-def _url(host: str, port: int) -> str:
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        listener = socket.create_server((host, port), family=family, backlog=2048)
-    except OSError as error:
-        reason = str(error.strerror).partition(" (while")[0]
-        raise ServiceError(f"cannot listen on {host}, port {port}: {reason}") from None
-    # asyncio sets this only on sockets that it made. Without it each answer waits 40 ms.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener

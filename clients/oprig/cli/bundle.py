@@ -69,7 +69,8 @@ def run(arguments: argparse.Namespace) -> int:
             status("finding test vectors")
             return record, await gather(client, record, arguments.vectors)
 
-    record, contents = with_service(arguments.server, 1, make)
+    tflite = not isinstance(found, str) and found.job.is_tflite
+    record, contents = with_service(arguments.server, 1, make, tflite=tflite)
     terminal = Terminal()
     try:
         files = bundle_files(contents, prefix)

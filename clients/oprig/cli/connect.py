@@ -30,6 +30,8 @@ def with_service(
     workers: int,
     talk: Callable[[AsyncClient], Awaitable[T]],
     toolchain: str | None = None,
+    *,
+    tflite: bool = False,
 ) -> T:
     """Runs `talk` with an async client. Ctrl-C or SIGTERM cancels it."""
 
@@ -45,7 +47,7 @@ def with_service(
             async with AsyncClient(url) as client:
                 return await talk(client)
 
-    private = local_service(workers=workers, toolchain=toolchain)
+    private = local_service(workers=workers, toolchain=toolchain, tflite=tflite)
     with nullcontext(server) if server else private as url:
         try:
             return asyncio.run(main(url))
@@ -54,7 +56,10 @@ def with_service(
 
 
 @contextmanager
-def connect(server: str | None, *, workers: int, toolchain: str | None = None) -> Iterator[Client]:
+def connect(
+    server: str | None, *, workers: int, toolchain: str | None = None, tflite: bool = False
+) -> Iterator[Client]:
     with ExitStack() as stack:
-        url = server or stack.enter_context(local_service(workers=workers, toolchain=toolchain))
+        private = local_service(workers=workers, toolchain=toolchain, tflite=tflite)
+        url = server or stack.enter_context(private)
         yield stack.enter_context(Client(url))

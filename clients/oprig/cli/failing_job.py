@@ -52,7 +52,7 @@ def work_on(
             await client.upload(data)
         return await work_on_one_sample(client, FailingJob(job))
 
-    return with_service(arguments.server, 1, upload)
+    return with_service(arguments.server, 1, upload, tflite=job.is_tflite)
 
 
 async def _stored(client: AsyncClient, job_id: str) -> FailingJob:

@@ -3,9 +3,11 @@
 import argparse
 import re
 import signal
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from oprig import settings
 from oprig.cli import ci, models
@@ -60,8 +62,9 @@ def run(arguments: argparse.Namespace) -> int:
         try:
             suite = _load(arguments)
             workers = arguments.workers or min(usable_cores(), suite.run.size)
+            first, tflite = _first_toolchain(suite), all(map(_is_tflite, suite.run.entries()))
             client = stack.enter_context(
-                connect(arguments.server, workers=workers, toolchain=_first_toolchain(suite))
+                connect(arguments.server, workers=workers, toolchain=first, tflite=tflite)
             )
             base = _find_baseline(client, suite, arguments.baseline)
             if base:
@@ -115,6 +118,10 @@ def _first_toolchain(suite: Suite) -> str | None:
     named = suite.run.entries()[0].get("toolchain")
     first = named[0] if isinstance(named, list) else named
     return None if first is None else str(first)
+
+
+def _is_tflite(entry: Mapping[str, Any]) -> bool:
+    return isinstance(program := entry.get("program"), dict) and program.get("format") == "tflite"
 
 
 def _labelled(suite: Suite, labels: dict[str, str]) -> Suite:

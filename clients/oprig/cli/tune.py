@@ -51,7 +51,11 @@ def run(arguments: argparse.Namespace) -> int:
         _write(arguments.out, {})
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     workers = arguments.workers or min(usable_cores(), MOST_AT_ONCE)
-    with connect(arguments.server, workers=workers) as client, show_status() as status:
+    tflite = not isinstance(found, str) and found.job.is_tflite
+    with (
+        connect(arguments.server, workers=workers, tflite=tflite) as client,
+        show_status() as status,
+    ):
         job, blobs = _stored(client, found) if isinstance(found, str) else found
         tuned = tune_job(client, job, blobs, arguments.time_limit, status)
     terminal, best = Terminal(), tuned.best

@@ -4,6 +4,7 @@ import atexit
 import os
 import threading
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 from oprig import settings
@@ -12,6 +13,7 @@ from oprig.client.blocking import Client
 from oprig.client.device import Device
 from oprig.client.local import end_of_private, local_service
 from oprig.errors import InvalidRequest
+from oprig.job.programs import format_of
 from oprig.protocol.result import Result
 
 _lock = threading.Lock()
@@ -39,7 +41,7 @@ def check(
     `CaptureError` if there is no job to send.
     """
     __tracebackhide__ = True
-    return client_for(client, server).check(module, inputs, **job_fields)
+    return client_for(client, server, tflite=_is_tflite(module)).check(module, inputs, **job_fields)
 
 
 def compile(
@@ -55,11 +57,18 @@ def compile(
     (job, blobs), signature = capture_with_signature(module, inputs, job_fields)
     if job.runner == "none":
         raise InvalidRequest.at(("runner",), "`none` runs nothing, so it gives no device to call")
-    client = client_for(client, server)
+    client = client_for(client, server, tflite=job.is_tflite)
     return Device(client, client.run_captured(job, blobs), signature())
 
 
-def client_for(client: Client | None, server: str | None) -> Client:
+def _is_tflite(module: Any) -> bool:
+    """This is only a hint. The service starts before the model is read."""
+    if isinstance(module, bytes):
+        return format_of(module) == "tflite"
+    return isinstance(module, str | os.PathLike) and Path(module).suffix.lower() == ".tflite"
+
+
+def client_for(client: Client | None, server: str | None, *, tflite: bool = False) -> Client:
     """Clients are shared, as making one takes longer than all the requests of a small check."""
     __tracebackhide__ = True
     if client and server:
@@ -67,7 +76,7 @@ def client_for(client: Client | None, server: str | None) -> Client:
     if client:
         return client
     with _lock:
-        url = server or settings.SERVER.given or _private_service()
+        url = server or settings.SERVER.given or _private_service(tflite=tflite)
         # A forked child must not share its parent's connections.
         key = os.getpid(), url, settings.TOKEN.given
         if key not in _clients:
@@ -76,12 +85,12 @@ def client_for(client: Client | None, server: str | None) -> Client:
         return _clients[key]
 
 
-def _private_service() -> str:
+def _private_service(*, tflite: bool) -> str:
     process = os.getpid()
     if process not in _private or end_of_private(_private[process]):
         stack = ExitStack()
         # Checks come one at a time, and each worker holds a toolchain of its own.
         workers = None if settings.WORKERS.given else 1
-        _private[process] = stack.enter_context(local_service(workers=workers))
+        _private[process] = stack.enter_context(local_service(workers=workers, tflite=tflite))
         atexit.register(lambda: stack.close() if os.getpid() == process else None)
     return _private[process]

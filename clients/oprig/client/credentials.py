@@ -1,10 +1,12 @@
 """Reads tokens and passwords as people paste them. No message repeats one."""
 
 import re
-
-import httpx
+from typing import TYPE_CHECKING
 
 from oprig.errors import InvalidRequest
+
+if TYPE_CHECKING:
+    import httpx
 
 HIDDEN = "***"
 # pytest would otherwise print these functions' arguments with an error.
@@ -20,8 +22,11 @@ def read_token(text: str | None) -> str | None:
     return token or None
 
 
-def read_server(text: str) -> tuple[httpx.URL, tuple[str, str] | None]:
+def read_server(text: str) -> tuple["httpx.URL", tuple[str, str] | None]:
     """Returns a service's address, and apart from it any user and password that it held."""
+    # Every command loads this module, and not every one needs httpx.
+    import httpx
+
     text = text.strip()
     try:
         url = httpx.URL(text if "://" in text else f"http://{text}")

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from typing import IO
 
 from oprig.errors import ServiceError
+from oprig.hosting.without_torch import WITHOUT_TORCH
 from oprig.settings import FIRST_TOOLCHAIN
 
 STOP_S = 15
@@ -36,15 +37,19 @@ def usable_cores() -> int:
 
 
 @contextmanager
-def local_service(*, workers: int | None = None, toolchain: str | None = None) -> Iterator[str]:
+def local_service(
+    *, workers: int | None = None, toolchain: str | None = None, tflite: bool = False
+) -> Iterator[str]:
     """Starts a service that lasts as long as the `with` block, and gives its URL.
 
-    Its workers load `toolchain` first, and any other when a job names it.
+    Its workers load `toolchain` first, and any other when a job names it. With `tflite`, they
+    start sooner, and load torch only when a job needs it.
     It also stops, and removes its data, if this process is killed.
     """
     # -P keeps a user's own `oprig.py` or `torch.py` in the working directory from being imported.
     command = [sys.executable, "-P", "-m", "oprig", "serve", "--private"]
     command += [] if workers is None else [f"--workers={workers}"]
+    first = {FIRST_TOOLCHAIN.variable: toolchain, WITHOUT_TORCH: "1" if tflite else None}
     with (
         tempfile.TemporaryFile("w+") as log,
         subprocess.Popen(
@@ -53,7 +58,7 @@ def local_service(*, workers: int | None = None, toolchain: str | None = None) -
             stdout=subprocess.PIPE,
             stderr=log,
             text=True,
-            env=os.environ | ({FIRST_TOOLCHAIN.variable: toolchain} if toolchain else {}),
+            env=os.environ | {name: value for name, value in first.items() if value},
             # Ctrl-C is the caller's to handle: it may want to cancel and report first.
             start_new_session=True,
         ) as service,

@@ -1,6 +1,11 @@
 """What a user writes is checked strictly. What a service answers is not."""
 
+import ast
+import inspect
+import textwrap
 from collections.abc import Sequence
+from functools import cache
+from itertools import pairwise, takewhile
 from typing import Annotated, Any, Self, get_args
 
 from pydantic import (
@@ -33,12 +38,32 @@ def _stop_at_first_mistake(schema: Any) -> None:
             _stop_at_first_mistake(part)
 
 
+def _describe_fields(schema: dict[str, Any], model: type[BaseModel]) -> None:
+    """Does what `use_attribute_docstrings` does, which would read the source at every start."""
+    properties = schema.get("properties", {})
+    for base in takewhile(lambda base: base is not BaseModel, model.__mro__):
+        for name, text in _docstrings(base).items():
+            if name in properties:
+                properties[name].setdefault("description", text)
+
+
+@cache
+def _docstrings(model: type) -> dict[str, str]:
+    definition: Any = ast.parse(textwrap.dedent(inspect.getsource(model))).body[0]
+    found = {}
+    for statements in pairwise(definition.body):
+        match statements:
+            case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                found[name] = inspect.cleandoc(text)
+    return found
+
+
 class Request(BaseModel):
     """Every part of a job or run is one. An unknown field is an error that suggests the near
     one."""
 
     model_config = ConfigDict(
-        extra="forbid", strict=True, frozen=True, use_attribute_docstrings=True
+        extra="forbid", strict=True, frozen=True, json_schema_extra=_describe_fields
     )
 
     @classmethod
@@ -77,7 +102,7 @@ class Request(BaseModel):
 class Answer(BaseModel):
     """Every part of a record is one. Fields that a newer service adds are kept."""
 
-    model_config = ConfigDict(extra="allow", use_attribute_docstrings=True)
+    model_config = ConfigDict(extra="allow", json_schema_extra=_describe_fields)
 
 
 def problems_of(details: list[ErrorDetails]) -> list[Problem]:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pydantic import PositiveInt
+from pydantic import ConfigDict, PositiveInt
 
 from oprig.errors import InvalidRequest, Location, TooLarge
 from oprig.job.expansion import repeated_by_nodes
@@ -17,6 +17,9 @@ SAMPLE_S, ELEMENT_S = 0.5, 2e-5
 
 
 class Limits(Answer):
+    # Messages and flags use the descriptions too.
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
     max_body_bytes: PositiveInt = 32 * MIB
     """Bytes in a request body."""
     max_blob_bytes: PositiveInt = 512 * MIB

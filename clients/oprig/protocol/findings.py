@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from pydantic import ConfigDict
+
 from oprig.job.criteria import FailureCause
 from oprig.job.fields import Answer
 
@@ -58,6 +60,8 @@ class Finding:
     message: str
     kind: str | None = None
     """This names the rule that was broken, such as `layer` or `channel`."""
+
+    __pydantic_config__ = ConfigDict(extra="allow", use_attribute_docstrings=True)
 
     @classmethod
     def of(cls, kind: str, message: str) -> "Finding":

@@ -5,6 +5,7 @@ import secrets
 import shutil
 import subprocess
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,35 +13,40 @@ from oprig.errors import OprigError
 from oprig.hosting.exits import describe_exit
 from oprig.hosting.memory import job_limit_mib, usable_mib
 from oprig.hosting.secrets import without_secrets
-from oprig_service.dispatcher import Dispatcher
+from oprig.protocol.records import Outcome
 from oprig_service.settings import Settings
 
 WATCH_S = 0.5
 STOP_S = 5
 
+StrikeOff = Callable[[str, Outcome, str], None]
+"""This gives a worker's job to another, with an outcome and a reason."""
+
 log = logging.getLogger("oprig")
 
 
 class WorkerPool:
-    def __init__(self, dispatcher: Dispatcher, url: str, folder: Path, settings: Settings) -> None:
+    def __init__(self, url: str, folder: Path, settings: Settings) -> None:
         size = settings.workers
         memory_limit_mib = settings.memory_limit_mib or job_limit_mib(usable_mib(), size)
         self.secret = secrets.token_hex(16)
         """Its workers give this in place of a token."""
-        self._dispatcher = dispatcher
         self._command = [sys.executable, "-P", "-m", "oprig_workers", url, str(memory_limit_mib)]
         self._folder = folder
         self._size = size
         self._environment = without_secrets(settings.database, settings.redis)
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
 
-    def replace_dead(self) -> None:
+    def replace_dead(self, strike_off: StrikeOff) -> None:
         for worker, process in list(self._processes.items()):
             if process.poll() is not None:
                 reason = f"the worker {worker} {describe_exit(process.returncode)}"
-                self._dispatcher.strike_off(worker, "lab", reason)
+                strike_off(worker, "lab", reason)
                 log.warning("%s; starting another", reason)
                 self._reap(worker)
+        self.fill()
+
+    def fill(self) -> None:
         while len(self._processes) < self._size:
             self._spawn()
 
@@ -50,14 +56,14 @@ class WorkerPool:
             process.kill()
         return process is not None
 
-    def stop(self) -> None:
+    def stop(self, strike_off: StrikeOff) -> None:
         for process in self._processes.values():
             process.terminate()
         for worker in list(self._processes):
             self._reap(worker)
             # If the database is away, the worker's lease will run out.
             with suppress(OprigError):
-                self._dispatcher.strike_off(worker, "interrupted", "its service stopped")
+                strike_off(worker, "interrupted", "its service stopped")
 
     def _spawn(self) -> None:
         worker = f"local-{secrets.token_hex(4)}"

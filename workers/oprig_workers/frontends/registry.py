@@ -1,6 +1,7 @@
 """A worker may have ExecuTorch, TFLite or both, so each front end is imported when it is needed."""
 
 import os
+from collections.abc import Collection
 from importlib import import_module
 from importlib.util import find_spec
 
@@ -26,8 +27,8 @@ def _load(name: str) -> FrontEnd:
     return prepare
 
 
-def load_front_ends() -> dict[Format, str]:
-    """Imports those that are installed, so that no job waits. Returns why the others are not."""
+def load_front_ends(wanted: Collection[Format]) -> dict[Format, str]:
+    """Imports those that are wanted, so that no job waits. Returns why any is not installed."""
     missing: dict[Format, str] = {}
     for kind, (extra, packages, front_ends) in REQUIREMENTS.items():
         if kind == "pte" and (why := os.environ.get(TFLITE_ONLY)):
@@ -36,7 +37,7 @@ def load_front_ends() -> dict[Format, str]:
         if absent := [name for name in packages if find_spec(name) is None]:
             missing[kind] = f"`{absent[0]}` is not installed; {how_to_install(extra)}"
             continue
-        for name in front_ends:
+        for name in front_ends if kind in wanted else ():
             _load(name)
     if len(missing) == len(REQUIREMENTS):
         raise ModuleNotFoundError(missing["pte"])

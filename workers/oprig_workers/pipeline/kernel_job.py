@@ -27,7 +27,7 @@ from oprig_workers.messages.partial_result import PartialResult
 from oprig_workers.messages.stop import Stop
 from oprig_workers.pipeline.context import JobContext
 from oprig_workers.pipeline.result_builder import ResultBuilder
-from oprig_workers.runners.host import optimized_notes
+from oprig_workers.runners.host_session import optimized_notes
 from oprig_workers.tensors import arrays
 from oprig_workers.tensors.arrays import Array
 from oprig_workers.tensors.job_data import JobData

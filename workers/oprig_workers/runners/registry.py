@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import entry_points
 from typing import NamedTuple, get_args
 
@@ -15,6 +16,7 @@ from oprig_workers.messages.stop import Stop
 from oprig_workers.runners.board import Board
 from oprig_workers.runners.compile_only import CompileOnly
 from oprig_workers.runners.fvp import Fvp, Qemu
+from oprig_workers.runners.host import Host
 from oprig_workers.runners.protocol import Launch, Runner
 from oprig_workers.runners.sessions import keeps_state
 from oprig_workers.runners.simulated import NUMPY, TOSA, TOSA_REFERENCE
@@ -32,6 +34,7 @@ BUILT_IN: dict[str, Runner] = {
     "tosa": TOSA,
     "tosa-reference": TOSA_REFERENCE,
     "none": CompileOnly(),
+    "executorch": Host(),
 }
 
 
@@ -81,26 +84,23 @@ def _objection(runner: Runner, launch: Launch) -> str | None:
     return runner.objection(launch)
 
 
-def find_runners(missing: Mapping[Format, str] | None = None) -> Runners:
-    """`missing` says why each front end that this machine lacks is not there."""
-    by_name, missing = dict(BUILT_IN), missing or {}
-    offers = [offer for name, one in by_name.items() for offer in _offers(name, one, missing)]
-    if reason := missing.get("pte"):
-        offers.append(
-            Offer(family="portable", runner="executorch", executes="kernels", reason=reason)
-        )
-    else:
-        from oprig_workers.runners.host import Host
+def find_runners(
+    missing: Mapping[Format, str] | None = None, *, without_torch: bool = False
+) -> Runners:
+    """`missing` says why each front end that this machine lacks is not there.
 
-        by_name["executorch"] = Host()
-        offers += _offers("executorch", Host(), missing)
+    Without torch, only the runners for an Ethos-U can be tried. The others are offered untried.
+    """
+    offers_of = partial(_offers, missing=missing or {}, without_torch=without_torch)
+    by_name = dict(BUILT_IN)
+    offers = [offer for name, one in by_name.items() for offer in offers_of(name, one)]
     for entry in entry_points(group="oprig.runners"):
         free = PLUG_IN.fullmatch(entry.name) and entry.name not in by_name
         try:
             if not free:
                 raise ValueError("it needs a name of its own, with a dot, as in `acme.devkit`")
             by_name[entry.name] = entry.load()()
-            offers += _offers(entry.name, by_name[entry.name], missing)
+            offers += offers_of(entry.name, by_name[entry.name])
         except (Exception, SystemExit) as error:
             # A broken plug-in must not take other runners with it, even one whose name it claims.
             name = entry.name if free else f"{entry.module}.{entry.name}"
@@ -112,13 +112,17 @@ def find_runners(missing: Mapping[Format, str] | None = None) -> Runners:
     return Runners(by_name, offers)
 
 
-def _offers(name: str, runner: Runner, missing: Mapping[Format, str]) -> list[Offer]:
+def _offers(
+    name: str, runner: Runner, missing: Mapping[Format, str], *, without_torch: bool
+) -> list[Offer]:
     offers = []
     for family, executes in runner.executes.items():
         formats = getattr(runner, "formats", ("pte",)) if family == "ethos-u" else ("pte",)
         lacks: dict[str, str] = {kind: why for kind, why in missing.items() if kind in formats}
         useless = len(lacks) == len(formats)
-        reason = next(iter(lacks.values())) if useless else runner.missing(family)
+        reason = next(iter(lacks.values())) if useless else None
+        if not (useless or (without_torch and family != "ethos-u")):
+            reason = runner.missing(family)
         for kind in {*get_args(Format)}.difference(formats):
             lacks[kind] = NO_TFLITE.get(name) or f"it takes no .{kind}"
         configurations = getattr(runner, "configurations", None)

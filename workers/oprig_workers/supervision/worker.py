@@ -201,7 +201,8 @@ class Worker:
                     path.hardlink_to(self._called_blob(digest))
                 else:
                     path.write_bytes(self._link.download(digest))
-        if (toolchain := self._pool.take(job.toolchain, submitted_at)) is None:
+        toolchain = self._pool.take(job.toolchain, submitted_at, with_torch=not job.is_tflite)
+        if toolchain is None:
             return self._lacking(job)
         offers = self._working(toolchain.loaded.offers if toolchain.loaded else [])
         request = JobRequest(
@@ -255,7 +256,7 @@ class Worker:
         return conclude(job, [Finding("lab", reason)])
 
     def _try_job(self, job: Job) -> Result:
-        if (toolchain := self._pool.take(job.toolchain, asked_at=0)) is None:
+        if (toolchain := self._pool.take(job.toolchain, asked_at=0, with_torch=True)) is None:
             return self._lacking(job)
         offers = toolchain.loaded.offers if toolchain.loaded else []
         request = JobRequest(job=job.to_json(), limits=Limits(), offers=offers)

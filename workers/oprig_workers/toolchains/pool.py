@@ -56,12 +56,14 @@ class ToolchainPool:
             if not self._warm:
                 self.take(name, asked_at=0)
 
-    def take(self, name: str, asked_at: float) -> Toolchain | None:
+    def take(self, name: str, asked_at: float, *, with_torch: bool = False) -> Toolchain | None:
         """Loads it, unless that has failed since `asked_at`. Returns None for an unknown name."""
         if name != DEFAULT:
             self.rescan()
         if toolchain := self._toolchains.get(name):
             self._drop_removed()
+            if with_torch:
+                toolchain.need_torch()
             self._load(toolchain, asked_at)
         return toolchain
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from oprig.extras import how_to_install
 from oprig.hosting.exits import describe_exit
 from oprig.hosting.secrets import without_secrets
+from oprig.hosting.without_torch import WITHOUT_TORCH
 from oprig.job.limits import MIB
 from oprig.job.schema import Job
 from oprig.job.toolchains import DEFAULT
@@ -81,6 +82,10 @@ class Toolchain:
 
     def failed_since(self, moment: float) -> bool:
         return self.failure is not None and self.failure.began >= moment
+
+    def need_torch(self) -> None:
+        if self._environment.pop(WITHOUT_TORCH, None):
+            self.close()
 
     def warm_up(self, asked_at: float = 0) -> bool:
         """Keeps a process ready. A failure from before `asked_at` may have been fixed since."""

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 from fastapi import APIRouter, Request
@@ -69,10 +70,10 @@ def _values(schema: dict[str, Any]) -> list[Any]:
     return [True, False] if schema.get("type") == "boolean" else schema.get("enum", [])
 
 
-SETTINGS = {
-    name: list(_settings(model))
-    for name, model in (("quantize", Quantize), ("samples", Samples), ("expect", Expect))
-}
+@cache
+def _all_settings() -> dict[str, list[Setting]]:
+    models = {"quantize": Quantize, "samples": Samples, "expect": Expect}
+    return {name: list(_settings(model)) for name, model in models.items()}
 
 
 @router.get("/form", dependencies=[may("read")])
@@ -82,7 +83,7 @@ async def view_form(service: Service) -> Choices:
         targets=(await list_targets(service)).targets,
         boards=[BoardChoice(name=name, target=board.target) for name, board in BOARDS.items()],
         toolchains=list(dict.fromkeys([DEFAULT, *sorted(offer.toolchain for offer in offers)])),
-        settings=SETTINGS,
+        settings=_all_settings(),
     )
 
 

@@ -11,6 +11,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
+from oprig.hosting.without_torch import WITHOUT_TORCH
 from oprig_workers.toolchains.child.files import Files
 
 PR_SET_PDEATHSIG = 1
@@ -34,12 +35,13 @@ def main(descriptor: str, parent: str, folder: str) -> None:
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
 
-    files = Files()
     # Imports make objects that last, so collecting among them is wasted.
     gc.disable()
+    without_torch = WITHOUT_TORCH in os.environ
+    files = Files(without_torch=without_torch)
     from oprig_workers.toolchains.child.loop import serve_jobs
 
-    serve_jobs(Connection(int(descriptor)), Path(folder), files)
+    serve_jobs(Connection(int(descriptor)), Path(folder), files, without_torch=without_torch)
 
 
 if __name__ == "__main__":

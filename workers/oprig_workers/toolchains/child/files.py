@@ -27,6 +27,7 @@ PACKAGES = (
     "oprig_simulators",
     "oprig_workers",
 )
+OF_TORCH = ("executorch", "torch", "torchao")
 # The ones that people work on while a service is running.
 WATCHED = ("executorch", "ethosu", "torchao")
 # In these, a file may be read or imported in the middle of any job, as Vela's `vela.ini` is.
@@ -47,9 +48,10 @@ Stamp = tuple[int, int]
 class Files:
     """Make this before the toolchain is imported, so that no edit can fall between the two."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, without_torch: bool = False) -> None:
         self._settings = sorted(item for item in os.environ.items() if SETTINGS.fullmatch(item[0]))
-        roots = [root for name in PACKAGES for root in _roots_of(name)]
+        packages = [name for name in PACKAGES if not (without_torch and name in OF_TORCH)]
+        roots = [root for name in packages for root in _roots_of(name)]
         self._names = {path: path.removeprefix(root) for root in roots for path in _files_in(root)}
         packaged = list(self._names)
         outside = list(_outside_tools())

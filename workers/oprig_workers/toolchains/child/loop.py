@@ -49,18 +49,19 @@ SCREENED = "screened in PyTorch; nothing was compiled or checked"
 _called = LoadedPrograms()
 
 
-def serve_jobs(pipe: Connection, worker_folder: Path, files: Files) -> None:
+def serve_jobs(pipe: Connection, worker_folder: Path, files: Files, *, without_torch: bool) -> None:
     # They concern the toolchain's authors, not the job's.
     warnings.simplefilter("ignore", FutureWarning)
     warnings.simplefilter("ignore", DeprecationWarning)
-    missing = load_front_ends()
-    if "pte" not in missing:
+    missing = load_front_ends(["tflite"] if without_torch else ["pte", "tflite"])
+    taken = []
+    if not (without_torch or "pte" in missing):
         for name in NEED_TORCH:
             importlib.import_module(f"oprig_workers.{name}")
-    shortcuts.apply()
-    runners = find_runners(missing)
-    cache = Cache.from_environment(f"{files.digest} {shortcuts.wanted()}")
-    loaded = ToolchainInfo(offers=runners.offers, versions=versions(), shortcuts=shortcuts.wanted())
+        shortcuts.apply(taken := shortcuts.wanted())
+    runners = find_runners(missing, without_torch=without_torch)
+    cache = Cache.from_environment(f"{files.digest} {taken}")
+    loaded = ToolchainInfo(offers=runners.offers, versions=versions(), shortcuts=taken)
     gc.freeze()
     gc.set_threshold(ALLOCATIONS_PER_COLLECTION)
     gc.enable()
