@@ -1,7 +1,7 @@
 """Runs the service of `oprig.local_service`: a free port, throwaway data, and its caller's life."""
 
 import os
-import signal
+import shutil
 import sys
 import tempfile
 import threading
@@ -27,10 +27,13 @@ def serve_privately(settings: Settings) -> None:
         workers.fill()
         from oprig_service.server import serve
 
-        threading.Thread(target=_stop_with_parent, daemon=True).start()
+        threading.Thread(target=_stop_with_parent, args=(workers, folder), daemon=True).start()
         serve(own, (listener, workers))
 
 
-def _stop_with_parent() -> None:
+def _stop_with_parent(workers: WorkerPool, folder: str) -> None:
+    """Nobody is left to answer, and nothing is kept, so the caller need not wait for more."""
     os.read(sys.stdin.fileno(), 1)
-    os.kill(os.getpid(), signal.SIGTERM)
+    workers.stop(lambda worker, outcome, reason: None)
+    shutil.rmtree(folder, ignore_errors=True)
+    os._exit(0)

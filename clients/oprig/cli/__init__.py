@@ -1,6 +1,8 @@
 """Defines the `oprig` command."""
 
 import argparse
+import atexit
+import gc
 import signal
 import sys
 import traceback
@@ -103,8 +105,15 @@ def build_parser(chosen: str | None) -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else argv
+    # Otherwise the interpreter walks every object once more on its way out.
+    atexit.register(gc.freeze)
     chosen = next((word for word in words if not word.startswith("-")), None)
-    parser = build_parser(chosen)
+    # Imports make objects that last, so collecting among them is wasted.
+    gc.disable()
+    try:
+        parser = build_parser(chosen)
+    finally:
+        gc.enable()
     arguments, stray = parser.parse_known_args(words)
     if stray:
         # The value of a misspelt flag may be a secret of any form.

@@ -12,7 +12,7 @@ from oprig.job.targets import read_target
 
 Ram = Literal["sram", "dram"]
 MemoryKind = Literal[Ram, "flash"]
-Section = Annotated[str, StringConstraints(pattern=r"^[\w.]{1,100}$")]
+Section = Annotated[str, StringConstraints(pattern=r"^[\w.]+$", max_length=100)]
 Cpu = Literal["cortex-m55", "cortex-m85", "cortex-a55"]
 Mhz = Annotated[float, Field(ge=1, le=10_000, allow_inf_nan=False)]
 MOST_BANKS = 4

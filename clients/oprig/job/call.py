@@ -9,7 +9,7 @@ from oprig.job.dtypes import read_dtype
 from oprig.job.fields import Count, Digest, Request
 from oprig.job.samples import Feedback
 
-PlainName = Annotated[str, StringConstraints(pattern=r"^[\w.-]{1,100}$")]
+PlainName = Annotated[str, StringConstraints(pattern=r"^[\w.-]+$", max_length=100)]
 
 
 class Stack(Request):

@@ -38,10 +38,10 @@ def _stop_at_first_mistake(schema: Any) -> None:
             _stop_at_first_mistake(part)
 
 
-def _describe_fields(schema: dict[str, Any], model: type[BaseModel]) -> None:
+def describe_fields(schema: dict[str, Any], model: type) -> None:
     """Does what `use_attribute_docstrings` does, which would read the source at every start."""
     properties = schema.get("properties", {})
-    for base in takewhile(lambda base: base is not BaseModel, model.__mro__):
+    for base in takewhile(lambda base: base not in (BaseModel, object), model.__mro__):
         for name, text in _docstrings(base).items():
             if name in properties:
                 properties[name].setdefault("description", text)
@@ -63,7 +63,7 @@ class Request(BaseModel):
     one."""
 
     model_config = ConfigDict(
-        extra="forbid", strict=True, frozen=True, json_schema_extra=_describe_fields
+        extra="forbid", strict=True, frozen=True, json_schema_extra=describe_fields
     )
 
     @classmethod
@@ -102,7 +102,7 @@ class Request(BaseModel):
 class Answer(BaseModel):
     """Every part of a record is one. Fields that a newer service adds are kept."""
 
-    model_config = ConfigDict(extra="allow", json_schema_extra=_describe_fields)
+    model_config = ConfigDict(extra="allow", json_schema_extra=describe_fields)
 
 
 def problems_of(details: list[ErrorDetails]) -> list[Problem]:

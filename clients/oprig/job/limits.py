@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pydantic import ConfigDict, PositiveInt
+from pydantic import Field, PositiveInt
 
 from oprig.errors import InvalidRequest, Location, TooLarge
 from oprig.job.expansion import repeated_by_nodes
@@ -17,33 +17,32 @@ SAMPLE_S, ELEMENT_S = 0.5, 2e-5
 
 
 class Limits(Answer):
-    # Messages and flags use the descriptions too.
-    model_config = ConfigDict(use_attribute_docstrings=True)
-
-    max_body_bytes: PositiveInt = 32 * MIB
-    """Bytes in a request body."""
-    max_blob_bytes: PositiveInt = 512 * MIB
-    """Bytes in a blob."""
-    max_run_jobs: PositiveInt = 20_000
-    """Jobs in a run, after fan-out."""
-    max_run_bytes: PositiveInt = 256 * MIB
-    """Bytes of jobs in a run, after defaults and fan-out."""
-    max_repeated_values: PositiveInt = 2_000_000
-    """Values repeated by defaults, fan-out, references or aliases."""
-    max_graph_steps: PositiveInt = 10_000
-    """Nodes in a graph."""
-    max_tensor_elements: PositiveInt = 100_000_000
-    """Tensor elements in a job."""
-    max_io_elements: PositiveInt = 32_000_000
-    """Elements that a program takes, or gives."""
-    max_samples: PositiveInt = 100_000
-    """Samples in a data set."""
-    max_kept_bytes: PositiveInt = 256 * MIB
-    """Bytes of outputs kept from a data set."""
-    max_nesting: PositiveInt = 32
-    """Levels of lists and objects in a body."""
-    max_timeout_s: PositiveInt = 3_600
-    """Seconds that a job may ask for."""
+    # Messages and flags use these descriptions.
+    max_body_bytes: PositiveInt = Field(default=32 * MIB, description="Bytes in a request body.")
+    max_blob_bytes: PositiveInt = Field(default=512 * MIB, description="Bytes in a blob.")
+    max_run_jobs: PositiveInt = Field(default=20_000, description="Jobs in a run, after fan-out.")
+    max_run_bytes: PositiveInt = Field(
+        default=256 * MIB, description="Bytes of jobs in a run, after defaults and fan-out."
+    )
+    max_repeated_values: PositiveInt = Field(
+        default=2_000_000,
+        description="Values repeated by defaults, fan-out, references or aliases.",
+    )
+    max_graph_steps: PositiveInt = Field(default=10_000, description="Nodes in a graph.")
+    max_tensor_elements: PositiveInt = Field(
+        default=100_000_000, description="Tensor elements in a job."
+    )
+    max_io_elements: PositiveInt = Field(
+        default=32_000_000, description="Elements that a program takes, or gives."
+    )
+    max_samples: PositiveInt = Field(default=100_000, description="Samples in a data set.")
+    max_kept_bytes: PositiveInt = Field(
+        default=256 * MIB, description="Bytes of outputs kept from a data set."
+    )
+    max_nesting: PositiveInt = Field(
+        default=32, description="Levels of lists and objects in a body."
+    )
+    max_timeout_s: PositiveInt = Field(default=3_600, description="Seconds that a job may ask for.")
 
     @classmethod
     def from_environment(cls) -> "Limits":

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from pydantic import ConfigDict
 
 from oprig.job.criteria import FailureCause
-from oprig.job.fields import Answer
+from oprig.job.fields import Answer, describe_fields
 
 ErrorCause = Literal["invalid_job", "no_runner", "unsupported", "lab", "internal"]
 Cause = Literal[FailureCause, ErrorCause]
@@ -61,7 +61,7 @@ class Finding:
     kind: str | None = None
     """This names the rule that was broken, such as `layer` or `channel`."""
 
-    __pydantic_config__ = ConfigDict(extra="allow", use_attribute_docstrings=True)
+    __pydantic_config__ = ConfigDict(extra="allow", json_schema_extra=describe_fields)
 
     @classmethod
     def of(cls, kind: str, message: str) -> "Finding":

@@ -5,6 +5,7 @@ import secrets
 import shutil
 import subprocess
 import sys
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -34,17 +35,19 @@ class WorkerPool:
         self._command = [sys.executable, "-P", "-m", "oprig_workers", url, str(memory_limit_mib)]
         self._folder = folder
         self._size = size
+        self._changing = threading.Lock()
         self._environment = without_secrets(settings.database, settings.redis)
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
 
     def replace_dead(self, strike_off: StrikeOff) -> None:
-        for worker, process in list(self._processes.items()):
-            if process.poll() is not None:
-                reason = f"the worker {worker} {describe_exit(process.returncode)}"
-                strike_off(worker, "lab", reason)
-                log.warning("%s; starting another", reason)
-                self._reap(worker)
-        self.fill()
+        with self._changing:
+            for worker, process in list(self._processes.items()):
+                if process.poll() is not None:
+                    reason = f"the worker {worker} {describe_exit(process.returncode)}"
+                    strike_off(worker, "lab", reason)
+                    log.warning("%s; starting another", reason)
+                    self._reap(worker)
+            self.fill()
 
     def fill(self) -> None:
         while len(self._processes) < self._size:
@@ -57,13 +60,15 @@ class WorkerPool:
         return process is not None
 
     def stop(self, strike_off: StrikeOff) -> None:
-        for process in self._processes.values():
-            process.terminate()
-        for worker in list(self._processes):
-            self._reap(worker)
-            # If the database is away, the worker's lease will run out.
-            with suppress(OprigError):
-                strike_off(worker, "interrupted", "its service stopped")
+        with self._changing:
+            self._size = 0
+            for process in self._processes.values():
+                process.terminate()
+            for worker in list(self._processes):
+                self._reap(worker)
+                # If the database is away, the worker's lease will run out.
+                with suppress(OprigError):
+                    strike_off(worker, "interrupted", "its service stopped")
 
     def _spawn(self) -> None:
         worker = f"local-{secrets.token_hex(4)}"

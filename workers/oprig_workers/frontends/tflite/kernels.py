@@ -36,6 +36,12 @@ def has_micro() -> bool:
     return find_spec("tflite_micro") is not None
 
 
+def preload() -> None:
+    """Imports TFLite Micro here, or else each trial's process would."""
+    if has_micro():
+        from tflite_micro import runtime  # noqa: F401
+
+
 def start(model: TfliteModel, *, litert: bool = False) -> Run:
     """Raises `Unsupported` for an op that has no kernel, and `Fault` for one that is refused."""
     name, load = ("TFLite Micro", _micro) if has_micro() and not litert else ("LiteRT", _litert)

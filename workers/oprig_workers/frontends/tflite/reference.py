@@ -23,6 +23,7 @@ class ReferenceInterpreter:
         self._model, self._by_op = model, None
         self._on_micro: set[object] = set()
         """Kinds of call that have passed their trial. An unrolled model has hundreds of each."""
+        kernels.preload()
         if trial(lambda: kernels.start(model)(inputs)):
             self._by_op = SharedRuntime(model, self._start_op)
 
