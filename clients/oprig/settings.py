@@ -143,6 +143,9 @@ BOARD_BAUD = Setting("board_baud", whole_number(300, 10**8), "the speed of a boa
 BOARD_RESET = Setting(
     "board_reset", RESET, "dtr, rts, or a command in which {board} is the board's URL"
 )
+# This is no setting. A private service for a .tflite has it, and its workers then start without
+# torch, which is most of a toolchain's load. They load it for the first job that needs it.
+WITHOUT_TORCH = "_OPRIG_WITHOUT_TORCH"
 # The simulators import nothing of ours, and find these two in the environment that they are given.
 FVP_PATH = Setting("fvp_path", Kind("DIRS"), "where to look for FVPs")
 FIRMWARE_PATH = Setting("firmware_path", Kind("DIRS"), "where to look for their firmware")

@@ -14,14 +14,21 @@ from oprig.errors import Conflict, NoSpace
 from oprig.job.limits import Limits
 from oprig.job.run import Run
 from oprig.job.schema import Job
-from oprig.protocol.assignment import Assignment, Claim, Registration
+from oprig.protocol.assignment import Assignment, Claim, Registration, SharesDone, SharesWanted
 from oprig.protocol.findings import Finding
 from oprig.protocol.records import JobProgress, Offer, Outcome
 from oprig.protocol.result import Result
 from oprig.rules.need import Need
 from oprig.rules.verdict import conclude, unreadable
 from oprig_service.routing import next_for
-from oprig_service.store import device_calls, job_states, live_workers, queue_order, submissions
+from oprig_service.store import (
+    device_calls,
+    job_states,
+    live_workers,
+    queue_order,
+    shares,
+    submissions,
+)
 from oprig_service.store.database import Database
 from oprig_service.store.job_states import OpenAttempt
 from oprig_service.store.live_workers import Identity, WorkerState
@@ -208,6 +215,14 @@ class Dispatcher:
             if live_workers.row(change.sql, who).held != attempt:
                 raise Conflict(_not_held(attempt))
             change.settle(attempt, result)
+
+    def share(self, who: Identity, attempt: OpenAttempt, wanted: SharesWanted) -> SharesDone:
+        with self._change(durable=False) as change:
+            if live_workers.row(change.sql, who).held != attempt:
+                raise Conflict(_not_held(attempt))
+            done, has_new = shares.settle(change.sql, attempt, wanted)
+            change.topics += [QUEUE] if has_new else []
+        return done
 
     def leave(self, who: Identity, reason: str = "the worker was stopped") -> None:
         with self.database.read() as sql:

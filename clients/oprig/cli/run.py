@@ -22,6 +22,7 @@ from oprig.client.local import usable_cores
 from oprig.errors import InvalidRequest, OprigError, SuiteError, Unreachable
 from oprig.job.limits import Limits
 from oprig.job.run import Run
+from oprig.job.schema import Job
 from oprig.job.toolchains import check_name
 from oprig.protocol.records import RunRecord
 from oprig.reports.links import run_link
@@ -29,6 +30,10 @@ from oprig.reports.upgrade import on_toolchain
 from oprig.rules.changes import has_verdict
 from oprig.rules.comparison import compare_runs
 from oprig.suites.loading import Suite
+
+# A data set of either size takes longer than another worker does to start.
+MANY_SAMPLES, MANY_ELEMENTS = 2000, 2**22
+SHARING_WORKERS = 4
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -61,7 +66,7 @@ def run(arguments: argparse.Namespace) -> int:
     with ExitStack() as stack:
         try:
             suite = _load(arguments)
-            workers = arguments.workers or min(usable_cores(), suite.run.size)
+            workers = arguments.workers or _workers_for(suite)
             first, tflite = _first_toolchain(suite), all(map(_is_tflite, suite.run.entries()))
             client = stack.enter_context(
                 connect(arguments.server, workers=workers, toolchain=first, tflite=tflite)
@@ -118,6 +123,21 @@ def _first_toolchain(suite: Suite) -> str | None:
     named = suite.run.entries()[0].get("toolchain")
     first = named[0] if isinstance(named, list) else named
     return None if first is None else str(first)
+
+
+def _workers_for(suite: Suite) -> int:
+    """Each job can keep a worker busy, and a large data set several."""
+    if suite.run.size >= usable_cores():
+        return usable_cores()
+    jobs = (job for _, job in suite.run.expand(Limits.from_environment()))
+    return min(usable_cores(), sum(SHARING_WORKERS if _is_large(job) else 1 for job in jobs))
+
+
+def _is_large(job: Job) -> bool:
+    if not job.samples or job.is_ordered:
+        return False
+    elements = sum(tensor.size for tensor in job.samples.inputs)
+    return job.samples.count >= MANY_SAMPLES or elements >= MANY_ELEMENTS
 
 
 def _is_tflite(entry: Mapping[str, Any]) -> bool:

@@ -10,8 +10,7 @@ from contextlib import contextmanager
 from typing import IO
 
 from oprig.errors import ServiceError
-from oprig.hosting.without_torch import WITHOUT_TORCH
-from oprig.settings import FIRST_TOOLCHAIN
+from oprig.settings import FIRST_TOOLCHAIN, WITHOUT_TORCH
 
 STOP_S = 15
 LAST_WORDS = 500

@@ -33,6 +33,7 @@ from oprig.job.quantize import PYTORCH_ONLY, Quantize
 from oprig.job.rewrites import Rewrite, check_for_program, rewrites_by_node
 from oprig.job.samples import Samples
 from oprig.job.schemes import LayerScheme, Scheme, extensions_in, layers_by_node, scheme_in
+from oprig.job.share import Share
 from oprig.job.step import Step
 from oprig.job.targets import Target, check_runner, read_target
 from oprig.job.tensor import Argument, Tensor, tensors_in
@@ -89,6 +90,8 @@ class Job(Request):
     """For a hunt: test nothing, and give graphs for the target in the artifact `drawn.json`."""
     call: SkipJsonSchema[Call | None] = None
     """Only the service sets this: run `program` on these inputs, and judge nothing."""
+    share: SkipJsonSchema[Share | None] = None
+    """Only the service sets this: run some samples for another worker, which judges them."""
     inputs: list[Argument] = Field(default_factory=list)
     kwargs: dict[str, Argument] = Field(default_factory=dict)
     outputs: (
@@ -410,6 +413,11 @@ class Job(Request):
     @property
     def is_quantized(self) -> bool:
         return self.quantization is not None or self.is_already_quantized
+
+    @property
+    def is_unlisted(self) -> bool:
+        """A call and a share get no verdict, and are deleted once they are answered."""
+        return bool(self.call or self.share)
 
     @property
     def is_ordered(self) -> bool:

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field
 
-from oprig.job.fields import Answer
+from oprig.job.fields import Answer, Count, Digest
 from oprig.job.limits import Limits
 from oprig.protocol.records import BoardRecord, Offer
 from oprig.protocol.result import Result
@@ -44,6 +44,23 @@ class Handover(Answer):
     attempt: Annotated[int, Field(ge=0, lt=2**31)]
     result: Result
     blobs: list[bytes]
+
+
+class SharesWanted(Answer):
+    """A worker says which parts of its data set others may run. Each is known by its start."""
+
+    runner: str
+    program: Digest
+    stops: dict[Count, Count] = Field(max_length=100)
+    """These are wanted, and end here."""
+    withdrawn: list[Count] = Field(max_length=1000)
+    """These are wanted no longer."""
+
+
+class SharesDone(Answer):
+    helpers: int
+    """This many other workers are free to take shares."""
+    results: dict[int, Result]
 
 
 class Claim(Answer):

@@ -48,6 +48,8 @@ def read_run(
 def _check(job: Job, blobs: BlobStore, require: Require) -> None:
     if job.call:
         raise InvalidRequest.at(("call",), "a call goes to POST /v1/jobs/{id}/calls")
+    if job.share:
+        raise InvalidRequest.at(("share",), "only a worker can share its samples out")
     if job.program:
         require("program")
     if not job.blobs:

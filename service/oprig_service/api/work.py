@@ -24,6 +24,7 @@ from oprig.protocol.assignment import (
     Claim,
     Handover,
     Registration,
+    SharesWanted,
 )
 from oprig.protocol.records import JobProgress
 from oprig.protocol.result import Result
@@ -88,8 +89,8 @@ async def _body(request: Request, model: type[ModelT]) -> ModelT:
         raise InvalidRequest(problems_of(error.errors())) from None
 
 
-def _answer(claim: Claim) -> Response:
-    return Response(claim.model_dump_json(), media_type="application/json")
+def _answer(answer: BaseModel) -> Response:
+    return Response(answer.model_dump_json(), media_type="application/json")
 
 
 @router.post("/exchange")
@@ -138,6 +139,15 @@ async def report(request: Request) -> None:
     attempt, result = OpenAttempt(query.job_id, query.attempt, who.id), await _body(request, Result)
     await run_in_threadpool(check_result, result, service.blobs)
     await run_in_threadpool(service.dispatcher.report, who, attempt, result)
+
+
+@router.put("/attempts/{job_id}/{attempt}/shares")
+async def share(request: Request) -> Response:
+    """Offers parts of a data set to other workers, and returns those that are done."""
+    service, who, query = await _admit(request)
+    attempt = OpenAttempt(query.job_id, query.attempt, who.id)
+    wanted = await _body(request, SharesWanted)
+    return _answer(await run_in_threadpool(service.dispatcher.share, who, attempt, wanted))
 
 
 @router.get("/protocol")

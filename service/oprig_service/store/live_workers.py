@@ -12,7 +12,7 @@ from oprig.errors import Forbidden, NotFound
 from oprig.protocol.assignment import Registration
 from oprig.protocol.records import JobProgress, Offer, WorkerRecord
 from oprig_service.store.job_states import OpenAttempt, all_held
-from oprig_service.store.tables import attempts, job_blobs, jobs, now, workers
+from oprig_service.store.tables import CALL, attempts, job_blobs, jobs, now, workers
 
 # A lease is renewed no more often than this, to spare the disk.
 RENEWAL = timedelta(seconds=2)
@@ -120,6 +120,13 @@ def remove(sql: Connection, worker: str) -> None:
 
 def all_offers(sql: Connection) -> list[Offer]:
     return [offer for text in sql.scalars(_KINDS) for offer in _read_offers(text)]
+
+
+def free_offers(sql: Connection) -> list[tuple[Offer, ...]]:
+    """Returns the offers of each worker that holds no job, or only a call or a share."""
+    is_free = attempts.c.job_id.is_(None) | attempts.c.job_id.startswith(CALL)
+    query = select(workers.c.offers).outerjoin_from(workers, attempts, _HOLDS).where(is_free)
+    return list(map(_read_offers, sql.scalars(query)))
 
 
 def last_seen(sql: Connection) -> list[tuple[str, bool, datetime]]:

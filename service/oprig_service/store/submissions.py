@@ -48,7 +48,7 @@ class NewJob:
         columns = {
             "name": name,
             "name_key": key_of(name),
-            "op": job.plan.calls["op"].overload.op if job.op else None,
+            "op": job.plan.calls["op"].overload.op if job.op and not job.share else None,
             "family": target.family,
             "target": target.name,
             "scheme": job.scheme,
@@ -58,7 +58,7 @@ class NewJob:
             "job": json.dumps(job.to_json(), separators=(",", ":")),
         }
         return cls(
-            _new_id(CALL if job.call else "job-"),
+            _new_id(CALL if job.is_unlisted else "job-"),
             columns,
             job.labels,
             frozenset(job.blobs.values()),

@@ -9,7 +9,7 @@ from oprig.capture import capture
 from oprig_workers.frontends.pte import kernel_call
 from oprig_workers.frontends.pte.replay import Replay
 from oprig_workers.frontends.pytorch.each import Each, GroupCalls
-from oprig_workers.pipeline import sample_loop
+from oprig_workers.pipeline import sample_source
 from oprig_workers.pipeline.sample_collector import SampleCollector
 from oprig_workers.programs import groups
 from tests.jobs import NEG_OF_RELU, normal, op, step
@@ -83,8 +83,7 @@ def everything_about_each_sample(monkeypatch, cache_folder, fields, blobs):
 
     with monkeypatch.context() as patch:
         patch.setattr(SampleCollector, "samples", noting)
-        # The size of a batch decides the order of the judge's own sums.
-        patch.setattr(sample_loop, "BATCH_S", 1000)
+        patch.setattr(sample_source, "BATCH_S", 1000)
         result = result_of(
             fields | {"layers": True, "expect": {"delegates": "any"}}, blobs, None, cache_folder
         )

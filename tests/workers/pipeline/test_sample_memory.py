@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from oprig_workers.judging.judge import Judge
-from oprig_workers.pipeline import sample_loop
+from oprig_workers.pipeline import sample_source
 from tests.jobs import normal, step
 from tests.workers.in_process import result_of
 
@@ -34,7 +34,7 @@ def garbage():
 
     with (
         mock.patch.object(Judge, "add", adding),
-        mock.patch.object(sample_loop, "BATCH_SAMPLES", 1),
+        mock.patch.object(sample_source, "BATCH_SAMPLES", 1),
     ):
         yield found
     gc.set_debug(0)

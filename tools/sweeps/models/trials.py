@@ -17,8 +17,9 @@ from oprig.capture import Captured, capture
 from oprig.job.limits import Limits
 from oprig_workers.frontends.pytorch.build import CacheEntry, LoweredProgram
 from oprig_workers.messages.folder import JobFolder
-from oprig_workers.pipeline.cache import Cache, Kinds
+from oprig_workers.pipeline.cache import Cache
 from oprig_workers.pipeline.context import JobContext
+from oprig_workers.pipeline.packing import Kinds
 from oprig_workers.pipeline.result_builder import ResultBuilder
 from oprig_workers.runners.registry import find_runners
 from oprig_workers.toolchains.child.loop import run_job

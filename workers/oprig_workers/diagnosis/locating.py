@@ -13,7 +13,7 @@ def locate(job: Job, stop: Stop, builder: ResultBuilder) -> None:
     finding, stage = stop.finding, builder.progress.stage
     # Finding the operator that Vela refuses takes a few more calls of Vela.
     is_wanted = finding.cause == "run" or (finding.cause == "compile" and _looks_closer(job))
-    if not is_wanted or finding.kind or job.out or job.call or job.draw:
+    if not is_wanted or finding.kind or job.out or job.is_unlisted or job.draw:
         return
     with builder.stage("second_opinion"):
         if job.is_tflite:

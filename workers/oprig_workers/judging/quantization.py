@@ -26,6 +26,7 @@ FEWEST_FOR_A_SPREAD = 8
 # A regressor's signal is its spread over a data set, however large its offset. So there the error
 # may be only this multiple of `frobenius`, unless the values vary by no more than floats' rounding.
 OF_SIGNAL, LEAST_SIGNAL = 3, 1e-5
+MOST_AT_ONCE, ELEMENTS_AT_ONCE = 32, 2**18
 
 Shape = tuple[int, ...]
 
@@ -41,8 +42,18 @@ class ErrorAccumulator:
         # An output's shape may depend on the sample. The axis is None for the parts.
         self._sums: dict[tuple[Shape, int | None], Sums] = {}
         self._float_shape: list[int] | None = None
+        self._waiting: list[QuantizedOutput] = []
+        self._at_once = max(1, min(MOST_AT_ONCE, ELEMENTS_AT_ONCE // (first.values.size or 1)))
 
     def add(self, batch: Sequence[QuantizedOutput]) -> None:
+        """The samples are summed in lots of one size, so that no bit depends on their batches."""
+        for output in batch:
+            self._waiting.append(output)
+            if len(self._waiting) == self._at_once:
+                self._add_waiting()
+
+    def _add_waiting(self) -> None:
+        batch, self._waiting = self._waiting, []
         for (shape, before), alike in groupby(batch, lambda q: (q.values.shape, q.rewritten.shape)):
             if shape != before:
                 self._float_shape = list(before)
@@ -75,6 +86,7 @@ class ErrorAccumulator:
 
         There is none where the float output is zero, and the quantized one too.
         """
+        self._add_waiting()
         if self._float_shape is not None:
             changed = {"passed": False, "float_shape": self._float_shape}
             return [QuantizationError(frobenius=math.inf, cosine=0.0, **changed)]

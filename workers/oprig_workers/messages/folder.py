@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from oprig_workers.messages.shares import ShareBox
+
 
 @dataclass(frozen=True)
 class JobFolder:
@@ -24,6 +26,10 @@ class JobFolder:
     def artifacts(self) -> Path:
         """Every file here goes to the service, even after a crash."""
         return self.root / "artifacts"
+
+    @property
+    def shares(self) -> ShareBox:
+        return ShareBox(self.root / "shares")
 
     @property
     def log(self) -> Path:

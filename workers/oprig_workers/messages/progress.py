@@ -9,6 +9,7 @@ from oprig.protocol.findings import Cause, Finding
 from oprig.protocol.records import Offer
 from oprig_workers.hardware.description import KnownBoard
 from oprig_workers.messages.partial_result import PartialResult
+from oprig_workers.messages.shares import SharesOffered
 
 Stage = Literal[
     "prepare", "reference", "quantize", "compile", "load", "run", "judge", "second_opinion"
@@ -57,6 +58,7 @@ class Progress(BaseModel):
     samples_done: int | None = None
     tries: int = 0
     """A diagnosis has begun this many other jobs."""
+    shares: SharesOffered | None = None
     found: PartialResult = PartialResult()
     finished: bool = False
     spent: bool = False

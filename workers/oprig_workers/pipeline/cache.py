@@ -6,23 +6,18 @@ import os
 import platform
 import tempfile
 import zipfile
-from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from platformdirs import user_cache_path
 
 from oprig import settings
-from oprig_workers.tensors.arrays import numpy_dtype
+from oprig_workers.pipeline.packing import Kinds, pack, unpack
 
 # The folder is looked through once this share of its size has been written.
 TRIM_AFTER = 0.05
-
-Kinds = Sequence[type]
-"""An entry can hold only these classes. Nothing is unpickled, as the folder may be shared."""
 
 
 @dataclass
@@ -85,41 +80,14 @@ class Cache:
 
 
 def _write(entry: zipfile.ZipFile, compiled: Any, key: str, kinds: Kinds) -> None:
-    def plain(value: Any) -> Any:
-        """Converts a value to JSON. What JSON lacks is stored under the name of its type."""
-        kind = type(value).__name__
-        if isinstance(value, bytes):
-            entry.writestr(name := str(len(entry.filelist)), value)
-            return {kind: name}
-        if isinstance(value, np.ndarray):
-            return {kind: [plain(value.tobytes()), value.dtype.name, value.shape]}
-        if type(value) in kinds:
-            names = [field.name for field in fields(value)] if is_dataclass(value) else vars(value)
-            return {kind: {name: plain(getattr(value, name)) for name in names}}
-        if isinstance(value, dict):
-            return {kind: [plain([*pair]) for pair in value.items()]}
-        return list(map(plain, value)) if isinstance(value, list) else value
-
-    entry.writestr("index.json", json.dumps([key, plain(compiled)]))
+    document, pieces = pack(compiled, kinds)
+    for number, piece in enumerate(pieces):
+        entry.writestr(str(number), piece)
+    entry.writestr("index.json", json.dumps([key, document]))
 
 
 def _read(entry: zipfile.ZipFile, key: str, kinds: Kinds) -> Any:
-    makers = {kind.__name__: kind for kind in kinds}
-
-    def made(value: Any) -> Any:
-        if not isinstance(value, dict):
-            return list(map(made, value)) if isinstance(value, list) else value
-        ((kind, contents),) = value.items()
-        if kind == "bytes":
-            return entry.read(contents)
-        if kind == "ndarray":
-            data, dtype, shape = made(contents)
-            return np.frombuffer(data, numpy_dtype(dtype)).reshape(shape)
-        if kind == "dict":
-            return dict(made(contents))
-        return makers[kind](**{name: made(field) for name, field in contents.items()})
-
-    own_key, contents = json.loads(entry.read("index.json"))
+    own_key, document = json.loads(entry.read("index.json"))
     if own_key != key:
         raise ValueError("this is another job's entry")
-    return made(contents)
+    return unpack(document, lambda number: entry.read(str(number)), kinds)

@@ -10,25 +10,21 @@ from typing import NamedTuple
 
 from oprig.job.schema import Job
 from oprig_workers.frontends.interface import ProgramUnderTest
-from oprig_workers.frontends.registry import front_end_for
 from oprig_workers.judging import noise
 from oprig_workers.judging.judge import Judge
 from oprig_workers.messages.clues import leaving
 from oprig_workers.messages.partial_result import PartialResult
 from oprig_workers.pipeline import input_ties
-from oprig_workers.pipeline.calibration import describe_calibration
 from oprig_workers.pipeline.context import JobContext
 from oprig_workers.pipeline.diagnostics import find_coarse_lut
 from oprig_workers.pipeline.expected_outputs import explain_expected
-from oprig_workers.pipeline.fitting import prepare_to_fit
-from oprig_workers.pipeline.inspection import check_budgets, describe_job, inspect_program
-from oprig_workers.pipeline.launching import choose_runner, launch_of
+from oprig_workers.pipeline.inspection import check_budgets, describe_job
+from oprig_workers.pipeline.launching import choose_runner
+from oprig_workers.pipeline.loading import load_job
 from oprig_workers.pipeline.result_builder import ResultBuilder
 from oprig_workers.pipeline.sample_loop import SampleLoop
 from oprig_workers.runners.protocol import Launch
 from oprig_workers.runners.sessions import run_from_reset
-from oprig_workers.speed.estimate import estimate_speed
-from oprig_workers.targets.vela_settings import memory_of
 
 
 class JudgedRun(NamedTuple):
@@ -56,17 +52,8 @@ def execute(job: Job, context: JobContext, builder: ResultBuilder) -> JudgedRun 
         execute_kernel_job(job, context, builder)
         return None
 
-    prepare = front_end_for(job)
-    job, under_test = prepare_to_fit(job, lambda changed: prepare(changed, context, builder.stage))
-    builder.add(under_test.found)
-    with builder.stage("load"):
-        if under_test.is_calibrated:
-            builder.add(describe_calibration(under_test.data))
-        memory = memory_of(job, under_test.vela) if under_test.vela else None
-        builder.add(inspect_program(job, under_test, memory))
-        under_test, timed = estimate_speed(job, under_test, builder.found)
-        builder.add(timed)
-        launch = launch_of(job, under_test, context, memory)
+    under_test, launch = load_job(job, context, builder)
+    job = launch.job
 
     # An estimate that is over its budget is a finding even if the program then faults.
     builder.set_provisional(check_budgets(job, builder.found, measured={}))
@@ -80,7 +67,9 @@ def execute(job: Job, context: JobContext, builder: ResultBuilder) -> JudgedRun 
     with leaving(Running(under_test, launch, choice.name)):
         with builder.stage("run"):
             under_test = input_ties.settle(under_test, launch, choice)
-        judge = SampleLoop(under_test, launch, choice, builder, context.limits).run()
+        judge = SampleLoop(
+            under_test, launch, choice, builder, context.limits, context.shares
+        ).run()
     builder.commit_provisional()
     builder.add(find_coarse_lut(judge.worst))
     if judge.worst.findings and job.measure_noise:

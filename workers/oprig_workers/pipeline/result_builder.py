@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from oprig_simulators import Fault, Unsupported
 from oprig_workers.messages.partial_result import PartialResult
 from oprig_workers.messages.progress import Progress, Stage
+from oprig_workers.messages.shares import SharesOffered
 from oprig_workers.messages.stop import Stop
 
 
@@ -16,6 +17,8 @@ class ResultBuilder:
         self._stage: Stage = "prepare"
         self._samples_done: int | None = None
         self._tries = 0
+        self.shares: SharesOffered | None = None
+        """The supervisor learns of these before the next stage."""
         self._committed = self._provisional = PartialResult()
 
     @property
@@ -25,7 +28,13 @@ class ResultBuilder:
     @property
     def progress(self) -> Progress:
         done = self._samples_done
-        return Progress(stage=self._stage, samples_done=done, tries=self._tries, found=self.found)
+        return Progress(
+            stage=self._stage,
+            samples_done=done,
+            tries=self._tries,
+            shares=self.shares,
+            found=self.found,
+        )
 
     def count_try(self) -> None:
         self._tries += 1

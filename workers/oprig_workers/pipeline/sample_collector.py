@@ -45,6 +45,10 @@ class SampleCollector:
         tracer = None if job.is_ordered else self._tracer
         self._groups = Groups(self._collect, tracer.elements if tracer else lambda: sys.maxsize)
 
+    @property
+    def group_size(self) -> int:
+        return self._groups.size or 1
+
     def samples(self, runs: Sequence[Run]) -> list[Sample]:
         return list(self._groups.map(runs))
 

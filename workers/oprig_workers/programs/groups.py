@@ -21,19 +21,19 @@ class Groups(Generic[In, Out]):
     run: Callable[[Sequence[In]], list[Out]]
     elements: Callable[[], int]
     """This gives the size of a sample's largest tensor. It is asked after the first sample."""
-    _size: int | None = None
+    size: int | None = None
 
     def map(self, samples: Sequence[In]) -> Iterator[Out]:
         done = 0
-        while group := samples[done : done + (self._size or 1)]:
+        while group := samples[done : done + (self.size or 1)]:
             try:
                 results = self.run(group)
             except SimulatorError:
                 if len(group) == 1:
                     raise
-                self._size = 1
+                self.size = 1
                 continue
-            if self._size is None:
-                self._size = max(1, min(GROUP_ELEMENTS // (self.elements() or 1), MOST_SAMPLES))
+            if self.size is None:
+                self.size = max(1, min(GROUP_ELEMENTS // (self.elements() or 1), MOST_SAMPLES))
             done += len(group)
             yield from results

@@ -21,7 +21,15 @@ from tenacity import (
 from oprig.client.transport import AsyncTransport, finish
 from oprig.errors import Forbidden, NoSpace, NotFound, OprigError, ServiceError, Unreachable
 from oprig.protocol import release
-from oprig.protocol.assignment import KEY_HEADER, Assignment, Claim, Handover, Registration
+from oprig.protocol.assignment import (
+    KEY_HEADER,
+    Assignment,
+    Claim,
+    Handover,
+    Registration,
+    SharesDone,
+    SharesWanted,
+)
 from oprig.protocol.records import JobProgress
 from oprig.protocol.result import Result
 
@@ -84,6 +92,11 @@ class ServiceLink:
         answer = self._insist("POST", path, (Unreachable,), content=content, stay=stay)
         self._note_answer()
         return Claim.model_validate_json(answer.content)
+
+    def share(self, assignment: Assignment, wanted: SharesWanted) -> SharesDone:
+        path = f"{self._path}/attempts/{assignment.job_id}/{assignment.attempt}/shares"
+        answer = self._send("PUT", path, content=wanted.model_dump_json().encode())
+        return SharesDone.model_validate_json(answer.content)
 
     def download(self, digest: str) -> bytes:
         data = self._insist_for_job("GET", f"/v1/blobs/{digest}").content

@@ -5,8 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from functools import partial
+from contextlib import closing, suppress
 from pathlib import Path
 
 from oprig.errors import (
@@ -31,12 +30,13 @@ from oprig.rules.other_toolchains import on_toolchain, worth_trying
 from oprig.rules.verdict import conclude, one_line, unreadable
 from oprig_workers.hardware.description import KnownBoard
 from oprig_workers.hardware.errors import BoardError
-from oprig_workers.messages.progress import JobRequest
+from oprig_workers.messages.progress import JobRequest, Progress
 from oprig_workers.supervision.artifacts import Parcel, pack, with_digests, with_uploads
 from oprig_workers.supervision.boards import BoardPool
 from oprig_workers.supervision.health import RunnerHealth
 from oprig_workers.supervision.heartbeat import Heartbeat
 from oprig_workers.supervision.link import ServiceLink
+from oprig_workers.supervision.sharer import Sharer
 from oprig_workers.toolchains.pool import ToolchainPool
 
 Idle = Callable[[Sequence[Offer]], bool]
@@ -77,7 +77,7 @@ class Worker:
             self.busy = worked = assignment is not None
             was_called = False
             while assignment:
-                was_called = "call" in assignment.job
+                was_called = "call" in assignment.job or "share" in assignment.job
                 assignment = self._take(assignment)
                 self._health.recheck()
             self.busy = False
@@ -171,7 +171,7 @@ class Worker:
                 if result is None or over.is_set():
                     raise Conflict("it was cancelled, or given to another worker")
                 reason = held.doubt(result) if held else None
-                if (parcel := {} if job.call else pack(folder.artifacts)) is None:
+                if (parcel := {} if job.is_unlisted else pack(folder.artifacts)) is None:
                     files = ((p.name, p.read_bytes()) for p in sorted(folder.artifacts.iterdir()))
                     result = with_uploads(result, files, self._link)
                 # Only now, as another run writes over the artifacts.
@@ -192,13 +192,19 @@ class Worker:
         return result, parcel or {}
 
     def _run(
-        self, job: Job, assignment: Assignment, over: threading.Event, board: KnownBoard | None
+        self,
+        job: Job,
+        assignment: Assignment,
+        over: threading.Event,
+        board: KnownBoard | None,
+        *,
+        is_try: bool = False,
     ) -> Result:
         submitted_at = time.monotonic() - assignment.age_s
-        for digest in set(job.blobs.values()):
+        for digest in (digests := set(job.blobs.values())):
             if not (path := self._pool.job_folder.blobs / digest).exists():
-                if job.call:
-                    path.hardlink_to(self._called_blob(digest))
+                if job.is_unlisted:
+                    path.hardlink_to(self._called_blob(digest, len(digests)))
                 else:
                     path.write_bytes(self._link.download(digest))
         toolchain = self._pool.take(job.toolchain, submitted_at, with_torch=not job.is_tflite)
@@ -212,15 +218,25 @@ class Worker:
             submitted_at=submitted_at,
             board=board,
         )
-        tell, timeout_s = partial(self._heartbeat.tell, job), assignment.limits.time_for(job)
-        return toolchain.conclude(job, toolchain.run(request, timeout_s, over, tell))
+        sharer = Sharer(self._link, assignment, self._pool.job_folder.shares, toolchain.versions)
 
-    def _called_blob(self, digest: str) -> Path:
-        """The programs of the last few calls stay on disk, as each is likely to be called again."""
+        def tell(progress: Progress) -> None:
+            self._heartbeat.tell(job, progress)
+            # A try on another toolchain is not the job that the service knows.
+            sharer.tell(None if is_try else progress.shares)
+
+        with closing(sharer):
+            found = toolchain.run(request, assignment.limits.time_for(job), over, tell)
+        return toolchain.conclude(job, found)
+
+    def _called_blob(self, digest: str, needed: int) -> Path:
+        """The files of the last few calls and shares stay on disk, as more are likely to come."""
         path = self._pool.job_folder.root.parent / "called" / digest
         if not path.exists():
             path.parent.mkdir(exist_ok=True)
-            for old in sorted(path.parent.iterdir(), key=os.path.getmtime)[:-MOST_CALLED_BLOBS]:
+            for old in sorted(path.parent.iterdir(), key=os.path.getmtime)[
+                : -max(MOST_CALLED_BLOBS, needed)
+            ]:
                 old.unlink()
             path.with_suffix(".part").write_bytes(self._link.download(digest))
             path.with_suffix(".part").replace(path)
@@ -236,7 +252,7 @@ class Worker:
         board: KnownBoard | None,
     ) -> Result:
         """Tries other toolchains, as that is the workaround that costs a model least."""
-        if result.verdict != "fail":
+        if result.verdict != "fail" or job.share:
             return result
         own = self._pool.registration()
         warm = {offer.toolchain for offer in own.offers if offer.warm}
@@ -246,7 +262,7 @@ class Worker:
             again = assignment.model_copy(update={"job": fields})
             if over.is_set():
                 break
-            if self._run(Job.parse(again.job), again, over, board).verdict == "pass":
+            if self._run(Job.parse(again.job), again, over, board, is_try=True).verdict == "pass":
                 return result.model_copy(update={"way_out": change})
         return result
 

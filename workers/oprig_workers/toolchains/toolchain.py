@@ -12,13 +12,13 @@ from typing import NamedTuple
 from oprig.extras import how_to_install
 from oprig.hosting.exits import describe_exit
 from oprig.hosting.secrets import without_secrets
-from oprig.hosting.without_torch import WITHOUT_TORCH
 from oprig.job.limits import MIB
 from oprig.job.schema import Job
 from oprig.job.toolchains import DEFAULT
 from oprig.protocol.findings import Finding
 from oprig.protocol.result import Result
 from oprig.rules.verdict import one_line
+from oprig.settings import WITHOUT_TORCH
 from oprig_workers.messages import transcript
 from oprig_workers.messages.failures import OUTSIDE_SIGNALS, explain_death
 from oprig_workers.messages.folder import JobFolder

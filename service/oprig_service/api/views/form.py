@@ -72,7 +72,11 @@ def _values(schema: dict[str, Any]) -> list[Any]:
 
 @cache
 def _all_settings() -> dict[str, list[Setting]]:
-    models = {"quantize": Quantize, "samples": Samples, "expect": Expect}
+    models: dict[str, type[BaseModel]] = {
+        "quantize": Quantize,
+        "samples": Samples,
+        "expect": Expect,
+    }
     return {name: list(_settings(model)) for name, model in models.items()}
 
 

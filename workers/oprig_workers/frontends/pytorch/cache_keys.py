@@ -25,7 +25,7 @@ from oprig_workers.tensors.job_data import JobData
 NO_BEARING = {
     *("name", "labels", "notes", "priority", "timeout_s", "cache", "xfail"),
     *("runner", "cross_check", "measure_cycles", "tolerance", "expect"),
-    *("measure_noise", "explain", "keep_values", "layers", "diagnose"),
+    *("measure_noise", "explain", "keep_values", "layers", "share", "diagnose"),
 }
 # These count by the tensors that they give, and only as far as those reach the program.
 TENSORS = {

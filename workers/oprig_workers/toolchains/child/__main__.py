@@ -11,7 +11,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from oprig.hosting.without_torch import WITHOUT_TORCH
+from oprig.settings import WITHOUT_TORCH
 from oprig_workers.toolchains.child.files import Files
 
 PR_SET_PDEATHSIG = 1

@@ -32,6 +32,7 @@ from oprig_workers.pipeline.calls import LoadedPrograms
 from oprig_workers.pipeline.context import JobContext
 from oprig_workers.pipeline.execute import JudgedRun, execute
 from oprig_workers.pipeline.result_builder import ResultBuilder
+from oprig_workers.pipeline.shares import LoadedShare
 from oprig_workers.runners.registry import find_runners
 from oprig_workers.targets.vela_guard import guarding_vela
 from oprig_workers.toolchains.child.files import Files
@@ -46,7 +47,7 @@ JOBS_PER_FULL_COLLECTION = 50
 NEED_TORCH = ("pipeline.kernel_job", "diagnosis.explain", "diagnosis.known_faults", "search.advice")
 SCREENED = "screened in PyTorch; nothing was compiled or checked"
 
-_called = LoadedPrograms()
+_called, _shared = LoadedPrograms(), LoadedShare()
 
 
 def serve_jobs(pipe: Connection, worker_folder: Path, files: Files, *, without_torch: bool) -> None:
@@ -88,7 +89,12 @@ def serve_jobs(pipe: Connection, worker_folder: Path, files: Files, *, without_t
             }
             job = job.model_copy(update=own)
             context = JobContext(
-                request.limits, folder, offered, cache, time.monotonic() + job.timeout_s
+                request.limits,
+                folder,
+                offered,
+                cache,
+                time.monotonic() + job.timeout_s,
+                shares=folder.shares,
             )
             # Vela cannot take a path with a space in it, so it is given relative ones.
             guard = guarding_vela() if request.guarded or job.explain else nullcontext()
@@ -118,18 +124,23 @@ def run_job(job: Job, context: JobContext, builder: ResultBuilder) -> Progress:
         run = _execute_to_its_end(job, context, builder)
         # Diagnosing a graph compiles it again, so the first program is freed before that.
         run = run if job.is_tflite else None
-        if not job.call:
-            diagnose(job, run, replace(context, on_try=builder.count_try), builder)
+        if not job.is_unlisted:
+            diagnose(job, run, replace(context, on_try=builder.count_try, shares=None), builder)
     except Exception as error:
         traceback.print_exc()
         found = builder.progress.cut_short(explain_error(error, builder.progress.stage))
         return Progress(found=found, finished=True, spent=True)
+    # A job that is loaded for its shares is meant to take up memory.
     large = psutil.Process(os.getpid()).memory_info().rss > MOST_RESIDENT_BYTES
-    return Progress(found=builder.found, finished=True, spent=large)
+    return Progress(found=builder.found, finished=True, spent=large and not job.share)
 
 
 def _execute_to_its_end(job: Job, context: JobContext, builder: ResultBuilder) -> JudgedRun | None:
     try:
+        if job.share:
+            _shared.answer(job, context, builder)
+            return None
+        _shared.forget()
         if job.call:
             _called.answer(job, context, builder)
             return None
