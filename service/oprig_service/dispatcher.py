@@ -216,6 +216,12 @@ class Dispatcher:
                 raise Conflict(_not_held(attempt))
             change.settle(attempt, result)
 
+    def blobs_for(self, who: Identity, attempt: OpenAttempt) -> list[str]:
+        with self.database.read() as sql:
+            if live_workers.row(sql, who).held != attempt:
+                raise Conflict(_not_held(attempt))
+            return job_states.blobs_of(sql, attempt.job_id)
+
     def share(self, who: Identity, attempt: OpenAttempt, wanted: SharesWanted) -> SharesDone:
         with self._change(durable=False) as change:
             if live_workers.row(change.sql, who).held != attempt:

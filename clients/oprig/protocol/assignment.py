@@ -63,6 +63,14 @@ class SharesDone(Answer):
     results: dict[int, Result]
 
 
+class SmallBlobs(Answer):
+    """A model has a blob for each of its tensors, and most cost less to send than a request."""
+
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    blobs: list[bytes]
+
+
 class Claim(Answer):
     assignment: Assignment | None
     """This is None if no job came in time."""

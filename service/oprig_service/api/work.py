@@ -25,6 +25,7 @@ from oprig.protocol.assignment import (
     Handover,
     Registration,
     SharesWanted,
+    SmallBlobs,
 )
 from oprig.protocol.records import JobProgress
 from oprig.protocol.result import Result
@@ -139,6 +140,18 @@ async def report(request: Request) -> None:
     attempt, result = OpenAttempt(query.job_id, query.attempt, who.id), await _body(request, Result)
     await run_in_threadpool(check_result, result, service.blobs)
     await run_in_threadpool(service.dispatcher.report, who, attempt, result)
+
+
+@router.get("/attempts/{job_id}/{attempt}/blobs")
+async def small_blobs(request: Request) -> Response:
+    service, who, query = await _admit(request)
+
+    def read() -> SmallBlobs:
+        attempt = OpenAttempt(query.job_id, query.attempt, who.id)
+        digests = service.dispatcher.blobs_for(who, attempt)
+        return SmallBlobs(blobs=list(service.blobs.small_ones(digests)))
+
+    return _answer(await run_in_threadpool(read))
 
 
 @router.put("/attempts/{job_id}/{attempt}/shares")

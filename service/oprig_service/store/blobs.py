@@ -4,13 +4,14 @@ import errno
 import hashlib
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from oprig.errors import InvalidRequest, NoSpace, NotFound
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+SMALL_BYTES, ALL_SMALL_BYTES = 2**17, 2**23
 
 
 class BlobStore:
@@ -39,6 +40,15 @@ class BlobStore:
             if hashlib.file_digest(file, "sha256").hexdigest() == digest:
                 return path
         raise NotFound(f"the blob {digest} is damaged; upload it with PUT /v1/blobs/{digest}")
+
+    def small_ones(self, digests: Iterable[str]) -> Iterator[bytes]:
+        """The caller checks each against its digest, and asks singly for any that it lacks."""
+        room = ALL_SMALL_BYTES
+        for digest in digests:
+            with suppress(NotFound, OSError):
+                if (size := (path := self.find(digest)).stat().st_size) <= min(SMALL_BYTES, room):
+                    room -= size
+                    yield path.read_bytes()
 
     def put(self, data: bytes) -> None:
         digest = hashlib.sha256(data).hexdigest()

@@ -51,6 +51,10 @@ def document(sql: Connection, job_id: str) -> dict[str, Any]:
     return read_document(sql.execute(_DOCUMENT, {"which": job_id}).scalar_one())
 
 
+def blobs_of(sql: Connection, job_id: str) -> list[str]:
+    return list(sql.scalars(select(job_blobs.c.digest).filter_by(job_id=job_id)))
+
+
 def held_by(sql: Connection, worker: str) -> OpenAttempt | None:
     row = sql.execute(_HELD, {"worker": worker}).first()
     return OpenAttempt(*row) if row else None

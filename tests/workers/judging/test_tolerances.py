@@ -41,9 +41,11 @@ def draw_samples(rng, count):
         want, got = ((steps * GRID.scale).astype(np.float32) for steps in (codes, codes + errors))
         layers, lowered = [], None
         if front_end == "module":
-            row = Layer(name="y", step="y", op="add", max_error_steps=int(abs(errors).max()))
+            row = Layer(name="y", step="y", op="add")
             misses = int((abs(errors) > 1).sum())
-            layers = [LayerCheck("y", row, Bias.of(errors, codes, GRID), misses)]
+            layers = [
+                LayerCheck("y", row, int(abs(errors).max()), Bias.of(errors, codes, GRID), misses)
+            ]
             quantized, last = (
                 QuantizedOutput(original, want, abs(original), GRID.scale),
                 frozenset("y"),

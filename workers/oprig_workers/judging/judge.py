@@ -238,7 +238,7 @@ def _compared(sample: Sample) -> Compared:
         return "nothing"
     # A lone layer that rounds as its reference does has left that reference as it was.
     layers = sample.answers.layers
-    moved = len(layers) > 1 or any(layer.row.max_error_steps for layer in layers)
+    moved = len(layers) > 1 or any(layer.lsbs for layer in layers)
     return "followed" if moved else "reference"
 
 

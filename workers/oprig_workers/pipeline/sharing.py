@@ -14,13 +14,13 @@ from oprig_workers.pipeline.sample_source import Batch, SampleSource
 # With less than this left to do, another worker would only have loaded the job.
 WORTH_S = 1.0
 # A share is a small part of what is left, so that the workers end together.
-SHORTEST_S, LONGEST_S, ROUNDS = 0.25, 3.0, 6
+SHORTEST_S, LONGEST_S, ROUNDS = 0.25, 3.0, 4
 MOST_BYTES = 2**23
 # A helper has one share running, one done but not yet fetched, and one queued.
 EACH_HELPER = 3
 MOST_HELPERS = 8
-# This many shares' worth of the worker's own samples may wait to be judged.
-MOST_AHEAD = 4
+# A share is taken back once the samples that wait for it come to either of these.
+MOST_WAITING_S, MOST_WAITING_BYTES = 20, 2**26
 
 
 @dataclass
@@ -39,7 +39,6 @@ class SharedSamples:
     _has_failed: bool = False
     _batch: Batch = field(default_factory=list)
     _batch_s: float = 0.0
-    _share_size: int = 0
 
     def batches(self) -> Iterator[Batch]:
         done = 0
@@ -80,10 +79,10 @@ class SharedSamples:
                 max(left_s / ROUNDS / (helpers + 1), SHORTEST_S, self._batch_s), LONGEST_S
             )
             fitting = MOST_BYTES // self._batch[-1].weight
-            self._share_size = min(max(round(seconds / sample_s), 1), fitting)
+            size = min(max(round(seconds / sample_s), 1), fitting)
             # This worker keeps at least as much for itself as it gives away.
-            stop = self._untouched + self._share_size
-            is_left = self._share_size and stop + self._share_size <= self.count
+            stop = self._untouched + size
+            is_left = size and stop + size <= self.count
             if not is_left or len(self._offered) >= EACH_HELPER * helpers:
                 self.offer(dict(self._offered))
                 return
@@ -91,17 +90,17 @@ class SharedSamples:
 
     def _choose(self, done: int) -> int:
         """Returns the sample that this worker goes on with."""
-        is_far_ahead = sum(map(len, self._ready.values())) > self._most_ready
-        if done in self._offered and (self._has_failed or is_far_ahead):
+        if done in self._offered and (self._has_failed or self._is_far_ahead()):
             self._take_back(done)
         elif self._offered and not self._taken_back and self._untouched == self.count:
             # The last share is the likeliest not to have begun.
             self._take_back(max(self._offered))
         return min(self._taken_back, default=self._untouched)
 
-    @property
-    def _most_ready(self) -> int:
-        return (MOST_AHEAD + len(self._offered)) * self._share_size
+    def _is_far_ahead(self) -> bool:
+        waiting = sum(map(len, self._ready.values()))
+        seconds = waiting * self._batch_s / len(self._batch)
+        return seconds > MOST_WAITING_S or waiting * self._batch[-1].weight > MOST_WAITING_BYTES
 
     def _take_back(self, start: int) -> None:
         self._taken_back[start] = self._offered.pop(start)

@@ -21,8 +21,8 @@ from oprig_workers.tensors.arrays import Array
 
 COPIES = ("CONCAT", "GATHER", "IDENTITY", "PAD", "RESHAPE", "REVERSE", "SLICE", "TILE", "TRANSPOSE")
 QUANTIZED = (np.dtype(np.int8), np.dtype(np.int16))
-# Up to so many layers, the size of the largest decides how many samples go together.
-KEPT_LAYERS = 32
+# A trace keeps every tensor of a group, so these two bound its memory.
+KEPT_LAYERS, LARGEST_TO_USUAL = 32, 4
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,10 @@ class Tracer:
         return Traced(self._trace, outputs, self._in_integers)
 
     def elements(self) -> int:
-        """Weighs a sample by its largest tensor or, as a trace keeps them all, by their sum."""
-        return max([sum(self._sizes) // KEPT_LAYERS, *self._sizes]) if self._sizes else sys.maxsize
+        """Weighs a sample by its usual tensor, unless its largest or their sum is far more."""
+        if not (sizes := self._sizes):
+            return sys.maxsize
+        return max(sum(sizes) // min(len(sizes), KEPT_LAYERS), max(sizes) // LARGEST_TO_USUAL)
 
     def count_inputs(self, delegate: Delegate) -> int:
         return len(load_tosa(self._graphs[delegate.blob]).inputs)

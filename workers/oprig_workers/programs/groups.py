@@ -20,7 +20,7 @@ class Groups(Generic[In, Out]):
 
     run: Callable[[Sequence[In]], list[Out]]
     elements: Callable[[], int]
-    """This gives the size of a sample's largest tensor. It is asked after the first sample."""
+    """This gives the size of a sample's tensors. It is asked after the first sample."""
     size: int | None = None
 
     def map(self, samples: Sequence[In]) -> Iterator[Out]:

@@ -99,7 +99,7 @@ class _Simulators:
         program = self.launch.program
         graphs = map(self._graph_of, program.delegates) if program.format == "pte" else ()
         ram = sum(part.bytes for part in program.ram_parts(taking_turns=True) if not part.estimated)
-        return max([ram // 2, *map(largest_tensor, filter(None, graphs))])
+        return max([ram // 4, *map(largest_tensor, filter(None, graphs))])
 
     def _session(self, delegate: Delegate) -> ethosu.Session:
         """It keeps the plan of its command stream from one sample to the next, and no state."""

@@ -29,6 +29,7 @@ from oprig.protocol.assignment import (
     Registration,
     SharesDone,
     SharesWanted,
+    SmallBlobs,
 )
 from oprig.protocol.records import JobProgress
 from oprig.protocol.result import Result
@@ -97,6 +98,11 @@ class ServiceLink:
         path = f"{self._path}/attempts/{assignment.job_id}/{assignment.attempt}/shares"
         answer = self._send("PUT", path, content=wanted.model_dump_json().encode())
         return SharesDone.model_validate_json(answer.content)
+
+    def small_blobs(self, assignment: Assignment) -> dict[str, bytes]:
+        path = f"{self._path}/attempts/{assignment.job_id}/{assignment.attempt}/blobs"
+        blobs = SmallBlobs.model_validate_json(self._insist_for_job("GET", path).content).blobs
+        return {hashlib.sha256(data).hexdigest(): data for data in blobs}
 
     def download(self, digest: str) -> bytes:
         data = self._insist_for_job("GET", f"/v1/blobs/{digest}").content

@@ -1,12 +1,10 @@
 """The worker's loop claims a job, has the toolchain do it, and reports the result."""
 
 import logging
-import os
 import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
-from pathlib import Path
 
 from oprig.errors import (
     Conflict,
@@ -33,6 +31,7 @@ from oprig_workers.hardware.errors import BoardError
 from oprig_workers.messages.progress import JobRequest, Progress
 from oprig_workers.supervision.artifacts import Parcel, pack, with_digests, with_uploads
 from oprig_workers.supervision.boards import BoardPool
+from oprig_workers.supervision.fetching import fetch_blobs
 from oprig_workers.supervision.health import RunnerHealth
 from oprig_workers.supervision.heartbeat import Heartbeat
 from oprig_workers.supervision.link import ServiceLink
@@ -41,8 +40,6 @@ from oprig_workers.toolchains.pool import ToolchainPool
 
 Idle = Callable[[Sequence[Offer]], bool]
 """This waits for word of a job. False means that the service must be waited on instead."""
-
-MOST_CALLED_BLOBS = 32
 
 log = logging.getLogger("oprig")
 
@@ -201,12 +198,7 @@ class Worker:
         is_try: bool = False,
     ) -> Result:
         submitted_at = time.monotonic() - assignment.age_s
-        for digest in (digests := set(job.blobs.values())):
-            if not (path := self._pool.job_folder.blobs / digest).exists():
-                if job.is_unlisted:
-                    path.hardlink_to(self._called_blob(digest, len(digests)))
-                else:
-                    path.write_bytes(self._link.download(digest))
+        fetch_blobs(job, assignment, self._pool.job_folder, self._link)
         toolchain = self._pool.take(job.toolchain, submitted_at, with_torch=not job.is_tflite)
         if toolchain is None:
             return self._lacking(job)
@@ -228,20 +220,6 @@ class Worker:
         with closing(sharer):
             found = toolchain.run(request, assignment.limits.time_for(job), over, tell)
         return toolchain.conclude(job, found)
-
-    def _called_blob(self, digest: str, needed: int) -> Path:
-        """The files of the last few calls and shares stay on disk, as more are likely to come."""
-        path = self._pool.job_folder.root.parent / "called" / digest
-        if not path.exists():
-            path.parent.mkdir(exist_ok=True)
-            for old in sorted(path.parent.iterdir(), key=os.path.getmtime)[
-                : -max(MOST_CALLED_BLOBS, needed)
-            ]:
-                old.unlink()
-            path.with_suffix(".part").write_bytes(self._link.download(digest))
-            path.with_suffix(".part").replace(path)
-        path.touch()
-        return path
 
     def _try_elsewhere(
         self,

@@ -171,7 +171,8 @@ def found_in(arguments: Any, kind: type[T]) -> Iterator[T]:
         yield arguments
     elif isinstance(arguments, list | dict):
         for item in arguments.values() if isinstance(arguments, dict) else arguments:
-            yield from found_in(item, kind)
+            if isinstance(item, (kind, list, dict)):
+                yield from found_in(item, kind)
 
 
 class Diverges(Exception):

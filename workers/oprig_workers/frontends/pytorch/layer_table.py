@@ -1,7 +1,6 @@
 """Turns the layer-wise checks into rows for the layers that the user knows."""
 
 from collections import Counter
-from functools import partial
 
 from oprig.job.plan import Plan
 from oprig.protocol.result import Layer
@@ -25,7 +24,7 @@ def layer_checks(follower: LayerwiseReference, plan: Plan) -> list[list[LayerChe
         name, op = name_and_op(step, plan)
         # A node that two segments share counts in the first.
         own = [cycles.pop(node) for node in nodes if node in cycles]
-        row = partial(Layer, name=name, op=op, step=step, cycles=sum(own) if own else None)
+        layer = Layer(name=name, op=op, step=step, cycles=sum(own) if own else None)
         fused = {
             title(*name_and_op(_step_of(other), plan)) for other in one.unseen if other.computing
         }
@@ -34,7 +33,9 @@ def layer_checks(follower: LayerwiseReference, plan: Plan) -> list[list[LayerChe
         for number, layers in enumerate(checks):
             check = LayerCheck(
                 key=one.key,
-                row=row(max_error_steps=one.lsbs[number], snr_db=one.snrs_db[number]),
+                layer=layer,
+                lsbs=one.lsbs[number],
+                snr_db=one.snrs_db[number],
                 misses=one.misses[number],
                 bias=one.biases[number],
                 fused=others,

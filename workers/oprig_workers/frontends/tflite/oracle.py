@@ -78,7 +78,7 @@ class TfliteOracle:
         outputs, layers = self._follower.follow(fed)
         if self._afresh:
             self._follower.reset()
-        moved = dict.fromkeys(layer.row.op for layer in layers if layer.row.max_error_steps)
+        moved = dict.fromkeys(check.layer.op for check in layers if check.lsbs)
         if not moved or any(layer.misses for layer in layers):
             # No output may be held against what came of a wrong tensor.
             return plain

@@ -70,8 +70,9 @@ def _check(index: int, op: Op, got: Array, want: Array) -> LayerCheck:
     lsbs = np.abs(errors)
     return LayerCheck(
         key=str(index),
-        row=Layer(name=tensor.name, op=op.name, step=str(index), max_error_steps=int(lsbs.max())),
-        misses=np.count_nonzero(lsbs > 1),
+        layer=Layer(name=tensor.name, op=op.name, step=str(index)),
+        lsbs=int(lsbs.max()),
+        misses=int(np.count_nonzero(lsbs > 1)),
         bias=Bias.of(errors, want, tensor.qparams),
         has_integer_reference=True,
     )
