@@ -16,7 +16,7 @@ class ResultBuilder:
         self._publish = publish
         self._stage: Stage = "prepare"
         self._samples_done: int | None = None
-        self._tries = 0
+        self._tries, self._has_news = 0, True
         self.shares: SharesOffered | None = None
         """The supervisor learns of these before the next stage."""
         self._committed = self._provisional = PartialResult()
@@ -42,10 +42,11 @@ class ResultBuilder:
 
     def add(self, found: PartialResult) -> None:
         self._committed += found
+        self._has_news = True
 
     def set_provisional(self, so_far: PartialResult) -> None:
         """Replaces the budgets' and samples' results, which stand if the job ends early."""
-        self._provisional = so_far
+        self._provisional, self._has_news = so_far, True
 
     def commit_provisional(self) -> None:
         self._committed, self._provisional = self.found, PartialResult()
@@ -53,8 +54,9 @@ class ResultBuilder:
     @contextmanager
     def stage(self, name: Stage, samples_done: int | None = None) -> Iterator[None]:
         """Tells the supervisor, keeps the time, and turns a simulator's errors into findings."""
-        self._stage, self._samples_done = name, samples_done
-        self._publish(self.progress)
+        if self._has_news or (name, samples_done) != (self._stage, self._samples_done):
+            self._stage, self._samples_done, self._has_news = name, samples_done, False
+            self._publish(self.progress)
         start = time.monotonic()
         try:
             yield
@@ -63,4 +65,4 @@ class ResultBuilder:
         except Unsupported as error:
             raise Stop("unsupported", f"oprig cannot simulate this: {error}") from error
         finally:
-            self.add(PartialResult(timings={name: time.monotonic() - start}))
+            self._committed += PartialResult(timings={name: time.monotonic() - start})
