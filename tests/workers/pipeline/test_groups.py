@@ -50,6 +50,12 @@ def of_tflite():
 
 
 SOME_WRONG = [[-1, -2, -3, -4], [-2] * 4, [-1, 3, -1, 2], [-5] * 4, [4] * 4, [-1] * 4]
+FED_BACK = {
+    "graph": [step("a", "add", "$0", "$1"), step("y", "tanh", "$a")],
+    "inputs": [normal(1, 4), {"shape": [1, 4], "fill": 0}],
+    "samples": {"inputs": [normal(COUNT, 4)], "feedback": {1: 0}},
+    "target": "u55",
+}
 JOBS = {
     "int8": lambda: of_module(network, (3, 8, 8), target="u55"),
     "16 bits": lambda: of_module(network, (3, 8, 8), target="u85", quantize="16a8w"),
@@ -65,6 +71,7 @@ JOBS = {
     ),
     "floats": lambda: of_graph(step("y", "softmax", "$0", 1), target="tosa"),
     "some wrong": lambda: (NEG_OF_RELU | {"samples": {"inputs": [{"data": SOME_WRONG}]}}, {}),
+    "a state that is fed back": lambda: (FED_BACK, {}),
     "tflite": of_tflite,
 }
 

@@ -42,7 +42,7 @@ class SampleCollector:
         in_integers = job.is_quantized or job.canonical_target.npu
         self._tracer = Tracer(under_test, launch) if in_integers and not job.program else None
         # Only a trace shows how much memory a sample takes, and state needs them in turn.
-        tracer = None if job.is_ordered else self._tracer
+        tracer = None if launch.carries_state else self._tracer
         self._groups = Groups(self._collect, tracer.elements if tracer else lambda: sys.maxsize)
 
     @property

@@ -40,7 +40,7 @@ class Tracer:
     def __init__(self, under_test: ProgramUnderTest, launch: Launch) -> None:
         self._under_test, self._graphs, program = under_test, launch.tosa, under_test.program
         self._run: RunSamples = program.start_groups(self)
-        if launch.job.is_ordered:
+        if launch.carries_state:
             self._run = partial(_in_turn, program.start(self))
         self._trace, self._in_integers = Trace(), True
         self._sizes: list[int] = []

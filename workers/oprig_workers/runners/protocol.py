@@ -29,6 +29,11 @@ class Launch:
     """The job's time is up then, on the clock of `time.monotonic`."""
 
     @property
+    def carries_state(self) -> bool:
+        """A `.tflite`'s custom op may keep a state that its file does not show."""
+        return self.job.is_ordered and (self.program.has_state or self.program.format == "tflite")
+
+    @property
     def wants_cycles(self) -> bool:
         return self.job.measure_cycles or self.job.expect.max_cycles is not None
 

@@ -45,7 +45,7 @@ class Simulated:
     def open(self, launch: Launch) -> RunnerSession:
         program, simulators = launch.program, _Simulators(self, launch)
 
-        if not launch.job.is_ordered:
+        if not launch.carries_state:
             return _Unordered(Groups(program.start_groups(simulators), simulators.elements))
 
         def load() -> RunOne:

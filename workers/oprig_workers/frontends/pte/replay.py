@@ -5,12 +5,13 @@ makes the same calls on the same tensors, as long as each kernel writes all of i
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from executorch.exir import schema
 
-from oprig_simulators import Unsupported
+from oprig_simulators import SimulatorError, Unsupported
 from oprig_workers.frontends.pte.interpreter import Method, PteInterpreter
 from oprig_workers.frontends.pte.shadow import FILLS, Action, Shadow, filling
 from oprig_workers.frontends.pte.slot import STATIC, Slot
@@ -27,8 +28,14 @@ class Replay:
         self._outputs: list[Slot] = []
 
     def __call__(self, group: Sequence[Sequence[Array]]) -> list[list[Array]]:
-        if len(group) == 1:
-            return [self._interpret(group[0])]
+        if len(group) > 1:
+            return self._repeat(group)
+        # If the sample is at fault, the interpreter says how.
+        with suppress(SimulatorError):
+            return self._repeat(group)
+        return [self._interpret(group[0])]
+
+    def _repeat(self, group: Sequence[Sequence[Array]]) -> list[list[Array]]:
         if self._actions is None:
             raise Unsupported("several samples at once, in a program whose calls may vary")
         memory = _Memory(len(group))

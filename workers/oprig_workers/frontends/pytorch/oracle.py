@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -83,8 +84,7 @@ class FloatOracle:
         self._float_calls = GroupCalls()
 
     def answers(self, group: Group, got: Group, trace: Trace | None) -> list[SampleReferences]:
-        if len(group) > 1 and (self._ordered or self._model.writes):
-            raise Unsupported("several samples at once, in a model that writes to its tensors")
+        self._refuse_writes(group)
         each = [self._data.with_inputs(inputs, self._state) for inputs in group]
         if not self._data.samples:
             originals: Group = [self._example_outputs]
@@ -93,6 +93,10 @@ class FloatOracle:
         else:
             originals = evaluate_each(self._model, self._constants, group, self._float_calls)
         return list(map(self._references, each, originals))
+
+    def _refuse_writes(self, group: Group) -> None:
+        if len(group) > 1 and self._model.writes:
+            raise Unsupported("several samples at once, in a model that writes to its tensors")
 
     @cached_property
     def _constants(self) -> dict[Location, torch.Tensor]:
@@ -143,9 +147,9 @@ class QuantizedOracle(FloatOracle):
         self._rounded = {node.uses[0] for node in self._graph.nodes if node.op == QUANTIZE}
 
     def answers(self, group: Group, got: Group, trace: Trace | None) -> list[SampleReferences]:
-        float_inputs = list(map(self._float_loop.inputs, group))
-        in_floats = [one.references for one in super().answers(float_inputs, got, trace)]
-        self._float_loop.keep([one.original for one in in_floats[-1] if one.original is not None])
+        self._refuse_writes(group)
+        # A group that is refused comes again, so the loop moves on only at the end.
+        float_inputs, in_floats = self._in_floats(group, loop := copy(self._float_loop))
         kept = _Kept(self._rewritten_calls.of(len(group)), self._rounded)
         rewritten = None
         if self._rewritten:
@@ -167,9 +171,19 @@ class QuantizedOracle(FloatOracle):
             values = _by_sample(calls, results)
             columns = references, group, rewritten, values, adjusted, checked
             references = list(map(self._with_quantized, *columns))
+        self._float_loop = loop
         return [
             SampleReferences(own, one.layers) for own, one in zip(references, checked, strict=True)
         ]
+
+    def _in_floats(self, group: Group, loop: FeedbackLoop) -> tuple[Group, list[list[Reference]]]:
+        """Returns the float model's inputs and references. In a loop, it feeds itself."""
+        given, found = list[list[Array]](), list[list[Reference]]()
+        for part in [[one] for one in group] if loop.feedback else [group]:
+            given += (inputs := list(map(loop.inputs, part)))
+            found += [one.references for one in super().answers(inputs, [], None)]
+            loop.keep([one.original for one in found[-1] if one.original is not None])
+        return given, found
 
     def _with_layerwise(
         self, in_floats: list[Reference], checked: LayerwiseResult
