@@ -12,6 +12,7 @@ from oprig.settings import CACHE_DIR
 PARTS = {
     "http": "over_http",
     "python": "in_python",
+    "data-sets": "data_sets",
     "cli": "command_line",
     "pytest": "under_pytest",
     "dashboard": "dashboard",

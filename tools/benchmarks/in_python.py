@@ -1,16 +1,14 @@
-"""Times `oprig.check` on one warm worker: a small module, a whole model, a data set and calls."""
+"""Times `oprig.check` on one warm worker: a small module, a whole model, and calls."""
 
 import statistics
 from functools import partial
 from typing import Any
 from unittest import mock
 
-import numpy as np
 import torch
 
 import oprig
 from oprig import Client
-from oprig_simulators import tosa, tosa_reference
 from tools.benchmarks import models, upstream
 from tools.benchmarks.measuring import timed, warm_oprig, warm_peer
 from tools.sweeps.models.zoo import ds_cnn
@@ -41,20 +39,6 @@ def whole_model(client: Client) -> None:
         seconds, result = timed(check)
         stages = ", ".join(f"{name} {s:.1f}" for name, s in result.timings.items() if s >= 0.05)
         print(f"ResNet-18, {title}: {seconds:.1f} s ({stages})", flush=True)
-
-
-def data_set(client: Client) -> None:
-    torch.manual_seed(0)
-    model = ds_cnn()
-    model(samples := torch.randn(SAMPLES, *SPECTROGRAM))
-    seconds, result = timed(lambda: client.check(model.eval(), samples=samples, target=TARGET))
-    stages = ", ".join(f"{n} {1000 * result.timings[n] / SAMPLES:.1f}" for n in ("run", "judge"))
-    print(f"keyword spotting, each of {SAMPLES}: {1000 * seconds / SAMPLES:.1f} ms ({stages})")
-    graph = client.download(result.artifacts["delegate0.tosa"])
-    (spec,) = tosa.load(graph).inputs
-    run = partial(tosa_reference.run, graph, [np.ones(spec.shape, spec.dtype)])
-    peer = statistics.median(timed(run)[0] for _ in range(REPEATS))
-    print(f"Arm's reference model, one such sample: {1000 * peer:.1f} ms")
 
 
 def calls(client: Client) -> None:
@@ -89,6 +73,6 @@ def main() -> int:
     with warm_peer(upstream.run_job, 1) as pool:
         print(f"upstream compiles ResNet-18: {pool.submit(upstream.compile_resnet).result():.1f} s")
     with warm_oprig(1) as client:
-        for measure in (small_module, whole_model, data_set, calls):
+        for measure in (small_module, whole_model, calls):
             measure(client)
     return 0

@@ -90,12 +90,12 @@ def seeded(name: str, size: int) -> tuple[nn.Module, Tensor]:
         for weights in model.parameters():
             if weights.dim() > 1:
                 nn.init.kaiming_normal_(weights)
-        images = _images(4, size)
-        model.train()(images)
-    return model.eval().requires_grad_(False), images[:1].clone()
+        batch = images(4, size)
+        model.train()(batch)
+    return model.eval().requires_grad_(False), batch[:1].clone()
 
 
-def _images(count: int, size: int) -> Tensor:
+def images(count: int, size: int) -> Tensor:
     """Broad patches of colour under noise, so that images still differ after pooling."""
     patches: Tensor = nn.functional.interpolate(
         torch.randn(count, 3, 4, 4), size=size, mode="bilinear"

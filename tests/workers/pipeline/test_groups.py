@@ -1,4 +1,4 @@
-"""A sample gets the same figures and findings in a group as it gets alone."""
+"""A sample gets the same figures in a group, or on another worker, as it gets alone."""
 
 import numpy as np
 import pytest
@@ -11,6 +11,8 @@ from oprig_workers.frontends.pte.replay import Replay
 from oprig_workers.frontends.pytorch.each import Each, GroupCalls
 from oprig_workers.pipeline import sample_source
 from oprig_workers.pipeline.sample_collector import SampleCollector
+from oprig_workers.pipeline.sample_source import SampleSource
+from oprig_workers.pipeline.shares import pack_share, unpack_share
 from oprig_workers.programs import groups
 from tests.jobs import NEG_OF_RELU, normal, op, step
 from tests.workers.in_process import result_of
@@ -70,6 +72,15 @@ JOBS = {
         step("a", "tanh", "$0"), step("y", "gt", "$a", 0.1), target="u85"
     ),
     "floats": lambda: of_graph(step("y", "softmax", "$0", 1), target="tosa"),
+    # Only the slow measure of its rounding lets this pass.
+    "a sum that cancels": lambda: of_graph(
+        step("a", "mul", "$0", 1e4),
+        step("b", "add", "$a", "$0"),
+        step("m", "mean.dim", "$b", [1], True),
+        step("c", "sub", "$b", "$m"),
+        step("y", "sum.dim_IntList", "$c", [1]),
+        target="tosa",
+    ),
     "some wrong": lambda: (NEG_OF_RELU | {"samples": {"inputs": [{"data": SOME_WRONG}]}}, {}),
     "a state that is fed back": lambda: (FED_BACK, {}),
     "tflite": of_tflite,
@@ -105,6 +116,19 @@ def test_a_group_changes_no_bit(monkeypatch, tmp_path, name):
     assert (together, result) == everything_about_each_sample(monkeypatch, tmp_path, *job)
     assert len(together) == result["samples"]["count"]
     assert result["samples"]["failed"] == (2 if name == "some wrong" else 0)
+
+
+@pytest.mark.parametrize("name", [*JOBS][2:])
+def test_a_share_changes_no_bit(monkeypatch, tmp_path, name):
+    job, collect = JOBS[name](), SampleSource._collect
+
+    def from_another_worker(source, runs, judged):
+        packed = pack_share(collect(source, runs, judged), 0)
+        return unpack_share(packed, [inputs for inputs, _ in runs], source.collector)[0]
+
+    _, own = everything_about_each_sample(monkeypatch, tmp_path, *job)
+    monkeypatch.setattr(SampleSource, "_collect", from_another_worker)
+    assert everything_about_each_sample(monkeypatch, tmp_path, *job)[1] == own
 
 
 def test_later_samples_are_not_interpreted(monkeypatch):

@@ -57,7 +57,7 @@ class LoadedShare:
         source = source or _load(job, share, context, builder)
         source.builder, began = builder, time.monotonic()
         runs = [run for batch in source.batches(share.start, share.stop) for run in batch]
-        packed = _pack(runs, time.monotonic() - began)
+        packed = pack_share(runs, time.monotonic() - began)
         stack = Stack.of("uint8", [len(packed)], packed)
         builder.add(PartialResult(success="ran", call=CallOutputs(stacks=[stack])))
         self.of, self._source = share.of, source
@@ -76,7 +76,7 @@ def _load(job: Job, share: Share, context: JobContext, builder: ResultBuilder) -
         return SampleSource(under_test, launch, choice, choice.open(launch), builder)
 
 
-def _pack(runs: Batch, seconds: float) -> bytes:
+def pack_share(runs: Batch, seconds: float) -> bytes:
     """The job's worker has the inputs. It also does what a reference computes on demand."""
     sent = [Ran(ran, replace(sample, inputs=[])) for ran, sample in runs]
     document, pieces = pack(sent, KINDS)
