@@ -159,8 +159,8 @@ class SampleSource:
         least = Fraction(len(folder), rows or 1)
         self._check_limits(least, least * ports[0].size)
         self._pixels.notes[folder.describe(self.field)] = None
-        for picture in folder.pictures:
-            yield str(folder.path), Flat([picture.read(ports[0], self._pixels)])
+        for picture in folder.read(ports[0], self._pixels):
+            yield str(folder.path), Flat([picture])
 
     def _oriented(self, value: Any, port: TensorSpec) -> Any:
         return self._pixels.oriented(value, port) if is_array(value) else value

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,7 @@ SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".tif", ".tiff", "
 LITTER = ("__MACOSX", "__pycache__", "@eaDir", "Thumbs.db", "desktop.ini")
 MODES = {1: "L", 3: "RGB"}
 MODE_NAMES = {1: "grey", 3: "RGB"}
+THREADS, AT_A_TIME = 4, 32
 
 
 @dataclass(frozen=True)
@@ -48,8 +50,10 @@ class PictureFile:
             if image.mode.startswith("I"):
                 # Pillow would clip 16-bit values at 255.
                 image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-            image = image.convert("RGBA" if image.mode == "P" else image.mode)
-            image = image.convert(MODES[channels])
+            if image.mode == "P":
+                image = image.convert("RGBA")
+            if image.mode != MODES[channels]:
+                image = image.convert(MODES[channels])
         side = "first" if axis == -3 else "last"
         pixels.notes[f"Pictures were read as {MODE_NAMES[channels]}, channels {side}."] = None
         if image.size != (width, height):
@@ -65,7 +69,8 @@ class PictureFile:
 
         try:
             with Image.open(self.path) as image:
-                yield ImageOps.exif_transpose(image)
+                ImageOps.exif_transpose(image, in_place=True)
+                yield image
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
             why = getattr(error, "strerror", None)
             if why is None:
@@ -95,6 +100,13 @@ class PictureFolder:
 
     def __len__(self) -> int:
         return len(self.pictures)
+
+    def read(self, spec: TensorSpec, pixels: Pixels) -> Iterator[Any]:
+        """Pillow lets threads decode side by side. Only a few pictures are in memory at a time."""
+        with ThreadPoolExecutor(THREADS) as threads:
+            for start in range(0, len(self), AT_A_TIME):
+                some = self.pictures[start : start + AT_A_TIME]
+                yield from list(threads.map(lambda picture: picture.read(spec, pixels), some))
 
     def describe(self, field: str) -> str:
         said = (

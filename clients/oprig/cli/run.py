@@ -32,7 +32,7 @@ from oprig.rules.comparison import compare_runs
 from oprig.suites.loading import Suite
 
 # A data set of either size takes longer than another worker does to start.
-MANY_SAMPLES, MANY_ELEMENTS = 2000, 2**22
+MANY_SAMPLES, MANY_ELEMENTS = 500, 2**21
 SHARING_WORKERS = 4
 
 

@@ -8,7 +8,8 @@ from torch import nn
 from oprig.capture import capture
 from oprig_workers.frontends.pte import kernel_call
 from oprig_workers.frontends.pte.replay import Replay
-from oprig_workers.frontends.pytorch.each import Each, GroupCalls
+from oprig_workers.frontends.pytorch.each import Each
+from oprig_workers.frontends.pytorch.group_calls import call_for_group
 from oprig_workers.pipeline import sample_source
 from oprig_workers.pipeline.sample_collector import SampleCollector
 from oprig_workers.pipeline.sample_source import SampleSource
@@ -176,6 +177,7 @@ def test_a_kernel_that_leaves_an_element_unwritten_for_a_later_sample(monkeypatc
         ((1, 8, 9, 5), (8, 1, 3, 3), torch.contiguous_format),
         ((1, 8, 9, 5), (8, 8, 1, 1), torch.contiguous_format),
         ((2, 8, 9, 5), (4, 8, 3, 3), torch.channels_last),
+        ((1, 8, 9, 5), (4, 8, 3, 3), torch.contiguous_format),
         ((8, 9, 5), (4, 8, 5, 5), torch.contiguous_format),
     ],
 )
@@ -184,7 +186,7 @@ def test_a_convolution_has_the_bits_and_strides_of_each_sample_alone(shape, kern
     samples = [torch.randn(shape).contiguous(memory_format=layout) for _ in range(5)]
     rest = [torch.randn(kernel), None, [1, 1], [0, 0], [1, 1], 8 // kernel[1]]
     function = torch.ops.aten.conv2d.default
-    together = GroupCalls(5).call("conv", function, [Each(samples), *rest], {}).values
+    together = call_for_group(5, function, [Each(samples), *rest], {}).values
     for got, want in zip(together, (function(x, *rest) for x in samples), strict=True):
         assert torch.equal(got, want)
         assert got.stride() == want.stride()

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch.fx import GraphModule
 
-from oprig_workers.frontends.pytorch.each import Each, GroupCalls
+from oprig_workers.frontends.pytorch.each import Each
 from oprig_workers.frontends.pytorch.graphs import (
     DEQUANTIZE,
     QUANTIZE,
@@ -21,6 +21,7 @@ from oprig_workers.frontends.pytorch.graphs import (
     constant_name,
     freeze,
 )
+from oprig_workers.frontends.pytorch.group_calls import call_for_group
 from oprig_workers.frontends.pytorch.model import JobModule
 from oprig_workers.judging.op_kinds import keeps_values
 from oprig_workers.judging.quant_params import QuantParams
@@ -108,19 +109,15 @@ class NodeCalls:
 
     weights: frozenset[str] = frozenset()
     """These nodes are evaluated once, and their results kept."""
-    _group: GroupCalls = field(default_factory=GroupCalls)
+    count: int = 1
     _kept: dict[str, torch.Tensor] = field(default_factory=dict)
 
-    @property
-    def count(self) -> int:
-        return self._group.count
-
     def of(self, count: int) -> "NodeCalls":
-        return replace(self, _group=self._group.of(count))
+        return replace(self, count=count)
 
     def __call__(self, node: FxNode, args: list[Any], kwargs: dict[str, Any]) -> Any:
         if node.name not in self.weights:
-            return self._group.call(node.name, node.function, args, kwargs)
+            return call_for_group(self.count, node.function, args, kwargs)
         if node.name not in self._kept:
             self._kept[node.name] = call(node, args, kwargs)
         return self._kept[node.name]

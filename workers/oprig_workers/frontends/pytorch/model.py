@@ -17,7 +17,8 @@ from oprig.job.limits import Limits
 from oprig.job.plan import Plan
 from oprig.job.rewrites import RewriteName
 from oprig.job.schemes import ARM_MARK
-from oprig_workers.frontends.pytorch.each import Each, GroupCalls
+from oprig_workers.frontends.pytorch.each import Each
+from oprig_workers.frontends.pytorch.group_calls import call_for_group
 from oprig_workers.frontends.pytorch.rewriting import FORMS, in_nhwc
 from oprig_workers.messages.stop import Stop
 from oprig_workers.tensors.arrays import Array
@@ -149,14 +150,13 @@ def export(module: torch.nn.Module, inputs: Sequence[Array]) -> torch.export.Exp
 def evaluate(model: JobModule, job_data: JobData) -> list[Array]:
     """Returns the model's results and then its writes, for another sample."""
     constants = {at: to_torch(array) for at, array in job_data.constants.items()}
-    return evaluate_each(model, constants, [job_data.inputs], GroupCalls())[0]
+    return evaluate_each(model, constants, [job_data.inputs])[0]
 
 
 def evaluate_each(
     model: JobModule,
     constants: Mapping[Location, torch.Tensor],
     group: Sequence[Sequence[Array]],
-    calls: GroupCalls,
 ) -> list[list[Array]]:
     """The samples share the constants, so a model that writes to them takes one at a time."""
     fed = dict(zip(model.fed, Each.of_inputs(group), strict=True))
@@ -165,7 +165,7 @@ def evaluate_each(
         args, kwargs = together.arguments(call, together.by_name(call))
         where = f"{call.overload} ({name}) on a sample"
         together.results[name] = _or_invalid(
-            where, calls.of(count).call, name, aten_op(call), args, kwargs
+            where, call_for_group, count, aten_op(call), args, kwargs
         )
     returned, found = [one.step for one in model.plan.outputs if isinstance(one, NodeResult)], []
     for number in range(count):

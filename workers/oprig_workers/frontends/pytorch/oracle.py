@@ -17,7 +17,6 @@ from oprig_workers.frontends.interface import Group
 from oprig_workers.frontends.pytorch import rounding
 from oprig_workers.frontends.pytorch.each import (
     Each,
-    GroupCalls,
     for_each,
 )
 from oprig_workers.frontends.pytorch.frozen_graph import FrozenGraph, GraphInstance, NodeCalls
@@ -81,7 +80,6 @@ class FloatOracle:
             ordered,
         )
         self._state: dict[Any, Array] = {}
-        self._float_calls = GroupCalls()
 
     def answers(self, group: Group, got: Group, trace: Trace | None) -> list[SampleReferences]:
         self._refuse_writes(group)
@@ -91,7 +89,7 @@ class FloatOracle:
         elif self._model.writes:
             originals = [evaluate(self._model, job_data) for job_data in each]
         else:
-            originals = evaluate_each(self._model, self._constants, group, self._float_calls)
+            originals = evaluate_each(self._model, self._constants, group)
         return list(map(self._references, each, originals))
 
     def _refuse_writes(self, group: Group) -> None:
@@ -138,7 +136,6 @@ class QuantizedOracle(FloatOracle):
         )
         # For a lone sample, the weights in floats would only take up memory.
         self._calls = NodeCalls(calibrated.quantized.weights if job_data.samples else frozenset())
-        self._rewritten_calls = NodeCalls()
         self._layerwise = LayerwiseCheck(
             self._quantized.fork(), self._calls, model.plan, ordered=ordered
         )
@@ -150,7 +147,7 @@ class QuantizedOracle(FloatOracle):
         self._refuse_writes(group)
         # A group that is refused comes again, so the loop moves on only at the end.
         float_inputs, in_floats = self._in_floats(group, loop := copy(self._float_loop))
-        kept = _Kept(self._rewritten_calls.of(len(group)), self._rounded)
+        kept = _Kept(NodeCalls(count=len(group)), self._rounded)
         rewritten = None
         if self._rewritten:
             results = self._next(self._rewritten).evaluate(Each.of_inputs(float_inputs), kept)
