@@ -1,5 +1,6 @@
 """A job offers parts of its data set in its progress. Its supervisor answers with files."""
 
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,6 +38,9 @@ class ShareBox:
         packed = path.read_bytes()
         path.unlink()
         return packed
+
+    def empty(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
 
     def _write(self, name: str, data: bytes) -> None:
         self.folder.mkdir(exist_ok=True)

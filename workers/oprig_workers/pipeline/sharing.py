@@ -66,11 +66,11 @@ class SharedSamples:
                 self._has_failed = True
 
     def _offer_more(self) -> None:
+        if self._untouched == 1 and self.count * self._batch_s > WORTH_S:
+            # The supervisor then asks who could help.
+            self.offer({})
         # The first sample also plans the program, so it says little of the others' time.
         if self._has_failed or self._untouched < 2:
-            if self._untouched == 1 and self.count * self._batch_s > WORTH_S:
-                # The supervisor then asks who could help.
-                self.offer({})
             return
         sample_s = self._batch_s / len(self._batch)
         helpers = min(self.box.helpers, MOST_HELPERS)

@@ -42,6 +42,8 @@ class Sharer:
             self._is_over = True
             self._changed.set()
             self._thread.join()
+            # A try of the job on another toolchain must not find what this run has left.
+            self._box.empty()
 
     def _keep_asking(self) -> None:
         while self._offered and (self._queued or not self._is_over):
