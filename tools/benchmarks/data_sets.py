@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import psutil
 import torch
 from torch import Tensor, nn
 
@@ -15,7 +16,7 @@ from oprig_simulators import tosa, tosa_reference
 from oprig_workers.frontends.tflite import kernels
 from oprig_workers.frontends.tflite.model import load
 from tools.benchmarks import models
-from tools.benchmarks.measuring import timed, warm_oprig
+from tools.benchmarks.measuring import peak_bytes, timed, warm_oprig
 from tools.benchmarks.streams import keyword_spotting
 from tools.sweeps.models.zoo import ds_cnn
 
@@ -49,9 +50,9 @@ def _check(model: Any, inputs: Any = None, **fields: Any) -> Check:
     return check
 
 
-def _spotter(count: int, scheme: str = "int8") -> Check:
+def _spotter(count: int, channels: int = 64, scheme: str = "int8") -> Check:
     torch.manual_seed(0)
-    model = ds_cnn()
+    model = ds_cnn(channels)
     model(samples := torch.randn(count, 1, 49, 10))
     return _check(
         model.eval(), samples=samples, quantize={"scheme": scheme, "calibration": samples[:50]}
@@ -82,19 +83,23 @@ def _once_compiled(
 
 
 def _each(seconds: float, result: Result) -> str:
-    stages = ", ".join(f"{n} {1000 * result.timings[n] / SAMPLES:.2f}" for n in ("run", "judge"))
-    return f"{1000 * seconds / SAMPLES:.2f} ms a sample ({stages})"
+    job, run, judge = (1000 * result.timings[n] / SAMPLES for n in ("total", "run", "judge"))
+    stages = f"job {job:.2f} ms a sample (run {run:.2f}, judge {judge:.2f})"
+    return f"{stages}, {1000 * seconds / SAMPLES:.2f} with capture and upload"
 
 
 def beside_the_reference_model(client: Client) -> None:
-    for scheme in ("int8", "16a8w"):
-        check = _spotter(SAMPLES, scheme)
+    for channels, scheme in ((64, "int8"), (32, "int8"), (64, "16a8w")):
+        check = _spotter(SAMPLES, channels, scheme)
         graph = client.download(check(client).artifacts["delegate0.tosa"])
         (spec,) = tosa.load(graph).inputs
         run = partial(tosa_reference.run, graph, [np.ones(spec.shape, spec.dtype)])
         seconds, result, peer = _once_compiled(client, check, run)
-        ratio = f"reference model {1000 * peer:.1f} ms, {peer * SAMPLES / seconds:.1f} times"
-        print(f"keyword spotting in {scheme}: {_each(seconds, result)}; {ratio}", flush=True)
+        ratio = (
+            f"{1000 * peer:.1f} ms, {peer * SAMPLES / result.timings['total']:.1f} times the job"
+        )
+        title = f"keyword spotting, {channels} channels in {scheme}"
+        print(f"{title}: {_each(seconds, result)}; reference model {ratio}", flush=True)
 
 
 def beside_tflite_micro(client: Client) -> None:
@@ -109,6 +114,18 @@ def beside_tflite_micro(client: Client) -> None:
 def stream(client: Client) -> None:
     seconds, result, _ = _once_compiled(client, _stream())
     print(f"a stream whose state is fed back: {_each(seconds, result)}", flush=True)
+
+
+def memory() -> None:
+    """A new worker for each count, as a peak never falls."""
+    for count in (SAMPLES, MANY_SAMPLES):
+        with warm_oprig(1) as client:
+            _spotter(count)(client)
+            (toolchain,) = psutil.Process(client.workers()[0].pid).children()
+            print(
+                f"{count:,} spectrograms peak at {peak_bytes(toolchain.pid) / 2**20:.0f} MiB",
+                flush=True,
+            )
 
 
 def on_two_workers() -> int:
@@ -140,4 +157,5 @@ def main() -> int:
     with warm_oprig(1) as client:
         for measure in (beside_the_reference_model, beside_tflite_micro, stream):
             measure(client)
+    memory()
     return on_two_workers()

@@ -101,9 +101,10 @@ def shuffle() -> nn.Module:
     return Wired(wiring, body=separable(8))
 
 
-def ds_cnn() -> nn.Module:
-    stem = nn.Conv2d(1, 32, (10, 4), 2, (5, 1)), nn.BatchNorm2d(32, momentum=None), nn.ReLU()
-    return nn.Sequential(*stem, *(separable(32) for _ in range(4)), head(32, 12))
+def ds_cnn(channels: int = 32) -> nn.Module:
+    first = nn.Conv2d(1, channels, (10, 4), 2, (5, 1))
+    stem = first, nn.BatchNorm2d(channels, momentum=None), nn.ReLU()
+    return nn.Sequential(*stem, *(separable(channels) for _ in range(4)), head(channels, 12))
 
 
 def temporal(dilations: tuple[int, ...]) -> nn.Module:
