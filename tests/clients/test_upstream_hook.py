@@ -53,6 +53,12 @@ TESTS = """
         inputs = (IMAGE, 2, (torch.randn(1, 3, 4, 5), torch.randn(7)))
         EthosU65PipelineINT(Mixed(), inputs, [], run_on_fvp=found).run()
 
+    def test_inputs_that_clip():
+        spec = EthosUCompileSpec("ethos-u55-128")
+        tester = ArmTester(torch.nn.Tanh(), (torch.rand(16),), spec).quantize().export()
+        tester.to_edge_transform_and_lower().to_executorch().serialize()
+        tester.run_method_and_compare_outputs(inputs=(torch.linspace(-9, 9, 16),), qtol=1)
+
     def test_cpu_kernels(lookup):
         torch.testing.assert_close(lookup([1]), (TABLE[1:], torch.tensor([1])), atol=0, rtol=0)
 
@@ -128,6 +134,11 @@ def test_a_pipeline_that_looks_for_an_fvp_keeps_its_run_stage(hooked):
     assert len(hooked.jobs("test_only_where_an_fvp_is_found")) == 1
 
 
+def test_inputs_that_clip_are_left_to_upstreams_comparison(hooked):
+    assert hooked.outcomes["test_inputs_that_clip"] == "pass"
+    assert "clip" in hooked.output
+
+
 def test_the_board_follows_the_compile_spec(hooked, client):
     record = client.get(hooked.jobs("test_cpu_kernels")[0])
     assert record.target == "ethos-u85-256"
@@ -180,7 +191,7 @@ def test_no_verdict_is_an_error_whatever_the_test_does(hooked, test):
 
 
 def test_the_summary_says_what_executed(hooked):
-    assert "2 jobs on ethos-u55-128: executed command_stream" in hooked.output
+    assert "3 jobs on ethos-u55-128: executed command_stream" in hooked.output
     assert "1 job on ethos-u65-256: executed command_stream" in hooked.output
     assert "1 test passed without sending a program to oprig" in hooked.output
 

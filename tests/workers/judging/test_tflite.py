@@ -7,6 +7,8 @@ from oprig import CaptureError
 from oprig.capture import capture
 from oprig_workers.frontends.tflite.compiling import compile_model
 from oprig_workers.frontends.tflite.model import load
+from oprig_workers.judging.inputs import InputRange
+from oprig_workers.judging.quant_params import QuantParams
 from tests.serving import outcome
 from tests.workers import tflite_models as models
 from tests.workers.frontends.test_tflite import array, micro, run, with_another_bias
@@ -108,6 +110,13 @@ def test_floats_in_the_wrong_unit_fail(client, floats, most, kind, words):
     assert (result.cause, result.findings[0].kind) == ("quantization", kind)
     assert words in result.message
     assert outcome(run(client, data, samples=pixels, target="u55")) == "pass"
+
+
+@pytest.mark.parametrize(("value", "kinds"), [(1.001, []), (1.01, ["clipping"])])
+def test_a_mask_at_the_very_end_of_a_16_bit_range_does_not_clip(value, kinds):
+    seen = InputRange(0, QuantParams(1 / 32767, 0, -32767, 32767))
+    seen.add([np.array([0, value], np.float32)])
+    assert [finding.kind for finding in seen.findings()] == kinds
 
 
 def saturating():

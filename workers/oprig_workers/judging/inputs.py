@@ -12,6 +12,8 @@ from oprig_workers.tensors.arrays import Array
 # This share of the nonzero values may clip. A picture's background is zero in any unit.
 # Data from -1 to 1, given to a model for 0 to 1, clips about half.
 MOST_CLIPPED = 0.4
+# A histogram observer's range can end a little short of the data. This is one LSB in 8 bits.
+SLACK = 1 / 255
 # Samples that vary by less than this many LSBs reach the model all but alike.
 FEWEST_LSBS = 8
 
@@ -37,7 +39,8 @@ class InputRange:
             lsbs = values / np.float32(qparams.scale) + qparams.zero_point
             self.rounded += np.count_nonzero(np.abs(lsbs - np.rint(lsbs)) > 0.01)
         # A NaN is in no range.
-        within = (lsbs >= qparams.minimum - 1) & (lsbs <= qparams.maximum + 1)
+        slack = max((qparams.maximum - qparams.minimum) * SLACK, 1)
+        within = (lsbs >= qparams.minimum - slack) & (lsbs <= qparams.maximum + slack)
         self.clipped += np.count_nonzero(~within)
         self.samples, self.nonzero = (
             self.samples + len(batch),
