@@ -1,8 +1,8 @@
 """The warm process waits here for jobs, and runs each one."""
 
+import ctypes
 import gc
 import importlib
-import os
 import time
 import traceback
 import warnings
@@ -99,7 +99,10 @@ def serve_jobs(pipe: Connection, worker_folder: Path, files: Files, *, without_t
             # Vela cannot take a path with a space in it, so it is given relative ones.
             guard = guarding_vela() if request.guarded or job.explain else nullcontext()
             with chdir(folder.root), guard:
-                publish(last := run_job(job, context, ResultBuilder(publish)))
+                last = run_job(job, context, ResultBuilder(publish))
+                # A job that is loaded for its shares is meant to take up memory.
+                spent = last.spent or (not job.share and stays_above(MOST_RESIDENT_BYTES))
+                publish(last.model_copy(update={"spent": spent}))
             if not last.found.cached:
                 _tidy(thoroughly=next(compiled) % JOBS_PER_FULL_COLLECTION == 0)
 
@@ -107,6 +110,17 @@ def serve_jobs(pipe: Connection, worker_folder: Path, files: Files, *, without_t
 def _tidy(*, thoroughly: bool) -> None:
     shortcuts.forget(everything=thoroughly)
     gc.collect(2 if thoroughly else 0)
+
+
+def stays_above(resident_bytes: int) -> bool:
+    """A new process takes seconds to start, so this one first gives back what it can."""
+    process = psutil.Process()
+    if process.memory_info().rss > resident_bytes:
+        _tidy(thoroughly=True)
+        # Only glibc has this. It keeps freed memory until it is asked.
+        with suppress(AttributeError):
+            ctypes.CDLL(None).malloc_trim(0)
+    return process.memory_info().rss > resident_bytes
 
 
 def explain_error(error: Exception, stage: Stage) -> Finding:
@@ -130,9 +144,7 @@ def run_job(job: Job, context: JobContext, builder: ResultBuilder) -> Progress:
         traceback.print_exc()
         found = builder.progress.cut_short(explain_error(error, builder.progress.stage))
         return Progress(found=found, finished=True, spent=True)
-    # A job that is loaded for its shares is meant to take up memory.
-    large = psutil.Process(os.getpid()).memory_info().rss > MOST_RESIDENT_BYTES
-    return Progress(found=builder.found, finished=True, spent=large and not job.share)
+    return Progress(found=builder.found, finished=True)
 
 
 def _execute_to_its_end(job: Job, context: JobContext, builder: ResultBuilder) -> JudgedRun | None:
