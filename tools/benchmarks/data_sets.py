@@ -53,7 +53,8 @@ def _check(model: Any, inputs: Any = None, **fields: Any) -> Check:
 def _spotter(count: int, channels: int = 64, scheme: str = "int8") -> Check:
     torch.manual_seed(0)
     model = ds_cnn(channels)
-    model(samples := torch.randn(count, 1, 49, 10))
+    samples = torch.randn(count, 1, 49, 10)
+    model(samples[:SAMPLES])
     return _check(
         model.eval(), samples=samples, quantize={"scheme": scheme, "calibration": samples[:50]}
     )

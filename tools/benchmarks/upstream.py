@@ -4,7 +4,6 @@ With no FVP, its Ethos-U pipelines only compile. oprig also runs and judges thos
 """
 
 import os
-import resource
 import time
 from pathlib import Path
 from typing import Any
@@ -19,6 +18,7 @@ from oprig_workers.messages import transcript
 from oprig_workers.tensors.job_data import load_job_data
 from oprig_workers.tensors.torch_arrays import to_torch
 from tools.benchmarks import models
+from tools.benchmarks.measuring import peak_bytes
 
 PIPELINES = {
     "TOSA-1.0+FP": (test_pipeline.TosaPipelineFP, {}),
@@ -45,7 +45,7 @@ def run_job(fields: dict[str, Any]) -> tuple[float, int]:
     # The pipelines may call these, which an exported module refuses.
     vars(module).update(eval=lambda: module, train=lambda mode=True: module)
     seconds = _seconds(job.target or "", module, tuple(map(to_torch, case.inputs)))
-    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    return seconds, peak_bytes(os.getpid())
 
 
 def compile_resnet() -> float:
