@@ -84,7 +84,7 @@ class ServiceLink:
         self._note_answer()
 
     def report(self, assignment: Assignment, result: Result) -> None:
-        path = f"{self._path}/attempts/{assignment.job_id}/{assignment.attempt}/result"
+        path = f"{self._attempt_path(assignment)}/result"
         self._insist_for_job("PUT", path, content=result.model_dump_json().encode())
 
     def exchange(self, handover: Handover, stay: bool) -> Claim:
@@ -95,14 +95,17 @@ class ServiceLink:
         return Claim.model_validate_json(answer.content)
 
     def share(self, assignment: Assignment, wanted: SharesWanted) -> SharesDone:
-        path = f"{self._path}/attempts/{assignment.job_id}/{assignment.attempt}/shares"
+        path = f"{self._attempt_path(assignment)}/shares"
         answer = self._send("PUT", path, content=wanted.model_dump_json().encode())
         return SharesDone.model_validate_json(answer.content)
 
     def small_blobs(self, assignment: Assignment) -> dict[str, bytes]:
-        path = f"{self._path}/attempts/{assignment.job_id}/{assignment.attempt}/blobs"
+        path = f"{self._attempt_path(assignment)}/blobs"
         blobs = SmallBlobs.model_validate_json(self._insist_for_job("GET", path).content).blobs
         return {hashlib.sha256(data).hexdigest(): data for data in blobs}
+
+    def _attempt_path(self, assignment: Assignment) -> str:
+        return f"{self._path}/attempts/{assignment.job_id}/{assignment.attempt}"
 
     def download(self, digest: str) -> bytes:
         data = self._insist_for_job("GET", f"/v1/blobs/{digest}").content

@@ -115,11 +115,12 @@ def _tidy(*, thoroughly: bool) -> None:
 def stays_above(resident_bytes: int) -> bool:
     """A new process takes seconds to start, so this one first gives back what it can."""
     process = psutil.Process()
-    if process.memory_info().rss > resident_bytes:
-        _tidy(thoroughly=True)
-        # Only glibc has this. It keeps freed memory until it is asked.
-        with suppress(AttributeError):
-            ctypes.CDLL(None).malloc_trim(0)
+    if process.memory_info().rss <= resident_bytes:
+        return False
+    _tidy(thoroughly=True)
+    # Only glibc has this. It keeps freed memory until it is asked.
+    with suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
     return process.memory_info().rss > resident_bytes
 
 
